@@ -16,7 +16,9 @@ from build_rules.engine.graph import Graph
 from build_rules.errors import EdgeError
 from build_rules.project.document import Document
 from build_rules.project.firmware import board_names
-from build_rules.project.model import Model, Project, Target
+from build_rules.project.linux import LinuxBoard, LinuxTarget
+from build_rules.project.load import Project
+from build_rules.project.model import Model, Target
 from build_rules.project.models import bare_model, declared_model
 from build_rules.project.targets import load_board, load_target
 from build_rules.rules.all import nodes_of
@@ -43,12 +45,12 @@ def inspect(model: Path) -> None:
             builder.unlock()
 
 
-def _trials(model: Model) -> dict[str, Target]:
+def _trials(model: Model) -> dict[str, Target | LinuxTarget]:
     """A default target for each board that reads the format; and where int8 is a choice, one in int8."""
     trials = {}
     for board in board_names():
         backend = load_board(board).backend
-        if model.format.backend not in ("", backend):
+        if model.format.backend not in ("", backend) or isinstance(load_board(board), LinuxBoard):
             continue
         for precision in (None, "int8") if model.calibration and backend != "nncase" else (None,):
             file = Path(f"{board}-{precision}.toml" if precision else f"{board}.toml")
@@ -84,7 +86,7 @@ def _tensor(tensor: Tensor) -> str:
     return f'"{tensor.name}" {tensor.dtype}[{shape}]{grid}'
 
 
-def _try(builder: Builder, target: Target) -> str:
+def _try(builder: Builder, target: Target | LinuxTarget) -> str:
     stages = {
         "codegen": "cannot be compiled",
         "firmware": "compiles, but could not be linked here",

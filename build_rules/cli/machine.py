@@ -10,6 +10,7 @@ from serial.tools.list_ports import comports
 
 from build_rules.engine.store import cache_folder
 from build_rules.errors import EdgeError, unknown
+from build_rules.project.board import Board
 from build_rules.project.firmware import board_names
 from build_rules.project.targets import load_board
 from build_rules.tools import apt, catalog, environments
@@ -26,7 +27,8 @@ def _programs(boards: Sequence[str]) -> list[Program]:
         if name not in board_names():
             raise EdgeError(unknown("board", name, board_names()))
         board = load_board(name)
-        programs += [*catalog.build_tools(board), *catalog.emulator_tools(board)]
+        if isinstance(board, Board):
+            programs += [*catalog.build_tools(board), *catalog.emulator_tools(board)]
     return list(dict.fromkeys(programs))
 
 

@@ -65,6 +65,7 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     flags: str  # For every file that is compiled.
     model_flags: str  # For the models' code, beside `flags`.
     model_headers: tuple[str, ...] = ()  # The files of the board's folder that the models' code includes.
+    sdks: tuple[str, ...] | None = None  # The vendors' SDKs that can build its firmware.
     wiring: Wiring = Wiring()
     presets: dict[str, Wiring] = {}  # The development boards that the flasher knows by name.
     chip: Chip
@@ -79,6 +80,11 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
             raise ValueError(f"[placement] names {strays[0]}, which is not among the regions")
         if unclocked := [mhz for mhz in self.cpu_mhz if str(mhz) not in self.uart.clock_mhz]:
             raise ValueError(f"[uart] clock_mhz has no entry for a cpu_mhz of {unclocked[0]}")
+
+    @property
+    def sdk_choices(self) -> tuple[str, ...]:
+        """A board.toml that lists no `sdks` has those that go with its backend."""
+        return self.sdks if self.sdks is not None else ("kendryte",) if self.backend == "nncase" else ()
 
     def regions_with(self, flash_size: int) -> tuple[Region, ...]:
         """The regions as they are on a module with this much flash."""

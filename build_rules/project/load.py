@@ -3,10 +3,18 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec import Struct
+
 from build_rules.project.document import Document
-from build_rules.project.model import Model, Project
+from build_rules.project.linux import LinuxTarget
+from build_rules.project.model import Model, Target
 from build_rules.project.models import files_in, load_models
 from build_rules.project.targets import load_target
+
+
+class Project(Struct, frozen=True):
+    models: tuple[Model, ...]
+    targets: tuple[Target | LinuxTarget, ...]
 
 
 def load_project(generated: Iterable[Path] = ()) -> Project:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from build_rules.project.board import Board, Region
 from build_rules.project.formats import KMODEL, Format
-from build_rules.project.schema import Gates, InputSpec
+from build_rules.project.schema import Gates, InputSpec, Preference
 from build_rules.signature import c_prefix
 
 BUILD = Path("build")
@@ -137,6 +137,8 @@ class Target(Struct, frozen=True):
     flash_size: int
     preset: str | None  # One of the board's `presets`.
     cpu_convolutions: bool  # Whether a convolution may miss the accelerator.
+    prefer: Preference  # What the generated code is to spare first.
+    partitions: Named | None  # The flash's partition table.
     sdk: str | None  # The vendor's SDK that builds the firmware, if ours does not.
     default: bool
     memory: Memory
@@ -152,8 +154,3 @@ class Target(Struct, frozen=True):
 
     def output(self, name: str) -> Path:
         return BUILD / self.name / name
-
-
-class Project(Struct, frozen=True):
-    models: tuple[Model, ...]
-    targets: tuple[Target, ...]

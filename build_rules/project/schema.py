@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 Size = int | str  # Bytes, or a text such as "50K".
+Preference = Literal["speed", "ram", "size"]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
@@ -51,18 +52,32 @@ class MemoryTable(Table, frozen=True):
     budget: dict[str, Size] = {}
 
 
-class TargetFile(Table, frozen=True):
+class CommonTargetFile(Table, frozen=True):
     board: str
     models: tuple[str, ...]
     precision: Literal["int8", "float32", "float16", "dynamic"] | None = None
     backend: str | None = None
     app: str | None = None
     include: tuple[str, ...] = ()
+    default: bool = True
+
+
+class LinuxTargetFile(CommonTargetFile, frozen=True):
+    cpu: str | None = None
+    cores: Annotated[int, Meta(ge=1, le=256)] | None = None
+    glibc: str | None = None
+    glibcxx: str | None = None
+    sysroot: str | None = None
+    flex: bool = False
+
+
+class TargetFile(CommonTargetFile, frozen=True):
     cpu_mhz: int | None = None
     baud: Annotated[int, Meta(ge=1200, le=2_000_000)] | None = None
     flash_size: Size | None = None
     preset: str | None = None
     cpu_convolutions: bool = True
+    prefer: Preference = "speed"
+    partitions: str | None = None
     sdk: str | None = None
-    default: bool = True
     memory: MemoryTable = MemoryTable()

@@ -2,41 +2,62 @@
 
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from build_rules.errors import EdgeError
 from build_rules.project.board import Board
 from build_rules.project.document import Document
 from build_rules.project.firmware import board_names, firmware_folder
+from build_rules.project.linux import LinuxBoard, LinuxTarget
+from build_rules.project.linux_targets import load_linux_target
 from build_rules.project.model import Memory, Model, Target
 from build_rules.project.models import name_fault
-from build_rules.project.schema import MemoryTable, TargetFile
+from build_rules.project.schema import LinuxTargetFile, MemoryTable, TargetFile
 from build_rules.project.sizes import parse_size, show_size
+from build_rules.project.target_models import choose_models
 
-_SDKS = {"nncase": ("kendryte",)}  # By backend. Each is a module of build_rules.sdks.
 _SMALLEST_STACK = 1024
 _LARGEST_RESERVE = 1 << 28  # Beyond this, addresses wrap and the linker's own figures mean nothing.
 
 
-def load_board(name: str) -> Board:
-    return Document(firmware_folder(f"boards/{name}") / "board.toml").convert(Board)
+def load_board(name: str) -> Board | LinuxBoard:
+    document = Document(firmware_folder(f"boards/{name}") / "board.toml")
+    return document.convert(LinuxBoard) if "linux" in document.data else document.convert(Board)
 
 
-def load_target(document: Document, models: Mapping[str, Model | EdgeError]) -> Target:
+def load_target(document: Document, models: Mapping[str, Model | EdgeError]) -> Target | LinuxTarget:
     name = document.path.stem
     if fault := 'a target cannot be called "models"' if name.lower() == "models" else name_fault(name):
         raise document.error((), fault, "rename the file")
+    if not isinstance(board_name := document.data.get("board"), str):
+        board_name = document.convert(TargetFile).board  # Fails, and words why.
+    board = load_board(document.choose(("board",), "board", board_name, board_names()))
+    if document.data.get("include") and "app" not in document.data:
+        raise document.error(("include",), "`include` is for an app of your own", "set `app`, or remove `include`")
+    _refuse_foreign_keys(document, board_name, board)
+    if isinstance(board, LinuxBoard):
+        return load_linux_target(document, board, models)
+    return _microcontroller_target(document, board, models)
+
+
+def _refuse_foreign_keys(document: Document, name: str, board: Board | LinuxBoard) -> None:
+    is_linux = isinstance(board, LinuxBoard)
+    own, other = (LinuxTargetFile, TargetFile) if is_linux else (TargetFile, LinuxTargetFile)
+    why = f"microcontrollers, and {name} runs Linux" if is_linux else f"Linux boards, and {name} is a microcontroller"
+    for key in document.data:
+        if key in other.__struct_fields__ and key not in own.__struct_fields__:
+            raise document.error((key,), f"`{key}` is for {why}", f"remove `{key}`")
+
+
+def _microcontroller_target(document: Document, board: Board, models: Mapping[str, Model | EdgeError]) -> Target:
     file = document.convert(TargetFile)
-    board = load_board(document.choose(("board",), "board", file.board, board_names()))
     _check_choices(document, file, board)
     flash_size = _flash_size(document, file, board)
     return Target(
-        name=name,
+        name=document.path.stem,
         file=document.name,
         board_name=file.board,
         board=board,
         board_folder=firmware_folder(f"boards/{file.board}"),
-        models=_models(document, file, board, models),
+        models=choose_models(document, file, board.backend, models),
         app=None if file.app is None else document.named(file.app, "app"),
         include=tuple(document.named(folder, "include") for folder in file.include),
         cpu_mhz=file.cpu_mhz or board.cpu_mhz[0],
@@ -45,6 +66,8 @@ def load_target(document: Document, models: Mapping[str, Model | EdgeError]) -> 
         flash_size=flash_size,
         preset=file.preset,
         cpu_convolutions=file.cpu_convolutions,
+        prefer=file.prefer,
+        partitions=None if file.partitions is None else document.named(file.partitions, "partitions"),
         sdk=file.sdk,
         default=file.default,
         memory=_memory(document, file.memory, board, flash_size),
@@ -71,13 +94,11 @@ def _check_choices(document: Document, file: TargetFile, board: Board) -> None:
         if not board.presets:
             raise document.error(("preset",), f"{file.board} has no presets", "remove `preset`")
         document.choose(("preset",), "preset", file.preset, list(board.presets))
-    if file.include and file.app is None:
-        raise document.error(("include",), "`include` is for an app of your own", "set `app`, or remove `include`")
 
 
 def _check_sdk(document: Document, file: TargetFile, board: Board) -> None:
-    if file.sdk not in (sdks := _SDKS.get(board.backend, ())):
-        fix = "remove `sdk`" + "".join(f', or choose "{sdk}"' for sdk in sdks)
+    if file.sdk not in board.sdk_choices:
+        fix = "remove `sdk`" + "".join(f', or choose "{sdk}"' for sdk in board.sdk_choices)
         raise document.error(("sdk",), f'{file.board} cannot be built with "{file.sdk}"', fix)
     if file.memory.heap:
         raise document.error(("memory", "heap"), "the SDK makes a heap of all the RAM that is left", "remove `heap`")
@@ -91,37 +112,6 @@ def _flash_size(document: Document, file: TargetFile, board: Board) -> int:
         fix = "choose from " + ", ".join(f'"{show_size(each)}"' for each in sorted(board.flash_sizes))
         raise document.error(("flash_size",), f"{file.board} has no flash of {size:,} bytes", fix)
     return size
-
-
-def _models(
-    document: Document, file: TargetFile, board: Board, models: Mapping[str, Model | EdgeError]
-) -> tuple[Model, ...]:
-    keys = ("models",)
-    if not file.models or not models:
-        raise document.error(keys, "there is no model to build", "put a model file in models/, and list its stem here")
-    chosen: dict[str, Model] = {}
-    for name in file.models:
-        model = models[document.choose(keys, "model", name, list(models))]
-        if isinstance(model, EdgeError):
-            raise EdgeError(model.what, where=model.where or document.where(*keys), fix=model.fix)
-        if model.format.backend not in ("", board.backend):
-            what = (
-                f'"{name}" is a {model.source.path.suffix} model, which only the {model.format.backend} backend reads'
-            )
-            raise document.error(keys, what, f"give {file.board} the model as ONNX or TFLite, or in its framework")
-        # Macros are upper case, so names that differ only in case collide too.
-        macro = model.prefix.upper()
-        if other := chosen.get(macro):
-            if other.name == name:
-                raise document.error(keys, f'"{name}" is listed twice')
-            raise document.error(keys, f'"{other.name}" and "{name}" would both be {macro}_ in C', "rename one")
-        if macro.partition("_")[0] == "EDGE":
-            raise document.error(keys, f'"{name}" would collide in C with the edge_ names of the runtime', "rename it")
-        if board.backend == "nncase":
-            chosen[macro] = replace(model, kmodel_for=document.path.stem)
-        else:
-            chosen[macro] = replace(model, precision=file.precision)
-    return tuple(chosen.values())
 
 
 def _memory(document: Document, table: MemoryTable, board: Board, flash_size: int) -> Memory:

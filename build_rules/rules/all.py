@@ -5,19 +5,20 @@ from pathlib import Path
 
 from build_rules.engine.step import Group, Node, Step, output_paths
 from build_rules.errors import EdgeError
-from build_rules.project.load import load_project
-from build_rules.project.model import Project
+from build_rules.project.linux import LinuxTarget
+from build_rules.project.load import Project, load_project
 from build_rules.rules.codegen import codegen_steps
 from build_rules.rules.firmware import firmware_steps
 from build_rules.rules.flash import flash_steps
 from build_rules.rules.image import image_steps
 from build_rules.rules.kmodel import import_step, kmodel_steps
+from build_rules.rules.linux import linux_steps
 from build_rules.rules.memory import memory_steps
 from build_rules.rules.model import model_steps, reference_steps, source_answers_step
 from build_rules.rules.sdk import sdk_steps
 from build_rules.rules.verify import verify_steps
 
-_TARGET_RULES = (
+_MICROCONTROLLER_RULES = (
     kmodel_steps,
     codegen_steps,
     firmware_steps,
@@ -50,8 +51,11 @@ def nodes_of(project: Project) -> Iterator[Node]:
         users = [target for target in project.targets if model in target.models]
         yield from reference_steps(model, [f"codegen:{target.name}" for target in users])
     for target in project.targets:
-        for rule in _TARGET_RULES:
-            yield from rule(target)
+        if isinstance(target, LinuxTarget):
+            yield from linux_steps(target)
+        else:
+            for rule in _MICROCONTROLLER_RULES:
+                yield from rule(target)
         yield Group(f"build:{target.name}", [f"image:{target.name}"], doc="Build a target")
     yield from _bare_names(project)
 

@@ -1,0 +1,69 @@
+"""Boards that run Linux, and their targets."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from build_rules.project.model import BUILD, Model, Named
+
+Arch = Literal["aarch64", "x86_64"]
+
+# For each key of a Platform that is text: its form, an example, and the command that tells it on the board.
+FORMS = {
+    "cpu": (r"[a-z0-9][a-z0-9-]*", "cortex-a53", "lscpu"),
+    "glibc": (r"2\.\d\d", "2.31", "ldd --version"),
+    "glibcxx": (r"3\.4\.\d\d?", "3.4.28", "strings /usr/lib/*/libstdc++.so.6 | grep ^GLIBCXX_3"),
+}
+
+
+class Platform(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a program can count on, on the board."""
+
+    arch: Arch
+    cpu: str  # As LLVM names it. Where the cores differ, the one whose instructions they all have.
+    cores: Annotated[int, Meta(ge=1)]
+    glibc: str
+    glibcxx: str  # The newest GLIBCXX_ version that its libstdc++ defines.
+
+    def __post_init__(self) -> None:
+        for key, (form, example, _) in FORMS.items():
+            if not re.fullmatch(form, getattr(self, key)):
+                raise ValueError(f'{key} must be written like "{example}"')
+
+
+class LinuxBoard(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """The schema of a `board.toml` that has a [linux] table."""
+
+    description: str
+    backends: Annotated[tuple[str, ...], Meta(min_length=1)]  # The choices; the first is the default.
+    emulator: Literal["qemu-user", "host"] | None = None  # "host": this machine runs the board's programs itself.
+    linux: Platform
+
+    @property
+    def backend(self) -> str:
+        return self.backends[0]
+
+
+class LinuxTarget(Struct, frozen=True, kw_only=True):
+    name: str
+    file: str
+    board_name: str
+    board: LinuxBoard
+    platform: Platform  # The board's, with what the target overrides.
+    sysroot: Named | None  # A copy of the board's root folder, for its headers and libraries.
+    backend: str
+    flex: bool  # Whether TensorFlow's own operators may be bundled.
+    models: tuple[Model, ...]
+    app: Named | None  # None for the built-in app.
+    include: tuple[Named, ...]
+    default: bool
+
+    @property
+    def has_emulator(self) -> bool:
+        """Whether `verify` and `infer` can run without a board."""
+        return self.board.emulator is not None
+
+    def output(self, name: str) -> Path:
+        return BUILD / self.name / name

@@ -1,0 +1,54 @@
+"""Reads a file of `targets/` whose board runs Linux."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from build_rules.errors import EdgeError
+from build_rules.project.document import Document
+from build_rules.project.linux import FORMS, LinuxBoard, LinuxTarget, Platform
+from build_rules.project.model import Model
+from build_rules.project.schema import LinuxTargetFile
+from build_rules.project.target_models import choose_models
+
+_OLDEST_GLIBC = "2.17"  # The first for aarch64.
+
+
+def load_linux_target(document: Document, board: LinuxBoard, models: Mapping[str, Model | EdgeError]) -> LinuxTarget:
+    file = document.convert(LinuxTargetFile)
+    backend = board.backend if file.backend is None else file.backend
+    document.choose(("backend",), f"{file.board} backend", backend, list(board.backends))
+    if backend != "litert":
+        other = ', or set backend = "litert"' if "litert" in board.backends else ""
+        if file.precision in ("float16", "dynamic"):
+            what = f'backend "{backend}" cannot run precision "{file.precision}"'
+            raise document.error(("precision",), what, f'choose "int8" or "float32"{other}')
+        if file.flex:
+            raise document.error(("flex",), f'backend "{backend}" has no Flex operators', f"remove `flex`{other}")
+    return LinuxTarget(
+        name=document.path.stem,
+        file=document.name,
+        board_name=file.board,
+        board=board,
+        platform=_platform(document, file, board),
+        sysroot=None if file.sysroot is None else document.named(file.sysroot, "sysroot"),
+        backend=backend,
+        flex=file.flex,
+        models=choose_models(document, file, backend, models),
+        app=None if file.app is None else document.named(file.app, "app"),
+        include=tuple(document.named(folder, "include") for folder in file.include),
+        default=file.default,
+    )
+
+
+def _platform(document: Document, file: LinuxTargetFile, board: LinuxBoard) -> Platform:
+    given = {key: value for key in FORMS if (value := getattr(file, key)) is not None}
+    for key, value in given.items():
+        form, example, command = FORMS[key]
+        if not re.fullmatch(form, value):
+            fix = f'write it like "{example}"; on the board, `{command}` tells'
+            raise document.error((key,), f'cannot read {key} = "{value}"', fix)
+    if given.get("glibc", _OLDEST_GLIBC) < _OLDEST_GLIBC:
+        raise document.error(("glibc",), f"cannot build for a glibc before {_OLDEST_GLIBC}")
+    return replace(board.linux, **given, cores=file.cores or board.linux.cores)

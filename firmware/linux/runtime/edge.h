@@ -1,0 +1,27 @@
+/* What a bundle offers an app and the models' code, beside the C library and each model's own header. */
+#ifndef EDGE_H
+#define EDGE_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Microseconds since the program started. */
+uint64_t edge_micros(void);
+
+/* The path of a file in the bundle, such as "models/kws.tflite", wherever the bundle lies. The text lasts for ever. */
+const char *edge_bundle_path(const char *relative);
+
+/* How many threads a model should use: EDGE_THREADS from the environment, or else the target's `cores`. */
+int edge_threads(void);
+
+/* Sixteen hexadecimal digits: a hash of all the files of the bundle. */
+const char *edge_build_id(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
