@@ -64,7 +64,8 @@ def read_signature(model: Path) -> Signature:
     return tflite_file.signature(model)
 
 
-def open_reference(model: Path) -> Reference:
+def open_reference(model: Path, runtime: str = "") -> Reference:
+    """For a target whose `runtime` is "litert", that is the reference too, with the kernels that it has on a board."""
     signature = read_signature(model)
     if model.suffix == ".kmodel":
         from build_rules.backends.nncase.simulator import open_simulator
@@ -73,6 +74,8 @@ def open_reference(model: Path) -> Reference:
     try:
         if model.suffix == ".onnx":
             return onnx_reference(model.read_bytes(), approximate_slack(signature))
+        if runtime == "litert":
+            return Reference("litert", _runner(_litert_as_deployed, model, signature), approximate_slack(signature))
         if _suits_tflite_micro(signature):
             with contextlib.suppress(RuntimeError):  # It lacks one of the model's operators.
                 run_micro = _runner(_tflite_micro, model, signature)
@@ -160,4 +163,12 @@ def _tflite_micro(model: Path, signature: Signature) -> Run:
 
 def _litert(model: Path, signature: Signature) -> Run:
     interpreter = litert_interpreter(model)
+    return lambda inputs: invoke_litert(interpreter, inputs)
+
+
+def _litert_as_deployed(model: Path, signature: Signature) -> Run:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_content=model.read_bytes(), num_threads=1)
+    interpreter.allocate_tensors()
     return lambda inputs: invoke_litert(interpreter, inputs)
