@@ -16,10 +16,12 @@ _STAND_INS = 100  # The most calibration samples that stand in for test data.
 
 
 class Examiner:
-    def __init__(self, model: Path, source: Path, preprocessing: Preprocessing, labels: Path | None) -> None:
-        """`source` is the model before the build quantised it, or the same file."""
+    def __init__(
+        self, model: Path, source: Path, preprocessing: Preprocessing, labels: Path | None, runtime: str = ""
+    ) -> None:
+        """`source` is the model before the build quantised it, or the same file. For `runtime`, see open_reference."""
         self.signature = signature = read_signature(model)
-        self.reference = open_reference(model)
+        self.reference = open_reference(model, runtime)
         original = read_signature(source)
         self.reader = Reader(signature.inputs, preprocessing, original.inputs)
         # A file need not record the shapes of its outputs.
