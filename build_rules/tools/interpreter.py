@@ -45,6 +45,10 @@ class TorchInterpreter(Struct, frozen=True):
         (ours,) = Environment("torch-export", _EXPORTER_LOCK, "250 MB", version, python).prepare(log, say)
         return [python, *map(str, Path(ours).parents[1].glob("[lL]ib/**/site-packages"))][:2]
 
+    def search_path(self) -> list[str]:
+        """The folders that it imports packages from."""
+        return self._ask()[1:]
+
     def _where(self) -> str:
         return "DOIT_EDGE_PYTHON" if os.environ.get("DOIT_EDGE_PYTHON") else self.origin
 
