@@ -96,7 +96,7 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         )
 
 
-class Hardware(Struct, frozen=True):
+class Hardware(Struct, frozen=True, tag=True):
     """A target's board as it is set up: all that it takes to flash it and talk to it."""
 
     board: Board

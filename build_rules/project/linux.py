@@ -53,6 +53,7 @@ class LinuxTarget(Struct, frozen=True, kw_only=True):
     board: LinuxBoard
     platform: Platform  # The board's, with what the target overrides.
     sysroot: Named | None  # A copy of the board's root folder, for its headers and libraries.
+    libraries: tuple[str, ...]  # Those of the sysroot that the app is linked with, as `-l` names them.
     backend: str
     flex: bool  # Whether TensorFlow's own operators may be bundled.
     models: tuple[Model, ...]

@@ -26,6 +26,9 @@ def load_linux_target(document: Document, board: LinuxBoard, models: Mapping[str
             raise document.error(("precision",), what, f'choose "int8" or "float32"{other}')
         if file.flex:
             raise document.error(("flex",), f'backend "{backend}" has no Flex operators', f"remove `flex`{other}")
+    if file.libraries and (file.sysroot is None or file.app is None):
+        fix = "set `app` and `sysroot`; or put the library's own file in the app's folder, and remove `libraries`"
+        raise document.error(("libraries",), "`libraries` links an app of your own with those of a sysroot", fix)
     return LinuxTarget(
         name=document.path.stem,
         file=document.name,
@@ -33,6 +36,7 @@ def load_linux_target(document: Document, board: LinuxBoard, models: Mapping[str
         board=board,
         platform=_platform(document, file, board),
         sysroot=None if file.sysroot is None else document.named(file.sysroot, "sysroot"),
+        libraries=file.libraries,
         backend=backend,
         flex=file.flex,
         models=choose_models(document, file, backend, models),
@@ -45,6 +49,8 @@ def load_linux_target(document: Document, board: LinuxBoard, models: Mapping[str
 def _platform(document: Document, file: LinuxTargetFile, board: LinuxBoard) -> Platform:
     given = {key: value for key in FORMS if (value := getattr(file, key)) is not None}
     for key, value in given.items():
+        if key != "cpu" and file.sysroot is not None:
+            raise document.error((key,), f"the sysroot tells the board's {key}", f"remove `{key}` or `sysroot`")
         form, example, command = FORMS[key]
         if not re.fullmatch(form, value):
             fix = f'write it like "{example}"; on the board, `{command}` tells'

@@ -68,6 +68,7 @@ class LinuxTargetFile(CommonTargetFile, frozen=True):
     glibc: str | None = None
     glibcxx: str | None = None
     sysroot: str | None = None
+    libraries: tuple[str, ...] = ()
     flex: bool = False
 
 
