@@ -47,7 +47,7 @@ def render(template: Path, made: Path, **values: object) -> None:
     jinja = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
-    jinja.filters.update(c_string=_c_string, c_float=_c_float)
+    jinja.filters.update(c_string=c_string, c_float=_c_float)
     try:
         text = jinja.from_string(template.read_text(encoding="utf-8")).render(values)
     except FileNotFoundError:
@@ -82,7 +82,7 @@ def write_model_table(app: Path, descriptions: Mapping[str, Path], selftests: Ma
     render(app / "edge_samples.S.j2", folder / "edge_samples.S", samples=samples)
 
 
-def _c_string(text: str) -> str:
+def c_string(text: str) -> str:
     """A C literal of one line of a user's text, cut to length. All that could be syntax is written in octal."""
     data = "".join(letter if letter.isprintable() else " " for letter in text).encode()
     if len(data) > _LONGEST_TEXT:
