@@ -27,7 +27,7 @@ def call(tool: str, function: str, **arguments: object) -> list[str]:
     python, *further_packages = identity.prepared[tool]
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | _REPEATABLE
     environment["PATH"] = os.pathsep.join([os.path.dirname(python), environment.get("PATH", "")])
-    limit = _time_limit()
+    limit = time_limit()
     with tempfile.TemporaryDirectory() as folder:
         request, reply = Path(folder, "request.json"), Path(folder, "reply.json")
         asked = {"function": f"build_rules.convert.frameworks.{function}", "arguments": arguments}
@@ -55,7 +55,7 @@ def call(tool: str, function: str, **arguments: object) -> list[str]:
     return list(answer["warnings"])
 
 
-def _time_limit() -> float:
+def time_limit() -> float:
     text = os.environ.get("DOIT_EDGE_TIME_LIMIT") or str(_SECONDS)
     if not text.isdecimal() or not int(text):
         raise EdgeError(f'"{text}" is not a number of seconds', where="DOIT_EDGE_TIME_LIMIT")

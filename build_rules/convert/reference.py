@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from build_rules.errors import ToolError
@@ -19,7 +20,7 @@ Run = Callable[[Sequence[Array]], Sequence[Array]]
 _FLOAT_TOLERANCE = 1e-3
 # Other interpreters round differently from TFLite Micro, and each layer widens the difference of the one before.
 # This is about twice the most that was seen: 11 steps, from LiteRT on the ResNet of MLPerf Tiny.
-_APPROXIMATE_STEPS = 24
+APPROXIMATE_STEPS = 24
 STATEFUL = {"VAR_HANDLE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF"}
 
 
@@ -47,10 +48,13 @@ def float_tolerance(expected: Array) -> float:
 
 def approximate_slack(signature: Signature) -> tuple[float, ...]:
     pairs = zip(signature.outputs, signature.output_steps, strict=True)
-    return tuple(_APPROXIMATE_STEPS * (1 if tensor.scale else step) for tensor, step in pairs)
+    return tuple(APPROXIMATE_STEPS * (1 if tensor.scale else step) for tensor, step in pairs)
 
 
 def read_signature(model: Path) -> Signature:
+    """A `.json` file stands for a model that only its vendor's tools can read."""
+    if model.suffix == ".json":
+        return msgspec.json.decode(model.read_bytes(), type=Signature)
     if model.suffix == ".kmodel":
         from build_rules.backends.nncase import kmodel_file
 

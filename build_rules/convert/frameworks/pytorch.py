@@ -37,7 +37,7 @@ class TorchNetwork:
             self._module = self._program.module()
             self.inputs = _program_inputs(self._program, shapes, file)
             return
-        module = self._build(path, function, weights) if function else torch.jit.load(path, map_location="cpu")
+        module = build_module(path, function, weights, self.warnings) if function else torch.jit.load(path, "cpu")
         self._module = module.cpu()
         self._module.eval()  # A module's own train() need not return it.
         if not shapes:
@@ -50,15 +50,6 @@ class TorchNetwork:
             fix = "give each argument of forward() its `shape`, with the batch; for integer inputs, give a .pt2 file"
             details = [line[:200] for line in str(error).strip().splitlines()[-1:]]
             raise EdgeError(what, where=file, details=details, fix=fix) from error
-
-    def _build(self, path: str, function: str, weights: str | None) -> Any:
-        with warn_of_outside_files(self.warnings):
-            module = _call_builder(path, function)
-        if weights:
-            _load_weights(module, weights)
-        elif any(True for _ in module.parameters()):
-            self.warnings.append(f"no `weights` are given, so the model has those that {function}() starts with")
-        return module
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         with torch.no_grad():
@@ -85,6 +76,17 @@ class TorchNetwork:
             else:
                 return
         torch.onnx.export(self._module, example, path, dynamo=False, **options)
+
+
+def build_module(path: str, function: str, weights: str | None, warnings: list[str]) -> Any:
+    """The module that the user's function builds, with its weights. Adds to `warnings`."""
+    with warn_of_outside_files(warnings):
+        module = _call_builder(path, function)
+    if weights:
+        _load_weights(module, weights)
+    elif any(True for _ in module.parameters()):
+        warnings.append(f"no `weights` are given, so the model has those that {function}() starts with")
+    return module
 
 
 def _call_builder(path: str, function: str) -> Any:
