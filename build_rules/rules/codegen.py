@@ -27,6 +27,7 @@ def _with_tvm(target: Target) -> Step:
         outputs={"folder": f"{target.output('codegen')}/"},
         options={
             "isa": target.board.isa,
+            "prefer": target.prefer,
             "preprocessing": {model.name: model.preprocessing for model in target.models},
         },
         tools=[Package(name) for name in ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "tflite", "jinja2")],

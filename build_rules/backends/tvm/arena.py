@@ -13,6 +13,7 @@ class Lifetime:
     size: int
     first: int
     last: int
+    name: str | None = None  # Of its tensor. A kernel's scratch space has none.
 
     def meets(self, other: "Lifetime") -> bool:
         return self.first <= other.last and other.first <= self.last

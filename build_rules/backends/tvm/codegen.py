@@ -4,15 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from build_rules.backends.model_files import check_names
+from build_rules.backends.outline import OutlinedCode
 from build_rules.backends.tvm.c.files import write_c
+from build_rules.backends.tvm.describe import describe
 from build_rules.backends.tvm.frontends.load import load_graph
-from build_rules.backends.tvm.graph import Value
 from build_rules.backends.tvm.program import build_program
+from build_rules.backends.tvm.schedules import Schedule, Tunable
 from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
+from build_rules.project.schema import Preference
 from build_rules.result import Result
 from build_rules.samples.header import preprocessing_in_c
-from build_rules.signature import ModelCode, Tensor
 
 
 def generate(
@@ -22,6 +24,8 @@ def generate(
     isa: str,
     sources: Mapping[str, Path] = {},
     preprocessing: Mapping[str, Preprocessing] = {},
+    prefer: Preference = "speed",
+    schedules: Mapping[str, Schedule] = {},
 ) -> Result:
     """Write `P.h`, `P.c`, `P_weights.bin`, `P_weights.S` and `P.json` for each model, where P is its C prefix.
 
@@ -31,29 +35,25 @@ def generate(
     lines = []
     for name, path in models.items():
         try:
-            lines.append(_generate_model(name, path, folder, isa, sources.get(name, path), preprocessing.get(name)))
+            graph = load_graph(path)
+            program = build_program(graph, isa, prefer, schedules)
+            code = describe(name, graph, program)
+            steps = preprocessing.get(name)
+            write_c(code, program, folder, preprocessing_in_c(code, sources.get(name, path), steps) if steps else "")
         except EdgeError as error:
             error.where = error.where or str(path)
             raise
+        layers = f"{len(program.calls)} layer{'' if len(program.calls) == 1 else 's'}"
+        lines.append(f"{name}: {layers}, arena {code.arena_bytes:,} bytes, weights {code.weight_bytes:,} bytes")
     return Result(summary="\n".join(lines))
 
 
-def _generate_model(
-    name: str, path: Path, folder: Path, isa: str, source: Path, preprocessing: Preprocessing | None
-) -> str:
-    graph = load_graph(path)
-    program = build_program(graph, isa)
-    code = ModelCode(
-        name=name,
-        inputs=tuple(map(_describe, graph.inputs)),
-        outputs=tuple(map(_describe, graph.outputs)),
-        arena_bytes=program.arena.size,
-        weight_bytes=len(program.weights),
-    )
-    write_c(code, program, folder, preprocessing_in_c(code, source, preprocessing) if preprocessing else "")
-    layers = f"{len(program.calls)} layer{'' if len(program.calls) == 1 else 's'}"
-    return f"{name}: {layers}, arena {code.arena_bytes:,} bytes, weights {code.weight_bytes:,} bytes"
-
-
-def _describe(value: Value) -> Tensor:
-    return Tensor(value.name, value.dtype, value.shape, value.scale, value.zero_point)
+def generate_trial(
+    name: str, tunable: Tunable, schedule: Schedule, folder: Path, isa: str, prefer: Preference = "speed"
+) -> OutlinedCode:
+    """Write the files of a model that is one kernel, with one of its candidate schedules."""
+    graph = tunable.alone()
+    program = build_program(graph, isa, prefer, {tunable.key: schedule})
+    code = describe(name, graph, program)
+    write_c(code, program, folder)
+    return code

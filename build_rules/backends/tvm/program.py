@@ -1,6 +1,7 @@
 """Turn a graph into calls of kernels, each with the place of every argument. No target language appears here."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,9 @@ from build_rules.backends.tvm.graph import Array, Graph, Layer, Reshape, Scan, S
 from build_rules.backends.tvm.kernels.kernel import Kernel
 from build_rules.backends.tvm.kernels.table import kernel_for
 from build_rules.backends.tvm.lower import Routine, buffer_bytes, lower
+from build_rules.backends.tvm.schedules import Schedule, chosen_tiling
 from build_rules.backends.tvm.state import read_in_place
+from build_rules.project.schema import Preference
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Call:
     routine: Routine
     arguments: tuple[Place, ...]
     loop: Loop | None = None  # Neighbouring calls with the same loop are its body.
+    weight_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,13 @@ class Program:
     arena: Plan
     state_bytes: int  # At the end of the arena, and counted in its size.
     weights: bytes
+    lifetimes: tuple[Lifetime, ...] = ()  # Of the buffers whose offsets `arena` has.
 
 
-def build_program(graph: Graph, isa: str) -> Program:
+def build_program(
+    graph: Graph, isa: str, prefer: Preference = "speed", schedules: Mapping[str, Schedule] = {}
+) -> Program:
+    """`schedules` overrides the default of each kernel whose key it has."""
     memory = _Memory()
     routines = _Routines()
     calls: list[Call] = []
@@ -87,7 +95,7 @@ def build_program(graph: Graph, isa: str) -> Program:
         elif isinstance(layer.operator, Scan):
             add_scan(layer.operator, layer)
         else:
-            kernel = kernel_for(layer, isa)
+            kernel = kernel_for(layer, isa, chosen_tiling(layer, isa, prefer, schedules))
             routine = routines.share(kernel)
             arguments = (
                 *(memory.place(value, now) for value in layer.inputs),
@@ -95,7 +103,8 @@ def build_program(graph: Graph, isa: str) -> Program:
                 *(memory.place(value, now) for value in layer.outputs),
                 *(memory.allocate(buffer_bytes(buffer), now) for buffer in routine.scratch),
             )
-            calls.append(Call(layer, routine, arguments, loop))
+            constants = (*kernel.tables, *(value.data for value in layer.inputs if value.data is not None))
+            calls.append(Call(layer, routine, arguments, loop, sum(table.nbytes for table in constants)))
 
     def add_scan(scan: Scan, layer: Layer) -> None:
         wholes = (*layer.inputs, *layer.outputs)
@@ -116,7 +125,15 @@ def build_program(graph: Graph, isa: str) -> Program:
     plan = plan_arena(memory.lifetimes)
     arena = replace(plan, size=plan.size + memory.state_bytes)
     return Program(
-        inputs, outputs, routines.all(), tuple(calls), resets, arena, memory.state_bytes, bytes(memory.weights)
+        inputs,
+        outputs,
+        routines.all(),
+        tuple(calls),
+        resets,
+        arena,
+        memory.state_bytes,
+        bytes(memory.weights),
+        tuple(memory.lifetimes),
     )
 
 
@@ -133,11 +150,13 @@ class _Memory:
     def place(self, value: Value, now: int) -> Place:
         """Where a value is. It stays there at least until call `now` has returned."""
         if value not in self._places:
-            self._places[value] = self.allocate(value.bytes, now) if value.data is None else self.constant(value.data)
+            self._places[value] = (
+                self.allocate(value.bytes, now, value.name) if value.data is None else self.constant(value.data)
+            )
         place = self._places[value]
         if isinstance(place, InArena):
             life = self.lifetimes[place.buffer]
-            self.lifetimes[place.buffer] = Lifetime(life.size, life.first, now)
+            self.lifetimes[place.buffer] = replace(life, last=now)
         return place
 
     def keep(self, state: State) -> Reset:
@@ -149,8 +168,8 @@ class _Memory:
     def alias(self, value: Value, place: Place) -> None:
         self._places[value] = place
 
-    def allocate(self, size: int, now: int) -> InArena:
-        self.lifetimes.append(Lifetime(size, now, now))
+    def allocate(self, size: int, now: int, name: str | None = None) -> InArena:
+        self.lifetimes.append(Lifetime(size, now, now, name))
         return InArena(len(self.lifetimes) - 1)
 
     def constant(self, array: Array) -> InWeights:

@@ -23,7 +23,9 @@ def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str 
 
     context = {
         "program": program,
-        "stretches": [(loop, list(calls)) for loop, calls in groupby(program.calls, lambda call: call.loop)],
+        "stretches": [
+            (loop, list(calls)) for loop, calls in groupby(enumerate(program.calls), lambda item: item[1].loop)
+        ],
         "functions": functions.values(),
         "called": sorted({name for function in functions.values() for name in function.calls}),
     }

@@ -1,56 +1,70 @@
 """Convolutions and dense layers, in integers or floats."""
 
+from dataclasses import replace
+
 from tvm import s_tir, te
 
-from build_rules.backends.tvm.graph import Conv, Dense, Filters, Layer, Window
+from build_rules.backends.tvm.graph import Conv, Dense, Filters, Layer, Value, Window
 from build_rules.backends.tvm.kernels.depthwise import depthwise_kernel
 from build_rules.backends.tvm.kernels.geometry import Geometry
 from build_rules.backends.tvm.kernels.kernel import Expr, Kernel
 from build_rules.backends.tvm.kernels.loops import compute
 from build_rules.backends.tvm.kernels.patches import Product
 from build_rules.backends.tvm.kernels.sums import signed, sums_for
-from build_rules.backends.tvm.kernels.tiling import conv_tiling, depthwise_tiling
+from build_rules.backends.tvm.kernels.tiling import Tiling, conv_tiling, depthwise_tiling
+from build_rules.project.schema import Preference
 
 
-def conv(operator: Conv, layer: Layer, isa: str) -> Kernel:
+def tilings(layer: Layer, isa: str, prefer: Preference) -> list[Tiling]:
+    name, geometry = _shape(layer)
+    integer = layer.inputs[0].dtype != "float32"
+    default = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, integer, isa)
+    others = (replace(default, pixels=pixels) for pixels in range(1, min(geometry.result[1], 5) + 1))
+    return list(dict.fromkeys([default, *others]))
+
+
+def kernel(layer: Layer, isa: str, tiling: Tiling) -> Kernel:
+    assert isinstance(layer.operator, Conv | Dense)
     (source,), (result,) = layer.inputs, layer.outputs
-    filters, groups = signed(operator.filters), operator.groups
-    pixel_for_pixel = operator.window == Window() and source.shape[:3] == result.shape[:3]
-    if pixel_for_pixel and groups == 1 and not operator.channels_first:
-        return _matrix_product("pointwise", filters, layer, isa)
+    name, geometry = _shape(layer)
+    filters = signed(layer.operator.filters)
+    if name == "depthwise":
+        return depthwise_kernel(geometry, filters.weights, source.dtype, sums_for(filters, source, result), tiling)
+    return _tiled_kernel(name, geometry, filters, layer, tiling)
+
+
+def _shape(layer: Layer) -> tuple[str, Geometry]:
+    """The kind of a layer's kernel, and its sizes."""
+    operator, source, result = layer.operator, layer.inputs[0], layer.outputs[0]
+    assert isinstance(operator, Conv | Dense)
+    channels, _, _, depth = operator.filters.weights.shape
+    if isinstance(operator, Dense) or _is_pointwise(operator, source, result):
+        pixels = (1, source.elements // depth)  # As one long row, they have only one partial tile.
+        name = "dense" if isinstance(operator, Dense) else "pointwise"
+        return name, Geometry(1, pixels, pixels, Window(), 1, depth, channels)
 
     row = 2 if operator.channels_first else 1
-    geometry = Geometry(
+    return "depthwise" if operator.groups > 1 and depth == 1 else "conv", Geometry(
         batch=source.shape[0],
         source=(source.shape[row], source.shape[row + 1]),
         result=(result.shape[row], result.shape[row + 1]),
         window=operator.window,
-        groups=groups,
-        depth=filters.weights.shape[3],
-        channels=len(filters.weights) // groups,
+        groups=operator.groups,
+        depth=depth,
+        channels=channels // operator.groups,
         channels_first=operator.channels_first,
     )
-    if groups > 1 and geometry.depth == 1:
-        sums = sums_for(filters, source, result)
-        return depthwise_kernel(geometry, filters.weights, source.dtype, sums, depthwise_tiling(geometry))
-    return _tiled_kernel("conv", geometry, filters, layer, isa)
 
 
-def dense(operator: Dense, layer: Layer, isa: str) -> Kernel:
-    return _matrix_product("dense", signed(operator.filters), layer, isa)
+def _is_pointwise(operator: Conv, source: Value, result: Value) -> bool:
+    pixel_for_pixel = operator.window == Window() and source.shape[:3] == result.shape[:3]
+    return pixel_for_pixel and operator.groups == 1 and not operator.channels_first
 
 
-def _matrix_product(name: str, filters: Filters, layer: Layer, isa: str) -> Kernel:
-    """Treat all the pixels as one long row, so that there is only one partial tile."""
-    channels, _, _, depth = filters.weights.shape
-    row = (1, layer.inputs[0].elements // depth)
-    return _tiled_kernel(name, Geometry(1, row, row, Window(), 1, depth, channels), filters, layer, isa)
-
-
-def _tiled_kernel(name: str, geometry: Geometry, filters: Filters, layer: Layer, isa: str) -> Kernel:
+def _tiled_kernel(name: str, geometry: Geometry, filters: Filters, layer: Layer, tiling: Tiling) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     sums = sums_for(filters, source, result)
-    product = Product(filters.weights, geometry, sums, conv_tiling(geometry, source.dtype != "float32", isa))
+    product = Product(filters.weights, geometry, sums, tiling)
     x = te.placeholder(geometry.source_shape, source.dtype, "x")
 
     def read(n: Expr, oy: Expr, ox: Expr, g: Expr, ky: Expr, kx: Expr, ic: Expr) -> tuple[Expr, Expr]:

@@ -18,16 +18,16 @@ from build_rules.backends.tvm.kernels import (
     transpose_conv,
 )
 from build_rules.backends.tvm.kernels.kernel import Kernel
+from build_rules.backends.tvm.kernels.tiling import Tiling
+from build_rules.project.schema import Preference
 
 # Each takes the operator, its layer and the instruction set.
 _KERNELS: dict[type, Callable[[Any, Layer, str], Kernel]] = {
     graph.Add: elementwise.add,
     graph.ArgExtreme: reductions.arg_extreme,
     graph.Concatenate: copies.concatenate,
-    graph.Conv: conv.conv,
     graph.Convert: elementwise.convert,
     graph.Copy: copies.copy,
-    graph.Dense: conv.dense,
     graph.Extreme: elementwise.extreme,
     graph.Imported: imported.imported,
     graph.Lookup: elementwise.lookup,
@@ -47,5 +47,12 @@ _KERNELS: dict[type, Callable[[Any, Layer, str], Kernel]] = {
 }
 
 
-def kernel_for(layer: Layer, isa: str) -> Kernel:
+def tilings_for(layer: Layer, isa: str, prefer: Preference = "speed") -> list[Tiling]:
+    """The choices for a layer's schedule, with the default first. Most operators have none."""
+    return conv.tilings(layer, isa, prefer) if isinstance(layer.operator, graph.Conv | graph.Dense) else []
+
+
+def kernel_for(layer: Layer, isa: str, tiling: Tiling | None = None) -> Kernel:
+    if isinstance(layer.operator, graph.Conv | graph.Dense):
+        return conv.kernel(layer, isa, tiling or tilings_for(layer, isa)[0])
     return _KERNELS[type(layer.operator)](layer.operator, layer, isa)

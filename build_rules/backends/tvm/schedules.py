@@ -1,0 +1,78 @@
+"""Which kernels of a model can be tuned, what a tuning log calls them, and the schedules to choose from."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+
+from build_rules.backends.tvm.graph import Conv, Dense, Graph, Layer, Scan, TransposeConv
+from build_rules.backends.tvm.kernels.table import tilings_for
+from build_rules.backends.tvm.kernels.tiling import Tiling
+from build_rules.project.schema import Preference
+
+Schedule = Mapping[str, int]  # Plain data, for a log to keep. Only this package reads its fields.
+
+
+@dataclass(frozen=True, eq=False)
+class Tunable:
+    """A kernel, and the layers that use it."""
+
+    key: str
+    layers: tuple[Layer, ...]
+    macs: int  # Of one layer.
+    candidates: tuple[Schedule, ...]  # The default first, and then the likeliest to beat it.
+
+    def alone(self) -> Graph:
+        """A model of the first layer and no more."""
+        layer = self.layers[0]
+        return Graph(tuple(dict.fromkeys(x for x in layer.inputs if x.data is None)), layer.outputs, (layer,))
+
+
+def tunables(graph: Graph, isa: str, prefer: Preference = "speed") -> list[Tunable]:
+    """In the order of their first use."""
+    users: dict[str, list[Layer]] = {}
+    for layer in _flattened(graph.layers):
+        if key := key_of(layer):
+            users.setdefault(key, []).append(layer)
+    return [
+        Tunable(key, tuple(layers), multiply_accumulates(layers[0]), tuple(map(asdict, tilings)))
+        for key, layers in users.items()
+        if (tilings := tilings_for(layers[0], isa, prefer))
+    ]
+
+
+def chosen_tiling(layer: Layer, isa: str, prefer: Preference, schedules: Mapping[str, Schedule]) -> Tiling | None:
+    """The layer's entry in `schedules` if that is one of its candidates, else its default. None if it has none."""
+    tilings, wanted = tilings_for(layer, isa, prefer), schedules.get(key_of(layer))
+    return next((tiling for tiling in tilings if wanted and asdict(tiling) == wanted), tilings[0] if tilings else None)
+
+
+def key_of(layer: Layer) -> str:
+    """The kind and shapes of a layer that can be tuned, else "". Nothing that training changes is part of it."""
+    operator = layer.operator
+    if not isinstance(operator, Conv | TransposeConv | Dense):
+        return ""
+    words = [{Conv: "conv", TransposeConv: "transpose_conv", Dense: "dense"}[type(operator)]]
+    words += [" + ".join(map(str, layer.inputs)), "->", str(layer.outputs[0])]
+    if not isinstance(operator, Dense):
+        plain = type(operator.window)()
+        words += [
+            f"{name} {pair[0]}x{pair[1]}"
+            for name, pair in asdict(operator.window).items()
+            if pair != getattr(plain, name)
+        ]
+    if isinstance(operator, Conv):
+        words += [f"groups {operator.groups}"] * (operator.groups > 1) + ["channels first"] * operator.channels_first
+    return " ".join(words)
+
+
+def multiply_accumulates(layer: Layer) -> int:
+    operator = layer.operator
+    if isinstance(operator, TransposeConv):
+        return layer.inputs[0].elements * int(operator.filters.weights[..., 0].size)
+    if isinstance(operator, Conv | Dense):
+        return layer.outputs[0].elements * int(operator.filters.weights[0].size)
+    return 0
+
+
+def _flattened(layers: Iterable[Layer]) -> Iterator[Layer]:
+    for layer in layers:
+        yield from layer.operator.layers if isinstance(layer.operator, Scan) else (layer,)
