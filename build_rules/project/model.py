@@ -11,6 +11,7 @@ from build_rules.project.schema import Gates, InputSpec, Preference
 from build_rules.signature import c_prefix
 
 BUILD = Path("build")
+SDKS_WITH_OWN_LAYOUT = ("esp-idf", "zephyr")
 
 
 class Named(Struct, frozen=True):
@@ -120,6 +121,8 @@ class Memory(Struct, frozen=True):
     heap: int
     stack: int
     budget: Mapping[str, int]  # Bytes by region.
+    sdk_budget: Mapping[str, str] = {}  # In its place, as written, where only the SDK's link tells the regions.
+    arena_section: str | None = None  # In the export: a section's name, or "psram".
 
 
 class Target(Struct, frozen=True):
@@ -142,6 +145,12 @@ class Target(Struct, frozen=True):
     sdk: str | None  # The vendor's SDK that builds the firmware, if ours does not.
     default: bool
     memory: Memory
+    sdk_board: str | None = None  # Zephyr's name for the board.
+
+    @property
+    def sdk_owns_layout(self) -> bool:
+        """Whether the regions, the start-up and the image of the firmware that ships are an SDK's, not the board's."""
+        return self.sdk in SDKS_WITH_OWN_LAYOUT
 
     @property
     def needs_harness(self) -> bool:

@@ -47,6 +47,7 @@ class ModelFile(Table, frozen=True):
 
 class MemoryTable(Table, frozen=True):
     arena: str | None = None
+    arena_section: str | None = None
     heap: Size = 0
     stack: Size = "8K"
     budget: dict[str, Size] = {}
@@ -81,4 +82,5 @@ class TargetFile(CommonTargetFile, frozen=True):
     prefer: Preference = "speed"
     partitions: str | None = None
     sdk: str | None = None
+    sdk_board: str | None = None
     memory: MemoryTable = MemoryTable()

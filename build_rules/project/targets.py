@@ -1,5 +1,6 @@
 """Reads a file of `targets/`."""
 
+import re
 from collections.abc import Mapping
 
 from build_rules.errors import EdgeError
@@ -8,9 +9,9 @@ from build_rules.project.document import Document
 from build_rules.project.firmware import board_names, firmware_folder
 from build_rules.project.linux import LinuxBoard, LinuxTarget
 from build_rules.project.linux_targets import load_linux_target
-from build_rules.project.model import Memory, Model, Target
+from build_rules.project.model import SDKS_WITH_OWN_LAYOUT, Memory, Model, Target
 from build_rules.project.models import name_fault
-from build_rules.project.schema import LinuxTargetFile, MemoryTable, TargetFile
+from build_rules.project.schema import LinuxTargetFile, TargetFile
 from build_rules.project.sizes import parse_size, show_size
 from build_rules.project.target_models import choose_models
 
@@ -70,7 +71,8 @@ def _microcontroller_target(document: Document, board: Board, models: Mapping[st
         partitions=None if file.partitions is None else document.named(file.partitions, "partitions"),
         sdk=file.sdk,
         default=file.default,
-        memory=_memory(document, file.memory, board, flash_size),
+        memory=_memory(document, file, board, flash_size),
+        sdk_board=file.sdk_board,
     )
 
 
@@ -79,6 +81,11 @@ def _check_choices(document: Document, file: TargetFile, board: Board) -> None:
         document.choose(("backend",), f"{file.board} backend", file.backend, [board.backend])
     if file.sdk is not None:
         _check_sdk(document, file, board)
+    if file.sdk_board is not None and file.sdk != "zephyr":
+        raise document.error(("sdk_board",), '`sdk_board` is for sdk = "zephyr"', "remove `sdk_board`")
+    if file.partitions is not None and file.sdk not in SDKS_WITH_OWN_LAYOUT:
+        what = "only the image of ESP-IDF or Zephyr goes into a partition"
+        raise document.error(("partitions",), what, "set `sdk`, or remove `partitions`")
     if board.backend == "nncase" and file.precision not in (None, "int8"):
         what = f'{file.board} cannot run precision "{file.precision}": its KPU computes in 8 bits'
         raise document.error(("precision",), what, "remove `precision`")
@@ -114,7 +121,8 @@ def _flash_size(document: Document, file: TargetFile, board: Board) -> int:
     return size
 
 
-def _memory(document: Document, table: MemoryTable, board: Board, flash_size: int) -> Memory:
+def _memory(document: Document, file: TargetFile, board: Board, flash_size: int) -> Memory:
+    table = file.memory
     regions = {region.name: region for region in board.regions_with(flash_size)}
     arena = board.placement.arena
     if table.arena is not None:
@@ -132,9 +140,17 @@ def _memory(document: Document, table: MemoryTable, board: Board, flash_size: in
         what = f"a stack of {sizes['stack']} bytes is too small to start on"
         raise document.error(("memory", "stack"), what, 'give at least "1K"; the default is "8K"')
 
-    budget = {}
+    if table.arena_section is not None and not re.fullmatch(r"psram|\.[\w.]+", table.arena_section, re.ASCII):
+        fix = 'write "psram", or a dot and then letters, digits, dots and underscores, as in ".ccmram"'
+        raise document.error(("memory", "arena_section"), f'"{table.arena_section}" is not the name of a section', fix)
+
+    budget, sdk_budget = {}, {}
     for name, limit in table.budget.items():
         keys = ("memory", "budget", name)
-        length = regions[document.choose(keys, "region", name, list(regions))].length
-        budget[name] = parse_size(document, keys, limit, whole=length)
-    return Memory(arena=arena, heap=sizes["heap"], stack=sizes["stack"], budget=budget)
+        if file.sdk in SDKS_WITH_OWN_LAYOUT:
+            parse_size(document, keys, limit, whole=0)
+            sdk_budget[name] = str(limit)
+        else:
+            length = regions[document.choose(keys, "region", name, list(regions))].length
+            budget[name] = parse_size(document, keys, limit, whole=length)
+    return Memory(arena, sizes["heap"], sizes["stack"], budget, sdk_budget, table.arena_section)
