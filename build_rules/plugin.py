@@ -12,9 +12,10 @@ def project_tasks(steps: Iterable[Step] = ()) -> tuple[Callable[[], Iterator[Any
     def task_edge() -> Iterator[Any]:
         # Imported here, since a worker that loads dodo.py for a user's action needs none of it.
         from build_rules.engine.doit_command import doit_tasks
+        from build_rules.release import lock
         from build_rules.rules.all import project_nodes
 
-        yield from doit_tasks(lambda: project_nodes(steps))
+        yield from doit_tasks(lambda: project_nodes(steps), lock.review)
 
     # doit's default database loses records when two runs meet, and differs between Python versions.
     return task_edge, {"default_tasks": ["build"], "backend": "sqlite3", "dep_file": ".doit.db.sqlite3"}

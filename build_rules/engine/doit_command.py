@@ -18,16 +18,20 @@ from doit.task import Task
 
 from build_rules.engine.builder import Builder
 from build_rules.engine.console import Console
-from build_rules.engine.doit_tasks import EdgeTask, LockUsers
+from build_rules.engine.doit_tasks import EdgeTask, LockUsers, Run
 from build_rules.engine.graph import Graph, Makers
+from build_rules.engine.job import Job
 from build_rules.engine.selection import expand, select
-from build_rules.engine.step import Command, Node, input_paths, normalise
+from build_rules.engine.step import Command, Node, Step, input_paths, normalise
 from build_rules.errors import EdgeError, from_os_error
 
 _INTERRUPTED = 130  # The shell's code for Ctrl-C.
 
+# From the steps that a run has looked at, with their jobs, to warnings about the run as a whole.
+Review = Callable[[Iterable[tuple[Step, Job]]], Iterable[str]]
 
-def doit_tasks(declare: Callable[[], Iterable[Node]]) -> Iterator[Task]:
+
+def doit_tasks(declare: Callable[[], Iterable[Node]], review: Review = lambda used: ()) -> Iterator[Task]:
     """Yield a doit task for each node that `declare` gives."""
     try:
         builder = Builder(Graph(declare()), Console())
@@ -35,7 +39,7 @@ def doit_tasks(declare: Callable[[], Iterable[Node]]) -> Iterator[Task]:
         raise InvalidDodoFile(str(from_os_error(error) if isinstance(error, OSError) else error)) from None
     command = _calling_command()
     if command:
-        _wrap(command, builder)
+        _wrap(command, builder, review)
     building = bool(command and command.execute_tasks)
     lock = LockUsers(builder)
     for node in builder.graph.nodes.values():
@@ -49,7 +53,7 @@ def _calling_command() -> DoitCmdBase | None:
     return frame.f_locals["self"] if frame else None
 
 
-def _wrap(command: DoitCmdBase, builder: Builder) -> None:
+def _wrap(command: DoitCmdBase, builder: Builder, review: Review) -> None:
     execute = command._execute
 
     @functools.wraps(execute)  # doit picks the arguments by the signature.
@@ -64,6 +68,10 @@ def _wrap(command: DoitCmdBase, builder: Builder) -> None:
                         expand(word, tasks)
                     _follow_forgetting(command, builder, tasks)
                 code: int | None = execute(**arguments)
+                if command.get_name() == "run":
+                    resolved = ((step, tasks[name].status.resolved) for name, step in builder.graph.steps.items())
+                    for warning in review((step, each.job) for step, each in resolved if each):
+                        builder.console.complain(f"warning: {warning}")
             finally:
                 builder.console.close()
                 builder.unlock()
@@ -94,6 +102,12 @@ def _prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task],
         tasks[name].task_dep += [earlier for earlier in step.after if earlier in running]
     # Commands share devices, so even under `-n` they take turns, in the order given.
     commands = [name for name in dict.fromkeys(chosen) if isinstance(builder.graph.nodes.get(name), Command)]
+    run = Run(builder, tasks, command.loader.namespace.get("__file__", "dodo.py"), tuple(sys.modules))
+    for task in tasks.values():
+        if isinstance(task, EdgeTask):
+            task.run = run
+            if task.needs_nothing():
+                task.task_dep.clear()
     if arguments["num_process"]:
         for earlier, later in itertools.pairwise(commands):
             tasks[later].task_dep.append(earlier)

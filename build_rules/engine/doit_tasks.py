@@ -9,17 +9,28 @@ import os
 import pkgutil
 import threading
 import time
+from collections.abc import Mapping
 from typing import Any, TextIO
 
 import doit
 from doit.exceptions import TaskFailed
 from doit.task import Task
+from msgspec import Struct
 
 from build_rules.engine.builder import Builder, Outcome, Status
 from build_rules.engine.graph import is_internal
 from build_rules.engine.step import Command, Group, Node, output_paths
 from build_rules.errors import EdgeError, from_os_error
 from build_rules.result import Result
+
+
+class Run(Struct, frozen=True):
+    """The doit command that is running, for a Command that works on the build itself."""
+
+    builder: Builder
+    tasks: Mapping[str, Task]  # The user's plain tasks too.
+    dodo: str  # The file that made them.
+    modules: tuple[str, ...]  # Those that were loaded before any task ran.
 
 
 class _Freshness:
@@ -79,6 +90,7 @@ class EdgeTask(Task):  # type: ignore[misc]
         self.status = Status("")
         self.flags = node.flags if isinstance(node, Command) else ()
         self.given: dict[str, str | bool] = {}  # Flags from the command line.
+        self.run: Run | None = None
         self.refusal = node.refusal if isinstance(node, Group) else ""
         super().__init__(
             node.name,
@@ -121,7 +133,10 @@ class EdgeTask(Task):  # type: ignore[misc]
         for flag in self.flags:
             if flag.kind == "path" and values[flag.name]:
                 values[flag.name] = os.path.join(doit.get_initial_workdir() or "", values[flag.name])
-        return values
+        return {name.replace("-", "_"): value for name, value in values.items()}
+
+    def needs_nothing(self) -> bool:
+        return any(flag.replaces_needs and flag.name in self.given for flag in self.flags)
 
     def _is_live(self) -> bool:
         if not isinstance(self.node, Command):
@@ -157,11 +172,12 @@ class EdgeTask(Task):  # type: ignore[misc]
             self._lock.waive(self.name)
         try:
             # `doit --single` and `doit ignore` let a task start without what it needs.
-            if stale := builder.first_unsettled(self.name):
+            if not self.needs_nothing() and (stale := builder.first_unsettled(self.name)):
                 raise EdgeError(f"{stale} is not up to date", fix=f"run `doit {self.name}` without --single")
             builder.console.say(f".  {self.name}: {self.status.reason}")
             action = pkgutil.resolve_name(command.action)
-            result = action(say=self._say, **command.options, **self._flag_values()) or Result()
+            seen = {"run": self.run} if command.sees_run else {}
+            result = action(say=self._say, **command.options, **seen, **self._flag_values()) or Result()
             builder.tell(self.name, result, with_summary=True)
             if result.fault:
                 raise EdgeError(result.fault)

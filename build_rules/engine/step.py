@@ -57,6 +57,7 @@ class Flag(Struct, frozen=True):
     help: str
     kind: Literal["text", "path", "switch"] = "text"
     shared: bool = False  # Given to one task, it holds for each task of the command that has it.
+    replaces_needs: bool = False  # Given, it names what the task works on, so nothing is built for the task.
 
 
 class Command(Struct, frozen=True):
@@ -75,6 +76,7 @@ class Command(Struct, frozen=True):
     doc: str = ""
     holds_lock: bool = True
     without_flags: Step | None = None  # The cached step that does the task when no flag is given.
+    sees_run: bool = False  # The action also gets `run`: see doit_tasks.Run.
 
 
 class Group(Struct, frozen=True):
