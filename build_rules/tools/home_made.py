@@ -1,0 +1,94 @@
+"""Tools that are compiled on this machine from locked sources, on first use, and shared by all projects."""
+
+import hashlib
+import os
+import shutil
+import sys
+import sysconfig
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from build_rules.errors import ToolError
+from build_rules.tools import identity, zig
+from build_rules.tools.environments import Environment, tools_folder
+from build_rules.tools.programs import Package
+
+SOURCES = Path(__file__).with_name("c")
+
+
+class HomeMade(ABC):
+    """A folder of files that Zig makes."""
+
+    name: str
+    described: str  # In words, with the time that it takes to make.
+    environments: Sequence[Environment] = (zig.ENVIRONMENT,)  # What it is made with, and from.
+    recipe: Sequence[Path]  # The other files that decide its contents.
+
+    @abstractmethod
+    def make(self, folder: Path) -> None:
+        """Fill an empty folder. The environments are installed."""
+
+    def identity(self, memory: identity.Memory) -> str:
+        return " ".join([*(each.identity(memory) for each in self.environments), *map(memory.digest, self.recipe)])
+
+    def installed(self) -> Path | None:
+        return self._home if self._home.is_dir() and all(each.installed() for each in self.environments) else None
+
+    def prepare(self, log: Path, say: Callable[[str], None]) -> list[str]:
+        """Make the tool unless it is there, and return its folder, and then where Zig is."""
+        for environment in self.environments:
+            environment.prepare(log, say)
+        if not self._home.is_dir():
+            import filelock
+
+            with filelock.FileLock(f"{self._home}.lock"):
+                if not self._home.is_dir():
+                    say(f"compiling {self.described}")
+                    unfinished = Path(f"{self._home}.new")
+                    shutil.rmtree(unfinished, ignore_errors=True)
+                    unfinished.mkdir()
+                    self.make(unfinished)
+                    unfinished.rename(self._home)
+        return [str(self._home), *zig.ZIG.prepare(log, say)]
+
+    def path(self) -> Path:
+        """Where the tool is. In a step that names it, that also makes `zig.run` ready."""
+        if self.name not in identity.prepared:
+            identity.prepared[self.name] = self.prepare(Path(os.devnull), lambda line: print(line, file=sys.stderr))
+        home, *zigs_places = identity.prepared[self.name]
+        identity.prepared[zig.ZIG.name] = zigs_places
+        return Path(home)
+
+    @property
+    def _home(self) -> Path:
+        files = [*(each.lock for each in self.environments), *self.recipe]
+        digest = hashlib.sha256(b"".join([*map(Path.read_bytes, files), sysconfig.get_platform().encode()]))
+        return tools_folder() / f"{self.name}-{digest.hexdigest()[:12]}"
+
+    def _zig(self, arguments: Sequence[str | Path]) -> None:
+        code, output = zig.run(arguments)
+        if code != 0:
+            fix = "check the free space; if that is not it, please report this"
+            raise ToolError(f"cannot compile {self.name}", details=output.splitlines()[-8:], fix=fix)
+
+
+class InstructionCounter(HomeMade):
+    """A library for this machine, which Unicorn calls."""
+
+    name = "instruction-counter"
+    described = "the emulator's instruction counter (some seconds, once)"
+    recipe = (SOURCES / "counter.c",)
+    _LIBRARY = {"win32": "counter.dll", "darwin": "counter.dylib"}.get(sys.platform, "counter.so")
+
+    def identity(self, memory: identity.Memory) -> str:
+        return f"{super().identity(memory)} {Package('unicorn').identity(memory)}"
+
+    def make(self, folder: Path) -> None:
+        # It needs no C library, but only on Linux does a library load without one.
+        bare = ["-nostdlib", "-ffreestanding"] if sys.platform == "linux" else []
+        # Not for this very CPU: a tools folder may be shared, or restored elsewhere.
+        self._zig(["cc", "-mcpu=baseline", "-O2", "-shared", *bare, *self.recipe, "-o", folder / self._LIBRARY])
+
+    def library(self) -> Path:
+        return self.path() / self._LIBRARY

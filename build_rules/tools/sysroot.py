@@ -1,0 +1,110 @@
+"""What Zig's Clang lacks for bare metal: picolibc, and the compiler's routines for floats and wide integers."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from build_rules.tools import zig
+from build_rules.tools.environments import LOCKS, Environment
+from build_rules.tools.home_made import SOURCES, HomeMade
+
+PICOLIBC = Environment("picolibc", LOCKS / "picolibc.txt", "30 MB")
+
+# Folders of picolibc's newlib/. A file hides those of the same name in later folders.
+_PARTS = (
+    *("libc/machine/riscv", "libc/ctype", "libc/errno", "libc/locale", "libc/misc", "libc/picolib", "libc/search"),
+    *("libc/stdlib", "libc/string", "libc/time", "libc/tinystdio", "libm/common", "libm/math", "libm/fenv"),
+)
+# Wide characters, functions that take a locale, databases, and what only some settings of picolibc.h compile.
+_LEFT_OUT = re.compile(r"(isw|tow|wc[^t]|wctr|wcty|wmem|hash|ndbm|arc4|inittls|posixiob).*|.*_l\.c")
+
+
+@dataclass(frozen=True)
+class Core:
+    clang_target: str
+    clang_flags: tuple[str, ...]
+    zig_flags: tuple[str, ...]  # The same, in the words of Zig's own compiler.
+
+
+RV32IMC = Core(
+    "riscv32-unknown-elf",
+    ("-march=rv32imc", "-mabi=ilp32"),
+    ("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m+c"),
+)
+
+
+class Sysroot(HomeMade):
+    """A folder with `include/`, Clang's own headers in `clang/`, `libc.a` and `builtins.a`."""
+
+    environments = (zig.ENVIRONMENT, PICOLIBC)
+    recipe = (Path(__file__), SOURCES / "picolibc.h")
+
+    def __init__(self, name: str, core: Core) -> None:
+        self.name = name
+        self.described = f"the C library for {name} (half a minute, once)"
+        self.core = core
+
+    def compiler(self, folder: Path) -> list[str]:
+        """The words after `zig` that start Clang for this core and this C library."""
+        headers = [word for part in ("include", "clang") for word in ("-isystem", str(folder / part))]
+        target = [f"--target={self.core.clang_target}", *self.core.clang_flags]
+        return ["clang", *target, "-nostdinc", *headers, f"-ffile-prefix-map={folder}=sysroot"]
+
+    def make(self, folder: Path) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        zigs = _package(zig.ENVIRONMENT, "ziglang") / "lib"
+        newlib = _package(PICOLIBC, "pythondata_software_picolibc") / "data" / "newlib"
+        _gather_headers(newlib / "libc", zigs / "include", folder)
+        (folder / "objects").mkdir()
+        flags = ["-O2", "-w", "-fno-builtin", "-ffunction-sections", "-fdata-sections", "-D_LIBC"]
+        flags += ["-include", "picolibc.h", f"-I{newlib / 'libm/common'}", f"-I{newlib / 'libc/locale'}"]
+        flags += [f"-ffile-prefix-map={newlib}=picolibc"]
+        objects = {source: folder / "objects" / f"{source.name}.o" for source in _sources(newlib)}
+        commands: list[list[str | Path]] = [
+            [
+                *("build-lib", zigs / "compiler_rt.zig", *self.core.zig_flags, "-OReleaseFast", "-fstrip"),
+                *("-fno-compiler-rt", "-fno-builtin", "-ffunction-sections", "-fdata-sections"),
+                *("--name", "builtins", f"-femit-bin={folder / 'builtins.a'}"),
+            ],
+            *([*self.compiler(folder), *flags, "-c", source, "-o", made] for source, made in objects.items()),
+        ]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(self._zig, commands))
+        # Windows limits the length of a command.
+        members = folder / "objects" / "members"
+        members.write_text("".join(f'"{made.as_posix()}"\n' for made in objects.values()), encoding="utf-8")
+        self._zig(["ar", "rcsD", folder / "libc.a", f"@{members}"])
+        shutil.rmtree(folder / "objects")
+
+
+def _package(environment: Environment, name: str) -> Path:
+    python = environment.installed()
+    assert python
+    return zig.package_folder(python, name)
+
+
+def _gather_headers(libc: Path, clangs: Path, folder: Path) -> None:
+    include, not_headers = folder / "include", shutil.ignore_patterns("CMakeLists.txt", "meson.build")
+    shutil.copytree(libc / "include", include, ignore=not_headers)
+    for part in ("sys", "machine"):
+        shutil.copytree(libc / "machine/riscv" / part, include / part, ignore=not_headers, dirs_exist_ok=True)
+    for header in (libc / "tinystdio/stdio.h", libc / "tinystdio/stdio-bufio.h", SOURCES / "picolibc.h"):
+        shutil.copy(header, include)
+    (folder / "clang").mkdir()
+    for pattern in ("std*.h", "__std*.h", "float.h", "__float*.h", "limits.h", "iso646.h", "tgmath.h"):
+        for header in clangs.glob(pattern):
+            shutil.copy(header, folder / "clang")
+
+
+def _sources(newlib: Path) -> list[Path]:
+    """The files that picolibc's own CMake build lists."""
+    found: dict[str, Path] = {}
+    for part in _PARTS:
+        listing = re.sub(r"#.*", "", (newlib / part / "CMakeLists.txt").read_text(encoding="utf-8"))
+        for name in re.findall(r"[\w-]+\.[cS]\b", listing):
+            if not _LEFT_OUT.fullmatch(name):
+                found.setdefault(Path(name).stem, newlib / part / name)
+    return list(found.values())
