@@ -8,10 +8,10 @@ from msgspec import Struct
 
 class Format(Struct, frozen=True):
     framework: str  # Also the name of the tool that has it.
-    exports: Literal["onnx", "tflite", "kmodel", "unquantised.kmodel"]  # What it becomes first.
+    exports: Literal["onnx", "tflite", "kmodel", "unquantised.kmodel", "cambricon"]  # What it becomes first.
     loader: str = ""  # The class in convert.frameworks that opens it, unless it is that file already.
     takes_weights: bool = False
-    backend: str = ""  # The only one that reads it, if there is only one.
+    backend: str = ""  # The one that opens it, if it cannot become ONNX or TFLite.
 
 
 _TORCH, _KERAS = "pytorch:TorchNetwork", "keras_network:KerasNetwork"
@@ -20,6 +20,7 @@ MXNET = Format("mxnet", "onnx", "mxnet_network:MxnetNetwork", takes_weights=True
 MXNET_END = "-symbol.json"
 CAFFE = Format("caffe", "unquantised.kmodel", takes_weights=True, backend="nncase")
 KMODEL = Format("kmodel", "kmodel", backend="nncase")
+CAMBRICON = Format("cambricon", "cambricon", backend="cambricon")
 _SAVED_MODEL = Format("tensorflow", "tflite", _KERAS)
 _BY_SUFFIX = {
     ".onnx": Format("onnx", "onnx"),
@@ -30,6 +31,7 @@ _BY_SUFFIX = {
     ".pt2": Format("torch", "onnx", _TORCH),
     ".prototxt": CAFFE,
     ".kmodel": KMODEL,
+    ".cambricon": CAMBRICON,
 }
 KNOWN = f'{", ".join(_BY_SUFFIX)}, a SavedModel folder, NAME{MXNET_END}, or "net.py:build" with `weights` for PyTorch'
 

@@ -33,6 +33,13 @@ class Platform(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f'{key} must be written like "{example}"')
 
 
+class Mlu(Struct, frozen=True, forbid_unknown_fields=True):
+    """A Cambricon card."""
+
+    version: Literal["MLU220", "MLU270"]
+    cores: Annotated[int, Meta(ge=1)]
+
+
 class LinuxBoard(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """The schema of a `board.toml` that has a [linux] table."""
 
@@ -40,6 +47,11 @@ class LinuxBoard(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     backends: Annotated[tuple[str, ...], Meta(min_length=1)]  # The choices; the first is the default.
     emulator: Literal["qemu-user", "host"] | None = None  # "host": this machine runs the board's programs itself.
     linux: Platform
+    mlu: Mlu | None = None
+
+    def __post_init__(self) -> None:
+        if "cambricon" in self.backends and self.mlu is None:
+            raise ValueError('backend "cambricon" needs an [mlu] table, with `version` and `cores`')
 
     @property
     def backend(self) -> str:
@@ -56,6 +68,7 @@ class LinuxTarget(Struct, frozen=True, kw_only=True):
     libraries: tuple[str, ...]  # Those of the sysroot that the app is linked with, as `-l` names them.
     backend: str
     flex: bool  # Whether TensorFlow's own operators may be bundled.
+    mlu_cores: int | None  # How many a model is compiled for. None for all that the card has.
     models: tuple[Model, ...]
     app: Named | None  # None for the built-in app.
     include: tuple[Named, ...]

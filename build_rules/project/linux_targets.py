@@ -19,6 +19,7 @@ def load_linux_target(document: Document, board: LinuxBoard, models: Mapping[str
     file = document.convert(LinuxTargetFile)
     backend = board.backend if file.backend is None else file.backend
     document.choose(("backend",), f"{file.board} backend", backend, list(board.backends))
+    _check_card(document, file, board, backend)
     if backend != "litert":
         other = ', or set backend = "litert"' if "litert" in board.backends else ""
         if file.precision in ("float16", "dynamic"):
@@ -39,11 +40,24 @@ def load_linux_target(document: Document, board: LinuxBoard, models: Mapping[str
         libraries=file.libraries,
         backend=backend,
         flex=file.flex,
+        mlu_cores=file.mlu_cores,
         models=choose_models(document, file, backend, models),
         app=None if file.app is None else document.named(file.app, "app"),
         include=tuple(document.named(folder, "include") for folder in file.include),
         default=file.default,
     )
+
+
+def _check_card(document: Document, file: LinuxTargetFile, board: LinuxBoard, backend: str) -> None:
+    if backend != "cambricon" or board.mlu is None:
+        if file.mlu_cores:
+            raise document.error(("mlu_cores",), f'backend "{backend}" uses no MLU', "remove `mlu_cores`")
+    elif file.precision not in (None, "int8"):
+        what = f'{file.board} cannot run precision "{file.precision}": its MLU computes in 8 bits'
+        raise document.error(("precision",), what, "remove `precision`")
+    elif (file.mlu_cores or 0) > board.mlu.cores:
+        what = f"the {board.mlu.version} has {board.mlu.cores} cores, not {file.mlu_cores}"
+        raise document.error(("mlu_cores",), what, f"give at most {board.mlu.cores}")
 
 
 def _platform(document: Document, file: LinuxTargetFile, board: LinuxBoard) -> Platform:

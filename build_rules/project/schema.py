@@ -71,6 +71,7 @@ class LinuxTargetFile(CommonTargetFile, frozen=True):
     sysroot: str | None = None
     libraries: tuple[str, ...] = ()
     flex: bool = False
+    mlu_cores: Annotated[int, Meta(ge=1)] | None = None
 
 
 class TargetFile(CommonTargetFile, frozen=True):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from build_rules.errors import EdgeError
+from build_rules.project.cambricon import for_card
 from build_rules.project.document import Document
 from build_rules.project.model import Model
 from build_rules.project.schema import CommonTargetFile
@@ -21,7 +22,9 @@ def choose_models(
         model = models[document.choose(keys, "model", name, list(models))]
         if isinstance(model, EdgeError):
             raise EdgeError(model.what, where=model.where or document.where(*keys), fix=model.fix)
-        if model.format.backend not in ("", backend):
+        if backend == "cambricon":
+            model = for_card(document, model)
+        elif model.format.backend not in ("", backend):
             what = (
                 f'"{name}" is a {model.source.path.suffix} model, which only the {model.format.backend} backend reads'
             )
@@ -36,6 +39,8 @@ def choose_models(
             raise document.error(keys, f'"{name}" would collide in C with the edge_ names of the runtime', "rename it")
         if backend == "nncase":
             chosen[macro] = replace(model, kmodel_for=document.path.stem)
+        elif backend == "cambricon":
+            chosen[macro] = model
         else:
             chosen[macro] = replace(model, precision=file.precision)
     return tuple(chosen.values())

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from build_rules.engine.step import Group, Node, Step, output_paths
 from build_rules.errors import EdgeError
+from build_rules.project.cambricon import CardModel
+from build_rules.project.formats import CAMBRICON
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.load import Project, load_project
 from build_rules.rules.codegen import codegen_steps
@@ -45,9 +47,13 @@ def project_nodes(users_steps: Iterable[Step]) -> Iterator[Node]:
 
 def nodes_of(project: Project) -> Iterator[Node]:
     for model in project.models:
+        if model.format is CAMBRICON:
+            continue  # Only a card opens it.
         yield from [import_step(model)] if model.format.backend else model_steps(model)
         yield source_answers_step(model)
     for model in {(model.name, model.variant): model for each in project.targets for model in each.models}.values():
+        if isinstance(model, CardModel):
+            continue  # Its backend knows what a card should answer.
         users = [target for target in project.targets if model in target.models]
         yield from reference_steps(model, [f"codegen:{target.name}" for target in users])
     for target in project.targets:

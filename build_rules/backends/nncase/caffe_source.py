@@ -19,17 +19,8 @@ _HAVE_WEIGHTS = ("Convolution", "InnerProduct", "BatchNorm", "Scale")
 def prepare(
     prototxt: Path, caffemodel: Path, preprocessing: Preprocessing, folder: Path, normaliser: Normaliser | None = None
 ) -> Source:
-    refuse_placeholder(prototxt)
-    network, where = read_prototxt(prototxt), prototxt.as_posix()
-    if network.parts("layers"):
-        fix = "convert both files with Caffe's upgrade_net_proto_text and upgrade_net_proto_binary"
-        raise EdgeError("this network is in Caffe's first format, with `layers`", where=where, fix=fix)
-    layers = [*_inputs_as_layers(network), *_without_dropout(network.parts("layer"))]
-    inputs = [layer for layer in layers if layer.word("type") == "Input"]
-    if not inputs:
-        raise EdgeError("the network has no input", where=where, fix="give the deploy .prototxt, not the training one")
-    _pin_shapes(inputs, preprocessing)
-
+    layers, inputs = _read_layers(prototxt, preprocessing)
+    where = prototxt.as_posix()
     weights = _read_weights(caffemodel)
     for layer in layers:
         name = layer.word("name")
@@ -47,6 +38,30 @@ def prepare(
     source.model.write_text(str(Message(("layer", layer) for layer in layers)), encoding="utf-8")
     (folder / "model.caffemodel").write_bytes(b"".join(_weights_of(name, blobs) for name, blobs in weights.items()))
     return source
+
+
+def input_shapes(prototxt: Path, preprocessing: Preprocessing) -> list[list[int]]:
+    """The shape of each of a network's inputs, as declared or else as the file has it."""
+    _, inputs = _read_layers(prototxt, preprocessing)
+    shapes = [shape.values("dim") for layer in inputs for shape in layer.part("input_param").parts("shape")]
+    if not all(size.isdecimal() and int(size) for shape in shapes for size in shape):
+        raise EdgeError("an input's dimension is not a positive number", where=prototxt.as_posix())
+    return [list(map(int, shape)) for shape in shapes]
+
+
+def _read_layers(prototxt: Path, preprocessing: Preprocessing) -> tuple[list[Message], list[Message]]:
+    """All the layers, and the inputs among them."""
+    refuse_placeholder(prototxt)
+    network, where = read_prototxt(prototxt), prototxt.as_posix()
+    if network.parts("layers"):
+        fix = "convert both files with Caffe's upgrade_net_proto_text and upgrade_net_proto_binary"
+        raise EdgeError("this network is in Caffe's first format, with `layers`", where=where, fix=fix)
+    layers = [*_inputs_as_layers(network), *_without_dropout(network.parts("layer"))]
+    inputs = [layer for layer in layers if layer.word("type") == "Input"]
+    if not inputs:
+        raise EdgeError("the network has no input", where=where, fix="give the deploy .prototxt, not the training one")
+    _pin_shapes(inputs, preprocessing)
+    return layers, inputs
 
 
 def _input_layer(name: str, shape: Sequence[object]) -> Message:

@@ -1,0 +1,86 @@
+"""From models to Cambricon's offline models, and the code that runs them."""
+
+from collections.abc import Iterator
+
+from build_rules.engine.step import Group, Input, Node, Step
+from build_rules.linux.runtime import Kit
+from build_rules.project.cambricon import CardModel
+from build_rules.project.formats import CAFFE, CAMBRICON
+from build_rules.project.linux import LinuxTarget
+from build_rules.rules.linux_backend import Backend
+from build_rules.rules.sources import INTERPRETERS, framework_tool, source_inputs, users_inputs
+from build_rules.tools.cambricon import VendorEnvironment
+from build_rules.tools.programs import Package
+
+_PACKAGE = "build_rules.backends.cambricon"
+_READERS = [*INTERPRETERS, Package("pillow"), Package("jinja2")]
+_NEUWARE = Kit(
+    name="neuware",
+    variable="NEUWARE_HOME",
+    files=("include/cnrt.h", "lib64/libcnrt.so"),
+    advice="install Cambricon's CNToolkit 1.x for the board's architecture, and set NEUWARE_HOME to its neuware folder",
+)
+
+
+def cambricon_steps(target: LinuxTarget) -> Iterator[Node]:
+    """Each model has a step of its own, since the vendor's compiler takes minutes."""
+    models = [model for model in target.models if isinstance(model, CardModel)]
+    compilers = [_offline_model(target, model) for model in models]
+    yield from compilers
+    yield Group(f"cambricon:{target.name}", [step.name for step in compilers], "Make a target's offline models")
+    for model in models:
+        yield from _answers(model)
+    yield Step(
+        name=f"codegen:{target.name}",
+        doc="Compile a target's models to C",
+        action=f"{_PACKAGE}.codegen:generate",
+        inputs={
+            "models": {model.name: model.deployed for model in models},
+            "descriptions": {model.name: model.description for model in models},
+            "signatures": {model.name: model.signature for model in models},
+        },
+        outputs={"folder": f"{target.output('codegen')}/"},
+        options={"preprocessing": {model.name: model.preprocessing for model in models}, "kit": _NEUWARE.name},
+        tools=[Package("numpy"), Package("jinja2")],
+    )
+
+
+def _offline_model(target: LinuxTarget, model: CardModel) -> Step:
+    name = f"_cambricon:{target.name}:{model.name}"
+    outputs = {"model": model.deployed, "description": model.description, "signature": model.signature}
+    options = {"card": target.board.mlu, "cores": target.mlu_cores, "preprocessing": model.preprocessing}
+    if model.format is CAMBRICON:
+        source = model.source
+        twins = Input(source.path.with_suffix(".cambricon_twins"), origin=source.origin or model.file)
+        inputs = {**source_inputs(model), "twins": twins}
+        return Step(name, f"{_PACKAGE}.build:adopt", inputs, outputs, options)
+    inputs = {**source_inputs(model), **users_inputs(calibration=model.calibration)}
+    outputs["script"] = target.output(f"{model.name}.cambricon.py")
+    if model.format is CAFFE:
+        return Step(name, f"{_PACKAGE}.from_caffe:compile_model", inputs, outputs, options, [VendorEnvironment(), *_READERS])
+    return Step(
+        name,
+        f"{_PACKAGE}.from_torch:compile_model",
+        {**inputs, "exported": model.exported, **users_inputs(labels=model.labels)},
+        outputs,
+        {**options, "recipe": model.recipe},
+        [VendorEnvironment(), framework_tool(model), *_READERS],
+    )
+
+
+def _answers(model: CardModel) -> Iterator[Step]:
+    data = users_inputs(test=model.test, calibration=None if model.test else model.calibration, labels=model.labels)
+    actions = ("loose_selftest", "loose_expected") if model.has_reference else ("bare_selftest", "no_expected")
+    outputs = ({"folder": f"{model.selftest}/"}, {"archive": f"{model.expected}"})
+    for stem, action, output in zip(("_selftest", "_expected"), actions, outputs, strict=True):
+        yield Step(
+            name=f"{stem}:{model.name}{model.variant}",
+            action=f"{_PACKAGE}.answers:{action}",
+            inputs={"exported": model.exported, **data},
+            outputs=output,
+            options={"preprocessing": model.preprocessing},
+            tools=_READERS,
+        )
+
+
+CAMBRICON_BACKEND = Backend(cambricon_steps, libraries=lambda target: (_NEUWARE,))
