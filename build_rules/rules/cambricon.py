@@ -57,7 +57,9 @@ def _offline_model(target: LinuxTarget, model: CardModel) -> Step:
     inputs = {**source_inputs(model), **users_inputs(calibration=model.calibration)}
     outputs["script"] = target.output(f"{model.name}.cambricon.py")
     if model.format is CAFFE:
-        return Step(name, f"{_PACKAGE}.from_caffe:compile_model", inputs, outputs, options, [VendorEnvironment(), *_READERS])
+        return Step(
+            name, f"{_PACKAGE}.from_caffe:compile_model", inputs, outputs, options, [VendorEnvironment(), *_READERS]
+        )
     return Step(
         name,
         f"{_PACKAGE}.from_torch:compile_model",

@@ -39,7 +39,9 @@ class VendorEnvironment(Struct, frozen=True):
         if not words:
             raise EdgeError(
                 f"compiling an offline model takes Cambricon's own tools, and {VARIABLE} is not set",
-                details=["they are Cambricon PyTorch (torch_mlu) or Cambricon Caffe, for CNToolkit 1.x, from the vendor"],
+                details=[
+                    "they are Cambricon PyTorch (torch_mlu) or Cambricon Caffe, for CNToolkit 1.x, from the vendor"
+                ],
                 fix=f'set {VARIABLE} to a command that enters them, such as "{_EXAMPLE}"; or give a ready .cambricon',
             )
         if not (program := shutil.which(os.path.expanduser(words[0]))):

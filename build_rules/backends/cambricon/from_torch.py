@@ -36,7 +36,9 @@ def compile_model(
     original = Examiner(exported, exported, preprocessing, labels)
     columns, warnings = calibration_columns(original, calibration, preprocessing)
     np.savez(_SAMPLES, *columns)
-    foreign.call("torch", "torch_state:save_as_arrays", path=source, function=recipe.function, weights=weights, arrays=_WEIGHTS)
+    foreign.call(
+        "torch", "torch_state:save_as_arrays", path=source, function=recipe.function, weights=weights, arrays=_WEIGHTS
+    )
     files = vendor.run_script(
         "from_torch.py.j2",
         script,
@@ -50,4 +52,6 @@ def compile_model(
     )
     twins = build.checked_twins(files, card, cores, preprocessing.file)
     offline = interface.like_source(twins, original.signature.inputs, original.outputs)
-    return Result(f"{build.publish(files, offline, **outputs)}\ncalibrated on {len(columns[0])} samples", tuple(warnings))
+    return Result(
+        f"{build.publish(files, offline, **outputs)}\ncalibrated on {len(columns[0])} samples", tuple(warnings)
+    )

@@ -98,7 +98,9 @@ def _ready_input(name: str, card: CardTensor, spec: InputSpec, file: str) -> Por
 def _matched(role: str, tensors: Sequence[Tensor], cards: Sequence[CardTensor]) -> tuple[Port, ...]:
     if len(tensors) != len(cards):
         what = f"the source has {len(tensors)} {role}s, and the offline model has {len(cards)}"
-        raise EdgeError(what, fix="the compiler drops what is unused, and cuts at a layer that the MLU lacks: see its log")
+        raise EdgeError(
+            what, fix="the compiler drops what is unused, and cuts at a layer that the MLU lacks: see its log"
+        )
     return tuple(_match(role, tensor, card) for tensor, card in zip(tensors, cards, strict=True))
 
 

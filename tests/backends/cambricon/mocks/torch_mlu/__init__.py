@@ -1,0 +1,1 @@
+"""A strict mock of Cambricon PyTorch, over the real torch."""

@@ -1,0 +1,111 @@
+"""`cambricon:T` through doit, on ready models and on the mock of Cambricon Caffe."""
+
+import ast
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.backends.cambricon.cards import entering
+from tests.corpus import corpus
+from tests.projects import Project
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path / "project")
+    project.write("targets/card.toml", 'board = "mlu220"\nmodels = ["m"]')
+    return project
+
+
+@pytest.fixture
+def ready(project):
+    project.write("models/m.cambricon", b"\x7fMEF and so on")
+    shutil.copy(corpus("cambricon/yolov5s.cambricon_twins"), project / "models/m.cambricon_twins")
+    return project
+
+
+@pytest.fixture
+def caffe(project):
+    project.write("net/net.prototxt", 'input: "data"\ninput_dim: [10, 3, 4, 6]')
+    project.write("net/net.caffemodel", b"weights")
+    (project / "net/pictures").mkdir()
+    for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (3, 4, 6, 3), np.uint8)):
+        Image.fromarray(pixels).save(project / f"net/pictures/{index}.png")
+    project.write(
+        "models/m.toml",
+        """
+        source = "../net/net.prototxt"
+        weights = "../net/net.caffemodel"
+        [input]
+        color = "BGR"
+        range = [0, 255]
+        mean = [104, 117, 123]
+        std = 50
+        [data]
+        calibration = "../net/pictures"
+        """,
+    )
+    return project
+
+
+def test_a_ready_model_needs_no_tools_and_is_described_from_its_twins_file(ready):
+    output = ready.doit("cambricon:card", "codegen:card")
+    assert "output 0: float32 [1, 1, 1, 7232]; on the card float16 [1, 1, 1, 7232]" in output
+    assert "names no core version" in output
+    assert (ready / "build/card/m.cambricon").read_bytes() == (ready / "models/m.cambricon").read_bytes()
+    assert "#define M_INPUT_0_BYTES 4915200" in (ready / "build/card/codegen/m.h").read_text()
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("models/m.cambricon_twins", "Parallelism: 4", "Parallelism: 16", "needs 16 cores, and the MLU220 has 4"),
+        ("models/m.cambricon_twins", "version: ", "version: MLU270", "is for the MLU270, and the board has an MLU220"),
+        ("models/m.cambricon", "MEF", "ELF", "this is not a Cambricon offline model"),
+        (
+            "targets/card.toml",
+            "models",
+            "mlu_cores = 16\nmodels",
+            "targets/card.toml:2: the MLU220 has 4 cores, not 16",
+        ),
+        ("targets/card.toml", "models", "mlu_cores = 1\nmodels", "needs 4 cores, and the target has mlu_cores = 1"),
+        ("targets/card.toml", "mlu220", "rk3399", "only the cambricon backend reads"),
+    ],
+)
+def test_a_model_that_does_not_suit_the_card_is_refused(ready, file, old, new, message):
+    ready.write(file, (ready / file).read_text().replace(old, new))
+    assert message in ready.fails("codegen:card")
+    assert not (ready / "build/card/m.cambricon").exists()
+
+
+def test_a_missing_twins_file_is_named(ready):
+    (ready / "models/m.cambricon_twins").unlink()
+    assert "models/m.cambricon_twins" in ready.fails("cambricon:card")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("", "DOIT_EDGE_CAMBRICON is not set"),
+        ("true", "wrote no offline model"),
+        ("env", "generate_quantized_pt is neither under CAFFE_HOME nor on PATH"),
+    ],
+)
+def test_without_the_vendors_tools_no_model_is_written(caffe, command, message):
+    assert message in caffe.fails("cambricon:card", env={"DOIT_EDGE_CAMBRICON": command})
+    assert not (caffe / "build/card/m.cambricon").exists()
+
+
+def test_caffe_calibrates_on_the_declared_preprocessing(caffe, tmp_path):
+    env = entering(tmp_path / "vendor") | {"MOCK_CAFFE_SEEN": str(tmp_path / "seen.npy")}
+    output = caffe.doit("cambricon:card", env=env)
+    assert "input 0: float32 [1, 3, 4, 6]; on the card float32 [1, 4, 6, 3]" in output
+    pictures = np.stack([Image.open(caffe / f"net/pictures/{index}.png") for index in range(3)])
+    np.testing.assert_allclose(
+        np.load(tmp_path / "seen.npy"), (pictures[..., ::-1] - [104.0, 117, 123]) / 50, atol=1e-5
+    )
+    ast.parse((caffe / "build/card/m.cambricon.py").read_text(), feature_version=(3, 5))
