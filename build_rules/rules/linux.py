@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 from build_rules.engine.step import Group, Node
 from build_rules.project.linux import LinuxTarget
+from build_rules.rules.cambricon import CAMBRICON_BACKEND
 from build_rules.rules.linux_backend import Backend
 from build_rules.tools import catalog
 
-BACKENDS: dict[str, Backend] = {}
+BACKENDS: dict[str, Backend] = {
+    "cambricon": CAMBRICON_BACKEND,
+}
 
 
 def linux_steps(target: LinuxTarget) -> Iterator[Node]:

@@ -1,7 +1,14 @@
 """From a PyTorch module to a running bundle, with mocks for torch_mlu and libcnrt. The oracle is PyTorch."""
 
+import ast
+import os
+import subprocess
 
 import pytest
+
+from build_rules.tools.interpreter import TorchInterpreter
+from tests.backends.cambricon.cards import entering
+from tests.projects import Project
 
 pytestmark = pytest.mark.slow
 
@@ -41,3 +48,24 @@ shape = [1, 5]
 [data]
 calibration = "../net/samples.npz"
 """
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, torch_python):
+    folder = tmp_path_factory.mktemp("cambricon")
+    python, *packages = TorchInterpreter(torch_python, "").prepare(folder / "install.log", print)
+    project = Project(folder / "project")
+    project.write("net/net.py", NETWORK)
+    project.write("models/m.toml", MODEL)
+    project.write("targets/card.toml", 'board = "mlu270"\nmodels = ["m"]\nmlu_cores = 4')
+    env = os.environ | {"PYTHONPATH": "".join(packages)}
+    subprocess.run([python, "-B", "-c", TRAIN], cwd=project / "net", env=env, check=True)
+    project.env = entering(folder / "vendor", python, *packages) | {"DOIT_EDGE_PYTHON": python}
+    return project
+
+
+def test_the_script_suits_the_vendors_python_and_its_order_of_calls(project):
+    output = project.doit("cambricon:card", env=project.env)
+    assert "on 4 cores" in output
+    assert "output 0: float32 [1, 2, 3, 4]; on the card float16 [1, 3, 4, 2]" in output
+    ast.parse((project / "build/card/m.cambricon.py").read_text(), feature_version=(3, 5))

@@ -6,7 +6,7 @@ import torch
 from build_rules.convert.frameworks.pytorch import build_module
 
 
-def save_as_arrays(path: str, function: str, weights: str | None, arrays: str) -> None:
+def save_as_arrays(path: str, builder: str, weights: str | None, arrays: str) -> None:
     torch.manual_seed(0)  # As for the export, where no weights are given.
-    state = build_module(path, function, weights, []).state_dict()
+    state = build_module(path, builder, weights, []).state_dict()
     np.savez(arrays, **{name: tensor.cpu().numpy() for name, tensor in state.items()})
