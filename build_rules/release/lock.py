@@ -67,6 +67,13 @@ def differences(expected: Sequence[Pin], found: Iterable[Pin], source: str = "th
             yield f"{pin.name}: {f'the same version, {pin.version}, but ' if pin.version else ''}other files: {hashes}"
 
 
+def require(found: Iterable[Pin]) -> None:
+    """Refuse a release with other tools than the locked ones."""
+    if (locked := read()) is not None and (lines := list(differences(locked, found))):
+        fix = "install the locked tools; or adopt these with `doit-edge lock`, and commit that"
+        raise EdgeError(f"the tools differ from {FILE}", details=lines, fix=fix)
+
+
 def review(used: Iterable[tuple[Step, Job]]) -> Iterator[str]:
     """The warning of an ordinary build. It opens no tool: the steps' keys have identified them already."""
     try:

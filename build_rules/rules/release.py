@@ -1,0 +1,57 @@
+"""Releases. They follow from the tasks that a target has, whatever its kind."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from build_rules.engine.step import Command, Flag, Group, Node
+from build_rules.project.linux import LinuxTarget
+from build_rules.project.load import Project
+from build_rules.project.model import Target
+
+_DOC = "Build a target twice, compare, and write dist/ with a manifest and an SBOM"
+_FLAGS = (
+    Flag("version", "the release's version (default: the commit's tag, else the commit)", shared=True),
+    Flag("allow-dirty", "release in spite of uncommitted changes, and say so in the manifest", "switch", shared=True),
+    Flag("against", "write nothing, and compare with the release in this folder", "path"),
+)
+_FROM_RELEASE = Flag("release", "flash the release in this folder, and build nothing", "path", replaces_needs=True)
+
+
+def with_releases(project: Project, nodes: Iterable[Node]) -> Iterator[Node]:
+    """These nodes, with `--release` added to each `flash:T`; and then `release:T` and `release`."""
+    flashed = {f"flash:{target.name}": target for target in project.targets}
+    named = {}
+    for node in nodes:
+        named[node.name] = node
+        yield _flash(flashed[node.name], node) if node.name in flashed and isinstance(node, Command) else node
+    for target in project.targets:
+        yield _release(target, named)
+    members = [f"release:{target.name}" for target in project.targets if target.default]
+    others = ", ".join(f"release:{target.name}" for target in project.targets)
+    refusal = "" if members else f"no target is a default one; name one: {others}" if others else "there is no target"
+    yield Group("release", members, "Release the default targets", refusal)
+
+
+def _release(target: Target | LinuxTarget, named: Mapping[str, Node]) -> Command:
+    memory, image, verify = (f"{task}:{target.name}" for task in ("memory", "image", "verify"))
+    # Where nothing but a board can run the target, `verify` has no step of its own.
+    verified = isinstance(check := named.get(verify), Command) and check.without_flags is not None
+    return Command(
+        name=f"release:{target.name}",
+        doc=_DOC,
+        action="build_rules.release.make:release",
+        needs=[*([memory] if memory in named else []), image, *([verify] if verified else [])],
+        options={"target": target, "verified": verified},
+        flags=_FLAGS,
+        sees_run=True,
+    )
+
+
+def _flash(target: Target | LinuxTarget, command: Command) -> Command:
+    return replace(
+        command,
+        action="build_rules.release.flash:flash",
+        options={"target": target, "command": command},
+        flags=[*command.flags, _FROM_RELEASE],
+    )
