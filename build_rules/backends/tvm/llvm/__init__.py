@@ -1,0 +1,1 @@
+"""Backend `tvm` on Linux: the kernels as one LLVM object, called from C, with no runtime."""

@@ -1,0 +1,106 @@
+"""The action of `codegen:T` for backend `tvm` on a Linux board."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from build_rules.backends.model_files import write_model
+from build_rules.backends.tvm import codegen as portable
+from build_rules.backends.tvm.arena import plan_arena
+from build_rules.backends.tvm.graph import Value
+from build_rules.backends.tvm.parallel.lower import lower
+from build_rules.backends.tvm.parallel.machine import cpu_machine, llvm_target
+from build_rules.backends.tvm.parallel.models import Model, copy_support, emit_each, summary
+from build_rules.backends.tvm.parallel.plan import Plan, integer_layers, plan_calls
+from build_rules.backends.tvm.parallel.storage import ALIGNMENT, lifetimes, pack_constants
+from build_rules.backends.tvm.schedules import Schedule
+from build_rules.project.model import Preprocessing
+from build_rules.result import Result
+from build_rules.signature import c_prefix
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def generate(
+    *,
+    models: dict[str, Path],
+    folder: Path,
+    arch: str,
+    cpu: str,
+    sources: Mapping[str, Path] = {},
+    preprocessing: Mapping[str, Preprocessing] = {},
+    schedules: Mapping[str, Schedule] = {},
+) -> Result:
+    """Write each model's usual files. A float model also gets `P_kernels.o`, and shares `edge_tvm_threads.c`."""
+    target = llvm_target(arch, cpu)
+
+    def emit(model: Model) -> str:
+        if integer_layers(model.graph) or model.graph.state:
+            return _write_as_c(model, folder, arch, schedules)
+        return _write_object(model, plan_calls(model.graph, cpu_machine(target), schedules), folder, target)
+
+    return Result(summary=emit_each(models, sources, preprocessing, emit))
+
+
+def _write_as_c(model: Model, folder: Path, arch: str, schedules: Mapping[str, Schedule]) -> str:
+    """The microcontrollers' kernels, which give TFLite Micro's integers."""
+    result = portable.generate(
+        models={model.name: model.path},
+        folder=folder,
+        isa=arch,
+        sources={model.name: model.source},
+        preprocessing={model.name: model.preprocessing} if model.preprocessing else {},
+        schedules=schedules,
+    )
+    return f"{result.summary.removeprefix(f'{model.name}: ')}; quantised, so in C and on one thread"
+
+
+def _write_object(model: Model, plan: Plan, folder: Path, target: Any) -> str:
+    prefix = c_prefix(model.name)
+    # The length keeps apart the kernels of two models, one of whose names begins the other's.
+    symbols = {kernel: f"edge_{len(prefix)}{prefix}_{kernel.name}" for kernel in plan.kernels}
+    routines = {kernel: lower(symbol, kernel.function, target) for kernel, symbol in symbols.items()}
+    # Each call gets scratch buffers of its own, which live no longer than it does.
+    arguments = [(*call.arguments, *map(replace, routines[call.kernel].scratch)) for call in plan.calls]
+
+    steps = [plan.inputs, *arguments, plan.outputs]
+    lives = lifetimes(steps)
+    arena = plan_arena(list(lives.values()))
+    in_arena = dict(zip(lives, arena.offsets, strict=True))
+    in_weights, weights = pack_constants(steps)
+
+    def address(value: Value) -> str:
+        return f"ARENA({in_arena[value]})" if value in in_arena else f"WEIGHTS({in_weights[value]})"
+
+    code = model.code(arena.size, len(weights), plan.calls)
+    context = {
+        "plan": plan,
+        "prototypes": {symbols[kernel]: len(routine.function.params) for kernel, routine in routines.items()},
+        "calls": [(call.layer, symbols[call.kernel], used) for call, used in zip(plan.calls, arguments, strict=True)],
+    }
+    write_model(
+        code,
+        folder,
+        templates=_TEMPLATES,
+        context=context,
+        filters={"address": address},
+        weights=weights,
+        weight_alignment=ALIGNMENT,
+        preprocessing=model.preprocessing_in_c(code),
+    )
+    if routines:
+        module = tvm.IRModule({symbols[kernel]: _returning(routine.function) for kernel, routine in routines.items()})
+        compiled = tvm.target.codegen.build_module(tirx.transform.LowerIntrin()(module), target)
+        compiled.write_to_file(str(folder / f"{prefix}_kernels.o"))
+        copy_support(folder, _TEMPLATES / "edge_tvm_threads.c")
+    return summary(len(plan.calls), code)
+
+
+def _returning(function: Any) -> Any:
+    """A parallel loop returns its failure from the function around it, so that must return 0 otherwise."""
+    body = tirx.SeqStmt([function.body, tirx.Return(tirx.const(0, "int32"))])
+    return tirx.PrimFunc(function.params, body, tvm.ir.PrimType("int32"), function.attrs)

@@ -1,0 +1,71 @@
+"""The action of `codegen:T` for backend `tvm-opencl`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from build_rules.backends.model_files import write_model
+from build_rules.backends.tvm.opencl.buffers import assign_buffers
+from build_rules.backends.tvm.opencl.kernels import source, split
+from build_rules.backends.tvm.parallel.machine import MALI
+from build_rules.backends.tvm.parallel.models import Model, copy_support, emit_each, require_float, summary
+from build_rules.backends.tvm.parallel.plan import plan_calls
+from build_rules.backends.tvm.parallel.storage import ALIGNMENT, interface_offsets
+from build_rules.backends.tvm.schedules import Schedule
+from build_rules.linux.needs import BoardLibrary, Needs, write_needs
+from build_rules.project.model import Preprocessing
+from build_rules.result import Result
+from build_rules.signature import c_prefix
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_API = _TEMPLATES / "edge_opencl_api.h"
+
+
+def generate(
+    *,
+    models: dict[str, Path],
+    folder: Path,
+    sources: Mapping[str, Path] = {},
+    preprocessing: Mapping[str, Preprocessing] = {},
+    schedules: Mapping[str, Schedule] = {},
+) -> Result:
+    """Write each model's usual files, and `models/P.cl`, which the board's driver compiles at the first run."""
+    (folder / "models").mkdir(exist_ok=True)
+    lines = emit_each(models, sources, preprocessing, lambda model: _write(model, folder, schedules))
+    copy_support(folder, _API, _TEMPLATES / "edge_tvm_opencl.h", _TEMPLATES / "edge_tvm_opencl.c")
+    functions = tuple(re.findall(r"\b(cl[A-Z]\w+)\(", _API.read_text(encoding="ascii")))
+    write_needs(Needs(board_libraries=(BoardLibrary("libOpenCL.so.1", functions=functions),)), folder)
+    return Result(summary=lines)
+
+
+def _write(model: Model, folder: Path, schedules: Mapping[str, Schedule]) -> str:
+    require_float(model, "tvm-opencl")
+    plan = plan_calls(model.graph, MALI, schedules)
+    kernels = {kernel: split(kernel) for kernel in plan.kernels}
+    text = source([stage for kernel in kernels.values() for stage in kernel.stages])
+    (folder / "models" / f"{c_prefix(model.name)}.cl").write_bytes(text.encode())
+
+    # Each call gets scratch buffers of its own, which live no longer than it does.
+    arguments = [(*call.arguments, *map(replace, kernels[call.kernel].scratch)) for call in plan.calls]
+    buffers = assign_buffers([plan.inputs, *arguments, plan.outputs])
+    offsets, size = interface_offsets(model.graph)
+    code = model.code(size, len(buffers.weights), plan.calls)
+    calls = [
+        (
+            call,
+            [(stage, [buffers.index[values[at]] for at in stage.arguments]) for stage in kernels[call.kernel].stages],
+        )
+        for call, values in zip(plan.calls, arguments, strict=True)
+    ]
+    write_model(
+        code,
+        folder,
+        templates=_TEMPLATES,
+        context={"plan": plan, "buffers": buffers, "calls": calls, **offsets},
+        weights=buffers.weights,
+        weight_alignment=ALIGNMENT,
+        preprocessing=model.preprocessing_in_c(code),
+    )
+    on_gpu = sum(buffer.bytes for buffer in buffers.all if buffer.weights is None)
+    return summary(len(plan.calls), code, f"GPU buffers {on_gpu:,} bytes")

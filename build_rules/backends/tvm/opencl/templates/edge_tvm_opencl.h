@@ -1,0 +1,41 @@
+/* Runs a model's kernels through OpenCL, from the tables in its C file. Copied here by doit-edge: do not edit. */
+#ifndef EDGE_TVM_OPENCL_H
+#define EDGE_TVM_OPENCL_H
+
+#include <stddef.h>
+
+typedef struct {
+    size_t bytes;
+    const void *constant; /* What it holds, if kernels only read it. */
+} edge_cl_buffer;
+
+/* An input or an output: where the app has it, and in which buffer the GPU does. */
+typedef struct {
+    void *data;
+    size_t bytes;
+    int buffer;
+} edge_cl_port;
+
+typedef struct {
+    const char *kernel;
+    size_t items; /* It does nothing in any further ones that fill its last work-group. */
+    int argument_count;
+    const int *arguments; /* Buffers. */
+    int layer;
+} edge_cl_launch;
+
+typedef struct {
+    const char *name;
+    const char *source; /* Its path in the bundle. */
+    void (*hook)(int layer); /* Or NULL. With one, the GPU is waited for after each layer. */
+    int input_count, output_count, buffer_count, launch_count;
+    const edge_cl_port *inputs, *outputs;
+    const edge_cl_buffer *buffers;
+    const edge_cl_launch *launches;
+    struct edge_cl *loaded; /* NULL until the first run. */
+} edge_cl_model;
+
+/* Returns 0, or else prints the reason to stderr and returns 1. */
+int edge_cl_run(edge_cl_model *model);
+
+#endif

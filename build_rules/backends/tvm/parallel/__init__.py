@@ -1,0 +1,14 @@
+"""Float kernels for processors with vectors and many threads. The emitters `llvm`, `vm` and `opencl` share them.
+
+machine.py      what a schedule needs to know of a CPU or a GPU
+layout.py       which images are stored with their channels last
+convolution.py  convolutions and dense layers
+tiles.py        their schedules' keys, parameters and defaults
+tuning.py       the interface for a search among those
+imported.py     a schedule for every other layer
+threads.py      how a loop is shared among cores or work-items
+plan.py         a Graph to calls of scheduled kernels
+lower.py        a kernel to loops over pointers
+storage.py      the lifetimes of a plan's buffers, and its constants
+models.py       the part of `codegen:T` that is the same for all three
+"""

@@ -1,0 +1,109 @@
+"""A schedule for any kernel that TVM has defined: walk each result in the order of memory, on every thread."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from build_rules.backends.tvm.kernels.kernel import Schedule
+from build_rules.backends.tvm.parallel.machine import Machine
+from build_rules.backends.tvm.parallel.threads import spread
+
+_LEAST_TASKS = 48  # Outer loops are fused until they have this many turns, which leaves the inner ones simple.
+
+
+def is_regular(function: Any) -> bool:
+    """Whether each stage is a nest of loops around a formula, with no control flow of its own."""
+    if not isinstance(function.body, s_tir.SBlockRealize):
+        return False
+    body = function.body.block.body
+    for stage in body.seq if isinstance(body, tirx.SeqStmt) else [body]:
+        loops = 0
+        while isinstance(stage, tirx.For):
+            stage, loops = stage.body, loops + 1
+        if not isinstance(stage, s_tir.SBlockRealize) or stage.block.match_buffers:
+            return False
+        axes = stage.block.iter_vars
+        if not axes or loops not in (0, len(axes)) or any(axis.iter_type == tirx.IterVar.Opaque for axis in axes):
+            return False
+    return True
+
+
+def imported(function: Any, moved: Sequence[bool], machine: Machine) -> Any:
+    """`moved` says which parameters are stored with their channels last. An irregular kernel gets one thread."""
+    schedule = s_tir.Schedule(function, error_render_level="none")
+    if not is_regular(function):
+        return function
+    # TVM checks each step, and refuses one that would change the result. The kernel is then merely slower.
+    for block in _blocks(schedule):
+        with suppress(s_tir.ScheduleError):
+            if len(schedule.get_consumers(block)) == 1:
+                schedule.compute_inline(block)
+    if any(moved):
+        _move_channels(schedule, moved)
+    for block in _blocks(schedule):
+        _walk_in_order(schedule, block, machine)
+    return schedule.mod["main"]
+
+
+def _blocks(schedule: Schedule) -> list[Any]:
+    return list(schedule.get_child_blocks(schedule.get_sblock("root")))
+
+
+def _move_channels(schedule: Schedule, moved: Sequence[bool]) -> None:
+    """The kernel's own images follow those that it is given."""
+    function = schedule.mod["main"]
+    pending = [buffer for buffer, is_moved in zip(function.params, moved, strict=True) if is_moved]
+    pending += [buffer for buffer in function.body.block.alloc_buffers if len(buffer.shape) == 4]
+    for buffer in pending:
+        for block in _blocks(schedule):
+            regions = {"read": schedule.get(block).reads, "write": schedule.get(block).writes}
+            uses = [
+                (kind, i) for kind in regions for i, used in enumerate(regions[kind]) if buffer.same_as(used.source)
+            ]
+            if uses:
+                schedule.transform_layout(block, uses[0], lambda n, c, h, w: (n, h, w, c))
+                break
+
+
+def _walk_in_order(schedule: Schedule, block: Any, machine: Machine) -> None:
+    stage, loops = schedule.get(block), list(schedule.get_loops(block))
+    axes = list(zip(stage.iter_vars, loops, strict=False))
+    stored = [span.min for span in stage.writes[0].region]
+
+    def rank(axis: Any) -> int:
+        return next((at for at, index in enumerate(stored) if _mentions(index, axis.var)), -1)
+
+    def turns(loops: Sequence[Any]) -> int:
+        return math.prod(int(schedule.get(loop).extent) for loop in loops)
+
+    spatial = sorted((pair for pair in axes if pair[0].iter_type == tirx.IterVar.DataPar), key=lambda p: rank(p[0]))
+    reduced = [loop for axis, loop in axes if axis.iter_type != tirx.IterVar.DataPar]
+    outer, inner = [loop for _, loop in spatial], []
+    if spatial and not machine.is_gpu:
+        # LLVM vectorises the innermost loop. A reduction goes outside it, if its operands lie along that loop.
+        last = spatial[-1][0].var
+        if not reduced or any(read.region and _mentions(read.region[-1].min, last) for read in stage.reads):
+            inner.append(outer.pop())
+    work = turns(loops) * 4 // machine.lanes
+    if loops:
+        schedule.reorder(*outer, *reduced, *inner)
+    if machine.is_gpu:
+        outer = outer or [schedule.add_unit_loop(reduced[0] if reduced else block)]
+    else:
+        while turns(outer[:-1]) >= _LEAST_TASKS:
+            outer.pop()
+    if machine.is_gpu or turns(outer) > 1:
+        spread(schedule, outer, machine, work)
+    if reduced and stage.init is not None:
+        schedule.decompose_reduction(block, reduced[0])
+
+
+def _mentions(expression: Any, variable: Any) -> bool:
+    found: list[bool] = []
+    tvm_ffi.structural_walk(expression, [(tvm.ir.Var, lambda other: found.append(variable.same_as(other)))])
+    return any(found)

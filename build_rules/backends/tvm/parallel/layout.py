@@ -1,0 +1,47 @@
+"""Choose which channels-first images to store with their channels last, where vectors can reach them.
+
+No layer is added for it. Each kernel reads and writes the layouts that it is given.
+"""
+
+from build_rules.backends.tvm.graph import Conv, Dense, Graph, Imported, Layer, Value, Window
+from build_rules.backends.tvm.parallel.imported import is_regular
+from build_rules.backends.tvm.parallel.tiles import Convolution
+
+
+def channels_last(graph: Graph) -> set[Value]:
+    """The results of channels-first convolutions and what is made of them, unless a reader needs the model's order."""
+    fixed = set(graph.outputs)
+    for layer in graph.layers:
+        operator = layer.operator
+        adapts = (isinstance(operator, Conv) and operator.channels_first) or (
+            isinstance(operator, Imported) and is_regular(operator.function)
+        )
+        if not adapts:
+            fixed.update(layer.inputs, layer.outputs)
+
+    moved: set[Value] = set()
+    for layer in graph.layers:
+        if isinstance(layer.operator, Conv) or moved.intersection(layer.inputs):
+            moved.update(value for value in layer.outputs if len(value.shape) == 4 and value not in fixed)
+    return moved
+
+
+def convolution_of(layer: Layer, moved: set[Value]) -> Convolution:
+    operator, (source,), (result,) = layer.operator, layer.inputs, layer.outputs
+    assert isinstance(operator, Conv | Dense)
+    channels, _, _, depth = operator.filters.weights.shape
+    if isinstance(operator, Dense):
+        row = (1, source.elements // depth)
+        return Convolution(1, row, row, Window(), 1, depth, channels)
+    at = 2 if operator.channels_first else 1
+    return Convolution(
+        batch=source.shape[0],
+        source=(source.shape[at], source.shape[at + 1]),
+        result=(result.shape[at], result.shape[at + 1]),
+        window=operator.window,
+        groups=operator.groups,
+        depth=depth,
+        channels=channels // operator.groups,
+        planar_source=operator.channels_first and source not in moved,
+        planar_result=operator.channels_first and result not in moved,
+    )

@@ -1,0 +1,70 @@
+"""Lower a scheduled kernel to a function of plain pointers over flat buffers, with no call of TVM's runtime."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from build_rules.backends.tvm.graph import Value
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """It takes a pointer for each parameter of the kernel, then one for each of `scratch`."""
+
+    function: Any
+    scratch: tuple[Value, ...]
+
+
+def lower(symbol: str, function: Any, target: Any) -> Routine:
+    passes = [
+        tirx.transform.BindTarget(target),
+        s_tir.transform.CanonicalizeLoop(),
+        s_tir.transform.LowerInitBlock(),
+        s_tir.transform.PlanAndUpdateBufferAllocationLocation(),
+        s_tir.transform.ConvertBlocksToOpaque(),
+        s_tir.transform.LiftThreadBinding(),
+        s_tir.transform.CompactBufferAllocation(),
+        s_tir.transform.UnifyThreadBinding(),
+        s_tir.transform.LowerMatchBuffer(),
+        s_tir.transform.StmtSimplify(),
+        s_tir.transform.LowerOpaqueBlock(),
+        tirx.transform.FlattenBuffer(),
+        tirx.transform.NarrowDataType(32),
+        tirx.transform.VectorizeLoop(),
+        tirx.transform.UnrollLoop(),
+        tirx.transform.StmtSimplify(),
+        tirx.transform.RemoveNoOp(),
+    ]
+    module = tvm.IRModule({symbol: function.with_attr("global_symbol", symbol)})
+    return _with_pointers(tvm.transform.Sequential(passes)(module)[symbol])
+
+
+def _with_pointers(function: Any) -> Routine:
+    """Pass each buffer as an address. The temporaries become parameters too, so that they lie in the arena."""
+
+    def pointer(buffer: Any) -> Any:
+        return tvm.ir.Var(buffer.name, tirx.buffer_data_pointer_type(buffer))
+
+    parameters = [pointer(buffer) for buffer in function.params]
+    scratch = []
+
+    def hoist(allocation: Any) -> Any:
+        buffer = allocation.buffer
+        value = Value(buffer.name, str(buffer.dtype), (math.prod(map(int, buffer.shape)),))
+        if buffer.scope() == "local":  # A local buffer is one thread's own.
+            return allocation
+        scratch.append(value)
+        parameters.append(pointer(buffer))
+        return tirx.DeclBuffer(buffer, data=parameters[-1])
+
+    def rebind(call: Any) -> Any:
+        if getattr(call.op, "name", "") == "tirx.buffer_data":
+            return next((p for b, p in zip(function.params, parameters, strict=False) if b.same_as(call.args[0])), call)
+        return call
+
+    body = tvm_ffi.structural_map(function.body, [(tirx.AllocBuffer, hoist), (tvm.ir.Call, rebind)])
+    return Routine(tirx.PrimFunc(parameters, body, attrs=function.attrs), tuple(scratch))

@@ -1,0 +1,40 @@
+"""What a schedule needs to know of the processor."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+from tvm.target import codegen
+
+from build_rules.errors import EdgeError, unknown
+
+
+@dataclass(frozen=True)
+class Machine:
+    lanes: int  # Floats in a vector.
+    registers: int  # Vectors that one thread can hold.
+    least_tiles: int = 1  # With fewer than these, some of it is idle.
+    is_gpu: bool = False
+
+
+# A Midgard core computes on 128-bit vectors. A thread has 16 such registers at most, and fewer let more threads run:
+# with 8, each of a Mali-T860's four cores holds 128.
+MALI = Machine(lanes=4, registers=10, least_tiles=512, is_gpu=True)
+
+
+def llvm_target(arch: str, cpu: str) -> Any:
+    """`cpu` is LLVM's name, or zig's, which has underscores for the hyphens."""
+    triple, name = f"{arch}-linux-gnu", cpu.replace("_", "-")
+    if not codegen.llvm_is_valid_cpu(name, triple):
+        known = codegen.llvm_get_cpu_archlist(tvm.target.Target({"kind": "llvm", "mtriple": triple}))
+        raise EdgeError(unknown(f"{arch} CPU", cpu, map(str, known)), fix="set cpu to a name that LLVM knows")
+    return tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": name})
+
+
+def cpu_machine(target: Any) -> Machine:
+    if str(target.attrs["mtriple"]).startswith("aarch64"):
+        return Machine(lanes=4, registers=32)
+    for feature, machine in (("avx512f", Machine(16, 32)), ("avx", Machine(8, 16))):
+        if codegen.target_has_features(feature, target):
+            return machine
+    return Machine(lanes=4, registers=16)

@@ -1,0 +1,1 @@
+"""Backend `tvm-vm`: each model as a library that TVM's Relax virtual machine loads and runs."""

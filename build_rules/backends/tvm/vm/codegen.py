@@ -1,0 +1,50 @@
+"""The action of `codegen:T` for backend `tvm-vm`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from build_rules.backends.model_files import write_model
+from build_rules.backends.tvm.parallel.machine import cpu_machine, llvm_target
+from build_rules.backends.tvm.parallel.models import Model, copy_support, emit_each, require_float, summary
+from build_rules.backends.tvm.parallel.plan import plan_calls
+from build_rules.backends.tvm.parallel.storage import interface_offsets, pack_constants
+from build_rules.backends.tvm.schedules import Schedule
+from build_rules.backends.tvm.vm.library import write_library
+from build_rules.linux.needs import Needs, write_needs
+from build_rules.project.model import Preprocessing
+from build_rules.result import Result
+from build_rules.signature import c_prefix
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def generate(
+    *,
+    models: dict[str, Path],
+    folder: Path,
+    arch: str,
+    cpu: str,
+    runtimes: Sequence[str] = (),
+    sources: Mapping[str, Path] = {},
+    preprocessing: Mapping[str, Preprocessing] = {},
+    schedules: Mapping[str, Schedule] = {},
+) -> Result:
+    """Write each model's usual files, and `models/P.so`, which has its kernels, its bytecode and its weights."""
+    target = llvm_target(arch, cpu)
+    (folder / "models").mkdir(exist_ok=True)
+
+    def emit(model: Model) -> str:
+        require_float(model, "tvm-vm")
+        plan = plan_calls(model.graph, cpu_machine(target), schedules)
+        write_library(model.graph, plan, target, folder / "models" / f"{c_prefix(model.name)}.so")
+        offsets, size = interface_offsets(model.graph)
+        _, weights = pack_constants([*(call.arguments for call in plan.calls), plan.outputs])
+        code = model.code(size, len(weights))
+        preprocessing_in_c = model.preprocessing_in_c(code)
+        write_model(code, folder, templates=_TEMPLATES, context=offsets, weights=b"", preprocessing=preprocessing_in_c)
+        return summary(len(plan.calls), code, "on the Relax virtual machine")
+
+    lines = emit_each(models, sources, preprocessing, emit)
+    copy_support(folder, _TEMPLATES / "edge_tvm_vm.h", _TEMPLATES / "edge_tvm_vm.c")
+    write_needs(Needs(runtimes=tuple(runtimes)), folder)
+    return Result(summary=lines)
