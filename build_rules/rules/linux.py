@@ -6,10 +6,14 @@ from build_rules.engine.step import Group, Node
 from build_rules.project.linux import LinuxTarget
 from build_rules.rules.cambricon import CAMBRICON_BACKEND
 from build_rules.rules.linux_backend import Backend
+from build_rules.rules.tvm_linux import TVM_BACKEND, TVM_OPENCL_BACKEND, TVM_VM_BACKEND
 from build_rules.tools import catalog
 
 BACKENDS: dict[str, Backend] = {
     "cambricon": CAMBRICON_BACKEND,
+    "tvm": TVM_BACKEND,
+    "tvm-opencl": TVM_OPENCL_BACKEND,
+    "tvm-vm": TVM_VM_BACKEND,
 }
 
 

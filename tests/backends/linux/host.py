@@ -66,10 +66,13 @@ class Loaded:
 
     def sample(self, seed=0):
         rng = np.random.default_rng(seed)
-        return [
-            np.asarray(rng.normal(size=t.shape) * (1 if t.dtype == "float32" else 40)).astype(t.dtype)
-            for t in self.code.inputs
-        ]
+
+        def draw(tensor):
+            if tensor.dtype == "float32":
+                return rng.normal(size=tensor.shape).astype(np.float32)
+            return rng.integers(0, 256, tensor.shape).astype(tensor.dtype)
+
+        return [draw(tensor) for tensor in self.code.inputs]
 
 
 def compiled(emitter, path, folder, threads=3, **options):

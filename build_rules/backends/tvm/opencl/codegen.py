@@ -52,10 +52,7 @@ def _write(model: Model, folder: Path, schedules: Mapping[str, Schedule]) -> str
     offsets, size = interface_offsets(model.graph)
     code = model.code(size, len(buffers.weights), plan.calls)
     calls = [
-        (
-            call,
-            [(stage, [buffers.index[values[at]] for at in stage.arguments]) for stage in kernels[call.kernel].stages],
-        )
+        (call, kernels[call.kernel].stages, [buffers.index[value] for value in values])
         for call, values in zip(plan.calls, arguments, strict=True)
     ]
     write_model(

@@ -34,10 +34,10 @@ def is_regular(function: Any) -> bool:
 
 
 def imported(function: Any, moved: Sequence[bool], machine: Machine) -> Any:
-    """`moved` says which parameters are stored with their channels last. An irregular kernel gets one thread."""
+    """`moved` says which parameters are stored with their channels last. An irregular kernel keeps its own loops."""
     schedule = s_tir.Schedule(function, error_render_level="none")
     if not is_regular(function):
-        return function
+        return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.AttrStmt, _without_marker)]))
     # TVM checks each step, and refuses one that would change the result. The kernel is then merely slower.
     for block in _blocks(schedule):
         with suppress(s_tir.ScheduleError):
@@ -48,6 +48,11 @@ def imported(function: Any, moved: Sequence[bool], machine: Machine) -> Any:
     for block in _blocks(schedule):
         _walk_in_order(schedule, block, machine)
     return schedule.mod["main"]
+
+
+def _without_marker(attribute: Any) -> Any:
+    """TVM wraps its hand-made kernels in a pragma that means nothing, and then warns that it does not know it."""
+    return attribute.body if attribute.attr_key == "pragma_scope" else attribute
 
 
 def _blocks(schedule: Schedule) -> list[Any]:

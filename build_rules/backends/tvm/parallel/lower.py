@@ -66,5 +66,11 @@ def _with_pointers(function: Any) -> Routine:
             return next((p for b, p in zip(function.params, parameters, strict=False) if b.same_as(call.args[0])), call)
         return call
 
+    def from_start(variable: Any) -> Any:
+        """Operators that TVM defines by hand, such as scatter, allow for tensors that begin past their address."""
+        is_offset = any(variable.same_as(buffer.elem_offset) for buffer in function.params)
+        return tirx.const(0, variable.ty) if is_offset else variable
+
     body = tvm_ffi.structural_map(function.body, [(tirx.AllocBuffer, hoist), (tvm.ir.Call, rebind)])
+    body = tvm_ffi.structural_map(body, [(tvm.ir.Var, from_start)])
     return Routine(tirx.PrimFunc(parameters, body, attrs=function.attrs), tuple(scratch))

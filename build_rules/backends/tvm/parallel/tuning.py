@@ -32,9 +32,8 @@ def tunables(graph: Graph, machine: Machine) -> list[Tunable]:
     for layer in graph.layers:
         if isinstance(layer.operator, Conv | Dense):
             users.setdefault(convolution_of(layer, moved), []).append(layer)
-    return [
-        Tunable(
-            shape.key, tuple(layers), multiply_accumulates(layers[0]), tuple(map(asdict, candidates(shape, machine)))
-        )
-        for shape, layers in users.items()
-    ]
+    found = []
+    for shape, layers in users.items():
+        schedules = tuple(map(asdict, candidates(shape, machine)))
+        found.append(Tunable(shape.key, tuple(layers), multiply_accumulates(layers[0]), schedules))
+    return found

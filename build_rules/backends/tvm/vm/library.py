@@ -22,9 +22,7 @@ def write_library(graph: Graph, plan: Plan, target: Any, file: Path) -> None:
 
 def _module(graph: Graph, plan: Plan) -> Any:
     builder = relax.BlockBuilder()
-    names = {
-        kernel: builder.add_func(kernel.function.without_attr("global_symbol"), kernel.name) for kernel in plan.kernels
-    }
+    names = {each: builder.add_func(each.function.without_attr("global_symbol"), each.name) for each in plan.kernels}
     tensors = {value: relax.Var(f"input_{at}", _type(value, value.shape)) for at, value in enumerate(plan.inputs)}
     parameters = list(tensors.values())
 
