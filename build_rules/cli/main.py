@@ -8,6 +8,7 @@ from pathlib import Path
 
 from build_rules.cli import init, inspection, machine
 from build_rules.errors import EdgeError, from_os_error
+from build_rules.release import commands as releases
 
 
 class _Version(argparse.Action):
@@ -39,6 +40,14 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("inspect", help="describe a model, and try it on each board")
     command.add_argument("model", type=Path, metavar="MODEL", help="a model's file, or its TOML file")
     command.set_defaults(run=inspection.inspect)
+
+    command = commands.add_parser("lock", help="record the versions of the project's tools, in a file to commit")
+    command.set_defaults(run=releases.write_lock)
+
+    command = commands.add_parser("check-release", help="check the hashes of a release")
+    command.add_argument("folder", type=Path, metavar="DIR", help="dist/TARGET, or an unpacked archive")
+    command.add_argument("--rebuild", action="store_true", help="also build it again from the project, and compare")
+    command.set_defaults(run=releases.check_release)
     return parser
 
 

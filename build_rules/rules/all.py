@@ -17,6 +17,7 @@ from build_rules.rules.kmodel import import_step, kmodel_steps
 from build_rules.rules.linux import linux_steps
 from build_rules.rules.memory import memory_steps
 from build_rules.rules.model import model_steps, reference_steps, source_answers_step
+from build_rules.rules.release import with_releases
 from build_rules.rules.sdk import sdk_steps
 from build_rules.rules.verify import verify_steps
 
@@ -42,7 +43,8 @@ def project_nodes(users_steps: Iterable[Step]) -> Iterator[Node]:
     if strays := [step for step in steps if not isinstance(step, Step)]:
         raise EdgeError(f"project_tasks(steps=...) takes Steps, not a {type(strays[0]).__name__}", where="dodo.py")
     yield from steps
-    yield from nodes_of(load_project(Path(path) for step in steps for path in output_paths(step)))
+    project = load_project(Path(path) for step in steps for path in output_paths(step))
+    yield from with_releases(project, nodes_of(project))
 
 
 def nodes_of(project: Project) -> Iterator[Node]:
