@@ -24,7 +24,7 @@ def write_image(image: Image, hardware: Hardware, port: str, say: Say) -> None:
         program.path()  # Without the emulator the chip could not be started, so say that first.
     file = Path(hardware.virtual_flash)
     flash = bytearray(_stored(file)[: hardware.flash_size].ljust(hardware.flash_size, ERASED))
-    with loader_port.serve(flasher.virtual_chip, flash) as address:
+    with loader_port.serve(flasher.virtual_chip(hardware.board.chip), flash) as address:
         flasher.write(image, hardware, address, say)
     # By rename, so that the file is whole wherever this process is killed.
     unfinished = file.with_suffix(".new")

@@ -3,9 +3,9 @@
 import codecs
 import re
 
+from build_rules.devices import places
 from build_rules.devices.image import Image
 from build_rules.errors import EdgeError
-from build_rules.tools import catalog, process
 
 BANNER = re.compile(r"edge: build (?P<build_id>[0-9a-f]{16}), CPU at (?P<cpu_mhz>\d+) MHz")
 EXIT = re.compile(r"^edge: exit (?P<status>-?\d+)$")
@@ -53,17 +53,4 @@ def fault_in(text: str, image: Image | None, toolchain: str) -> EdgeError | None
 
 
 def _place(address: int, image: Image | None, toolchain: str) -> str:
-    if image is None or address <= 0:
-        return ""
-    try:
-        addr2line = catalog.toolchain(toolchain).binutil("addr2line").path()
-        code, answer = process.run([addr2line, "--functions", "--demangle", "-e", image.elf, f"{address:#x}"])
-    except EdgeError:
-        return ""  # The fault matters more than the reason why it has no name.
-    if code != 0:
-        return ""
-    function, line = answer.splitlines()[-2:]
-    if function == "??":
-        return ""
-    source = re.match(r"(?:\./)*(.+:[1-9]\d*)", line)
-    return f"{function} ({source[1]})" if source else function
+    return places.place(address, image.elf, toolchain) if image and address > 0 else ""

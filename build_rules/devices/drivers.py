@@ -8,13 +8,14 @@ from typing import Protocol
 from build_rules.devices.esp32 import emulator as esp32_emulator
 from build_rules.devices.esp32 import esptool
 from build_rules.devices.esp32 import virtual_chip as esp32_chip
+from build_rules.devices.esp32c3 import emulator as esp32c3_emulator
 from build_rules.devices.image import Image
 from build_rules.devices.k210 import emulator as k210_emulator
 from build_rules.devices.k210 import kflash
 from build_rules.devices.k210 import virtual_chip as k210_chip
 from build_rules.devices.link import EmulatorLink, Say
 from build_rules.devices.loader_port import MakeLoader
-from build_rules.project.board import Board, Hardware
+from build_rules.project.board import Board, Chip, Hardware
 from build_rules.tools import catalog
 
 
@@ -25,7 +26,7 @@ class Flasher:
     # The start of a blank flash, once it has written an image there.
     as_written: Callable[[Image], bytes]
     # The chip's side of its protocol.
-    virtual_chip: MakeLoader
+    virtual_chip: Callable[[Chip], MakeLoader]
 
 
 class Emulator(Protocol):
@@ -34,10 +35,14 @@ class Emulator(Protocol):
 
 
 _FLASHERS = {
-    "esptool": Flasher(esptool.write, Image.flash_contents, esp32_chip.Loader),
-    "kflash": Flasher(kflash.write, kflash.as_written, k210_chip.Loader),
+    "esptool": Flasher(esptool.write, Image.flash_contents, esp32_chip.loader_for),
+    "kflash": Flasher(kflash.write, kflash.as_written, lambda chip: k210_chip.Loader),
 }
-_EMULATORS: dict[str, Emulator] = {"qemu-esp32": esp32_emulator.boot, "qemu-k210": k210_emulator.boot}
+_EMULATORS: dict[str, Emulator] = {
+    "qemu-esp32": esp32_emulator.boot,
+    "qemu-k210": k210_emulator.boot,
+    "unicorn-esp32c3": esp32c3_emulator.boot,
+}
 
 
 def flasher(board: Board) -> Flasher:

@@ -5,6 +5,10 @@ from typing import Protocol, runtime_checkable
 
 Say = Callable[[str], None]
 
+# Marks the table in firmware/runtime/edge_console.c. The addresses of its read and write routines follow.
+CONSOLE_MARK = b"edge console v1\0"
+STALE_RAM = b"\xa5"  # What an emulated RAM holds at power-on.
+
 
 class Link(Protocol):
     """A serial port, or an emulator."""

@@ -21,10 +21,6 @@ from build_rules.errors import EdgeError
 from build_rules.project.board import Board
 from build_rules.tools import catalog, process
 
-# Marks the table in firmware/runtime/edge_console.c. The addresses of its read and write routines follow.
-CONSOLE_MARK = b"edge console v1\0"
-STALE_RAM = b"\xa5"
-
 
 @dataclass(frozen=True)
 class Qemu:

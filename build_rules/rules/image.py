@@ -60,5 +60,5 @@ def image_steps(target: Target) -> Iterator[Node]:
             inputs={"elf": image.folder / "firmware.elf", "memory": image.folder / "memory.json"},
             outputs=image.outputs,
             options={"board": target.board, "flash_size": target.flash_size},
-            tools=[*catalog.build_tools(target.board), *catalog.flasher_tools(target.board), Package("pyelftools")],
+            tools=[*catalog.flasher_tools(target.board), Package("pyelftools")],
         )

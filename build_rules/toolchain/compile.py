@@ -108,7 +108,7 @@ def compile_app(
             details = [*error.details, _WHOLE_LIBRARY]
             raise EdgeError(error.what, where=error.where, details=details, fix=error.fix) from None
     if members:
-        gcc.run_binutil(toolchain, "ar", ["rcsD", objects / "include.a", *members])
+        gcc.archive(toolchain, objects / "include.a", members)
     return Result(warnings=tuple(dict.fromkeys(warnings)))
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import struct
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +36,19 @@ def sections(elf: Path) -> list[Section]:
         for each in ELFFile(io.BytesIO(elf.read_bytes())).iter_sections()
         if each["sh_flags"] & SH_FLAGS.SHF_ALLOC and each["sh_size"]
     ]
+
+
+def emptied(elf: Path, names: Container[str]) -> bytes:
+    """The file, with the size of these sections set to nothing."""
+    data = bytearray(elf.read_bytes())
+    file = ELFFile(io.BytesIO(data))
+    for index, section in enumerate(file.iter_sections()):
+        if section.name in names:
+            section.header["sh_size"] = 0
+            header = file.structs.Elf_Shdr.build(section.header)
+            start = file["e_shoff"] + index * file["e_shentsize"]
+            data[start : start + len(header)] = header
+    return bytes(data)
 
 
 def check_placement(elf: Path, script: Path) -> None:

@@ -1,4 +1,4 @@
-"""Runs a cross compiler, and turns what it prints into errors and warnings."""
+"""Runs a cross compiler that takes GCC's flags, and turns what it prints into errors and warnings."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from build_rules.errors import EdgeError
-from build_rules.tools import catalog, process
+from build_rules.toolchain import families
 
 _C = ("-std=gnu17",)
 _CXX = ("-std=gnu++17", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics")
@@ -16,9 +16,13 @@ _LANGUAGES = {".c": _C, ".S": (), ".s": ()} | dict.fromkeys((".cc", ".cpp", ".cx
 _DIAGNOSTIC = re.compile(r"(?P<where>\S.*?:\d+)(?::\d+)?: (?:fatal )?(?P<kind>error|warning): (?P<what>.*)", re.I)
 _SHOWN_LINES = 30
 _ADVICE = {
-    r"^[a-z_]+: No such file": "there is no C++ library here beyond <new> and the C headers, such as <cstdio>",
-    r": No such file": "put the file in the app's folder, or name its folder under `include` in the target's file",
-    r"exception handling disabled": "exceptions are off in firmware: return an error instead",
+    r"^[a-z_]+: No such file|^'[a-z_]+' file not found": (
+        "there is no C++ library here beyond <new> and the C headers, such as <cstdio>"
+    ),
+    r": No such file| file not found": (
+        "put the file in the app's folder, or name its folder under `include` in the target's file"
+    ),
+    r"exception handling disabled|with exceptions disabled": "exceptions are off in firmware: return an error instead",
 }
 
 
@@ -38,60 +42,29 @@ def search(option: str, folders: Iterable[Path]) -> list[str]:
     return [flag for folder in folders for flag in (option, str(folder), "-Xassembler", f"-I{folder}")]
 
 
-def run(toolchain: str, arguments: process.Arguments, *, binutil: str = "") -> tuple[int, str]:
-    """Run gcc, or one of the binutils. Messages are in English, to be parsed, and __DATE__ is a constant."""
-    tools = catalog.toolchain(toolchain)
-    program = tools.binutil(binutil) if binutil else tools.gcc
-    unset = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
-    env = {name: value for name, value in os.environ.items() if name not in unset}
-    env |= {"LC_ALL": "C", "SOURCE_DATE_EPOCH": "0", "PWD": _working_folder()}
-    return process.run([program.path(), *arguments], env=env)
-
-
-def _working_folder() -> str:
-    """A name for it that can be mapped out of the debug information: the assembler cannot map one that holds "="."""
-    return "/proc/self/cwd" if os.path.isdir("/proc/self/cwd") else os.getcwd()
-
-
-def run_binutil(toolchain: str, name: str, arguments: process.Arguments) -> str:
-    code, output = run(toolchain, arguments, binutil=name)
+def archive(toolchain: str, made: Path, members: Sequence[Path]) -> None:
+    code, output = families.of(toolchain).binutil("ar", ["rcsD", made, *members])
     if code != 0:
-        raise EdgeError(f"{name} failed", details=output.splitlines()[-_SHOWN_LINES:])
-    return output
+        raise EdgeError("ar failed", details=output.splitlines()[-_SHOWN_LINES:])
 
 
 def compile_file(toolchain: str, board_flags: str, source: Path, made: Path, flags: Sequence[str]) -> list[str]:
     """Compile one file, and return its warnings."""
     made.parent.mkdir(parents=True, exist_ok=True)
-    # The preprocessor and the assembler each list what they read. The first leaves out the toolchain's own headers.
-    rules = made.with_suffix(".cpp.d"), made.with_suffix(".as.d")
-    code, output = run(
-        toolchain,
+    code, output, read = families.of(toolchain).compile(
         [
             *_LANGUAGES[source.suffix],
-            *("-g", f"-fdebug-prefix-map={_working_folder()}=.", "-ffunction-sections", "-fdata-sections"),
-            *shlex.split(board_flags),
-            *flags,
-            *("-MMD", "-MF", rules[0], "-Xassembler", f"--MD={rules[1]}"),
+            *("-g", "-ffunction-sections", "-fdata-sections", *shlex.split(board_flags), *flags),
             # A bare name that starts with one of these would be taken for an option, or for a file of options.
-            *("-c", f"./{source}" if str(source).startswith(("-", "@")) else source, "-o", made),
+            *("-c", f"./{source}" if str(source).startswith(("-", "@")) else source),
         ],
+        made,
     )
-    read = [file for rule in rules for file in _take_prerequisites(rule)]
     if code != 0:
         raise _failure(source, output)
     _refuse_strays(source, read, [Path(), source.parent, *filter(os.path.isdir, flags)])
     found = filter(None, map(_DIAGNOSTIC.fullmatch, output.splitlines()))
     return [f"{warning['where']}: {warning['what']}" for warning in found]
-
-
-def _take_prerequisites(rule: Path) -> list[str]:
-    """The files in a rule written for make, which is then removed."""
-    if not rule.is_file():
-        return []
-    words = re.findall(r"(?:\\.|[^\s\\])+", os.fsdecode(rule.read_bytes()).partition(": ")[2], re.ASCII)
-    rule.unlink()
-    return [re.sub(r"\\([ \t#])|\$(\$)", r"\1\2", word) for word in words]
 
 
 def _refuse_strays(source: Path, read: Iterable[str], declared: Iterable[str | Path]) -> None:

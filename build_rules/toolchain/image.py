@@ -11,7 +11,7 @@ from build_rules.errors import EdgeError
 from build_rules.json_file import json_bytes
 from build_rules.project.board import Board
 from build_rules.result import Result
-from build_rules.toolchain import elf_file, gcc
+from build_rules.toolchain import elf_file
 
 
 class _MemoryReport(msgspec.Struct):
@@ -37,7 +37,7 @@ def make_image(
         raise EdgeError(f"{window.name} holds the weights, but has no `flash_offset`", where="board.toml")
     mapped = {section.name: section for section in elf_file.sections(elf) if section.lies_in(window)}
     in_ram = Path("in-ram.elf")
-    gcc.run_binutil(board.toolchain, "objcopy", [*(f"--remove-section={name}" for name in mapped), elf, in_ram])
+    in_ram.write_bytes(elf_file.emptied(elf, mapped))
     esptool.pack(in_ram, boot, board.chip, flash_size)
 
     offsets = {boot: board.chip.boot_offset}

@@ -93,6 +93,8 @@ def _gather_headers(libc: Path, clangs: Path, folder: Path) -> None:
         shutil.copytree(libc / "machine/riscv" / part, include / part, ignore=not_headers, dirs_exist_ok=True)
     for header in (libc / "tinystdio/stdio.h", libc / "tinystdio/stdio-bufio.h", SOURCES / "picolibc.h"):
         shutil.copy(header, include)
+    # In C++, Clang takes the two headers' declarations of malloc only in this order.
+    (include / "malloc.h").write_bytes(b"#include <stdlib.h>\n" + (include / "malloc.h").read_bytes())
     (folder / "clang").mkdir()
     for pattern in ("std*.h", "__std*.h", "float.h", "__float*.h", "limits.h", "iso646.h", "tgmath.h"):
         for header in clangs.glob(pattern):

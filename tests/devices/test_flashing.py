@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from build_rules.devices import bench, device, flash, loader_port
-from build_rules.devices.esp32 import esptool, virtual_chip
+from build_rules.devices.esp32 import chips, esptool, virtual_chip
 from build_rules.errors import EdgeError
 from tests.firmware.workshop import MIX, Probe, order
 
@@ -111,8 +111,8 @@ def test_an_app_that_crashes_fails_the_task(workshop, monkeypatch):
 @pytest.mark.parametrize(
     ("board", "message"),
     [
-        ({"registers": {virtual_chip.CHIP_MAGIC: 0x7C6}}, "the chip is an ESP32-S2, but the target is for an ESP32\n"),
-        ({"registers": {virtual_chip.UART_DIVIDER: 26_000_000 // 115_200}}, "has a 26 MHz crystal"),
+        ({"registers": {chips.CHIP_MAGIC: 0x7C6}}, "the chip is an ESP32-S2, but the target is for an ESP32\n"),
+        ({"registers": {chips.UART_DIVIDER: 26_000_000 // 115_200}}, "has a 26 MHz crystal"),
         ({"flash_size": 2 << 20}, r'has 2 MB of flash.*\n  fix: set flash_size = "2M" in targets/t.toml'),
     ],
 )

@@ -2,12 +2,12 @@
 
 import re
 
-from build_rules.toolchain import gcc
+from build_rules.toolchain import families
 from tests.firmware.workshop import BOARD
 
 
 def test_no_interrupt_can_fall_on_a_read_of_the_uarts_fifo(workshop):
     """CPU-3.21 in Espressif's ESP32 Series SoC Errata."""
-    code = gcc.run_binutil(BOARD.toolchain, "objdump", ["--disassemble=edge_board_read", workshop.standard.elf])
+    _, code = families.of(BOARD.toolchain).binutil("objdump", ["--disassemble=edge_board_read", workshop.standard.elf])
     fifo = re.search(r"l32r\s+(a\d+), .*\(3ff40000 ", code)[1]
     assert re.search(rf"rsil\s+(a\d+), 15\n.*memw\n.*l32i\S*\s+a\d+, {fifo}, 0\n.*wsr.ps\s+\1\n", code), code

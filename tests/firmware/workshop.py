@@ -17,17 +17,16 @@ import msgspec
 from build_rules.devices import drivers
 from build_rules.devices.device import open_device
 from build_rules.devices.image import Image
-from build_rules.project.board import Board, Hardware
+from build_rules.project.board import Hardware
 from build_rules.project.firmware import SHIPPED
+from build_rules.project.targets import load_board
 from build_rules.signature import ModelCode, SelfTest, Tensor
 from build_rules.toolchain import compile as compiling
 from build_rules.toolchain.image import make_image
 from build_rules.toolchain.link import link
 
-BOARD_FOLDER = SHIPPED / "boards" / "esp32"
-BOARD = msgspec.toml.decode((BOARD_FOLDER / "board.toml").read_bytes(), type=Board)
+BOARD = load_board("esp32")
 FLASH_SIZE = 4 << 20
-TOOLS = {"toolchain": BOARD.toolchain, "flags": BOARD.flags}
 MIX, SPIN, RETURN, POKE, HANG = range(5)
 _LAST_LINE = re.compile(rb"edge: (exit|fault).*\n")
 
@@ -117,7 +116,7 @@ class Firmware:
         names |= {part: f"{part}.bin" for part in ("boot", "weights", "constants")}
         with contextlib.chdir(self.folder):
             paths = {role: Path(name) for role, name in names.items()}
-            make_image(**paths, board=BOARD, flash_size=self.hardware.flash_size)
+            make_image(**paths, board=self.hardware.board, flash_size=self.hardware.flash_size)
 
     @functools.cached_property
     def files(self):
@@ -131,8 +130,9 @@ class Firmware:
     def device(self, port=None, say=print, **options):
         return open_device(self.hardware, self.files, port, say, **options)
 
-    def boot(self, flash=None, exact_uart=False):
-        return drivers.emulator(BOARD)(flash or self.image.flash_contents(), BOARD, exact_uart=exact_uart)
+    def boot(self, flash=None, exact_uart=False, **options):
+        board = self.hardware.board
+        return drivers.emulator(board)(flash or self.image.flash_contents(), board, exact_uart=exact_uart, **options)
 
     def run(self, typed=b"", **options):
         """What an app prints after the banner, up to the line that says how it ended."""
@@ -150,7 +150,10 @@ def read_until(link, is_whole):
 
 
 class Workshop:
-    def __init__(self, folder):
+    def __init__(self, folder, board_name):
+        self.board = load_board(board_name)
+        self._board_folder = SHIPPED / "boards" / board_name
+        self._tools = {"toolchain": self.board.toolchain, "flags": self.board.flags}
         self._folder = folder
         self._numbers = itertools.count()
         self._runtimes = {}
@@ -158,9 +161,9 @@ class Workshop:
     def runtime(self, cpu_mhz=40, baud=115_200):
         objects = self._folder / f"runtime-{cpu_mhz}-{baud}" / "objects" / "runtime"
         if objects not in self._runtimes:
-            settings = {"uart": BOARD.uart, "cpu_mhz": cpu_mhz, "baud": baud, "file": "targets/t.toml"}
+            settings = {"uart": self.board.uart, "cpu_mhz": cpu_mhz, "baud": baud, "file": "targets/t.toml"}
             self._runtimes[objects] = compiling.compile_runtime(
-                runtime=SHIPPED / "runtime", board=BOARD_FOLDER, objects=objects, **TOOLS, **settings
+                runtime=SHIPPED / "runtime", board=self._board_folder, objects=objects, **self._tools, **settings
             )
         assert self._runtimes[objects].warnings == ()
         return objects
@@ -183,8 +186,8 @@ class Workshop:
             for model in models:
                 model.write(codegen, Path("selftest", model.name))
                 own = [codegen / f"{model.name}{end}" for end in (".c", "_weights.S")]
-                compiling.compile_model(files=own, objects=objects, model_flags=BOARD.model_flags, **TOOLS)
-            common = {"runtime": runtime, "objects": objects, **TOOLS}
+                compiling.compile_model(files=own, objects=objects, model_flags=self.board.model_flags, **self._tools)
+            common = {"runtime": runtime, "objects": objects, **self._tools}
             common["headers"] = [codegen / f"{model.name}.h" for model in models]
             if files:
                 compiled = compiling.compile_app(app=Path("app"), include=list(map(Path, include)), **common)
@@ -199,23 +202,23 @@ class Workshop:
             linked = link(
                 objects=[self.runtime(**clocks), objects],
                 runtime=runtime,
-                template=BOARD_FOLDER / "firmware.ld.j2",
+                template=self._board_folder / "firmware.ld.j2",
                 elf=Path("firmware.elf"),
                 map_file=Path("firmware.map"),
                 script=Path("firmware.ld"),
-                regions=BOARD.regions_with(flash_size),
-                placement=msgspec.structs.replace(BOARD.placement, arena=arena),
+                regions=self.board.regions_with(flash_size),
+                placement=msgspec.structs.replace(self.board.placement, arena=arena),
                 heap=heap,
                 stack=8192,
                 remark="",
-                **TOOLS,
+                **self._tools,
             )
-        baud = clocks.get("baud", BOARD.baud)
-        hardware = Hardware(BOARD, baud, flash_size, "targets/t.toml", str(folder / "virtual-flash.bin"))
+        baud = clocks.get("baud", self.board.baud)
+        hardware = Hardware(self.board, baud, flash_size, "targets/t.toml", str(folder / "virtual-flash.bin"))
         return Firmware(folder, hardware, compiled.warnings + linked.warnings)
 
 
 @functools.cache
-def shared_workshop(base):
+def shared_workshop(base, board_name="esp32"):
     """One workshop for all the folders of tests, so that the runtime is compiled once."""
-    return Workshop(base / "workshop")
+    return Workshop(base / f"workshop-{board_name}", board_name)

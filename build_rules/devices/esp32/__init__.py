@@ -1,1 +1,1 @@
-"""Espressif's flasher, and the ESP32 as a virtual chip and in an emulator."""
+"""Espressif's flasher and ROMs, and the ESP32 in an emulator."""

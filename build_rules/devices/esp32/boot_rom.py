@@ -1,4 +1,4 @@
-"""What the ESP32's ROM does at reset: find the image in flash, and check it.
+"""What an Espressif ROM does at reset: find the image in flash, and check it.
 
 The format is that of ESP-IDF 5.5.1, bootloader_support/include/esp_app_format.h.
 """
@@ -9,18 +9,12 @@ import operator
 import struct
 from dataclasses import dataclass
 
+from build_rules.devices.esp32.chips import Rom
 from build_rules.errors import EdgeError
-
-IMAGE_OFFSET = 0x1000
-IRAM = range(0x40080000, 0x400A0000)
-DRAM = range(0x3FFAE000, 0x40000000)
-# The ROM's own data and stack lie above this, so an image that reached there would wreck the loader.
-_LOADABLE_DRAM = range(0x3FFB0000, 0x3FFE0000)
 
 _HEADER = struct.Struct("<BBxxI4xH9x?")
 _SEGMENT = struct.Struct("<II")
 _MAGIC = 0xE9
-_CHIP_ID = 0
 _CHECKSUM_SEED = 0xEF
 
 
@@ -35,16 +29,16 @@ def checksum(data: bytes) -> int:
     return functools.reduce(operator.xor, data, _CHECKSUM_SEED)
 
 
-def load(flash: bytes) -> BootImage:
-    image = flash[IMAGE_OFFSET:]
+def load(flash: bytes, rom: Rom) -> BootImage:
+    image = flash[rom.image_offset :]
     try:
         magic, count, entry, chip_id, has_digest = _HEADER.unpack_from(image)
-        _require(magic == _MAGIC, f"there is no image at {IMAGE_OFFSET:#x}")
-        _require(chip_id == _CHIP_ID, "the image is for another chip")
+        _require(magic == _MAGIC, f"there is no image at {rom.image_offset:#x}")
+        _require(chip_id == rom.chip_id, "the image is for another chip")
         segments, end = {}, _HEADER.size
         for _ in range(count):
             address, size = _SEGMENT.unpack_from(image, end)
-            fits = any(address in ram and address + size <= ram.stop for ram in (IRAM, _LOADABLE_DRAM))
+            fits = any(address in ram and address + size <= ram.stop for ram in rom.loadable)
             _require(fits, f"the image has a segment at {address:#x}, where the ROM cannot load it")
             end += _SEGMENT.size + size
             segments[address] = image[end - size : end]

@@ -4,9 +4,10 @@ import struct
 from contextlib import AbstractContextManager
 from functools import partial
 
-from build_rules.devices.esp32 import boot_rom, peripherals
+from build_rules.devices.esp32 import boot_rom, chips, peripherals
 from build_rules.devices.gdb import Access
-from build_rules.devices.qemu import CONSOLE_MARK, STALE_RAM, Emulator, Qemu, emulate
+from build_rules.devices.link import CONSOLE_MARK, STALE_RAM
+from build_rules.devices.qemu import Emulator, Qemu, emulate
 from build_rules.project.board import Board
 
 # QEMU's clock advances 2^7 ns with each instruction, and this core's CCOUNT ticks every 25 ns of it. At over five
@@ -14,6 +15,8 @@ from build_rules.project.board import Board
 _CLOCK_SHIFT = 7
 _NANOSECONDS_PER_CYCLE = 25
 _MEMORY = "1540M"  # From address 0 to beyond the last peripheral. Only what is touched is allocated.
+_IRAM = range(0x40080000, 0x400A0000)
+_DRAM = range(0x3FFAE000, 0x40000000)
 _PC = 0  # Its number among the registers.
 
 # Routines for the console that ask QEMU itself to read its standard input or write its standard output (QEMU's
@@ -50,7 +53,7 @@ class _Esp32(Emulator):
         self._uart: peripherals.Uart | None = None
 
     def power_on(self) -> None:
-        for ram in (boot_rom.IRAM, boot_rom.DRAM):
+        for ram in (_IRAM, _DRAM):
             self._cpu.write(ram.start, STALE_RAM * len(ram))
         for address, data in self._image.segments.items():
             self._cpu.write(address, data)
@@ -64,7 +67,7 @@ class _Esp32(Emulator):
 
     def _redirect_console(self) -> bool:
         for address, data in self._image.segments.items():
-            if address in boot_rom.DRAM and (offset := data.find(CONSOLE_MARK)) >= 0:
+            if address in _DRAM and (offset := data.find(CONSOLE_MARK)) >= 0:
                 self._cpu.write(_READ_AT, _READ)
                 self._cpu.write(_WRITE_AT, _WRITE)
                 self._cpu.write(address + offset + len(CONSOLE_MARK), struct.pack("<II", _READ_AT, _WRITE_AT))
@@ -94,7 +97,7 @@ class _Esp32(Emulator):
 
 def boot(flash: bytes, board: Board, *, exact_uart: bool) -> AbstractContextManager[_Esp32]:
     """Do what the ROM does with this flash, and let the firmware run."""
-    image = boot_rom.load(flash)
+    image = boot_rom.load(flash, chips.ESP32)
     arguments = [
         *("-cpu", "de233_fpu", "-m", _MEMORY, "-semihosting", "-icount", f"shift={_CLOCK_SHIFT}"),
         *("-device", f"loader,addr={image.entry:#x},cpu-num=0"),

@@ -14,7 +14,7 @@ from build_rules.tools import process
 _MEGABYTE = 1 << 20
 # Most USB bridges and cables manage the first. The second is the ROM's own rate.
 _BAUDS = (460_800, 115_200)
-_HOLD_BOOT = "hold the board's BOOT button (GPIO0 low), tap EN, and keep BOOT down until the writing starts"
+_HOLD_BOOT = "hold the board's BOOT button ({boot} low), tap EN, and keep BOOT down until the writing starts"
 
 # What esptool says (its loader.py and cmds.py), what that means, and what to do.
 _ADVICE = (
@@ -27,7 +27,7 @@ _ADVICE = (
     (
         r"TX path seems to be down",
         "the chip is in download mode, but hears nothing",
-        "check the wire from the adapter's TX to the chip's RX (GPIO3)",
+        "check the wire from the adapter's TX to the chip's RX ({rx})",
     ),
     (
         r"No serial data received",
@@ -42,7 +42,12 @@ _ADVICE = (
     ),
     (r"Could not open", "the port cannot be opened", "close any monitor that has it open, and check the cable"),
 )
-_FLASH_PINS = "check that nothing else is wired to GPIO6 to GPIO11, and that GPIO12 is low at reset"
+# The pins that the advice names, from each chip's data sheet.
+_PINS = {
+    "esp32": {"boot": "GPIO0", "rx": "GPIO3", "flash": "GPIO6 to GPIO11, and that GPIO12 is low at reset"},
+    "esp32c3": {"boot": "GPIO9", "rx": "GPIO20", "flash": "GPIO11 to GPIO17"},
+}
+_ANY_PINS = {"boot": "its pin", "rx": "U0RXD", "flash": "the flash's pins"}
 _BAD_LINE = "try a shorter cable or another USB socket: a weak supply breaks off a write"
 
 
@@ -59,7 +64,7 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
     chip, parts = hardware.board.chip, image.manifest.parts
     code, output = _run(chip, ["--port", port, "--after", "no-reset", "--no-stub", "flash-id"])
     if code != 0:
-        raise _explained(output, port) or EdgeError("esptool failed", where=port, details=_last_lines(output))
+        raise _explained(output, chip, port) or EdgeError("esptool failed", where=port, details=_last_lines(output))
     _check_chip(output, hardware, port)
 
     say(f"writing with esptool; this replaces the board's bootloader at {chip.boot_offset:#x}, and any partition table")
@@ -68,7 +73,7 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
         code, output = _run(chip, ["--port", port, "--baud", str(baud), "write-flash", "--skip-flashed", *files])
         if code == 0:
             break
-        if error := _explained(output, port):
+        if error := _explained(output, chip, port):
             raise error
         say(f"the write failed at {baud:,} baud")
     else:
@@ -88,7 +93,8 @@ def _check_chip(report: str, hardware: Hardware, port: str) -> None:
             fix=f"use a module with a {wanted} MHz crystal",
         )
     if re.search(r"Manufacturer: (?:ff|00)\s", report):
-        raise EdgeError("the chip cannot reach its flash", where=port, fix=_FLASH_PINS)
+        fix = f"check that nothing else is wired to {_PINS.get(hardware.board.chip.name, _ANY_PINS)['flash']}"
+        raise EdgeError("the chip cannot reach its flash", where=port, fix=fix)
     if (size := re.search(r"Detected flash size: (\d+)MB", report)) and int(size[1]) * _MEGABYTE < hardware.flash_size:
         raise EdgeError(
             f"the board has {size[1]} MB of flash, and the target is built for {hardware.flash_size // _MEGABYTE} MB",
@@ -97,12 +103,13 @@ def _check_chip(report: str, hardware: Hardware, port: str) -> None:
         )
 
 
-def _explained(output: str, port: str) -> EdgeError | None:
+def _explained(output: str, chip: Chip, port: str) -> EdgeError | None:
     # esptool wraps its lines, and says much on the way that is no part of the error.
     error = " ".join(re.split(r"(?i)\berror(?: occurred)?:", output, maxsplit=1)[-1].split())
     for pattern, what, fix in _ADVICE:
         if match := re.search(pattern, error):
-            return EdgeError(what.format(*match.groups()), where=port, fix=fix.format(*match.groups()))
+            advice = fix.format(*match.groups(), **_PINS.get(chip.name, _ANY_PINS))
+            return EdgeError(what.format(*match.groups()), where=port, fix=advice)
     return None
 
 

@@ -1,4 +1,4 @@
-"""A virtual ESP32 in download mode, for the real esptool to talk to.
+"""A virtual Espressif chip in download mode, for the real esptool to talk to.
 
 It speaks the serial loader's protocol (esptool 5.7, loader.py) as the ROM does and as esptool's stub
 does once that has been uploaded. The stub's code is not executed.
@@ -9,27 +9,17 @@ import struct
 import zlib
 from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 
 from build_rules.devices import loader_port
 from build_rules.devices.esp32.boot_rom import checksum
+from build_rules.devices.esp32.chips import ESP32, ROMS, Rom
 from build_rules.devices.image import ERASED
+from build_rules.errors import EdgeError
+from build_rules.project.board import Chip
 
 _SECTOR = 0x1000
 _BAD_COMMAND, _FAILED, _BAD_CHECKSUM = 0x05, 0x06, 0x07
-
-# What esptool reads to learn what it is talking to (its targets/esp32.py and loader.py).
-CHIP_MAGIC = 0x40001000
-UART_DIVIDER = 0x3FF40014
-_REGISTERS = {
-    CHIP_MAGIC: 0x00F01D83,
-    UART_DIVIDER: 40_000_000 // 115_200,
-    0x3FF5A004: 0x00000001,  # eFuses: a locally administered MAC address,
-    0x3FF5A008: 0x00000200,
-    0x3FF5A00C: 0x0000A000,  # a dual core of revision 1 that is rated for 240 MHz,
-    0x3FF5A010: 50,  # and the internal oscillator's calibration.
-    0x3FF5F06C: 2048 << 7,  # The ROM's measure of the crystal against that oscillator: 40 MHz.
-}
-_SPI_COMMAND, _SPI_USER2, _SPI_DATA = 0x3FF42000, 0x3FF42024, 0x3FF42080
 _READ_JEDEC_ID, _WINBOND = 0x9F, 0x40EF
 
 
@@ -51,6 +41,7 @@ class _Command(IntEnum):
     FLASH_DEFL_DATA = 0x11
     FLASH_DEFL_END = 0x12
     SPI_FLASH_MD5 = 0x13
+    GET_SECURITY_INFO = 0x14
     READ_FLASH = 0xD2
 
 
@@ -60,8 +51,9 @@ _WITH_DATA = (_Command.FLASH_DATA, _Command.MEM_DATA, _Command.FLASH_DEFL_DATA)
 class Loader:
     """Takes the bytes that the host sends, and answers through `send`."""
 
-    def __init__(self, flash: bytearray, send: Callable[[bytes], object]) -> None:
-        self.registers = dict(_REGISTERS)
+    def __init__(self, flash: bytearray, send: Callable[[bytes], object], rom: Rom = ESP32) -> None:
+        self.registers = dict(rom.registers)
+        self._rom = rom
         self._flash = flash
         self._send = send
         self._packets = loader_port.Slip()
@@ -103,6 +95,8 @@ class Loader:
             case _Command.SPI_FLASH_MD5:
                 digest = hashlib.md5(self._read(words[0], words[1]), usedforsecurity=False)
                 self._answer(command, data=digest.digest() if self._stub_runs else digest.hexdigest().encode())
+            case _Command.GET_SECURITY_INFO if self._rom.tells_chip_id:
+                self._answer(command, data=struct.pack("<12xII", self._rom.chip_id, 0))  # No security is turned on.
             case _Command.READ_FLASH_SLOW if not self._stub_runs:
                 self._answer(command, data=self._read(words[0], words[1]).ljust(64, b"\0"))
             case _Command.READ_FLASH if self._stub_runs:
@@ -125,12 +119,13 @@ class Loader:
                 self._answer(command, error=_BAD_COMMAND)
 
     def _write_register(self, address: int, value: int) -> None:
-        if address != _SPI_COMMAND:
+        spi_command, spi_user2, spi_data = self._rom.spi
+        if address != spi_command:
             self.registers[address] = value
-        elif self.registers.get(_SPI_USER2, 0) & 0xFF == _READ_JEDEC_ID:
-            self.registers[_SPI_DATA] = (len(self._flash).bit_length() - 1) << 16 | _WINBOND
+        elif self.registers.get(spi_user2, 0) & 0xFF == _READ_JEDEC_ID:
+            self.registers[spi_data] = (len(self._flash).bit_length() - 1) << 16 | _WINBOND
         else:
-            self.registers[_SPI_DATA] = 0
+            self.registers[spi_data] = 0
 
     def _read(self, offset: int, size: int) -> bytes:
         return bytes(self._flash[offset : offset + size])
@@ -159,3 +154,9 @@ class Loader:
 
     def _packet(self, data: bytes) -> None:
         self._send(loader_port.slip(data))
+
+
+def loader_for(chip: Chip) -> loader_port.MakeLoader:
+    if chip.name not in ROMS:
+        raise EdgeError(f"there is no virtual {chip.name}", fix="name a board's serial port")
+    return partial(Loader, rom=ROMS[chip.name])

@@ -1,7 +1,6 @@
-"""The emulated K210's memory, and the loads and stores by which its firmware reaches a register."""
+"""The emulated K210's memory."""
 
 import mmap
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +8,6 @@ from numpy.typing import NDArray
 CACHED = range(0x80000000, 0x80800000)  # Main RAM, and then the KPU's.
 UNCACHED = range(0x40000000, 0x40800000)
 KPU_RAM = range(0x40600000, 0x40800000)
-
-_LOAD, _STORE = 0x03, 0x23
 
 
 class RefusalError(Exception):
@@ -41,31 +38,3 @@ class Bus:
 
     def set_word(self, address: int, value: int) -> None:
         self.write(address, value.to_bytes(4, "little"))
-
-
-@dataclass(frozen=True)
-class Transfer:
-    """A load or a store of an integer register."""
-
-    register: int  # The one that is loaded or stored.
-    base: int  # The one that holds the address,
-    offset: int  # less this.
-    size: int
-    length: int  # Of the instruction.
-
-
-def decode(code: int) -> Transfer:
-    """The formats are I, S, CL and CS of the RISC-V Instruction Set Manual, volume 1."""
-
-    def bits(low: int, count: int) -> int:
-        return code >> low & (1 << count) - 1
-
-    if bits(0, 7) in (_LOAD, _STORE):
-        stores = bits(0, 7) == _STORE
-        offset = (bits(25, 7) << 5 | bits(7 if stores else 20, 5)) - (bits(31, 1) << 12)
-        return Transfer(bits(20 if stores else 7, 5), bits(15, 5), offset, 1 << bits(12, 2), 4)
-    if bits(0, 2) == 0 and bits(14, 1):
-        is_double = bits(13, 1)
-        offset = bits(10, 3) << 3 | (bits(5, 2) << 6 if is_double else bits(6, 1) << 2 | bits(5, 1) << 6)
-        return Transfer(8 + bits(2, 3), 8 + bits(7, 3), offset, 8 if is_double else 4, 2)
-    raise RefusalError("a register was reached by an instruction that is no plain load or store")

@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from build_rules.devices import riscv
 from build_rules.devices.gdb import Access
 from build_rules.devices.k210 import boot_rom, kpu, peripherals, rom_routines
-from build_rules.devices.k210.bus import CACHED, UNCACHED, Bus, RefusalError, decode
-from build_rules.devices.qemu import CONSOLE_MARK, STALE_RAM, Emulator, Qemu, emulate
+from build_rules.devices.k210.bus import CACHED, UNCACHED, Bus, RefusalError
+from build_rules.devices.link import CONSOLE_MARK, STALE_RAM
+from build_rules.devices.qemu import Emulator, Qemu, emulate
 from build_rules.project.board import Board
 
 _REGISTERS = struct.Struct("<33Q")
@@ -59,7 +61,8 @@ class _K210(Emulator):
         registers = list(_REGISTERS.unpack_from(self._cpu.registers()))
         sent, pc = b"", registers[_PC]
         try:
-            transfer = decode(self._bus.word(pc))
+            if not (transfer := riscv.decode(self._bus.word(pc))):
+                raise RefusalError("a register was reached by an instruction that is no plain load or store")
             if address == peripherals.UART_RECEIVE and self._incoming:
                 self.uart.check_receiver()
                 registers[transfer.register] = self._incoming.popleft()

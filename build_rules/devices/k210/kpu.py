@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from build_rules.devices.k210 import kpu_arithmetic
 from build_rules.devices.k210.bus import CACHED, KPU_RAM, UNCACHED, Bus, RefusalError
 from build_rules.devices.k210.peripherals import Clocks
-from build_rules.devices.qemu import STALE_RAM
+from build_rules.devices.link import STALE_RAM
 from build_rules.kpu_layer import ACTIVATION_ALIGNMENT, ACTIVATION_BYTES, LINE_BYTES, WORDS, KpuLayer, Layout
 
 REGISTERS = range(0x40800000, 0x40800048)

@@ -11,6 +11,12 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the protocol's number
 #define PROTOCOL_VERSION 1
 #define REPLY_BIT 0x80
 
+#if __has_attribute(noipa)
+#define ONE_COPY __attribute__((noipa))
+#else
+#define ONE_COPY __attribute__((noinline))
+#endif
+
 enum command { HELLO = 1, SIZES, VERDICT, RESET, WRITE, RUN, READ };
 enum status { DONE, NOT_GREETED, BAD_REQUEST };
 
@@ -76,8 +82,8 @@ static int do_nothing(void) {
     return 0;
 }
 
-/* noipa keeps one copy of this for both its uses, so that its own cost cancels exactly. */
-__attribute__((noipa)) static uint64_t cycles_of(int (*work)(void), int32_t *result) {
+/* One copy of this serves both its uses, and cannot know what it calls, so that its own cost cancels exactly. */
+ONE_COPY static uint64_t cycles_of(int (*volatile work)(void), int32_t *result) {
     const uint64_t start = edge_cycles();
 
     *result = work();
