@@ -1,5 +1,6 @@
 """Boots an ESP32's flash in stock QEMU, which has a like Xtensa core but none of the chip around it."""
 
+import re
 import struct
 from contextlib import AbstractContextManager
 from functools import partial
@@ -43,6 +44,12 @@ _WRITE = bytes.fromhex(
     "0df0"  # ret.n
 )
 
+# Within one translated block, QEMU misses a second load of a MAC16 register: translate_mac16, in its
+# target/xtensa/translate.c, writes one variable and reads another. Blocks of one instruction avoid that, but are
+# slow, so they are kept for code that has LDINC into m0 and then m1.
+_LOADS_MAC16 = re.compile(rb"\x04[\x00-\x0f]\x80.{0,12}\x04[\x10-\x1f]\x80", re.DOTALL)
+_SHORT_BLOCKS = ("singlestep on", "one-insn-per-tb on")  # Before QEMU 8.1, and since. Each ignores the other.
+
 
 class _Esp32(Emulator):
     def __init__(self, qemu: Qemu, flash: bytes, image: boot_rom.BootImage, exact_uart: bool) -> None:
@@ -57,6 +64,9 @@ class _Esp32(Emulator):
             self._cpu.write(ram.start, STALE_RAM * len(ram))
         for address, data in self._image.segments.items():
             self._cpu.write(address, data)
+        if any(_LOADS_MAC16.search(data) for at, data in self._image.segments.items() if at in _IRAM):
+            for command in _SHORT_BLOCKS:
+                self._cpu.monitor(command)
         self._cache = peripherals.FlashCache(self._cpu, self._flash)
         if self._exact_uart or not self._redirect_console():
             self._uart = peripherals.Uart(self._cpu)
