@@ -1,8 +1,9 @@
 """Finds a change to a target that would make its firmware fit."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from build_rules.memory.names import source_name
 from build_rules.memory.usage import Usage
 from build_rules.project.board import Region
 from build_rules.project.sizes import show_size
@@ -12,31 +13,14 @@ _ALIGNMENT = 16  # Of each arena, the heap and the stack.
 _MODEST_STACK = 4096  # Less than this is not suggested.
 
 
-def occupant(symbol: str, usage: Usage) -> str:
+def occupant(symbol: str, of_models: Collection[str]) -> str:
     """A symbol, in the user's terms."""
-    if symbol in usage.arenas | usage.weights:
+    if symbol in of_models:
         return " ".join(symbol.rsplit("_", 1))
     # GCC numbers the static variables of C functions.
     if sample := re.fullmatch(r"edge_sample_\d+_(input|output)_(\d+)", symbol):
         return f"the self-test's {sample[1]} {sample[2]}"
-    return (
-        {_HEAP: "app heap", _STACK: "stack", "edge_kpu_ram": "feature maps"}.get(symbol)
-        or _cxx_name(symbol)
-        or re.sub(r"[$.]\d+$", "", symbol)
-    )
-
-
-def _cxx_name(symbol: str) -> str:
-    """The scopes and the name in a plain symbol of the Itanium C++ ABI, where each follows its length."""
-    names, rest = [], symbol.removeprefix("_Z") if symbol.startswith("_Z") else ""
-    while length := re.match(r"[ZNKL]*(\d+)", rest):
-        end = length.end() + int(length[1])
-        names.append(rest[length.end() : end])
-        rest = rest[end:]
-    # A function's static variable comes after the function's parameters.
-    if symbol.startswith("_ZZ") and (local := re.search(r".*E(\d+)(\w+)", rest)):
-        names.append(local[2][: int(local[1])])
-    return "::".join(name for name in names if not name.startswith("_GLOBAL__N"))
+    return {_HEAP: "app heap", _STACK: "stack", "edge_kpu_ram": "feature maps"}.get(symbol) or source_name(symbol)
 
 
 def advise(

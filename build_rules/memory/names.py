@@ -1,0 +1,30 @@
+"""Symbols as people read them."""
+
+import re
+
+_LENGTH = re.compile(r"[ZNKL]*+(\d{1,4})")
+_LOCAL = re.compile(r"E(\d{1,4})(?=[A-Za-z_])")
+
+
+def source_name(symbol: str) -> str:
+    """The name in the source. GCC numbers the static variables of C functions."""
+    return _cxx_name(symbol) or re.sub(r"[$.]\d{1,9}$", "", symbol) or symbol
+
+
+def printable(text: str) -> str:
+    """Spell out what a terminal would obey, or what would break a line."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def _cxx_name(symbol: str) -> str:
+    """The scopes and the name in a plain symbol of the Itanium C++ ABI, where each follows its length."""
+    if not symbol.startswith("_Z"):
+        return ""
+    names, at = [], len("_Z")
+    while length := _LENGTH.match(symbol, at):
+        at = length.end() + int(length[1])
+        names.append(symbol[length.end() : at])
+    # A function's static variable comes after the function's parameters.
+    if symbol.startswith("_ZZ") and (lengths := list(_LOCAL.finditer(symbol, at))):
+        names.append(symbol[lengths[-1].end() :][: int(lengths[-1][1])])
+    return "::".join(name for name in names if not name.startswith("_GLOBAL__N"))
