@@ -73,7 +73,7 @@ def analyse(
     if elf and map_file and not elf.stat().st_size:
         elf = None
     layouts = [read(path) for read, path in ((read_elf, elf), (read_map, map_file)) if path]
-    layout = layouts[0] if len(layouts) == 1 else _joined(*layouts, elf=elf, map_file=map_file)
+    layout = layouts[0] if len(layouts) == 1 else _joined(layouts[0], layouts[1], elf, map_file)
     script = read_scripts(scripts, layout.values) if scripts else Script()
     given = [Bounds(region.name, region.origin, region.length) for region in regions or ()]
     bounds = script.regions or (layout.regions if regions is None else given)

@@ -110,7 +110,7 @@ def _misshapen(line: str, where: str) -> EdgeError | None:
 
 
 def _from_binary(data: bytes, file: str) -> list[Partition]:
-    partitions = []
+    partitions: list[Partition] = []
     for at in range(0, min(len(data), SECTOR) - _ENTRY.size + 1, _ENTRY.size):
         entry, where = data[at : at + _ENTRY.size], f"{file}, entry {at // _ENTRY.size + 1}"
         magic, number, subnumber, offset, size, label, bits = _ENTRY.unpack(entry)
