@@ -14,6 +14,7 @@ from build_rules.project.board import Board
 from build_rules.project.firmware import board_names
 from build_rules.project.targets import load_board
 from build_rules.tools import apt, catalog, environments
+from build_rules.tools.home_made import HomeMade
 from build_rules.tools.programs import Package, Program
 
 _PACKAGES = ("doit", "apache-tvm", "onnx", "onnxruntime", "esptool", "kflash")
@@ -21,8 +22,8 @@ _PACKAGES = ("doit", "apache-tvm", "onnx", "onnxruntime", "esptool", "kflash")
 Finding = tuple[str, str]  # What was found, and the fix if it needs one.
 
 
-def _programs(boards: Sequence[str]) -> list[Program]:
-    programs: list[Program] = []
+def _tools_of(boards: Sequence[str]) -> list[Program | HomeMade]:
+    programs: list[Program | HomeMade] = []
     for name in boards:
         if name not in board_names():
             raise EdgeError(unknown("board", name, board_names()))
@@ -33,7 +34,8 @@ def _programs(boards: Sequence[str]) -> list[Program]:
 
 
 def setup(boards: Sequence[str]) -> None:
-    programs = _programs(boards or board_names())
+    tools = _tools_of(boards or board_names())
+    programs = [tool for tool in tools if isinstance(tool, Program)]
     missing = [program for program in programs if program.missing()]
     if missing and apt.available():
         apt.install(list(dict.fromkeys(package for program in missing for package in program.packages)))
@@ -41,6 +43,9 @@ def setup(boards: Sequence[str]) -> None:
         if program.missing():
             raise EdgeError(f"{program.name} is not installed", fix=program.advice())
         print(program.version())
+    for tool in tools:
+        if isinstance(tool, HomeMade):
+            print(f"{tool.name} in {tool.path()}")
 
 
 def doctor() -> None:
@@ -61,8 +66,10 @@ def _python() -> Iterator[Finding]:
 
 
 def _tools() -> Iterator[Finding]:
-    for program in _programs(board_names()):
-        if program.missing():
+    for program in _tools_of(board_names()):
+        if isinstance(program, HomeMade):
+            yield f"{program.name}: {'installed' if program.installed() else 'will be compiled on first use'}", ""
+        elif program.missing():
             yield f"{program.name} is not installed, or not whole", program.advice()
         else:
             yield program.version(), ""

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from build_rules.errors import EdgeError, unknown
+from build_rules.tools.home_made import HomeMade, InstructionCounter
 from build_rules.tools.programs import Package, Program
+from build_rules.tools.sysroot import RV32IMC, Sysroot
 
 Entry = TypeVar("Entry")
 
@@ -52,7 +54,7 @@ _GCC_PARTS = (
     "-print-libgcc-file-name",
 )
 
-TOOLCHAINS = {
+TOOLCHAINS: dict[str, Toolchain | Sysroot] = {
     # The ESP8266's compiler. Its call0 code is a subset of what the ESP32's LX6 core runs.
     "xtensa-lx106": Toolchain(
         gcc=Program(
@@ -79,6 +81,7 @@ TOOLCHAINS = {
         ),
         binutils="riscv64-unknown-elf-",
     ),
+    "zig-rv32imc": Sysroot("rv32imc", RV32IMC),
 }
 FLASHERS = {
     "esptool": Flasher(
@@ -90,9 +93,10 @@ FLASHERS = {
         Package("kflash"), packer="build_rules.toolchain.image:make_ram_image", parts={"package": "firmware.kfpkg"}
     ),
 }
-EMULATORS = {
+EMULATORS: dict[str, Program | HomeMade] = {
     "qemu-esp32": Program("qemu-system-xtensa", packages=("qemu-system-misc",), elsewhere=_USE_WSL),
     "qemu-k210": Program("qemu-system-riscv64", packages=("qemu-system-misc",), elsewhere=_USE_WSL),
+    "unicorn-esp32c3": InstructionCounter(),
 }
 
 
@@ -102,12 +106,13 @@ def look_up(kind: str, name: str, table: Mapping[str, Entry]) -> Entry:
     return table[name]
 
 
-def toolchain(name: str) -> Toolchain:
+def toolchain(name: str) -> Toolchain | Sysroot:
     return look_up("toolchain", name, TOOLCHAINS)
 
 
-def build_tools(board: NamesTools) -> tuple[Program, ...]:
-    return (toolchain(board.toolchain).gcc,)
+def build_tools(board: NamesTools) -> tuple[Program | HomeMade, ...]:
+    tools = toolchain(board.toolchain)
+    return (tools.gcc if isinstance(tools, Toolchain) else tools,)
 
 
 def flasher(board: NamesTools) -> Flasher:
@@ -118,5 +123,5 @@ def flasher_tools(board: NamesTools) -> tuple[Package, ...]:
     return (flasher(board).package,)
 
 
-def emulator_tools(board: NamesTools) -> tuple[Program, ...]:
+def emulator_tools(board: NamesTools) -> tuple[Program | HomeMade, ...]:
     return (look_up("emulator", board.emulator, EMULATORS),)
