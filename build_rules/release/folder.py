@@ -8,7 +8,7 @@ import re
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from build_rules.engine import outputs
 from build_rules.engine.files import sha256, walk
@@ -26,8 +26,7 @@ _AGAIN = "fetch the release again, or make it again from its commit"
 def seal(folder: Path, manifest: Manifest) -> None:
     """Add the manifest, the archive and the checksums to a folder that holds the artifacts."""
     (folder / manifests.FILE).write_bytes(json_bytes(manifest))
-    with open(folder / manifest.archive, "wb") as stream:
-        _write_archive(folder, manifest, stream)
+    _write_archive(folder, manifest)
     digests = _digests(folder, manifest) | {manifest.archive: sha256(folder / manifest.archive)}
     (folder / SUMS).write_bytes(_sums(digests))
 
@@ -41,10 +40,10 @@ def check(folder: Path) -> Manifest:
     expected = _digests(folder, manifest)
     archive = found.pop(manifest.archive, None)
     _refuse(folder, _differences(expected, found, manifests.FILE))
-    if archive:
-        _write_archive(folder, manifest, again := _Hashing())
-        if archive != again.digest.hexdigest():
-            _refuse(folder, [f"{manifest.archive} does not hold the files beside it"])
+    expected[SUMS] = hashlib.sha256(_sums(expected)).hexdigest()
+    members = {f"{manifest.target}/{path}": digest for path, digest in expected.items()}
+    if archive and _archived(folder / manifest.archive) != members:
+        _refuse(folder, [f"{manifest.archive} does not hold the files beside it"])
     return manifest
 
 
@@ -123,11 +122,11 @@ def _refuse(folder: Path, faults: Iterable[str]) -> None:
         raise EdgeError("the release is not as it was written", where=str(folder), details=lines, fix=_AGAIN)
 
 
-def _write_archive(folder: Path, manifest: Manifest, stream: IO[bytes] | Any) -> None:
+def _write_archive(folder: Path, manifest: Manifest) -> None:
     """Its SHA256SUMS lists all but the archive. It is not compressed, since builds of zlib compress differently."""
     executables = {each.path for each in manifest.artifacts if each.executable}
     digests = _digests(folder, manifest)
-    with tarfile.open(fileobj=stream, mode="w|", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:
+    with tarfile.open(folder / manifest.archive, "w", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:
         for path in sorted([*digests, SUMS]):
             member = tarfile.TarInfo(f"{manifest.target}/{path}")
             member.mtime, member.mode = manifest.time, 0o755 if path in executables else 0o644
@@ -137,11 +136,13 @@ def _write_archive(folder: Path, manifest: Manifest, stream: IO[bytes] | Any) ->
                 archive.addfile(member, contents)
 
 
-class _Hashing:
-    """A stream that keeps only the hash of what is written to it."""
-
-    def __init__(self) -> None:
-        self.digest = hashlib.sha256()
-
-    def write(self, data: bytes) -> None:
-        self.digest.update(data)
+def _archived(archive: Path) -> dict[str, str] | None:
+    """The digest of each member, or None if it is not an archive of plain files."""
+    try:
+        with tarfile.open(archive, "r:", encoding="utf-8") as members:
+            if not all(member.isfile() for member in members):
+                return None
+            streams: dict[str, Any] = {member.name: members.extractfile(member) for member in members}
+            return {name: hashlib.file_digest(stream, "sha256").hexdigest() for name, stream in streams.items()}
+    except tarfile.TarError:
+        return None

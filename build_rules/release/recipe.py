@@ -97,7 +97,9 @@ def _own_modules(names: Iterable[str]) -> Iterator[str]:
     # A project may itself lie under a prefix, such as /usr.
     installed = [PLUGIN_FOLDER, *(folder for folder in installed if not Path.cwd().is_relative_to(folder))]
     for name in names:
-        file = vars(module).get("__file__") if (module := sys.modules.get(name)) and name != "__main__" else None
+        module = sys.modules.get(name)
+        # The main one is doit's launcher.
+        file = None if module is sys.modules["__main__"] else getattr(module, "__dict__", {}).get("__file__")
         if not isinstance(file, str) or {"site-packages", "dist-packages"} & set(Path(file).parts):
             continue
         if not any(map(Path(file).absolute().is_relative_to, installed)):

@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from build_rules.engine.step import is_outside
 from build_rules.release.git import Repository
 from build_rules.release.recipe import Recipe
 from build_rules.tools.interpreter import TorchInterpreter
@@ -16,63 +15,60 @@ def lay_out(root: Path, recipe: Recipe, repository: Repository | None, made: Ite
     """Make the copy under `root`, and return the place of the project in it.
 
     Sources are copied, and so is what git tracks, so that `git describe --dirty` answers the same. The rest is linked,
-    since dodo.py may read any of it and a data set can be large. So are inputs outside the project, each where its
+    since dodo.py may read any of it and a data set can be large. So are the inputs that lie outside, each where its
     relative path leads.
     """
     project = Path.cwd()
-    left_out = {project / path for path in (*made, "build", "dist")}
-    copied = {project / source.path for source in recipe.sources if not (source.shipped or is_outside(source.path))}
+    top = repository.top if repository else project
     tracked = repository.tracked if repository else set()
-    copied |= {file for file in tracked if project in file.parents and not left_out.intersection(file.parents)}
-    real_folders = {folder for path in copied | left_out for folder in path.parents}
+    copied = tracked | {project / source.path for source in recipe.sources if not source.shipped}
+    outputs = {project / path for path in made}
+    unlinked = {project / "build", project / "dist"}
+    written = {folder for path in outputs | unlinked for folder in path.parents}
+    holding = {folder for path in copied for folder in path.parents}
 
     def place(path: Path) -> Path:
         return root / path.relative_to(path.anchor)
 
-    def visit(folder: Path) -> None:
+    def visit(folder: Path, *, linking: bool) -> None:
         place(folder).mkdir(parents=True)
         for entry in folder.iterdir():
-            if entry.name.startswith(".doit.db") or entry.name == "__pycache__":
+            is_plain = not (entry.is_symlink() and entry in tracked)
+            if entry in outputs or entry.name.startswith((".doit.db", "__pycache__")):
                 continue
-            if entry in real_folders and entry.is_dir():
-                visit(entry)
-            elif entry in left_out:
-                continue
-            elif entry in copied and entry.is_file() and not (entry.is_symlink() and entry in tracked):
+            if entry.is_dir() and (entry in written or (entry in holding and is_plain)):
+                visit(entry, linking=linking and entry not in unlinked)
+            elif entry in copied and entry.is_file() and is_plain:
                 shutil.copy(entry, place(entry))
-            elif folder not in left_out and not left_out.intersection(folder.parents):
-                _link(entry, place(entry))
+            elif linking and entry not in unlinked:
+                _link(entry, place(entry), top)
 
-    visit(project)
+    visit(top, linking=True)
     # A folder's own files come after it, and so are found to be there.
-    for path in sorted(_beside(recipe, repository, project)):
-        if path.exists() and not os.path.lexists(place(path)):
+    for path in sorted(_named(recipe)):
+        if path.exists() and not path.is_relative_to(top) and not os.path.lexists(place(path)):
             place(path).parent.mkdir(parents=True, exist_ok=True)
-            _link(path, place(path))
+            _link(path, place(path), top)
     return place(project)
 
 
-def _beside(recipe: Recipe, repository: Repository | None, project: Path) -> set[Path]:
-    paths = {Path(path) for path in (*recipe.declared, *(each.path for each in recipe.sources)) if is_outside(path)}
+def _named(recipe: Recipe) -> set[Path]:
+    paths = {Path(path) for path in (*recipe.declared, *(source.path for source in recipe.sources))}
     for step, _ in recipe.jobs:
         # The whole environment: Python looks for its packages beside the path that it was started by.
-        pythons = [Path(tool.chosen) for tool in step.tools if isinstance(tool, TorchInterpreter)]
-        paths |= {python.parent.parent for python in pythons if python.is_absolute()}
-    if repository:
-        above = {folder for folder in project.parents if folder.is_relative_to(repository.top)}
-        paths |= {entry for folder in above for entry in folder.iterdir()}
-    return paths
+        paths |= {Path(tool.chosen).parent.parent for tool in step.tools if isinstance(tool, TorchInterpreter)}
+    return {path for path in paths if path.is_absolute()}
 
 
-def _link(path: Path, place: Path) -> None:
+def _link(path: Path, place: Path, top: Path) -> None:
     try:
-        # A link of the project's own stays as git has it, unless it would then lead nowhere.
-        inward = path.is_symlink() and path.resolve().is_relative_to(Path.cwd())
+        # A link within the repository stays as git has it.
+        inward = path.is_symlink() and path.is_relative_to(top) and path.resolve().is_relative_to(top)
         place.symlink_to(os.readlink(path) if inward else path, target_is_directory=path.is_dir())
     except OSError:
         # Windows lets few users make links.
         with contextlib.suppress(OSError):
             if path.is_dir():
-                shutil.copytree(path, place, ignore=shutil.ignore_patterns(".git", "site-packages"))
+                shutil.copytree(path, place, ignore=shutil.ignore_patterns("site-packages"))
             else:
                 shutil.copy(path, place)
