@@ -24,10 +24,9 @@ class Runtime(Struct, frozen=True, kw_only=True):
     python: str = "3.12"
     size: str  # In words, for the announcement.
     libraries: dict[str, str]  # The wheel's members, by the name that each has in the bundle's lib/: its soname.
-    indirect: tuple[
-        str, ...
-    ] = ()  # Those of the libraries that only the others need. The program is not linked to them.
+    indirect: tuple[str, ...] = ()  # Those of them that only the others need. The program is not linked to them.
     headers: tuple[str, ...] = ()  # Folders of the wheel that go on the include path of the generated code.
+    component: tuple[str, str] | None = None  # Their own name and version, where the wheel merely carries them.
 
     def identity(self, memory: Memory) -> str:
         return self._digest

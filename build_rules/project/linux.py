@@ -1,6 +1,8 @@
 """Boards that run Linux, and their targets."""
 
+import os
 import re
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,6 +11,9 @@ from msgspec import Meta, Struct
 from build_rules.project.model import BUILD, Model, Named
 
 Arch = Literal["aarch64", "x86_64"]
+Emulator = Literal["qemu-user", "host"]  # "host": this machine runs the board's programs itself.
+
+OLDEST_GLIBC = "2.17"  # The first for aarch64.
 
 # For each key of a Platform that is text: its form, an example, and the command that tells it on the board.
 FORMS = {
@@ -16,6 +21,12 @@ FORMS = {
     "glibc": (r"2\.\d\d", "2.31", "ldd --version"),
     "glibcxx": (r"3\.4\.\d\d?", "3.4.28", "strings /usr/lib/*/libstdc++.so.6 | grep ^GLIBCXX_3"),
 }
+
+
+def host_arch() -> Arch | None:
+    """The architecture of the boards whose programs this machine can run itself, if any."""
+    arches: dict[str, Arch] = {"aarch64": "aarch64", "x86_64": "x86_64"}
+    return arches.get(os.uname().machine) if sys.platform == "linux" else None
 
 
 class Platform(Struct, frozen=True, forbid_unknown_fields=True):
@@ -45,17 +56,27 @@ class LinuxBoard(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
     description: str
     backends: Annotated[tuple[str, ...], Meta(min_length=1)]  # The choices; the first is the default.
-    emulator: Literal["qemu-user", "host"] | None = None  # "host": this machine runs the board's programs itself.
+    emulator: Emulator | None = None
     linux: Platform
     mlu: Mlu | None = None
 
     def __post_init__(self) -> None:
         if "cambricon" in self.backends and self.mlu is None:
             raise ValueError('backend "cambricon" needs an [mlu] table, with `version` and `cores`')
+        if self.emulator == "qemu-user" and self.linux.arch != "aarch64":
+            raise ValueError('emulator "qemu-user" is for aarch64; an x86_64 board takes "host"')
 
     @property
     def backend(self) -> str:
         return self.backends[0]
+
+
+class LinuxHardware(Struct, frozen=True, tag=True):
+    """What `verify` and `infer` must know of a Linux target, beside its bundles."""
+
+    own_app: bool
+    virtual: str  # The folder that stands for the board under `--port virtual`.
+    sysroot: str = ""  # A cached step leaves it out of its key, and finds it among its tools.
 
 
 class LinuxTarget(Struct, frozen=True, kw_only=True):

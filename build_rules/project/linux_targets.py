@@ -7,12 +7,10 @@ from msgspec.structs import replace
 
 from build_rules.errors import EdgeError
 from build_rules.project.document import Document
-from build_rules.project.linux import FORMS, LinuxBoard, LinuxTarget, Platform
+from build_rules.project.linux import FORMS, OLDEST_GLIBC, LinuxBoard, LinuxTarget, Platform
 from build_rules.project.model import Model
 from build_rules.project.schema import LinuxTargetFile
 from build_rules.project.target_models import choose_models
-
-_OLDEST_GLIBC = "2.17"  # The first for aarch64.
 
 
 def load_linux_target(document: Document, board: LinuxBoard, models: Mapping[str, Model | EdgeError]) -> LinuxTarget:
@@ -69,6 +67,6 @@ def _platform(document: Document, file: LinuxTargetFile, board: LinuxBoard) -> P
         if not re.fullmatch(form, value):
             fix = f'write it like "{example}"; on the board, `{command}` tells'
             raise document.error((key,), f'cannot read {key} = "{value}"', fix)
-    if given.get("glibc", _OLDEST_GLIBC) < _OLDEST_GLIBC:
-        raise document.error(("glibc",), f"cannot build for a glibc before {_OLDEST_GLIBC}")
+    if given.get("glibc", OLDEST_GLIBC) < OLDEST_GLIBC:
+        raise document.error(("glibc",), f"cannot build for a glibc before {OLDEST_GLIBC}")
     return replace(board.linux, **given, cores=file.cores or board.linux.cores)

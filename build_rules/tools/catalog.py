@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from build_rules.errors import EdgeError, unknown
 from build_rules.tools.home_made import HomeMade, InstructionCounter
-from build_rules.tools.programs import Package, Program
+from build_rules.tools.programs import Package, Program, SharedLibrary
 from build_rules.tools.sysroot import RV32IMC, Sysroot
 
 Entry = TypeVar("Entry")
@@ -98,6 +98,14 @@ EMULATORS: dict[str, Program | HomeMade] = {
     "qemu-k210": Program("qemu-system-riscv64", packages=("qemu-system-misc",), elsewhere=_USE_WSL),
     "unicorn-esp32c3": InstructionCounter(),
 }
+
+# For Linux boards: the emulator, and the libraries that it gives a program where the target has no sysroot.
+QEMU_USER = Program("qemu-aarch64", packages=("qemu-user",), elsewhere=_USE_WSL)
+QEMU_LIBRARIES = tuple(
+    SharedLibrary(f"/usr/aarch64-linux-gnu/lib/{name}", (package,), elsewhere="set `sysroot` in the target's file")
+    for name, package in (("libc.so.6", "libc6-arm64-cross"), ("libstdc++.so.6", "libstdc++6-arm64-cross"))
+)
+SSH = Program("ssh", packages=("openssh-client",), elsewhere="install OpenSSH's client")
 
 
 def look_up(kind: str, name: str, table: Mapping[str, Entry]) -> Entry:

@@ -69,6 +69,24 @@ class Program(Struct, frozen=True):
             raise EdgeError(complaint, fix=self.advice())
 
 
+class SharedLibrary(Program, frozen=True):
+    """A library of the system, whose name is its path."""
+
+    def path(self) -> Path:
+        if self.missing():
+            self._supply(f"{self.name} is not installed")
+        return Path(self.name)
+
+    def version(self) -> str:
+        return self.name
+
+    def missing(self) -> bool:
+        return not os.path.isfile(self.name)
+
+    def identity(self, memory: Memory) -> str:
+        return memory.digest(self.path())
+
+
 class Package(Struct, frozen=True):
     """A distribution in this Python environment. One that is absent has the identity "absent"."""
 

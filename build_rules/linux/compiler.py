@@ -1,0 +1,67 @@
+"""Zig's Clang, aimed at a board's CPU and glibc."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from build_rules.errors import EdgeError
+from build_rules.project.linux import Platform
+from build_rules.tools import identity, zig
+
+CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".CPP")
+
+_DIAGNOSTIC = re.compile(r"(?P<where>\S.*?:\d+)(?::\d+)?: (?:fatal )?(?P<kind>error|warning): (?P<what>.*)")
+_SHOWN_LINES = 30
+_NO_HEADER = "put it in the app's folder, name its folder under `include`, or set `sysroot`, in the target's file"
+
+
+def target_flags(platform: Platform) -> list[str]:
+    return ["-target", f"{platform.arch}-linux-gnu.{platform.glibc}"]
+
+
+def search(option: str, folders: Iterable[Path]) -> list[str]:
+    return [word for folder in folders for word in (option, str(folder))]
+
+
+def compile_file(
+    platform: Platform, source: Path, made: Path, flags: Sequence[str], cxx_headers: Sequence[Path] = ()
+) -> list[str]:
+    """Compile one file, and return its warnings. C++ has LLVM's library, unless given the headers of another."""
+    made.parent.mkdir(parents=True, exist_ok=True)
+    if source.suffix not in CXX_SUFFIXES:
+        language = ["cc", *["-std=gnu17"] * (source.suffix == ".c")]
+    elif cxx_headers:
+        language = ["cc", "-std=gnu++17", *search("-I", cxx_headers)]
+    else:
+        language = ["c++", "-std=gnu++17"]
+    # Neither __FILE__ nor the debug information may tell where this machine keeps things.
+    homes = {name: Path(where[0]) for name, where in identity.prepared.items() if where}
+    homes |= {zig.ZIG.name: homes[zig.ZIG.name].parent} if zig.ZIG.name in homes else {}
+    code, output = zig.run(
+        [
+            *language,
+            *target_flags(platform),
+            f"-mcpu={platform.cpu.replace('-', '_')}",
+            *("-O2", "-g0", "-fPIC", "-ffunction-sections", "-fdata-sections", "-fdebug-compilation-dir=."),
+            *(f"-ffile-prefix-map={home}={name}" for name, home in homes.items()),
+            *flags,
+            # A bare name that starts with one of these would be taken for an option, or for a file of options.
+            *("-c", f"./{source}" if str(source).startswith(("-", "@")) else source, "-o", made),
+        ]
+    )
+    if code != 0:
+        raise _failure(platform, source, output.splitlines())
+    found = filter(None, map(_DIAGNOSTIC.fullmatch, output.splitlines()))
+    return [f"{warning['where']}: {warning['what']}" for warning in found]
+
+
+def _failure(platform: Platform, source: Path, lines: list[str]) -> EdgeError:
+    """The first error heads the message, and the compiler's own text follows from there."""
+    if any(line.startswith("error: unknown CPU") for line in lines):
+        fix = "set `cpu` in the target's file to LLVM's name for it, such as cortex-a53 or x86-64"
+        return EdgeError(f'the compiler knows no {platform.arch} CPU "{platform.cpu}"', fix=fix)
+    for number, line in enumerate(lines):
+        if (error := _DIAGNOSTIC.fullmatch(line)) and error["kind"] == "error":
+            fix = _NO_HEADER if error["what"].endswith("file not found") else ""
+            return EdgeError(error["what"], where=error["where"], details=lines[number + 1 :][:_SHOWN_LINES], fix=fix)
+    return EdgeError("the compiler failed", where=source.as_posix(), details=lines[:_SHOWN_LINES])

@@ -1,0 +1,49 @@
+"""`bundle.json`: what a bundle holds, and what it needs of a board."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from build_rules.errors import EdgeError
+from build_rules.project.linux import Emulator, Platform
+
+FILE = "bundle.json"
+BUILTIN, APP = "bin/edge", "bin/app"
+
+
+class Member(Struct, frozen=True):
+    path: str
+    size: int
+    sha256: str
+    executable: bool
+
+
+class Library(Struct, frozen=True):
+    name: str
+    version: str
+    licence: str  # An SPDX expression, or NOASSERTION for a user's own.
+    files: tuple[str, ...]
+    wheel: str = ""  # The one that they come from, as "name==version".
+    sha256: str = ""  # Of the wheel.
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    build_id: str  # firmware/linux/runtime/edge.c reads it, and expects it second.
+    board: str
+    backend: str
+    platform: Platform
+    emulator: Emulator | None  # What can run it without the board.
+    program: str  # The user's app, or else the built-in program, which is always there.
+    models: tuple[str, ...]
+    libraries: tuple[Library, ...]
+    board_libraries: tuple[str, ...]
+    files: tuple[Member, ...]  # All but this one.
+
+
+def read_manifest(bundle: Path) -> Manifest:
+    try:
+        return msgspec.json.decode((bundle / FILE).read_bytes(), type=Manifest)
+    except (FileNotFoundError, msgspec.DecodeError) as error:
+        raise EdgeError(f"this is no bundle: {error}", where=bundle.as_posix(), fix="build it again") from None

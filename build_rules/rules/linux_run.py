@@ -1,0 +1,102 @@
+"""Running a Linux target's bundle: `flash`, `monitor`, `verify` and `infer`."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from build_rules.engine.step import Command, Flag, Step
+from build_rules.project.linux import LinuxHardware, LinuxTarget
+from build_rules.rules.linux_build import Build
+from build_rules.tools import catalog
+from build_rules.tools.identity import Tool
+from build_rules.tools.programs import Package, Program
+
+PORT = Flag("port", "user@host:folder, a folder of this machine, or `virtual`", shared=True)
+
+
+def hardware(target: LinuxTarget) -> LinuxHardware:
+    sysroot = str(target.sysroot.path) if target.sysroot else ""
+    return LinuxHardware(target.app is not None, target.output("virtual").as_posix(), sysroot)
+
+
+def flash_steps(shipped: Build) -> Iterator[Command]:
+    target = shipped.target
+    where = {"virtual": target.output("virtual"), "sysroot": hardware(target).sysroot}
+    yield Command(
+        name=f"flash:{target.name}",
+        doc="Copy a target's bundle to a board or a folder, test it there, and switch to it",
+        action="build_rules.linux.flash:flash",
+        needs=[shipped.task("image")],
+        options={"bundle": shipped.output("bundle"), **where},
+        flags=[PORT],
+    )
+    yield Command(
+        name=f"monitor:{target.name}",
+        doc="Run the program that was flashed, and send it what you type",
+        action="build_rules.linux.flash:monitor",
+        options={"own_app": shipped.has_app, **where},
+        flags=[PORT],
+        holds_lock=False,
+    )
+
+
+def emulator_tools(build: Build) -> list[Program]:
+    if build.emulator != "qemu-user":
+        return []
+    return [catalog.QEMU_USER, *(() if build.root else catalog.QEMU_LIBRARIES)]
+
+
+def verify_steps(builds: Sequence[Build], drivers: Sequence[Tool]) -> Iterator[Command]:
+    """The first of `builds` goes to a port. The last runs without one, on these `drivers` if it is a stand-in."""
+    target, codegen = builds[0].target, builds[0].target.output("codegen")
+    files, images = [build.output("bundle") for build in builds], [build.task("image") for build in builds]
+    device = {"hardware": hardware(target), "firmware": "harness" if builds[0].has_app else "shipped"}
+    judging = {
+        "gates": {model.name: model.gates for model in target.models},
+        "model_files": {model.name: model.file for model in target.models},
+    }
+    emulated = Step(
+        name=f"verify:{target.name}",
+        action="build_rules.verify.check:verify",
+        inputs={
+            "files": files,
+            "descriptions": {model.name: codegen / f"{model.prefix}.json" for model in target.models},
+            "expected": {model.name: model.expected for model in target.models},
+            "source_answers": {model.name: model.source_answers for model in target.models},
+            "deployed": {model.name: model.deployed for model in target.models},
+            "exported": {model.name: model.exported for model in target.models},
+            "objects": {},
+        },
+        outputs={"report": target.output("verify.json")},
+        options={
+            "hardware": replace(hardware(target), sysroot=""),
+            "firmware": device["firmware"] if builds[-1].ships else "harness",
+            **judging,
+        },
+        tools=[*emulator_tools(builds[-1]), *builds[-1].root, *drivers, Package("numpy")],
+    )
+    answers = [f"_expected:{model.name}{model.variant}" for model in target.models]
+    answers += [f"_source:{model.name}" for model in target.models if model.source_answers != model.expected]
+    yield Command(
+        name=emulated.name,
+        doc="Run a target's firmware, and compare it with the reference interpreter",
+        action="build_rules.verify.check:verify",
+        needs=[*images, *answers],
+        options={**emulated.inputs, **emulated.outputs, **device, **judging},
+        flags=[PORT],
+        without_flags=emulated if target.has_emulator else None,
+    )
+    yield Command(
+        name=f"infer:{target.name}",
+        doc="Run a target's model on your samples",
+        action="build_rules.verify.infer:infer",
+        needs=images,
+        options={**device, "files": files, "models": target.models, "codegen": codegen},
+        flags=[
+            Flag("input", "a picture, a .npy, .npz or .bin file, or a folder of them", "path"),
+            Flag("output", "a .npz file for the outputs", "path"),
+            Flag("model", "which of the target's models, if it has several"),
+            Flag("stream", "keep the model's state from one sample to the next", "switch"),
+            PORT,
+        ],
+    )

@@ -1,0 +1,46 @@
+/* Pictures, decoded and resized to the very bytes that build_rules/samples/images.py gives on the host. */
+#ifndef EDGE_PICTURE_H
+#define EDGE_PICTURE_H
+
+#include <stdbool.h>
+
+#include "edge_files.h"
+
+typedef struct {
+    int width, height, channels; /* One channel, or red, green and blue. */
+    uint8_t *pixels; /* The caller frees them. */
+} edge_picture;
+
+typedef enum { EDGE_FIT_STRETCH, EDGE_FIT_CROP, EDGE_FIT_LETTERBOX } edge_fit;
+
+/* Decodes a BMP, PNG or JPEG, the right way up, into so many channels. Transparency is ignored. */
+edge_picture edge_decode(const edge_file *file, int channels);
+
+void edge_resize(edge_picture *picture, int width, int height, edge_fit fit);
+
+/* For the decoders, which all give three channels. */
+edge_picture edge_decode_bmp(const edge_file *file);
+edge_picture edge_decode_png(const edge_file *file);
+edge_picture edge_decode_jpeg(const edge_file *file);
+edge_picture edge_blank_picture(const edge_file *file, int64_t width, int64_t height);
+_Noreturn void edge_unreadable(const edge_file *file, const char *why);
+/* Turns a picture as its Exif data says, which starts with a TIFF header. */
+void edge_orient(edge_picture *picture, const uint8_t *exif, size_t size);
+/* Unpacks a zlib stream, and says whether it held at least `wanted` bytes. */
+bool edge_inflate(const uint8_t *packed, size_t size, uint8_t *out, size_t wanted);
+
+static inline uint32_t edge_number(const uint8_t *at, int bytes, bool big_endian) {
+    uint32_t value = 0;
+
+    for (int i = 0; i < bytes; i++) {
+        value = value << 8 | at[big_endian ? i : bytes - 1 - i];
+    }
+    return value;
+}
+
+/* One of a row's values of 1, 2, 4 or 8 bits. The leftmost is in the highest bits. */
+static inline unsigned edge_packed(const uint8_t *row, size_t index, unsigned bits) {
+    return row[index * bits / 8] >> (8 - bits - index * bits % 8) & ((1u << bits) - 1);
+}
+
+#endif

@@ -1,0 +1,86 @@
+# The board's side of `doit flash`, in POSIX sh with tar and sha256sum: BusyBox will do. See docs/linux.md.
+#
+#   FOLDER/builds/ID/   a bundle. It gets this name only once it is whole.
+#   FOLDER/current      a link to the one in use
+#   FOLDER/previous     and to the one before
+#
+# Arguments: VERB FOLDER ID. Lines that are meant for the host start with "edge: ", since a login may print anything.
+set -eu
+verb=$1 folder=$2 id=$3
+part=builds/$id.part
+
+is_whole() { [ -d "$1" ] && (cd "$1" && sha256sum -c "$2" >/dev/null 2>&1); }
+
+# Removes our own folders only: their names are build ids.
+prune() {
+    for build in builds/*; do
+        name=${build#builds/}
+        name=${name%.part}
+        case $name in *[!0-9a-f]*) continue ;; esac
+        [ ${#name} = 16 ] || continue
+        case $build in "builds/$id" | "$(readlink current)" | "$(readlink previous)") ;; *) rm -rf "$build" ;; esac
+    done
+}
+
+# Reads the bundle's hashes. Takes what it can from the builds that are here, and asks for the rest.
+offer() {
+    for link in current previous; do
+        if [ -e $link ] && [ ! -L $link ]; then
+            echo "$folder/$link is in the way: it is no link" >&2
+            exit 1
+        fi
+    done
+    rm -rf "$part"
+    mkdir -p "$part"
+    cat >"$part/.sums"
+    if is_whole "builds/$id" "../$id.part/.sums"; then
+        rm -rf "$part"
+        echo "edge: whole"
+        return
+    fi
+    while read -r sum file; do
+        mkdir -p "$(dirname "$part/$file")"
+        for old in builds/*/"$file"; do
+            if [ -f "$old" ] && [ "$(sha256sum <"$old")" = "$sum  -" ]; then
+                ln "$old" "$part/$file" 2>/dev/null || cp -p "$old" "$part/$file"
+                continue 2
+            fi
+        done
+        echo "edge: send $file"
+    done <"$part/.sums"
+}
+
+# Reads a tar file of what was asked for.
+receive() {
+    if ! tar -xmof - -C "$part" || ! is_whole "$part" .sums; then
+        rm -rf "$part"
+        echo "the copy is not whole" >&2
+        exit 1
+    fi
+    rm "$part/.sums"
+    sync
+    rm -rf "builds/$id" # A damaged copy, if anything.
+    mv "$part" "builds/$id"
+    prune
+}
+
+# A rename replaces a link in one step.
+point() {
+    ln -sfn "$2" "$1.new"
+    mv -fT "$1.new" "$1"
+}
+
+switch() {
+    old=$(readlink current || true)
+    if [ -n "$old" ] && [ "$old" != "builds/$id" ]; then point previous "$old"; fi
+    point current "builds/$id"
+    sync
+    prune
+}
+
+if [ "$verb" = offer ]; then
+    echo "edge: machine $(uname -m)"
+    mkdir -p "$folder/builds"
+fi
+cd "$folder"
+"$verb"
