@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from build_rules.cli import init, inspection, machine
+from build_rules.cli import init, inspection, machine, memory
 from build_rules.errors import EdgeError, from_os_error
 from build_rules.release import commands as releases
 
@@ -48,6 +48,8 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("folder", type=Path, metavar="DIR", help="dist/TARGET, or an unpacked archive")
     command.add_argument("--rebuild", action="store_true", help="also build it again from the project, and compare")
     command.set_defaults(run=releases.check_release)
+
+    memory.add_arguments(commands.add_parser("memory", help="show and check the memory use of any firmware"))
     return parser
 
 
