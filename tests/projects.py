@@ -33,8 +33,8 @@ class Project:
     def add_example(self):
         """Copy in the repository's digits model and its esp32 target."""
         for name in ("models", "targets"):
-            k210s = shutil.ignore_patterns("digits_torch*", "k210.toml")
-            shutil.copytree(REPOSITORY / name, self.folder / name, ignore=k210s, dirs_exist_ok=True)
+            others = shutil.ignore_patterns("digits_*", "k210.toml", "phytium-pi.toml", "rk3399.toml")
+            shutil.copytree(REPOSITORY / name, self.folder / name, ignore=others, dirs_exist_ok=True)
         return self
 
     def add_target(self, name, models, more=""):
