@@ -1,13 +1,11 @@
 """Takes out of a converted model whatever varies between runs, or tells of the machine."""
 
-import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 
-import flatbuffers
 import onnx
-from ai_edge_litert import schema_py_generated as schema
 from google.protobuf.message import Message
+
+from build_rules.convert.tflite_edit import edit_tflite
 
 
 def strip_notes(message: Message) -> None:
@@ -74,12 +72,3 @@ def rewrite_tflite(path: Path) -> None:
         for entry in model.metadata or ():
             model.buffers[entry.buffer].data = None
         model.metadata = model.description = None
-
-
-@contextlib.contextmanager
-def edit_tflite(path: Path) -> Iterator[schema.ModelT]:
-    model = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
-    yield model
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    path.write_bytes(builder.Output())

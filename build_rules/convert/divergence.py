@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from build_rules.convert.reference import invoke_litert, litert_interpreter, read_signature
+from build_rules.convert.tflite_file import flex_operators
 from build_rules.samples.values import Array, dequantise, quantise
 
 # The error, as a share of a tensor's own variation, from which a layer counts as diverged. Rounding to 8 bits over a
@@ -19,6 +20,8 @@ Trace = dict[str, tuple[str, Array]]  # By tensor name, in the order of running:
 
 def first_divergence(source: Path, model: Path, sample: Sequence[Array]) -> str:
     """Run one of the source's samples through both, and name the first tensor that differs too much."""
+    if source.suffix == ".tflite" and flex_operators(source):
+        return "a model with Flex operators cannot be traced layer by layer"
     trace = _trace_onnx if source.suffix == ".onnx" else _trace_tflite
     tensors = read_signature(model).inputs
     floats = trace(source, sample)

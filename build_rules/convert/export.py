@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from build_rules.convert import canonical, foreign, onnx_file
-from build_rules.convert.frameworks.network import Port, probes
+from build_rules.convert import canonical, flex, foreign, onnx_file
+from build_rules.convert.frameworks.network import Port, probes, second_try
 from build_rules.convert.output_layout import restore_output_layout
-from build_rules.convert.parity import load_columns, require_parity
-from build_rules.convert.reference import STATEFUL, approximate_slack, open_reference, read_signature
+from build_rules.convert.parity import load_columns, load_probes, require_parity, save_probes
+from build_rules.convert.reference import approximate_slack, open_reference, read_signature
 from build_rules.convert.sniff import refuse_placeholder, require_format
+from build_rules.convert.tflite_file import STATEFUL, flex_operators
 from build_rules.errors import EdgeError
 from build_rules.project.model import Recipe
 from build_rules.result import Result
@@ -20,19 +21,44 @@ from build_rules.samples.values import Array
 _SAMPLES, _ANSWERS = Path("_samples.npz"), Path("_answers.npz")
 
 
-def from_framework(source: Path, model: Path, recipe: Recipe, weights: Path | None = None) -> Result:
+def from_framework(
+    source: Path, model: Path, recipe: Recipe, weights: Path | None = None, answered: Path | None = None
+) -> Result:
+    """`answered` is `Model.probes`."""
     parts = [source / "saved_model.pb", *source.glob("variables/variables.*")] if source.is_dir() else [source]
     for path in [*parts, *([weights] if weights else [])]:
         if path.is_file() and path.suffix != ".py":
             (require_format if path == source else refuse_placeholder)(path)
     warnings = _ask_framework("export", source, weights, recipe, model=model)
+    samples, answers = load_columns(_SAMPLES), load_columns(_ANSWERS)
+    if answered:
+        save_probes(answered, samples, answers)
+    note = ""
     if recipe.format.exports == "onnx":
         onnx_file.prepare(model, model, {}, recipe.file)
     else:
+        note = _remove_flex(model, samples, answers)
         canonical.rewrite_tflite(model)
-        _refuse_flex(model, source)
-    samples, answers = load_columns(_SAMPLES), load_columns(_ANSWERS)
-    return Result(require_parity(open_reference(model), samples, answers, recipe.format.framework), tuple(warnings))
+        if operators := flex_operators(model):
+            needs = f"needs Flex operators, so only backend litert with `flex = true` runs it: {', '.join(operators)}"
+            hint = f"to do without them, {flex.advice(operators)}"
+            return Result(f"{note}not checked until a target bundles TensorFlow", (*warnings, f"{needs}; {hint}"))
+    parity = require_parity(open_reference(model), samples, answers, recipe.format.framework)
+    return Result(note + parity, tuple(warnings))
+
+
+def _remove_flex(model: Path, samples: list[Array], answers: list[Array]) -> str:
+    """Take the converter's second try, if it has no Flex operators and answers as the framework does."""
+    if not (candidate := second_try(model)).exists() or flex_operators(candidate):
+        return ""
+    try:
+        require_parity(open_reference(candidate), samples, answers, "")
+    except (EdgeError, RuntimeError) as error:  # The second is LiteRT's, for a shape that was guessed wrong.
+        print(error)
+        return "without its Flex operators it answers otherwise, so they stay; "
+    removed = flex_operators(model)
+    candidate.replace(model)
+    return f"removed {', '.join(removed)}; "
 
 
 def frameworks_answers(source: Path, weights: Path | None, recipe: Recipe, samples: Sequence[Array]) -> list[Array]:
@@ -41,7 +67,8 @@ def frameworks_answers(source: Path, weights: Path | None, recipe: Recipe, sampl
     return load_columns(_ANSWERS)
 
 
-def onnx_from_tflite(source: Path, model: Path) -> Result:
+def onnx_from_tflite(source: Path, model: Path, answered: Path | None = None) -> Result:
+    """ONNX has many of the operators that TFLite lacks. No interpreter here runs those, but `answered` checks them."""
     if stateful := sorted(STATEFUL & set(read_signature(source).operators)):
         fix = "use the model as TFLite; or save it from Keras 3, whose recurrent layers are unrolled"
         raise EdgeError(
@@ -53,6 +80,8 @@ def onnx_from_tflite(source: Path, model: Path) -> Result:
     canonical.drop_unused_opsets(proto)
     onnx.save(proto, model)
     onnx_file.prepare(model, model, {}, source.name)
+    if answered and flex_operators(source):
+        return Result(require_parity(open_reference(model), *load_probes(answered), "tensorflow"))
     return _check(source, model)
 
 
@@ -93,12 +122,3 @@ def _check(source: Path, model: Path, repair: Callable[[Path, list[Array], list[
     if repair:
         repair(model, open_reference(model).run_all(samples), answers)
     return Result(require_parity(open_reference(model), samples, answers, source.name, approximate_slack(signature)))
-
-
-def _refuse_flex(model: Path, source: Path) -> None:
-    if flex := sorted({name for name in read_signature(model).operators if name.startswith("Flex")}):
-        what = f"the model needs operators that only TensorFlow has: {', '.join(flex)}"
-        fix = "replace those layers"
-        if any("TensorList" in name for name in flex):
-            fix = "set unroll=True in its recurrent layers" + ", or give the .keras file instead" * source.is_dir()
-        raise EdgeError(what, where=source.as_posix(), fix=fix)

@@ -10,6 +10,7 @@ from build_rules.convert.divergence import first_divergence
 from build_rules.convert.parity import cosine
 from build_rules.convert.reference import open_reference, read_signature
 from build_rules.convert.shapes import settings_file
+from build_rules.convert.tflite_file import flex_operators
 from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
 from build_rules.result import Result
@@ -30,8 +31,12 @@ def to_int8(
     min_cosine: float | None,
     calibration: Path | None = None,
     labels: Path | None = None,
+    exported: Path | None = None,
 ) -> Result:
-    """`deployed` is `model` with integer inputs and outputs, where its format has float ones by custom."""
+    """`deployed` is `model` with integer inputs and outputs, where its format has float ones by custom.
+
+    `exported` is the file that `source` was converted from, if it was, whose input names the user knows.
+    """
     precision, file = read_signature(source).precision, preprocessing.file
     if precision == "int8":
         for copy in (model, deployed):
@@ -40,10 +45,13 @@ def to_int8(
     if precision != "float32":
         what = f"the model's weights are quantised already ({precision}), so it cannot be calibrated"
         raise EdgeError(what, where=file, fix="give the float32 model that it was made from as the source")
+    if source.suffix == ".tflite" and (operators := flex_operators(source)):
+        what = f"a model with Flex operators cannot be calibrated: {', '.join(operators)}"
+        raise EdgeError(what, where=file, fix='use precision = "dynamic" with backend litert; or replace them')
     if calibration is None:
         raise missing_calibration("a float model needs calibration data to become int8", preprocessing)
 
-    examiner = Examiner(source, source, preprocessing, labels)
+    examiner = Examiner(source, exported or source, preprocessing, labels)
     columns, warnings = calibration_columns(examiner, calibration, preprocessing)
 
     if source.suffix == ".onnx":

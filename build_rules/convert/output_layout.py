@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from build_rules.convert.canonical import edit_tflite
 from build_rules.convert.parity import distance
+from build_rules.convert.tflite_edit import add_constant, add_tensor, edit_tflite, operator_code
 from build_rules.samples.values import Array
 
 
@@ -28,19 +28,12 @@ def _append_transpose(model: schema.ModelT, index: int, order: list[int]) -> Non
     graph = model.subgraphs[0]
     before = int(graph.outputs[index])
     old = graph.tensors[before]
-    model.buffers.append(schema.BufferT(data=np.array(order, "<i4").view(np.uint8)))
-    axes = schema.TensorT([len(order)], schema.TensorType.INT32, len(model.buffers) - 1, old.name + b"/order")
-    graph.tensors += [
-        axes,
-        schema.TensorT([old.shape[axis] for axis in order], old.type, 0, old.name, old.quantization),
-    ]
+    axes = add_constant(model, graph, np.array(order, "<i4"), old.name + b"/order")
+    shape = [old.shape[axis] for axis in order]
+    after = add_tensor(graph, schema.TensorT(shape, old.type, 0, old.name, old.quantization))
     old.name += b"/channels_last"
-    after = len(graph.tensors) - 1
-
-    transpose = schema.BuiltinOperator.TRANSPOSE
-
-    model.operatorCodes.append(schema.OperatorCodeT(transpose, None, 1, transpose))
-    graph.operators.append(schema.OperatorT(len(model.operatorCodes) - 1, [before, after - 1], [after]))
+    transpose = operator_code(model, schema.BuiltinOperator.TRANSPOSE)
+    graph.operators.append(schema.OperatorT(transpose, [before, axes], [after]))
     graph.outputs = [after if at == index else output for at, output in enumerate(graph.outputs)]
     for entry in (entry for signature in model.signatureDefs or () for entry in signature.outputs):
         if entry.tensorIndex == before:

@@ -15,6 +15,17 @@ def load_columns(archive: Path) -> list[Array]:
         return list(arrays.values())
 
 
+def save_probes(archive: Path, samples: Sequence[Array], answers: Sequence[Array]) -> None:
+    np.savez(archive, *samples, *answers, input_count=len(samples))
+
+
+def load_probes(archive: Path) -> tuple[list[Array], list[Array]]:
+    """Seeded samples, and a framework's answers to them."""
+    with np.load(archive) as arrays:
+        count, columns = int(arrays["input_count"]), [arrays[f"arr_{at}"] for at in range(len(arrays) - 1)]
+    return columns[:count], columns[count:]
+
+
 def require_parity(
     converted: Reference, samples: Sequence[Array], answers: Sequence[Array], source: str, slack: Sequence[float] = ()
 ) -> str:

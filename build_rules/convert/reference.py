@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from build_rules.errors import ToolError
+from build_rules.convert.frameworks.network import run_each
+from build_rules.errors import EdgeError, ToolError
 from build_rules.samples.values import Array
 from build_rules.signature import Signature
 
@@ -21,7 +22,6 @@ _FLOAT_TOLERANCE = 1e-3
 # Other interpreters round differently from TFLite Micro, and each layer widens the difference of the one before.
 # This is about twice the most that was seen: 11 steps, from LiteRT on the ResNet of MLPerf Tiny.
 APPROXIMATE_STEPS = 24
-STATEFUL = {"VAR_HANDLE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF"}
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,7 @@ class Reference:
 
     def run_all(self, columns: Sequence[Array]) -> list[Array]:
         """Run samples that lie along the first axis of an array for each input."""
-        if self.run_many:
-            return self.run_many(columns)
-        rows = [self.run([np.array(column[at]) for column in columns]) for at in range(len(columns[0]))]
-        return [np.stack(column) for column in zip(*rows, strict=True)]
+        return self.run_many(columns) if self.run_many else run_each(self.run, columns)
 
 
 def float_tolerance(expected: Array) -> float:
@@ -78,6 +75,12 @@ def open_reference(model: Path, runtime: str = "") -> Reference:
     try:
         if model.suffix == ".onnx":
             return onnx_reference(model.read_bytes(), approximate_slack(signature))
+        from build_rules.convert.tflite_file import flex_operators
+
+        if operators := flex_operators(model):
+            from build_rules.convert.flex import flex_reference
+
+            return flex_reference(model, operators, approximate_slack(signature))
         if runtime == "litert":
             return Reference("litert", _runner(_litert_as_deployed, model, signature), approximate_slack(signature))
         if _suits_tflite_micro(signature):
@@ -85,6 +88,8 @@ def open_reference(model: Path, runtime: str = "") -> Reference:
                 run_micro = _runner(_tflite_micro, model, signature)
                 return Reference("tflite-micro", run_micro, (0,) * len(signature.outputs))
         return Reference("litert", _runner(_litert, model, signature), approximate_slack(signature))
+    except EdgeError:
+        raise
     except Exception as error:  # The interpreters have no common error type.
         details = str(error).strip().splitlines()[:3]
         raise ToolError("the reference interpreter cannot run this model", where=model.name, details=details) from error
@@ -147,8 +152,10 @@ def _suits_tflite_micro(signature: Signature) -> bool:
 
 def _runner(start: Callable[[Path, Signature], Run], model: Path, signature: Signature) -> Run:
     """The interpreters' own resets do not bring back a variable's first value, so state takes a new interpreter."""
+    from build_rules.convert.tflite_file import has_state
+
     run = start(model, signature)
-    return (lambda inputs: start(model, signature)(inputs)) if STATEFUL & set(signature.operators) else run
+    return (lambda inputs: start(model, signature)(inputs)) if has_state(model) else run
 
 
 def _tflite_micro(model: Path, signature: Signature) -> Run:

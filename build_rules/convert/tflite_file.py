@@ -2,6 +2,7 @@
 
 import shutil
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from build_rules.signature import Signature, Tensor
 
 _DTYPES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()}
 _OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
+STATEFUL = {"VAR_HANDLE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF", "FlexVarHandleOp"}
 
 
 def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file: str) -> None:
@@ -42,12 +44,22 @@ def signature(path: Path) -> Signature:
         return Signature(
             inputs=tuple(map(_describe, inputs)),
             outputs=tuple(map(_describe, outputs)),
-            precision=_precision(model, tensors),
+            precision=_precision(model),
             operators=operators,
             output_steps=tuple(_describe(tensors[index]).scale for index in last_integers),
         )
     except (struct.error, AttributeError, LookupError, TypeError, ValueError) as error:
         raise damaged(path, error) from None
+
+
+def flex_operators(path: Path) -> list[str]:
+    """The operators that only TensorFlow has, those within loops included. The file must be sound."""
+    return sorted(name for name in _operators(_root(path)) if name.startswith("Flex"))
+
+
+def has_state(path: Path) -> bool:
+    model = _root(path)
+    return bool(STATEFUL & _operators(model)) or any(tensor.IsVariable() for tensor in _tensors(model))
 
 
 def operator_name(code: Any) -> str:
@@ -78,11 +90,29 @@ def _refuse_symbolic(path: Path, inputs: list[Any]) -> None:
             raise EdgeError(what, where=path.as_posix(), fix="convert the model again with a fixed input size")
 
 
-def _precision(model: Any, tensors: list[Any]) -> str:
+def _root(path: Path) -> Any:
+    return tflite.Model.GetRootAs(path.read_bytes(), 0)
+
+
+def _operators(model: Any) -> set[str]:
+    graphs = map(model.Subgraphs, range(model.SubgraphsLength()))
+    used = {graph.Operators(index).OpcodeIndex() for graph in graphs for index in range(graph.OperatorsLength())}
+    return {operator_name(model.OperatorCodes(index)) for index in used}
+
+
+def _tensors(model: Any) -> Iterator[Any]:
+    for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
+        yield from map(graph.Tensors, range(graph.TensorsLength()))
+
+
+def _precision(model: Any) -> str:
+    """Integers without a scale are pixels, indices and the like, and say nothing of it."""
     dtypes: dict[bool, set[str]] = {True: set(), False: set()}
-    for tensor in tensors:
-        dtypes[model.Buffers(tensor.Buffer()).DataLength() > 0].add(_DTYPES[tensor.Type()])
+    for tensor in _tensors(model):
+        dtype, buffer = _DTYPES[tensor.Type()], model.Buffers(tensor.Buffer())
+        if dtype == "float16" or (dtype in ("int8", "uint8") and _describe(tensor).scale):
+            dtypes[buffer.DataLength() > 0 or buffer.Offset() > 1].add(dtype)
     constants, activations = dtypes[True], dtypes[False]
-    if activations & {"int8", "uint8"} and any(_describe(tensor).scale for tensor in tensors):
+    if activations & {"int8", "uint8"}:
         return "int8"
     return "dynamic" if "int8" in constants else "float16" if "float16" in constants else "float32"

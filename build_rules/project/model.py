@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from build_rules.project.board import Board, Region
 from build_rules.project.formats import KMODEL, Format
@@ -11,6 +12,7 @@ from build_rules.project.schema import Gates, InputSpec, Preference
 from build_rules.signature import c_prefix
 
 BUILD = Path("build")
+_RUNTIME_FORMATS = {"litert": "tflite", "onnxruntime": "onnx"}
 SDKS_WITH_OWN_LAYOUT = ("esp-idf", "zephyr")
 
 
@@ -52,6 +54,11 @@ class Model(Struct, frozen=True, kw_only=True):
     gates: Gates = Gates()
     precision: str | None = None  # What a target asks for; None leaves the source's.
     kmodel_for: str = ""  # The target that makes a kmodel of it. That, and its answers, then belong to the target.
+    runtime: str = ""  # The backend that interprets its file on the board, if it is not compiled.
+    flex: bool = False  # Whether that may have TensorFlow's own operators.
+
+    def for_backend(self, backend: str, flex: bool) -> "Model":
+        return replace(self, runtime=backend, flex=flex) if backend in _RUNTIME_FORMATS else self
 
     @property
     def prefix(self) -> str:
@@ -83,17 +90,40 @@ class Model(Struct, frozen=True, kw_only=True):
         return f"{'_import' if self.format.backend else self.format.exports}:{self.name}"
 
     @property
+    def probes(self) -> Path | None:
+        """What TensorFlow answered when the model left it. An export with Flex operators is checked by that later."""
+        return self.output("probes.npz") if self.format.framework == "tensorflow" else None
+
+    @property
+    def converted(self) -> Path:
+        """The source, at its own precision, in the format that the backend takes."""
+        return self.output(f"{self.name}.{_RUNTIME_FORMATS.get(self.runtime, self.format.exports)}")
+
+    @property
     def deployed(self) -> Path:
-        """The file that becomes code."""
+        """The file that becomes code, or is bundled."""
         if self.kmodel_for:
             return BUILD / self.kmodel_for / f"{self.name}.kmodel"
-        return self.output(f"{self.name}.firmware.{self.format.exports}") if self.precision == "int8" else self.exported
+        if self.precision in (None, "float32"):
+            return self.converted
+        stem = ".firmware" if self.precision == "int8" and self.converted == self.exported else self.variant
+        return self.output(f"{self.name}{stem}{self.converted.suffix}")
+
+    @property
+    def has_own_source_answers(self) -> bool:
+        """Whether the shared ones will not do, because `exported` may need operators that the usual reference lacks."""
+        return self.flex or (self.converted != self.exported and self.probes is not None)
 
     @property
     def source_answers(self) -> Path:
         """What the source gives for the test samples. It may be the very file that is deployed."""
         is_deployed = self.format is KMODEL or (self.deployed == self.exported and not self.recipe)
-        return self.expected if is_deployed else self.output("source.npz")
+        return self.expected if is_deployed else self.output(f"source{self.variant * self.has_own_source_answers}.npz")
+
+    @property
+    def source_task(self) -> str:
+        """The step that writes `source_answers`, unless those are `expected`."""
+        return f"_source:{self.name}{self.variant * self.has_own_source_answers}"
 
     @property
     def selftest(self) -> Path:
@@ -108,7 +138,9 @@ class Model(Struct, frozen=True, kw_only=True):
     @property
     def variant(self) -> str:
         """A suffix that tells one deployed file's steps from another's."""
-        return f":{self.kmodel_for}" if self.kmodel_for else f".{self.precision}" if self.precision else ""
+        if self.kmodel_for:
+            return f":{self.kmodel_for}"
+        return "".join(f".{part}" for part in ("flex" if self.flex else self.runtime, self.precision) if part)
 
     def _answers(self, stem: str, suffix: str = "") -> Path:
         if self.kmodel_for:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from build_rules.engine.step import Node
 from build_rules.project.linux import OLDEST_GLIBC, LinuxTarget, Platform, host_arch
 from build_rules.rules.cambricon import CAMBRICON_BACKEND
+from build_rules.rules.interpreted import ON_LITERT, ON_ONNXRUNTIME
 from build_rules.rules.linux_backend import Backend
 from build_rules.rules.linux_build import Build, build_steps
 from build_rules.rules.linux_run import flash_steps, verify_steps
@@ -18,6 +19,8 @@ BACKENDS: dict[str, Backend] = {
     "tvm": TVM_BACKEND,
     "tvm-opencl": TVM_OPENCL_BACKEND,
     "tvm-vm": TVM_VM_BACKEND,
+    "litert": ON_LITERT,
+    "onnxruntime": ON_ONNXRUNTIME,
 }
 
 

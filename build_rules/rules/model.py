@@ -8,6 +8,7 @@ from build_rules.engine.step import Input, Step
 from build_rules.project.model import Model
 from build_rules.rules.sources import INTERPRETERS, framework_tool, source_inputs, users_inputs
 from build_rules.tools.environments import NNCASE, ONNX2TF, TENSORFLOW
+from build_rules.tools.flex import FLEX
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Package
 
@@ -18,12 +19,13 @@ _READERS = [*INTERPRETERS, Package("pillow")]
 def model_steps(model: Model) -> Iterator[Step]:
     """Bring a source to ONNX, TFLite and int8. It leaves its framework once, and the rest starts from that file."""
     first, recipe = model.format.exports, model.recipe
+    answered = {"answered": model.probes} if model.probes else {}
     yield Step(
         name=f"{first}:{model.name}",
         doc=_DOCS[first],
         action="build_rules.convert." + ("export:from_framework" if recipe else f"{first}_file:prepare"),
         inputs=source_inputs(model),
-        outputs={"model": model.exported},
+        outputs={"model": model.exported, **answered},
         options={"recipe": recipe} if recipe else {"shapes": model.shapes, "file": model.file},
         tools=[*INTERPRETERS, framework_tool(model)] if recipe else INTERPRETERS,
     )
@@ -32,22 +34,50 @@ def model_steps(model: Model) -> Iterator[Step]:
         name=f"{other}:{model.name}",
         doc=_DOCS[other],
         action=f"build_rules.convert.export:{other}_from_{first}",
-        inputs={"source": model.exported},
+        inputs={"source": model.exported, **answered},
         outputs={"model": model.output(f"{model.name}.{other}")},
         tools=[*INTERPRETERS, ONNX2TF if first == "onnx" else TENSORFLOW],
     )
-    yield Step(
-        name=f"int8:{model.name}",
-        doc="Quantise a model to int8 on its calibration data, and check it",
+    doc = "Quantise a model to int8 on its calibration data, and check it"
+    yield _int8_step(replace(model, precision="int8"), f"int8:{model.name}", doc)
+
+
+def _int8_step(model: Model, name: str, doc: str = "") -> Step:
+    source = model.converted
+    data = users_inputs(calibration=model.calibration, labels=model.labels)
+    is_own_format = source == model.exported
+    stem = ".int8" if is_own_format else f"{model.variant}.whole"
+    return Step(
+        name=name,
+        doc=doc,
         action="build_rules.convert.int8:to_int8",
-        inputs={"source": Input(model.exported), **users_inputs(calibration=model.calibration, labels=model.labels)},
-        outputs={
-            "model": model.output(f"{model.name}.int8.{first}"),
-            "deployed": replace(model, precision="int8").deployed,
-        },
+        inputs={"source": Input(source), **({} if is_own_format else {"exported": Input(model.exported)}), **data},
+        outputs={"model": model.output(f"{model.name}{stem}{source.suffix}"), "deployed": model.deployed},
         options={"preprocessing": model.preprocessing, "min_cosine": model.gates.min_cosine},
-        tools=[*_READERS, TENSORFLOW] if first == "tflite" and model.calibration else _READERS,
+        tools=[*_READERS, TENSORFLOW] if source.suffix == ".tflite" and model.calibration else _READERS,
     )
+
+
+def _variant_steps(model: Model) -> Iterator[Step]:
+    """What only some targets of an interpreting backend need."""
+    name = f"_narrow:{model.name}{model.variant}"
+    if model.precision in ("float16", "dynamic"):
+        yield Step(
+            name=name,
+            action="build_rules.convert.weights:narrow_weights",
+            inputs={"source": Input(model.converted), **_sample_inputs(model)},
+            outputs={"model": model.deployed},
+            options={
+                "precision": model.precision,
+                "preprocessing": model.preprocessing,
+                "min_cosine": model.gates.min_cosine,
+            },
+            tools=_readers(model),
+        )
+    elif model.precision == "int8" and model.converted != model.exported:
+        yield _int8_step(model, name)
+    if model.has_own_source_answers and model.source_answers != model.expected:
+        yield source_answers_step(model)
 
 
 def reference_steps(model: Model, compilers: Sequence[str]) -> Iterator[Step]:
@@ -56,13 +86,15 @@ def reference_steps(model: Model, compilers: Sequence[str]) -> Iterator[Step]:
     The `compilers` go first: of a model that neither can run, they name every operator, and the interpreter only one.
     """
     inputs = {"model": Input(model.deployed), **_sample_inputs(model)}
-    tools: list[Tool] = [*_READERS, NNCASE] if model.kmodel_for else [*_READERS]
+    tools = _readers(model)
+    runtime = {"runtime": model.runtime} if model.runtime else {}
+    yield from _variant_steps(model)
     yield Step(
         name=f"_selftest:{model.name}{model.variant}",
         action="build_rules.verify.expected:write_selftest",
         inputs=inputs,
         outputs={"folder": f"{model.selftest}/"},
-        options={"preprocessing": model.preprocessing, "precision": model.precision},
+        options={"preprocessing": model.preprocessing, "precision": model.precision, **runtime},
         tools=tools,
         after=compilers,
     )
@@ -71,7 +103,7 @@ def reference_steps(model: Model, compilers: Sequence[str]) -> Iterator[Step]:
         action="build_rules.verify.expected:write_expected",
         inputs=inputs,
         outputs={"archive": model.expected},
-        options={"preprocessing": model.preprocessing},
+        options={"preprocessing": model.preprocessing, **runtime},
         tools=tools,
         after=compilers,
     )
@@ -81,14 +113,19 @@ def source_answers_step(model: Model) -> Step:
     """Ask the source itself, in its own framework, what it answers to the test samples."""
     recipe = model.recipe
     frameworks = [framework_tool(model)] if recipe else [NNCASE] if model.format.backend == "nncase" else []
+    stand_in = model.converted if recipe else model.exported  # Beside a framework, it only tells the outputs' shapes.
     return Step(
-        name=f"_source:{model.name}",
+        name=model.source_task,
         action="build_rules.verify.expected:write_expected",
-        inputs={"model": Input(model.exported), **_sample_inputs(model), **(source_inputs(model) if recipe else {})},
-        outputs={"archive": model.output("source.npz")},
+        inputs={"model": Input(stand_in), **_sample_inputs(model), **(source_inputs(model) if recipe else {})},
+        outputs={"archive": model.output(f"source{model.variant}.npz")},
         options={"preprocessing": model.preprocessing, "recipe": recipe},
-        tools=[*_READERS, *frameworks],
+        tools=[*_readers(model), *frameworks],
     )
+
+
+def _readers(model: Model) -> list[Tool]:
+    return [*_READERS, *([NNCASE] if model.kmodel_for else [FLEX] if model.flex else [])]
 
 
 def _sample_inputs(model: Model) -> dict[str, Input]:

@@ -71,12 +71,14 @@ def write_selftest(
     test: Path | None = None,
     calibration: Path | None = None,
     labels: Path | None = None,
+    runtime: str = "",
 ) -> Result:
-    if precision and precision != (actual := read_signature(model).precision):
+    # For the other precisions, the step that makes them has checked.
+    if precision in ("float32", "int8") and precision != (actual := read_signature(model).precision):
         what = f'the model is {actual}, and a target asks for precision = "{precision}"'
         fix = f"remove `precision` from the target, or give a {precision} model"
         raise EdgeError(what, where=preprocessing.file, fix=fix)
-    examiner = Examiner(model, exported, preprocessing, labels)
+    examiner = Examiner(model, exported, preprocessing, labels, runtime)
     # The first sample would be of class 0, which is also the answer of a model that computes nothing.
     sample = next(examiner.test_samples(test, calibration, from_the_middle=True))
     reference = examiner.reference
@@ -108,9 +110,10 @@ def write_expected(
     recipe: Recipe | None = None,
     source: Path | None = None,
     weights: Path | None = None,
+    runtime: str = "",
 ) -> Result:
     """The answers of `model` on its reference interpreter; or, given a `recipe`, of `source` in its framework."""
-    examiner = Examiner(model, exported, preprocessing, labels)
+    examiner = Examiner(model, exported, preprocessing, labels, runtime)
     samples = list(examiner.test_samples(test, calibration))
     inputs = as_columns(samples)
     if recipe and source:

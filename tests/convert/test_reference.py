@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from build_rules.convert.canonical import edit_tflite
 from build_rules.convert.reference import open_reference
+from build_rules.convert.tflite_edit import edit_tflite
 from tests.tflite_models import Net
 
 

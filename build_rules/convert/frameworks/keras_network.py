@@ -13,7 +13,8 @@ import tensorflow as tf
 from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.tools import flatbuffer_utils
 
-from build_rules.convert.frameworks.network import Array, Port
+from build_rules.convert.frameworks.network import Array, Port, second_try
+from build_rules.convert.frameworks.tensor_lists import with_pinned_batch
 from build_rules.convert.shapes import by_input, pin_shape
 from build_rules.errors import EdgeError
 
@@ -43,16 +44,25 @@ class KerasNetwork:
         return [np.array(outputs[f"output_{at}"]) for at in range(len(outputs))]
 
     def export(self, path: str) -> None:
+        if any(b"TensorList" in (code.customCode or b"") for code in self._convert(self._function, path).operatorCodes):
+            try:
+                if pinned := with_pinned_batch(self._function, (*self.inputs[0].shape, 1)[0]):
+                    self._convert(pinned, second_try(path))
+            except Exception:  # The first file stands.
+                traceback.print_exc()
+
+    def _convert(self, function: Any, path: str | Path) -> schema.ModelT:
         holder = tf.Module()
-        holder.weights = list(self._function.variables)
-        converter = tf.lite.TFLiteConverter.from_concrete_functions([self._function], holder)
-        # So that operators which TFLite lacks are named by the backend, along with any others.
+        holder.weights = list(function.variables)
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([function], holder)
+        # What TFLite lacks becomes Flex operators, which a backend runs or names.
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
         model = flatbuffer_utils.convert_bytearray_to_object(bytearray(converter.convert()))
         graph, (signature,) = model.subgraphs[0], model.signatureDefs
         graph.inputs = _in_order(graph, signature.inputs, [port.name for port in self.inputs])
         graph.outputs = _in_order(graph, signature.outputs, [f"output_{at}" for at in range(len(signature.outputs))])
         Path(path).write_bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+        return model
 
 
 def _in_order(graph: schema.SubGraphT, entries: list[Any], names: list[str]) -> list[int]:

@@ -1,12 +1,15 @@
 """What is asked of every framework: to export a network, and to say what the network itself answers."""
 
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from build_rules.errors import EdgeError
 
 Array = NDArray[Any]
 
@@ -32,14 +35,19 @@ def export(loader: str, source: dict[str, Any], model: str, samples: str, answer
     network: Network = pkgutil.resolve_name(loader)(**source)
     columns = probes(network.inputs)
     np.savez(samples, *columns)
-    _save_answers(network, columns, answers)
+    np.savez(answers, *run_each(network.run, columns))
     network.export(model)
     return network.warnings
 
 
+def second_try(model: str | Path) -> Path:
+    """Where `export` may leave a model with fewer Flex operators, made by guesses that have yet to be checked."""
+    return Path(model).with_suffix(".second.tflite")
+
+
 def answer(loader: str, source: dict[str, Any], samples: str, answers: str) -> None:
     with np.load(samples) as arrays:
-        _save_answers(pkgutil.resolve_name(loader)(**source), list(arrays.values()), answers)
+        np.savez(answers, *run_each(pkgutil.resolve_name(loader)(**source).run, list(arrays.values())))
 
 
 def probes(inputs: Sequence[Port]) -> list[Array]:
@@ -57,6 +65,11 @@ def probes(inputs: Sequence[Port]) -> list[Array]:
     return [column(port).astype(port.dtype) for port in inputs]
 
 
-def _save_answers(network: Network, columns: list[Array], path: str) -> None:
-    rows = [network.run([np.array(column[at]) for column in columns]) for at in range(len(columns[0]))]
-    np.savez(path, *(np.stack(column) for column in zip(*rows, strict=True)))
+def run_each(run: Callable[[Sequence[Array]], Sequence[Array]], columns: Sequence[Array]) -> list[Array]:
+    """Run samples that lie along the first axis of an array for each input, and stack the outputs likewise."""
+    rows = [run([np.array(column[at]) for column in columns]) for at in range(len(columns[0]))]
+    for index, arrays in enumerate(zip(*rows, strict=True)):
+        if len(shapes := sorted({array.shape for array in arrays})) > 1:
+            what = f"the shape of output {index} depends on the input: it was {list(shapes[0])} and {list(shapes[-1])}"
+            raise EdgeError(what, fix="pad it to a fixed size within the model, and return a count beside it")
+    return [np.stack(column) for column in zip(*rows, strict=True)]

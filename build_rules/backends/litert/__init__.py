@@ -1,0 +1,1 @@
+"""TFLite models on LiteRT; or, if they have Flex operators, on TensorFlow's own interpreter."""

@@ -1,0 +1,67 @@
+"""The action of `codegen:T`."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from build_rules.backends.interpreted.files import Interpreter, bundled_file, measured_outputs, write_interface
+from build_rules.backends.litert.libraries import LITERT, TENSORFLOW
+from build_rules.backends.litert.ports import pin_ports
+from build_rules.backends.model_files import check_names
+from build_rules.convert import flex, tflite_file
+from build_rules.convert.parity import load_probes, require_parity
+from build_rules.convert.reference import open_reference, read_signature
+from build_rules.convert.tflite_edit import edit_tflite
+from build_rules.linux.needs import Needs, write_needs
+from build_rules.project.model import Preprocessing
+from build_rules.result import Result
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_LITERT = Interpreter(f"LiteRT {LITERT.version}", _TEMPLATES / "edge_litert.c")
+_FLEX = Interpreter(f"TensorFlow {TENSORFLOW.version}", _TEMPLATES / "edge_flex.c")
+
+
+def generate(
+    *,
+    models: dict[str, Path],
+    sources: dict[str, Path],
+    folder: Path,
+    preprocessing: dict[str, Preprocessing],
+    allow_flex: bool,
+    target_file: str,
+    probes: Mapping[str, Path] = {},
+) -> Result:
+    """TensorFlow is bundled only for models that need it. `probes` has their frameworks' answers: see Model.probes."""
+    check_names(models)
+    flex_operators = {name: tflite_file.flex_operators(model) for name, model in models.items()}
+    for name, operators in flex_operators.items():
+        if operators and not allow_flex:
+            raise flex.refusal(f'"{name}"', operators, target_file)
+
+    lines = []
+    for name, model in models.items():
+        signature, operators = read_signature(model), flex_operators[name]
+        outputs = measured_outputs(signature, open_reference(model, "litert"), preprocessing[name].file)
+        file = shutil.copyfile(model, bundled_file(folder, name, ".tflite"))
+        with edit_tflite(file) as tree:
+            indices = pin_ports(tree, outputs)
+            if operators:
+                flex.suit_interpreter(tree)
+        about = write_interface(
+            name,
+            signature.inputs,
+            outputs,
+            file=file,
+            interpreter=_FLEX if operators else _LITERT,
+            source=sources[name],
+            preprocessing=preprocessing[name],
+            indices=indices,
+            stateful=tflite_file.has_state(model),
+        )
+        lines.append(f"{name}: {signature.precision}, {about}" + f" for {', '.join(operators)}" * bool(operators))
+        if operators and name in probes:  # The conversion had no interpreter to check it with.
+            parity = require_parity(open_reference(sources[name]), *load_probes(probes[name]), "tensorflow")
+            lines.append(f"{name}: its conversion is {parity}")
+    runtimes = {(TENSORFLOW if operators else LITERT).name for operators in flex_operators.values()}
+    write_needs(Needs(runtimes=tuple(sorted(runtimes))), folder)
+    return Result("\n".join(lines))

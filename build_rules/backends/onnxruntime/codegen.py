@@ -1,0 +1,37 @@
+"""The action of `codegen:T`."""
+
+import shutil
+from pathlib import Path
+
+from build_rules.backends.interpreted.files import Interpreter, bundled_file, measured_outputs, write_interface
+from build_rules.backends.model_files import check_names
+from build_rules.backends.onnxruntime.library import ONNXRUNTIME
+from build_rules.convert.reference import open_reference, read_signature
+from build_rules.linux.needs import Needs, write_needs
+from build_rules.project.model import Preprocessing
+from build_rules.result import Result
+
+_INTERPRETER = Interpreter(
+    f"ONNX Runtime {ONNXRUNTIME.version}", Path(__file__).with_name("templates") / "edge_onnxruntime.c"
+)
+
+
+def generate(
+    *, models: dict[str, Path], sources: dict[str, Path], folder: Path, preprocessing: dict[str, Preprocessing]
+) -> Result:
+    check_names(models)
+    lines = []
+    for name, model in models.items():
+        signature = read_signature(model)
+        about = write_interface(
+            name,
+            signature.inputs,
+            measured_outputs(signature, open_reference(model), preprocessing[name].file),
+            file=shutil.copyfile(model, bundled_file(folder, name, ".onnx")),
+            interpreter=_INTERPRETER,
+            source=sources[name],
+            preprocessing=preprocessing[name],
+        )
+        lines.append(f"{name}: {signature.precision}, {about}")
+    write_needs(Needs(runtimes=(ONNXRUNTIME.name,)), folder)
+    return Result("\n".join(lines))
