@@ -1,0 +1,45 @@
+/* Takes the chip over from its ROM. The steps are those of ESP-IDF 5.5.1's bootloader, in bootloader_support/src/. */
+#include "esp32c3.h"
+
+/* Numbers, not addresses. The linker script works them out. */
+extern char __flash_first_page[], __flash_pages[];
+
+/* The ROM leaves them running when it boots from flash, and expects a bootloader to tend them. */
+static void stop_watchdogs(void) {
+    RTC_CNTL_WDTWPROTECT = WDT_WKEY_VALUE;
+    RTC_CNTL_WDTCONFIG0 = 0;
+    RTC_CNTL_WDTWPROTECT = 0;
+    TIMG0_WDTWPROTECT = WDT_WKEY_VALUE;
+    TIMG0_WDTCONFIG0 = TIMG_WDT_CONF_UPDATE_EN;
+    TIMG0_WDTWPROTECT = 0;
+    RTC_CNTL_SWD_WPROTECT = SWD_WKEY_VALUE;
+    RTC_CNTL_SWD_CONF |= RTC_CNTL_SWD_AUTO_FEED_EN;
+    RTC_CNTL_SWD_WPROTECT = 0;
+}
+
+/* These two resets misfire on early revisions: see bootloader_ana_reset_config in esp32c3/bootloader_esp32c3.c. */
+static void stop_analogue_resets(void) {
+    RTC_CNTL_FIB_SEL &= ~(RTC_CNTL_FIB_GLITCH_RST | RTC_CNTL_FIB_BOD_RST);
+    RTC_CNTL_ANA_CONF &= ~RTC_CNTL_GLITCH_RST_EN;
+    RTC_CNTL_BROWN_OUT &= ~RTC_CNTL_BROWN_OUT_ANA_RST_EN;
+}
+
+/* As set_cache_and_start_app in bootloader_utility.c. To disable the cache also empties it. */
+static void map_flash(void) {
+    const uint32_t autoload = Cache_Disable_ICache();
+
+    for (uintptr_t page = 0; page < SOC_MMU_ENTRY_NUM; page++) {
+        MMU_TABLE[page] = page < (uintptr_t)__flash_pages ? (uintptr_t)__flash_first_page + page : SOC_MMU_INVALID;
+    }
+    EXTMEM_ICACHE_CTRL1 &= ~(EXTMEM_ICACHE_SHUT_IBUS | EXTMEM_ICACHE_SHUT_DBUS);
+    Cache_Enable_ICache(autoload);
+}
+
+void edge_board_init(void) {
+    stop_watchdogs();
+    stop_analogue_resets();
+    edge_esp32c3_drain_uart(); /* A change of clock would garble the end of the ROM's banner. */
+    edge_esp32c3_start_clock();
+    edge_esp32c3_start_uart();
+    map_flash();
+}
