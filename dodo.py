@@ -35,6 +35,7 @@ def task_lock() -> dict[str, Any]:
         f"{locks}/tensorflow.txt": ("3.11", f"{locks}/tensorflow.in", f"--overrides={locks}/tensorflow.overrides"),
         f"{locks}/onnx2tf.txt": ("3.12", f"{locks}/onnx2tf.in"),
         f"{locks}/mxnet.txt": ("3.11", f"{locks}/mxnet.in"),
+        f"{locks}/flex.txt": ("3.11", f"{locks}/flex.in"),
         f"{locks}/nncase.txt": ("3.10", f"{locks}/nncase.in"),
         f"{locks}/torch-export.txt": ("3.10", f"{locks}/torch-export.in"),
         f"{locks}/zig.txt": ("3.11", f"{locks}/zig.in"),
