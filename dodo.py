@@ -38,6 +38,7 @@ def task_lock() -> dict[str, Any]:
         f"{locks}/flex.txt": ("3.11", f"{locks}/flex.in"),
         f"{locks}/nncase.txt": ("3.10", f"{locks}/nncase.in"),
         f"{locks}/torch-export.txt": ("3.10", f"{locks}/torch-export.in"),
+        f"{locks}/picolibc.txt": ("3.11", f"{locks}/picolibc.in"),
         f"{locks}/zig.txt": ("3.11", f"{locks}/zig.in"),
     }
     actions = [(_tool, [*uv, "-o", file, "--python-version", *words]) for file, words in files.items()]
