@@ -28,6 +28,7 @@ class Inference:
     uncounted: str = ""  # What those leave out.
     cycles: int | None = None  # On a board.
     microseconds: float | None = None
+    place: str = ""  # Where a Linux program ran, in words.
 
 
 class Device:

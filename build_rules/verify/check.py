@@ -12,10 +12,8 @@ from elftools.elf.elffile import ELFFile
 
 from build_rules.convert.divergence import first_divergence
 from build_rules.convert.reference import read_signature
-from build_rules.devices.device import Device, open_device
 from build_rules.errors import EdgeError
 from build_rules.json_file import json_bytes
-from build_rules.project.board import Hardware
 from build_rules.project.schema import Gates
 from build_rules.result import Result
 from build_rules.samples.values import Array
@@ -49,7 +47,7 @@ def verify(
     exported: dict[str, Path],
     objects: dict[str, Path],
     report: Path,
-    hardware: Hardware,
+    hardware: served.AnyHardware,
     firmware: str,
     gates: dict[str, Gates],
     model_files: dict[str, str],
@@ -60,9 +58,9 @@ def verify(
     report.unlink(missing_ok=True)
     lines: list[str] = []
     faults, models = [], {}
-    if firmware == "harness":
+    if served.is_in_place_of_app(hardware, firmware):
         (say if port else lines.append)(served.HARNESS_NOTE)
-    with open_device(hardware, files, port, say) as device:
+    with served.start(hardware, files, port, say) as device:
         for index, (name, description) in enumerate(descriptions.items()):
             code = served.read_code(description)
             subject = _Subject(
@@ -75,7 +73,7 @@ def verify(
                 file=model_files[name],
             )
             row, summary, fault = _verify_model(device, index, subject)
-            models[name] = row | {"code_bytes": _code_bytes(objects[name])}
+            models[name] = row | {"code_bytes": _code_bytes(objects[name]) if name in objects else None}
             lines += summary
             faults += fault
         findings = {"schema": 1, "ok": not faults, "ran_on": device.ran_on, "firmware": firmware, "models": models}
@@ -84,7 +82,9 @@ def verify(
     return Result(summary="\n".join(lines), fault="\n".join(map(str, faults)))
 
 
-def _verify_model(device: Device, index: int, subject: _Subject) -> tuple[dict[str, Any], list[str], list[EdgeError]]:
+def _verify_model(
+    device: served.Running, index: int, subject: _Subject
+) -> tuple[dict[str, Any], list[str], list[EdgeError]]:
     code, expected, source = subject.code, subject.expected, subject.source
     count = len(expected.about.names)
     runs = [served.run(device, index, code, [column[at] for column in expected.inputs]) for at in range(count)]
@@ -118,6 +118,7 @@ def _verify_model(device: Device, index: int, subject: _Subject) -> tuple[dict[s
         "instructions": inference.instructions,
         "instructions_leave_out": inference.uncounted or None,
         "cycles": inference.cycles,
+        "microseconds": inference.microseconds,
         "arena_bytes": code.arena_bytes,
         "weight_bytes": code.weight_bytes,
     }

@@ -7,9 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from build_rules.convert.reference import read_signature
-from build_rules.devices.device import open_device
 from build_rules.errors import EdgeError, unknown
-from build_rules.project.board import Hardware
 from build_rules.project.model import Model
 from build_rules.result import Result
 from build_rules.samples.dataset import Reader, sample_files
@@ -24,7 +22,7 @@ _CLASSES_SHOWN = 3
 
 def infer(
     *,
-    hardware: Hardware,
+    hardware: served.AnyHardware,
     files: Sequence[Path],
     firmware: str,
     models: Sequence[Model],
@@ -51,10 +49,10 @@ def infer(
     names = {file: file.relative_to(source.parent).as_posix() for file in sample_files(source)}
     samples = [sample for file, name in names.items() for sample in reader.read(file, name)]
 
-    if firmware == "harness":
+    if served.is_in_place_of_app(hardware, firmware):
         say(served.HARNESS_NOTE)
     answers = []
-    with open_device(hardware, files, port, say) as device:
+    with served.start(hardware, files, port, say) as device:
         for at, sample in enumerate(samples):
             outputs, inference = served.run(device, index, code, sample.inputs, reset=not stream or at == 0)
             say(f"{sample.name}: {_describe(outputs, code, labels)}")

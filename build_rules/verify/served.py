@@ -1,16 +1,36 @@
 """A model in a running firmware, with arrays in place of bytes."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from build_rules.devices.device import Device, Inference
+from build_rules.devices.device import Device, Inference, open_device
+from build_rules.devices.link import Say
+from build_rules.linux.client import Served
+from build_rules.linux.device import open_bundle
+from build_rules.project.board import Hardware
+from build_rules.project.linux import LinuxHardware
 from build_rules.samples.values import Array
 from build_rules.signature import ModelCode
 
 HARNESS_NOTE = "the target has its own app or an SDK, so the built-in app runs the same models in its place"
+
+AnyHardware = Hardware | LinuxHardware
+Running = Device | Served
+
+
+def start(hardware: AnyHardware, files: Sequence[Path], port: str | None, say: Say) -> AbstractContextManager[Running]:
+    if isinstance(hardware, LinuxHardware):
+        return open_bundle(hardware, files, port, say)
+    return open_device(hardware, files, port, say)
+
+
+def is_in_place_of_app(hardware: AnyHardware, firmware: str) -> bool:
+    """A Linux target's harness may be there for want of a driver, with no app to replace."""
+    return hardware.own_app if isinstance(hardware, LinuxHardware) else firmware == "harness"
 
 
 def read_code(description: Path) -> ModelCode:
@@ -18,7 +38,7 @@ def read_code(description: Path) -> ModelCode:
 
 
 def run(
-    device: Device, index: int, code: ModelCode, inputs: Sequence[Array], *, reset: bool = True
+    device: Running, index: int, code: ModelCode, inputs: Sequence[Array], *, reset: bool = True
 ) -> tuple[list[Array], Inference]:
     inference = device.run(index, [array.tobytes() for array in inputs], reset)
     pairs = zip(inference.outputs, code.outputs, strict=True)
@@ -29,4 +49,8 @@ def cost(inference: Inference) -> str:
     if inference.instructions is not None:
         left_out = f", which leave out {inference.uncounted}" if inference.uncounted else ""
         return f"{inference.instructions:,} instructions in the emulator{left_out}"
+    if inference.cycles is None:
+        if inference.microseconds is None:
+            return f"a time that only the board can tell: this ran {inference.place}"
+        return f"{inference.microseconds / 1000:.2f} ms {inference.place}"
     return f"{inference.cycles:,} cycles, {(inference.microseconds or 0) / 1000:.2f} ms on the board"
