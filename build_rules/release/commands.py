@@ -24,12 +24,12 @@ from build_rules.release.pins import whole_pins
 _DODO = "dodo.py"
 
 
-def write_lock() -> None:
-    """Lock the tools of every step. One that this machine lacks keeps the pin that it had."""
+def write_lock(add: bool = False) -> None:
+    """Lock the tools of every step. One that this machine lacks keeps the pin that it had, and with `add` all do."""
     with contextlib.chdir(_project()):
         before = lock.read() or ()
         lacking: dict[str, str] = {}
-        pins = whole_pins(_tools_of(_steps(), lacking))
+        pins = [*whole_pins(_tools_of(_steps(), lacking)), *(before if add else ())]
         for name, why in lacking.items():
             kept = [pin for pin in before if pin.name == name]
             pins += kept

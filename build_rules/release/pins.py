@@ -51,6 +51,13 @@ def plugin_version() -> str:
     return str(tomllib.loads(checkout.read_text("utf-8"))["project"]["version"]) if checkout.is_file() else "unknown"
 
 
+def managed_version(name: str) -> str:
+    """A managed environment is known by the first package that it pins. Any other name gives ""."""
+    wanted = LOCKS / f"{name}.in"
+    first = re.search(r"^[\w.-]+==([^\s;]+)", wanted.read_text("utf-8"), re.M) if wanted.is_file() else None
+    return first[1] if first else ""
+
+
 def _identities(used: Iterable[tuple[Step, Job]]) -> dict[tuple[str, str], Tool | None]:
     found: dict[tuple[str, str], Tool | None] = {}
     for step, job in used:
@@ -62,17 +69,20 @@ def _identities(used: Iterable[tuple[Step, Job]]) -> dict[tuple[str, str], Tool 
 
 
 def _pin(name: str, identity: str, tool: Tool | None) -> Pin:
-    digest = "".join(_HASH.findall(identity)[-1:])
-    version = " ".join(_HASH.sub("", identity).split()).removeprefix(f"{name} ")
+    digests = _HASH.findall(identity)
+    digest = hashlib.sha256(identity.encode()).hexdigest() if len(digests) > 1 else "".join(digests)
+    # A tool that is made of several says the same of each.
+    phrases = dict.fromkeys(phrase.strip() for phrase in _HASH.split(identity))
+    version = " ".join(filter(None, phrases)).removeprefix(f"{name} ")
+    if isinstance(declared := getattr(tool, "version", None), str):
+        return Pin(name, declared, digest)
     if name == PLUGIN:
         return Pin(name, plugin_version(), digest)
     if isinstance(tool, TorchInterpreter):
         # Its identity hashes every package of the user's Python, and no two colleagues have quite the same.
         return Pin(name, version.replace(" ", " on Python ", 1), "")
-    if (wanted := LOCKS / f"{name}.in").is_file() and digest:
-        # A managed environment is known by the first package that it pins.
-        first = re.search(r"^[\w.-]+==([^\s;]+)", wanted.read_text("utf-8"), re.M)
-        return Pin(name, f"{first[1]} on Python {version}" if first else version, digest)
+    if digest and (managed := managed_version(name)):
+        return Pin(name, f"{managed} on Python {version}", digest)
     return Pin(name, version, digest)
 
 
