@@ -15,6 +15,7 @@ from build_rules.signature import ModelCode
 from tests.backends.host import oracle, run_tool
 from tests.projects import REPOSITORY
 
+EMITTERS = ("llvm", "vm", "opencl")
 STRICT = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Werror"]
 ARCH = platform.machine()
 # The same four lanes as NEON, on any x86-64.
@@ -36,10 +37,10 @@ def generate(emitter, models, folder, **options):
     return action(models=models, folder=folder, **machine | options).summary
 
 
-def link(emitter, folder, threads=3):
+def link(emitter, folder, threads=3, flags=()):
     files = sorted(file.name for file in folder.iterdir() if file.suffix in (".c", ".S", ".o"))
     mock = [Path(__file__).with_name("mock_edge.c"), f"-DTHREADS={threads}", f"-DBUNDLE={json.dumps(str(folder))}"]
-    flags = [*STRICT, "-O1", "-shared", "-fPIC", "-pthread", "-ffp-contract=off", "-Wl,-z,defs,-Bsymbolic"]
+    flags = [*flags, *STRICT, "-O1", "-shared", "-fPIC", "-pthread", "-ffp-contract=off", "-Wl,-z,defs,-Bsymbolic"]
     headers = ["-I", REPOSITORY / "firmware/linux/runtime"]
     run_tool("cc", *flags, *headers, *mock, *files, *_LINK[emitter], "-lm", "-o", "all.so", cwd=folder)
     return ctypes.CDLL(str(folder / "all.so"))

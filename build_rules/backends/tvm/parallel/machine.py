@@ -13,6 +13,7 @@ from build_rules.errors import EdgeError, unknown
 class Machine:
     lanes: int  # Floats in a vector.
     registers: int  # Vectors that one thread can hold.
+    loads_ahead: bool = False  # It loads all the operands of a turn first, so each needs a register.
     least_tiles: int = 1  # With fewer than these, some of it is idle.
     is_gpu: bool = False
 
@@ -33,7 +34,7 @@ def llvm_target(arch: str, cpu: str) -> Any:
 
 def cpu_machine(target: Any) -> Machine:
     if str(target.attrs["mtriple"]).startswith("aarch64"):
-        return Machine(lanes=4, registers=32)
+        return Machine(lanes=4, registers=30, loads_ahead=True)  # Given all 32, LLVM spills on the Cortex-A53.
     for feature, machine in (("avx512f", Machine(16, 32)), ("avx", Machine(8, 16))):
         if codegen.target_has_features(feature, target):
             return machine

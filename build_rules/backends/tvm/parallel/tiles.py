@@ -93,7 +93,7 @@ def candidates(shape: Convolution, machine: Machine) -> list[Tile]:
         Tile(pixels, vectors * machine.lanes)
         for pixels in range(1, min(_MOST_PIXELS, shape.pixels) + 1)
         for vectors in range(1, min(_MOST_VECTORS, tiles(width, machine.lanes)) + 1)
-        if (pixels + 1) * vectors + 1 <= machine.registers
+        if (pixels + 1) * vectors + (pixels if machine.loads_ahead else 1) <= machine.registers
     )
     sizes = sorted(fitting, key=cost)[:_SIZES_OFFERED]
     # Whichever of the weights and the image is smaller should be the one that is read again and again.

@@ -77,7 +77,8 @@ class _Linker:
         """For a model that has no kernel to tell it."""
         return str(self._target.attrs["mtriple"])
 
-    def __call__(self, library: str, objects: list[str]) -> None:
+    def __call__(self, library: str, files: list[str], options: object = None) -> None:
+        objects = [file for file in files if file.endswith(".o")]  # For a model with no kernel there is an empty .c.
         code, output = zig.run(["ld.lld", "-shared", "--strip-all", "--eh-frame-hdr", "-o", library, *objects])
         if code != 0:
             raise ToolError(f"cannot link {Path(library).name}", details=output.splitlines()[-4:])

@@ -1,0 +1,98 @@
+"""What the Linux backends generate, compiled for this machine, agrees with the reference interpreters."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tvm
+
+from tests.backends.host import oracle
+from tests.backends.linux.host import BASELINE, EMITTERS, Loaded, assert_close, compiled, generate, link
+from tests.backends.linux.models import OPERATORS, one_convolution, residual_network, side_by_side
+from tests.backends.onnx_models import node, normal, save_onnx
+from tests.corpus import corpus
+
+pytestmark = pytest.mark.slow
+
+# The emitters share their kernels, so the slower two get one of each kind.
+FEW = [
+    *("conv with uneven padding, stride and dilation", "grouped conv", "depthwise conv", "gemm", "max pool"),
+    *("split and concat", "layer norm", "arg max", "sum to a scalar", "comparison", "mask with infinity", "scatter"),
+]
+
+
+def test_every_operator_agrees_with_onnxruntime_on_four_lanes(tmp_path):
+    path = side_by_side(tmp_path, list(OPERATORS))
+    assert_close(compiled("llvm", path, tmp_path / "code", cpu=BASELINE), path)
+
+
+@pytest.mark.parametrize("emitter", ["vm", "opencl"])
+def test_each_kind_of_kernel_agrees_with_onnxruntime(emitter, tmp_path):
+    path = side_by_side(tmp_path, FEW)
+    assert_close(compiled(emitter, path, tmp_path / "code"), path)
+
+
+def test_a_channels_last_model_agrees_with_tflite_micro(tmp_path):
+    path = corpus("mlperf-tiny/pretrainedResnet.tflite")
+    assert_close(compiled("llvm", path, tmp_path), path)
+
+
+@pytest.mark.parametrize("file", ["mlperf-tiny/kws_ref_model.tflite", "micro-wake-word/okay_nabu.tflite"])
+def test_quantised_and_stateful_models_give_tflite_micros_integers(file, tmp_path):
+    model = compiled("llvm", corpus(file), tmp_path)
+    for _ in range(2):
+        reference = oracle(corpus(file), model)
+        for inputs in map(model.sample, range(8)):
+            np.testing.assert_array_equal(model(*inputs), reference(*inputs), strict=True)
+        model.reset()
+
+
+@pytest.mark.parametrize("emitter", EMITTERS)
+def test_several_models_link_together_and_may_give_back_inputs_and_constants(emitter, tmp_path):
+    nodes = [node("MatMul", "a w", "m"), node("Mul", "m third", "y"), node("Neg", "w", "k")]
+    third = np.nextafter(np.float32(1 / 3), np.float32(1))
+    for name in ("net", "net_1", "bare"):
+        (tmp_path / name).mkdir()
+    paths = {
+        "net": save_onnx(
+            tmp_path / "net", nodes, {"a": (3, 5), "b": (2,)}, {"w": normal(5, 7), "third": third}, "y m a k"
+        ),
+        "net_1": one_convolution(tmp_path / "net_1"),
+        "bare": save_onnx(tmp_path / "bare", [node("Flatten", "x", "y")], {"x": (2, 3, 4)}),
+    }
+    generate(emitter, paths, tmp_path / "code")
+    library = link(emitter, tmp_path / "code")
+    models = {name: Loaded(library, tmp_path / "code", name) for name in paths}
+    for name, model in models.items():
+        assert_close(model, paths[name])
+        assert (model.input(-1), model.output(len(model.code.outputs))) == (None, None)
+    y, m, *_ = models["net"](*models["net"].sample())
+    np.testing.assert_array_equal(y, m * third)
+
+
+def test_threads_change_no_bit_even_when_two_models_run_at_once(tmp_path):
+    path = residual_network(tmp_path)
+    alone = compiled("llvm", path, tmp_path / "alone", threads=1)
+    assert_close(alone, path)
+    before = set(os.listdir("/proc/self/task"))
+    generate("llvm", {"a": path, "b": path}, tmp_path / "both")
+    library = link("llvm", tmp_path / "both", threads=5)
+    samples = [alone.sample(seed) for seed in range(20)]
+
+    def answers(model):
+        return [model(*inputs) for inputs in samples]
+
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(answers, [Loaded(library, tmp_path / "both", name) for name in "ab"]))
+    np.testing.assert_array_equal(found, [answers(alone)] * 2)
+    assert len(set(os.listdir("/proc/self/task")) - before) >= 4
+
+
+def test_tvms_own_python_runs_the_virtual_machines_library(tmp_path):
+    path = one_convolution(tmp_path)
+    generate("vm", {"net": path}, tmp_path)
+    machine = tvm.relax.VirtualMachine(tvm.runtime.load_module(str(tmp_path / "models/net.so")), tvm.cpu())
+    x = normal(1, 8, 7, 11)
+    (y,) = machine["main"](tvm.runtime.tensor(x))
+    np.testing.assert_allclose(y.numpy(), oracle(path, None)(x)[0], atol=1e-4, strict=True)
