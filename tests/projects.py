@@ -33,7 +33,7 @@ class Project:
     def add_example(self):
         """Copy in the repository's digits model and its esp32 target."""
         for name in ("models", "targets"):
-            others = shutil.ignore_patterns("digits_*", "k210.toml", "phytium-pi.toml", "rk3399.toml")
+            others = shutil.ignore_patterns("digits_*", "esp32c3.toml", "k210.toml", "phytium-pi.toml", "rk3399.toml")
             shutil.copytree(REPOSITORY / name, self.folder / name, ignore=others, dirs_exist_ok=True)
         return self
 
