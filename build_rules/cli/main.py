@@ -42,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(run=inspection.inspect)
 
     command = commands.add_parser("lock", help="record the versions of the project's tools, in a file to commit")
+    command.add_argument("--add", action="store_true", help="allow this machine's tools beside those already locked")
     command.set_defaults(run=releases.write_lock)
 
     command = commands.add_parser("check-release", help="check the hashes of a release")
