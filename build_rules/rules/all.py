@@ -10,6 +10,7 @@ from build_rules.project.formats import CAMBRICON
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.load import Project, load_project
 from build_rules.rules.codegen import codegen_steps
+from build_rules.rules.export import export_steps
 from build_rules.rules.firmware import firmware_steps
 from build_rules.rules.flash import flash_steps
 from build_rules.rules.image import image_steps
@@ -24,6 +25,7 @@ from build_rules.rules.verify import verify_steps
 _MICROCONTROLLER_RULES = (
     kmodel_steps,
     codegen_steps,
+    export_steps,
     firmware_steps,
     sdk_steps,
     memory_steps,
