@@ -1,4 +1,4 @@
-"""The actions of `memory:T`: the table, the report and the verdict."""
+"""The action of `memory:T`: the table, the report and the verdict."""
 
 from pathlib import Path
 
@@ -38,9 +38,9 @@ def check_firmware(
     )
     holds = {region.name: region.holds for region in regions}
     findings = Findings(analysis=analysis, budget=budget, holds=holds, faults=faults, warnings=analysis.warnings)
-    return _publish(findings, report, total=False)
+    return publish(findings, report, total=False)
 
 
-def _publish(findings: Findings, report: Path, total: bool) -> Result:
+def publish(findings: Findings, report: Path, total: bool) -> Result:
     report.write_bytes(json_bytes(as_json(findings)))
     return Result(text_of(findings, total=total), tuple(findings.warnings), "\n".join(map(str, findings.faults)))

@@ -125,10 +125,10 @@ def _doubts(file: str, partitions: Sequence[Partition]) -> Iterator[str]:
             yield f"{file}: there are {count} {subtype} app partitions, and the bootloader knows only the last"
 
 
-def flash_faults(table: PartitionTable, flash_size: int) -> list[EdgeError]:
+def flash_faults(table: PartitionTable, flash_size: int, fix: str = "shrink the partitions") -> list[EdgeError]:
     last = max(table.partitions, key=lambda each: each.end)
     what = f"{last.name} ends at {last.end:#x}, beyond the {show_size(flash_size)} of flash"
-    return [EdgeError(what, where=last.where, fix="shrink the partitions")] if last.end > flash_size else []
+    return [EdgeError(what, where=last.where, fix=fix)] if last.end > flash_size else []
 
 
 def fit(table: PartitionTable, size: int, exact: bool) -> tuple[list[EdgeError], list[str]]:

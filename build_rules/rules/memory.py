@@ -3,21 +3,26 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from build_rules.engine.step import Step
+from build_rules.engine.step import Input, Step
 from build_rules.project.model import Target
 from build_rules.tools.programs import Package
 
+_DOC = "Show each memory region's use; fail on an overflow or a broken budget"
+_TOOLS = (Package("pyelftools"), Package("rich"))
+
 
 def memory_steps(target: Target) -> Iterator[Step]:
-    """Check the linked firmware against its board's memory regions."""
-    yield memory_step(target, f"memory:{target.name}", target.output("."))
+    """Check the linked firmware against its board's, or its SDK's, memory regions."""
+    yield (
+        _of_sdk(target) if target.sdk_owns_layout else memory_step(target, f"memory:{target.name}", target.output("."))
+    )
 
 
 def memory_step(target: Target, name: str, folder: Path) -> Step:
     """Check `folder/firmware.elf`. Budgets hold only for the firmware that ships, not for a test harness."""
     return Step(
         name=name,
-        doc="Show each memory region's use; fail on an overflow or a broken budget",
+        doc=_DOC,
         action="build_rules.memory.check:check_firmware",
         inputs={"elf": folder / "firmware.elf"},
         outputs={"report": folder / "memory.json"},
@@ -29,5 +34,28 @@ def memory_step(target: Target, name: str, folder: Path) -> Step:
             },
             "file": target.file,
         },
-        tools=[Package("pyelftools"), Package("rich")],
+        tools=_TOOLS,
+    )
+
+
+def _of_sdk(target: Target) -> Step:
+    return Step(
+        name=f"memory:{target.name}",
+        doc=_DOC,
+        action="build_rules.memory.sdk_check:check_firmware",
+        inputs={
+            "elf": target.output("firmware.elf"),
+            "map_file": target.output("firmware.map"),
+            "linked": target.output("linked"),
+            "partitions": [Input(named.path, origin=named.origin) for named in [target.partitions] if named],
+        },
+        outputs={"report": target.output("memory.json")},
+        options={
+            "budget": dict(target.memory.sdk_budget),
+            "prefixes": [model.prefix for model in target.models],
+            "arena_section": target.memory.arena_section,
+            "flash_size": target.flash_size,
+            "file": target.file,
+        },
+        tools=_TOOLS,
     )

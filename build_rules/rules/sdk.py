@@ -5,19 +5,61 @@ from collections.abc import Iterator
 from build_rules.engine.step import Input, Step
 from build_rules.project.firmware import firmware_folder
 from build_rules.project.model import Target
+from build_rules.rules.export import library_name
 from build_rules.tools.programs import Program
 
+_DOC = "Compile and link a target's firmware"
 _CMAKE = Program("cmake", packages=("cmake", "make"))
 
 
 def sdk_steps(target: Target) -> Iterator[Step]:
     """Have the SDK link the firmware that ships. The harness for `verify` and `infer` is built without it."""
-    if target.sdk is None:
-        return
-    app = [Input(named.path, origin=named.origin) for named in ([target.app, *target.include] if target.app else [])]
-    yield Step(
+    if target.sdk_owns_layout:
+        yield from (_application(target), _image(target))
+    elif target.sdk is not None:
+        yield _with_our_app(target)
+
+
+def _application(target: Target) -> Step:
+    """The app is a project of the SDK's own kind, and takes the models as `export:T` writes them."""
+    own = [named for named in (target.app, *target.include, target.partitions) if named]
+    return Step(
         name=f"firmware:{target.name}",
-        doc="Compile and link a target's firmware",
+        doc=_DOC,
+        action=f"build_rules.sdks.{str(target.sdk).replace('-', '_')}:build",
+        inputs={"export": target.output("export"), "own": [Input(named.path, origin=named.origin) for named in own]},
+        outputs={
+            "elf": target.output("firmware.elf"),
+            "map_file": target.output("firmware.map"),
+            "linked": f"{target.output('linked')}/",
+            "libraries": target.output("libraries.json"),
+        },
+        options={"target": target, "name": library_name(target)},
+        external=True,
+    )
+
+
+def _image(target: Target) -> Step:
+    return Step(
+        name=f"image:{target.name}",
+        doc="Pack a target's firmware for flashing",
+        action="build_rules.sdks.image:make_image",
+        inputs={"linked": target.output("linked"), "memory": target.output("memory.json")},
+        outputs={
+            "whole": target.output("firmware.bin"),
+            "manifest": target.output("image.json"),
+            "parts": f"{target.output('parts')}/",
+        },
+        options={"flash_size": target.flash_size, "file": target.file},
+    )
+
+
+def _with_our_app(target: Target) -> Step:
+    """The app is written as for a target with no SDK."""
+    app = [Input(named.path, origin=named.origin) for named in ([target.app, *target.include] if target.app else [])]
+    return Step(
+        name=f"firmware:{target.name}",
+        doc=_DOC,
         action=f"build_rules.sdks.{target.sdk}:build",
         inputs={
             "kmodels": [model.deployed for model in target.models],

@@ -10,6 +10,7 @@ from build_rules.errors import EdgeError, ToolError
 from build_rules.tools import process
 
 _ERRORS_SHOWN = 8
+_FIXED_DATE = "315532800"  # For __DATE__ and __TIME__, so that a release builds the same twice.
 _ERROR = re.compile(r"[Ee]rror: |CMake Error|undefined reference|overflowed")
 
 
@@ -25,9 +26,11 @@ def mirror(source: Path, folder: Path) -> None:
     """Make `folder` hold the files of `source`. One that is already right keeps its time, and is not compiled again."""
     folder.mkdir(parents=True, exist_ok=True)
     for stale in set(os.listdir(folder)) - set(os.listdir(source)):
-        (folder / stale).unlink()
+        shutil.rmtree(folder / stale) if (folder / stale).is_dir() else (folder / stale).unlink()
     for file in source.iterdir():
-        if not (folder / file.name).is_file() or (folder / file.name).read_bytes() != file.read_bytes():
+        if file.is_dir():
+            mirror(file, folder / file.name)
+        elif not (folder / file.name).is_file() or (folder / file.name).read_bytes() != file.read_bytes():
             shutil.copyfile(file, folder / file.name)
 
 
@@ -44,11 +47,18 @@ def build(project: Path, folder: Path, definitions: Mapping[str, str], log: Path
 
 
 def _run(command: process.Arguments, log: Path) -> None:
-    # CMake 4 refuses a project that asks for less than 3.5, unless it is told this.
-    environment = {"CMAKE_POLICY_VERSION_MINIMUM": "3.5", **os.environ}
-    with open(log, "ab") as stream, process.start(command, stdout=stream, env=environment) as cmake:
-        code = cmake.wait()
-    if code != 0:
-        lines = [line.strip() for line in log.read_text(errors="replace").splitlines() if line.strip()]
-        first = next((at for at, line in enumerate(lines) if _ERROR.search(line)), max(0, len(lines) - _ERRORS_SHOWN))
-        raise ToolError("the SDK's build failed", details=lines[first : first + _ERRORS_SHOWN])
+    if not succeeds(command, log):
+        raise failure(log)
+
+
+def succeeds(command: process.Arguments, log: Path) -> bool:
+    """Run CMake, or a program that runs it. CMake 4 refuses a project that asks for less than 3.5, unless told."""
+    environment = {"CMAKE_POLICY_VERSION_MINIMUM": "3.5", "SOURCE_DATE_EPOCH": _FIXED_DATE, **os.environ}
+    with open(log, "ab") as stream, process.start(command, stdout=stream, env=environment) as program:
+        return program.wait() == 0
+
+
+def failure(log: Path) -> ToolError:
+    lines = [line.strip() for line in log.read_text(errors="replace").splitlines() if line.strip()]
+    first = next((at for at, line in enumerate(lines) if _ERROR.search(line)), max(0, len(lines) - _ERRORS_SHOWN))
+    return ToolError("the SDK's build failed", details=lines[first : first + _ERRORS_SHOWN])

@@ -1,0 +1,1 @@
+"""A target's models as a C library for other build systems."""

@@ -1,0 +1,21 @@
+"""What an SDK's build leaves for the steps after it: the folder `build/T/linked/`."""
+
+from pathlib import Path
+
+import msgspec
+
+from build_rules.devices.image import Part
+
+RECORD = "parts.json"
+
+
+class Linked(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    complete: bool  # False where the SDK stopped because the firmware does not fit.
+    parts: tuple[Part, ...] = ()  # In order of offset. Their files are in the folder.
+    app: str = ""  # The file of the part that is the application.
+    table: str = ""  # That of the partition table, if there is one.
+
+    @classmethod
+    def read(cls, folder: Path) -> "Linked":
+        return msgspec.json.decode((folder / RECORD).read_bytes(), type=cls)
