@@ -32,7 +32,6 @@ def _application(target: Target) -> Step:
             "elf": target.output("firmware.elf"),
             "map_file": target.output("firmware.map"),
             "linked": f"{target.output('linked')}/",
-            "libraries": target.output("libraries.json"),
         },
         options={"target": target, "name": library_name(target)},
         external=True,

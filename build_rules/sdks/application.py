@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from build_rules.devices.image import Part
 from build_rules.errors import EdgeError, ToolError
 from build_rules.json_file import json_bytes
@@ -76,7 +78,6 @@ def build(
     elf: Path,
     map_file: Path,
     linked: Path,
-    libraries: Path,
     log: Path,
 ) -> Result:
     """When the link overflows this succeeds with an empty ELF file, so that `memory:T` can explain the map.
@@ -94,23 +95,19 @@ def build(
 
     shutil.rmtree(linked, ignore_errors=True)
     linked.mkdir()
+    record = Linked(sdk=str(target.sdk), version=sdk.version(job), complete=not failed)
     if overflowed:
         elf.write_bytes(b"")
         shutil.copyfile(overflowed, map_file)
-        record = Linked(complete=False)
     else:
         products = sdk.products(job)
         shutil.copyfile(products.elf, elf)
         shutil.copyfile(products.elf.with_suffix(".map"), map_file)
-        record = _collect(products, linked, complete=not failed)
+        record = _collect(products, linked, record)
     (linked / RECORD).write_bytes(json_bytes(record))
-    version = sdk.version(job)
-    libraries.write_bytes(
-        json_bytes({"libraries": [{"name": target.sdk, "version": version, "licence": "Apache-2.0"}]})
-    )
     what = target.app.path.as_posix() if target.app else "the export's example"
     outcome = "found that it does not fit" if failed else "built it"
-    return Result(f"{what}: {sdk.title} {version}".rstrip() + f" {outcome}", plan.warnings)
+    return Result(f"{what}: {sdk.title} {record.version}".rstrip() + f" {outcome}", plan.warnings)
 
 
 def _job(target: Target, export: Path, name: str) -> Job:
@@ -147,12 +144,12 @@ def _overflowed_map(folder: Path) -> Path | None:
     return newest if newest and any(region.overflow for region in analyse(None, newest).regions) else None
 
 
-def _collect(products: Products, folder: Path, complete: bool) -> Linked:
+def _collect(products: Products, folder: Path, record: Linked) -> Linked:
     names: dict[Path | None, str] = {}
     parts = []
     for offset, file in sorted(products.parts.items()):
         if not file.is_file():
-            if complete:
+            if record.complete:
                 raise ToolError(f"the SDK lists {file} for the flash, and did not build it")
             continue
         taken = file.name in (RECORD, *(part.file for part in parts))
@@ -160,4 +157,4 @@ def _collect(products: Products, folder: Path, complete: bool) -> Linked:
         shutil.copyfile(file, folder / names[file])
         parts.append(Part(names[file], offset, file.stat().st_size))
     app, table = (names.get(file, "") for file in (products.app, products.table))
-    return Linked(complete=complete, parts=tuple(parts), app=app, table=table)
+    return replace(record, parts=tuple(parts), app=app, table=table)

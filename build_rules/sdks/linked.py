@@ -6,11 +6,13 @@ import msgspec
 
 from build_rules.devices.image import Part
 
-RECORD = "parts.json"
+RECORD = "sdk.json"
 
 
 class Linked(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = 1
+    sdk: str
+    version: str
     complete: bool  # False where the SDK stopped because the firmware does not fit.
     parts: tuple[Part, ...] = ()  # In order of offset. Their files are in the folder.
     app: str = ""  # The file of the part that is the application.
