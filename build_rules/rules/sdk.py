@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from build_rules.engine.step import Input, Step
 from build_rules.project.firmware import firmware_folder
-from build_rules.project.model import Target
+from build_rules.project.model import Named, Target
 from build_rules.rules.export import library_name
+from build_rules.sdks.settings import Settings
 from build_rules.tools.programs import Program
 
 _DOC = "Compile and link a target's firmware"
@@ -22,18 +23,33 @@ def sdk_steps(target: Target) -> Iterator[Step]:
 
 def _application(target: Target) -> Step:
     """The app is a project of the SDK's own kind, and takes the models as `export:T` writes them."""
-    own = [named for named in (target.app, *target.include, target.partitions) if named]
+    settings = Settings(
+        sdk=str(target.sdk),
+        file=target.file,
+        folder=target.output("sdk").as_posix(),
+        library=library_name(target),
+        chip=target.board.chip.name,
+        board=target.sdk_board,
+        cpu_mhz=None if target.cpu_mhz_is_default else target.cpu_mhz,
+        flash_size=target.flash_size,
+        psram=target.memory.arena_section == "psram",
+    )
     return Step(
         name=f"firmware:{target.name}",
         doc=_DOC,
-        action=f"build_rules.sdks.{str(target.sdk).replace('-', '_')}:build",
-        inputs={"export": target.output("export"), "own": [Input(named.path, origin=named.origin) for named in own]},
+        action=f"build_rules.sdks.{settings.sdk.replace('-', '_')}:build",
+        inputs={
+            "export": target.output("export"),
+            "app": _inputs(target.app),
+            "include": _inputs(*target.include),
+            "partitions": _inputs(target.partitions),
+        },
         outputs={
             "elf": target.output("firmware.elf"),
             "map_file": target.output("firmware.map"),
             "linked": f"{target.output('linked')}/",
         },
-        options={"target": target, "name": library_name(target)},
+        options={"settings": settings},
         external=True,
     )
 
@@ -55,7 +71,7 @@ def _image(target: Target) -> Step:
 
 def _with_our_app(target: Target) -> Step:
     """The app is written as for a target with no SDK."""
-    app = [Input(named.path, origin=named.origin) for named in ([target.app, *target.include] if target.app else [])]
+    app = _inputs(target.app, *target.include)
     return Step(
         name=f"firmware:{target.name}",
         doc=_DOC,
@@ -79,3 +95,7 @@ def _with_our_app(target: Target) -> Step:
         tools=[_CMAKE],
         external=True,
     )
+
+
+def _inputs(*paths: Named | None) -> list[Input]:
+    return [Input(named.path, origin=named.origin) for named in paths if named]

@@ -14,10 +14,10 @@ from build_rules.devices.image import Part
 from build_rules.errors import EdgeError, ToolError
 from build_rules.json_file import json_bytes
 from build_rules.memory.analysis import analyse
-from build_rules.project.model import Target
 from build_rules.result import Result
 from build_rules.sdks import cmake
 from build_rules.sdks.linked import RECORD, Linked
+from build_rules.sdks.settings import Settings
 
 # GNU ld's two ways to say it, and then that of ESP-IDF's check_sizes.py.
 _OVERFLOW = re.compile(r"region .\S+ overflowed by|will not fit in region")
@@ -28,9 +28,10 @@ _TOO_LARGE = re.compile(r"Error: .* too small for binary")
 class Job:
     """Its paths are absolute."""
 
-    target: Target
+    settings: Settings
     app: Path
     modules: list[Path]  # The exported library, and then the folders of `include`.
+    partitions: Path | None
     home: Path  # It lasts from one build to the next.
 
     @property
@@ -71,10 +72,11 @@ class Sdk(Protocol):
 def build(
     sdk: Sdk,
     *,
-    target: Target,
+    settings: Settings,
     export: Path,
-    own: list[Path],
-    name: str,
+    app: list[Path],
+    include: list[Path],
+    partitions: list[Path],
     elf: Path,
     map_file: Path,
     linked: Path,
@@ -82,9 +84,9 @@ def build(
 ) -> Result:
     """When the link overflows this succeeds with an empty ELF file, so that `memory:T` can explain the map.
 
-    `own` has the user's files that the target names. They are inputs so that a step that makes one goes first.
+    `app` and `partitions` have one path, or none.
     """
-    job = _job(target, export, name)
+    job = _job(settings, export, app, include, partitions)
     plan = sdk.plan(job)
     failed = not _run(plan, job, log)
     said = log.read_text(errors="replace")
@@ -95,7 +97,7 @@ def build(
 
     shutil.rmtree(linked, ignore_errors=True)
     linked.mkdir()
-    record = Linked(sdk=str(target.sdk), version=sdk.version(job), complete=not failed)
+    record = Linked(sdk=settings.sdk, version=sdk.version(job), complete=not failed)
     if overflowed:
         elf.write_bytes(b"")
         shutil.copyfile(overflowed, map_file)
@@ -105,23 +107,23 @@ def build(
         shutil.copyfile(products.elf.with_suffix(".map"), map_file)
         record = _collect(products, linked, record)
     (linked / RECORD).write_bytes(json_bytes(record))
-    what = target.app.path.as_posix() if target.app else "the export's example"
+    what = app[0].as_posix() if app else "the export's example"
     outcome = "found that it does not fit" if failed else "built it"
     return Result(f"{what}: {sdk.title} {record.version}".rstrip() + f" {outcome}", plan.warnings)
 
 
-def _job(target: Target, export: Path, name: str) -> Job:
+def _job(settings: Settings, export: Path, app: list[Path], include: list[Path], partitions: list[Path]) -> Job:
+    home, example = Path(settings.folder).absolute(), Path("examples", settings.sdk)
     # ESP-IDF names a component after its folder. And the copy keeps the times of the files that have not changed.
-    home = target.output("sdk").absolute()
-    cmake.mirror(export, home / name)
-    app = target.app.path if target.app else home / name / "examples" / str(target.sdk)
-    if target.app and not (app / "CMakeLists.txt").is_file():
-        fix = f"name the folder of a project for {target.sdk}; {export / 'examples' / str(target.sdk)} is one"
-        raise EdgeError(f"{app} has no CMakeLists.txt", where=target.app.origin, fix=fix)
-    folders = [Path(os.path.abspath(each)) for each in (app, home / name, *(each.path for each in target.include))]
+    library = home / settings.library
+    cmake.mirror(export, library)
+    if app and not (app[0] / "CMakeLists.txt").is_file():
+        fix = f"make `app` name a project for {settings.sdk}, as is {(export / example).as_posix()}"
+        raise EdgeError(f"{app[0].as_posix()} has no CMakeLists.txt", where=settings.file, fix=fix)
+    folders = [Path(os.path.abspath(each)) for each in (*(app or [library / example]), library, *include)]
     for folder in folders:
         cmake.quote(folder)
-    return Job(target, folders[0], folders[1:], home)
+    return Job(settings, folders[0], folders[1:], Path(os.path.abspath(partitions[0])) if partitions else None, home)
 
 
 def _run(plan: Plan, job: Job, log: Path) -> bool:

@@ -41,13 +41,13 @@ class _EspIdf:
     def plan(self, job: Job) -> Plan:
         """The options are those of tools/idf_py_actions/core_ext.py, and the variables of tools/cmake/project.cmake."""
         definitions = {
-            "IDF_TARGET": job.target.board.chip.name,
+            "IDF_TARGET": job.settings.chip,
             "EXTRA_COMPONENT_DIRS": ";".join(folder.as_posix() for folder in job.modules),
         }
         defaults: list[Path] = []
         warnings = []
         if (job.app / "sdkconfig").is_file():
-            chosen = {"cpu_mhz": not job.target.cpu_mhz_is_default, "partitions": job.target.partitions}
+            chosen = {"cpu_mhz": job.settings.cpu_mhz, "partitions": job.partitions}
             warnings = [
                 f"{job.app / 'sdkconfig'} decides, and not the target's `{key}`" for key in chosen if chosen[key]
             ]
@@ -100,14 +100,14 @@ def _idf_py() -> list[str]:
 
 
 def _write_defaults(job: Job) -> Path:
-    target = job.target
+    target = job.settings
     settings = {"APP_REPRODUCIBLE_BUILD": "y", f"ESPTOOLPY_FLASHSIZE_{target.flash_size // _MEGABYTE}MB": "y"}
-    if not target.cpu_mhz_is_default:
+    if target.cpu_mhz:
         settings[f"ESP_DEFAULT_CPU_FREQ_MHZ_{target.cpu_mhz}"] = "y"
-    if target.memory.arena_section == "psram":
+    if target.psram:
         settings |= {"SPIRAM": "y", "SPIRAM_ALLOW_BSS_SEG_EXTERNAL_MEMORY": "y"}
-    if target.partitions:
-        path = Path(os.path.abspath(target.partitions.path)).as_posix().replace("\\", "\\\\").replace('"', '\\"')
+    if job.partitions:
+        path = job.partitions.as_posix().replace("\\", "\\\\").replace('"', '\\"')
         settings |= {"PARTITION_TABLE_CUSTOM": "y", "PARTITION_TABLE_CUSTOM_FILENAME": f'"{path}"'}
     file, text = job.home / "sdkconfig.defaults", "".join(f"CONFIG_{key}={value}\n" for key, value in settings.items())
     if not file.is_file() or file.read_text(encoding="utf-8") != text:

@@ -10,9 +10,9 @@ from pathlib import Path
 from build_rules.errors import EdgeError, ToolError
 from build_rules.project.document import Document
 from build_rules.project.firmware import firmware_folder
-from build_rules.project.model import Target
 from build_rules.sdks import application
 from build_rules.sdks.application import Job, Plan, Products
+from build_rules.sdks.settings import Settings
 
 
 class _Zephyr:
@@ -30,13 +30,13 @@ class _Zephyr:
         moved = shlex.quote(f"-ffile-prefix-map={Path.cwd().as_posix()}=.")
         for name in ("EXTRA_CFLAGS", "EXTRA_CXXFLAGS", "EXTRA_AFLAGS"):
             definitions[name] = f"{os.environ.get(name, '')} {moved}".strip()
-        if job.target.memory.arena_section == "psram":
+        if job.settings.psram:
             definitions["CONFIG_ESP_SPIRAM"] = "y"
         again = [
             west,
             "build",
             "-b",
-            _board(job.target),
+            _board(job.settings),
             "-d",
             str(job.build),
             "--no-sysbuild",
@@ -45,19 +45,17 @@ class _Zephyr:
             str(job.app),
         ]
         first = [*again, "--", *(f"-D{name}={value}" for name, value in definitions.items())]
-        unused = ["Zephyr's devicetree sets the clock, and not the target's `cpu_mhz`"] * (
-            not job.target.cpu_mhz_is_default
-        )
+        unused = ["Zephyr's devicetree sets the clock, and not the target's `cpu_mhz`"] * bool(job.settings.cpu_mhz)
         return Plan(first, again, os.environ.get("ZEPHYR_BASE", ""), tuple(unused))
 
     def check(self, job: Job, log: str) -> None:
         if 'unknown command "build"' in log:
             fix = "put the project within your Zephyr workspace, or set ZEPHYR_BASE to the workspace's zephyr folder"
             raise EdgeError("west finds no workspace here", fix=fix)
-        chip = job.target.board.chip.name
+        chip = job.settings.chip
         if (soc := _found(r'^CONFIG_SOC="(\w+)"', job.build / "zephyr" / ".config")) not in ("", chip):
-            what = f"{_board(job.target)} has an {soc}, and the target's board an {chip}"
-            raise EdgeError(what, where=job.target.file, fix="change `sdk_board` or `board`")
+            what = f"{_board(job.settings)} has an {soc}, and the target's board an {chip}"
+            raise EdgeError(what, where=job.settings.file, fix="change `sdk_board` or `board`")
 
     def products(self, job: Job) -> Products:
         """What `west flash` would write (cmake/flash/CMakeLists.txt, soc/espressif/common/CMakeLists.txt)."""
@@ -73,11 +71,11 @@ class _Zephyr:
         return _found(r'KERNEL_VERSION_STRING\s+"(.*)"', job.build / "zephyr/include/generated/zephyr/version.h")
 
 
-def _board(target: Target) -> str:
+def _board(settings: Settings) -> str:
     usual = Document(firmware_folder("sdks/zephyr") / "boards.toml").data
-    if not (board := target.sdk_board or usual.get(target.board.chip.name)):
+    if not (board := settings.board or usual.get(settings.chip)):
         fix = "set `sdk_board` to a name from `west boards`"
-        raise EdgeError(f"no Zephyr board is known for the {target.board.chip.name}", where=target.file, fix=fix)
+        raise EdgeError(f"no Zephyr board is known for the {settings.chip}", where=settings.file, fix=fix)
     return str(board)
 
 
