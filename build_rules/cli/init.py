@@ -7,18 +7,22 @@ from pathlib import Path
 
 import jinja2
 
+from build_rules.cli.boards import backend_for
 from build_rules.convert.sniff import require_format
 from build_rules.engine.files import walk
 from build_rules.errors import EdgeError, unknown
+from build_rules.project.board import Board
 from build_rules.project.firmware import SHIPPED, board_names, shipped_folder
-from build_rules.project.formats import KMODEL
+from build_rules.project.formats import CAMBRICON, KMODEL
+from build_rules.project.linux import LinuxBoard
 from build_rules.project.model import Model
 from build_rules.project.models import bare_model, name_fault
 from build_rules.project.targets import load_board
 from build_rules.signature import c_prefix
 
 _EXAMPLE = "digits"
-_FLOAT_EXAMPLE = "digits_torch"  # For nncase, which takes no quantised model.
+_FLOAT_EXAMPLE = "digits_torch"
+_QUANTISERS = {"nncase": "nncase", "cambricon": "Cambricon's compiler"}  # Backends that take no quantised model.
 _APP = "firmware/apps/example"
 
 
@@ -26,12 +30,9 @@ def start_project(folder: Path, board: str, model: Path | None) -> None:
     if board not in board_names():
         raise EdgeError(unknown("board", board, board_names()))
     own = bare_model(model) if model else None
-    backend = load_board(board).backend
-    if own and own.format.backend not in ("", backend):
-        raise EdgeError(
-            f"only the {own.format.backend} backend reads this model, and {board} has {backend}", where=own.file
-        )
-    name = own.name if own else _FLOAT_EXAMPLE if backend == "nncase" else _EXAMPLE
+    described = load_board(board)
+    backend = _backend(board, described, own)
+    name = own.name if own else _FLOAT_EXAMPLE if backend in _QUANTISERS else _EXAMPLE
     files = _users_model(own) if own else _example_model(name)
     for path, content in files.items():
         if (folder / path).exists() and (folder / path).read_bytes() != content and not path.endswith((".toml", ".md")):
@@ -39,8 +40,9 @@ def start_project(folder: Path, board: str, model: Path | None) -> None:
 
     prefix = c_prefix(name)
     files["dodo.py"] = _render("dodo.py.j2")
+    template = "linux_target.toml.j2" if isinstance(described, LinuxBoard) else "target.toml.j2"
     files[f"targets/{board}.toml"] = _render(
-        "target.toml.j2", name=board, board=load_board(board), model=name, app=_APP
+        template, name=board, board=described, backend=backend, model=name, app=_APP
     )
     files[f"{_APP}/main.c"] = _render("main.c.j2", prefix=prefix, PREFIX=prefix.upper())
     files[".gitignore"] = _render("gitignore.j2")
@@ -56,11 +58,26 @@ def start_project(folder: Path, board: str, model: Path | None) -> None:
         print(f"\nAdd these lines to dodo.py:\n\n{files['dodo.py'].decode()}", end="")
     if name == _FLOAT_EXAMPLE:
         print("\nThe example is a PyTorch model: `pip install torch`, or set DOIT_EDGE_PYTHON to a Python that has it.")
-    elif own and backend == "nncase" and own.format is not KMODEL:
-        print(f"\nnncase needs calibration data: set `calibration` in {folder / 'models' / name}.toml.")
+    elif own and backend in _QUANTISERS and own.format not in (KMODEL, CAMBRICON):
+        print(f"\n{_QUANTISERS[backend]} needs calibration data: set `calibration` in {folder / 'models' / name}.toml.")
+    if backend == "cambricon":
+        print("\nSet NEUWARE_HOME, and to compile a model DOIT_EDGE_CAMBRICON: docs/cambricon.md says how.")
     if own and (own.format.framework == "mxnet" or own.source.path.suffix.lower() == ".pt"):
         print(f"\nThe file does not record its input: set `shape` in {folder / 'models' / name}.toml.")
-    print(f"\nNext: cd {shlex.quote(str(folder))} && doit flash:{board} --port virtual")
+    first = f"flash:{board} --port virtual" if described.emulator else f"build:{board}"
+    print(f"\nNext: cd {shlex.quote(str(folder))} && doit {first}")
+
+
+def _backend(name: str, board: Board | LinuxBoard, model: Model | None) -> str:
+    if model is None:
+        return board.backend
+    if backend := backend_for(board, model.format):
+        return backend
+    if model.format.backend:
+        what = f"only the {model.format.backend} backend reads this model, and {name} has {board.backend}"
+        raise EdgeError(what, where=model.file)
+    fix = 'start with no --model, and then give source = "net.py:build" with `weights`, a .prototxt or a .cambricon'
+    raise EdgeError(f"the {board.backend} backend of {name} cannot read this model", where=model.file, fix=fix)
 
 
 def _example_model(name: str) -> dict[str, bytes]:
@@ -82,6 +99,8 @@ def _users_model(model: Model) -> dict[str, bytes]:
     else:
         require_format(source)
         parts = [source.name, *([model.weights.path.name] if model.weights else [])]
+    if model.format is CAMBRICON:
+        parts.append(source.with_suffix(".cambricon_twins").name)
     if model.format.framework == "onnx":
         from build_rules.convert.onnx_file import external_data
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from build_rules.cli.boards import backend_for
 from build_rules.convert.macs import count_macs
 from build_rules.convert.reference import read_signature
 from build_rules.engine.builder import Builder
@@ -16,6 +17,7 @@ from build_rules.engine.graph import Graph
 from build_rules.errors import EdgeError
 from build_rules.project.document import Document
 from build_rules.project.firmware import board_names
+from build_rules.project.formats import CAMBRICON
 from build_rules.project.linux import LinuxBoard, LinuxTarget
 from build_rules.project.load import Project
 from build_rules.project.model import Model, Target
@@ -37,8 +39,9 @@ def inspect(model: Path) -> None:
         builder = Builder(Graph(nodes_of(Project((source,), tuple(trials.values())))), Console())
         builder.console.out = None
         try:
-            builder.make(source.export_task)
-            _describe(source.exported)
+            if source.format is not CAMBRICON:  # Only a target reads its twins file.
+                builder.make(source.export_task)
+                _describe(source.exported)
             for title, target in trials.items():
                 print(f"\n{title}: {_try(builder, target)}".replace(f"{source.exported}: ", ""), flush=True)
         finally:
@@ -49,12 +52,16 @@ def _trials(model: Model) -> dict[str, Target | LinuxTarget]:
     """A default target for each board that reads the format; and where int8 is a choice, one in int8."""
     trials = {}
     for board in board_names():
-        backend = load_board(board).backend
-        if model.format.backend not in ("", backend) or isinstance(load_board(board), LinuxBoard):
+        described = load_board(board)
+        if not (backend := backend_for(described, model.format)):
             continue
-        for precision in (None, "int8") if model.calibration and backend != "nncase" else (None,):
+        # Where memory is plentiful, int8 changes no verdict.
+        may_quantise = model.calibration and backend != "nncase" and not isinstance(described, LinuxBoard)
+        for precision in (None, "int8") if may_quantise else (None,):
             file = Path(f"{board}-{precision}.toml" if precision else f"{board}.toml")
-            keys = {"board": board, "models": [_NAME]} | ({"precision": precision} if precision else {})
+            keys = {"board": board, "backend": backend, "models": [_NAME]} | (
+                {"precision": precision} if precision else {}
+            )
             file.write_bytes(b"\n".join(key.encode() + b" = " + msgspec.json.encode(keys[key]) for key in keys))
             trials[f"{board} in {precision}" if precision else board] = load_target(Document(file), {_NAME: model})
     return trials
@@ -92,11 +99,19 @@ def _try(builder: Builder, target: Target | LinuxTarget) -> str:
         "firmware": "compiles, but could not be linked here",
         "memory": "does not fit",
     }
+    if isinstance(target, LinuxTarget):  # What is left does not depend on the model.
+        return _first_failure(builder, target, {"codegen": stages["codegen"]}) or f"compiles, with {target.backend}"
+    if failure := _first_failure(builder, target, stages):
+        return failure
+    regions = msgspec.json.decode(target.output("memory.json").read_bytes())["regions"]
+    uses = [f"{each['name']} {each['used']:,} of {each['length']:,} bytes" for each in regions if each["used"]]
+    return "\n  ".join(["fits, with the built-in app", *uses])
+
+
+def _first_failure(builder: Builder, target: Target | LinuxTarget, stages: dict[str, str]) -> str:
     for task, verdict in stages.items():
         try:
             builder.make(f"{task}:{target.name}")
         except EdgeError as error:
             return f"{verdict}\n  {error}".replace(f" in {target.file}", " in the target's file")
-    regions = msgspec.json.decode(target.output("memory.json").read_bytes())["regions"]
-    uses = [f"{each['name']} {each['used']:,} of {each['length']:,} bytes" for each in regions if each["used"]]
-    return "\n  ".join(["fits, with the built-in app", *uses])
+    return ""

@@ -5,6 +5,7 @@ import platform
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from serial.tools.list_ports import comports
 
@@ -12,8 +13,10 @@ from build_rules.engine.store import cache_folder
 from build_rules.errors import EdgeError, unknown
 from build_rules.project.board import Board
 from build_rules.project.firmware import board_names
+from build_rules.project.linux import LinuxBoard
 from build_rules.project.targets import load_board
-from build_rules.tools import apt, catalog, environments
+from build_rules.rules.linux import BACKENDS
+from build_rules.tools import apt, catalog, environments, zig
 from build_rules.tools.home_made import HomeMade
 from build_rules.tools.programs import Package, Program
 
@@ -30,6 +33,10 @@ def _tools_of(boards: Sequence[str]) -> list[Program | HomeMade]:
         board = load_board(name)
         if isinstance(board, Board):
             programs += [*catalog.build_tools(board), *catalog.emulator_tools(board)]
+        else:
+            programs += [catalog.QEMU_USER, *catalog.QEMU_LIBRARIES] if board.emulator == "qemu-user" else []
+            programs += [driver for each in board.backends if each in BACKENDS for driver in BACKENDS[each].stand_in]
+            programs.append(catalog.SSH)
     return list(dict.fromkeys(programs))
 
 
@@ -44,8 +51,10 @@ def setup(boards: Sequence[str]) -> None:
             raise EdgeError(f"{program.name} is not installed", fix=program.advice())
         print(program.version())
     for tool in tools:
-        if isinstance(tool, HomeMade):
+        if boards and isinstance(tool, HomeMade):  # Otherwise they wait for their first use.
             print(f"{tool.name} in {tool.path()}")
+    if any(isinstance(load_board(name), LinuxBoard) for name in boards):
+        print(f"zig in {zig.ZIG.prepare(Path(os.devnull), print)[0]}")
 
 
 def doctor() -> None:
@@ -76,7 +85,7 @@ def _tools() -> Iterator[Finding]:
 
 
 def _environments() -> Iterator[Finding]:
-    for environment in vars(environments).values():
+    for environment in (*vars(environments).values(), zig.ENVIRONMENT):
         if isinstance(environment, environments.Environment):
             state = "installed" if environment.installed() else f"will be installed on first use ({environment.size})"
             yield f"{environment.name} environment: {state}", ""

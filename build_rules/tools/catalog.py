@@ -105,7 +105,7 @@ QEMU_LIBRARIES = tuple(
     SharedLibrary(f"/usr/aarch64-linux-gnu/lib/{name}", (package,), elsewhere="set `sysroot` in the target's file")
     for name, package in (("libc.so.6", "libc6-arm64-cross"), ("libstdc++.so.6", "libstdc++6-arm64-cross"))
 )
-SSH = Program("ssh", packages=("openssh-client",), elsewhere="install OpenSSH's client")
+SSH = Program("ssh", packages=("openssh-client",), elsewhere="install OpenSSH's client", version_flag="-V")
 
 
 def look_up(kind: str, name: str, table: Mapping[str, Entry]) -> Entry:

@@ -21,6 +21,7 @@ class Program(Struct, frozen=True):
     packages: tuple[str, ...] = ()  # The Debian packages that bring it and its parts.
     parts: tuple[str, ...] = ()  # Flags, each of which makes it print the path of a file that it relies on.
     elsewhere: str = ""  # What to do on a system without apt.
+    version_flag: str = "--version"
 
     def path(self) -> Path:
         if not shutil.which(self.name):
@@ -28,10 +29,10 @@ class Program(Struct, frozen=True):
         return Path(shutil.which(self.name) or self.name)
 
     def version(self) -> str:
-        """The first line of `--version`. A program that declares no packages is a user's, and is not run unasked."""
+        """The first line of its version. A program that declares no packages is a user's, and is not run unasked."""
         if not self.packages:
             return ""
-        return process.run([self.path(), "--version"], timeout=30)[1].strip().partition("\n")[0]
+        return process.run([self.path(), self.version_flag], timeout=30)[1].strip().partition("\n")[0]
 
     def missing(self) -> bool:
         """Whether the program, or a part of it, is absent."""

@@ -46,12 +46,25 @@ static void resample_and_transpose(edge_picture *picture, float start, float end
     *picture = (edge_picture){(int)height, count, (int)channels, made};
 }
 
+static void transpose(edge_picture *picture) {
+    resample_and_transpose(picture, 0, (float)picture->width, picture->width);
+}
+
 /* Brings the middle `across` by `down` pixels to this size. */
 static void scale(edge_picture *picture, double across, double down, int width, int height) {
     const double left = (picture->width - across) / 2, top = (picture->height - down) / 2;
+    /* The order shows in the rounding. This is Pillow 13's choice. */
+    const bool rows_first = picture->height > height && picture->height - height > 2 * (picture->width - width);
 
-    resample_and_transpose(picture, (float)left, (float)(left + across), width);
-    resample_and_transpose(picture, (float)top, (float)(top + down), height);
+    if (rows_first) {
+        transpose(picture);
+        resample_and_transpose(picture, (float)top, (float)(top + down), height);
+        resample_and_transpose(picture, (float)left, (float)(left + across), width);
+        transpose(picture);
+    } else {
+        resample_and_transpose(picture, (float)left, (float)(left + across), width);
+        resample_and_transpose(picture, (float)top, (float)(top + down), height);
+    }
 }
 
 /* Halves go to the even neighbour, as in Python. */
