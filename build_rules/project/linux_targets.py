@@ -39,7 +39,7 @@ def load_linux_target(document: Document, board: LinuxBoard, models: Mapping[str
         backend=backend,
         flex=file.flex,
         mlu_cores=file.mlu_cores,
-        models=choose_models(document, file, backend, models),
+        models=tuple(model.for_backend(backend, file.flex) for model in choose_models(document, file, backend, models)),
         app=None if file.app is None else document.named(file.app, "app"),
         include=tuple(document.named(folder, "include") for folder in file.include),
         default=file.default,

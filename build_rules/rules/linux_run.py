@@ -76,7 +76,7 @@ def verify_steps(builds: Sequence[Build], drivers: Sequence[Tool]) -> Iterator[C
         tools=[*emulator_tools(builds[-1]), *builds[-1].root, *drivers, Package("numpy")],
     )
     answers = [f"_expected:{model.name}{model.variant}" for model in target.models]
-    answers += [f"_source:{model.name}" for model in target.models if model.source_answers != model.expected]
+    answers += [model.source_task for model in target.models if model.source_answers != model.expected]
     yield Command(
         name=emulated.name,
         doc="Run a target's firmware, and compare it with the reference interpreter",
