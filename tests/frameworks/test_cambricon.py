@@ -2,12 +2,14 @@
 
 import ast
 import os
+import platform
 import subprocess
 
+import numpy as np
 import pytest
 
 from build_rules.tools.interpreter import TorchInterpreter
-from tests.backends.cambricon.cards import entering
+from tests.backends.cambricon.cards import entering, neuware
 from tests.projects import Project
 
 pytestmark = pytest.mark.slow
@@ -69,3 +71,16 @@ def test_the_script_suits_the_vendors_python_and_its_order_of_calls(project):
     assert "on 4 cores" in output
     assert "output 0: float32 [1, 2, 3, 4]; on the card float16 [1, 3, 4, 2]" in output
     ast.parse((project / "build/card/m.cambricon.py").read_text(), feature_version=(3, 5))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="this machine stands for the MLU270's PC")
+def test_the_bundle_answers_as_pytorch_does(project, tmp_path):
+    env = project.env | neuware(tmp_path / "neuware", "x86_64")
+    assert "--port" in project.fails("verify:card", env=env)
+    words = ["--input", "net/samples.npz", "--output", "y.npz", "--port", tmp_path / "pc"]
+    project.doit("flash:card", "verify:card", "infer:card", *words, env=env)
+    assert project.json("build/card/verify.json")["models"]["m"]["max_abs_error"] < 0.002
+    with np.load(project / "y.npz") as ours, np.load(project / "net/answers.npz") as theirs:
+        for index in range(2):
+            np.testing.assert_allclose(ours[f"output_{index}"], theirs[f"arr_{index}"], atol=0.002)
+    assert not list((project / "build/card/bundle").rglob("libcnrt*"))

@@ -1,13 +1,17 @@
 """`cambricon:T` through doit, on ready models and on the mock of Cambricon Caffe."""
 
 import ast
+import os
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from tests.backends.cambricon.cards import entering
+from build_rules.linux.launcher import under_qemu
+from build_rules.linux.manifest import read_manifest
+from tests.backends.cambricon.cards import entering, neuware
 from tests.corpus import corpus
 from tests.projects import Project
 
@@ -109,3 +113,24 @@ def test_caffe_calibrates_on_the_declared_preprocessing(caffe, tmp_path):
         np.load(tmp_path / "seen.npy"), (pictures[..., ::-1] - [104.0, 117, 123]) / 50, atol=1e-5
     )
     ast.parse((caffe / "build/card/m.cambricon.py").read_text(), feature_version=(3, 5))
+
+
+def test_the_mlu220s_bundle_classifies_a_picture_and_frees_everything(caffe, tmp_path):
+    env = entering(tmp_path / "vendor") | {"MOCK_CAFFE_SEEN": str(tmp_path / "seen.npy")}
+    caffe.write("models/labels.txt", "blue\ngreen\nred")
+    caffe.write("models/m.toml", 'labels = "labels.txt"\n' + (caffe / "models/m.toml").read_text())
+    assert "NEUWARE_HOME is not set" in caffe.fails("build:card", env=env | {"NEUWARE_HOME": ""})
+    assert "x86" in caffe.fails("build:card", env=env | neuware(tmp_path / "other", "x86_64"))
+    env |= neuware(tmp_path / "neuware", "aarch64")
+    caffe.doit("build:card", env=env)
+    assert "there is no reference" in caffe.fails("verify:card", "--port", tmp_path / "module", env=env)
+
+    Image.new("RGB", (9, 7), "red").save(tmp_path / "red.png")
+    bundle = caffe / "build/card/bundle"
+    # The mock's network gives the mean of each channel: for red, (255 - 123) / 50, as a half.
+    with under_qemu(bundle, read_manifest(bundle).platform) as qemu:
+        for words, said in (([], "checks only that the model runs"), ([tmp_path / "red.png"], '2.641  class 2 "red"')):
+            command = qemu.command(["bin/edge", *words])
+            done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, check=True)
+            assert said in done.stdout
+            assert done.stderr.endswith(" 0 leaks\n")
