@@ -48,17 +48,20 @@ def from_framework(
 
 
 def _remove_flex(model: Path, samples: list[Array], answers: list[Array]) -> str:
-    """Take the converter's second try, if it has no Flex operators and answers as the framework does."""
-    if not (candidate := second_try(model)).exists() or flex_operators(candidate):
+    """Take the converter's second try, if it has fewer Flex operators and answers as the framework does."""
+    if not (candidate := second_try(model)).exists():
+        return ""
+    before, after = flex_operators(model), flex_operators(candidate)
+    if not set(after) < set(before):
         return ""
     try:
-        require_parity(open_reference(candidate), samples, answers, "")
+        if not after:  # Otherwise it is checked where a target brings an interpreter for it.
+            require_parity(open_reference(candidate), samples, answers, "")
     except (EdgeError, RuntimeError) as error:  # The second is LiteRT's, for a shape that was guessed wrong.
         print(error)
         return "without its Flex operators it answers otherwise, so they stay; "
-    removed = flex_operators(model)
     candidate.replace(model)
-    return f"removed {', '.join(removed)}; "
+    return f"removed {', '.join(name for name in before if name not in after)}; "
 
 
 def frameworks_answers(source: Path, weights: Path | None, recipe: Recipe, samples: Sequence[Array]) -> list[Array]:

@@ -80,9 +80,18 @@ def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file:
         details = str(error).strip().splitlines()[:3]
         raise EdgeError("this is not a valid ONNX model", where=source.as_posix(), details=details) from None
     strip_notes(proto)
+    _make_weights_constant(proto)
     if any(node.op_type in recurrent.OPERATORS for node in proto.graph.node):
         proto = _unrolled(proto, source)
     model.write_bytes(proto.SerializeToString(deterministic=True))
+
+
+def _make_weights_constant(proto: onnx.ModelProto) -> None:
+    """onnxruntime takes a weight that is also listed as an input for one that may be fed, and folds nothing into it."""
+    if proto.ir_version >= 4:  # Before that, it has to be listed.
+        inputs = fed_inputs(proto.graph)
+        del proto.graph.input[:]
+        proto.graph.input.extend(inputs)
 
 
 def _unrolled(proto: onnx.ModelProto, source: Path) -> onnx.ModelProto:

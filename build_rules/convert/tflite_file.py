@@ -10,19 +10,27 @@ import tflite
 
 from build_rules.convert.shapes import by_input, pin_shape
 from build_rules.convert.sniff import damaged, require_format
-from build_rules.errors import EdgeError
 from build_rules.signature import Signature, Tensor
 
 _DTYPES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()}
 _OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
+_IS_VARIABLE = 14  # The place of that field of Tensor in its vtable.
 STATEFUL = {"VAR_HANDLE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF", "FlexVarHandleOp"}
 
 
 def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file: str) -> None:
     inputs = signature(source).inputs
-    for tensor, declared in zip(inputs, by_input(shapes, [tensor.name for tensor in inputs], file), strict=True):
-        pin_shape(tensor.name, tensor.shape, declared, file)
+    graph = _root(source).Subgraphs(0)
+    declared = by_input(shapes, [tensor.name for tensor in inputs], file)
+    pinned = [
+        pin_shape(tensor.name, _open_shape(graph.Tensors(graph.Inputs(at)), bool(shape)), shape, file)
+        for at, (tensor, shape) in enumerate(zip(inputs, declared, strict=True))
+    ]
     shutil.copyfile(source, model)
+    if pinned != [tensor.shape for tensor in inputs]:
+        from build_rules.convert.tflite_resize import resize
+
+        resize(model, pinned, file)
 
 
 def signature(path: Path) -> Signature:
@@ -35,7 +43,6 @@ def signature(path: Path) -> Signature:
         tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
         inputs = [tensors[graph.Inputs(index)] for index in range(graph.InputsLength())]
         outputs = [tensors[graph.Outputs(index)] for index in range(graph.OutputsLength())]
-        _refuse_symbolic(path, inputs)
         nodes = [graph.Operators(index) for index in range(graph.OperatorsLength())]
         operators = tuple(operator_name(model.OperatorCodes(node.OpcodeIndex())) for node in nodes)
         pairs = zip(nodes, operators, strict=True)
@@ -58,8 +65,13 @@ def flex_operators(path: Path) -> list[str]:
 
 
 def has_state(path: Path) -> bool:
-    model = _root(path)
-    return bool(STATEFUL & _operators(model)) or any(tensor.IsVariable() for tensor in _tensors(model))
+    return bool(STATEFUL & _operators(_root(path)) or variable_flags(path))
+
+
+def variable_flags(path: Path) -> list[int]:
+    """Where in the file each tensor's `is_variable` lies that is true."""
+    tables = [tensor._tab for tensor in _tensors(_root(path)) if tensor.IsVariable()]
+    return [table.Pos + table.Offset(_IS_VARIABLE) for table in tables]
 
 
 def operator_name(code: Any) -> str:
@@ -81,13 +93,14 @@ def _describe(tensor: Any) -> Tensor:
     )
 
 
-def _refuse_symbolic(path: Path, inputs: list[Any]) -> None:
-    """The file holds 1 for a symbolic dimension, and sizes every layer by it. That is right only for a batch."""
-    for tensor in inputs:
-        shape = [tensor.ShapeSignature(axis) for axis in range(tensor.ShapeSignatureLength())]
-        if any(size < 0 and tensor.Shape(axis) == 1 for axis, size in enumerate(shape) if axis):
-            what = f'the input "{_describe(tensor).name}" has a symbolic dimension: {shape}'
-            raise EdgeError(what, where=path.as_posix(), fix="convert the model again with a fixed input size")
+def _open_shape(tensor: Any, is_declared: bool) -> list[int | str]:
+    """The file holds 1 for a symbolic dimension, and sizes every layer by it. That is right only for a batch.
+
+    Another size there was chosen by the file's author, and stands unless a shape is declared.
+    """
+    symbolic = {axis for axis in range(tensor.ShapeSignatureLength()) if tensor.ShapeSignature(axis) < 0}
+    sizes = enumerate(_describe(tensor).shape)
+    return ["?" if axis in symbolic and (size == 1 or is_declared) else size for axis, size in sizes]
 
 
 def _root(path: Path) -> Any:

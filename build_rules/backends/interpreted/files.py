@@ -65,9 +65,10 @@ def write_interface(
     source: Path,
     preprocessing: Preprocessing,
     indices: Sequence[int] = (),
+    variable_flags: Sequence[int] = (),
     stateful: bool = False,
 ) -> str:
-    """Write the C for a `bundled_file`, and return a line about it. `indices` number the tensors within the file."""
+    """Write the C for a `bundled_file`, and return a line about it. For the TFLite details, see edge_interpreter.h."""
     folder, tensors = file.parents[1], [*inputs, *outputs]
     sizes = [-(-(tensor.bytes + _OVERREAD) // _ALIGNMENT) * _ALIGNMENT for tensor in tensors]
     *offsets, arena_bytes = itertools.accumulate(sizes, initial=0)
@@ -81,6 +82,7 @@ def write_interface(
             "interpreter": interpreter,
             "tensors": list(zip(tensors, offsets, sizes, indices or [-1] * len(tensors), strict=True)),
             "alignment": _ALIGNMENT,
+            "variable_flags": variable_flags,
             "stateful": stateful,
         },
         filters={"whole_string": _whole_string},

@@ -56,6 +56,7 @@ def generate(
             source=sources[name],
             preprocessing=preprocessing[name],
             indices=indices,
+            variable_flags=tflite_file.variable_flags(file),
             stateful=tflite_file.has_state(model),
         )
         lines.append(f"{name}: {signature.precision}, {about}" + f" for {', '.join(operators)}" * bool(operators))

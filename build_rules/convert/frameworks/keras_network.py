@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.tools import flatbuffer_utils
 
-from build_rules.convert.frameworks.network import Array, Port, second_try
+from build_rules.convert.frameworks.network import Array, Port, probes, second_try
 from build_rules.convert.frameworks.tensor_lists import with_pinned_batch
 from build_rules.convert.shapes import by_input, pin_shape
 from build_rules.errors import EdgeError
@@ -47,6 +47,8 @@ class KerasNetwork:
         if any(b"TensorList" in (code.customCode or b"") for code in self._convert(self._function, path).operatorCodes):
             try:
                 if pinned := with_pinned_batch(self._function, (*self.inputs[0].shape, 1)[0]):
+                    for sample in zip(*probes(self.inputs), strict=True):
+                        pinned(*map(tf.constant, sample))  # A list refuses an element of another shape than its own.
                     self._convert(pinned, second_try(path))
             except Exception:  # The first file stands.
                 traceback.print_exc()

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "edge.h"
 
@@ -31,11 +32,11 @@ static void unload(struct edge_interpreted_model *model)
 static int try_to_load(struct edge_interpreted_model *model)
 {
     const char *path = edge_bundle_path(model->file);
-    /* The interpreters are vague about a file that is not there. */
-    FILE *file = fopen(path, "rb");
-    if (!file)
+    struct stat file;
+    if (stat(path, &file) != 0)
         return edge_interpreted_fail(model, "%s; copy the whole bundle", strerror(errno));
-    fclose(file);
+    if ((size_t)file.st_size != model->file_bytes)
+        return edge_interpreted_fail(model, "the program was built for another file; copy the whole bundle");
     model->session = calloc(1, model->interpreter->session_bytes(model->inputs + model->outputs));
     if (!model->session)
         return edge_interpreted_fail(model, "out of memory");

@@ -28,6 +28,9 @@ struct edge_interpreted_tensor {
 
 struct edge_interpreted_model {
     const char *file; /* In the bundle. */
+    size_t file_bytes;
+    int variable_count;
+    const size_t *variable_flags; /* Where in a TFLite file the bytes lie that mark its variable tensors. */
     const struct edge_interpreter *interpreter;
     int inputs, outputs;
     const struct edge_interpreted_tensor *tensors; /* The inputs, and then the outputs. */

@@ -2,7 +2,12 @@
  *
  * The wheel has no headers, so the few things that are used are declared here, after those in litert/c/ of
  * github.com/google-ai-edge/LiteRT. They change between minor versions: check them when the pin moves. */
+#include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "edge.h"
 #include "edge_interpreter.h"
@@ -40,7 +45,7 @@ static const int element_types[] = {
 };
 
 int LiteRtCreateEnvironment(int count, const LiteRtEnvOption *, LiteRtEnvironment *);
-int LiteRtCreateModelFromFile(LiteRtEnvironment, const char *path, LiteRtModel *);
+int LiteRtCreateModelFromBuffer(LiteRtEnvironment, const void *content, size_t bytes, LiteRtModel *);
 int LiteRtCreateOptions(LiteRtOptions *);
 int LiteRtSetOptionsHardwareAccelerators(LiteRtOptions, int accelerators);
 int LiteRtCreateOpaqueOptions(const char *identifier, void *payload, void (*destroy)(void *), LiteRtOpaqueOptions *);
@@ -59,6 +64,7 @@ void LiteRtDestroyEnvironment(LiteRtEnvironment);
 
 struct session {
     LiteRtEnvironment environment;
+    unsigned char *content;
     LiteRtModel file;
     LiteRtOptions options;
     LiteRtOpaqueOptions cpu_options; /* Until `options` owns them. */
@@ -77,6 +83,27 @@ struct session {
 static size_t session_bytes(int tensors)
 {
     return sizeof(struct session) + (size_t)tensors * sizeof(LiteRtTensorBuffer);
+}
+
+static int map_file(const struct edge_interpreted_model *model, struct session *session, const char *path)
+{
+    int file = open(path, O_RDONLY);
+    void *content = file < 0 ? MAP_FAILED : mmap(NULL, model->file_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+    int error = errno;
+    if (file >= 0)
+        close(file);
+    if (content == MAP_FAILED)
+        return edge_interpreted_fail(model, "%s", strerror(error));
+    session->content = content;
+    return 0;
+}
+
+/* LiteRT's loader refuses variable tensors, such as the state of a fused LSTM (core/model/model_load.cc). But the
+ * interpreter that it then builds from the same bytes runs them. So their flags are off while the loader looks. */
+static void set_variable_flags(const struct edge_interpreted_model *model, struct session *session, unsigned char value)
+{
+    for (int at = 0; at < model->variable_count; at++)
+        session->content[model->variable_flags[at]] = value;
 }
 
 static void leave(void *payload)
@@ -105,9 +132,11 @@ static int load(const struct edge_interpreted_model *model, const char *path)
     };
     struct session *session = model->session;
     CHECK(LiteRtCreateEnvironment, sizeof settings / sizeof *settings, settings, &session->environment);
-    CHECK(LiteRtCreateModelFromFile, session->environment, path, &session->file);
-    if (choose_options(model, session) != 0)
+    if (map_file(model, session, path) != 0 || choose_options(model, session) != 0)
         return 1;
+    set_variable_flags(model, session, 0);
+    CHECK(LiteRtCreateModelFromBuffer, session->environment, session->content, model->file_bytes, &session->file);
+    set_variable_flags(model, session, 1);
     CHECK(LiteRtCreateCompiledModel, session->environment, session->file, session->options, &session->compiled);
 
     for (int at = 0; at < model->inputs + model->outputs; at++) {
@@ -144,6 +173,8 @@ static void unload(const struct edge_interpreted_model *model)
         LiteRtDestroyOptions(session->options);
     if (session->file)
         LiteRtDestroyModel(session->file);
+    if (session->content)
+        munmap(session->content, model->file_bytes);
     if (session->environment)
         LiteRtDestroyEnvironment(session->environment);
 }
