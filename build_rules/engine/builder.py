@@ -1,30 +1,29 @@
 """Decides whether a step is current, and if it is not, restores it or runs it."""
 
-import functools
+import contextlib
 import re
 import threading
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from build_rules.engine import outputs
 from build_rules.engine.console import Console
-from build_rules.engine.files import read_tree
+from build_rules.engine.files import Tree, read_tree
 from build_rules.engine.graph import Graph
 from build_rules.engine.job import Entry, what_changed
-from build_rules.engine.resolve import Resolved, Resolver
-from build_rules.engine.state import ProjectLock, Receipt, State, write_whole
+from build_rules.engine.lock import Lock
+from build_rules.engine.resolve import Resolved, Resolver, tools_of
+from build_rules.engine.runner import Runner
+from build_rules.engine.state import Receipt, State, lock_project, write_whole
 from build_rules.engine.step import output_paths
-from build_rules.engine.store import Damaged, Store, cache_folder
+from build_rules.engine.store import Damaged
 from build_rules.errors import EdgeError, ToolError, from_os_error
 from build_rules.json_file import json_bytes
 from build_rules.result import Result
-from build_rules.tools.identity import NeedsPreparing
-
-if TYPE_CHECKING:
-    from build_rules.engine.pool import Pool
 
 Outcome = Literal["ran", "restored", "current", "failed"]
 
@@ -53,8 +52,9 @@ class Builder:
         self.always = False  # `doit -a`
         self.named: set[str] = set()  # The tasks on the command line.
         self._guard = threading.RLock()
-        self._lock: ProjectLock | None = None
-        self._pool: Pool | None = None
+        self._lock: Lock | None = None
+        self._runner = Runner(console)
+        self._unsaved = 0
         self._state: State | None = None
         self._resolver = Resolver()
         self._records: dict[str, Record] = {}
@@ -64,16 +64,12 @@ class Builder:
         self._state = self._state or State.load()
         return self._state
 
-    @functools.cached_property
-    def _store(self) -> Store:
-        return Store(cache_folder())
-
     def lock(self) -> None:
         """Take the project lock. Nothing is written without it."""
         with self._guard:
             if not self._lock:
-                self._lock = ProjectLock(lambda: self.console.complain("waiting for another build of this project"))
-                self._state = None
+                self._lock = lock_project(lambda: self.console.complain("waiting for another build of this project"))
+                self._state, self._runner = None, Runner(self.console)
 
     def unlock(self) -> None:
         """Write down the run so far, end the workers, and let other builds in."""
@@ -81,16 +77,15 @@ class Builder:
             if not self._lock:
                 return
             try:
-                if self._pool:
-                    self._pool.close()
-                if self.state.digests.changed:
-                    self.state.save()
+                self._runner.close()
+                if self._unsaved or self.state.digests.changed:
+                    self._save()
                 if self._records:
                     report = json_bytes({"schema": 1, "steps": list(self._records.values())})
                     write_whole(Path("build", "last-run.json"), report)
             finally:
                 self._lock.release()
-                self._lock = self._pool = None
+                self._lock = None
 
     def status(self, name: str) -> Status:
         try:
@@ -129,22 +124,30 @@ class Builder:
 
     def skip(self, name: str) -> None:
         self.record(name, "current", "nothing changed", time.monotonic())
-        self.tell(name, self.state.receipts[name].entry.result, with_summary=name in self.named)
+        receipt = self.state.receipts[name]
+        self.tell(name, receipt.entry.result, with_summary=name in self.named)
+        if self._runner.audience not in ("", receipt.shared):
+            # It was built before this remote cache was named, or while that was down.
+            entry = self._runner.store.lookup(receipt.job)
+            if entry and (shared := self._runner.share(receipt.job, entry)):
+                self._keep(name, replace(receipt, shared=shared))
 
     def build(self, name: str, status: Status) -> None:
         """Bring a step up to date, or raise an EdgeError."""
         start = time.monotonic()
         outcome: Outcome = "failed"
+        done: Outcome
         try:
             if status.error:
                 raise status.error
             assert status.resolved
-            done, entry = self._restore_or_run(name, status.resolved, status.reason)
+            job = status.resolved.job
+            if self.graph.steps[name].external:
+                done, entry, shared = "ran", self._run_external(name, status.reason), ""
+            else:
+                done, entry, shared = self._restore_or_run(name, status.resolved, status.reason)
             result = _with_real_paths(entry.result, status.resolved)
-            with self._guard:
-                self.state.receipts[name] = Receipt(status.resolved.job, Entry(entry.outputs, result))
-                self.state.forgotten.discard(name)
-                self.state.save()
+            self._keep(name, Receipt(job, Entry(entry.outputs, result), shared))
         except (EdgeError, OSError):
             self._discard([name, *self.graph.downstream(name)])
             raise
@@ -167,57 +170,71 @@ class Builder:
         if name in self.graph.steps:
             self.build(name, self.status(name))
 
-    def _restore_or_run(self, name: str, resolved: Resolved, reason: str) -> tuple[Outcome, Entry]:
-        for path in output_paths(self.graph.steps[name]):
-            self._refuse_foreign_files(name, path)
-        if self.graph.steps[name].external:
-            self.console.say(f".  {name}: {reason}")
-            return "ran", self._run_external(name)
-        must_run = self.always or name in self.state.forgotten
-        if not must_run and (entry := self._store.lookup(resolved.job)):
-            try:
-                outputs.publish(self._store, entry.outputs, self.state.digests)
-            except Damaged:
+    def _restore_or_run(self, name: str, resolved: Resolved, reason: str) -> tuple[Outcome, Entry, str]:
+        """Also gives the `shared` of the step's receipt."""
+        job, runner = resolved.job, self._runner
+        if not (self.always or name in self.state.forgotten):
+            if entry := runner.store.lookup(job):
+                with contextlib.suppress(Damaged):
+                    self._publish(entry)
+                    self.console.say(f"<- {name}: restored from the store ({reason})")
+                    return "restored", entry, runner.share(job, entry)
                 reason += ", and the stored result is damaged"
-            else:
-                self.console.say(f"<- {name}: restored from the store ({reason})")
-                return "restored", entry
+            if entry := runner.fetch(job):
+                with contextlib.suppress(Damaged):
+                    self._publish(entry)
+                    self.console.say(f"<- {name}: restored from the remote cache ({reason})")
+                    return "restored", entry, runner.audience
+        for path in output_paths(self.graph.steps[name]):
+            self._refuse_foreign_files(path)
         self.console.say(f".  {name}: {reason}")
-        entry = self._run(name, resolved)
-        try:
-            outputs.publish(self._store, entry.outputs, self.state.digests)
-        except Damaged:
-            raise EdgeError(f"the store in {self._store.folder} changed during the build", fix="build again") from None
-        return "ran", entry
+        for _ in range(2):  # The store can lose a file at any moment.
+            with contextlib.suppress(Damaged):
+                entry = self._run(name, resolved)
+                self._publish(entry)
+                return "ran", entry, runner.share(job, entry)
+        raise EdgeError(f"the store in {runner.store.folder} keeps losing files", fix="check its disk, and build again")
+
+    def _publish(self, entry: Entry) -> None:
+        written = self.state.written
+        users = {path: set(tree) for path, tree in entry.outputs.items() if not outputs.is_disposable(path)}
+        for path in users:
+            self._refuse_foreign_files(path, entry.outputs[path])
+        if users:
+            with self._guard:  # First, or a build killed just after would take these files for the user's.
+                written |= {path: members | written.get(path, set()) for path, members in users.items()}
+                self._save()
+        outputs.publish(self._runner.store, entry.outputs, self.state.digests)
+        written |= users
+
+    def _keep(self, name: str, receipt: Receipt) -> None:
+        with self._guard:
+            self.state.receipts[name] = receipt
+            self.state.forgotten.discard(name)
+            self._unsaved += 1
+            # Saving at each step would be quadratic, and a receipt that a kill loses costs only a look in the store.
+            if self._unsaved > len(self.state.receipts) // 50:
+                self._save()
+
+    def _save(self) -> None:
+        if self._lock:  # After Ctrl-C, another thread may still be finishing its step.
+            self.state.save()
+            self._unsaved = 0
 
     def _run(self, name: str, resolved: Resolved) -> Entry:
-        from build_rules.engine.pool import Pool  # A build with nothing to do is spared this import.
-
-        for place, file in resolved.job.files.items():
-            source = resolved.sources[place]
-            if not self._store.has(file.digest) and self._store.add(source) != file.digest:
-                raise EdgeError(f"{source} changed during the build", fix="build again")
-        with self._guard:
-            pool = self._pool = self._pool or Pool(self._store)
         log = _empty_log(name)
-        tools = [tool for tool in self.graph.steps[name].tools if not isinstance(tool, str)]
         try:
-            prepared = {
-                tool.name: tool.prepare(log, self.console.complain)
-                for tool in tools
-                if isinstance(tool, NeedsPreparing)
-            }
-            with self.console.progress(name, log) as tick:
-                return pool.run(resolved.job, prepared, log, tick)
+            return self._runner.run(name, resolved, tools_of(self.graph.steps[name]), log)
         except EdgeError as error:
             texts = (error.what, error.where, error.fix, *error.details)
             what, where, fix, *details = (_real_paths(text, resolved) for text in texts)
             details += [f"log: {log.as_posix()}"] if isinstance(error, ToolError) else []
             raise EdgeError(what, where=where, details=details, fix=fix) from None
 
-    def _run_external(self, name: str) -> Entry:
+    def _run_external(self, name: str, reason: str) -> Entry:
         from build_rules.engine import external
 
+        self.console.say(f".  {name}: {reason}")
         log = _empty_log(name)
         try:
             return external.run(self.graph.steps[name], log, self.state.digests)
@@ -225,9 +242,8 @@ class Builder:
             error.details += (f"log: {log.as_posix()}",)
             raise
 
-    def _refuse_foreign_files(self, name: str, path: str) -> None:
-        receipt = self.state.receipts.get(name)
-        outputs.refuse_foreign_files(path, receipt.entry.outputs.get(path, {}) if receipt else {})
+    def _refuse_foreign_files(self, path: str, coming: Tree | None = None) -> None:
+        outputs.refuse_foreign_files(path, self.state.written.get(path, ()), coming or {}, self.state.digests)
 
     def _discard(self, names: list[str]) -> None:
         """Remove results that no longer follow from the sources, so that nobody flashes them by hand."""
@@ -236,7 +252,8 @@ class Builder:
 
     def clean(self, name: str, path: str) -> None:
         self.lock()
-        self._refuse_foreign_files(name, path)
+        receipt = self.state.receipts.get(name)
+        self._refuse_foreign_files(path, receipt.entry.outputs.get(path) if receipt else None)
         outputs.remove(path)
         outputs.remove_empty_folders_above(path)
 

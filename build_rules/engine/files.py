@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from build_rules.errors import EdgeError
 _IGNORED = frozenset({".git", "__pycache__", ".DS_Store"})
 # A file this young could change again within the same tick of the file system's clock (FAT's is 2 s).
 _TOO_YOUNG_NS = 2_000_000_000
+DIGEST = re.compile("[0-9a-f]{64}")
 
 
 class File(Struct, frozen=True, array_like=True):
@@ -33,6 +35,22 @@ def sha256(path: str | os.PathLike[str]) -> str:
 def inside(root: str, member: str) -> str:
     """The path of a Tree's member."""
     return f"{root}/{member}" if member else root
+
+
+def is_sound(tree: Tree) -> bool:
+    """Whether `read_tree` could have given this. If so, writing it out touches nothing beside its root."""
+    if not all(DIGEST.fullmatch(file.digest) for file in tree.values()):
+        return False
+    if "" in tree:
+        return len(tree) == 1
+    forbidden = "\0\\:" if os.name == "nt" else "\0"
+    for member in tree:
+        parts = member.split("/")
+        if not {"", ".", "..", *_IGNORED}.isdisjoint(parts) or any(each in member for each in forbidden):
+            return False
+        if any("/".join(parts[:count]) in tree for count in range(1, len(parts))):
+            return False
+    return True
 
 
 def walk(root: str) -> Iterator[str]:

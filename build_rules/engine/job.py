@@ -3,12 +3,12 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
-from build_rules.engine.files import File, Tree
+from build_rules.engine.files import File, Tree, is_sound
 from build_rules.result import Result
 
 
@@ -35,6 +35,42 @@ class Entry(Struct, frozen=True):
 
     outputs: dict[str, Tree]
     result: Result
+
+    @property
+    def digests(self) -> set[str]:
+        return {file.digest for tree in self.outputs.values() for file in tree.values()}
+
+
+class _Sealed(Struct):
+    """An entry as it is stored. The hash ties it to its key, and shows damage that leaves good JSON."""
+
+    schema: Literal[1]
+    entry: msgspec.Raw
+    sha256: str
+
+
+def seal(job: Job, entry: Entry) -> bytes:
+    data = msgspec.json.encode(entry)
+    return msgspec.json.encode(_Sealed(1, msgspec.Raw(data), hashlib.sha256(job.key.encode() + data).hexdigest()))
+
+
+def open_seal(key: str, data: bytes) -> Entry:
+    """Raise a ValueError unless this is a sound entry for the key."""
+    sealed = msgspec.json.decode(data, type=_Sealed)
+    entry = msgspec.json.decode(sealed.entry, type=Entry)
+    if sealed.sha256 != hashlib.sha256(key.encode() + bytes(sealed.entry)).hexdigest():
+        raise ValueError("the entry is damaged, or is another key's")
+    if not all(map(is_sound, entry.outputs.values())):
+        raise ValueError("the entry names files that no step can write")
+    return entry
+
+
+def unseal(job: Job, data: bytes) -> Entry:
+    """Raise a ValueError unless this is a sound entry that names the job's outputs and nothing else."""
+    entry = open_seal(job.key, data)
+    if entry.outputs.keys() != {path.rstrip("/") for path in job.outputs.values()}:
+        raise ValueError("the entry names other outputs")
+    return entry
 
 
 def what_changed(old: Job, new: Job, shown: Mapping[str, str]) -> str:

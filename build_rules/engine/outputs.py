@@ -3,8 +3,9 @@
 import contextlib
 import os
 import shutil
+from collections.abc import Container
 
-from build_rules.engine.files import Digests, Tree, read_tree, walk
+from build_rules.engine.files import Digests, Tree, inside, read_tree, walk
 from build_rules.engine.store import Store
 from build_rules.errors import EdgeError
 
@@ -14,11 +15,15 @@ def is_disposable(path: str) -> bool:
     return path.startswith("build/")
 
 
-def refuse_foreign_files(path: str, ours: Tree) -> None:
-    """A folder is replaced or removed as a whole, which must not take files that no step wrote."""
+def refuse_foreign_files(path: str, written: Container[str], coming: Tree, digests: Digests) -> None:
+    """A folder is replaced or removed as a whole, which must not take files that no step wrote, or is writing again."""
     if is_disposable(path) or not os.path.isdir(path):
         return
-    if foreign := [member for member in walk(path) if member not in ours]:
+    foreign = [".git"] if os.path.lexists(inside(path, ".git")) else []
+    for member in (member for member in walk(path) if member not in written):
+        if member not in coming or coming[member].digest != digests.digest(inside(path, member)):
+            foreign.append(member)
+    if foreign:
         raise EdgeError(
             f"the output folder {path} holds {foreign[0]}, which this step did not write",
             fix="give the step a folder of its own, or remove that one",

@@ -1,22 +1,22 @@
 """Worker processes, which stay warm for one run."""
 
 import contextlib
-import hashlib
+import math
 import os
 import queue
-import shutil
 import site
 import sys
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
-from build_rules.engine.job import Entry, Job
+from build_rules.engine import settings
+from build_rules.engine.job import Job
 from build_rules.engine.store import Store
 from build_rules.engine.worker import Failure, Reply, Request
-from build_rules.errors import EdgeError, ToolError
 from build_rules.tools import process
 
 # All that a worker inherits: what it takes to find programs and to start Python, and how long to wait for them.
@@ -40,40 +40,46 @@ _FIXED = {
 
 
 class Pool:
-    """Make one only while holding the project lock: it clears away the project's earlier scratch folders."""
+    """Holds a lease on the store until it is closed."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._scratch = store.folder / "scratch" / hashlib.sha256(os.fsencode(os.getcwd())).hexdigest()[:16]
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        self._scratch.mkdir(parents=True, exist_ok=True)
-        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
-        self._all: list[_Worker] = []
+        self._limit = settings.seconds(settings.STEP_TIME_LIMIT, math.inf)
+        self._guard = threading.Lock()
+        self._closed = False
+        self._ending = contextlib.ExitStack()
+        self._scratch = self._ending.enter_context(store.lease())
+        self._idle: list[_Worker] = []
 
-    def run(self, job: Job, prepared: dict[str, list[str]], log: Path, tick: Callable[[], None]) -> Entry:
+    def run(
+        self, job: Job, prepared: dict[str, list[str]], log: Path, tick: Callable[[], None], project: str = "."
+    ) -> Reply:
         """Run a job, calling `tick` a few times a second meanwhile."""
-        try:
-            worker = self._idle.get_nowait()
-        except queue.Empty:
-            worker = _Worker(self._scratch, log)
-            self._all.append(worker)
-        reply = worker.ask(Request(job, os.getcwd(), str(self._store.folder), str(log.absolute()), prepared), tick)
+        with self._guard:
+            self._check_open()
+            if not self._idle:
+                self._idle.append(_Worker(self._scratch, log))
+                self._ending.callback(self._idle[0].end)
+            worker = self._idle.pop()
+        request = Request(job, os.path.abspath(project), str(self._store.folder), str(log.absolute()), prepared)
+        reply = worker.ask(request, tick, self._limit)
+        self._check_open()
         # A user's action leaves its modules in the process, and a crash leaves anything.
         if job.action_file or (reply.failure and reply.failure.see_log):
             worker.end()
         else:
-            self._idle.put(worker)
-        if reply.entry:
-            return reply.entry
-        assert reply.failure
-        failure = reply.failure
-        kind = ToolError if failure.see_log else EdgeError
-        raise kind(failure.what, where=failure.where, details=failure.details, fix=failure.fix)
+            with self._guard:
+                self._idle.append(worker)
+        return reply
 
     def close(self) -> None:
-        for worker in self._all:
-            worker.end()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        with self._guard:
+            self._closed = True
+            self._ending.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise KeyboardInterrupt  # Ctrl-C reaches only the main thread, which has closed us.
 
 
 class _Worker:
@@ -96,8 +102,9 @@ class _Worker:
             for line in lines:
                 self._replies.put(line)
 
-    def ask(self, request: Request, tick: Callable[[], None]) -> Reply:
+    def ask(self, request: Request, tick: Callable[[], None], limit: float) -> Reply:
         assert self._process.stdin
+        deadline = time.monotonic() + limit
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(msgspec.json.encode(request) + b"\n")
             self._process.stdin.flush()
@@ -106,6 +113,10 @@ class _Worker:
                 return msgspec.json.decode(self._replies.get(timeout=0.2), type=Reply)
             except queue.Empty:
                 tick()
+            if time.monotonic() > deadline:
+                fix = f"if it needs longer, set {settings.STEP_TIME_LIMIT} to more seconds"
+                what = f"it did not finish within {limit:g} s, and was stopped"
+                return Reply(failure=Failure(what, fix=fix, see_log=True))
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
         fix = "the system may be out of memory: run fewer steps at once" if code == -9 else ""
         return Reply(failure=Failure(f"the action's process {how}", fix=fix, see_log=True))
@@ -115,6 +126,9 @@ class _Worker:
             self._ended = True
             process.end_group(self._process.pid)
             self._process.wait()
+            assert self._process.stdin
+            with contextlib.suppress(OSError):
+                self._process.stdin.close()
 
 
 def _environment(scratch: Path) -> dict[str, str]:

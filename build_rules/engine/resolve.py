@@ -1,5 +1,6 @@
 """Turns a Step into a Job, by reading what its inputs and tools are now."""
 
+import functools
 import hashlib
 import importlib.util
 import json
@@ -8,7 +9,7 @@ import pkgutil
 import posixpath
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from build_rules.engine.files import Digests, File, inside, read_tree, walk
 from build_rules.engine.job import Job
 from build_rules.engine.step import Input, Source, Step, is_outside, normalise
 from build_rules.errors import EdgeError
+from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Program
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -35,7 +37,7 @@ class Resolver:
         self._plugin = ""
 
     def resolve(self, step: Step, digests: Digests) -> Resolved:
-        self._plugin = self._plugin or _plugin_digest(digests)
+        self._plugin = self._plugin or plugin_digest(digests)
         staging = _Staging(digests, self._plugin)
         inputs: dict[str, str | list[str] | dict[str, str]] = {}
         for role, value in step.inputs.items():
@@ -47,13 +49,11 @@ class Resolver:
                 inputs[role] = [staging.add(each, f"{role}/{at}") for at, each in enumerate(value)]
 
         action, file = _locate_action(step)
-        tools = [Program(tool) if isinstance(tool, str) else tool for tool in step.tools]
-        python = f"{sys.version_info.major}.{sys.version_info.minor} {sysconfig.get_platform()}"
         job = Job(
             action=action,
             action_file=staging.add(file, "action") if file else "",
             plugin=self._plugin,
-            tools={"python": python} | {tool.name: tool.identity(digests) for tool in tools},
+            tools=tool_identities(tools_of(step), digests),
             files=staging.files,
             folders=staging.folders,
             inputs=inputs,
@@ -63,7 +63,20 @@ class Resolver:
         return Resolved(job, staging.sources, staging.outside)
 
 
-def _plugin_digest(digests: Digests) -> str:
+def tools_of(step: Step) -> list[Tool]:
+    return [Program(tool) if isinstance(tool, str) else tool for tool in step.tools]
+
+
+def tool_identities(tools: Iterable[Tool], digests: Digests) -> dict[str, str]:
+    return {"python": _python()} | {tool.name: tool.identity(digests) for tool in tools}
+
+
+@functools.cache
+def _python() -> str:
+    return f"{sys.version_info.major}.{sys.version_info.minor} {sysconfig.get_platform()}"
+
+
+def plugin_digest(digests: Digests) -> str:
     # The shipped folders are left out: their files are ordinary inputs of the steps that use them.
     members = [member for member in walk(_PACKAGE) if not member.startswith("_shipped/")]
     listing = [(member, digests.digest(inside(_PACKAGE, member))) for member in members]

@@ -1,17 +1,20 @@
 """The content-addressed store: files under `cas/` by digest, and entries under `ac/` by key."""
 
 import contextlib
+import functools
 import hashlib
+import itertools
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-import msgspec
-
+from build_rules.engine import settings
 from build_rules.engine.files import File, Tree, inside, sha256
-from build_rules.engine.job import Entry, Job
-from build_rules.engine.step import is_outside
+from build_rules.engine.job import Entry, Job, seal, unseal
+from build_rules.engine.lock import Lock
+from build_rules.errors import EdgeError
 
 
 class Damaged(Exception):
@@ -19,30 +22,50 @@ class Damaged(Exception):
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("DOIT_EDGE_CACHE"):
+    if chosen := os.environ.get(settings.STORE):
         return Path(chosen).expanduser().absolute()
     import platformdirs
 
     return platformdirs.user_cache_path("doit-edge", appauthor=False) / "store"
 
 
+def blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(functools.partial(stream.read, 1 << 20), b"")
+
+
 class Store:
-    """Everything enters by rename and is checked on the way out, so any number of builds can share one store."""
+    """Everything enters by rename and is checked on the way out, so any number of builds can share one store.
+
+    A file's modification time is that of its last use, which is what `upkeep.collect` goes by.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
+    def path(self, kind: str, name: str) -> Path:
+        return self.folder / kind / name[:2] / name
+
     def add(self, path: str) -> str:
         """Keep a copy of a file, and return the digest of the bytes that were copied."""
+        with open(path, "rb") as source:
+            return self.receive(blocks(source))
+
+    def receive(self, source: Iterable[bytes], expected: str = "") -> str:
         with self._incoming() as temporary:
-            with open(path, "rb") as source, open(temporary, "wb") as copy:
+            with open(temporary, "wb") as copy:
                 digest = _copy(source, copy)
+            if expected and digest != expected:
+                raise Damaged(expected)
             self._admit(temporary, "cas", digest)
         return digest
 
     def has(self, digest: str) -> bool:
-        path = self._path("cas", digest)
-        return path.is_file() and sha256(path) == digest
+        path = self.path("cas", digest)
+        _mark_as_used(path)
+        try:
+            return sha256(path) == digest
+        except OSError:
+            return False
 
     def extract(self, tree: Tree, to: str) -> None:
         """Write a file or folder out of the store."""
@@ -53,53 +76,81 @@ class Store:
 
     def record(self, job: Job, entry: Entry) -> None:
         with self._incoming() as temporary:
-            temporary.write_bytes(msgspec.json.encode(entry))
+            temporary.write_bytes(seal(job, entry))
             self._admit(temporary, "ac", job.key)
 
     def lookup(self, job: Job) -> Entry | None:
-        """The entry for a job, if it is readable and names the job's outputs and nothing else."""
+        """The entry for a job, if it is whole and names the job's outputs and nothing else."""
+        path = self.path("ac", job.key)
+        _mark_as_used(path)
         try:
-            entry = msgspec.json.decode(self._path("ac", job.key).read_bytes(), type=Entry)
+            return unseal(job, path.read_bytes())
         except (OSError, ValueError):
             return None
-        members = [os.path.normpath(member) for tree in entry.outputs.values() for member in tree]
-        expected = {path.rstrip("/") for path in job.outputs.values()}
-        return entry if entry.outputs.keys() == expected and not any(map(is_outside, members)) else None
+
+    @contextlib.contextmanager
+    def lease(self) -> Iterator[Path]:
+        """Give an empty scratch folder. Meanwhile nothing that is used from now on is collected."""
+        with self._writing():
+            lock = next(filter(Lock.take, (Lock(self.folder / "leases" / str(slot)) for slot in itertools.count())))
+        scratch = self.folder / "scratch" / lock.path.name
+        try:
+            with self._writing():
+                os.utime(lock.path)
+                shutil.rmtree(scratch, ignore_errors=True)  # What a killed build left.
+                scratch.mkdir(parents=True, exist_ok=True)
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            lock.release()
 
     def _extract_file(self, file: File, to: Path) -> None:
-        stored = self._path("cas", file.digest)
-        if not stored.is_file():
-            raise Damaged(file.digest)
         to.parent.mkdir(parents=True, exist_ok=True)
         mode = 0o777 if file.executable else 0o666
-        with (
-            open(stored, "rb") as source,
-            open(to, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as copy,
-        ):
-            if _copy(source, copy) != file.digest:
+        with contextlib.ExitStack() as files:
+            try:
+                source = files.enter_context(open(self.path("cas", file.digest), "rb"))
+            except OSError:
+                raise Damaged(file.digest) from None
+            copy = files.enter_context(open(to, "wb", opener=lambda path, flags: os.open(path, flags, mode)))
+            if _copy(blocks(source), copy) != file.digest:
                 raise Damaged(file.digest)
 
-    def _path(self, kind: str, name: str) -> Path:
-        return self.folder / kind / name[:2] / name
-
     def _admit(self, temporary: Path, kind: str, name: str) -> None:
-        path = self._path(kind, name)
+        path = self.path(kind, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary.replace(path)
 
     @contextlib.contextmanager
     def _incoming(self) -> Iterator[Path]:
         temporary = self.folder / "incoming" / os.urandom(12).hex()
-        temporary.parent.mkdir(parents=True, exist_ok=True)
+        with self._writing():
+            temporary.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                yield temporary
+            finally:
+                with contextlib.suppress(OSError):
+                    temporary.unlink()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            yield temporary
-        finally:
-            temporary.unlink(missing_ok=True)
+            yield
+        except OSError as error:
+            raise EdgeError(
+                f"cannot write to the store in {self.folder}: {error.strerror or error}",
+                fix=f"point {settings.STORE} at a writable folder with room; `doit-edge cache gc` makes room",
+            ) from None
 
 
-def _copy(source: IO[bytes], to: IO[bytes]) -> str:
+def _mark_as_used(path: Path) -> None:
+    with contextlib.suppress(OSError):  # A store that is read-only still gives what it has.
+        os.utime(path)
+
+
+def _copy(source: Iterable[bytes], to: IO[bytes]) -> str:
     digest = hashlib.sha256()
-    while block := source.read(1 << 20):
+    for block in source:
         digest.update(block)
         to.write(block)
     return digest.hexdigest()

@@ -1,5 +1,6 @@
 """The worker process. It reads a request a line from its standard input, and answers on its standard output."""
 
+import contextlib
 import os
 import queue
 import sys
@@ -12,7 +13,7 @@ from msgspec import Struct
 
 from build_rules.engine import scratch
 from build_rules.engine.job import Entry, Job
-from build_rules.engine.store import Store
+from build_rules.engine.store import Damaged, Store
 from build_rules.errors import EdgeError, ToolError, from_os_error
 from build_rules.tools import identity, process
 
@@ -38,6 +39,15 @@ class Failure(Struct, frozen=True):
 class Reply(Struct, frozen=True):
     entry: Entry | None = None
     failure: Failure | None = None
+
+    def entry_or_raise(self) -> Entry:
+        """With neither an entry nor a failure, an input was gone from the store."""
+        if failure := self.failure:
+            kind = ToolError if failure.see_log else EdgeError
+            raise kind(failure.what, where=failure.where, details=failure.details, fix=failure.fix)
+        if not self.entry:
+            raise Damaged
+        return self.entry
 
 
 def main() -> None:
@@ -71,11 +81,15 @@ def _serve(request: Request) -> Reply:
         sys.path = [entry for entry in sys.path if not _is_source_of(Path(request.project), Path(entry).resolve())]
     try:
         return Reply(entry=scratch.run(request.job, Store(Path(request.store))))
+    except Damaged:
+        return Reply()
     except EdgeError as error:
-        print(error)
+        with contextlib.suppress(OSError):  # The disk of the log may be full.
+            print(error)
         return Reply(failure=Failure(error.what, error.where, error.details, error.fix, isinstance(error, ToolError)))
     except BaseException as error:
-        traceback.print_exc()
+        with contextlib.suppress(OSError):
+            traceback.print_exc()
         return Reply(failure=_describe(error, request.job))
 
 

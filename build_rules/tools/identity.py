@@ -1,6 +1,6 @@
 """What a tool is, as far as a step's key goes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -27,6 +27,10 @@ class NeedsPreparing(Protocol):
 
     def prepare(self, log: Path, say: Callable[[str], None]) -> list[str]:
         """Make the tool ready, and return where it is. That is no part of a key."""
+
+
+def prepare_all(tools: Iterable[Tool], log: Path, say: Callable[[str], None]) -> dict[str, list[str]]:
+    return {tool.name: tool.prepare(log, say) for tool in tools if isinstance(tool, NeedsPreparing)}
 
 
 # In a worker: what `prepare` returned for each of the running step's tools, by name.

@@ -53,9 +53,12 @@ def run(arguments: Arguments, *, timeout: float = 600, env: Mapping[str, str] | 
         try:
             output, _ = process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
-            raise EdgeError(f"{Path(arguments[0]).name} did not finish within {timeout:g} s") from None
+            what = f"{Path(arguments[0]).name} did not finish within {timeout:g} s, and was stopped"
+            raise EdgeError(what) from None
         finally:
-            process.kill()
+            if process.poll() is None:
+                _end_descendants(process.pid)
+                process.kill()
     return process.returncode, output.decode(errors="replace")
 
 
@@ -66,6 +69,20 @@ def end_group(leader: int) -> None:
             run(["taskkill", "/F", "/T", "/PID", str(leader)])
         else:
             os.killpg(leader, signal.SIGKILL)
+
+
+def _end_descendants(parent: int) -> None:
+    """On Linux, kill what a running program has started. A compiler's driver does its work in children."""
+    children: dict[int, list[int]] = {}
+    for status in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            its_parent = int((status / "stat").read_bytes().rpartition(b")")[2].split()[1])  # See proc_pid_stat(5).
+            children.setdefault(its_parent, []).append(int(status.name))
+    family = children.pop(parent, [])
+    for member in family:
+        family += children.pop(member, [])
+        with contextlib.suppress(OSError):
+            os.kill(member, signal.SIGKILL)
 
 
 def _tether() -> Callable[[], None]:

@@ -1,0 +1,67 @@
+"""`doit-edge cache`: the size of the local store, its soundness, and its trimming."""
+
+import argparse
+import re
+
+from build_rules.engine import upkeep
+from build_rules.engine.store import Store, cache_folder
+from build_rules.errors import EdgeError
+
+_UNITS = "KMGT"
+_SHOWN = 10
+
+
+def add_arguments(command: argparse.ArgumentParser) -> None:
+    command.set_defaults(run=size)
+    actions = command.add_subparsers(metavar="ACTION")
+    actions.add_parser("size", help="show where the store is, and how large (the default)").set_defaults(run=size)
+    actions.add_parser("verify", help="check every hash, and remove what is damaged").set_defaults(run=verify)
+    action = actions.add_parser("gc", help="remove what was used longest ago")
+    action.add_argument("--max-size", default="5G", metavar="SIZE", help="what to leave, such as 500M (default: 5G)")
+    action.set_defaults(run=collect)
+
+
+def size() -> None:
+    store = Store(cache_folder())
+    print(f"{store.folder}: {_describe(upkeep.items(store))}")
+
+
+def verify() -> None:
+    store = Store(cache_folder())
+    found = upkeep.verify(store)
+    if found.incomplete:
+        print(f"removed {_count(len(found.incomplete), 'result')} whose files are missing or damaged")
+    if found.damaged:
+        raise EdgeError(
+            f"removed {_count(len(found.damaged), 'damaged item')} of {found.checked:,}",
+            where=str(store.folder),
+            details=[item.path.relative_to(store.folder).as_posix() for item in found.damaged[:_SHOWN]],
+            fix="the next build makes them again; if this recurs, check the disk",
+        )
+    print(f"{store.folder}: {_count(found.checked, 'item')} checked, none damaged")
+
+
+def collect(max_size: str) -> None:
+    limit, store = _parse(max_size), Store(cache_folder())
+    print(f"removed {_describe(upkeep.collect(store, limit))}")
+    left = upkeep.items(store)
+    print(f"{store.folder}: {_describe(left)}")
+    if sum(item.size for item in left) > limit:
+        print(f"that is over {max_size}, since a running build has used it")
+
+
+def _parse(text: str) -> int:
+    if not (match := re.fullmatch(rf"([0-9]+(?:\.[0-9]+)?)\s*(?:([{_UNITS}])I?)?B?", text.strip().upper())):
+        raise EdgeError(f'"{text}" is not a size', where="--max-size", fix="write it as 500M, 5G or 0")
+    return int(float(match[1]) * 1024 ** (_UNITS.index(match[2]) + 1 if match[2] else 0))
+
+
+def _describe(items: list[upkeep.Item]) -> str:
+    total, results = sum(item.size for item in items), sum(item.is_entry for item in items)
+    power = min(max(total.bit_length() - 1, 0) // 10, len(_UNITS))
+    amount = f"{total / 1024**power:.1f}{_UNITS[power - 1]}" if power else _count(total, "byte")
+    return f"{amount} in {_count(results, 'result')} and {_count(len(items) - results, 'file')}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

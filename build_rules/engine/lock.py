@@ -1,0 +1,45 @@
+"""A lock between processes, which the system frees when its holder dies.
+
+It is an SQLite transaction, which is portable and already loaded: importing filelock would add a third to the time of a
+build that has nothing to do.
+"""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+
+class Lock:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._database: sqlite3.Connection | None = None
+
+    def take(self) -> bool:
+        """Take the lock if it is free. An OSError means that nobody can."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            # The file is always empty, unless something has damaged it.
+            if self.path.is_file() and self.path.stat().st_size:
+                os.truncate(self.path, 0)
+            self._database = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
+            self._database.execute("pragma journal_mode = memory")
+            self._database.execute("begin immediate")
+        except sqlite3.Error as error:
+            self.release()
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise OSError(str(error)) from None
+            return False
+        return True
+
+    def wait(self, on_wait: Callable[[], None]) -> None:
+        if not self.take():
+            on_wait()
+            while not self.take():
+                time.sleep(0.05)
+
+    def release(self) -> None:
+        if self._database:
+            self._database.close()
+            self._database = None

@@ -1,0 +1,1 @@
+"""Other machines: the team's cache, and Dask. A build that uses neither imports none of this."""

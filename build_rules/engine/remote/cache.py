@@ -1,0 +1,139 @@
+"""The remote cache. It only ever fills the local store or copies from it, and its faults fail no build."""
+
+import contextlib
+import hashlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+
+from build_rules.engine import settings
+from build_rules.engine.job import Entry, Job, seal, unseal
+from build_rules.engine.remote import action_result, address
+from build_rules.engine.remote.transport import Absent, Moved, Refused, Transport, Unavailable, transfer
+from build_rules.engine.store import Damaged, Store
+
+_LARGEST_ENTRY = 64 << 20  # Some 400,000 files.
+
+
+class RemoteCache:
+    def __init__(self, text: str, store: Store, warn: Callable[[str], None]) -> None:
+        self.address = address.parse(text)
+        self.writable = settings.remote_is_writable()
+        self._timeout = settings.remote_timeout()
+        self._store = store
+        self._warn = warn
+        self._warned = threading.Lock()
+        self._rotten: set[str] = set()  # Names under which the cache has wrong bytes. An upload replaces them.
+        self._transport: Transport | None = None
+        with self._forgiving():
+            self._transport = self.address.connect()
+
+    def fetch(self, job: Job) -> Entry | None:
+        """Bring a job's result into the store, if the cache has all of it."""
+        with self._forgiving():
+            name = f"ac/{job.key}"
+            try:
+                digest = action_result.digest_of_entry(self._read(name))
+                sealed = self._read(f"cas/{digest}")
+                if hashlib.sha256(sealed).hexdigest() != digest:
+                    raise Damaged(digest)
+                entry = unseal(job, sealed)
+            except ValueError:
+                self._note_damage(name)
+                return None
+            if self.download(entry.digests):
+                self._store.record(job, entry)
+                return entry
+        return None
+
+    def share(self, job: Job, entry: Entry) -> bool:
+        """Copy a result out of the store: its files first, so that nobody finds an entry without them."""
+        if not self.upload(entry.digests):
+            return False
+        sealed = seal(job, entry)
+        digest = hashlib.sha256(sealed).hexdigest()
+        with self._forgiving(writing=True):
+            pointer = action_result.encode(entry, digest, len(sealed), self._store)
+            self._write(f"cas/{digest}", sealed)
+            self._write(f"ac/{job.key}", pointer)
+            return True
+        return False
+
+    def download(self, digests: Iterable[str]) -> bool:
+        def get(digest: str, moved: Moved) -> None:
+            self._store.receive(self._blocks(f"cas/{digest}", moved), expected=digest)
+
+        with self._forgiving():
+            transfer(get, [digest for digest in digests if not self._store.has(digest)], self._timeout)
+            return True
+        return False
+
+    def upload(self, digests: Iterable[str]) -> bool:
+        lacking = []
+
+        def ask(digest: str, moved: Moved) -> None:
+            if f"cas/{digest}" in self._rotten or not self._open().has(f"cas/{digest}"):
+                lacking.append(digest)
+
+        def put(digest: str, moved: Moved) -> None:
+            self._open().write(f"cas/{digest}", self._store.path("cas", digest), moved)
+            self._rotten.discard(f"cas/{digest}")
+
+        if self.writable:
+            with self._forgiving(writing=True):
+                transfer(ask, digests, self._timeout)
+                # Damage in this store must not spread to everyone's.
+                if all(map(self._store.has, lacking)):
+                    transfer(put, lacking, self._timeout)
+                    return True
+        return False
+
+    def _open(self) -> Transport:
+        if not self._transport:
+            raise Unavailable("it failed earlier")
+        return self._transport
+
+    def _blocks(self, name: str, moved: Moved) -> Iterator[bytes]:
+        with contextlib.closing(self._open().read(name)) as source:
+            for block in source:
+                moved(len(block))
+                yield block
+
+    def _read(self, name: str) -> bytes:
+        data = bytearray()
+
+        def get(name: str, moved: Moved) -> None:
+            for block in self._blocks(name, moved):
+                data.extend(block)
+                if len(data) > _LARGEST_ENTRY:
+                    raise ValueError("too large")
+
+        transfer(get, [name], self._timeout)
+        return bytes(data)
+
+    def _write(self, name: str, data: bytes) -> None:
+        transfer(lambda name, moved: self._open().write(name, data, moved), [name], self._timeout)
+
+    @contextlib.contextmanager
+    def _forgiving(self, *, writing: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except (Absent, FileNotFoundError):
+            pass  # Either cache may drop any file at any time.
+        except Damaged as error:
+            self._note_damage(f"cas/{error}")
+        except Unavailable as error:
+            if writing and isinstance(error, Refused):
+                self.writable = False
+                self._warn_once(f"takes no uploads: {error}; if that is meant, set {settings.REMOTE_MODE}=read-only")
+            else:
+                self._transport = None
+                self._warn_once(f"is left out of this build: {error}")
+
+    def _note_damage(self, name: str) -> None:
+        self._rotten.add(name)
+        self._warn_once(f"has a damaged {name}, which is not used")
+
+    def _warn_once(self, text: str) -> None:
+        if self._warned.acquire(blocking=False):
+            printable = "".join(filter(str.isprintable, text))  # It can quote whatever a server has sent.
+            self._warn(f"the remote cache {self.address.shown} {printable[:300]}")

@@ -1,0 +1,133 @@
+"""Runs steps on Dask workers. Their files travel through the remote cache; what no worker will run, runs here."""
+
+import concurrent.futures
+import contextlib
+import logging
+import os
+import pickle
+import re
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import distributed
+import msgspec
+
+from build_rules.engine import settings
+from build_rules.engine.job import Job
+from build_rules.engine.remote.cache import RemoteCache
+from build_rules.engine.remote.dask_worker import Answer, Order, serve
+from build_rules.engine.worker import Reply
+from build_rules.errors import EdgeError
+from build_rules.tools.identity import Tool
+
+_LOOK_EVERY_SECONDS = 0.2
+
+
+class _Lost(Exception):
+    """The cluster is of no more use to this build."""
+
+
+class Cluster:
+    def __init__(self, address: str, cache: RemoteCache, warn: Callable[[str], None]) -> None:
+        if not re.fullmatch(r"((tcp|tls)://)?[^\s/@]+:[0-9]{1,5}/?", address):
+            raise EdgeError("this is not a scheduler's address", where=settings.DASK, fix="write it as tcp://HOST:8786")
+        self._address = address.rstrip("/")
+        self._cache = cache
+        self._warn = warn
+        self._timeout = settings.remote_timeout()
+        self._guard = threading.Lock()
+        self._warnings: set[str] = set()
+        self._client: distributed.Client | None = None
+        self._lost = self._closed = False
+        # Dask would print tracebacks of what we put in a line.
+        for logger in ("distributed", "distributed.client"):
+            logging.getLogger(logger).setLevel(logging.CRITICAL + 1)
+
+    def run(
+        self, job: Job, tools: Sequence[Tool], log: Path, tick: Callable[[], None]
+    ) -> tuple[str, Reply] | tuple[None, None]:
+        """The worker that ran a job, and its reply. The job's inputs must be in the store; its outputs will be."""
+        answer = None
+        try:
+            order = msgspec.json.encode(Order(job, pickle.dumps(list(tools)), self._cache.address.shown))
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return None, None  # A tool of the user's own making, which no worker could check.
+        try:
+            if not self._lost and self._cache.upload({file.digest for file in job.files.values()}):
+                answer = self._offer(job, order, tick)
+        except (_Lost, OSError, concurrent.futures.CancelledError) as error:
+            if self._closed:
+                raise KeyboardInterrupt from None
+            cause = str(error) if isinstance(error, _Lost) else "it does not answer"
+            if not self._lost:
+                self._lost = True
+                self._warn_once(f"the Dask scheduler {self._address} is left out of this build: {cause}")
+        if answer and (answer.failure or (entry := self._cache.fetch(job))):
+            log.write_bytes(answer.log)
+            return answer.worker, Reply(failure=answer.failure) if answer.failure else Reply(entry)
+        return None, None
+
+    def close(self) -> None:
+        self._closed = True
+        if self._client:
+            with contextlib.suppress(OSError):
+                self._client.close(timeout=self._timeout)
+
+    def _connected(self) -> distributed.Client:
+        with self._guard:
+            if self._lost or self._closed:
+                raise _Lost
+            if not self._client:
+                self._client = distributed.Client(self._address, timeout=self._timeout, set_as_default=False)
+            return self._client
+
+    def _workers(self) -> set[str]:
+        client = self._connected()
+        if client.status != "running":
+            raise _Lost("it has gone")
+        return set(client.sync(client.scheduler.ncores_running, callback_timeout=self._timeout))
+
+    def _offer(self, job: Job, order: bytes, tick: Callable[[], None]) -> Answer | None:
+        """Offer a job until a worker takes it, or all have refused."""
+        refusers: set[str] = set()
+        while not refusers or (willing := self._workers() - refusers):
+            allowed = sorted(willing) if refusers else None
+            key = f"{job.action.rpartition(':')[2]}-{os.urandom(16).hex()}"
+            future = self._connected().submit(serve, job.plugin, order, key=key, workers=allowed)
+            try:
+                if not self._await(future, allowed, tick):
+                    continue
+                if error := future.exception():
+                    # Dask gives up on a task once it has outlived a few workers.
+                    raise _Lost(f"{type(error).__name__}: {error}".partition("\n")[0])
+                answer = msgspec.json.decode(future.result(), type=Answer)
+            finally:
+                future.release()
+            if not answer.refusal:
+                return answer
+            refusers.add(answer.worker)
+            self._warn_once(f"the Dask worker {answer.worker} refuses: {answer.refusal}")
+        return None
+
+    def _await(self, future: distributed.Future, allowed: list[str] | None, tick: Callable[[], None]) -> bool:
+        """Wait for a task, which Dask moves to another worker if its own is lost. False if none is left for it."""
+        done = threading.Event()
+        future.add_done_callback(lambda _: done.set())
+        last_worker_seen = time.monotonic()
+        while not done.wait(_LOOK_EVERY_SECONDS):
+            tick()
+            workers = self._workers()
+            if allowed and workers.isdisjoint(allowed):
+                return False
+            if workers:
+                last_worker_seen = time.monotonic()
+            elif time.monotonic() - last_worker_seen > self._timeout:
+                raise _Lost(f"it has had no worker for {self._timeout:g} s")
+        return True
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self._warn(text)

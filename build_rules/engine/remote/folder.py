@@ -1,0 +1,48 @@
+"""A remote cache in a folder, such as a network share."""
+
+import contextlib
+import os
+from collections.abc import Generator
+from pathlib import Path
+
+from build_rules.engine.remote.transport import Absent, Moved, Refused, Unavailable
+from build_rules.engine.store import blocks
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def has(self, name: str) -> bool:
+        return os.path.isfile(self._root / name)
+
+    def read(self, name: str) -> Generator[bytes, None, None]:
+        try:
+            with open(self._root / name, "rb") as stream:
+                yield from blocks(stream)
+        except FileNotFoundError:
+            if not os.path.isdir(self._root.parent):
+                raise Unavailable(f"there is no folder {self._root.parent}") from None
+            raise Absent(name) from None
+        except OSError as error:
+            raise Unavailable(error.strerror) from None
+
+    def write(self, name: str, source: Path | bytes, moved: Moved) -> None:
+        path = self._root / name
+        temporary = path.with_name(f".{os.urandom(12).hex()}")
+        try:
+            # Not the folders above: they would hide a share that is not mounted.
+            self._root.mkdir(exist_ok=True)
+            path.parent.mkdir(exist_ok=True)
+            if isinstance(source, bytes):
+                temporary.write_bytes(source)
+            else:
+                with open(source, "rb") as stream, open(temporary, "wb") as copy:
+                    for block in blocks(stream):
+                        moved(copy.write(block))
+            temporary.replace(path)
+        except OSError as error:
+            raise Refused(error.strerror) from None
+        finally:
+            with contextlib.suppress(OSError):
+                temporary.unlink()

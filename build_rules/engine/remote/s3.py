@@ -1,0 +1,98 @@
+"""A remote cache in an S3 bucket.
+
+The endpoint and the keys come from the environment and from nowhere else. Left to itself, the client would guess a
+host of Amazon's, and ask the instance-metadata address for keys.
+"""
+
+import contextlib
+import re
+from collections.abc import Generator, Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from build_rules.engine import settings
+from build_rules.engine.remote.transport import Absent, Moved, Refused, Unavailable
+from build_rules.engine.store import blocks
+
+if TYPE_CHECKING:
+    from obstore.store import S3Config
+
+_PART = 5 << 20  # The smallest that S3 takes.
+
+
+def configuration() -> "S3Config":
+    endpoint = settings.text("AWS_ENDPOINT_URL_S3") or settings.text("AWS_ENDPOINT_URL")
+    if not re.fullmatch(r"https?://[^\s@]+", endpoint):
+        raise Unavailable("set AWS_ENDPOINT_URL to the service's URL, such as https://s3.eu-west-1.amazonaws.com")
+    key, secret = settings.text("AWS_ACCESS_KEY_ID"), settings.text("AWS_SECRET_ACCESS_KEY")
+    anonymous = settings.text("AWS_SKIP_SIGNATURE").lower() in ("1", "true")
+    if not (anonymous or (key and secret)):
+        raise Unavailable("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_SKIP_SIGNATURE=true")
+    # With keys given, even empty ones, the client looks for no others.
+    return {
+        "endpoint": endpoint.rstrip("/"),
+        "access_key_id": key,
+        "secret_access_key": secret,
+        "skip_signature": anonymous,
+    }
+
+
+class Bucket:
+    def __init__(self, bucket: str, prefix: str) -> None:
+        config = configuration()
+        from obstore.store import S3Store
+
+        with _translated():
+            self._store = S3Store(
+                bucket,
+                prefix=prefix or None,
+                config=config,
+                # Its own limit is on a whole download, however large. `transfer` judges by the rate.
+                client_options={"allow_http": True, "timeout": timedelta(days=1)},
+                retry_config={"max_retries": 2},
+            )
+
+    def has(self, name: str) -> bool:
+        try:
+            with _translated():
+                self._store.head(name)
+        except Absent:
+            return False
+        return True
+
+    def read(self, name: str) -> Generator[bytes, None, None]:
+        with _translated():
+            yield from map(bytes, self._store.get(name).stream(min_chunk_size=1 << 16))
+
+    def write(self, name: str, source: Path | bytes, moved: Moved) -> None:
+        def body(path: Path) -> Iterator[bytes]:
+            with open(path, "rb") as stream:
+                for block in blocks(stream):
+                    moved(len(block))
+                    yield block
+
+        if isinstance(source, Path) and source.stat().st_size <= _PART:
+            source = b"".join(body(source))
+        try:
+            with _translated():
+                data = body(source) if isinstance(source, Path) else source
+                self._store.put(name, data, chunk_size=_PART, max_concurrency=2)
+        except Absent:
+            raise Unavailable("there is no such bucket") from None
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
+    from obstore.exceptions import BaseError, NotFoundError, PermissionDeniedError, UnauthenticatedError
+
+    try:
+        yield
+    except (FileNotFoundError, NotFoundError):
+        raise Absent from None
+    except (PermissionDeniedError, UnauthenticatedError):
+        raise Refused("access is denied") from None
+    except (BaseError, OSError, ValueError) as error:
+        # The service's own words can quote the request, with its keys: take only the code.
+        code = re.search(r"<Code>(\w+)</Code>", str(error))
+        raise Unavailable(f"it answers {code[1]}" if code else str(error).partition("\n")[0]) from None

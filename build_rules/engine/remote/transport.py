@@ -1,0 +1,78 @@
+"""What the three kinds of remote cache have in common."""
+
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+Item = TypeVar("Item")
+Moved = Callable[[int], None]  # Is told of each block's size. It raises once the transfer has been given up.
+
+_AT_ONCE = 4
+_SLOWEST_BYTES_A_SECOND = 100_000
+_MOST_CREDIT_SECONDS = 120  # Enough for the parts of an S3 upload, which are counted before they are sent.
+
+
+class Unavailable(Exception):
+    """The cache is down or slow, or does not let us in."""
+
+
+class Refused(Unavailable):
+    """The cache answers, but will not do what was asked."""
+
+
+class Absent(Exception):
+    """The cache has nothing by this name."""
+
+
+class Transport(Protocol):
+    """Names are `ac/KEY` and `cas/DIGEST`. A method raises none but the errors above, or those of `moved`."""
+
+    def has(self, name: str) -> bool: ...
+
+    def read(self, name: str) -> Generator[bytes, None, None]: ...
+
+    def write(self, name: str, source: Path | bytes, moved: Moved) -> None:
+        """Write all of it, or nothing."""
+
+
+def transfer(work: Callable[[Item, Moved], None], items: Iterable[Item], timeout: float) -> None:
+    """Do `work` for a few items at a time, and give up when it stalls or trickles for `timeout` seconds.
+
+    The work is on threads that can be abandoned, since a name server or a lost network share heeds no timeout.
+    """
+    waiting = list(items)
+    errors: list[BaseException] = []
+    deadline = time.monotonic() + timeout
+
+    def moved(count: int) -> None:
+        nonlocal deadline
+        if errors:
+            raise Unavailable("given up")
+        latest = time.monotonic() + timeout + _MOST_CREDIT_SECONDS
+        deadline = min(deadline + count / _SLOWEST_BYTES_A_SECOND, latest)
+
+    def serve() -> None:
+        nonlocal deadline
+        while not errors:
+            try:
+                item = waiting.pop()
+            except IndexError:
+                return
+            try:
+                work(item, moved)
+            except BaseException as error:
+                errors.append(error)
+            deadline = max(deadline, time.monotonic() + timeout)
+
+    threads = [threading.Thread(target=serve, daemon=True) for _ in waiting[:_AT_ONCE]]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        while thread.is_alive() and not errors:
+            thread.join(0.05)
+            if thread.is_alive() and time.monotonic() > deadline:
+                errors.append(Unavailable(f"it is too slow (the limit is {timeout:g} s)"))
+    if errors:
+        raise errors[0]
