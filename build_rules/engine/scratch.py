@@ -19,6 +19,9 @@ from build_rules.engine.store import Store
 from build_rules.errors import EdgeError
 from build_rules.result import Result
 
+# GCC's __TIMESTAMP__ and archivers read a file's time, which is no part of a key. A zip file holds none before 1980.
+_INPUT_TIME = 315_532_800
+
 
 def run(job: Job, store: Store) -> Entry:
     """Call a job's action among copies of its inputs. Its outputs enter the store first, and its entry last."""
@@ -27,6 +30,7 @@ def run(job: Job, store: Store) -> Entry:
             os.makedirs(folder, exist_ok=True)
         for path, file in job.files.items():
             store.extract({"": file}, path)
+            os.utime(path, (_INPUT_TIME, _INPUT_TIME))
         for path in job.outputs.values():
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
 
