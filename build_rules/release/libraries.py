@@ -10,14 +10,25 @@ import msgspec
 from msgspec import Struct
 
 from build_rules.engine.files import sha256
+from build_rules.release.pins import managed_version
 from build_rules.tools import process
 
 # GNU ld and LLD both name a member that they take as ARCHIVE(MEMBER).
 _ARCHIVE = re.compile(r"([^\s()]+\.a)\([^()\s]+\)")
+_PICOLIBC = ("picolibc", "BSD-style: see COPYING.picolibc")  # It has dozens.
+_LLVM = "Apache-2.0 WITH LLVM-exception"
 # The name and licence of what a Debian package installs, by the first word of the package's name.
 _KNOWN = {
     "gcc": ("libgcc", "GPL-3.0-or-later WITH GCC-exception-3.1"),
-    "picolibc": ("picolibc", "BSD-style: see COPYING.picolibc"),  # It has dozens.
+    "picolibc": _PICOLIBC,
+}
+# Those of an archive that Zig compiles, as our maps name it; and the managed environment that has its source.
+_MANAGED = {
+    "sysroot/libc.a": (*_PICOLIBC, "picolibc"),
+    "sysroot/builtins.a": ("zig-compiler-rt", "MIT", "zig"),
+    "zig/libcompiler_rt.a": ("zig-compiler-rt", "MIT", "zig"),
+    "zig/libc_nonshared.a": ("zig-glibc-nonshared", "LGPL-2.1-or-later, with a linking exception", "zig"),
+    **{f"zig/{name}.a": (f"zig-{name}", _LLVM, "zig") for name in ("libc++", "libc++abi", "libunwind")},
 }
 
 
@@ -28,7 +39,7 @@ class Library(Struct, frozen=True):
     sha256: str = ""
     wheel: str = ""  # "name==version", for one that was taken from a wheel.
     package: str = ""  # The Debian package that it was taken from.
-    archive: str = ""  # Which of that package's.
+    archive: str = ""  # The file of it that the linker read.
     linked: str = "dynamically"
 
 
@@ -63,10 +74,13 @@ def _of_sdk(file: Path) -> Iterator[Library]:
 
 
 def _of_map(file: Path) -> Iterator[Library]:
-    """An archive that no package owns has only its name: one that was built on the way holds its folder's."""
+    """Any other archive, such as an SDK's, is only named: one that was built on the way has another hash each time."""
     for archive in sorted(set(_ARCHIVE.findall(file.read_text("utf-8", "replace")))):
         name = re.split(r"[/\\]", archive)[-1]
-        if owner := _owner(archive):
+        if archive in _MANAGED:
+            project, licence, environment = _MANAGED[archive]
+            yield Library(project, managed_version(environment), licence, archive=name, linked="statically")
+        elif owner := _owner(archive):
             package, version = owner
             project, licence = _KNOWN.get(package.partition("-")[0], (name, ""))
             yield Library(project, version, licence, sha256(archive), "", package, name, "statically")
