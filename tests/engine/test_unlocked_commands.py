@@ -29,12 +29,12 @@ def slow(result, here):
 WATCHING = """
 from pathlib import Path
 
-from build_rules.engine.state import ProjectLock
+from build_rules.engine.state import lock_project
 
 
 def watch(say):
     Path("watching").touch()
-    ProjectLock(lambda: None).release()
+    lock_project(lambda: None).release()
     say(f"the lock came free, and the step had finished: {Path('build/slow.txt').exists()}")
 """
 
