@@ -17,6 +17,8 @@ _CHUNK = frames.BODY_BYTES - _REQUEST.size
 _REPLY_BIT = 0x80
 _DONE, _NOT_GREETED = 0, 1
 _FIFO_BYTES = 128
+_MOST_MODELS = _MOST_TENSORS = 256  # A request numbers each in one byte.
+_LONGEST_VERDICT = 300
 
 # How long a model may run, in seconds: at 40 MHz that is some billions of instructions.
 PATIENCE = 120.0
@@ -34,6 +36,7 @@ class _Command(IntEnum):
     WRITE = 5
     RUN = 6
     READ = 7
+    PROFILE = 8
 
 
 class NoAnswerError(EdgeError):
@@ -53,6 +56,17 @@ class Verdict:
 
     passed: bool
     words: str
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What the firmware found of one run: see edge_measure.h."""
+
+    cycles: int
+    model_stack: int
+    stack_peak: int
+    before_arena: int
+    past_arena: int
 
 
 class Client:
@@ -78,19 +92,24 @@ class Client:
             return self._patience if seconds is None or self.announced_build == build_id else seconds
 
         data = self._ask(_Command.HELLO, allowance=allowance)
-        version, cpu_mhz, models = struct.unpack_from("<III", data)
+        version, cpu_mhz, models = _unpack("<III", data[:12], _Command.HELLO)
         if version != _VERSION:
             raise NoAnswerError(f"the firmware speaks version {version} of the protocol, not {_VERSION}")
+        if cpu_mhz == 0 or models > _MOST_MODELS:
+            raise _nonsense(_Command.HELLO)
         return Greeting(data[12:].decode(errors="replace"), cpu_mhz, models)
 
     def sizes(self, model: int) -> tuple[list[int], list[int]]:
         """The bytes of each input, and of each output."""
-        inputs, _, *sizes = (size for (size,) in struct.iter_unpack("<I", self._fetch(_Command.SIZES, model)))
+        data = self._fetch(_Command.SIZES, model, most=4 * (2 + 2 * _MOST_TENSORS))
+        inputs, outputs, *sizes = _unpack(f"<{max(len(data) // 4, 2)}I", data, _Command.SIZES)
+        if inputs + outputs != len(sizes) or max(inputs, outputs) > _MOST_TENSORS:
+            raise _nonsense(_Command.SIZES)
         return sizes[:inputs], sizes[inputs:]
 
     def verdict(self, model: int) -> Verdict:
-        data = self._fetch(_Command.VERDICT, model)
-        return Verdict(bool(data[0]), data[1:].decode(errors="replace"))
+        data = self._fetch(_Command.VERDICT, model, most=_LONGEST_VERDICT)
+        return Verdict(bool(*_unpack("<B", data[:1], _Command.VERDICT)), data[1:].decode(errors="replace"))
 
     def reset(self, model: int) -> None:
         self._ask(_Command.RESET, model)
@@ -99,20 +118,31 @@ class Client:
         for offset in range(0, len(data), _CHUNK):
             self._ask(_Command.WRITE, model, tensor, offset, data[offset : offset + _CHUNK])
 
-    def run(self, model: int) -> int:
-        """Run a model, and return the cycles that it took."""
-        status, cycles = struct.unpack("<iQ", self._ask(_Command.RUN, model, allowance=lambda: self._patience))
+    def run(self, model: int) -> Measurement:
+        data = self._ask(_Command.RUN, model, allowance=lambda: self._patience)
+        status, *figures = _unpack("<iQIIII", data, _Command.RUN)
         if status != 0:
             raise EdgeError(f"the model's run function returned {status}")
-        return int(cycles)
+        return Measurement(*figures)
 
-    def read(self, model: int, tensor: int) -> bytes:
-        return self._fetch(_Command.READ, model, tensor)
+    def profile(self, model: int, layers: int) -> list[int]:
+        """Run a model, and return the cycles of each layer; none if its code cannot tell."""
+        data = self._fetch(_Command.PROFILE, model, most=8 * layers, allowance=lambda: self._patience)
+        return list(_unpack(f"<{layers}Q", data, _Command.PROFILE)) if data else []
 
-    def _fetch(self, command: _Command, model: int, tensor: int = 0) -> bytes:
+    def read(self, model: int, tensor: int, size: int) -> bytes:
+        if len(data := self._fetch(_Command.READ, model, tensor, most=size)) != size:
+            raise _nonsense(_Command.READ)
+        return data
+
+    def _fetch(
+        self, command: _Command, model: int, tensor: int = 0, *, most: int, allowance: Callable[[], float] | None = None
+    ) -> bytes:
         chunks: list[bytes] = []
         while not chunks or len(chunks[-1]) == _CHUNK:
-            chunks.append(self._ask(command, model, tensor, len(chunks) * _CHUNK))
+            if len(chunks) * _CHUNK > most:
+                raise _nonsense(command)
+            chunks.append(self._ask(command, model, tensor, len(chunks) * _CHUNK, allowance=allowance))
         return b"".join(chunks)
 
     def _ask(
@@ -142,8 +172,13 @@ class Client:
         raise NoAnswerError(
             f"the firmware did not answer {command.name} within {seconds:g} s",
             details=[f"it last printed: {line[:120]}" for line in printed[-1:]],
-            fix="check the cable and the board's supply" if baud else "",
+            fix=self._advice() if baud else "",
         )
+
+    def _advice(self) -> str:
+        if self._splitter.broken_frames:
+            return "bytes arrive lost or garbled: try a lower `baud`, a shorter cable, or another USB socket"
+        return "check the cable and the board's supply"
 
     def _await(self, command: _Command, seconds: float) -> bytes | None:
         deadline = time.monotonic() + seconds
@@ -155,6 +190,17 @@ class Client:
             if b"\n" in data and (fault := self._fault_in(self._splitter.text)):
                 raise fault
         return None
+
+
+def _unpack(layout: str, data: bytes, command: _Command) -> tuple[int, ...]:
+    if len(data) != struct.calcsize(layout):
+        raise _nonsense(command)
+    return struct.unpack(layout, data)
+
+
+def _nonsense(command: _Command) -> EdgeError:
+    """The frame's checksum was right, so the line is not to blame."""
+    return EdgeError(f"the firmware's reply to {command.name} makes no sense", fix="flash it again")
 
 
 def _contents(command: _Command, reply: bytes) -> bytes:

@@ -10,11 +10,15 @@ from build_rules.errors import EdgeError
 BANNER = re.compile(r"edge: build (?P<build_id>[0-9a-f]{16}), CPU at (?P<cpu_mhz>\d+) MHz")
 EXIT = re.compile(r"^edge: exit (?P<status>-?\d+)$")
 _FAULT = re.compile(
-    r"^edge: fault: (?P<cause>.+) at pc (?P<pc>0x\w{8})"
-    r"(?:, address (?P<address>0x\w{8}), caller (?P<caller>0x\w{8}))?\r?\n",
+    r"^edge: fault: (?P<cause>.+) at pc (?P<pc>0x[0-9a-f]{8})"
+    r"(?:, address (?P<address>0x[0-9a-f]{8}), caller (?P<caller>0x[0-9a-f]{8}))?\r?\n",
     re.MULTILINE,
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class StackOverflowError(EdgeError):
+    """The firmware has run out of stack, and stopped."""
 
 
 class Lines:
@@ -48,8 +52,11 @@ def fault_in(text: str, image: Image | None, toolchain: str) -> EdgeError | None
     # A return address is that of the instruction after the call, which may belong to the next line.
     if fault["caller"] and (caller := _place(int(fault["caller"], 16) - 1, image, toolchain)):
         details.append(f"the last call was made from {caller}")
-    fix = "raise `stack` under [memory], or make large arrays static" if "stack" in fault["cause"] else ""
-    return EdgeError(f"the firmware crashed: {fault['cause']}{at_address}", details=details, fix=fix)
+    what = f"the firmware crashed: {fault['cause']}{at_address}"
+    if "stack" in fault["cause"]:
+        fix = "raise `stack` under [memory], or make large arrays static"
+        return StackOverflowError(what, details=details, fix=fix)
+    return EdgeError(what, details=details)
 
 
 def _place(address: int, image: Image | None, toolchain: str) -> str:

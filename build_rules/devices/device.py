@@ -29,6 +29,11 @@ class Inference:
     cycles: int | None = None  # On a board.
     microseconds: float | None = None
     place: str = ""  # Where a Linux program ran, in words.
+    stack_bytes: int = 0  # On a microcontroller.
+
+
+class StrayWriteError(EdgeError):
+    """A model has written outside its arena."""
 
 
 class Device:
@@ -38,6 +43,7 @@ class Device:
         self._client = client
         self._greeting = greeting
         self._emulator = emulator
+        self.stack_peak = 0  # The firmware's high-water mark, as of the last run.
         self._sizes = [client.sizes(model) for model in range(self._greeting.models)]
 
     @property
@@ -58,18 +64,35 @@ class Device:
 
     def run(self, model_index: int, inputs: Sequence[bytes], reset: bool = True) -> Inference:
         """Run a model on one sample. Without `reset`, a streaming model keeps its state from the run before."""
-        input_sizes, output_sizes = self._sizes[model_index]
+        self._give(model_index, inputs, reset)
+        found = self._client.run(model_index)
+        self.stack_peak = found.stack_peak
+        sides = {"before the start": found.before_arena, "past the end": found.past_arena}
+        if strays := [f"as far as byte {reach} {side}" for side, reach in sides.items() if reach]:
+            fix = "do not ship this firmware; please report the fault, with the model"
+            raise StrayWriteError(f"the model wrote {' and '.join(strays)} of its arena", fix=fix)
+        outputs = [self._client.read(model_index, *each) for each in enumerate(self._sizes[model_index][1])]
+        cycles, stack = found.cycles, found.model_stack
+        if self._emulator:
+            return Inference(outputs, self._emulator.instructions(cycles), self._emulator.uncounted, stack_bytes=stack)
+        return Inference(outputs, cycles=cycles, microseconds=cycles / self.cpu_mhz, stack_bytes=stack)
+
+    def profile(self, model_index: int, inputs: Sequence[bytes], layers: int) -> list[int]:
+        """What each layer takes on one sample: instructions in the emulator, and cycles on a board."""
+        self._give(model_index, inputs, reset=True)
+        cycles = self._client.profile(model_index, layers)
+        return list(map(self._emulator.instructions, cycles)) if self._emulator else cycles
+
+    def _give(self, model_index: int, inputs: Sequence[bytes], reset: bool) -> None:
+        if model_index >= len(self._sizes):
+            raise EdgeError(f"the firmware has {len(self._sizes)} models, and so none of number {model_index}")
+        input_sizes, _ = self._sizes[model_index]
         if (given := [len(data) for data in inputs]) != input_sizes:
             raise EdgeError(f"the model takes inputs of {input_sizes} bytes, but was given {given}")
         if reset:
             self._client.reset(model_index)
         for tensor, data in enumerate(inputs):
             self._client.write(model_index, tensor, data)
-        cycles = self._client.run(model_index)
-        outputs = [self._client.read(model_index, tensor) for tensor in range(len(output_sizes))]
-        if self._emulator:
-            return Inference(outputs, self._emulator.instructions(cycles), self._emulator.uncounted)
-        return Inference(outputs, cycles=cycles, microseconds=cycles / self.cpu_mhz)
 
 
 def check_build(reported: str, image: Image) -> None:

@@ -32,6 +32,7 @@ class Splitter:
     def __init__(self) -> None:
         self._text = b""
         self._open = b""
+        self.broken_frames = 0  # Since the last sound one.
 
     @property
     def text(self) -> str:
@@ -46,6 +47,8 @@ class Splitter:
         for piece in filter(None, pieces):
             if (body := _decode(piece)) is None:
                 self._text = (self._text + piece)[-self._KEPT_TEXT :]
+                self.broken_frames += not piece.isascii()  # Each reply has a byte above 0x7F.
             else:
+                self.broken_frames = 0
                 bodies.append(body)
         return bodies

@@ -25,10 +25,12 @@ def verify_steps(target: Target) -> Iterator[Command]:
             "deployed": {model.name: model.deployed for model in target.models},
             "exported": {model.name: model.exported for model in target.models},
             "objects": {model.name: target.output("objects") / "models" / model.prefix for model in target.models},
+            "labels": {model.name: model.labels.path for model in target.models if model.labels},
         },
         outputs={"report": target.output("verify.json")},
         options={
             **device,
+            "stack": target.memory.stack,
             "gates": {model.name: model.gates for model in target.models},
             "model_files": {model.name: model.file for model in target.models},
         },

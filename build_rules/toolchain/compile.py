@@ -12,16 +12,24 @@ from build_rules.toolchain import configure, gcc
 _OWN_CODE = ("-Os", "-Wall", "-Wextra")
 _USERS_CODE = ("-O2", "-Wall", "-ffp-contract=off")
 _WHOLE_LIBRARY = "every source under `include` is compiled: to leave out a library's tests, name its other folders"
+_GUARD = Path(__file__).with_name("guard.S.j2")
+_GUARD_BYTES = 64  # As in firmware/apps/builtin/edge_model.h.
 # Assembled by the link, which knows the sizes of the heap and the stack.
 RESERVE = "edge_reserve.S"
 
 
 def compile_model(*, files: list[Path], objects: Path, toolchain: str, flags: str, model_flags: str) -> None:
-    """Compile a model's code and weights."""
-    own_flags = [*shlex.split(model_flags), *gcc.search("-iquote", dict.fromkeys(file.parent for file in files))]
+    """Compile a model's code and weights, and the guards of its arena."""
+    folders = dict.fromkeys(file.parent for file in files)
+    own_flags = ["-DEDGE_PROFILE", *shlex.split(model_flags), *gcc.search("-iquote", folders)]
     for source in files:
         if source.suffix in (".c", ".S"):
             gcc.compile_file(toolchain, flags, source, objects / f"{source.name}.o", own_flags)
+        if source.suffix == ".c":
+            for side in ("before", "past"):  # Objects are linked by name, and so P.c.o comes between these two.
+                guard = Path("guards", f"{source.name}.{side}.S")
+                configure.render(_GUARD, guard, prefix=source.stem, side=side, size=_GUARD_BYTES)
+                gcc.compile_file(toolchain, flags, guard, objects / f"{guard.stem}.o", [])
 
 
 def compile_runtime(

@@ -8,9 +8,10 @@ from pathlib import Path
 import jinja2
 import msgspec
 
+from build_rules.backends.outline import OutlinedCode
 from build_rules.errors import EdgeError
 from build_rules.project.board import Uart
-from build_rules.signature import ModelCode, SelfTest
+from build_rules.signature import SelfTest
 
 # Each end of a serial line may be this far out before the last bit of a byte is misread.
 _BAUD_TOLERANCE = 0.02
@@ -24,7 +25,7 @@ _LARGEST_FLOAT = 3.4028234e38
 @dataclass(frozen=True)
 class _Model:
     prefix: str
-    code: ModelCode
+    code: OutlinedCode
     test: SelfTest
 
 
@@ -63,7 +64,7 @@ def write_model_table(app: Path, descriptions: Mapping[str, Path], selftests: Ma
     models = [
         _Model(
             prefix,
-            msgspec.json.decode(description.read_bytes(), type=ModelCode),
+            msgspec.json.decode(description.read_bytes(), type=OutlinedCode),
             msgspec.json.decode((selftests[prefix] / "selftest.json").read_bytes(), type=SelfTest),
         )
         for prefix, description in descriptions.items()

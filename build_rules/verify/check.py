@@ -7,18 +7,20 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
 
+from build_rules.backends.outline import OutlinedCode
 from build_rules.convert.divergence import first_divergence
 from build_rules.convert.reference import read_signature
+from build_rules.devices.console import StackOverflowError
+from build_rules.devices.device import Device, StrayWriteError
+from build_rules.devices.ports import VIRTUAL
 from build_rules.errors import EdgeError
 from build_rules.json_file import json_bytes
 from build_rules.project.schema import Gates
 from build_rules.result import Result
+from build_rules.samples.labels import read_labels
 from build_rules.samples.values import Array
-from build_rules.signature import ModelCode
-from build_rules.verify import compare, served
+from build_rules.verify import compare, resources, served
 from build_rules.verify.expected import Expected
 
 _MISMATCHES_SHOWN = 3
@@ -28,13 +30,14 @@ _MISMATCHES_SHOWN = 3
 class _Subject:
     """One model. The firmware must equal `expected`, the answers of `deployed`; the gates compare it with `source`."""
 
-    code: ModelCode
+    code: OutlinedCode
     expected: Expected
     source: Expected
     deployed: Path
     exported: Path
     gates: Gates
     file: str
+    labels: tuple[str, ...]
 
 
 def verify(
@@ -51,6 +54,8 @@ def verify(
     firmware: str,
     gates: dict[str, Gates],
     model_files: dict[str, str],
+    labels: dict[str, Path] | None = None,
+    stack: int | None = None,  # A microcontroller's.
     port: str | None = None,
     say: Callable[[str], None] = print,
 ) -> Result:
@@ -60,24 +65,42 @@ def verify(
     faults, models = [], {}
     if served.is_in_place_of_app(hardware, firmware):
         (say if port else lines.append)(served.HARNESS_NOTE)
-    with served.start(hardware, files, port, say) as device:
-        for index, (name, description) in enumerate(descriptions.items()):
-            code = served.read_code(description)
-            subject = _Subject(
-                code=code,
-                expected=Expected.load(expected[name]),
-                source=Expected.load(source_answers[name]),
-                deployed=deployed[name],
-                exported=exported[name],
-                gates=gates[name],
-                file=model_files[name],
-            )
-            row, summary, fault = _verify_model(device, index, subject)
-            models[name] = row | {"code_bytes": _code_bytes(objects[name]) if name in objects else None}
-            lines += summary
-            faults += fault
-        findings = {"schema": 1, "ok": not faults, "ran_on": device.ran_on, "firmware": firmware, "models": models}
-        findings["build_id"] = device.build_id
+    findings: dict[str, Any] = {"schema": 1, "ran_on": "emulator" if port in (None, VIRTUAL) else "board"}
+    used, overflow = None, list[str]()
+    try:
+        with served.start(hardware, files, port, say) as device:
+            findings |= {"ran_on": device.ran_on, "build_id": device.build_id}
+            for index, (name, description) in enumerate(descriptions.items()):
+                code = served.read_code(description)
+                subject = _Subject(
+                    code=code,
+                    expected=Expected.load(expected[name]),
+                    source=Expected.load(source_answers[name]),
+                    deployed=deployed[name],
+                    exported=exported[name],
+                    gates=gates[name],
+                    file=model_files[name],
+                    labels=read_labels((labels or {}).get(name), code.outputs),
+                )
+                try:
+                    row, summary, fault = _verify_model(device, index, subject)
+                except StrayWriteError as error:
+                    faults.append(EdgeError(error.what, where=name, fix=error.fix))
+                    break  # The rest of the RAM cannot be trusted.
+                size = resources.code_bytes(objects[name], code) if name in objects else None
+                models[name] = row | {"code_bytes": size}
+                lines += summary
+                faults += fault
+            used = device.stack_peak if isinstance(device, Device) else None
+    except StackOverflowError as error:
+        overflow = list(error.details)
+    if stack is not None:
+        findings["stack"] = {"size": stack, "used": used}
+        if too_small := resources.stack_fault(stack, used, hardware.file, overflow):
+            faults.insert(0, too_small)  # It may be the cause of the others.
+        else:
+            lines.append(f"the stack's high-water mark is {used:,} of {stack:,} bytes")
+    findings |= {"ok": not faults, "firmware": firmware, "models": models, "faults": list(map(str, faults))}
     report.write_bytes(json_bytes(findings))
     return Result(summary="\n".join(lines), fault="\n".join(map(str, faults)))
 
@@ -121,11 +144,18 @@ def _verify_model(
         "microseconds": inference.microseconds,
         "arena_bytes": code.arena_bytes,
         "weight_bytes": code.weight_bytes,
+        "confusion": compare.confusion(outputs, code.outputs, source, subject.labels),
     }
     summary = [_verdict(against_deployed, expected.about.reference, count)]
     if source.about != expected.about:
         summary.append(_verdict(against_source, f"the source in {source.about.reference}", count))
     summary.append(f"one inference takes {served.cost(inference)}")
+    if isinstance(device, Device):
+        row["stack_bytes"] = max(run.stack_bytes for _, run in runs)
+        row["layers"] = layers = resources.layers(device, index, code, [column[0] for column in expected.inputs])
+        summary[-1] += f", and {row['stack_bytes']:,} bytes of stack"
+        if len(layers) > 1:
+            summary.append(f"the costliest layers are {resources.costliest(layers)}")
     return row, [f"{code.name}: {line}" for line in summary], faults
 
 
@@ -157,12 +187,3 @@ def _verdict(figures: compare.Figures, reference: str, count: int) -> str:
         parts = [f"within {figures.max_abs_error:.3g} of {reference} on {count} samples"]
         parts += [] if figures.top1_agreement is None else [f"top-1 agreement {figures.top1_agreement:.1%}"]
     return ", ".join(parts + ([] if figures.accuracy is None else [f"accuracy {figures.accuracy:.1%}"]))
-
-
-def _code_bytes(objects: Path) -> int:
-    total = 0
-    for path in objects.rglob("*.o"):
-        with open(path, "rb") as stream:
-            sections = ELFFile(stream).iter_sections()
-            total += sum(section["sh_size"] for section in sections if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR)
-    return total

@@ -1,5 +1,6 @@
 """Judges a firmware's outputs by the reference's, and by the gates of `[verify]`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -26,12 +27,8 @@ class Figures(Struct, frozen=True):
 def measure(outputs: Sequence[Array], tensors: Sequence[Tensor], expected: Expected) -> Figures:
     ours, theirs = real_rows(outputs, tensors), real_rows(expected.outputs, expected.about.tensors)
     agreement = accuracy = None
-    threshold = expected.about.threshold
-    if expected.about.classifier or threshold is not None:
-        answers, reference = (
-            rows[:, : tensors[0].elements].argmax(axis=1) if threshold is None else rows[:, 0] > threshold
-            for rows in (ours, theirs)
-        )
+    if _classifies(expected):
+        answers, reference = (_classes(rows, tensors, expected) for rows in (ours, theirs))
         agreement = float(np.mean(answers == reference))
         pairs = zip(answers, expected.about.true_classes, strict=True)
         hits = [answer == truth for answer, truth in pairs if truth is not None]
@@ -41,6 +38,28 @@ def measure(outputs: Sequence[Array], tensors: Sequence[Tensor], expected: Expec
         cosines = (ours * theirs).sum(axis=1) / (np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1))
     cosines = np.where(errors.max(axis=1) == 0, 1, np.nan_to_num(cosines).clip(-1, 1))
     return Figures(float(errors.max()), float(cosines.min()), agreement, accuracy)
+
+
+def confusion(
+    outputs: Sequence[Array], tensors: Sequence[Tensor], expected: Expected, labels: Sequence[str]
+) -> dict[str, object] | None:
+    """The cells of the confusion matrix that are not empty, if any sample names its class."""
+    if not _classifies(expected):
+        return None
+    pairs = zip(expected.about.true_classes, _classes(real_rows(outputs, tensors), tensors, expected), strict=True)
+    counts = Counter((actual, int(predicted)) for actual, predicted in pairs if actual is not None)
+    cells = [{"actual": cell[0], "predicted": cell[1], "samples": count} for cell, count in sorted(counts.items())]
+    return {"labels": labels, "cells": cells} if cells else None
+
+
+def _classifies(expected: Expected) -> bool:
+    return expected.about.classifier or expected.about.threshold is not None
+
+
+def _classes(rows: Array, tensors: Sequence[Tensor], expected: Expected) -> Array:
+    threshold = expected.about.threshold
+    classes: Array = rows[:, : tensors[0].elements].argmax(axis=1) if threshold is None else rows[:, 0] > threshold
+    return classes
 
 
 def mismatches(outputs: Sequence[Array], expected: Expected) -> Iterator[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from build_rules.backends.outline import OutlinedCode
 from build_rules.devices.device import Device, Inference, open_device
 from build_rules.devices.link import Say
 from build_rules.linux.client import Served
@@ -33,8 +34,8 @@ def is_in_place_of_app(hardware: AnyHardware, firmware: str) -> bool:
     return hardware.own_app if isinstance(hardware, LinuxHardware) else firmware == "harness"
 
 
-def read_code(description: Path) -> ModelCode:
-    return msgspec.json.decode(description.read_bytes(), type=ModelCode)
+def read_code(description: Path) -> OutlinedCode:
+    return msgspec.json.decode(description.read_bytes(), type=OutlinedCode)
 
 
 def run(

@@ -29,6 +29,7 @@ void edge_start(void) {
     edge_board_init();
     /* The arenas may be large, so they wait until the watchdogs are off. */
     memset(__arenas_start, 0, (size_t)(__arenas_end - __arenas_start));
+    edge_stack_paint();
     edge_say("build %s, CPU at %u MHz", edge_build_id(), (unsigned)edge_cpu_mhz());
     for (void (**construct)(void) = __init_array_start; construct < __init_array_end; construct++) {
         (*construct)();

@@ -27,20 +27,21 @@ from build_rules.toolchain.link import link
 
 BOARD = load_board("esp32")
 FLASH_SIZE = 4 << 20
-MIX, SPIN, RETURN, POKE, HANG = range(5)
+MIX, SPIN, RETURN, POKE, HANG, DESCEND, STRAY = range(7)
 _LAST_LINE = re.compile(rb"edge: (exit|fault).*\n")
 
 
 def order(what, number=0):
     """A Probe's first input."""
-    return struct.pack("<II", what, number)
+    return struct.pack("<II", what, number % 2**32)
 
 
 @dataclass(frozen=True)
 class Probe:
     """A model that XORs its second input with its weights, from an offset, and counts its runs.
 
-    Other orders make it spin for two instructions a turn, return an error, store to an address, or hang.
+    Other orders make it spin for two instructions a turn, return an error, store to an address, hang, use so many
+    bytes of stack, or change the byte at an offset from its arena.
     """
 
     name: str = "probe"

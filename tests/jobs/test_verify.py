@@ -1,5 +1,8 @@
 """`verify:T`."""
 
+import re
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -15,8 +18,21 @@ def test_the_example_equals_its_reference_and_is_cached(example):
     assert digits["accuracy"] >= 0.95
     assert digits["weight_bytes"] == (example / "build/esp32/codegen/digits_weights.bin").stat().st_size
     assert min(digits["instructions"], digits["arena_bytes"], digits["code_bytes"]) > 1000
+    assert [layer["kind"] for layer in digits["layers"]][-1] == "softmax"
+    assert 0 <= digits["instructions"] - sum(layer["instructions"] for layer in digits["layers"]) < 100
     assert "equals tflite-micro bit for bit on 100 samples" in example.doit("verify:esp32")
     assert example.outcomes()["verify:esp32"] == "current"
+
+
+@pytest.mark.slow
+def test_the_confusion_matrix_counts_what_infer_says_of_each_folder(example):
+    said = re.findall(r"digits-test/(\w+)/\S+: (\w+) ", example.doit("infer:esp32", "--input", "models/digits-test"))
+    example.doit("verify:esp32")
+    matrix = example.json("build/esp32/verify.json")["models"]["digits"]["confusion"]
+    names = matrix["labels"]
+    cells = {(names[cell["actual"]], names[cell["predicted"]]): cell["samples"] for cell in matrix["cells"]}
+    assert cells == Counter(said)
+    assert len(cells) > len(names)
 
 
 @pytest.mark.slow

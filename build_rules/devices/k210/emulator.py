@@ -18,6 +18,7 @@ from build_rules.project.board import Board
 
 _REGISTERS = struct.Struct("<33Q")
 _PC = 32
+_BELOW_RAM = range(CACHED.start - 0x1000000, CACHED.start)  # The stack is first in the RAM.
 
 
 class _K210(Emulator):
@@ -44,7 +45,7 @@ class _K210(Emulator):
         else:
             cpu.watch(Access.READ, peripherals.UART_RECEIVE)
         cpu.watch(Access.WRITE, peripherals.UART_SEND)
-        for block in (peripherals.SYSCTL, peripherals.FPIOA, kpu.REGISTERS):
+        for block in (peripherals.SYSCTL, peripherals.FPIOA, kpu.REGISTERS, _BELOW_RAM):
             cpu.watch(Access.WRITE, block.start, len(block))
         given = rom_routines.registers(entry=CACHED.start)
         cpu.set_registers(_REGISTERS.pack(*(given.get(number, 0) for number in range(_PC + 1))))
@@ -60,6 +61,8 @@ class _K210(Emulator):
         """Make the access in the CPU's place. A single step would make QEMU translate all its code anew."""
         registers = list(_REGISTERS.unpack_from(self._cpu.registers()))
         sent, pc = b"", registers[_PC]
+        if address in _BELOW_RAM:
+            return self._crash("stack overflow", pc)
         try:
             if not (transfer := riscv.decode(self._bus.word(pc))):
                 raise RefusalError("a register was reached by an instruction that is no plain load or store")

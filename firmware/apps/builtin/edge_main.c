@@ -4,20 +4,14 @@
 #include "edge.h"
 #include "edge_console.h"
 #include "edge_frame.h"
-#include "edge_model.h"
+#include "edge_measure.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the protocol's numbers are copied as they lie in memory");
 
 #define PROTOCOL_VERSION 1
 #define REPLY_BIT 0x80
 
-#if __has_attribute(noipa)
-#define ONE_COPY __attribute__((noipa))
-#else
-#define ONE_COPY __attribute__((noinline))
-#endif
-
-enum command { HELLO = 1, SIZES, VERDICT, RESET, WRITE, RUN, READ };
+enum command { HELLO = 1, SIZES, VERDICT, RESET, WRITE, RUN, READ, PROFILE };
 enum status { DONE, NOT_GREETED, BAD_REQUEST };
 
 typedef struct {
@@ -78,29 +72,18 @@ static enum status read_output(const edge_model *model, const request_head *head
     return add_chunk(model->output(head->tensor), sizes->bytes[sizes->input_count + head->tensor], head->offset);
 }
 
-static int do_nothing(void) {
-    return 0;
-}
-
-/* One copy of this serves both its uses, and cannot know what it calls, so that its own cost cancels exactly. */
-ONE_COPY static uint64_t cycles_of(int (*volatile work)(void), int32_t *result) {
-    const uint64_t start = edge_cycles();
-
-    *result = work();
-    const uint64_t end = edge_cycles();
-
-    return end - start;
-}
-
 static enum status run(const edge_model *model) {
-    int32_t result;
-    const uint64_t overhead = cycles_of(do_nothing, &result);
-    const uint64_t total = cycles_of(model->run, &result);
-    const uint64_t cycles = total > overhead ? total - overhead : 0;
+    const edge_measurement found = edge_measure(model);
 
-    add(&result, sizeof result);
-    add(&cycles, sizeof cycles);
+    add(&found, sizeof found);
     return DONE;
+}
+
+static enum status profile(const edge_model *model, uint32_t offset) {
+    if (offset == 0 && !edge_measure_layers(model)) {
+        return DONE;
+    }
+    return add_chunk(edge_layer_cycles, model->layer_count * sizeof edge_layer_cycles[0], offset);
 }
 
 static enum status obey(const request_head *head) {
@@ -128,6 +111,7 @@ static enum status obey(const request_head *head) {
     case WRITE: return write_input(model, head);
     case RUN: return run(model);
     case READ: return read_output(model, head);
+    case PROFILE: return profile(model, head->offset);
     default: return BAD_REQUEST;
     }
 }

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define EDGE_GUARD_BYTES 64 /* As in toolchain/compile.py. */
+
 typedef enum {
     EDGE_TYPE_BOOL,
     EDGE_TYPE_INT8,
@@ -39,6 +41,10 @@ typedef struct {
     void (*reset)(void);
     const edge_sizes *sizes;
 
+    int (*profile)(void (*passed)(int layer)); /* As `run`, but it tells of its start (-1) and of each layer's end. */
+    uint32_t layer_count;
+    uint8_t *guard_before, *guard_past; /* On each side of the arena. */
+
     const void *const *sample; /* By input. */
     const edge_expected *expected; /* By output. */
     bool classifier;
@@ -56,6 +62,7 @@ typedef struct {
 extern const size_t edge_model_count;
 extern const edge_model edge_models[];
 extern edge_verdict edge_verdicts[];
+extern uint64_t edge_layer_cycles[]; /* With room for the model that has the most layers. */
 
 void edge_self_test(const edge_model *model, edge_verdict *verdict);
 

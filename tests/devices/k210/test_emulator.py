@@ -40,7 +40,7 @@ def test_the_registers_give_the_clock_and_the_baud_rate_that_the_target_asks(pro
     [
         ("n", r"store to a bad address \(cause 7\) at address 0x00000024\n.* is in main \(app/main.cc:\d+\)"),
         ("i", r"illegal instruction \(cause 2\)\n.* is in main"),
-        ("s", r"stack overflow .*\n.* is in recurse(.|\n)*raise `stack`"),
+        ("s", r"stack overflow, .*\n.* is in recurse(.|\n)*raise `stack`"),
     ],
 )
 def test_a_trap_gives_its_cause_its_address_and_its_function(project, letter, message):

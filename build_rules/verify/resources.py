@@ -1,0 +1,57 @@
+"""What a microcontroller's models take of its code memory, its stack and its time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from build_rules.backends.outline import OutlinedCode
+from build_rules.devices.device import Device
+from build_rules.errors import EdgeError
+from build_rules.samples.values import Array
+from build_rules.signature import c_prefix
+
+# The mark shows only what was written, and an ESP32's timer interrupt takes 32 bytes wherever it falls.
+_STACK_MARGIN = 64
+_LAYERS_SHOWN = 3
+
+
+def code_bytes(objects: Path, code: OutlinedCode) -> int:
+    """Less the copy of the run function that profiles, which an app's link drops."""
+    total, profiling = 0, f".{c_prefix(code.name)}_profile"
+    for path in objects.rglob("*.o"):
+        with open(path, "rb") as stream:
+            for section in ELFFile(stream).iter_sections():
+                if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR and not section.name.endswith(profiling):
+                    total += section["sh_size"]
+    return total
+
+
+def stack_fault(size: int, used: int | None, file: str, details: Sequence[str] = ()) -> EdgeError | None:
+    """`used` is None if the firmware stopped at an overflow."""
+    if used is not None and used + _STACK_MARGIN <= size:
+        return None
+    return EdgeError(
+        f"the stack of {size:,} bytes is too small: "
+        + ("it overflowed" if used is None else f"{used:,} were used, which leaves less than {_STACK_MARGIN}"),
+        where=file,
+        details=details,
+        fix=f'set stack = "{-(-2 * size // 1024)}K" under [memory], and verify again to see what is used',
+    )
+
+
+def layers(device: Device, index: int, code: OutlinedCode, inputs: Sequence[Array]) -> list[dict[str, Any]]:
+    costs = device.profile(index, [array.tobytes() for array in inputs], len(code.layers)) if code.layers else []
+    unit = "instructions" if device.ran_on == "emulator" else "cycles"
+    return [
+        {"name": layer.name, "kind": layer.kind, "macs": layer.macs, "instructions": None, "cycles": None, unit: cost}
+        for layer, cost in zip(code.layers, costs, strict=False)
+    ]
+
+
+def costliest(rows: Sequence[dict[str, Any]]) -> str:
+    costs = [row["instructions"] or row["cycles"] or 0 for row in rows]
+    first = sorted(range(len(rows)), key=lambda number: -costs[number])[:_LAYERS_SHOWN]
+    return ", ".join(f"{number} ({rows[number]['kind']}) {costs[number] / max(sum(costs), 1):.0%}" for number in first)
