@@ -37,7 +37,7 @@ class Gnu:
         listing: process.Arguments = ["-MMD", "-MF", rules[0], "-Xassembler", f"--MD={rules[1]}"]
         mapping = f"-fdebug-prefix-map={_working_folder()}=."
         code, output = _run(self.tools.gcc.path(), [mapping, *arguments, *listing, "-o", made])
-        return code, output, [file for rule in rules for file in _take_prerequisites(rule)]
+        return code, output, [file for rule in rules for file in take_prerequisites(rule)]
 
     def link(self, job: Linkage, *, despite_errors: bool = False) -> tuple[int, complaints.Complaints]:
         arguments: process.Arguments = [
@@ -69,7 +69,7 @@ class Llvm:
         quiet = ["-fno-color-diagnostics", "-Wno-unused-command-line-argument", "-fdebug-compilation-dir=."]
         code, output = zig.run([*clang, *quiet, *arguments, "-MMD", "-MF", rule, "-o", made])
         # Clang's assembler does not list what it reads, so that is taken from the text.
-        read = _take_prerequisites(rule) or [os.fspath(arguments[-1])]
+        read = take_prerequisites(rule) or [os.fspath(arguments[-1])]
         texts = [Path(file).read_bytes() for file in read if os.path.isfile(file)]
         return code, output, read + [os.fsdecode(name) for text in texts for name in _INCBIN.findall(text)]
 
@@ -110,7 +110,7 @@ def _working_folder() -> str:
     return "/proc/self/cwd" if os.path.isdir("/proc/self/cwd") else os.getcwd()
 
 
-def _take_prerequisites(rule: Path) -> list[str]:
+def take_prerequisites(rule: Path) -> list[str]:
     """The files in a rule written for make, which is then removed."""
     if not rule.is_file():
         return []

@@ -62,12 +62,12 @@ def compile_file(toolchain: str, board_flags: str, source: Path, made: Path, fla
     )
     if code != 0:
         raise _failure(source, output)
-    _refuse_strays(source, read, [Path(), source.parent, *filter(os.path.isdir, flags)])
+    refuse_strays(source, read, [Path(), source.parent, *filter(os.path.isdir, flags)])
     found = filter(None, map(_DIAGNOSTIC.fullmatch, output.splitlines()))
     return [f"{warning['where']}: {warning['what']}" for warning in found]
 
 
-def _refuse_strays(source: Path, read: Iterable[str], declared: Iterable[str | Path]) -> None:
+def refuse_strays(source: Path, read: Iterable[str], declared: Iterable[str | Path]) -> None:
     """A scratch folder hides what is undeclared from a relative path, but not from an absolute one."""
     folders = [os.path.realpath(folder) for folder in declared]
     for file in filter(os.path.isfile, read):
