@@ -17,7 +17,14 @@ _UNFINISHED_LINE = 200  # Characters.
 
 
 def flash(
-    *, hardware: Hardware, files: Sequence[Path], own_app: bool, port: str | None, say: Say, by_sdk: bool = False
+    *,
+    hardware: Hardware,
+    files: Sequence[Path],
+    own_app: bool,
+    port: str | None,
+    say: Say,
+    by_sdk: bool = False,
+    has_banner: bool = True,
 ) -> None:
     image = Image.among(files)
     port = ports.choose(port, say, hardware.wiring.twin_port)
@@ -30,8 +37,8 @@ def flash(
     say("booting the virtual chip's flash in the emulator" if virtual else "restarting the board")
     # The built-in app has little to say, so there is time for it to use the same UART driver as on a board.
     with bench.start(hardware, port, exact_uart=not own_app) as link:
-        if own_app:
-            _show_app(link, image, hardware, port, say)
+        if own_app or not has_banner:
+            _show_app(link, image, hardware, port, say, has_banner)
         else:
             _show_self_tests(link, image, hardware, port, say)
 
@@ -51,7 +58,7 @@ def _show_self_tests(link: Link, image: Image, hardware: Hardware, port: str, sa
         )
 
 
-def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say) -> None:
+def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say, has_banner: bool = True) -> None:
     link.end_input()
     lines, shown = console.Lines(), 0
     deadline = time.monotonic() + device.START_SECONDS
@@ -61,7 +68,9 @@ def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say)
         except EOFError:
             break  # The app waits for input.
         for line in lines.feed(data):
-            if not shown:
+            if not shown and not has_banner:
+                deadline = time.monotonic() + _APP_SECONDS
+            elif not shown:
                 # What comes before the banner is the ROM's, and perhaps at another baud rate.
                 if not (banner := console.BANNER.search(line)):
                     continue

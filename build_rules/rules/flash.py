@@ -18,7 +18,12 @@ def flash_steps(target: Target) -> Iterator[Node]:
         doc="Flash a target to a board, or to a virtual chip",
         action="build_rules.devices.flash:flash",
         needs=[image.task],
-        options={**options, "own_app": target.app is not None, "by_sdk": target.sdk is not None},
+        options={
+            **options,
+            "own_app": target.app is not None,
+            "by_sdk": target.sdk is not None,
+            "has_banner": not target.sdk_owns_layout,
+        },
         flags=[PORT],
     )
     yield Command(

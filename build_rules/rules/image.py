@@ -1,7 +1,7 @@
 """From linked firmware to what goes into flash."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -33,7 +33,10 @@ class BuiltImage:
 
 
 def shipped_image(target: Target) -> BuiltImage:
-    return BuiltImage(f"image:{target.name}", target.output("."), "shipped", catalog.flasher(target.board))
+    flasher = catalog.flasher(target.board)
+    if target.sdk_owns_layout:
+        flasher = replace(flasher, parts={"parts": "parts"})  # A folder: see rules/sdk.py.
+    return BuiltImage(f"image:{target.name}", target.output("."), "shipped", flasher)
 
 
 def serving_image(target: Target) -> BuiltImage:
@@ -53,6 +56,8 @@ def hardware(target: Target) -> Hardware:
 def image_steps(target: Target) -> Iterator[Node]:
     """Pack each of the target's firmwares, once it has passed its memory check."""
     for image in {each.task: each for each in (shipped_image(target), serving_image(target))}.values():
+        if image.firmware == "shipped" and target.sdk_owns_layout:
+            continue
         yield Step(
             name=image.task,
             doc="Pack a target's firmware for flashing",
