@@ -14,7 +14,8 @@ IRREGULAR = {
         {"i": np.ones((2, 1, 7, 9), np.int64), "u": normal(2, 1, 7, 9)},
     ),
 }
-OPERATORS = CASES | IRREGULAR
+ANGLES = [node("Atan", "x", "a"), node("Tan", "a", "t"), node("Asinh", "t", "s"), node("Cos", "s", "y")]
+OPERATORS = CASES | IRREGULAR | {"angles": (ANGLES, {})}
 
 
 def side_by_side(folder, names):

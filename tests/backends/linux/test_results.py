@@ -19,6 +19,7 @@ pytestmark = pytest.mark.slow
 FEW = [
     *("conv with uneven padding, stride and dilation", "grouped conv", "depthwise conv", "gemm", "max pool"),
     *("split and concat", "layer norm", "arg max", "sum to a scalar", "comparison", "mask with infinity", "scatter"),
+    *("angles", "Sigmoid"),
 ]
 
 
@@ -31,6 +32,18 @@ def test_every_operator_agrees_with_onnxruntime_on_four_lanes(tmp_path):
 def test_each_kind_of_kernel_agrees_with_onnxruntime(emitter, tmp_path):
     path = side_by_side(tmp_path, FEW)
     assert_close(compiled(emitter, path, tmp_path / "code"), path)
+
+
+def test_the_exponential_is_within_two_units_in_the_last_place(tmp_path):
+    edges = [-np.inf, -1e30, -104.1, 0, 88.72, 88.73, 1e30, np.inf, np.nan]
+    x = np.float32([*edges, *np.linspace(-110, 95, 100_000)])
+    model = compiled("llvm", save_onnx(tmp_path, [node("Exp", "x", "y")], {"x": x.shape}), tmp_path)
+    assert b"expf" not in (tmp_path / "net_kernels.o").read_bytes()
+    (y,) = model(x)
+    with np.errstate(over="ignore"):
+        exact = np.exp(x.astype(float)).astype(np.float32)
+    np.testing.assert_array_equal(y[~np.isfinite(exact) | (x < -104)], exact[~np.isfinite(exact) | (x < -104)])
+    np.testing.assert_array_max_ulp(y[np.isfinite(exact)], exact[np.isfinite(exact)], 2)
 
 
 def test_a_channels_last_model_agrees_with_tflite_micro(tmp_path):

@@ -1,6 +1,7 @@
 """Cut scheduled kernels into stages that a GPU can launch, and print those as OpenCL C."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ from build_rules.backends.tvm.parallel.lower import lower
 from build_rules.backends.tvm.parallel.plan import Scheduled
 
 _TARGET = tvm.target.Target({"kind": "opencl", "device": "mali"})
+# TVM calls these by the names that C has for floats, such as `atanf`. OpenCL has one name for every type.
+_NAMED_AS_IN_C = re.compile(r"\b(a?(?:sin|cos|tan)h?|atan2|copysign|hypot|ldexp|log1p|nextafter)f(?=\()")
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,8 @@ def source(stages: Sequence[Stage]) -> str:
     """TVM prints a module's functions in an order that may vary, so each gets a module of its own."""
     build = tvm.get_global_func("target.build.opencl")
     finish = tvm.transform.Sequential([tirx.transform.LowerIntrin(), tirx.transform.prim_func_pass(_exact, 0)])
-    return "".join(build(finish(tvm.IRModule({s.name: s.function})), _TARGET).inspect_source() for s in stages)
+    modules = (build(finish(tvm.IRModule({stage.name: stage.function})), _TARGET) for stage in stages)
+    return _NAMED_AS_IN_C.sub(r"\1", "".join(module.inspect_source() for module in modules))
 
 
 def _statements(statement: Any) -> Iterator[Any]:

@@ -6,6 +6,7 @@ convolution.py  convolutions and dense layers
 tiles.py        their schedules' keys, parameters and defaults
 tuning.py       the interface for a search among those
 imported.py     a schedule for every other layer
+exponential.py  e^x in a form that can be vectorised
 threads.py      how a loop is shared among cores or work-items
 plan.py         a Graph to calls of scheduled kernels
 lower.py        a kernel to loops over pointers

@@ -10,6 +10,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from build_rules.backends.tvm.kernels.kernel import Schedule
+from build_rules.backends.tvm.parallel.exponential import inline_exponentials
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.threads import spread
 
@@ -47,7 +48,7 @@ def imported(function: Any, moved: Sequence[bool], machine: Machine) -> Any:
         _move_channels(schedule, moved)
     for block in _blocks(schedule):
         _walk_in_order(schedule, block, machine)
-    return schedule.mod["main"]
+    return schedule.mod["main"] if machine.is_gpu else inline_exponentials(schedule.mod["main"])
 
 
 def _without_marker(attribute: Any) -> Any:
