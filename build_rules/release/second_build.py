@@ -35,7 +35,7 @@ def reproduced(
     made = [path for name in order for path in outputs_of(run, name)]
     with tempfile.TemporaryDirectory(prefix="edge-", ignore_cleanup_errors=True) as temporary:
         root = Path(temporary).resolve()
-        folder = shadow.lay_out(root / "copy", recipe, repository, made)
+        folder = shadow.lay_out(root / "copy", recipe, repository, made, run.builder.graph.steps.values())
         _build(run, goal, root, folder)
         for name in order:
             step = run.builder.graph.steps.get(name)
@@ -74,7 +74,7 @@ def _environment(store: Path) -> dict[str, str]:
         if env.get(name):
             env[name] = os.pathsep.join(map(os.path.abspath, env[name].split(os.pathsep)))
     for name, value in env.items():
-        if name.startswith("DOIT_EDGE_") and value.startswith("..") and os.path.exists(value):
+        if value.startswith(("../", "..\\")) and os.path.exists(value):
             env[name] = os.path.abspath(value)
     before = env | {"LC_ALL": env.get("LC_ALL") or env.get("LANG") or "C"}
     env |= {name: other if before.get(name) == usual else usual for name, (usual, other) in _VARIED.items()}

@@ -6,17 +6,21 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from build_rules.engine.step import Step, input_paths
+from build_rules.linux.board_root import BoardRoot
 from build_rules.release.git import Repository
 from build_rules.release.recipe import Recipe
 from build_rules.tools.interpreter import TorchInterpreter
 
 
-def lay_out(root: Path, recipe: Recipe, repository: Repository | None, made: Iterable[str]) -> Path:
+def lay_out(
+    root: Path, recipe: Recipe, repository: Repository | None, made: Iterable[str], steps: Iterable[Step]
+) -> Path:
     """Make the copy under `root`, and return the place of the project in it.
 
     Sources are copied, and so is what git tracks, so that `git describe --dirty` answers the same. The rest is linked,
-    since dodo.py may read any of it and a data set can be large. So are the inputs that lie outside, each where its
-    relative path leads.
+    since dodo.py may read any of it and a data set can be large. So is what any of the `steps` names outside,
+    each where its relative path leads: the project must load as a whole.
     """
     project = Path.cwd()
     top = repository.top if repository else project
@@ -45,16 +49,18 @@ def lay_out(root: Path, recipe: Recipe, repository: Repository | None, made: Ite
 
     visit(top, linking=True)
     # A folder's own files come after it, and so are found to be there.
-    for path in sorted(_named(recipe)):
+    for path in sorted(_named(recipe, steps)):
         if path.exists() and not path.is_relative_to(top) and not os.path.lexists(place(path)):
             place(path).parent.mkdir(parents=True, exist_ok=True)
             _link(path, place(path), top)
     return place(project)
 
 
-def _named(recipe: Recipe) -> set[Path]:
-    paths = {Path(path) for path in (*recipe.declared, *(source.path for source in recipe.sources))}
-    for step, _ in recipe.jobs:
+def _named(recipe: Recipe, steps: Iterable[Step]) -> set[Path]:
+    paths = {Path(source.path) for source in recipe.sources}
+    for step in steps:
+        paths |= set(map(Path, input_paths(step)))
+        paths |= {Path(tool.folder) for tool in step.tools if isinstance(tool, BoardRoot)}
         # The whole environment: Python looks for its packages beside the path that it was started by.
         paths |= {Path(tool.chosen).parent.parent for tool in step.tools if isinstance(tool, TorchInterpreter)}
     return {path for path in paths if path.is_absolute()}

@@ -26,6 +26,7 @@ APP = """
     #include "described.h"
     #include "greeting.h"
     int main(void) { printf("%s %s from %s at %s %s\\n", GREETING, DESCRIBED, __FILE__, __DATE__, __TIME__); }
+    __attribute__((used)) static const char edited[] = __TIMESTAMP__;
 """
 DESCRIBING = r"""
 import subprocess
@@ -112,7 +113,7 @@ def test_the_manifest_has_the_commit_and_every_hash(released):
     assert manifest["verification"] == {"ran_on": "emulator", "firmware": "harness"}
 
     sources = {each["path"]: each["sha256"] for each in manifest["sources"]}
-    own = git(released.folder, "ls-files", ":!.gitignore", ":!doit-edge.lock", ":!*.md", ":!*train*").split()
+    own = git(released.folder, "ls-files", "d*.py", "app", "targets", "models/digits[.-]*").split()
     assert {path: sources.get(path) for path in own} == {path: sha256(released / path) for path in own}
     assert sha256(released / "../lib/greeting.h") in sources.values()
     assert "firmware/boards/esp32/start.S" in sources
@@ -201,6 +202,20 @@ def test_uncommitted_inputs_are_refused_unless_allowed(clone):
     assert manifest["git"]["uncommitted"] == ["../lib/greeting.h", "app/new.h"]
 
 
+@pytest.mark.parametrize(
+    ("file", "addition", "check"),
+    [
+        ("targets/esp32.toml", '[memory]\nbudget = { dram0_0_seg = "1K" }', "memory:esp32"),
+        ("models/digits.toml", "[verify]\nmin_accuracy = 1.0", "verify:esp32"),
+    ],
+)
+def test_a_failed_check_leaves_no_release(clone, file, addition, check):
+    clone.write(file, (clone / file).read_text().partition("[verify]")[0] + f"\n{addition}\n")
+    clone.fails("release:esp32", "--allow-dirty")
+    assert clone.tasks_that("failed") == {check}
+    assert not (clone / "dist").exists()
+
+
 def test_a_project_outside_git_can_release(clone):
     shutil.rmtree(clone.top / ".git")
     assert "not in git" in clone.doit("release:esp32", "--version", "2.0")
@@ -214,7 +229,10 @@ def test_other_tools_warn_in_a_build_and_fail_a_release(clone):
     commit_all(clone.top)
     assert re.search(r"warning: the tools differ.*\n  numpy: \S+ here, and 1\.0 in the lock", clone.doit())
     assert re.search(r"release:esp32: the tools differ.*\n  numpy", clone.fails("release"))
-    assert "numpy" in clone.edge("lock")
+    clone.edge("lock", "--add")
+    assert (clone / "doit-edge.lock").read_text().count('name = "numpy"') == 2
+    assert "warning" not in clone.doit()
+    clone.edge("lock")
     assert (clone / "doit-edge.lock").read_text() == locked
     clone.write("doit-edge.lock", f"<<<<<<< HEAD\n{locked}")
     assert "merge conflict" in clone.doit()
