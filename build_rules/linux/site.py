@@ -21,7 +21,7 @@ from build_rules.tools import catalog, process
 
 VIRTUAL = "virtual"
 _FORMS = "give --port user@host:folder, or a folder of this machine"
-_HOST = r"(?P<user>[^@/:\s]+@)?(?:\[(?P<address>[\w:.%]+)\]|(?P<host>\w[\w.-]*))"
+_HOST = r"(?P<user>\w[^@/:\s]*@)?(?:\[(?P<address>[\w:.%]+)\]|(?P<host>\w[\w.-]*))"
 _URL = re.compile(rf"ssh://{_HOST}(?::(?P<port>\d+))?(?P<folder>/.*)?")
 _SCP = re.compile(rf"{_HOST}:(?P<port>)(?P<folder>(?!//).*)")
 _SERIAL = re.compile(r"/dev/(?!shm/).*|COM\d+", re.IGNORECASE)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "edge.h"
 #include "edge_program.h"
@@ -159,6 +160,12 @@ static void run_sample(const edge_model *model, char **paths, const options *giv
     }
 }
 
+static bool is_same_file(const char *one, const char *other) {
+    struct stat a, b;
+
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
 static void run_files(const options *given, char **paths, int count) {
     const edge_model *model = choose_model(given->model);
 
@@ -166,7 +173,7 @@ static void run_files(const options *given, char **paths, int count) {
         edge_fail("give %s a file for each of its inputs, which --help lists", model->name);
     }
     for (int at = 0; given->output && at < count; at++) {
-        if (strcmp(given->output, paths[at]) == 0) {
+        if (is_same_file(given->output, paths[at])) {
             edge_fail("--output would overwrite the input %s", paths[at]);
         }
     }
