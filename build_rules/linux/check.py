@@ -137,8 +137,8 @@ def _newest(elf: Elf, key: str) -> str | None:
 def _advice_on_version(key: str, needed: str, board: Board) -> str:
     record = "copy the sysroot again" if board.from_sysroot else f"set `{key}` in {board.file}"
     return (
-        f"give the board a system with {key} {needed} or later (`{FORMS[key][2]}` tells) and {record};"
-        " or choose another `backend`, or an older build of the library"
+        f"if the board has {needed} or later (`{FORMS[key][2]}` tells), {record};"
+        " else update its system, or choose another `backend` or an older build of the library"
     )
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from build_rules.errors import EdgeError
 from build_rules.project.linux import Platform
+from build_rules.toolchain.families import take_prerequisites
+from build_rules.toolchain.gcc import refuse_strays
 from build_rules.tools import identity, zig
 
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".CPP")
@@ -37,6 +39,7 @@ def compile_file(
     # Neither __FILE__ nor the debug information may tell where this machine keeps things.
     homes = {name: Path(where[0]) for name, where in identity.prepared.items() if where}
     homes |= {zig.ZIG.name: homes[zig.ZIG.name].parent} if zig.ZIG.name in homes else {}
+    rule = made.with_suffix(".d")
     code, output = zig.run(
         [
             *language,
@@ -45,12 +48,14 @@ def compile_file(
             *("-O2", "-g0", "-fPIC", "-ffunction-sections", "-fdata-sections", "-fdebug-compilation-dir=."),
             *(f"-ffile-prefix-map={home}={name}" for name, home in homes.items()),
             *flags,
+            *("-MMD", "-MF", rule),
             # A bare name that starts with one of these would be taken for an option, or for a file of options.
             *("-c", f"./{source}" if str(source).startswith(("-", "@")) else source, "-o", made),
         ]
     )
     if code != 0:
         raise _failure(platform, source, output.splitlines())
+    refuse_strays(source, take_prerequisites(rule), [Path(), *homes.values()])
     found = filter(None, map(_DIAGNOSTIC.fullmatch, output.splitlines()))
     return [f"{warning['where']}: {warning['what']}" for warning in found]
 

@@ -12,7 +12,7 @@ from build_rules.linux.needs import BoardLibrary
 from build_rules.linux.runtime import Kit, Runtime
 from build_rules.project.linux import Platform
 from build_rules.result import Result
-from build_rules.tools import identity, zig
+from build_rules.tools import identity, process, zig
 
 _FLAGS = (
     # What Zig builds for itself has debug information that names this machine's folders. The map has the symbols.
@@ -57,7 +57,15 @@ def link(
         shared |= {file.name: file for file in map(root.library, libraries)}
         if root.cxx_header_folders() and any(Path(file.stem).suffix in CXX_SUFFIXES for file in made):
             shared |= {file.name: file for file in map(root.library, ("stdc++", "gcc_s"))}
-    arguments = [*target_flags(platform), *_FLAGS, "-o", elf, *made, *archives, *map(_by_bare_name, shared.items())]
+    arguments: process.Arguments = [
+        *target_flags(platform),
+        *_FLAGS,
+        "-o",
+        elf,
+        *made,
+        *archives,
+        *map(_by_bare_name, shared.items()),
+    ]
 
     code, output = zig.run(["cc", *arguments])
     if code != 0 and any(_OF_CXX.search(fault["name"]) for fault in _FAULT.finditer(output)):

@@ -76,7 +76,9 @@ def build_steps(build: Build) -> Iterator[Step]:
     yield from _compile_steps(build)
     for program, elf in build.programs.items():
         yield _link(build, program, elf)
-    target, linked = build.target, {"programs": build.programs, "objects": build.objects(*build.programs)}
+    target = build.target
+    linked: dict[str, dict[str, Path] | list[Path]]
+    linked = {"programs": build.programs, "objects": build.objects(*build.programs)}
     options = {"platform": build.platform, "runtimes": build.runtimes}
     if build.ships:
         yield Step(

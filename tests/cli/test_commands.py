@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.backends.onnx_models import node, save_onnx
 from tests.projects import DODO, REPOSITORY, Project
 
 
@@ -76,3 +77,21 @@ def test_setup_says_what_it_installs_and_asks_apt_for_just_that(edge, tmp_path):
         "update",
         "qemu-system-misc",
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("board", ["rk3399", "phytium-pi", "mlu220"])
+def test_a_linux_project_loads_with_every_hint_taken(edge, tmp_path, board):
+    assert f"doit {'build' if board == 'mlu220' else 'flash'}:{board}" in edge("init", "new", "--board", board)
+    project, target = Project(tmp_path / "new"), f"targets/{board}.toml"
+    lines = (project / target).read_text().splitlines()
+    project.write(target, "\n".join(line[2:] if line[:1] == "#" and " = " in line else line for line in lines))
+    assert f"image:{board}" in project.doit("list", "--all")
+
+
+@pytest.mark.slow
+def test_init_chooses_the_backend_that_needs_no_conversion(edge, tmp_path):
+    model = save_onnx(tmp_path, [node("Neg", "x", "y")], {"x": [1, 2]})
+    edge("init", "new", "--board", "phytium-pi", "--model", model)
+    assert '\nbackend = "onnxruntime"\n' in (tmp_path / "new/targets/phytium-pi.toml").read_text()
+    assert "cannot read this model" in edge("init", "other", "--board", "mlu220", "--model", model, code=1)

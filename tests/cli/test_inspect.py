@@ -40,6 +40,7 @@ def test_a_model_is_described_and_tried_on_the_board_and_nothing_is_left(edge, t
     assert "2 CONV_2D, 1 DEPTHWISE_CONV_2D" in output
     assert f"{64 * (8 * 9 + 16 * 9 + 16 * 16) + 256 * 10:,}" in output
     assert "\nesp32: fits" in output
+    assert "\nphytium-pi: compiles, with litert" in output
     assert [path.name for path in tmp_path.iterdir()] == ["cache"]
 
 

@@ -1,0 +1,47 @@
+"""The corpus's MobileNet with LiteRT's own library, for the Phytium Pi."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+from PIL import Image
+
+from build_rules.linux.launcher import under_qemu
+from build_rules.linux.manifest import read_manifest
+from tests.corpus import corpus
+from tests.linux.conftest import Bench
+
+pytestmark = pytest.mark.slow
+
+MODEL, LABELS = "coral/mobilenet_v1_0.25_128_quant.tflite", "coral/imagenet_labels.txt"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = Bench(tmp_path_factory.mktemp("mobilenet") / "project", "phytium-pi")
+    source, labels = (json.dumps(str(corpus(name))) for name in (MODEL, LABELS))
+    project.write("models/net.toml", f"source = {source}\nlabels = {labels}\n")
+    return project
+
+
+def test_the_program_gives_a_photograph_the_label_that_litert_gives_it_here(project):
+    photo, litert = corpus("coral/grace_hopper.bmp"), Interpreter(str(corpus(MODEL)))
+    litert.allocate_tensors()
+    pixels = np.asarray(Image.open(photo).resize((128, 128), Image.Resampling.BILINEAR))
+    litert.set_tensor(litert.get_input_details()[0]["index"], pixels[None])
+    litert.invoke()
+    best = litert.get_tensor(litert.get_output_details()[0]["index"]).argmax()
+
+    project.set_target(models='["net"]')
+    project.doit("image:t")
+    with under_qemu(project.bundle, read_manifest(project.bundle).platform) as launcher:
+        printed = subprocess.check_output(launcher.command(["bin/edge", "--top", "1", photo]), text=True)
+    assert printed.endswith(f'class {best} "{corpus(LABELS).read_text().splitlines()[best]}"\n')
+
+
+def test_an_old_glibc_fails_at_the_check_with_the_library_and_its_version(project):
+    project.set_target('glibc = "2.27"', models='["net"]')
+    assert "memory:t: lib/libLiteRt.so needs GLIBC_2.34, and the board has glibc 2.27" in project.fails("image:t")
+    assert project.tasks_that("failed") == {"memory:t"}
