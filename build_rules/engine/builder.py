@@ -7,12 +7,13 @@ import time
 from pathlib import Path
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from build_rules.engine import outputs
 from build_rules.engine.console import Console
-from build_rules.engine.files import Tree, read_tree
+from build_rules.engine.files import Tree
 from build_rules.engine.graph import Graph
 from build_rules.engine.job import Entry, what_changed
 from build_rules.engine.lock import Lock
@@ -70,6 +71,7 @@ class Builder:
             if not self._lock:
                 self._lock = lock_project(lambda: self.console.complain("waiting for another build of this project"))
                 self._state, self._runner = None, Runner(self.console)
+                self._resolver.look_again()
 
     def unlock(self) -> None:
         """Write down the run so far, end the workers, and let other builds in."""
@@ -105,12 +107,12 @@ class Builder:
             return "it was forgotten"
         if not receipt:
             return "not built here yet"
-        if receipt.job.key != resolved.job.key:
+        if msgspec.json.encode(receipt.job) != msgspec.json.encode(resolved.job):
             return what_changed(receipt.job, resolved.job, resolved.sources)
         if receipt.entry.result.fault:
             return "it failed last time"
         for path, tree in receipt.entry.outputs.items():
-            if (found := read_tree(path, self.state.digests.digest)) != tree:
+            if (found := self._resolver.tree(path, self.state.digests)) != tree:
                 return f"{path} is missing" if found is None else f"{path} was edited"
         return ""
 
@@ -263,6 +265,8 @@ class Builder:
         self.state.save()
 
     def record(self, name: str, outcome: Outcome, reason: str, start: float) -> None:
+        if outcome != "current":
+            self._resolver.look_again()
         self._records[name] = Record(name, outcome, reason, round(time.monotonic() - start, 3))
 
     def tell(self, name: str, result: Result, *, with_summary: bool) -> None:

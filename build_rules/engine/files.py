@@ -18,7 +18,7 @@ _TOO_YOUNG_NS = 2_000_000_000
 DIGEST = re.compile("[0-9a-f]{64}")
 
 
-class File(Struct, frozen=True, array_like=True):
+class File(Struct, frozen=True, array_like=True, gc=False):
     digest: str
     executable: bool = False
 
@@ -73,10 +73,17 @@ def walk(root: str) -> Iterator[str]:
 
 def read_tree(path: str, digest: Callable[[str], str]) -> Tree | None:
     """Describe a file or folder, or return None if there is neither."""
-    if not (os.path.isfile(path) or os.path.isdir(path)):
+    try:
+        mode = os.stat(path).st_mode
+    except (OSError, ValueError):
+        return None
+    if stat.S_ISREG(mode):
+        _check_name(path)
+        return {"": File(digest(path), bool(mode & stat.S_IXUSR))}
+    if not stat.S_ISDIR(mode):
         return None
     tree = {}
-    for member in walk(path) if os.path.isdir(path) else [""]:
+    for member in walk(path):
         file = inside(path, member)
         _check_name(file)
         tree[member] = File(digest(file), bool(os.stat(file).st_mode & stat.S_IXUSR))

@@ -22,6 +22,8 @@ class Makers:
 
     def of(self, path: str) -> list[str]:
         """The tasks that write this path, a folder that holds it, or something inside it."""
+        if not self._exactly:
+            return []
         around = [self._exactly[each] for each in (path, *_folders_above(path)) if each in self._exactly]
         return around + self._within.get(path, [])
 

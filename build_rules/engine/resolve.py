@@ -9,14 +9,14 @@ import pkgutil
 import posixpath
 import sys
 import sysconfig
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from build_rules.engine.files import Digests, File, inside, read_tree, walk
+from build_rules.engine.files import Digests, File, Tree, inside, read_tree, walk
 from build_rules.engine.job import Job
 from build_rules.engine.step import Input, Source, Step, is_outside, normalise
 from build_rules.errors import EdgeError
@@ -33,12 +33,33 @@ class Resolved(Struct, frozen=True):
 
 
 class Resolver:
+    """Looks at each path and tool once, however many steps share it, until it is told to look again."""
+
     def __init__(self) -> None:
         self._plugin = ""
+        self.look_again()
+
+    def look_again(self) -> None:
+        self._trees: dict[str, Tree | None] = {}
+        self._tools: dict[str, dict[str, str]] = {}
+
+    def tree(self, path: str, digests: Digests) -> Tree | None:
+        trees = self._trees  # If another thread replaces it meanwhile, what we read is dropped with it.
+        if path not in trees:
+            trees[path] = read_tree(path, digests.digest)
+        return trees[path]
+
+    def _identities(self, step: Step, digests: Digests) -> dict[str, str]:
+        if not all(isinstance(tool, str | Struct) for tool in step.tools):
+            return tool_identities(tools_of(step), digests)  # Only a Struct's repr is sure to say all about it.
+        known, asked = self._tools, repr(step.tools)
+        if asked not in known:
+            known[asked] = tool_identities(tools_of(step), digests)
+        return known[asked]
 
     def resolve(self, step: Step, digests: Digests) -> Resolved:
         self._plugin = self._plugin or plugin_digest(digests)
-        staging = _Staging(digests, self._plugin)
+        staging = _Staging(self.tree, digests, self._plugin)
         inputs: dict[str, str | list[str] | dict[str, str]] = {}
         for role, value in step.inputs.items():
             if isinstance(value, str | os.PathLike | Input):
@@ -53,7 +74,7 @@ class Resolver:
             action=action,
             action_file=staging.add(file, "action") if file else "",
             plugin=self._plugin,
-            tools=tool_identities(tools_of(step), digests),
+            tools=self._identities(step, digests),
             files=staging.files,
             folders=staging.folders,
             inputs=inputs,
@@ -86,7 +107,8 @@ def plugin_digest(digests: Digests) -> str:
 class _Staging:
     """Gives each input its place in the scratch folder."""
 
-    def __init__(self, digests: Digests, plugin: str) -> None:
+    def __init__(self, read: Callable[[str, Digests], Tree | None], digests: Digests, plugin: str) -> None:
+        self._read = read
         self._digests = digests
         self._plugin = plugin
         self.files: dict[str, File] = {}
@@ -95,7 +117,7 @@ class _Staging:
         self.outside: dict[str, str] = {}
 
     def add(self, source: Source, slot: str) -> str:
-        declared = source if isinstance(source, Input) else Input(Path(source))
+        declared = source if isinstance(source, Input) else Input(source if isinstance(source, Path) else Path(source))
         path = normalise(declared.path)
         place = declared.at or path
         if is_outside(place):
@@ -112,14 +134,14 @@ class _Staging:
         return place
 
     def _place(self, path: str, place: str, origin: str) -> None:
-        tree = read_tree(path, self._digests.digest)
+        tree = self._read(path, self._digests)
         if tree is None:
             raise _missing(path, origin)
         if "" not in tree:
             self.folders.append(place)
         for member, file in tree.items():
-            self.files[inside(place, member)] = file
-            self.sources[inside(place, member)] = inside(path, member)
+            staged = inside(place, member)
+            self.files[staged], self.sources[staged] = file, inside(path, member)
 
     def _scan(self, path: str, declared: Input) -> list[str]:
         def scan() -> list[str]:
