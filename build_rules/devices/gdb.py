@@ -60,13 +60,6 @@ class Debugger:
         self._ask("s")
         self.watch(access, address)
 
-    def monitor(self, command: str) -> None:
-        """Give a command to QEMU's own monitor, and pass over what that prints."""
-        answer: str | None = self._ask(f"qRcmd,{command.encode().hex()}")
-        while answer != "OK":
-            if (answer := self._receive(_ANSWER_SECONDS)) is None:
-                raise EOFError("the emulator does not answer")
-
     def resume(self) -> None:
         self._send("c")
 

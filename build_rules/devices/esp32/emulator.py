@@ -1,6 +1,5 @@
 """Boots an ESP32's flash in stock QEMU, which has a like Xtensa core but none of the chip around it."""
 
-import re
 import struct
 from contextlib import AbstractContextManager
 from functools import partial
@@ -44,11 +43,17 @@ _WRITE = bytes.fromhex(
     "0df0"  # ret.n
 )
 
-# Within one translated block, QEMU misses a second load of a MAC16 register: translate_mac16, in its
-# target/xtensa/translate.c, writes one variable and reads another. Blocks of one instruction avoid that, but are
-# slow, so they are kept for code that has LDINC into m0 and then m1.
-_LOADS_MAC16 = re.compile(rb"\x04[\x00-\x0f]\x80.{0,12}\x04[\x10-\x1f]\x80", re.DOTALL)
-_SHORT_BLOCKS = ("singlestep on", "one-insn-per-tb on")  # Before QEMU 8.1, and since. Each ignores the other.
+# Within one basic block, QEMU misses a second load of a MAC16 register: translate_mac16, in its
+# target/xtensa/translate.c, writes one variable and reads another. While the CPU counts instructions for a debugger,
+# at any interrupt level below 15, each instruction is a basic block. So the ROM's stand-in starts that count, and
+# start.S passes over the exception when it wraps. QEMU's own option for this runs ten times as slowly.
+_ENTRY_AT = 0x40000480  # The image's entry point, with this routine after it.
+_ENTER = bytes.fromhex(
+    "31ffff"  # l32r a3, _ENTRY_AT
+    "0cf2"  # movi.n a2, 15
+    "20ed13"  # wsr.icountlevel a2
+    "a00300"  # jx a3
+)
 
 
 class _Esp32(Emulator):
@@ -64,9 +69,7 @@ class _Esp32(Emulator):
             self._cpu.write(ram.start, STALE_RAM * len(ram))
         for address, data in self._image.segments.items():
             self._cpu.write(address, data)
-        if any(_LOADS_MAC16.search(data) for at, data in self._image.segments.items() if at in _IRAM):
-            for command in _SHORT_BLOCKS:
-                self._cpu.monitor(command)
+        self._cpu.write(_ENTRY_AT, struct.pack("<I", self._image.entry) + _ENTER)
         self._cache = peripherals.FlashCache(self._cpu, self._flash)
         if self._exact_uart or not self._redirect_console():
             self._uart = peripherals.Uart(self._cpu)
@@ -110,6 +113,6 @@ def boot(flash: bytes, board: Board, *, exact_uart: bool) -> AbstractContextMana
     image = boot_rom.load(flash, chips.ESP32)
     arguments = [
         *("-cpu", "de233_fpu", "-m", _MEMORY, "-semihosting", "-icount", f"shift={_CLOCK_SHIFT}"),
-        *("-device", f"loader,addr={image.entry:#x},cpu-num=0"),
+        *("-device", f"loader,addr={_ENTRY_AT + 4:#x},cpu-num=0"),
     ]
     return emulate(board, arguments, partial(_Esp32, flash=flash, image=image, exact_uart=exact_uart))

@@ -5,7 +5,10 @@
 #define SR_LCOUNT 2
 #define SR_MEMCTL 97
 #define SR_EPC6 182
+#define SR_EXCSAVE6 214
 #define SR_CPENABLE 224
+#define SR_DEBUGCAUSE 233
+#define SR_ICOUNT 236
 
 .macro rsr_number special, t
     .byte \t << 4, \special, 0x03

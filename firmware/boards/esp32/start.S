@@ -7,6 +7,7 @@
 #define CAUSE_INTERRUPT 4
 #define CAUSE_BREAK 0x100           /* These two are ours: see fault.c. */
 #define CAUSE_DOUBLE 0x200
+#define DEBUG_COUNT_BIT 0           /* XCHAL_DEBUGCAUSE_ICOUNT_SHIFT. */
 #define TIMER_INTERRUPT (1 << 6)    /* CCOMPARE0, at level 1. */
 #define NO_ACCESS 15                /* As in hal/esp32/include/hal/mpu_ll.h. */
 
@@ -16,7 +17,14 @@
 edge_vectors:
 
     .org 0x280                      /* Debug: BREAK, which is how GCC spells __builtin_trap(). */
-    rsr_number SR_EPC6, 3
+    wsr_number SR_EXCSAVE6, 2
+    rsr_number SR_DEBUGCAUSE, 2
+    bbci a2, DEBUG_COUNT_BIT, 1f
+    movi a2, 0                      /* Or the wrap of a count that only the emulator starts: see its emulator.py. */
+    wsr_number SR_ICOUNT, 2
+    rsr_number SR_EXCSAVE6, 2
+    rfi 6
+1:  rsr_number SR_EPC6, 3
     movi a2, CAUSE_BREAK
     j .Lfault
 
