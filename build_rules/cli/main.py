@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from build_rules.cli import init, inspection, machine, memory
+from build_rules.cli import cache, init, inspection, machine, memory
 from build_rules.errors import EdgeError, from_os_error
 from build_rules.release import commands as releases
 
@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(run=releases.check_release)
 
     memory.add_arguments(commands.add_parser("memory", help="show and check the memory use of any firmware"))
+    cache.add_arguments(commands.add_parser("cache", help="measure, verify or trim the local store"))
     return parser
 
 
