@@ -7,6 +7,7 @@ and receipts for them, since a build with nothing to do opens no output.
 """
 
 import argparse
+import compileall
 import contextlib
 import json
 import os
@@ -19,6 +20,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import build_rules
 from build_rules.engine.files import inside, read_tree, sha256
 from build_rules.engine.graph import Graph
 from build_rules.engine.job import Entry
@@ -116,6 +118,7 @@ def main() -> None:
     parser.add_argument("targets", type=int, nargs="*", default=[10, 100, 1000])
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
+    compileall.compile_dir(build_rules.__path__[0], quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         start = Path(folder, "start")
         run(Path(folder), "build_rules", "init", str(start))

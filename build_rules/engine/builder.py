@@ -71,7 +71,7 @@ class Builder:
             if not self._lock:
                 self._lock = lock_project(lambda: self.console.complain("waiting for another build of this project"))
                 self._state, self._runner = None, Runner(self.console)
-                self._resolver.look_again()
+                self.look_again()
 
     def unlock(self) -> None:
         """Write down the run so far, end the workers, and let other builds in."""
@@ -88,6 +88,10 @@ class Builder:
             finally:
                 self._lock.release()
                 self._lock = None
+
+    def look_again(self) -> None:
+        """Something has run that may have changed files or tools."""
+        self._resolver.look_again()
 
     def status(self, name: str) -> Status:
         try:
@@ -266,7 +270,7 @@ class Builder:
 
     def record(self, name: str, outcome: Outcome, reason: str, start: float) -> None:
         if outcome != "current":
-            self._resolver.look_again()
+            self.look_again()
         self._records[name] = Record(name, outcome, reason, round(time.monotonic() - start, 3))
 
     def tell(self, name: str, result: Result, *, with_summary: bool) -> None:
