@@ -29,6 +29,7 @@ class Linkage:
 @dataclass(frozen=True)
 class Gnu:
     tools: catalog.Toolchain
+    forgives_overflow = True
 
     def compile(self, arguments: process.Arguments, made: Path) -> tuple[int, str, list[str]]:
         """The exit code, what was printed, and the files that were read, less the toolchain's own headers."""
@@ -59,6 +60,7 @@ class Gnu:
 @dataclass(frozen=True)
 class Llvm:
     sysroot: Sysroot
+    forgives_overflow = False  # Even with --noinhibit-exec, LLD writes nothing.
 
     def compile(self, arguments: process.Arguments, made: Path) -> tuple[int, str, list[str]]:
         clang, rule = self.sysroot.compiler(self.sysroot.path()), made.with_suffix(".cpp.d")
@@ -80,7 +82,7 @@ class Llvm:
             *("-T", job.script, f"-Map={job.map_file}", "-o", job.elf),
             # The script matches paths by their slashes, on Windows too.
             *(file.as_posix() for file in (*job.objects, *job.archives, folder / "libc.a", folder / "builtins.a")),
-            *["--noinhibit-exec"] * despite_errors,
+            *["--no-check-sections"] * despite_errors,
         ]
         code, output = zig.run(arguments)
         if job.map_file.is_file():  # An output must not depend on where the tools lie.

@@ -1,7 +1,10 @@
 """Links a firmware, and stamps it with its build id."""
 
+import dataclasses
 import shlex
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from build_rules.errors import EdgeError
 from build_rules.project.board import Placement, Region
@@ -16,6 +19,7 @@ _SYSTEM_CALLS = {
     *("times", "unlink", "write", "clock_gettime", "nanosleep", "sleep", "usleep"),
 }
 _SHOWN_LINES = 20
+_ADDRESSES = 1 << 32
 
 
 def link(
@@ -54,6 +58,10 @@ def link(
         # --noinhibit-exec forgives every error, so it is used only once the overflow is known to be the only one.
         if complaints.errors or not complaints.overflowed:
             raise _failure(complaints)
+        if not linker.forgives_overflow:
+            job = dataclasses.replace(job, script=Path("endless.ld"))
+            endless = {each.name: replace(each, length=_ADDRESSES - each.origin) for each in regions}
+            configure.render(template, job.script, regions=endless, placement=placement)
         _, complaints = linker.link(job, despite_errors=True)
         if not elf.is_file():
             raise _failure(complaints)

@@ -1,11 +1,11 @@
-"""The stack and the arena's guards, as the built-in app measures them."""
+"""The stack, the arena's guards and the layers' costs, as the built-in app measures them."""
 
 import pytest
 
 from build_rules.devices.console import StackOverflowError
 from build_rules.devices.device import StrayWriteError
 from build_rules.toolchain import elf_file
-from tests.firmware.workshop import DESCEND, MIX, STRAY, Probe, order, shared_workshop
+from tests.firmware.workshop import DESCEND, MIX, SPIN, STRAY, Probe, order, shared_workshop
 
 ARENA_BYTES = 16 + 304
 DATA = bytes(304)
@@ -43,6 +43,13 @@ def test_a_write_beside_an_arena_is_found_to_the_byte(firmware, model):
                 device.run(model, [order(STRAY, offset), DATA])
         assert device.run(model, [order(STRAY, ARENA_BYTES - 1), DATA]).outputs[0] == DATA[1:] + b"\1"
         assert device.run(model, [order(MIX), DATA]).outputs[0] == Probe(weight_bytes=999).mix(DATA)
+
+
+def test_a_layer_gets_all_its_turns_and_not_the_cost_of_the_hook(firmware):
+    with firmware.device() as device:
+        short, long = (device.profile(1, [order(SPIN, turns), DATA], 2) for turns in (1, 1001))
+    assert long[0] - short[0] == 3 * 2 * 1000
+    assert max(short[0] / 3, short[1], long[1]) < 10
 
 
 @pytest.mark.slow

@@ -27,6 +27,8 @@ def test_a_board_that_holds_the_image_is_used_as_it_is(workshop, plug_in):
     with workshop.standard.device(board.port, said.append) as device:
         inference = device.run(0, [order(MIX), DATA])
         timed = device.run(0, [order(SPIN, 100_000), DATA])
+        layers = device.profile(0, [order(SPIN, 100_000), DATA], 2)
+    assert layers == pytest.approx([600_000 * 5.12, 0], abs=200)
     assert inference.outputs[0] == Probe().mix(DATA)
     assert (device.ran_on, said, board.downloads) == ("board", [], 0)
     assert (timed.instructions, timed.microseconds) == (None, timed.cycles / 40)

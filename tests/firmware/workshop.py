@@ -14,13 +14,14 @@ from pathlib import Path
 import jinja2
 import msgspec
 
+from build_rules.backends.outline import LayerOutline, OutlinedCode
 from build_rules.devices import drivers
 from build_rules.devices.device import open_device
 from build_rules.devices.image import Image
 from build_rules.project.board import Hardware
 from build_rules.project.firmware import SHIPPED
 from build_rules.project.targets import load_board
-from build_rules.signature import ModelCode, SelfTest, Tensor
+from build_rules.signature import SelfTest, Tensor
 from build_rules.toolchain import compile as compiling
 from build_rules.toolchain.image import make_image
 from build_rules.toolchain.link import link
@@ -66,6 +67,8 @@ class Probe:
         elements = self.size // Tensor("", self.dtype, ()).bytes
         inputs = (Tensor("order", "int32", (2,)), Tensor("data", "uint8", (self.size,)))
         outputs = (Tensor("data", self.dtype, (elements,)), Tensor("runs", "int32", (1,)))
+        layers = (LayerOutline("", "", "", (), (), 0, 0),) * 2
+        code = OutlinedCode(name, inputs, outputs, self.size, self.weight_bytes, layers)
         computed = self.computed or bytes(self.size)
         declarations = f"void *{name}_input(int); const void *{name}_output(int); int {name}_run(void);"
         write_files(
@@ -79,7 +82,7 @@ class Probe:
                     {name}_weights: .incbin "{name}_weights.bin"
                     """,
                 f"{name}_weights.bin": self.weights,
-                f"{name}.json": msgspec.json.encode(ModelCode(name, inputs, outputs, self.size, self.weight_bytes)),
+                f"{name}.json": msgspec.json.encode(code),
             },
         )
         write_files(
