@@ -29,7 +29,7 @@ class Document:
         self.name = path.as_posix()
         self._text = read_text(path)
         try:
-            self.data = tomllib.loads(self._text)
+            self.data = _parse(self._text)
         except tomllib.TOMLDecodeError as error:
             raise self._syntax_error(str(error)) from None
 
@@ -94,6 +94,12 @@ class Document:
         what = message[: match.start()] if match else message
         what = "this key is set twice" if "overwrite" in what else what[0].lower() + what[1:]
         return EdgeError(f"invalid TOML: {what}", where=f"{self.name}:{number}", details=[line[:120]], fix=fix)
+
+
+@functools.lru_cache(maxsize=32)
+def _parse(text: str) -> dict[str, Any]:
+    """Each target reads its board's file. Nobody changes what this returns."""
+    return tomllib.loads(text)
 
 
 def _syntax_advice(line: str) -> str:

@@ -1,5 +1,6 @@
 """Finds the folders of `firmware/`: the project's own first, then those that ship with the plugin."""
 
+import os
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
@@ -20,5 +21,6 @@ def firmware_folder(name: str) -> Path:
 
 
 def board_names() -> list[str]:
-    folders = (Path("firmware", "boards"), SHIPPED / "boards")
-    return sorted({file.parent.name for folder in folders for file in folder.glob("*/board.toml")})
+    folders = filter(os.path.isdir, ("firmware/boards", f"{SHIPPED}/boards"))
+    listed = ((folder, name) for folder in folders for name in os.listdir(folder))
+    return sorted({name for folder, name in listed if os.path.isfile(f"{folder}/{name}/board.toml")})
