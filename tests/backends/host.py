@@ -26,8 +26,8 @@ def run_tool(*command, cwd):
 class Compiled:
     """A model as a shared library. Calling it with inputs gives its outputs."""
 
-    def __init__(self, path, folder, isa="xtensa", flags=("-O1", *TRAPS)):
-        self.summary = generate(models={"net": path}, folder=folder, isa=isa).summary
+    def __init__(self, path, folder, isa="xtensa", flags=("-O1", *TRAPS), **options):
+        self.summary = generate(models={"net": path}, folder=folder, isa=isa, **options).summary
         self.code = msgspec.json.decode((folder / "net.json").read_bytes(), type=ModelCode)
         self.source = (folder / "net.c").read_text()
         link = ["-shared", "-fPIC", "-ffp-contract=off", "net.c", "net_weights.S", "-lm", "-o", "net.so"]
@@ -53,18 +53,22 @@ class Compiled:
         ]
 
     def samples(self, count, seed=0):
-        """Random inputs. For integers, the last two hold only the extremes."""
-        rng = np.random.default_rng(seed)
+        return draw_samples(self.code, count, seed)
 
-        def draw(tensor, extreme):
-            if tensor.dtype == "float32":
-                return rng.normal(size=tensor.shape).astype(np.float32)
-            limits = np.iinfo(tensor.dtype)
-            if extreme:
-                return rng.choice([limits.min, limits.max], tensor.shape).astype(tensor.dtype)
-            return rng.integers(limits.min, limits.max, tensor.shape, tensor.dtype, endpoint=True)
 
-        return [[np.asarray(draw(tensor, i >= count - 2)) for tensor in self.code.inputs] for i in range(count)]
+def draw_samples(code, count, seed=0):
+    """Random inputs. For integers, the last two hold only the extremes."""
+    rng = np.random.default_rng(seed)
+
+    def draw(tensor, extreme):
+        if tensor.dtype == "float32":
+            return rng.normal(size=tensor.shape).astype(np.float32)
+        limits = np.iinfo(tensor.dtype)
+        if extreme:
+            return rng.choice([limits.min, limits.max], tensor.shape).astype(tensor.dtype)
+        return rng.integers(limits.min, limits.max, tensor.shape, tensor.dtype, endpoint=True)
+
+    return [[np.asarray(draw(tensor, i >= count - 2)) for tensor in code.inputs] for i in range(count)]
 
 
 def tflite_micro(path, outputs=1):

@@ -1,5 +1,7 @@
 """Integer models equal TFLite Micro bit for bit."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -167,4 +169,4 @@ def test_equal_layers_share_one_kernel(tmp_path):
     for twin in twins:
         object.__setattr__(twin, "zero_points", (7,))
     model = assert_exact(net.save(tmp_path, *twins), tmp_path)
-    assert model.source.count("KERNEL void") == 1
+    assert re.findall(r"KERNEL void ([a-z]+)", model.source) == ["dot", "finish", "conv"]

@@ -14,6 +14,7 @@ class Lifetime:
     first: int
     last: int
     name: str | None = None  # Of its tensor. A kernel's scratch space has none.
+    over: int | None = None  # An earlier buffer that ends as this begins, and at whose offset this may start.
 
     def meets(self, other: "Lifetime") -> bool:
         return self.first <= other.last and other.first <= self.last
@@ -39,17 +40,36 @@ def align(size: int) -> int:
 
 
 def plan_arena(buffers: Sequence[Lifetime]) -> Plan:
-    return min((_first_fit(buffers, order) for order in _ORDERS), key=lambda plan: plan.size)
+    """Buffers start where those that they may cover do, unless that makes the arena larger."""
+    chains: dict[int, list[int]] = {}
+    for index, buffer in enumerate(buffers):
+        chains[index] = [] if buffer.over is None else chains.pop(buffer.over)
+        chains[index].append(index)
+    apart = [[index] for index in range(len(buffers))]
+    groupings = [apart] if len(chains) == len(buffers) else [apart, sorted(chains.values())]
+    plans = (_first_fit(buffers, groups, order) for groups in groupings for order in _ORDERS)
+    return min(plans, key=lambda plan: plan.size)
 
 
-def _first_fit(buffers: Sequence[Lifetime], order: Callable[[Lifetime], int]) -> Plan:
+def _first_fit(buffers: Sequence[Lifetime], groups: Sequence[Sequence[int]], order: Callable[[Lifetime], int]) -> Plan:
+    """The buffers of a group follow each other in time, and get one offset."""
+
+    def outline(group: Sequence[int]) -> Lifetime:
+        return Lifetime(max(buffers[index].size for index in group), buffers[group[0]].first, buffers[group[-1]].last)
+
     spans: dict[int, tuple[int, int]] = {}
-    for index, buffer in sorted(enumerate(buffers), key=lambda item: order(item[1])):
+    for group in sorted(groups, key=lambda group: order(outline(group))):
+        barred = sorted(
+            (start - buffers[index].size, end)
+            for index in group
+            for other, (start, end) in spans.items()
+            if buffers[index].meets(buffers[other])
+        )
         offset = 0
-        for start, end in sorted(span for other, span in spans.items() if buffer.meets(buffers[other])):
-            if offset + buffer.size <= start:
+        for latest, end in barred:
+            if offset <= latest:
                 break
             offset = max(offset, end)
-        spans[index] = (offset, offset + align(buffer.size))
+        spans |= {index: (offset, offset + align(buffers[index].size)) for index in group}
     size = max((end for _, end in spans.values()), default=0)
     return Plan(tuple(spans[index][0] for index in range(len(buffers))), max(size, ALIGNMENT))

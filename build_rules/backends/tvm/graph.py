@@ -275,6 +275,17 @@ class Scan:
     result: Value  # The part of the output that it writes, with a layer that is not a Reshape.
 
 
+@dataclass(frozen=True)
+class Fused:
+    """A convolution or dense layer, then Adds and Lookups that each take the output before them as their first input.
+
+    The inputs are that of the first layer, and then the second of each Add. No front end makes this: see fusion.py.
+    """
+
+    first: "Layer"
+    followers: tuple["Layer", ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Imported:
     """Operators that TVM has defined and fused: a PrimFunc of the layer's inputs, then its outputs."""
@@ -287,7 +298,7 @@ Operator = (
     (Conv | TransposeConv | Dense | Pool | Reduce | ArgExtreme | Softmax)
     | (Add | Subtract | Multiply | Extreme | Prelu | Lookup | Convert)
     | (Pad | Slice | Transpose | Concatenate | ResizeNearest | ResizeBilinear | Reshape)
-    | (Copy | LstmCell | Scan | Imported)
+    | (Copy | LstmCell | Scan | Fused | Imported)
 )
 
 

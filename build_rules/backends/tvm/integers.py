@@ -33,6 +33,10 @@ class Multiplier(NamedTuple):
         """Source: the double-rounding MultiplyByQuantizedMultiplier in TFLite Micro's kernels/internal/common.cc."""
         return round_shift(multiply(value << max(self.exponent, 0), self.mantissa), max(-self.exponent, 0))
 
+    def times_once(self, value: int) -> int:
+        """Rounded once, with halves away from zero."""
+        return round_shift(value * self.mantissa, 31 - self.exponent)
+
 
 def limits(dtype: str) -> tuple[int, int]:
     info = np.iinfo(dtype)

@@ -9,6 +9,8 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
+from build_rules.backends.tvm.kernels.kernel import Micro
+
 # Temporaries up to this size stay local, where the compiler can keep them in registers. Larger ones go in the arena.
 LOCAL_BYTES = 64
 
@@ -20,6 +22,8 @@ class Routine:
     name: str
     function: Any
     scratch: tuple[Any, ...]  # The buffers that `function` allocates, but that its caller is to provide.
+    micros: tuple[Micro, ...] = ()
+    shared: frozenset[int] = frozenset()  # The parameters that may point at the same bytes.
 
 
 def buffer_bytes(buffer: Any) -> int:

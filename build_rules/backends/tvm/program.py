@@ -1,7 +1,7 @@
 """Turn a graph into calls of kernels, each with the place of every argument. No target language appears here."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,10 +10,10 @@ import tvm_ffi
 from build_rules.backends.tvm.arena import Lifetime, Plan, align, plan_arena
 from build_rules.backends.tvm.graph import Array, Graph, Layer, Reshape, Scan, State, Value
 from build_rules.backends.tvm.kernels.kernel import Kernel
+from build_rules.backends.tvm.kernels.machines import machine_of
 from build_rules.backends.tvm.kernels.table import kernel_for
 from build_rules.backends.tvm.lower import Routine, buffer_bytes, lower
-from build_rules.backends.tvm.schedules import Schedule, chosen_tiling
-from build_rules.backends.tvm.state import read_in_place
+from build_rules.backends.tvm.schedules import Schedule, as_scheduled, chosen_tiling
 from build_rules.project.schema import Preference
 
 
@@ -78,6 +78,7 @@ class Program:
     state_bytes: int  # At the end of the arena, and counted in its size.
     weights: bytes
     lifetimes: tuple[Lifetime, ...] = ()  # Of the buffers whose offsets `arena` has.
+    isa: str = ""
 
 
 def build_program(
@@ -87,6 +88,7 @@ def build_program(
     memory = _Memory()
     routines = _Routines()
     calls: list[Call] = []
+    overwritable: list[tuple[Place, list[Place]]] = []  # For each call, its output and the inputs that it may cover.
 
     def add(layer: Layer, loop: Loop | None = None) -> None:
         now = len(calls)
@@ -96,13 +98,18 @@ def build_program(
             add_scan(layer.operator, layer)
         else:
             kernel = kernel_for(layer, isa, chosen_tiling(layer, isa, prefer, schedules))
-            routine = routines.share(kernel)
+            if not machine_of(isa).is_microcontroller or loop:
+                kernel = replace(kernel, overwrites=())
+            routine = routines.share(kernel, output=len(layer.inputs) + len(kernel.tables))
             arguments = (
                 *(memory.place(value, now) for value in layer.inputs),
                 *(memory.constant(table) for table in kernel.tables),
                 *(memory.place(value, now) for value in layer.outputs),
-                *(memory.allocate(buffer_bytes(buffer), now) for buffer in routine.scratch),
+                *(memory.allocate(size, now) for size in (*kernel.workspace, *map(buffer_bytes, routine.scratch))),
             )
+            sources = arguments[: len(layer.inputs)]
+            alone = [sources[at] for at in kernel.overwrites if sources.count(sources[at]) == 1]
+            overwritable.append((memory.place(layer.outputs[0], now), alone))
             constants = (*kernel.tables, *(value.data for value in layer.inputs if value.data is not None))
             calls.append(Call(layer, routine, arguments, loop, sum(table.nbytes for table in constants)))
 
@@ -118,10 +125,12 @@ def build_program(
 
     resets = tuple(map(memory.keep, graph.state))
     inputs = tuple(memory.place(value, 0) for value in graph.inputs)
-    for layer in read_in_place(graph).layers:
+    for layer in as_scheduled(graph, isa, prefer).layers:
         add(layer)
     outputs = tuple(memory.place(value, len(calls)) for value in graph.outputs)
 
+    for now, (output, sources) in enumerate(overwritable):
+        memory.allow_over(output, sources, now)
     plan = plan_arena(memory.lifetimes)
     arena = replace(plan, size=plan.size + memory.state_bytes)
     return Program(
@@ -134,6 +143,7 @@ def build_program(
         memory.state_bytes,
         bytes(memory.weights),
         tuple(memory.lifetimes),
+        isa,
     )
 
 
@@ -158,6 +168,12 @@ class _Memory:
             life = self.lifetimes[place.buffer]
             self.lifetimes[place.buffer] = replace(life, last=now)
         return place
+
+    def allow_over(self, output: Place, sources: Sequence[Place], now: int) -> None:
+        """Once all lifetimes are known, let an output start where an input does that no later call needs."""
+        spent = [x.buffer for x in sources if isinstance(x, InArena) and self.lifetimes[x.buffer].last == now]
+        if spent and isinstance(output, InArena):
+            self.lifetimes[output.buffer] = replace(self.lifetimes[output.buffer], over=spent[-1])
 
     def keep(self, state: State) -> Reset:
         place = self._places[state.value] = InState(self.state_bytes)
@@ -187,12 +203,15 @@ class _Routines:
         self._known: list[tuple[Any, Routine]] = []
         self._names: Counter[str] = Counter()
 
-    def share(self, kernel: Kernel) -> Routine:
+    def share(self, kernel: Kernel, output: int) -> Routine:
+        """`output` is the position of that among the parameters."""
+        shared = frozenset((*kernel.overwrites, output) if kernel.overwrites else ())
         for function, routine in self._known:
-            if tvm_ffi.structural_equal(function, kernel.function):
+            if routine.shared == shared and tvm_ffi.structural_equal(function, kernel.function):
                 return routine
         self._names[kernel.name] += 1
         routine = lower(f"{kernel.name}_{self._names[kernel.name]}", kernel.function)
+        routine = replace(routine, micros=kernel.micros, shared=shared)
         self._known.append((kernel.function, routine))
         return routine
 

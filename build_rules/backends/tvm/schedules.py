@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 
-from build_rules.backends.tvm.graph import Conv, Dense, Graph, Layer, Scan, TransposeConv
+from build_rules.backends.tvm.fusion import fuse
+from build_rules.backends.tvm.graph import Conv, Dense, Fused, Graph, Layer, Scan, TransposeConv
+from build_rules.backends.tvm.kernels.machines import machine_of
 from build_rules.backends.tvm.kernels.table import tilings_for
 from build_rules.backends.tvm.kernels.tiling import Tiling
+from build_rules.backends.tvm.state import read_in_place
 from build_rules.project.schema import Preference
 
 Schedule = Mapping[str, int]  # Plain data, for a log to keep. Only this package reads its fields.
@@ -26,14 +29,22 @@ class Tunable:
         return Graph(tuple(dict.fromkeys(x for x in layer.inputs if x.data is None)), layer.outputs, (layer,))
 
 
+def as_scheduled(graph: Graph, isa: str, prefer: Preference) -> Graph:
+    """The graph with a layer for each kernel. Which layers are fused never depends on a tuning log."""
+    graph = read_in_place(graph)
+    if not machine_of(isa).is_microcontroller:
+        return graph
+    return fuse(graph, takes_followers=lambda layer: tilings_for(layer, isa, prefer)[0].band > 0)
+
+
 def tunables(graph: Graph, isa: str, prefer: Preference = "speed") -> list[Tunable]:
     """In the order of their first use."""
     users: dict[str, list[Layer]] = {}
-    for layer in _flattened(graph.layers):
+    for layer in _flattened(as_scheduled(graph, isa, prefer).layers):
         if key := key_of(layer):
             users.setdefault(key, []).append(layer)
     return [
-        Tunable(key, tuple(layers), multiply_accumulates(layers[0]), tuple(map(asdict, tilings)))
+        Tunable(key, tuple(layers), multiply_accumulates(layers[0]), tuple(map(_plain, tilings)))
         for key, layers in users.items()
         if (tilings := tilings_for(layers[0], isa, prefer))
     ]
@@ -42,12 +53,14 @@ def tunables(graph: Graph, isa: str, prefer: Preference = "speed") -> list[Tunab
 def chosen_tiling(layer: Layer, isa: str, prefer: Preference, schedules: Mapping[str, Schedule]) -> Tiling | None:
     """The layer's entry in `schedules` if that is one of its candidates, else its default. None if it has none."""
     tilings, wanted = tilings_for(layer, isa, prefer), schedules.get(key_of(layer))
-    return next((tiling for tiling in tilings if wanted and asdict(tiling) == wanted), tilings[0] if tilings else None)
+    return next((tiling for tiling in tilings if wanted and _plain(tiling) == wanted), tilings[0] if tilings else None)
 
 
 def key_of(layer: Layer) -> str:
     """The kind and shapes of a layer that can be tuned, else "". Nothing that training changes is part of it."""
     operator = layer.operator
+    if isinstance(operator, Fused):
+        return " then ".join([key_of(operator.first), *(type(x.operator).__name__.lower() for x in operator.followers)])
     if not isinstance(operator, Conv | TransposeConv | Dense):
         return ""
     words = [{Conv: "conv", TransposeConv: "transpose_conv", Dense: "dense"}[type(operator)]]
@@ -66,11 +79,17 @@ def key_of(layer: Layer) -> str:
 
 def multiply_accumulates(layer: Layer) -> int:
     operator = layer.operator
+    if isinstance(operator, Fused):
+        return multiply_accumulates(operator.first)
     if isinstance(operator, TransposeConv):
         return layer.inputs[0].elements * int(operator.filters.weights[..., 0].size)
     if isinstance(operator, Conv | Dense):
         return layer.outputs[0].elements * int(operator.filters.weights[0].size)
     return 0
+
+
+def _plain(tiling: Tiling) -> Schedule:
+    return {name: int(value) for name, value in asdict(tiling).items() if value}
 
 
 def _flattened(layers: Iterable[Layer]) -> Iterator[Layer]:

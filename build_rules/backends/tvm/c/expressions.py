@@ -21,6 +21,7 @@ _ARITHMETIC = {
     "Div": ("/", _PRODUCT),
     "Mod": ("%", _PRODUCT),
 }
+_NAMED = {"Add": "add_float32", "Sub": "subtract_float32", "Mul": "multiply_float32"}
 _COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 _BITWISE = {"BitwiseAnd": "&", "BitwiseOr": "|", "BitwiseXor": "^", "LShift": "<<", "RShift": ">>"}
 _CONNECTIVES = {"And": "&&", "Or": "||"}
@@ -55,7 +56,9 @@ def cannot_print(what: str) -> EdgeError:
 class Expressions:
     """Prints expressions. The statements around them know what variables and elements are called."""
 
-    def __init__(self, variable: Callable[[Any], str], element: Callable[[Any, Any], str]) -> None:
+    def __init__(self, variable: Callable[[Any], str], element: Callable[[Any, Any], str], names_floats: bool) -> None:
+        """With `names_floats`, arithmetic calls inline functions, which can use an FPU unknown to the compiler."""
+        self._names_floats = names_floats
         self._variable = variable
         self._element = element
         self._bound: dict[Any, Any] = {}
@@ -68,6 +71,9 @@ class Expressions:
     def term(self, node: Any) -> str:
         """Text from which something can be subtracted."""
         return self.text(node, _SUM)
+
+    def is_named(self, node: Any) -> bool:
+        return self._names_floats and type(node).__name__ in _NAMED and dtype_of(node) == "float32"
 
     def _print(self, node: Any) -> Printed:
         kind = type(node).__name__
@@ -102,6 +108,8 @@ class Expressions:
     def _binary(self, kind: str, node: Any) -> Printed:
         if kind == "Mod" and dtype_of(node) == "float32":
             return self._function("fmodf", node.a, node.b)
+        if self.is_named(node):
+            return self._function(_NAMED[kind], node.a, node.b)
         if kind in _ARITHMETIC:
             sign, binding = _ARITHMETIC[kind]
             right = self.text(node.b, binding + 1)
@@ -137,6 +145,8 @@ class Expressions:
         name = node.op.name.rpartition(".")[2] if isinstance(node.op, tvm.ir.Op) else "call"
         if name == "if_then_else":
             return self._choice(*node.args)
+        if name == "address_of":
+            return f"&{self.text(node.args[0], _ATOM)}", _UNARY
         if name == "likely":
             return self._print(node.args[0])
         if name == "isnan":

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from build_rules.backends.model_files import write_model
 from build_rules.backends.tvm.c.routines import Function, print_routine
+from build_rules.backends.tvm.kernels.machines import machine_of
 from build_rules.backends.tvm.lower import Routine
 from build_rules.backends.tvm.program import InArena, InState, Place, Program, Stepped
 from build_rules.errors import EdgeError
@@ -12,7 +13,8 @@ from build_rules.signature import ModelCode
 
 
 def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str = "") -> None:
-    functions = {routine.name: _function(routine, program) for routine in program.routines}
+    for_lx6 = machine_of(program.isa).has_mac16
+    functions = {routine.name: _function(routine, program, for_lx6) for routine in program.routines}
 
     def address(place: Place, more: str = "") -> str:
         if isinstance(place, Stepped):
@@ -26,6 +28,8 @@ def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str 
         "stretches": [
             (loop, list(calls)) for loop, calls in groupby(enumerate(program.calls), lambda item: item[1].loop)
         ],
+        "micros": list({micro.name: micro for routine in program.routines for micro in routine.micros}.values()),
+        "for_lx6": for_lx6,
         "functions": functions.values(),
         "called": sorted({name for function in functions.values() for name in function.calls}),
     }
@@ -42,9 +46,9 @@ def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str 
     )
 
 
-def _function(routine: Routine, program: Program) -> Function:
+def _function(routine: Routine, program: Program, names_floats: bool) -> Function:
     try:
-        return print_routine(routine)
+        return print_routine(routine, names_floats=names_floats)
     except EdgeError as error:
         layer = next(call.layer for call in program.calls if call.routine is routine)
         raise EdgeError(f"the layer {layer.name} {error.what}", fix=error.fix) from None

@@ -26,7 +26,8 @@ _RESERVED = {
     *("asm", "bool", "clamp", "false", "isinf", "isnan", "linux", "true", "typeof", "unix"),
     *MATH_FUNCTIONS,
 }
-_RESERVED_FORMS = re.compile(r"\d.*|.*_t|(min|max|math)_.*|")
+_RESERVED_FORMS = re.compile(r"\d.*|.*_t|(min|max|math|add|subtract|multiply)_.*|")
+_STRAIGHT = tirx.BufferStore | tirx.Bind
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Parameter:
     type: str  # Of the elements, with `const` if the function only reads them.
     name: str
     used: bool
+    restrict: bool
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,14 @@ class Function:
     calls: frozenset[str]
 
 
-def print_routine(routine: Routine) -> Function:
-    return _Printer(routine).function()
+def print_routine(routine: Routine, *, names_floats: bool = False) -> Function:
+    return _Printer(routine, names_floats).function()
 
 
 class _Printer:
-    def __init__(self, routine: Routine) -> None:
+    def __init__(self, routine: Routine, names_floats: bool) -> None:
         self._routine = routine
-        self._expressions = Expressions(lambda variable: self._names[variable], self._element)
+        self._expressions = Expressions(lambda variable: self._names[variable], self._element, names_floats)
         self._lines: list[str] = []
         self._depth = 0
         self._names: dict[Any, str] = {}
@@ -65,19 +67,29 @@ class _Printer:
         body = routine.function.body
         tvm_ffi.structural_walk(body, [(tirx.DeclBuffer, self._note_view)])
         tvm_ffi.structural_walk(body, [(tirx.BufferStore, lambda store: self._written.add(self._owner(store.buffer)))])
+        tvm_ffi.structural_walk(body, [(tirx.Evaluate, self._note_writes)])
 
     def function(self) -> Function:
         buffers = [*self._routine.function.params, *self._routine.scratch]
         for buffer in buffers:
             self._declare(buffer)
         self._block(self._routine.function.body)
-        parameters = tuple(Parameter(self._pointee(b), self._names[b], b in self._used) for b in buffers)
+        parameters = tuple(
+            Parameter(self._pointee(buffer), self._names[buffer], buffer in self._used, at not in self._routine.shared)
+            for at, buffer in enumerate(buffers)
+        )
         return Function(self._routine.name, parameters, tuple(self._lines), frozenset(self._expressions.functions))
 
     def _note_view(self, declaration: Any) -> None:
         if not isinstance(declaration.data, tvm.ir.Call) or declaration.data.op.name != "tirx.buffer_data":
             raise cannot_print("views memory through a pointer")
         self._views[declaration.buffer] = declaration.data.args[0]
+
+    def _note_writes(self, statement: Any) -> None:
+        if _calls_a_micro_kernel(statement):
+            name, *arguments = statement.value.args
+            micro = next(micro for micro in self._routine.micros if micro.name == name.value)
+            self._written.update(self._owner(arguments[at].args[0].source) for at in micro.writes)
 
     def _owner(self, buffer: Any) -> Any:
         return self._owner(self._views[buffer]) if buffer in self._views else buffer
@@ -114,7 +126,7 @@ class _Printer:
         self._taken, self._cursors = taken, cursors
 
     def _block(self, body: Any) -> None:
-        for are_stores, run in groupby(_flatten(body), lambda statement: isinstance(statement, tirx.BufferStore)):
+        for are_stores, run in groupby(_flatten(body), lambda statement: isinstance(statement, _STRAIGHT)):
             statements = list(run)
             if are_stores:
                 self._declare_cursors(statements)
@@ -145,6 +157,9 @@ class _Printer:
                 pass
             case "Evaluate" if isinstance(node.value, tirx.IntImm):
                 pass
+            case "Evaluate" if _calls_a_micro_kernel(node):
+                name, *arguments = node.value.args
+                self._line(f"{name.value}({', '.join(map(text, arguments))});")
             case kind:
                 raise cannot_print(f"needs TVM's {kind}")
 
@@ -174,7 +189,8 @@ class _Printer:
 
     def _store(self, node: Any) -> None:
         target, value = self._element(node.buffer, node.indices[0]), node.value
-        if isinstance(value, tirx.Add) and self._expressions.text(value.a) == target:
+        is_plain_sum = isinstance(value, tirx.Add) and not self._expressions.is_named(value)
+        if is_plain_sum and self._expressions.text(value.a) == target:
             self._line(f"{target} += {self._expressions.text(value.b)};")
         else:
             self._line(f"{target} = {self._expressions.text(value)};")
@@ -212,6 +228,10 @@ class _Printer:
         return f"{name}[{self._expressions.text(index)}]"
 
 
+def _calls_a_micro_kernel(statement: Any) -> bool:
+    return isinstance(statement.value, tvm.ir.Call) and statement.value.op.name == "tirx.call_extern"
+
+
 def _flatten(statement: Any) -> Iterator[Any]:
     if isinstance(statement, tirx.SeqStmt):
         for child in statement.seq:
@@ -233,7 +253,8 @@ def _split_offset(index: Any) -> tuple[Any, int]:
 
 def _accesses(store: Any) -> Iterator[tuple[Any, Any]]:
     """The elements that a store is sure to touch. An address that a condition guards may be out of bounds."""
-    yield store.buffer, store.indices[0]
+    if isinstance(store, tirx.BufferStore):
+        yield store.buffer, store.indices[0]
     pending = [store.value]
     while pending:
         node = pending.pop()
@@ -241,7 +262,7 @@ def _accesses(store: Any) -> Iterator[tuple[Any, Any]]:
             yield node.source, node.indices[0]
         elif isinstance(node, tirx.Cast):
             pending.append(node.value)
-        elif isinstance(node, tirx.Add | tirx.Sub | tirx.Mul | tirx.Min | tirx.Max):
+        elif isinstance(node, tirx.Add | tirx.Sub | tirx.Mul | tirx.Min | tirx.Max | tirx.BitwiseXor):
             pending += [node.b, node.a]
         elif isinstance(node, tvm.ir.Call) and node.op.name == "tirx.call_pure_extern":
             pending += reversed(node.args[1:])

@@ -1,50 +1,91 @@
 """Convolutions and dense layers, in integers or floats."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from tvm import s_tir, te
 
-from build_rules.backends.tvm.graph import Conv, Dense, Filters, Layer, Value, Window
+from build_rules.backends.tvm.graph import Conv, Dense, Filters, Fused, Layer, Value, Window
+from build_rules.backends.tvm.kernels.banded.choice import banded_tilings, engine_for
+from build_rules.backends.tvm.kernels.banded.engine import Engine
+from build_rules.backends.tvm.kernels.banded.kernel import banded_kernel
 from build_rules.backends.tvm.kernels.depthwise import depthwise_kernel
+from build_rules.backends.tvm.kernels.followers import Followers
 from build_rules.backends.tvm.kernels.geometry import Geometry
 from build_rules.backends.tvm.kernels.kernel import Expr, Kernel
 from build_rules.backends.tvm.kernels.loops import compute
+from build_rules.backends.tvm.kernels.machines import machine_of
 from build_rules.backends.tvm.kernels.patches import Product
 from build_rules.backends.tvm.kernels.sums import signed, sums_for
-from build_rules.backends.tvm.kernels.tiling import Tiling, conv_tiling, depthwise_tiling
+from build_rules.backends.tvm.kernels.tiling import Tiling, conv_tiling, depthwise_tiling, largest_divisor
 from build_rules.project.schema import Preference
+
+# A default schedule is banded unless that takes more scratch space than this, and more than the layer's own tensors.
+_MODEST_SCRATCH_BYTES = 24 << 10
 
 
 def tilings(layer: Layer, isa: str, prefer: Preference) -> list[Tiling]:
-    name, geometry = _shape(layer)
-    integer = layer.inputs[0].dtype != "float32"
-    default = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, integer, isa)
-    others = (replace(default, pixels=pixels) for pixels in range(1, min(geometry.result[1], 5) + 1))
-    return list(dict.fromkeys([default, *others]))
+    """The default first."""
+    first = layer.operator.first if isinstance(layer.operator, Fused) else layer
+    name, geometry, filters = _shape(first)
+    banded = banded_tilings(geometry, filters, machine_of(isa), prefer)
+    if first is not layer:
+        return banded
+    plain = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, _is_integer(first), isa)
+    if banded:
+        scratch = _engine(geometry, filters, isa, banded[0]).scratch_bytes
+        tensors = first.inputs[0].bytes + first.outputs[0].bytes
+        if scratch <= (tensors if prefer == "ram" else max(_MODEST_SCRATCH_BYTES, tensors)):
+            return [*banded, plain]
+    if prefer == "size":
+        plain = replace(plain, channels=min(plain.channels, 4), unroll=1)
+    others = (
+        replace(plain, channels=channels, unroll=largest_divisor(plain.unroll, most))
+        for channels in (
+            (1,) if name == "depthwise" else (plain.channels, plain.channels * 3 // 4, plain.channels // 2)
+        )
+        for most in (plain.unroll, 2)
+        if channels
+    )
+    return list(dict.fromkeys([plain, *banded, *others]))
 
 
 def kernel(layer: Layer, isa: str, tiling: Tiling) -> Kernel:
-    assert isinstance(layer.operator, Conv | Dense)
-    (source,), (result,) = layer.inputs, layer.outputs
-    name, geometry = _shape(layer)
-    filters = signed(layer.operator.filters)
+    first, followers = (
+        (layer.operator.first, layer.operator.followers) if isinstance(layer.operator, Fused) else (layer, ())
+    )
+    (source,), (result,) = first.inputs, first.outputs
+    name, geometry, filters = _shape(first)
+    if tiling.band:
+        engine = _engine(geometry, filters, isa, tiling)
+        return banded_kernel(name, engine, filters, first, Followers(first, followers))
     if name == "depthwise":
         return depthwise_kernel(geometry, filters.weights, source.dtype, sums_for(filters, source, result), tiling)
     return _tiled_kernel(name, geometry, filters, layer, tiling)
 
 
-def _shape(layer: Layer) -> tuple[str, Geometry]:
-    """The kind of a layer's kernel, and its sizes."""
+def _is_integer(layer: Layer) -> bool:
+    return layer.inputs[0].dtype != "float32"
+
+
+def _engine(geometry: Geometry, filters: Filters, isa: str, tiling: Tiling) -> Engine:
+    kind = engine_for(geometry, filters, machine_of(isa))
+    assert kind
+    return kind(geometry, tiling, centres=any(filters.zero_points))
+
+
+def _shape(layer: Layer) -> tuple[str, Geometry, Filters]:
+    """The kind of a layer's kernel, its sizes and its filters."""
     operator, source, result = layer.operator, layer.inputs[0], layer.outputs[0]
     assert isinstance(operator, Conv | Dense)
-    channels, _, _, depth = operator.filters.weights.shape
+    filters = signed(operator.filters)
+    channels, _, _, depth = filters.weights.shape
     if isinstance(operator, Dense) or _is_pointwise(operator, source, result):
         pixels = (1, source.elements // depth)  # As one long row, they have only one partial tile.
         name = "dense" if isinstance(operator, Dense) else "pointwise"
-        return name, Geometry(1, pixels, pixels, Window(), 1, depth, channels)
+        return name, Geometry(1, pixels, pixels, Window(), 1, depth, channels), filters
 
     row = 2 if operator.channels_first else 1
-    return "depthwise" if operator.groups > 1 and depth == 1 else "conv", Geometry(
+    geometry = Geometry(
         batch=source.shape[0],
         source=(source.shape[row], source.shape[row + 1]),
         result=(result.shape[row], result.shape[row + 1]),
@@ -54,6 +95,12 @@ def _shape(layer: Layer) -> tuple[str, Geometry]:
         channels=channels // operator.groups,
         channels_first=operator.channels_first,
     )
+    if geometry.source[1] == geometry.result[1] == geometry.window.size[1] == 1 and not geometry.window.padding[1]:
+        # One column has the same bytes as one row, along which the tiles lie.
+        window = Window(*(pair[::-1] for pair in astuple(geometry.window)))
+        geometry = replace(geometry, source=geometry.source[::-1], result=geometry.result[::-1], window=window)
+        filters = replace(filters, weights=filters.weights.swapaxes(1, 2))
+    return "depthwise" if operator.groups > 1 and depth == 1 else "conv", geometry, filters
 
 
 def _is_pointwise(operator: Conv, source: Value, result: Value) -> bool:

@@ -29,8 +29,12 @@ ADD_FRACTION_BITS = 20
 
 
 def add(operator: Add, layer: Layer, isa: str) -> Kernel:
+    return _broadcast("add", sum_of(operator, layer), layer)
+
+
+def sum_of(operator: Add, layer: Layer) -> Callable[[Expr, Expr], Expr]:
     """Source: CalculateOpDataAdd in micro/kernels/add_common.cc, and kernels/internal/reference/integer_ops/add.h."""
-    return _on_a_common_scale("add", lambda a, b: a + b, operator.clamp, layer)
+    return _on_a_common_scale(lambda a, b: a + b, operator.clamp, layer)
 
 
 def subtract(operator: Subtract, layer: Layer, isa: str) -> Kernel:
@@ -38,10 +42,10 @@ def subtract(operator: Subtract, layer: Layer, isa: str) -> Kernel:
 
     As of August 2026 that file divides the scales in single precision. The tflite-micro wheel that we require does not.
     """
-    return _on_a_common_scale("subtract", lambda a, b: a - b, operator.clamp, layer)
+    return _broadcast("subtract", _on_a_common_scale(lambda a, b: a - b, operator.clamp, layer), layer)
 
 
-def _on_a_common_scale(name: str, combine: Callable[[Expr, Expr], Expr], clamp: Clamp, layer: Layer) -> Kernel:
+def _on_a_common_scale(combine: Callable[[Expr, Expr], Expr], clamp: Clamp, layer: Layer) -> Callable[..., Expr]:
     (result,) = layer.outputs
     common_scale = 2 * max(source.scale for source in layer.inputs)
 
@@ -53,7 +57,7 @@ def _on_a_common_scale(name: str, combine: Callable[[Expr, Expr], Expr], clamp: 
         scaled = scale_by(combine(a, b), common_scale / (2**ADD_FRACTION_BITS * result.scale))
         return saturate(scaled, result.zero_point, clamp, result.dtype)
 
-    return _broadcast(name, total, layer)
+    return total
 
 
 def multiply(operator: Multiply, layer: Layer, isa: str) -> Kernel:
@@ -103,7 +107,8 @@ def _broadcast(name: str, combine: Callable[[Expr, Expr], Expr], layer: Layer) -
         return tensor(*(axis if int(size) > 1 else 0 for axis, size in zip(axes, tensor.shape, strict=True)))
 
     y = compute(shape, lambda *axes: combine(*(element(tensor, axes) for tensor in tensors)), "y", counters(shape))
-    return Kernel(name, te.create_prim_func([*tensors, y]))
+    whole = tuple(at for at, source in enumerate(layer.inputs) if source.bytes == result.bytes)
+    return Kernel(name, te.create_prim_func([*tensors, y]), overwrites=whole)
 
 
 def lookup(operator: Lookup, layer: Layer, isa: str) -> Kernel:
@@ -113,7 +118,8 @@ def lookup(operator: Lookup, layer: Layer, isa: str) -> Kernel:
     y = te.compute(x.shape, lambda i: table[x[i].astype("int32")], "y")
     schedule = s_tir.Schedule(te.create_prim_func([x, table, y]))
     unroll_innermost(schedule, "y")
-    return Kernel(operator.name, schedule.mod["main"], (by_byte(operator.table.astype(result.dtype), source),))
+    tables = (by_byte(operator.table.astype(result.dtype), source),)
+    return Kernel(operator.name, schedule.mod["main"], tables, overwrites=(0,) if source.bytes == result.bytes else ())
 
 
 def by_byte(table: Array, source: Value) -> Array:
@@ -131,7 +137,8 @@ def convert(operator: Convert, layer: Layer, isa: str) -> Kernel:
     else:
         name, rule = "requantize", requantize
     x = te.placeholder((source.elements,), source.dtype, "x")
-    return Kernel(name, te.create_prim_func([x, te.compute(x.shape, lambda i: rule(x[i], source, result), "y")]))
+    y = te.compute(x.shape, lambda i: rule(x[i], source, result), "y")
+    return Kernel(name, te.create_prim_func([x, y]), overwrites=(0,) if result.element_bytes == 1 else ())
 
 
 def _quantize(element: Expr, source: Value, result: Value) -> Expr:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from tvm import te, tirx
 
-from build_rules.backends.tvm.graph import Array, Filters, Value
+from build_rules.backends.tvm.graph import Array, Clamp, Filters, Value
 from build_rules.backends.tvm.integers import Multiplier
 from build_rules.backends.tvm.kernels.fixed_point import saturate, scale, scale_down, scale_once
 from build_rules.backends.tvm.kernels.kernel import Expr, Tensor
@@ -19,6 +19,15 @@ def signed(filters: Filters) -> Filters:
         return filters
     weights = (filters.weights.astype(np.int16) - 128).astype(np.int8)
     return replace(filters, weights=weights, zero_points=tuple(zero - 128 for zero in filters.zero_points))
+
+
+def clamp_float(value: Expr, clamp: Clamp) -> Expr:
+    low, high = clamp
+    if math.isfinite(low):
+        value = tirx.max(value, tirx.const(low, "float32"))
+    if math.isfinite(high):
+        value = tirx.min(value, tirx.const(high, "float32"))
+    return value
 
 
 class FloatSums:
@@ -39,13 +48,7 @@ class FloatSums:
         return 0
 
     def finish(self, total: Expr, channel: Expr) -> Expr:
-        result = total + self._bias[channel]
-        low, high = self._clamp
-        if math.isfinite(low):
-            result = tirx.max(result, tirx.const(low, "float32"))
-        if math.isfinite(high):
-            result = tirx.min(result, tirx.const(high, "float32"))
-        return result
+        return clamp_float(total + self._bias[channel], self._clamp)
 
 
 class IntegerSums:

@@ -49,10 +49,12 @@ _KERNELS: dict[type, Callable[[Any, Layer, str], Kernel]] = {
 
 def tilings_for(layer: Layer, isa: str, prefer: Preference = "speed") -> list[Tiling]:
     """The choices for a layer's schedule, with the default first. Most operators have none."""
-    return conv.tilings(layer, isa, prefer) if isinstance(layer.operator, graph.Conv | graph.Dense) else []
+    return (
+        conv.tilings(layer, isa, prefer) if isinstance(layer.operator, graph.Conv | graph.Dense | graph.Fused) else []
+    )
 
 
 def kernel_for(layer: Layer, isa: str, tiling: Tiling | None = None) -> Kernel:
-    if isinstance(layer.operator, graph.Conv | graph.Dense):
+    if isinstance(layer.operator, graph.Conv | graph.Dense | graph.Fused):
         return conv.kernel(layer, isa, tiling or tilings_for(layer, isa)[0])
     return _KERNELS[type(layer.operator)](layer.operator, layer, isa)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from build_rules.backends.tvm.kernels.geometry import Geometry
+from build_rules.backends.tvm.kernels.machines import machine_of
 
 
 @dataclass(frozen=True)
@@ -14,19 +15,12 @@ class Tiling:
     unroll: int = 1  # Taps in one turn of the innermost loop.
     # Stored with each integer weight, and taken out of the sum afterwards. 128 makes the weights unsigned.
     weight_offset: int = 0
+    band: int = 0  # The rows, or the columns of a single row, that a banded schedule stages at once. Else 0.
+    compact: bool = False  # A banded schedule does not unroll its copies.
 
-
-@dataclass(frozen=True)
-class _Machine:
-    registers: int  # For sums and operands, once pointers and the stack have theirs.
-    loads_signed_bytes: bool
-
-
-# Xtensa has 16 registers, and its only load of a byte is the unsigned L8UI.
-_MACHINES = {"xtensa": _Machine(registers=11, loads_signed_bytes=False)}
-_OTHER_MACHINE = _Machine(registers=11, loads_signed_bytes=True)
 
 _MOST_UNROLLED_PRODUCTS = 64
+_MOST_IN_A_TILE = 16  # Along either side.
 _MOST_DEPTHWISE_PIXELS = 6
 # An operand and an unsigned weight each reach 255, so more taps than this could overflow an int32.
 _MOST_UNSIGNED_TAPS = (2**31 - 1) // (255 * 255)
@@ -38,7 +32,7 @@ def tiles(extent: int, size: int) -> int:
 
 def conv_tiling(geometry: Geometry, integer: bool, isa: str) -> Tiling:
     """The tile that fits the registers and takes the fewest instructions, counting those wasted at the edges."""
-    machine = _MACHINES.get(isa, _OTHER_MACHINE)
+    machine = machine_of(isa)
 
     def instructions(tile: tuple[int, int]) -> int:
         pixels, channels = tile
@@ -46,7 +40,7 @@ def conv_tiling(geometry: Geometry, integer: bool, isa: str) -> Tiling:
         return tiles(geometry.result[1], pixels) * tiles(geometry.channels, channels) * (loads + multiplies_and_adds)
 
     # Beside the sums, the registers hold every operand along the tile's shorter side and one along its longer.
-    sizes = range(1, machine.registers)
+    sizes = range(1, _MOST_IN_A_TILE + 1)
     pixels, channels = min(
         ((p, c) for p in sizes for c in sizes if p * c + min(p, c) + 1 <= machine.registers), key=instructions
     )

@@ -1,0 +1,82 @@
+"""The micro-kernels with any schedule, as plain C on the host and with each chip's own instructions in its emulator."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+
+from build_rules.backends.tvm.codegen import generate
+from build_rules.signature import ModelCode, SelfTest
+from tests.backends.host import Compiled, draw_samples, litert, tflite_micro
+from tests.backends.medleys import any_schedules, medley
+from tests.firmware.workshop import shared_workshop, write_files
+
+pytestmark = pytest.mark.slow
+
+ISAS = {"esp32": "xtensa", "esp32c3": "riscv32"}
+# Even seeds have the default schedules.
+CASES = [
+    (0, "int8", "speed"),
+    (1, "int8", "speed"),
+    (2, "int8", "size"),
+    (3, "int8", "ram"),
+    (5, "uint8", "speed"),
+    (7, "float32", "speed"),
+]
+
+
+@dataclass
+class Case:
+    """A medley, in the form that a Workshop builds."""
+
+    name: str
+    path: Path
+    dtype: str
+    options: dict
+
+    @classmethod
+    def make(cls, folder, isa, seed, dtype, prefer):
+        path = folder / f"{seed}.tflite"
+        path.write_bytes(medley(seed, dtype))
+        schedules = any_schedules(path, isa, prefer, seed) if seed % 2 else {}
+        return cls(f"net{seed}", path, dtype, {"isa": isa, "prefer": prefer, "schedules": schedules})
+
+    def write(self, codegen, selftest):
+        codegen.mkdir(exist_ok=True)
+        generate(models={self.name: self.path}, folder=codegen, **self.options)
+        self.code = code = msgspec.json.decode((codegen / f"{self.name}.json").read_bytes(), type=ModelCode)
+        sides = {"input": code.inputs, "output": code.outputs}
+        files = {f"{side}_{at}.bin": bytes(x.bytes) for side in sides for at, x in enumerate(sides[side])}
+        test = SelfTest((1e30,) * len(code.outputs), "zeros", classifier=False)
+        write_files(selftest, files | {"selftest.json": msgspec.json.encode(test)})
+
+    def check(self, code, run):
+        reference = litert(self.path) if self.dtype == "uint8" else tflite_micro(self.path, len(code.outputs))
+        for inputs in draw_samples(code, 4):
+            for ours, theirs in zip(run(*inputs), reference(*inputs), strict=True):
+                ours = np.frombuffer(ours, theirs.dtype).reshape(theirs.shape)
+                if self.dtype == "float32":
+                    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4)
+                else:
+                    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("isa", ISAS.values())
+@pytest.mark.parametrize(
+    ("seed", "dtype", "prefer"), [(9, "int8", "ram"), (11, "uint8", "ram"), (13, "float32", "ram")]
+)
+def test_plain_c_equals_the_reference(isa, seed, dtype, prefer, tmp_path):
+    case = Case.make(tmp_path, isa, seed, dtype, prefer)
+    model = Compiled(case.path, tmp_path, **case.options)
+    case.check(model.code, model)
+
+
+@pytest.mark.parametrize("board", ISAS)
+def test_a_chip_equals_the_reference(board, tmp_path, tmp_path_factory):
+    # The ESP32-C3 has no FPU, so its floats are the plain C.
+    cases = [Case.make(tmp_path, ISAS[board], *case) for case in CASES if board == "esp32" or "float32" not in case]
+    with shared_workshop(tmp_path_factory.getbasetemp(), board).build(cases).device() as device:
+        for at, case in enumerate(cases):
+            case.check(case.code, lambda *inputs, at=at: device.run(at, [x.tobytes() for x in inputs]).outputs)
