@@ -47,7 +47,9 @@ class Gnu:
             *("-nostdlib", "-fno-use-linker-plugin", "-Wl,--gc-sections,-z,noexecstack"),
             *("-T", job.script, "-Xlinker", f"-Map={job.map_file}", "-o", job.elf),
             *job.objects,
-            *("-Wl,--start-group", *job.archives, "-lm", "-lc", "-lgcc", "-Wl,--end-group"),
+            "-Wl,--start-group",
+            *job.archives,
+            *("-lm", "-lc", "-lgcc", "-Wl,--end-group"),
             *["-Wl,--noinhibit-exec"] * despite_errors,
         ]
         code, output = _run(self.tools.gcc.path(), arguments)

@@ -63,14 +63,13 @@ class Sysroot(HomeMade):
         flags += ["-include", "picolibc.h", f"-I{newlib / 'libm/common'}", f"-I{newlib / 'libc/locale'}"]
         flags += [f"-ffile-prefix-map={newlib}=picolibc"]
         objects = {source: folder / "objects" / f"{source.name}.o" for source in _sources(newlib)}
-        commands: list[list[str | Path]] = [
-            [
-                *("build-lib", zigs / "compiler_rt.zig", *self.core.zig_flags, "-OReleaseFast", "-fstrip"),
-                *("-fno-compiler-rt", "-fno-builtin", "-ffunction-sections", "-fdata-sections"),
-                *("--name", "builtins", f"-femit-bin={folder / 'builtins.a'}"),
-            ],
-            *([*self.compiler(folder), *flags, "-c", source, "-o", made] for source, made in objects.items()),
+        builtins = [
+            *("build-lib", str(zigs / "compiler_rt.zig"), *self.core.zig_flags, "-OReleaseFast", "-fstrip"),
+            *("-fno-compiler-rt", "-fno-builtin", "-ffunction-sections", "-fdata-sections"),
+            *("--name", "builtins", f"-femit-bin={folder / 'builtins.a'}"),
         ]
+        clang = [*self.compiler(folder), *flags]
+        commands = [builtins, *([*clang, "-c", str(source), "-o", str(made)] for source, made in objects.items())]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(self._zig, commands))
         # Windows limits the length of a command.

@@ -16,6 +16,7 @@ from build_rules.devices.device import Device, StrayWriteError
 from build_rules.devices.ports import VIRTUAL
 from build_rules.errors import EdgeError
 from build_rules.json_file import json_bytes
+from build_rules.project.board import Hardware
 from build_rules.project.schema import Gates
 from build_rules.result import Result
 from build_rules.samples.labels import read_labels
@@ -94,7 +95,7 @@ def verify(
             used = device.stack_peak if isinstance(device, Device) else None
     except StackOverflowError as error:
         overflow = list(error.details)
-    if stack is not None:
+    if stack is not None and isinstance(hardware, Hardware):
         findings["stack"] = {"size": stack, "used": used}
         if too_small := resources.stack_fault(stack, used, hardware.file, overflow):
             faults.insert(0, too_small)  # It may be the cause of the others.
