@@ -20,6 +20,7 @@ from build_rules.samples.values import Array
 from build_rules.signature import Signature, Tensor
 
 _QUANTISED_OPERATORS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "QGemm")
+_MOVEMENTS = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
 
 
 def read(path: Path) -> onnx.ModelProto:
@@ -121,6 +122,11 @@ def signature(path: Path) -> Signature:
             if scale.size == 1:
                 grid = float(scale.item()), int(zero_point[0].item()) if zero_point else 0
                 grids |= {node.input[0]: grid, node.output[0]: grid}
+    # Converters put a change of layout between a model's port and the first or last of those nodes.
+    moves = [(node.input[0], node.output[0]) for node in graph.node if node.op_type in _MOVEMENTS]
+    for near, far in [*moves, *((after, before) for before, after in reversed(moves))]:
+        if near in grids:
+            grids.setdefault(far, grids[near])
 
     operators = tuple(node.op_type for node in graph.node)
     is_half = any(value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 for value in fed_inputs(graph))

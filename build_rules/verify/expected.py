@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from build_rules.convert.reference import float_tolerance, read_signature
 from build_rules.errors import EdgeError
@@ -17,6 +18,10 @@ from build_rules.samples.dataset import Sample, as_columns
 from build_rules.samples.examiner import Examiner
 from build_rules.samples.values import Array
 from build_rules.signature import SelfTest, Tensor
+
+# Dynamic-range layers round their inputs to 8 bits, so the last bit of a float can move one by a whole step. That was
+# seen to move the outputs of MLPerf Tiny's ResNet and vww by up to 0.5% of their largest element.
+_DYNAMIC_SLACK = 0.02
 
 
 class About(Struct, frozen=True):
@@ -62,6 +67,13 @@ def tolerance(expected: Array, slack: float, float_bound: float | None = None) -
     return max(float_bound, 2 * float(np.spacing(np.abs(expected[np.isfinite(expected)]).max(initial=0))))
 
 
+def _slack(examiner: Examiner, outputs: Sequence[Array]) -> tuple[float, ...]:
+    if examiner.signature.precision != "dynamic":
+        return examiner.reference.slack
+    largest = [np.abs(each[np.isfinite(each)]).max(initial=0) if each.dtype.kind == "f" else 0 for each in outputs]
+    return tuple(_DYNAMIC_SLACK * float(value) for value in largest)
+
+
 def write_selftest(
     model: Path,
     exported: Path,
@@ -88,7 +100,7 @@ def write_selftest(
             (folder / f"{stem}_{index}.bin").write_bytes(array.tobytes())
     selftest = SelfTest(
         tolerances=tuple(
-            tolerance(*pair, reference.float_bound) for pair in zip(outputs, reference.slack, strict=True)
+            tolerance(*pair, reference.float_bound) for pair in zip(outputs, _slack(examiner, outputs), strict=True)
         ),
         sample=sample.name,
         classifier=examiner.classifier,
@@ -122,7 +134,8 @@ def write_expected(
         name, outputs = recipe.format.framework, frameworks_answers(source, weights, recipe, inputs)
     else:
         name, outputs = examiner.reference.name, examiner.reference.run_all(inputs)
-    Expected(describe(name, examiner, samples), inputs, outputs).save(archive)
+    about = replace(describe(name, examiner, samples), slack=_slack(examiner, outputs))
+    Expected(about, inputs, outputs).save(archive)
     return Result(warnings=tuple(examiner.reader.warnings))
 
 

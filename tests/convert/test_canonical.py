@@ -33,3 +33,22 @@ def test_weights_are_not_left_among_the_inputs(tmp_path):
     onnx.save(onnx.parser.parse_model(text), tmp_path / "in.onnx")
     onnx_file.prepare(tmp_path / "in.onnx", tmp_path / "out.onnx", {}, "m.toml")
     assert [value.name for value in onnx.load(tmp_path / "out.onnx").graph.input] == ["x"]
+
+
+def test_a_ports_scale_is_found_behind_a_change_of_layout(tmp_path):
+    text = """
+    <ir_version: 8, opset_import: ["": 17]> m (int8[2, 3] x) => (int8[2, 3] y)
+    <float a = {0.5}, float b = {0.25}, int8 zero = {-3}> {
+        same = Identity(x)
+        turned = Transpose(same)
+        real = DequantizeLinear(turned, a, zero)
+        rounded = QuantizeLinear(real, b, zero)
+        y = Transpose(rounded)
+    }
+    """
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    signature = onnx_file.signature(tmp_path / "m.onnx")
+    assert [(each.scale, each.zero_point) for each in (*signature.inputs, *signature.outputs)] == [
+        (0.5, -3),
+        (0.25, -3),
+    ]

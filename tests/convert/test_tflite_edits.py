@@ -6,11 +6,13 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from build_rules.convert import flex, tflite_file
-from build_rules.convert.reference import invoke_litert, open_reference, read_signature
+from build_rules.convert.reference import float_tolerance, invoke_litert, open_reference, read_signature
 from build_rules.convert.tflite_edit import builtin_of, edit_tflite
 from build_rules.convert.weights import narrow, narrow_weights
 from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
+from build_rules.verify.compare import drifts, mismatches
+from build_rules.verify.expected import Expected, write_expected
 from tests.tflite_models import Net
 
 SAMPLE = np.random.default_rng(0).normal(0, 1, (1, 4, 4, 16)).astype(np.float32)
@@ -40,6 +42,17 @@ def test_narrow_weights_take_less_room_and_give_nearly_the_same_answers(tmp_path
     assert read_signature(model).precision == precision
     assert model.stat().st_size < size * source.stat().st_size
     assert 0 < np.abs(answer(model) - answer(source)).max() < error * np.abs(answer(source)).max()
+
+
+def test_verify_allows_a_dynamic_model_what_the_last_bit_of_its_input_can_do_and_no_fault(tmp_path):
+    narrow(model := three_layers(tmp_path), "dynamic")
+    np.save(samples := tmp_path / "x.npy", np.random.default_rng(0).normal(0, 1, (300, *SAMPLE.shape)).astype("f"))
+    write_expected(model, model, tmp_path / "e.npz", Preprocessing({}, "m.toml"), samples, runtime="litert")
+    expected, reference = Expected.load(tmp_path / "e.npz"), open_reference(model, "litert")
+    nudged = reference.run_all([np.nextafter(expected.inputs[0], np.float32(9))])
+    assert np.abs(nudged[0] - expected.outputs[0]).max() > float_tolerance(expected.outputs[0])
+    assert not [*mismatches(nudged, expected), *drifts(nudged, expected)]
+    assert [*mismatches([nudged[0] * 1.05], expected)]
 
 
 def test_a_model_with_only_small_layers_stays_float32_and_says_so(tmp_path):

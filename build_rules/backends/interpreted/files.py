@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from build_rules.backends.model_files import write_model
 from build_rules.convert.frameworks.network import Port, probes
-from build_rules.convert.reference import Reference
+from build_rules.convert.reference import Reference, read_signature
 from build_rules.errors import EdgeError, ToolError
 from build_rules.project.model import Preprocessing
 from build_rules.samples.header import preprocessing_in_c
@@ -70,6 +70,7 @@ def write_interface(
 ) -> str:
     """Write the C for a `bundled_file`, and return a line about it. For the TFLite details, see edge_interpreter.h."""
     folder, tensors = file.parents[1], [*inputs, *outputs]
+    _refuse_lost_scales(tensors, source, preprocessing.file)
     sizes = [-(-(tensor.bytes + _OVERREAD) // _ALIGNMENT) * _ALIGNMENT for tensor in tensors]
     *offsets, arena_bytes = itertools.accumulate(sizes, initial=0)
     code = ModelCode(name, tuple(inputs), tuple(outputs), arena_bytes, weight_bytes=file.stat().st_size)
@@ -94,6 +95,14 @@ def write_interface(
     for shared in (_TEMPLATES / "edge_interpreter.h", _TEMPLATES / "edge_interpreter.c", interpreter.source):
         shutil.copyfile(shared, folder / shared.name)
     return f"{code.weight_bytes:,} bytes, run by {interpreter.title}"
+
+
+def _refuse_lost_scales(tensors: Sequence[Tensor], source: Path, file: str) -> None:
+    signature = read_signature(source)
+    for ours, theirs in zip(tensors, (*signature.inputs, *signature.outputs), strict=True):
+        if theirs.scale and not ours.scale:
+            fix = "use the backend that takes the source's own format, or give the float model"
+            raise EdgeError(f'the converted model does not tell the scale of "{theirs.name}"', where=file, fix=fix)
 
 
 def _whole_string(text: str) -> str:
