@@ -1,0 +1,92 @@
+"""Runs doit with a fault at its Nth change to the disk. It serves one JSON request a line, each in a forked process.
+
+To keep a build to milliseconds, actions run in doit's own process here. That also puts their writes within reach.
+"""
+
+import errno
+import functools
+import gc
+import importlib.metadata
+import json
+import os
+import sys
+import tempfile
+import traceback
+
+from doit.doit_cmd import DoitMain
+
+import build_rules.engine.doit_command
+import build_rules.rules.all  # noqa: F401
+from build_rules.engine import pool, resolve, worker
+
+KILLED = 137
+_CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.utime"}
+
+
+def run_here(self, job, prepared, log, tick, project="."):
+    path, actions = list(sys.path), sys.modules.pop("actions", None)
+    tempfile.tempdir = str(self._scratch)
+    with open(os.devnull, "w") as sys.stdout, open(os.devnull, "w") as sys.stderr:
+        reply = worker._serve(worker.Request(job, os.getcwd(), str(self._store.folder), str(log), prepared))
+    sys.path, sys.stdout, sys.stderr = path, sys.__stdout__, sys.__stderr__
+    sys.modules.pop("actions", None)
+    sys.modules.update({"actions": actions} if actions else {})
+    return reply
+
+
+def inject(fault, at, struck):
+    """A disk stays full or read-only from then on."""
+    count = 0
+
+    def hook(event, arguments):
+        nonlocal count
+        writes = event == "open" and isinstance(arguments[0], str | os.PathLike) and arguments[2] & os.O_CREAT
+        if not (writes or event in _CHANGES) or arguments[0] == os.devnull:
+            return
+        count += 1
+        if count == at:
+            os.write(struck, b"!")
+            if fault == "kill":
+                os._exit(KILLED)
+            if fault == "ctrl-c":
+                raise KeyboardInterrupt
+        takes_room = writes or (event == "os.mkdir" and not os.path.isdir(arguments[0]))
+        if count >= at and (fault == "read-only" or (fault == "full" and takes_room)):
+            code = errno.ENOSPC if fault == "full" else errno.EROFS
+            raise OSError(code, os.strerror(code), os.fspath(arguments[0]))
+
+    sys.addaudithook(hook)
+
+
+def build(folder, cache, words, fault, at):
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as struck:
+        if not (child := os.fork()):
+            code = 99
+            try:
+                os.dup2(output.fileno(), 1)
+                os.dup2(output.fileno(), 2)
+                os.chdir(folder)
+                os.environ["DOIT_EDGE_CACHE"] = cache
+                if fault:
+                    inject(fault, at, struck.fileno())
+                code = DoitMain().run(words)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                sys.stdout.flush()
+                os._exit(code or 0)
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        output.seek(0)
+        return {"code": code, "output": output.read().decode(), "struck": bool(os.fstat(struck.fileno()).st_size)}
+
+
+if __name__ == "__main__":
+    sys.dont_write_bytecode = True
+    pool.Pool.run = run_here
+    resolve.plugin_digest = lambda digests: "the same throughout"
+    importlib.metadata.entry_points = functools.cache(importlib.metadata.entry_points)
+    for kind in ("COMMAND", "LOADER", "BACKEND", "REPORTER"):
+        importlib.metadata.entry_points(group=f"doit.{kind}")
+    gc.disable()
+    for line in sys.stdin:
+        print(json.dumps(build(**json.loads(line))), flush=True)
