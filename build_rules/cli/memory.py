@@ -1,6 +1,7 @@
 """`doit-edge memory`: the memory check for anyone's firmware."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -76,6 +77,9 @@ def memory(
         raise EdgeError(f"only a map tells the use by {missing[0]}", fix=fix)
     if not levels and findings.analysis:
         levels = ["section", "symbol"] if diff else [] if findings.analysis.regions else ["section"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows has a legacy encoding, and names may be in any script.
+        sys.stdout.reconfigure(encoding="utf-8" if form else None, errors="backslashreplace")
     if form == "json":
         print(json_bytes(as_json(findings, known)).decode(), end="")
     else:

@@ -12,11 +12,11 @@ _MACRO = re.compile(r"-D([A-Za-z_]\w*)(?:=([\w.+-]+))?", re.ASCII)
 class Flags:
     optimisation: list[str]
     macros: dict[str, str]  # They turn on code for the board's own chip.
-    left_out: list[str]  # Such as -m flags: the CPU and the ABI are the other build's to choose.
+    left_out: list[str]  # But for -m flags, since the CPU and the ABI are the other build's to choose.
 
     @classmethod
     def among(cls, text: str) -> "Flags":
-        words = shlex.split(text)
+        words = [word for word in shlex.split(text) if not word.startswith("-m")]
         return cls(
             [word for word in words if _OPTIMISATION.fullmatch(word)],
             {macro[1]: macro[2] or "1" for macro in map(_MACRO.fullmatch, words) if macro},

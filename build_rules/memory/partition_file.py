@@ -41,8 +41,8 @@ def read_partitions(path: Path, table_offset: int = USUAL_OFFSET) -> PartitionTa
             raise rules.overlap(partition, previous, end)
         if len(partition.name.encode()) > _NAME_BYTES:
             warnings.append(f"{where}: ESP-IDF keeps only the first {_NAME_BYTES} bytes of the name {partition.name}")
-        if not re.fullmatch(r"[\w .-]+", partition.name):
-            warnings.append(f"{where}: the partition's name is [{partition.name}], with all that is in the brackets")
+        if not partition.name or re.search(r"[\"'\\]", partition.name):
+            warnings.append(f"{where}: ESP-IDF takes the name as it stands, which is [{partition.name}]")
         partitions.append(partition)
         previous, end = partition.name, partition.end
     return rules.checked_table(str(path), partitions, warnings)
@@ -74,7 +74,8 @@ def _named(column: str, text: str, keywords: dict[str, int]) -> str:
     if text.lower() in keywords:
         return text.lower()
     if text and not text[0].isdigit():
-        raise EdgeError(unknown(column, text[:40], keywords), fix=f"for a {column} of your own, write its number")
+        fix = f"the columns are {_COLUMNS}; for a {column} of your own, write its number"
+        raise EdgeError(unknown(column, text[:40], keywords), fix=fix)
     if not 0 <= (number := _number(column, text)) <= 0xFF:
         raise EdgeError(f"the {column} {text} is not between 0 and 255")
     return keyword(number, keywords)
@@ -103,7 +104,11 @@ def _misshapen(line: str, where: str) -> EdgeError | None:
             "the columns are not separated by commas",
             "save the table with plain commas",
         ),
-        ("," not in line, f"this is no row of {_COLUMNS}", "put # before a comment"),
+        (
+            sum(bool(cell.strip()) for cell in line.split(",")) < 2,
+            f"this is no row of {_COLUMNS}",
+            "put # before a comment",
+        ),
         ("$" in os.path.expandvars(line), "this row names a variable that is not set", "set it in the environment"),
     )
     return next((EdgeError(what, where=where, fix=fix) for found, what, fix in causes if found), None)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from build_rules.memory.placement import Account
 
-_SLACK = 16  # A script may align what it keeps free.
+_SLACK, _WIDEST_SLACK = 16, 0x1000  # A script may align what it keeps free.
 _PAGE = 0x10000  # Of the ESP32 family's flash cache.
 
 
@@ -63,7 +63,8 @@ def _makes_room_for(second: Account, first: Account) -> bool:
         each.bounds.attributes and "w" not in each.bounds.attributes for each in (first, second)
     ):
         return 0 <= excess <= _PAGE
-    return head_start >= 0 and first.used > head_start and 0 <= excess < _SLACK and first.charges[0][0].stored
+    slack = _SLACK if head_start else max(_SLACK, min(section.size & -section.size, _WIDEST_SLACK))
+    return head_start >= 0 and first.used > head_start and 0 <= excess < slack and first.charges[0][0].stored
 
 
 def _covered(spans: Iterable[tuple[int, int]]) -> int:

@@ -162,3 +162,64 @@ def test_a_faulty_script_is_refused_with_its_cause(tmp_path, memory, script, com
     said = memory("a.elf", "--ld", "b.ld")
     assert said.code == 1
     assert complaint in said.err
+
+
+# As a vendor's project for a Cortex-M has it.
+CORTEX_M = """
+MEMORY { CCM (xrw) : ORIGIN = 0x10000000, LENGTH = 64K  RAM (xrw) : ORIGIN = 0x20000000, LENGTH = 128K
+         FLASH (rx) : ORIGIN = 0x8000000, LENGTH = 1024K }
+_estack = ORIGIN(RAM) + LENGTH(RAM);
+SECTIONS {
+  .text : { . = ALIGN(4); *(.text) *(.text*) KEEP (*(.init)) } >FLASH
+  .rodata : { *(.rodata*) . = ALIGN(4); } >FLASH
+  .ARM : { *(.ARM.exidx*) } >FLASH
+  _sidata = LOADADDR(.data);
+  .data : { . = ALIGN(4); *(.data*) . = ALIGN(4); } >RAM AT> FLASH
+  .ccm : { . = ALIGN(4); *(.keep) . = ALIGN(4); } >CCM AT> FLASH
+  . = ALIGN(4);
+  .bss : { *(.bss*) *(COMMON) . = ALIGN(4); } >RAM
+  ._user_heap_stack : { . = ALIGN(8); PROVIDE ( end = . ); . = . + 0x200; . = . + 0x400; . = ALIGN(8); } >RAM
+  .ARM.attributes 0 : { *(.ARM.attributes) }
+}"""
+# As Zephyr has it for the ESP32: everything loads from a flash at address 0, and some of it is mapped.
+MAPPED_FLASH = """
+MEMORY { FLASH (R): org = 0x0, len = 4M - 0x100  iram(RX): org = 0x40080000, len = 128K
+         dram(RW): org = 0x3FFB0000, len = 4K  irom(RX): org = 0x400D0000, len = 3M
+         drom(R): org = 0x3F400000, len = 4M }
+SECTIONS {
+  .iram0.text : ALIGN(4) { *(.keep) } > iram AT > FLASH
+  .dram0.data : ALIGN_WITH_INPUT { *(.data*) } > dram AT > FLASH
+  .dram0.bss (NOLOAD) : { *(.bss*) . = ALIGN (8); } > dram
+  .flash.rodata_dummy (NOLOAD) : { . = ALIGN(0x10000); } > FLASH
+  .flash.rodata : ALIGN(0x10000) { *(.rodata*) } > drom AT > FLASH
+  .flash.text_dummy (NOLOAD): { . = ALIGN(0x10000); } > FLASH
+  .flash.text : ALIGN(0x10000) { *(.text*) } > irom AT > FLASH
+  .debug_info 0 : { *(.debug_info) }
+}"""
+
+
+@pytest.mark.parametrize("script", [CORTEX_M, MAPPED_FLASH], ids=["cortex-m", "mapped-flash"])
+def test_the_layouts_of_real_projects(tmp_path, script):
+    source = blob(".text.f", "f", 101, "code") + blob(".rodata.r", "r", 33) + blob(".data.d", "d", 42, "data", 8)
+    source += blob(".bss.z", "z", 5000, "zeros") + blob(".keep", "k", 64, "data")
+    verdict = build(tmp_path, source + '.section .debug_info, "", %progbits\n.space 5000\n', script)
+    elf, listing, scripts = tmp_path / "a.elf", tmp_path / "a.map", [tmp_path / "a.ld"]
+    for analysis in (analyse(elf, listing), analyse(elf, scripts=scripts), analyse(None, listing)):
+        agrees(analysis, verdict)
+        assert not analysis.outside
+
+
+def test_a_map_of_lld(tmp_path, memory):
+    rows = [
+        (0x8000000, 0x8000000, 0x30, ".text"),
+        (0x8000000, 0x8000000, 0x30, "        libm.a(sin.o):(.text.sin)"),
+        (0x8000000, 0x8000000, 0x30, "                sin"),
+        (0x20000000, 0x8000030, 0x8, ".data"),
+        (0x20000000, 0x8000030, 0x8, "        main.o:(.data.gain)"),
+    ]
+    lines = [f"{run:8x} {load:8x} {size:8x}     4 {text}\n" for run, load, size, text in rows]
+    (tmp_path / "a.map").write_text("     VMA      LMA     Size Align Out     In      Symbol\n" + "".join(lines))
+    (tmp_path / "a.ld").write_text(MEMORY + USUAL)
+    said = memory("a.map", "--ld", "a.ld", "--json")
+    assert said.used == {"ROM": 0x38, "RAM": 8}
+    assert said.regions["ROM"]["objects"] == {"libm.a(sin.o)": 0x30, "main.o": 8}

@@ -1,0 +1,150 @@
+"""`export:T`, built as its users build it."""
+
+import configparser
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.backends.host import STRICT, run_tool, tflite_micro
+from tests.corpus import corpus
+from tests.projects import Project
+
+pytestmark = pytest.mark.slow
+
+MODELS = {"kws": ("mlperf-tiny/kws_ref_model.tflite", (1, 49, 10, 1)), "ad": ("mlperf-tiny/ad01_int8.tflite", (1, 640))}
+SANITISERS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+HOSTILE = b"*/ </script>"
+XTENSA = ["xtensa-lx106-elf-gcc", "-mlongcalls", "-Wall", "-Wextra", "-Werror"]
+BOTH = """
+cmake_minimum_required(VERSION 3.16)
+project(both C CXX)
+add_subdirectory(kws)
+add_subdirectory(ad)
+add_executable(both two_models.cc)
+target_link_libraries(both kws_model ad_model)
+"""
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    """Each library, moved away from a project that is then deleted."""
+    folder = tmp_path_factory.mktemp("export") / "a folder 库"
+    project = Project(folder.with_name("project")).add_example()
+    for name, (file, _) in MODELS.items():
+        project.write(f"models/{name}.tflite", corpus(file).read_bytes())
+        project.add_target(name, [name])
+    project.add_target("small", ["digits", "odd"], '[memory]\narena_section = ".ccmram"')
+    digits = (project / "models/digits.tflite").read_bytes()
+    project.write("models/odd.tflite", re.sub(rb"serving_defa|StatefulPart", HOSTILE, digits))
+    project.doit(*(f"export:{name}" for name in (*MODELS, "small")))
+    for name in (*MODELS, "small"):
+        shutil.copytree(project / f"build/{name}/export", folder / name)
+    shutil.rmtree(project.folder)
+    return folder
+
+
+def cmake(source, build):
+    flags = [f"-DCMAKE_{language}_FLAGS=-Wall -Wextra -Werror {SANITISERS}" for language in ("C", "CXX")]
+    run_tool("cmake", "-S", source, "-B", build, "--no-warn-unused-cli", *flags, cwd=source)
+    run_tool("cmake", "--build", build, cwd=source)
+
+
+def test_two_exports_in_one_cxx_program_equal_tflite_micro_under_sanitisers(exported, tmp_path):
+    (exported / "CMakeLists.txt").write_text(BOTH)
+    shutil.copy(Path(__file__).with_name("two_models.cc"), exported)
+    cmake(exported, tmp_path)
+    dice = np.random.default_rng(0)
+    oracles = [(tflite_micro(corpus(file)), shape) for file, shape in MODELS.values()]
+    samples = [(run, dice.integers(-128, 128, shape, np.int8)) for _ in range(10) for run, shape in oracles]
+    done = subprocess.run(tmp_path / "both", input=b"".join(x.tobytes() for _, x in samples), capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert done.stdout == b"".join(run(x)[0].tobytes() for run, x in samples)
+
+
+def test_cc_alone_builds_the_example_whatever_a_tensor_is_called_and_it_can_fail(exported, tmp_path):
+    library = shutil.copytree(exported / "small", tmp_path / "small")
+    assert "/ </script>" in (library / "include/odd.h").read_text()
+    sources = sorted(library.glob("src/*.c"))
+    run_tool("cc", *STRICT, "-Iinclude", "-c", *sources, cwd=library)
+    link = ["cc", *STRICT, "-Iinclude", *library.glob("*.o"), "examples/self_test/self_test.c", "-lm"]
+    run_tool(*link, cwd=library)
+    assert run_tool("./a.out", cwd=library) == "digits: self-test passed\nodd: self-test passed\n"
+    assert re.search(r"\.ccmram\s+\w+\s+odd_arena", run_tool("objdump", "-t", "a.out", cwd=library))
+
+    weights = library / "src/odd-weights.c"
+    weights.write_text(re.sub(r"\d+,", "0,", weights.read_text()))
+    run_tool("cc", "-c", weights, cwd=library)
+    run_tool(*link, cwd=library)
+    done = subprocess.run(library / "a.out", capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "digits: self-test passed\nodd: self-test FAILED\n")
+
+
+def test_cmake_builds_the_folder_by_itself(exported, tmp_path):
+    cmake(exported / "small", tmp_path)
+    assert run_tool("./self_test", cwd=tmp_path) == "digits: self-test passed\nodd: self-test passed\n"
+
+
+def test_a_sketch_builds_with_only_src_on_the_include_path(exported, tmp_path):
+    library = exported / "small"
+    properties = configparser.ConfigParser()
+    properties.read_string("[library]\n" + (library / "library.properties").read_text())
+    manifest = json.loads((library / "library.json").read_text())
+    assert properties["library"]["includes"].split(",") == manifest["headers"] == ["digits.h", "odd.h"]
+    # A mock of Arduino's core.
+    (tmp_path / "core.h").write_text("""
+        #include <cstdio>
+        struct { void begin(long) {} int println(const char *line) { return std::puts(line); } } Serial;
+        void setup(); void loop(); void delay(int) {}
+        int main() { setup(); loop(); }
+    """)
+    sketch, flags = library / "examples/self_test", ["-DARDUINO", f"-I{library / 'src'}"]
+    run_tool("cc", *flags, "-c", *library.glob("src/*.c"), sketch / "self_test.c", cwd=tmp_path)
+    run_tool(
+        "c++", *flags, *tmp_path.glob("*.o"), "-include", "core.h", "-xc++", sketch / "self_test.ino", cwd=tmp_path
+    )
+    assert "odd: self-test passed" in run_tool("./a.out", cwd=tmp_path)
+
+
+def for_xtensa(exported, folder, *flags, config="#define CONFIG_IDF_TARGET_ESP32 1"):
+    (folder / "sdkconfig.h").write_text(config)
+    return run_tool(*XTENSA, "-I.", *flags, "-S", exported / "small/src/digits.c", "-o-", cwd=folder)
+
+
+@pytest.mark.parametrize("level", ["-O0", "-Og", "-Os"])
+def test_it_compiles_for_the_windowed_abi_at_each_of_the_sdks_levels(exported, tmp_path, level):
+    assert "retw" in for_xtensa(exported, tmp_path, "-DESP_PLATFORM", "-mabi=windowed", level)
+
+
+def test_the_pragma_carries_the_boards_flags(exported, tmp_path):
+    def instructions(*flags):
+        return re.findall(r"^\t([a-z]\S+)", for_xtensa(exported, tmp_path, "-O2", *flags), re.M)
+
+    tuned = ["-fno-schedule-insns", "-fno-tree-reassoc", "-fno-tree-ter", "-ffp-contract=off"]
+    assert instructions() == instructions("-DEDGE_FLAGS_GIVEN", *tuned) != instructions("-DEDGE_FLAGS_GIVEN")
+
+
+@pytest.mark.parametrize(
+    ("flags", "chip", "on"),
+    [
+        (["-DESP_PLATFORM"], "ESP32", True),
+        (["-DESP_PLATFORM"], "ESP32S2", False),
+        (["-DESP_PLATFORM", "-DEDGE_PORTABLE"], "ESP32", False),
+        (["-D__ZEPHYR__", "-DCONFIG_IDF_TARGET_ESP32"], "ESP32", False),
+    ],
+)
+def test_chip_code_is_on_only_where_it_is_safe(exported, tmp_path, flags, chip, on):
+    macros = for_xtensa(exported, tmp_path, *flags, "-E", "-dM", config=f"#define CONFIG_IDF_TARGET_{chip} 1")
+    assert ("#define EDGE_LX6 " in macros) == on
+
+
+def test_psram_without_the_sdks_setting_is_an_error_that_names_it(exported, tmp_path):
+    flags = ["-DESP_PLATFORM", "-DEDGE_ARENA_IN_PSRAM"]
+    with pytest.raises(AssertionError, match="CONFIG_SPIRAM_ALLOW_BSS_SEG_EXTERNAL_MEMORY=y"):
+        for_xtensa(exported, tmp_path, *flags)
+    allowed = "#define CONFIG_SPIRAM_ALLOW_BSS_SEG_EXTERNAL_MEMORY 1"
+    assert ".ext_ram.bss.digits" in for_xtensa(exported, tmp_path, *flags, config=allowed)

@@ -1,0 +1,1 @@
+int puts(const char *text) { return *text; }

@@ -1,0 +1,173 @@
+"""`sdk = "esp-idf"` and `"zephyr"`, against stand-ins for the SDKs."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.projects import Project
+
+pytestmark = pytest.mark.slow
+
+STAND_INS = Path(__file__).with_name("stand_ins")
+both = pytest.mark.parametrize("sdk", ["esp-idf", "zephyr"])
+MAIN = """
+    #include "digits.h"
+    volatile char frame[{size}];
+    int {entry}(void) {{ frame[0] = 1; return digits_run(); }}
+"""
+
+
+class Bench(Project):
+    """A project with the stand-ins in its environment."""
+
+    installed = True
+
+    def environment(self, **extra):
+        tools = self.cache.with_name("tools")
+        found = {
+            "IDF_PATH": str(STAND_INS / "esp-idf"),
+            "IDF_PYTHON_ENV_PATH": sys.prefix,
+            "ZEPHYR_BASE": str(STAND_INS / "zephyr"),
+            "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}",
+        }
+        return super().environment(**(found if self.installed else {"IDF_PATH": ""}) | extra)
+
+    def target(self, sdk, more=""):
+        self.add_target("t", ["digits"], f'sdk = "{sdk}"\n{more}')
+
+    def app(self, sdk, size, lines=""):
+        """Write an application with `size` bytes of its own in RAM."""
+        if sdk == "zephyr":
+            build = "find_package(Zephyr REQUIRED HINTS $ENV{ZEPHYR_BASE})\nproject(mine)\n"
+            build += "target_sources(app PRIVATE main/main.c)"
+        else:
+            build = "include($ENV{IDF_PATH}/tools/cmake/project.cmake)\nproject(mine)"
+            self.write("my app/main/CMakeLists.txt", "idf_component_register(SRCS main.c)")
+        self.write("my app/CMakeLists.txt", f"cmake_minimum_required(VERSION 3.20)\n{lines}\n{build}\n")
+        self.write("my app/main/main.c", MAIN.format(size=size, entry="main" if sdk == "zephyr" else "app_main"))
+
+    @property
+    def log(self):
+        return (self / "build/logs/firmware-t.log").read_text()
+
+    @property
+    def regions(self):
+        return {region["name"]: region for region in self.json("build/t/memory.json")["regions"]}
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdks")
+    (folder / "tools").mkdir()
+    west = folder / "tools" / "west"
+    west.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(STAND_INS / "zephyr/west.py")])} "$@"\n')
+    west.chmod(0o755)
+    return folder / "cache"
+
+
+@pytest.fixture
+def bench(tmp_path, cache):
+    bench = Bench(tmp_path / "project", cache).add_example()
+    for target in (bench / "targets").iterdir():
+        target.unlink()
+    return bench
+
+
+@both
+def test_the_example_is_built_measured_packed_and_flashed(bench, sdk):
+    bench.target(sdk)
+    bench.doit("image:t")
+    weights = (bench / "build/t/codegen/digits_weights.bin").read_bytes()
+    assert bench.regions["drom0_0_seg"]["largest"][0] == {"name": "digits_weights", "size": len(weights)}
+    compiled = next(
+        each for each in bench.json("build/t/sdk/build/compile_commands.json") if "digits.c" in each["file"]
+    )
+    assert re.search(r"-Os .* -O2 .*-fno-tree-ter", compiled["command"])
+
+    assert "not booted" in bench.doit("flash:t", "--port", "virtual")
+    assert bench.tasks_that("ran") == {"firmware:t", "flash:t"}
+    assert not re.search("Building|Configuring", bench.log)
+    flash, built = (bench / "build/t/virtual-flash.bin").read_bytes(), bench / "build/t/sdk/build"
+    expected = {
+        "esp-idf": {
+            0x1000: "bootloader/bootloader.bin",
+            0x8000: "partition_table/partition-table.bin",
+            0x10000: "self_test.bin",
+        },
+        "zephyr": {0x1000: "zephyr/zephyr.bin"},
+    }[sdk]
+    for offset, file in expected.items():
+        assert flash[offset:].startswith((built / file).read_bytes().rstrip(b"\xff"))
+    assert flash[0x1000:].startswith((bench / "build/t/firmware.bin").read_bytes().rstrip(b"\xff"))
+    assert weights in flash
+
+
+@both
+def test_an_overflow_is_explained_from_the_map_and_the_advice_mends_it(bench, sdk):
+    bench.target(sdk, 'app = "../my app"')
+    bench.app(sdk, 64 << 10)
+    output = bench.fails("image:t")
+    excess = bench.regions["dram0_0_seg"]["overflow"]
+    assert f"overflowed by {excess} bytes" in bench.log
+    assert f"dram0_0_seg overflowed by {excess:,} bytes" in output
+    assert "largest: frame 65,536, digits arena" in output
+    assert 'set arena_section = "psram"' in output
+    assert not (bench / "build/t/firmware.bin").exists()
+
+    bench.target(sdk, 'app = "../my app"\n[memory]\narena_section = "psram"')
+    bench.doit("image:t")
+    assert bench.regions["extern_ram_seg"]["largest"][0]["name"] == "digits_arena"
+    assert sorted(os.listdir(bench / "my app")) == ["CMakeLists.txt", "main"]
+
+    bench.write("my app/main/main.c", "not C")
+    assert "main.c:1:" in bench.fails("image:t")
+    assert not (bench / "build/t/firmware.bin").exists()
+
+
+def test_the_image_must_fit_its_partition_and_a_budget_is_of_the_sdks_region(bench):
+    bench.write("table.csv", "factory, app, factory, 0x10000, 4K")
+    bench.target("esp-idf", 'partitions = "../table.csv"')
+    assert re.search(r"table.csv:1: the image \([\d,]+ bytes\) is [\d,]+ bytes too large", bench.fails("image:t"))
+    bench.write("table.csv", "factory, app, factory, 0x10000, 512K")
+    bench.target("esp-idf", 'partitions = "../table.csv"\n[memory]\nbudget = { dram0_0_seg = "0.1%" }')
+    assert "dram0_0_seg is over its budget" in bench.fails("image:t")
+    assert bench.regions["dram0_0_seg"]["budget"] == 65
+
+
+def test_a_release_has_the_sdks_parts_and_names_the_sdk(bench):
+    bench.target("zephyr")
+    bench.write(".gitignore", "build/\ndist/\n__pycache__/\n.doit*\n")
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
+        subprocess.run(["git", *words], cwd=bench.folder, check=True, capture_output=True)
+    bench.doit("release:t")
+    assert (bench / "dist/t/parts/zephyr.bin").read_bytes() == (
+        bench / "build/t/sdk/build/zephyr/zephyr.bin"
+    ).read_bytes()
+    assert any('"zephyr"' in file.read_text() for file in (bench / "dist/t").glob("*cdx*"))
+    assert bench.json("build/t/verify.json")["firmware"] == "harness"
+
+
+def test_a_faulty_set_up_is_named(bench):
+    bench.target("esp-idf", 'app = "../my app"')
+    bench.app("esp-idf", 1, 'set(EXTRA_COMPONENT_DIRS "")')
+    assert "leaves out the models' component, digits_model" in bench.fails("firmware:t")
+    (bench / "my app/CMakeLists.txt").unlink()
+    assert "targets/t.toml: my app has no CMakeLists.txt" in bench.fails("firmware:t")
+    bench.target("zephyr", 'sdk_board = "esp32s3_devkitc/esp32s3/procpu"')
+    assert "has an esp32s3, and the target's board an esp32" in bench.fails("firmware:t")
+
+
+@pytest.mark.parametrize(("sdk", "program"), [("esp-idf", "idf.py"), ("zephyr", "west")])
+def test_a_missing_sdk_is_named(bench, sdk, program):
+    if shutil.which(program):
+        pytest.skip(f"{program} is installed")
+    bench.target(sdk)
+    bench.installed = False
+    assert f'sdk = "{sdk}" needs {program}' in bench.fails("firmware:t")
