@@ -53,7 +53,7 @@ def _run(command: process.Arguments, log: Path) -> None:
 
 def succeeds(command: process.Arguments, log: Path) -> bool:
     """Run CMake, or a program that runs it. CMake 4 refuses a project that asks for less than 3.5, unless told."""
-    environment = {"CMAKE_POLICY_VERSION_MINIMUM": "3.5", "SOURCE_DATE_EPOCH": _FIXED_DATE, **os.environ}
+    environment = {"CMAKE_POLICY_VERSION_MINIMUM": "3.5", **os.environ, "SOURCE_DATE_EPOCH": _FIXED_DATE}
     with open(log, "ab") as stream, process.start(command, stdout=stream, env=environment) as program:
         return program.wait() == 0
 
