@@ -148,7 +148,7 @@ def _overflowed_map(folder: Path) -> Path | None:
 
 def _collect(products: Products, folder: Path, record: Linked) -> Linked:
     names: dict[Path | None, str] = {}
-    parts = []
+    parts: list[Part] = []
     for offset, file in sorted(products.parts.items()):
         if not file.is_file():
             if record.complete:
