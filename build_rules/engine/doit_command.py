@@ -6,6 +6,7 @@ its `_execute`. No other part of doit is changed, and `pyproject.toml` pins the 
 """
 
 import functools
+import gc
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +34,7 @@ Review = Callable[[Iterable[tuple[Step, Job]]], Iterable[str]]
 
 def doit_tasks(declare: Callable[[], Iterable[Node]], review: Review = lambda used: ()) -> Iterator[Task]:
     """Yield a doit task for each node that `declare` gives."""
+    gc.set_threshold(100_000)  # The graph and the state are many objects, all of which last.
     try:
         builder = Builder(Graph(declare()), Console())
     except (EdgeError, OSError) as error:
@@ -91,7 +93,7 @@ def _prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task],
     arguments["par_type"] = "thread"
     if arguments["reporter"] in ("json", "zero", "error-only"):
         builder.console.out = None
-    _link_users_tasks(builder.graph, tasks)
+    _link_users_tasks(builder, tasks)
     if command.sel_tasks is None:
         raise EdgeError("without default tasks, a bare `doit` would flash", fix="keep DOIT_CONFIG in dodo.py")
     command.sel_tasks, chosen = select(command.sel_tasks, tasks, builder.graph.makers)
@@ -113,16 +115,24 @@ def _prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task],
             tasks[later].task_dep.append(earlier)
 
 
-def _link_users_tasks(graph: Graph, tasks: dict[str, Task]) -> None:
+def _link_users_tasks(builder: Builder, tasks: dict[str, Task]) -> None:
     """Add the edges between plain doit tasks and steps, however each spells a path."""
-    theirs = Makers()
+    graph, theirs, any_target = builder.graph, Makers(), False
     for task in tasks.values():
         if not isinstance(task, EdgeTask):
             task.task_dep += [maker for path in sorted(task.file_dep) for maker in graph.makers.of(normalise(path))]
             for path in task.targets:
                 theirs.add(normalise(path), task.name)
-    for name, step in graph.steps.items():
+                any_target = True
+            task.value_savers.append(functools.partial(_after_plain_task, builder))
+    for name, step in graph.steps.items() if any_target else ():
         tasks[name].task_dep += [maker for path in input_paths(step) for maker in theirs.of(path)]
+
+
+def _after_plain_task(builder: Builder) -> dict[str, Any]:
+    """It may have written files that it does not declare. doit calls this for values to save, and gets none."""
+    builder.look_again()
+    return {}
 
 
 def _follow_forgetting(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task]) -> None:

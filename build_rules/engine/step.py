@@ -1,5 +1,6 @@
 """The records that make up a build graph."""
 
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
@@ -93,9 +94,14 @@ Node = Step | Command | Group
 
 def normalise(path: str | PathLike[str]) -> str:
     """One spelling for each path: relative to the project (the current folder) if it lies within, else absolute."""
+    return _normalise(os.fspath(path), os.getcwd())
+
+
+@functools.cache
+def _normalise(path: str, project: str) -> str:
     path = os.path.normpath(path)
     if is_outside(path.replace(os.sep, "/")):
-        path = os.path.abspath(path).removeprefix(os.path.join(os.getcwd(), ""))
+        path = os.path.abspath(path).removeprefix(os.path.join(project, ""))
     return path.replace(os.sep, "/")
 
 

@@ -124,3 +124,12 @@ def test_an_action_may_be_a_function_of_dodo_py(toy):
     assert (toy / "made/twice.txt").read_text() == "abc-abc"
     toy.doit("twice")
     assert toy.outcomes() == {"twice": "current"}
+
+
+def test_a_step_sees_what_a_plain_task_before_it_has_just_written(toy):
+    step = 'Step("NAME", "actions:shout", {"source": "in.txt"}, {"result": "build/NAME"}, {"counter": COUNTER}),'
+    dodo = 'def task_edit():\n    return {"actions": ["printf new > in.txt"]}'
+    toy.declare(step.replace("NAME", "early") + step.replace("NAME", "late"), dodo=dodo)
+    toy.doit("early", "late")
+    toy.doit("early", "edit", "late")
+    assert (toy / "build/late").read_text() == "NEW"
