@@ -1,9 +1,12 @@
 """What `dodo.py` calls."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from build_rules.engine.step import Step
+
+_RECORDS = ".doit.db.sqlite3"
 
 
 def project_tasks(steps: Iterable[Step] = ()) -> tuple[Callable[[], Iterator[Any]], dict[str, Any]]:
@@ -17,5 +20,9 @@ def project_tasks(steps: Iterable[Step] = ()) -> tuple[Callable[[], Iterator[Any
 
         yield from doit_tasks(lambda: project_nodes(steps), lock.review)
 
+    if "doit.doit_cmd" in sys.modules:  # Not in a worker.
+        from build_rules.engine import doit_records
+
+        doit_records.prepare(_RECORDS)
     # doit's default database loses records when two runs meet, and differs between Python versions.
-    return task_edge, {"default_tasks": ["build"], "backend": "sqlite3", "dep_file": ".doit.db.sqlite3"}
+    return task_edge, {"default_tasks": ["build"], "backend": "sqlite3", "dep_file": _RECORDS}

@@ -8,6 +8,7 @@ its `_execute`. No other part of doit is changed, and `pyproject.toml` pins the 
 import functools
 import gc
 import itertools
+import sqlite3
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
@@ -79,6 +80,8 @@ def _wrap(command: DoitCmdBase, builder: Builder, review: Review) -> None:
                 builder.unlock()
         except (EdgeError, OSError) as error:
             raise InvalidCommand(str(from_os_error(error) if isinstance(error, OSError) else error)) from None
+        except sqlite3.Error as error:
+            raise InvalidCommand(f"doit cannot keep its records: {error}\n  fix: check the disk's free space") from None
         except KeyboardInterrupt:
             builder.console.complain("interrupted; the finished steps are kept")
             return _INTERRUPTED

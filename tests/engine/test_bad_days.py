@@ -77,7 +77,9 @@ def test_a_read_only_store_gives_what_it_has_and_explains_the_rest(built, monkey
         path.chmod(0o755)
 
 
-@pytest.mark.parametrize("file", ["build/.edge/lock", "../project-cache/leases/0", "build/last-run.json"])
+@pytest.mark.parametrize(
+    "file", ["build/.edge/lock", "../project-cache/leases/0", "build/last-run.json", ".doit.db.sqlite3"]
+)
 def test_a_damaged_lock_or_report_is_made_anew(built, file):
     (built / file).write_bytes(b"rot" * 999)
     built.write("in.txt", "new")
