@@ -38,7 +38,7 @@ def flash(
     with tempfile.TemporaryDirectory() as temporary:
         _copy(Path(release), manifest, copy := Path(temporary))
         options = {name: _from_copy(value, built, copy) for name, value in command.options.items()}
-        return action(say=say, **_as_released(options, manifest.settings), **flags)
+        return action(say=say, **_as_released(options, target, manifest.settings), **flags)
 
 
 def _copy(folder: Path, manifest: Manifest, to: Path) -> None:
@@ -61,9 +61,11 @@ def _from_copy(value: object, built: Path, copy: Path, *, listed: bool = False) 
     return value
 
 
-def _as_released(options: dict[str, object], settings: Settings) -> dict[str, object]:
+def _as_released(options: dict[str, object], target: Target | LinuxTarget, settings: Settings) -> dict[str, object]:
     """The target's file may have changed since the release."""
     released: dict[str, object] = {"own_app": settings.own_app, "by_sdk": settings.sdk is not None}
+    if isinstance(target, Target):
+        released["has_banner"] = not replace(target, sdk=settings.sdk).sdk_owns_layout
     if isinstance(hardware := options.get("hardware"), Hardware) and settings.baud and settings.flash_size:
         released["hardware"] = replace(hardware, baud=settings.baud, flash_size=settings.flash_size)
     return {name: released.get(name, value) for name, value in options.items()}
