@@ -66,6 +66,7 @@ def verify_steps(builds: Sequence[Build], drivers: Sequence[Tool]) -> Iterator[C
             "deployed": {model.name: model.deployed for model in target.models},
             "exported": {model.name: model.exported for model in target.models},
             "objects": {},
+            "labels": {model.name: model.labels.path for model in target.models if model.labels},
         },
         outputs={"report": target.output("verify.json")},
         options={

@@ -12,7 +12,8 @@ from build_rules.tools.sysroot import RV32IMC, Sysroot
 Entry = TypeVar("Entry")
 
 _USE_WSL = (
-    "it comes as a Debian or Ubuntu package: work in WSL on Windows, and in a container or virtual machine elsewhere"
+    "it comes as a Debian or Ubuntu package: work in WSL on Windows, and in a container or virtual machine elsewhere;"
+    " or use the board esp32c3, which needs no system package, or the export task"
 )
 
 
