@@ -69,7 +69,7 @@ def link(
 
     code, output = zig.run(["cc", *arguments])
     if code != 0 and any(_OF_CXX.search(fault["name"]) for fault in _FAULT.finditer(output)):
-        # Only now, since Zig takes minutes to build LLVM's C++ library, the first time.
+        # Only now, since Zig takes a minute or two to build LLVM's C++ library, the first time.
         code, output = zig.run(["c++", "-w", *arguments])
     if code != 0:
         raise _failure(output, platform)

@@ -101,7 +101,7 @@ EMULATORS: dict[str, Program | HomeMade] = {
 }
 
 # For Linux boards: the emulator, and the libraries that it gives a program where the target has no sysroot.
-QEMU_USER = Program("qemu-aarch64", packages=("qemu-user",), elsewhere=_USE_WSL)
+QEMU_USER = Program("qemu-aarch64", packages=("qemu-user",), elsewhere="work in WSL or a container, or give --port")
 QEMU_LIBRARIES = tuple(
     SharedLibrary(f"/usr/aarch64-linux-gnu/lib/{name}", (package,), elsewhere="set `sysroot` in the target's file")
     for name, package in (("libc.so.6", "libc6-arm64-cross"), ("libstdc++.so.6", "libstdc++6-arm64-cross"))
