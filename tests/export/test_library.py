@@ -118,6 +118,7 @@ def for_xtensa(exported, folder, *flags, config="#define CONFIG_IDF_TARGET_ESP32
 @pytest.mark.parametrize("level", ["-O0", "-Og", "-Os"])
 def test_it_compiles_for_the_windowed_abi_at_each_of_the_sdks_levels(exported, tmp_path, level):
     assert "retw" in for_xtensa(exported, tmp_path, "-DESP_PLATFORM", "-mabi=windowed", level)
+    run_tool(*XTENSA, "-I.", "-DESP_PLATFORM", level, "-c", exported / "small/src/digits.c", cwd=tmp_path)
 
 
 def test_the_pragma_carries_the_boards_flags(exported, tmp_path):
