@@ -71,6 +71,11 @@ class _Medley(Net):
         y = self.conv(wider, self.number(1, 6), self.pick((3, 3), (1, 1)), stride=self.pick((1, 1), (2, 2)))
         return self.node("HARD_SWISH", [y], self.tensor(y.shape, self.dtype))
 
+    def transposed(self):
+        x, stride = self.image(), self.pick((2, 2), (1, 3))
+        result = [size * step - self.number(0, step - 1) for size, step in zip(x.shape[1:3], stride, strict=True)]
+        return self.transpose_conv(x, self.number(1, 4), self.pick((2, 2), (3, 3), (4, 5)), result, stride=stride)
+
     def extreme(self):
         """Factors from above one to almost nothing, and vast biases with the tiny ones, as training leaves them."""
         exponents = self.rng.uniform(*self.pick((-3, 2), (-33, -6), (-24, -18)), 6)
@@ -84,7 +89,7 @@ def medley(seed, dtype="int8"):
     net = _Medley(seed, dtype)
     chains = [net.plain, net.separable, net.signal, net.deep, net.vector]
     if dtype == "int8":
-        chains += [net.grouped, net.residual, net.padded, net.extreme]
+        chains += [net.grouped, net.residual, net.padded, net.transposed, net.extreme]
     return net.build(*(chain() for chain in chains))
 
 

@@ -6,10 +6,8 @@ from tvm import s_tir, te
 
 from build_rules.backends.tvm.graph import Conv, Dense, Filters, Fused, Layer, Value, Window
 from build_rules.backends.tvm.kernels.banded.choice import banded_tilings, engine_for
-from build_rules.backends.tvm.kernels.banded.engine import Engine
 from build_rules.backends.tvm.kernels.banded.kernel import banded_kernel
 from build_rules.backends.tvm.kernels.depthwise import depthwise_kernel
-from build_rules.backends.tvm.kernels.followers import Followers
 from build_rules.backends.tvm.kernels.geometry import Geometry
 from build_rules.backends.tvm.kernels.kernel import Expr, Kernel
 from build_rules.backends.tvm.kernels.loops import compute
@@ -32,7 +30,7 @@ def tilings(layer: Layer, isa: str, prefer: Preference) -> list[Tiling]:
         return banded
     plain = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, _is_integer(first), isa)
     if banded:
-        scratch = _engine(geometry, filters, isa, banded[0]).scratch_bytes
+        scratch = engine_for(geometry, filters, machine_of(isa), banded[0]).scratch_bytes
         tensors = first.inputs[0].bytes + first.outputs[0].bytes
         if scratch <= (tensors if prefer == "ram" else max(_MODEST_SCRATCH_BYTES, tensors)):
             return [*banded, plain]
@@ -56,8 +54,8 @@ def kernel(layer: Layer, isa: str, tiling: Tiling) -> Kernel:
     (source,), (result,) = first.inputs, first.outputs
     name, geometry, filters = _shape(first)
     if tiling.band:
-        engine = _engine(geometry, filters, isa, tiling)
-        return banded_kernel(name, engine, filters, first, Followers(first, followers))
+        engine = engine_for(geometry, filters, machine_of(isa), tiling)
+        return banded_kernel(name, engine, filters, first, followers)
     if name == "depthwise":
         return depthwise_kernel(geometry, filters.weights, source.dtype, sums_for(filters, source, result), tiling)
     return _tiled_kernel(name, geometry, filters, layer, tiling)
@@ -65,12 +63,6 @@ def kernel(layer: Layer, isa: str, tiling: Tiling) -> Kernel:
 
 def _is_integer(layer: Layer) -> bool:
     return layer.inputs[0].dtype != "float32"
-
-
-def _engine(geometry: Geometry, filters: Filters, isa: str, tiling: Tiling) -> Engine:
-    kind = engine_for(geometry, filters, machine_of(isa))
-    assert kind
-    return kind(geometry, tiling, centres=any(filters.zero_points))
 
 
 def _shape(layer: Layer) -> tuple[str, Geometry, Filters]:

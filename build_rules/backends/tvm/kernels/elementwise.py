@@ -107,7 +107,11 @@ def _broadcast(name: str, combine: Callable[[Expr, Expr], Expr], layer: Layer) -
         return tensor(*(axis if int(size) > 1 else 0 for axis, size in zip(axes, tensor.shape, strict=True)))
 
     y = compute(shape, lambda *axes: combine(*(element(tensor, axes) for tensor in tensors)), "y", counters(shape))
-    whole = tuple(at for at, source in enumerate(layer.inputs) if source.bytes == result.bytes)
+    whole = tuple(
+        at
+        for at, source in enumerate(layer.inputs)
+        if (source.elements, source.bytes) == (result.elements, result.bytes)
+    )
     return Kernel(name, te.create_prim_func([*tensors, y]), overwrites=whole)
 
 

@@ -49,12 +49,17 @@ _KERNELS: dict[type, Callable[[Any, Layer, str], Kernel]] = {
 
 def tilings_for(layer: Layer, isa: str, prefer: Preference = "speed") -> list[Tiling]:
     """The choices for a layer's schedule, with the default first. Most operators have none."""
+    if isinstance(layer.operator, graph.TransposeConv):
+        return transpose_conv.tilings(layer.operator, layer, isa, prefer)
     return (
         conv.tilings(layer, isa, prefer) if isinstance(layer.operator, graph.Conv | graph.Dense | graph.Fused) else []
     )
 
 
 def kernel_for(layer: Layer, isa: str, tiling: Tiling | None = None) -> Kernel:
-    if isinstance(layer.operator, graph.Conv | graph.Dense | graph.Fused):
-        return conv.kernel(layer, isa, tiling or tilings_for(layer, isa)[0])
+    tiling = tiling or next(iter(tilings_for(layer, isa)), None)
+    if tiling and isinstance(layer.operator, graph.TransposeConv):
+        return transpose_conv.banded(layer.operator, layer, isa, tiling)
+    if tiling:
+        return conv.kernel(layer, isa, tiling)
     return _KERNELS[type(layer.operator)](layer.operator, layer, isa)

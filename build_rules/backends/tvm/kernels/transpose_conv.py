@@ -5,18 +5,75 @@ every s-th tap of the filter, from one that depends on its position modulo s: it
 convolution with a smaller filter.
 """
 
+from dataclasses import replace
+from typing import TypeVar
+
 import numpy as np
-from tvm import s_tir, te
+from tvm import s_tir, te, tirx
 
 from build_rules.backends.tvm.graph import Array, Filters, Layer, TransposeConv, Window
+from build_rules.backends.tvm.kernels.banded.choice import banded_tilings, engine_for
+from build_rules.backends.tvm.kernels.banded.kernel import banded_kernel
 from build_rules.backends.tvm.kernels.geometry import Geometry
 from build_rules.backends.tvm.kernels.kernel import Expr, Kernel
+from build_rules.backends.tvm.kernels.machines import machine_of
 from build_rules.backends.tvm.kernels.patches import Product
 from build_rules.backends.tvm.kernels.sums import signed, sums_for
-from build_rules.backends.tvm.kernels.tiling import conv_tiling, tiles
+from build_rules.backends.tvm.kernels.tiling import Tiling, conv_tiling, tiles
+from build_rules.project.schema import Preference
+
+T = TypeVar("T")
+
+
+def tilings(operator: TransposeConv, layer: Layer, isa: str, prefer: Preference) -> list[Tiling]:
+    return banded_tilings(*_as_conv(operator, layer), machine_of(isa), prefer)
+
+
+def banded(operator: TransposeConv, layer: Layer, isa: str, tiling: Tiling) -> Kernel:
+    geometry, filters = _as_conv(operator, layer)
+    _, height, width, channels = layer.outputs[0].shape
+    (down, across), (above, left) = operator.window.stride, operator.window.padding
+
+    def scatter(n: Expr, oy: Expr, ox: Expr, channel: Expr) -> tuple[Expr, Expr]:
+        row = oy * down + channel // across % down - above % down
+        column = ox * across + channel % across - left % across
+        is_kept = tirx.all(*(tirx.const(True) & test for test in (row >= 0, row < height, column >= 0, column < width)))
+        return is_kept, ((n * height + row) * width + column) * channels + channel // (down * across)
+
+    engine = engine_for(geometry, filters, machine_of(isa), tiling)
+    return banded_kernel("transpose_conv", engine, filters, layer, scatter=scatter)
+
+
+def _as_conv(operator: TransposeConv, layer: Layer) -> tuple[Geometry, Filters]:
+    """One convolution for all the phases. Its channels are [channel, phase of the row, phase of the column]."""
+    (source,), (result,) = layer.inputs, layer.outputs
+    filters, (down, across), (above, left) = signed(operator.filters), operator.window.stride, operator.window.padding
+    banks = _by_phase(filters, replace(operator.window, padding=(0, 0)))
+    phases, channels, height, width, depth = banks.shape
+
+    def for_each_phase(values: tuple[T, ...]) -> tuple[T, ...]:
+        return values if len(values) == 1 else tuple(value for value in values for _ in range(phases))
+
+    geometry = Geometry(
+        batch=source.shape[0],
+        source=(source.shape[1], source.shape[2]),
+        result=(tiles(result.shape[1] + above % down, down), tiles(result.shape[2] + left % across, across)),
+        window=Window((height, width), padding=(height - 1 - above // down, width - 1 - left // across)),
+        groups=1,
+        depth=depth,
+        channels=channels * phases,
+    )
+    return geometry, replace(
+        filters,
+        weights=banks.swapaxes(0, 1)[:, :, ::-1, ::-1].reshape(-1, height, width, depth),
+        bias=filters.bias.repeat(phases),
+        factors=for_each_phase(filters.factors),
+        zero_points=for_each_phase(filters.zero_points),
+    )
 
 
 def transpose_conv(operator: TransposeConv, layer: Layer, isa: str) -> Kernel:
+    """For a machine that has no micro-kernels."""
     (source,), (result,) = layer.inputs, layer.outputs
     filters, window = signed(operator.filters), operator.window
     (down, across), (above, left) = window.stride, window.padding

@@ -29,10 +29,11 @@ class _Option:
     scratch: int
 
 
-def engine_for(geometry: Geometry, filters: Filters, machine: Machine) -> type[Engine] | None:
-    """None on a machine that has no micro-kernels."""
-    if not machine.is_microcontroller:
-        return None
+def engine_for(geometry: Geometry, filters: Filters, machine: Machine, tiling: Tiling) -> Engine:
+    return _kind(geometry, filters, machine)(geometry, tiling, centres=any(filters.zero_points))
+
+
+def _kind(geometry: Geometry, filters: Filters, machine: Machine) -> type[Engine]:
     if filters.weights.dtype == "float32":
         return Floats
     if geometry.groups > 1 and geometry.depth == 1:
@@ -44,10 +45,10 @@ def engine_for(geometry: Geometry, filters: Filters, machine: Machine) -> type[E
 
 
 def banded_tilings(geometry: Geometry, filters: Filters, machine: Machine, prefer: Preference) -> list[Tiling]:
-    """The default first."""
-    kind = engine_for(geometry, filters, machine)
-    if kind is None:
+    """The default first. A machine that has no micro-kernels has none."""
+    if not machine.is_microcontroller:
         return []
+    kind = _kind(geometry, filters, machine)
     uncached = filters.weights.nbytes if filters.weights.nbytes > machine.cached_bytes else 0
     centres = any(filters.zero_points)
     options = [

@@ -48,7 +48,7 @@ class FloatFinish:
 
 
 class IntegerFinish:
-    """A row of `scales` is a mantissa and an exponent, or their short form. Filters that are all alike share one row."""
+    """A row of `scales` is a mantissa and an exponent, or their short form. Filters that are alike share one row."""
 
     def __init__(self, filters: Filters, engine: Engine, source: Value, result: Value, staged_zero: int) -> None:
         self._filters, self._result, self._for_lx6 = filters, result, engine.unsigned

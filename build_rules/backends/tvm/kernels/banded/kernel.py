@@ -1,5 +1,7 @@
 """The loops of a banded kernel."""
 
+from collections.abc import Callable, Sequence
+
 from build_rules.backends.tvm.graph import Filters, Layer
 from build_rules.backends.tvm.kernels.banded.bands import Span, banded_axis, may_overwrite
 from build_rules.backends.tvm.kernels.banded.engine import Engine
@@ -11,15 +13,28 @@ from build_rules.backends.tvm.kernels.kernel import Expr, Kernel
 from build_rules.backends.tvm.kernels.strides import runs_of
 from build_rules.backends.tvm.lower import buffer_bytes
 
+# From an output's image, row, column and channel to whether the layer keeps it, and its index there.
+Scatter = Callable[[Expr, Expr, Expr, Expr], tuple[Expr, Expr]]
 
-def banded_kernel(name: str, engine: Engine, filters: Filters, layer: Layer, followers: Followers) -> Kernel:
-    return _Builder(engine, filters, layer, followers).kernel(name)
+
+def banded_kernel(
+    name: str,
+    engine: Engine,
+    filters: Filters,
+    layer: Layer,
+    followers: Sequence[Layer] = (),
+    scatter: Scatter | None = None,
+) -> Kernel:
+    return _Builder(engine, filters, layer, Followers(layer, followers), scatter).kernel(name)
 
 
 class _Builder:
-    def __init__(self, engine: Engine, filters: Filters, layer: Layer, followers: Followers) -> None:
+    def __init__(
+        self, engine: Engine, filters: Filters, layer: Layer, followers: Followers, scatter: Scatter | None
+    ) -> None:
         (source,), (result,) = layer.inputs, layer.outputs
         self._engine, self._followers, self._nest = engine, followers, Nest()
+        self._scatter = scatter
         self._staging = Staging(engine, source, unroll=1 if engine.tiling.compact else 4)
         is_float = source.dtype == "float32"
         self._finish = (
@@ -35,13 +50,15 @@ class _Builder:
         # One pixel more, because the loop that finishes them loads a sum ahead.
         self._sums = buffer("sums", "float32" if is_float else "int32", engine.sum_elements + engine.tiling.channels)
         self._workspace = [buffer("filter", "uint32", engine.workspace_words)] if engine.workspace_words else []
-        self._bytes = [buffer("bytes", result.dtype, engine.rows * engine.columns)] if followers.layers else []
+        self._bytes = (
+            [buffer("bytes", result.dtype, engine.rows * engine.columns)] if followers.layers or scatter else []
+        )
 
     def kernel(self, name: str) -> Kernel:
         engine, nest, followers = self._engine, self._nest, self._followers
         geometry, band = engine.geometry, engine.tiling.band
-        forwards = may_overwrite(geometry, band, backwards=False)
-        backwards = not forwards and may_overwrite(geometry, band, backwards=True)
+        forwards = not self._scatter and may_overwrite(geometry, band, backwards=False)
+        backwards = not self._scatter and not forwards and may_overwrite(geometry, band, backwards=True)
         along = banded_axis(geometry)
         spans = (engine.down, engine.across)[along].spans(band)
         (whole,) = (engine.across, engine.down)[along].spans(geometry.result[1 - along])
@@ -69,6 +86,7 @@ class _Builder:
     def _band(self, image: Expr, group: Expr, first: tuple[Expr, Expr], rows: Span, columns: Span) -> None:
         engine, nest = self._engine, self._nest
         geometry, block_size = engine.geometry, engine.tiling.channels
+        count = rows.outputs * columns.outputs
         origin = engine.down.start(first[0]), engine.across.start(first[1])
         self._staging.copy(nest, image, group, origin, rows, columns)
 
@@ -91,11 +109,13 @@ class _Builder:
                 with nest.when(geometry.channels % block_size == 0 or channel < geometry.channels):
                     y = Strided(self._y, start + channel * strides[4], strides[2])
                     sums = Strided(self._sums, c, block_size)
-                    self._outputs(rows.outputs * columns.outputs, sums, number * block_size + c, y)
-
-    def _outputs(self, count: int, sums: Strided, row: Expr, y: Strided) -> None:
-        nest = self._nest
-        self._finish.emit(nest, count, sums, self._tables, row, Strided(self._bytes[0], 0, 1) if self._bytes else y)
-        for finished in self._bytes:
-            with nest.loop("i", count) as i:
-                nest.store(y.buffer, y.at(i), self._followers.apply(finished[i], y.at(i)))
+                    target = Strided(self._bytes[0], 0, 1) if self._bytes else y
+                    self._finish.emit(nest, count, sums, self._tables, number * block_size + c, target)
+                    if self._scatter:
+                        with nest.loop("oy", rows.outputs) as oy, nest.loop("ox", columns.outputs) as ox:
+                            is_kept, index = self._scatter(image, first[0] + oy, first[1] + ox, channel)
+                            with nest.when(is_kept):
+                                nest.store(self._y, index, target.buffer[oy * columns.outputs + ox])
+                    elif self._bytes:
+                        with nest.loop("i", count) as i:
+                            nest.store(self._y, y.at(i), self._followers.apply(target.buffer[i], y.at(i)))
