@@ -1,0 +1,64 @@
+"""Releases of a Linux bundle that nothing here can run, and of firmware that an SDK builds. Both vendors are mocks."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.validation.json import JsonStrictValidator
+
+from tests.backends.cambricon.cards import MOCKS
+from tests.backends.cambricon.mocks import offline_model
+from tests.backends.nncase.bench import BY_CHANNEL, Bench, pixels
+from tests.projects import REPOSITORY, Project
+
+pytestmark = pytest.mark.slow
+
+
+def components(project, target):
+    text = (project / f"dist/{target}/sbom.cdx.json").read_text()
+    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
+    return {each["name"]: each for each in json.loads(text)["components"]}
+
+
+def test_a_bundle_for_a_card_is_released_unverified_and_flashed(tmp_path):
+    project, neuware = Project(tmp_path / "project"), tmp_path / "neuware"
+    project.write("targets/card.toml", 'board = "mlu270"\nmodels = ["m"]')
+    (project / "models").mkdir()
+    tensors = [("FLOAT32", [1, 1, 1, 2])]
+    offline_model.write(project / "models/m", "MLU270", 4, tensors, tensors, np.ones((2, 3)))
+    shutil.copytree(MOCKS / "neuware", neuware / "include")
+    (neuware / "lib64").mkdir()
+    library = [MOCKS / "neuware/cnrt.c", "-o", neuware / "lib64/libcnrt.so"]
+    subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libcnrt.so", *library], check=True)
+
+    assert '"verified": false' in project.doit("release", env={"NEUWARE_HOME": str(neuware)})
+    manifest = project.json("dist/card/manifest.json")
+    assert (manifest["verified"], manifest["verification"]) == (False, None)
+    assert "neuware" in [tool["name"] for tool in manifest["tools"]]
+    assert {"m", "libcnrt.so", "libjpeg-turbo"} <= components(project, "card").keys()
+    assert project.digests("dist/card/bundle") == project.digests("build/card/bundle")
+
+    shutil.rmtree(project / "build")
+    loadable = {"LD_LIBRARY_PATH": str(neuware / "lib64")}
+    (project / "dist/card/bundle/bin/edge").chmod(0o644)  # As after a zip file.
+    project.doit("flash:card", "--release", "dist/card", "--port", tmp_path / "board", env=loadable)
+    assert project.digests(tmp_path / "board/current") == project.digests("dist/card/bundle")
+
+
+def test_an_sdks_firmware_is_built_twice_by_the_sdk(tmp_path):
+    project = Bench(tmp_path / "project")
+    project.declare(project.convolution(), pixels(), BY_CHANNEL)
+    project.target('sdk = "kendryte"\napp = "../my app"')
+    project.write("my app/main.c", "const char *volatile made = __FILE__ __TIME__;\nint main(void) { return *made; }")
+    env = {
+        "DOIT_EDGE_KENDRYTE_SDK": str(REPOSITORY / "tests/backends/nncase/stand_in_sdk"),
+        "DOIT_EDGE_KENDRYTE_TOOLCHAIN": str(Path(shutil.which("riscv64-unknown-elf-gcc")).parent),
+    }
+    project.doit("release", env=env)
+    assert project.json("dist/k/manifest.json")["settings"]["sdk"] == "kendryte"
+    assert {"m", "libkendryte.a"} <= components(project, "k").keys()
+    assert "kflash --port PORT --iomode dio firmware.kfpkg" in (project / "dist/k/FLASHING.md").read_text()
