@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from build_rules.engine.step import Command, Flag, Step
 from build_rules.project.linux import LinuxHardware, LinuxTarget
 from build_rules.rules.linux_build import Build
+from build_rules.rules.verify import INFER_FLAGS, answers_of, gates_of
 from build_rules.tools import catalog
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Package, Program
@@ -51,23 +52,11 @@ def verify_steps(builds: Sequence[Build], drivers: Sequence[Tool]) -> Iterator[C
     target, codegen = builds[0].target, builds[0].target.output("codegen")
     files, images = [build.output("bundle") for build in builds], [build.task("image") for build in builds]
     device = {"hardware": hardware(target), "firmware": "harness" if builds[0].has_app else "shipped"}
-    judging = {
-        "gates": {model.name: model.gates for model in target.models},
-        "model_files": {model.name: model.file for model in target.models},
-    }
+    judging = gates_of(target.models)
     emulated = Step(
         name=f"verify:{target.name}",
         action="build_rules.verify.check:verify",
-        inputs={
-            "files": files,
-            "descriptions": {model.name: codegen / f"{model.prefix}.json" for model in target.models},
-            "expected": {model.name: model.expected for model in target.models},
-            "source_answers": {model.name: model.source_answers for model in target.models},
-            "deployed": {model.name: model.deployed for model in target.models},
-            "exported": {model.name: model.exported for model in target.models},
-            "objects": {},
-            "labels": {model.name: model.labels.path for model in target.models if model.labels},
-        },
+        inputs={"files": files, "objects": {}, **answers_of(target.models, codegen)},
         outputs={"report": target.output("verify.json")},
         options={
             "hardware": replace(hardware(target), sysroot=""),
@@ -93,11 +82,5 @@ def verify_steps(builds: Sequence[Build], drivers: Sequence[Tool]) -> Iterator[C
         action="build_rules.verify.infer:infer",
         needs=images,
         options={**device, "files": files, "models": target.models, "codegen": codegen},
-        flags=[
-            Flag("input", "a picture, a .npy, .npz or .bin file, or a folder of them", "path"),
-            Flag("output", "a .npz file for the outputs", "path"),
-            Flag("model", "which of the target's models, if it has several"),
-            Flag("stream", "keep the model's state from one sample to the next", "switch"),
-            PORT,
-        ],
+        flags=[*INFER_FLAGS, PORT],
     )
