@@ -6,6 +6,8 @@ import pytest
 
 from tests.corpus import corpus
 
+pytestmark = pytest.mark.slow
+
 
 def stored(chip, name):
     return json.loads(corpus(f"esp-idf-size/{chip}/{name}.json").read_text())

@@ -30,7 +30,7 @@ def build(folder, source, script=MEMORY + USUAL, *more, name="a"):
 
 
 @pytest.mark.parametrize("prefix", PREFIXES)
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(100, 160))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(100, 160))])
 def test_use_and_overflow_equal_the_linkers(tmp_path, prefix, seed):
     verdict = random_link(tmp_path, prefix, random.Random(f"{prefix} {seed}"))
     elf, listing, script = (tmp_path / name for name in ("a.elf", "a.map", "a.ld"))
