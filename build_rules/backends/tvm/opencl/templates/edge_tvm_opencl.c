@@ -14,7 +14,7 @@
 #include "edge_opencl_api.h"
 
 #define MOST_PLATFORMS 16
-#define WORK_GROUP 64 /* The largest that a Midgard GPU runs however many registers the kernel takes. */
+#define WORK_GROUP 64 /* What the Mali driver usually picks. Source: Arm's Mali OpenCL Developer Guide, 9.2. */
 
 struct edge_cl {
     const char *name;
