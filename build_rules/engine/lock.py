@@ -4,6 +4,7 @@ It is an SQLite transaction, which is portable and already loaded: importing fil
 build that has nothing to do.
 """
 
+import contextlib
 import os
 import sqlite3
 import time
@@ -19,6 +20,8 @@ class Lock:
     def take(self) -> bool:
         """Take the lock if it is free. An OSError means that nobody can."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            self.path.touch(exist_ok=False)  # SQLite would shut out the other users of a shared store.
         try:
             # The file is always empty, unless something has damaged it.
             if self.path.is_file() and self.path.stat().st_size:
