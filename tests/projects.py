@@ -32,9 +32,11 @@ class Project:
 
     def add_example(self):
         """Copy in the repository's digits model and its esp32 target."""
-        for name in ("models", "targets"):
-            others = shutil.ignore_patterns("digits_*", "esp32c3.toml", "k210.toml", "phytium-pi.toml", "rk3399.toml")
-            shutil.copytree(REPOSITORY / name, self.folder / name, ignore=others, dirs_exist_ok=True)
+        for pattern in ("models/digits.*", "models/digits-*", "targets/esp32.toml"):
+            for path in REPOSITORY.glob(pattern):
+                copy = self.folder / path.relative_to(REPOSITORY)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copytree(path, copy, dirs_exist_ok=True) if path.is_dir() else shutil.copy2(path, copy)
         return self
 
     def add_target(self, name, models, more=""):

@@ -81,11 +81,10 @@ def _backend(name: str, board: Board | LinuxBoard, model: Model | None) -> str:
 
 
 def _example_model(name: str) -> dict[str, bytes]:
-    """The PyTorch example shares the other's labels and test pictures."""
+    """The examples share their labels, their test pictures and the README that credits those."""
     source = shipped_folder("models")
-    members = [
-        member for member in walk(str(source)) if name == _FLOAT_EXAMPLE or not member.startswith(_FLOAT_EXAMPLE)
-    ]
+    wanted = (f"{name}.", f"{name}/", f"train_{name}.py", "digits-", "README.md")
+    members = [member for member in walk(str(source)) if member.startswith(wanted)]
     return {f"models/{member}": (source / member).read_bytes() for member in members}
 
 
