@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,8 @@ def judge(joined, size, copy):
 """
 FIRST = {"text": "a b", "glue": "+", "case": "upper", "extra": {}}
 FAULTS = ("kill", "ctrl-c", "full", "read-only")
+# Each kind of fault strikes at every fourth write, and the four cover all. EVERY_FAULT=1 tries each at each.
+STRIDE = 1 if os.environ.get("EVERY_FAULT") else len(FAULTS)
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +103,8 @@ def test_a_fault_at_any_write_ends_in_a_message_and_the_next_build_recovers(doit
     start = Words(tmp_path / "start").save(FIRST)
     start.check_build(doit(start, "judge"))
     old = start.outputs()
-    for at in itertools.count(1):
+    points = itertools.count(1 + FAULTS.index(fault) % STRIDE, STRIDE)
+    for struck, at in enumerate(points):  # noqa: B007
         project = Words(tmp_path / str(at))
         shutil.copytree(start.folder, project.folder, dirs_exist_ok=True)
         reply = doit(project.save(FIRST | {"text": "b c"}), "split", fault=fault, at=at)
@@ -112,7 +116,7 @@ def test_a_fault_at_any_write_ends_in_a_message_and_the_next_build_recovers(doit
         if reply["code"] and fault != "kill":
             assert ("nterrupt" if fault == "ctrl-c" else "fix: ") in reply["output"], reply["output"]
         project.check_build(doit(project.save(FIRST | {"text": "d"}), "judge"))
-    record_property("faults", at - 1)
+    record_property("faults", struck)
     assert at > 30
 
 
