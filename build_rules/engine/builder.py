@@ -65,6 +65,10 @@ class Builder:
         self._state = self._state or State.load()
         return self._state
 
+    def record_of(self, name: str) -> Record | None:
+        """What this run has done about a task, if anything."""
+        return self._records.get(name)
+
     def lock(self) -> None:
         """Take the project lock. Nothing is written without it."""
         with self._guard:

@@ -72,6 +72,8 @@ def _wrap(command: DoitCmdBase, builder: Builder, review: Review) -> None:
                     _follow_forgetting(command, builder, tasks)
                 code: int | None = execute(**arguments)
                 if command.get_name() == "run":
+                    if code:
+                        _run_after_failure(builder, tasks)
                     resolved = ((step, tasks[name].status.resolved) for name, step in builder.graph.steps.items())
                     for warning in review((step, each.job) for step, each in resolved if each):
                         builder.console.complain(f"warning: {warning}")
@@ -116,6 +118,14 @@ def _prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task],
     if arguments["num_process"]:
         for earlier, later in itertools.pairwise(commands):
             tasks[later].task_dep.append(earlier)
+
+
+def _run_after_failure(builder: Builder, tasks: dict[str, Task]) -> None:
+    """doit starts nothing that needs a failed task, so the commands that explain failures are started here."""
+    for name, node in builder.graph.nodes.items():
+        if isinstance(node, Command) and node.after_failure and name in builder.named and not builder.record_of(name):
+            tasks[name].is_current()
+            tasks[name].execute(None)
 
 
 def _link_users_tasks(builder: Builder, tasks: dict[str, Task]) -> None:

@@ -91,6 +91,7 @@ class EdgeTask(Task):  # type: ignore[misc]
         self.flags = node.flags if isinstance(node, Command) else ()
         self.given: dict[str, str | bool] = {}  # Flags from the command line.
         self.run: Run | None = None
+        self.complaint = ""  # Why it failed in this run.
         self.refusal = node.refusal if isinstance(node, Group) else ""
         super().__init__(
             node.name,
@@ -156,6 +157,7 @@ class EdgeTask(Task):  # type: ignore[misc]
             message = str(error)
             if not message.startswith(f"{self.name}:"):
                 message = f"{self.name}: {message}"
+            self.complaint = message
             self.builder.console.complain(message)
             return TaskFailed(message, report=False)
         finally:
@@ -172,7 +174,7 @@ class EdgeTask(Task):  # type: ignore[misc]
             self._lock.waive(self.name)
         try:
             # `doit --single` and `doit ignore` let a task start without what it needs.
-            if not self.needs_nothing() and (stale := builder.first_unsettled(self.name)):
+            if not (self.needs_nothing() or command.after_failure) and (stale := builder.first_unsettled(self.name)):
                 raise EdgeError(f"{stale} is not up to date", fix=f"run `doit {self.name}` without --single")
             builder.console.say(f".  {self.name}: {self.status.reason}")
             action = pkgutil.resolve_name(command.action)

@@ -78,6 +78,7 @@ class Command(Struct, frozen=True):
     holds_lock: bool = True
     without_flags: Step | None = None  # The cached step that does the task when no flag is given.
     sees_run: bool = False  # The action also gets `run`: see doit_tasks.Run.
+    after_failure: bool = False  # It runs even if `needs` are not current: last of all, if a failure stopped the run.
 
 
 class Group(Struct, frozen=True):

@@ -103,6 +103,8 @@ def verify(
             lines.append(f"the stack's high-water mark is {used:,} of {stack:,} bytes")
     findings |= {"ok": not faults, "firmware": firmware, "models": models, "faults": list(map(str, faults))}
     report.write_bytes(json_bytes(findings))
+    if findings["ran_on"] == "board":  # The next verify without a port replaces the report.
+        report.with_name("verify-board.json").write_bytes(json_bytes(findings))
     return Result(summary="\n".join(lines), fault="\n".join(map(str, faults)))
 
 
