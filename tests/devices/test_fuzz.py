@@ -90,6 +90,11 @@ def test_only_our_own_error_comes_of_sound_frames_that_hold_nonsense(clock):
     assert sum("makes no sense" in ending for ending in endings) == 6
 
 
+def test_a_fault_whose_address_is_garbled_is_not_read_as_a_number():
+    assert "trap" in console.fault_in(FAULT.decode(), None, "").what
+    assert console.fault_in(FAULT.decode().replace("0x4038", "0x4z38"), None, "") is None
+
+
 @pytest.fixture
 def chip(tmp_path_factory):
     """The ESP32-C3's emulator runs in this process, and only when it is asked to."""
