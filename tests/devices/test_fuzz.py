@@ -133,6 +133,8 @@ def test_a_line_that_is_too_bad_to_use_is_named_as_the_cause(clock, chip):
 @pytest.mark.slow
 def test_the_firmware_serves_on_after_noise_and_requests_that_hold_nonsense(chip):
     rng, (firmware, link, exchange) = random.Random(7), chip
+    # The Probe's profile spins as often as its order says, and would take 0 for 2**32.
+    connect(link, firmware.image, firmware.hardware, None).run(0, [order(MIX, 1), DATA])
     edges = [0, 1, 8, 111, 112, 188, 299, 300, 301, 2**31, 2**32 - 1]
     for _ in range(3000):
         command, tensor = rng.randrange(10), rng.choice([0, 1, 1, 2, 255])
