@@ -1,15 +1,18 @@
 """The micro-kernels with any schedule, as plain C on the host and with each chip's own instructions in its emulator."""
 
+import functools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from build_rules.backends.tvm.codegen import generate
 from build_rules.signature import ModelCode, SelfTest
-from tests.backends.host import Compiled, draw_samples, litert, tflite_micro
+from tests.backends.host import Compiled, draw_samples, litert, run_tool, tflite_micro
 from tests.backends.medleys import any_schedules, medley
 from tests.firmware.workshop import shared_workshop, write_files
 
@@ -73,10 +76,51 @@ def test_plain_c_equals_the_reference(isa, seed, dtype, prefer, tmp_path):
     case.check(model.code, model)
 
 
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A board's cases, and one firmware with them all."""
+
+    @functools.cache
+    def build(board):
+        folder = tmp_path_factory.mktemp(board)
+        # The ESP32-C3 has no FPU, so its floats are the plain C.
+        cases = [Case.make(folder, ISAS[board], *case) for case in CASES if board == "esp32" or "float32" not in case]
+        return cases, shared_workshop(tmp_path_factory.getbasetemp(), board).build(cases)
+
+    return build
+
+
 @pytest.mark.parametrize("board", ISAS)
-def test_a_chip_equals_the_reference(board, tmp_path, tmp_path_factory):
-    # The ESP32-C3 has no FPU, so its floats are the plain C.
-    cases = [Case.make(tmp_path, ISAS[board], *case) for case in CASES if board == "esp32" or "float32" not in case]
-    with shared_workshop(tmp_path_factory.getbasetemp(), board).build(cases).device() as device:
+def test_a_chip_equals_the_reference(board, built):
+    cases, firmware = built(board)
+    with firmware.device() as device:
         for at, case in enumerate(cases):
             case.check(case.code, lambda *inputs, at=at: device.run(at, [x.tobytes() for x in inputs]).outputs)
+
+
+def test_no_zero_overhead_loop_starts_across_a_word(built):
+    """The chip needs that, and QEMU does not. The linker moves code, so this reads the linked bytes."""
+    with built("esp32")[1].elf.open("rb") as file:
+        code = ELFFile(file).get_section_by_name(".iram0.text")
+        # A jump, padding, and LOOP.
+        starts = [code["sh_addr"] + loop.end() for loop in re.finditer(rb"\0\x76[\x80-\x8f].", code.data(), re.DOTALL)]
+    sources = (path.read_text() for path in (built("esp32")[1].folder / "codegen").glob("*.c"))
+    assert (
+        sum(start % 4 == 0 for start in starts) == sum(len(re.findall(r"^ +LOOP", text, re.M)) for text in sources) > 50
+    )
+
+
+def test_the_multiplier_never_waits_for_a_word_that_it_has_just_loaded(built):
+    text = (built("esp32")[1].folder / "codegen" / "net0.c").read_text()
+    lines = [line.strip() for line in text.splitlines() if re.match(r' +("_|MULA_|READ_|WRITE_|LDINC)', line)]
+    steps = [re.fullmatch(r"MULA_DD_LDINC\(\w+, (\d), \w, (\d), (\d)\)", line) for line in lines]
+    assert sum(map(bool, steps)) > 50
+    for at, step in enumerate(steps):
+        assert not step or all(not later or step[1] not in later.groups()[1:] for later in steps[at + 1 : at + 3])
+
+
+@pytest.mark.parametrize(("seed", "flags"), [(1, "-O0"), (7, "-Og -fno-omit-frame-pointer")])
+def test_the_assembly_leaves_a_debug_build_its_registers(seed, flags, built, tmp_path):
+    source = built("esp32")[1].folder / "codegen" / f"net{seed}.c"
+    strict = ["-Wall", "-Wextra", "-Wshadow", "-Werror", "-DEDGE_LX6", "-ffixed-a0"]
+    run_tool("xtensa-lx106-elf-gcc", *strict, *flags.split(), "-c", source, cwd=tmp_path)

@@ -11,6 +11,7 @@ from tests.tflite_models import LAYER_KINDS, random_layer
 pytestmark = pytest.mark.slow
 
 LAYERS = {f"{kind}_{seed}": (kind, seed) for kind in LAYER_KINDS for seed in range(100, 104)}
+ON_THE_C3 = list(LAYERS)[::2]
 
 
 @pytest.fixture(scope="module")
@@ -20,13 +21,15 @@ def project(tmp_path_factory):
     for name, (kind, seed) in LAYERS.items():
         project.write(f"models/{name}.tflite", random_layer(kind, seed))
     project.add_target("t", list(LAYERS))
+    project.write("targets/c3.toml", f'board = "esp32c3"\nmodels = {ON_THE_C3}')
     return project
 
 
-def test_verify_finds_every_layer_equal(project):
-    project.doit("verify:t")
-    errors = {name: row["max_abs_error"] for name, row in project.json("build/t/verify.json")["models"].items()}
-    assert errors == dict.fromkeys(LAYERS, 0)
+@pytest.mark.parametrize(("target", "names"), [("t", LAYERS), ("c3", ON_THE_C3)])
+def test_verify_finds_every_layer_equal(project, target, names):
+    project.doit(f"verify:{target}")
+    rows = project.json(f"build/{target}/verify.json")["models"]
+    assert {name: row["max_abs_error"] for name, row in rows.items()} == dict.fromkeys(names, 0)
 
 
 @pytest.mark.parametrize("name", [f"{kind}_100" for kind in LAYER_KINDS])

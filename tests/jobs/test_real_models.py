@@ -10,12 +10,12 @@ from tests.projects import Project
 
 pytestmark = pytest.mark.slow
 
-# Each model, with half of ESP-NN's instructions and TFLite Micro's whole arena where those are known.
+# Each model, with its budgets where it has any: instructions on the ESP32 and on the ESP32-C3, and the arena.
 INT8_MODELS = {
-    "mlperf-tiny/kws_ref_model.tflite": (16_200_000, 24_272),
-    "mlperf-tiny/vww_96_int8.tflite": (43_100_000, 103_680),
-    "mlperf-tiny/pretrainedResnet_quant.tflite": (57_800_000, 55_984),
-    "mlperf-tiny/ad01_int8.tflite": (1_640_000, 3_984),
+    "mlperf-tiny/kws_ref_model.tflite": (6_500_000, 8_100_000, 19_400),
+    "mlperf-tiny/vww_96_int8.tflite": (19_000_000, 24_300_000, 82_900),
+    "mlperf-tiny/pretrainedResnet_quant.tflite": (21_000_000, 35_000_000, 44_700),
+    "mlperf-tiny/ad01_int8.tflite": (900_000, 950_000, 3_984),
     "tflite-micro/person_detection/person_detect.tflite": None,
     "tflite-micro/micro_speech/micro_speech_quantized.tflite": None,
     "tflite-micro/hello_world/hello_world_int8.tflite": None,
@@ -56,11 +56,16 @@ def test_an_int8_model_equals_tflite_micro_within_its_budgets(tmp_path, name):
     project = project_of(tmp_path, corpus(name))
     assert_equals_tflite_micro(project, corpus(name))
     if budgets := INT8_MODELS[name]:
-        project.doit("verify:t")
-        row = project.json("build/t/verify.json")["models"]["m"]
-        assert row["instructions"] <= budgets[0]
-        assert row["arena_bytes"] <= budgets[1]
-        assert (row["top1_agreement"] is None) == ("ad01" in name)
+        project.write("targets/c3.toml", 'board = "esp32c3"\nmodels = ["m"]')
+        project.doit("verify:t", "verify:c3")
+        for target, instructions in zip(("t", "c3"), budgets, strict=False):
+            row = project.json(f"build/{target}/verify.json")["models"]["m"]
+            assert row["max_abs_error"] == 0
+            assert row["instructions"] <= instructions
+            assert row["arena_bytes"] <= budgets[2]
+            assert row["code_bytes"] <= 64_000
+            assert row["weight_bytes"] <= corpus(name).stat().st_size
+            assert (row["top1_agreement"] is None) == ("ad01" in name)
 
 
 def test_mnist_8_matches_its_own_test_vectors(tmp_path):

@@ -77,7 +77,7 @@ def _tiles(kind: type[Engine], geometry: Geometry, *, centres: bool, compact: bo
     if kind is Window:
         yield Tiling(2)
     elif kind is Dot:
-        yield from (Tiling(1, unroll=quads) for quads in ((2,) if compact else (32, 8)))
+        yield from (Tiling(1, unroll=quads) for quads in ((1,) if compact else (32, 8)))
     elif kind is Stream:
         yield from (Tiling(1, unroll=words) for words in ((1,) if compact else (8, 4)))
     elif kind is Sliding:

@@ -41,7 +41,7 @@ class FloatFinish:
         self.tables = {"bias": _by_block(filters.bias.astype(np.float32), engine)}
 
     def emit(
-        self, nest: Nest, count: int, sums: Strided, tables: Mapping[str, Buffer], row: Expr, target: Strided
+        self, nest: Nest, count: Expr, sums: Strided, tables: Mapping[str, Buffer], row: Expr, target: Strided
     ) -> None:
         with nest.loop("i", count) as i:
             nest.store(target.buffer, target.at(i), clamp_float(sums.buffer[sums.at(i)], self._clamp))
@@ -87,7 +87,7 @@ class IntegerFinish:
         return max(self._clamp[0], min(steps + self._result.zero_point, self._clamp[1]))
 
     def emit(
-        self, nest: Nest, count: int, sums: Strided, tables: Mapping[str, Buffer], row: Expr, target: Strided
+        self, nest: Nest, count: Expr, sums: Strided, tables: Mapping[str, Buffer], row: Expr, target: Strided
     ) -> None:
         scales, at = tables["scales"], row * self._row_size
         if self._is_short:

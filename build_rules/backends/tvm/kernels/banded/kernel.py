@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from tvm import tirx
+
 from build_rules.backends.tvm.graph import Filters, Layer
 from build_rules.backends.tvm.kernels.banded.bands import Span, banded_axis, may_overwrite
 from build_rules.backends.tvm.kernels.banded.engine import Engine
@@ -11,6 +13,7 @@ from build_rules.backends.tvm.kernels.banded.staging import Staging
 from build_rules.backends.tvm.kernels.followers import Followers
 from build_rules.backends.tvm.kernels.kernel import Expr, Kernel
 from build_rules.backends.tvm.kernels.strides import runs_of
+from build_rules.backends.tvm.kernels.tiling import tiles
 from build_rules.backends.tvm.lower import buffer_bytes
 
 # From an output's image, row, column and channel to whether the layer keeps it, and its index there.
@@ -60,17 +63,20 @@ class _Builder:
         forwards = not self._scatter and may_overwrite(geometry, band, backwards=False)
         backwards = not self._scatter and not forwards and may_overwrite(geometry, band, backwards=True)
         along = banded_axis(geometry)
-        spans = (engine.down, engine.across)[along].spans(band)
-        (whole,) = (engine.across, engine.down)[along].spans(geometry.result[1 - along])
+        extent = geometry.result[along]
+        bands = tiles(extent, band)
 
-        with nest.loop("n", geometry.batch) as image:
-            for span in reversed(spans) if backwards else spans:
-                rows, columns = (whole, span) if along else (span, whole)
+        with nest.loop("n", geometry.batch) as image, nest.loop("band", bands) as turn:
+            number = bands - 1 - turn if backwards else turn
+            size = band if extent % band == 0 else tirx.min(extent - number * band, band)
+            first, shape = ((0, number * band), (1, size)) if along else ((number * band, 0), (size, engine.columns))
+            for span, rows, columns in self._spans():
                 if self._staging.needs_clearing(rows, columns):
-                    self._staging.clear(nest)
-                with nest.loop("band", span.count) as turn, nest.loop("g", geometry.groups) as group:
-                    first = span.first + (span.count - 1 - turn if backwards else turn) * band
-                    self._band(image, group, (0, first) if along else (first, 0), rows, columns)
+                    with nest.when(number == span.first // band + (span.count - 1 if backwards else 0)):
+                        self._staging.clear(nest)
+            with nest.loop("g", geometry.groups) as group:
+                self._stage(image, group, number, first)
+                self._multiply(image, group, first, shape)
 
         scratch = [self._staging.band, self._sums, *self._workspace, *self._bytes]
         inputs = [self._staging.source, *followers.inputs]
@@ -83,13 +89,27 @@ class _Builder:
             overwrites=tuple(range(0 if forwards or backwards else 1, len(inputs))),
         )
 
-    def _band(self, image: Expr, group: Expr, first: tuple[Expr, Expr], rows: Span, columns: Span) -> None:
+    def _spans(self) -> list[tuple[Span, Span, Span]]:
+        """Each span of the banded axis, and then the same with the whole of the other axis, as rows and columns."""
+        engine = self._engine
+        along, axes = banded_axis(engine.geometry), (engine.down, engine.across)
+        (whole,) = axes[1 - along].spans(engine.geometry.result[1 - along])
+        return [(span, whole, span) if along else (span, span, whole) for span in axes[along].spans(engine.tiling.band)]
+
+    def _stage(self, image: Expr, group: Expr, number: Expr, first: tuple[Expr, Expr]) -> None:
+        """Bands at the edges have copies of their own, so that no copy tests for padding."""
+        engine, spans = self._engine, self._spans()
+        origin = engine.down.start(first[0]), engine.across.start(first[1])
+        for span, rows, columns in spans:
+            start = span.first // engine.tiling.band
+            with self._nest.when(len(spans) == 1 or tirx.all(number >= start, number < start + span.count)):
+                self._staging.copy(self._nest, image, group, origin, rows, columns)
+
+    def _multiply(self, image: Expr, group: Expr, first: tuple[Expr, Expr], shape: tuple[Expr, Expr]) -> None:
         engine, nest = self._engine, self._nest
         geometry, block_size = engine.geometry, engine.tiling.channels
-        count = rows.outputs * columns.outputs
-        origin = engine.down.start(first[0]), engine.across.start(first[1])
-        self._staging.copy(nest, image, group, origin, rows, columns)
-
+        rows, columns = shape
+        count = rows * columns
         strides = geometry.named(tuple(run.stride for run in runs_of(geometry.result_shape)))
         start = sum(at * stride for at, stride in zip((image, *first, group), strides, strict=False))
         with nest.loop("block", engine.blocks) as block:
@@ -101,8 +121,8 @@ class _Builder:
                 address(self._tables["bias"], number * block_size),
                 address(self._sums),
                 *map(address, self._workspace),
-                rows.outputs,
-                columns.outputs,
+                rows,
+                columns,
             )
             with nest.loop("c", min(block_size, geometry.channels)) as c:
                 channel = block * block_size + c
@@ -112,10 +132,10 @@ class _Builder:
                     target = Strided(self._bytes[0], 0, 1) if self._bytes else y
                     self._finish.emit(nest, count, sums, self._tables, number * block_size + c, target)
                     if self._scatter:
-                        with nest.loop("oy", rows.outputs) as oy, nest.loop("ox", columns.outputs) as ox:
+                        with nest.loop("oy", rows) as oy, nest.loop("ox", columns) as ox:
                             is_kept, index = self._scatter(image, first[0] + oy, first[1] + ox, channel)
                             with nest.when(is_kept):
-                                nest.store(self._y, index, target.buffer[oy * columns.outputs + ox])
+                                nest.store(self._y, index, target.buffer[oy * columns + ox])
                     elif self._bytes:
                         with nest.loop("i", count) as i:
                             nest.store(self._y, y.at(i), self._followers.apply(target.buffer[i], y.at(i)))

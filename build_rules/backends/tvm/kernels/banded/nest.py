@@ -30,8 +30,8 @@ class Nest:
         self.micros: dict[str, Micro] = {}
 
     @contextmanager
-    def loop(self, name: str, turns: int) -> Iterator[Expr]:
-        if turns == 1:
+    def loop(self, name: str, turns: Expr) -> Iterator[Expr]:
+        if isinstance(turns, int) and turns == 1:
             yield 0
             return
         counter = tirx.Var(name, "int32")
@@ -75,4 +75,4 @@ class Nest:
 
     def _close(self) -> Any:
         statements = self._blocks.pop()
-        return statements[0] if len(statements) == 1 else tirx.SeqStmt(statements)
+        return tirx.SeqStmt(statements) if len(statements) > 1 else next(iter(statements), tirx.Evaluate(0))
