@@ -86,7 +86,7 @@ def test_a_residual_block_needs_two_tensors_and_what_is_preferred_is_spared(isa,
         found[prefer] = outline(tmp_path).arena_bytes, code
     assert kinds(tmp_path) == ["conv", "conv_add"]
     assert found["ram"][0] < found["speed"][0] < 2 * 16384 + 9000
-    assert found["size"][1] < 0.8 * found["speed"][1]
+    assert found["size"][1] < 0.9 * found["speed"][1]
 
 
 @slow

@@ -87,6 +87,8 @@ def _refuse_unsupported(model: Model, root: Any) -> None:
                     raise Unsupported(f"on {tensor.dtype}")
         except Unsupported as reason:
             refusals.add(node.operator, node.label, str(reason))
+    if any(node.operator == "WHILE" for node in model.nodes):
+        refusals.raise_any("give the .keras file, whose recurrent layers are unrolled, or set unroll=True on them")
     has_state = any(
         tensor.peculiarity == "state" or tensor.dtype == "resource" for n in model.nodes for tensor in n.tensors
     )
