@@ -7,7 +7,6 @@ its `_execute`. No other part of doit is changed, and `pyproject.toml` pins the 
 
 import functools
 import gc
-import itertools
 import sqlite3
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -24,7 +23,8 @@ from build_rules.engine.doit_tasks import EdgeTask, LockUsers, Run
 from build_rules.engine.graph import Graph, Makers
 from build_rules.engine.job import Job
 from build_rules.engine.selection import expand, select
-from build_rules.engine.step import Command, Node, Step, input_paths, normalise
+from build_rules.engine.step import Node, Step, input_paths, normalise
+from build_rules.engine.turns import take_turns
 from build_rules.errors import EdgeError, from_os_error
 
 _INTERRUPTED = 130  # The shell's code for Ctrl-C.
@@ -107,8 +107,6 @@ def _prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task],
     running = {step for name in chosen if name in graph.nodes for step in (name, *graph.upstream(name))}
     for name, step in graph.steps.items():
         tasks[name].task_dep += [earlier for earlier in step.after if earlier in running]
-    # Commands share devices, so even under `-n` they take turns, in the order given.
-    commands = [name for name in dict.fromkeys(chosen) if isinstance(builder.graph.nodes.get(name), Command)]
     run = Run(builder, tasks, command.loader.namespace.get("__file__", "dodo.py"), tuple(sys.modules))
     for task in tasks.values():
         if isinstance(task, EdgeTask):
@@ -116,8 +114,7 @@ def _prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task],
             if task.needs_nothing():
                 task.task_dep.clear()
     if arguments["num_process"]:
-        for earlier, later in itertools.pairwise(commands):
-            tasks[later].task_dep.append(earlier)
+        take_turns(chosen, tasks)
 
 
 def _run_after_failure(builder: Builder, tasks: dict[str, Task]) -> None:

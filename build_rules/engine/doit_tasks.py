@@ -118,7 +118,7 @@ class EdgeTask(Task):  # type: ignore[misc]
 
     def _find_status(self) -> Status:
         builder = self.builder
-        if self._is_live():
+        if self.is_live():
             return Status("it always runs")
         if not self.building and (stale := builder.first_unsettled(self.name)):
             return Status(f"it needs {stale}: {builder.status(stale).reason}")
@@ -139,7 +139,7 @@ class EdgeTask(Task):  # type: ignore[misc]
     def needs_nothing(self) -> bool:
         return any(flag.replaces_needs and flag.name in self.given for flag in self.flags)
 
-    def _is_live(self) -> bool:
+    def is_live(self) -> bool:
         if not isinstance(self.node, Command):
             return False
         return not self.node.without_flags or any(self._flag_values().values())
@@ -148,7 +148,7 @@ class EdgeTask(Task):  # type: ignore[misc]
         try:
             if self.refusal:
                 raise EdgeError(self.refusal)
-            if isinstance(self.node, Command) and self._is_live():
+            if isinstance(self.node, Command) and self.is_live():
                 self._run_command(self.node)
             elif not isinstance(self.node, Group):
                 self.builder.build(self.name, self.status)
