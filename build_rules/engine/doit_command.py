@@ -23,7 +23,7 @@ from build_rules.engine.doit_tasks import EdgeTask, LockUsers, Run
 from build_rules.engine.graph import Graph, Makers
 from build_rules.engine.job import Job
 from build_rules.engine.selection import expand, select
-from build_rules.engine.step import Node, Step, input_paths, normalise
+from build_rules.engine.step import Command, Node, Step, input_paths, normalise
 from build_rules.engine.turns import take_turns
 from build_rules.errors import EdgeError, from_os_error
 
