@@ -10,6 +10,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 import msgspec
@@ -99,11 +100,14 @@ class Served:
 
 
 @contextmanager
-def serve(launcher: Launcher, patience: float = PATIENCE) -> Iterator[Served]:
-    """Start the built-in program, and connect to it. A model that runs for more than `patience` counts as hung."""
+def serve(launcher: Launcher, patience: float = PATIENCE, printed: Path | None = None) -> Iterator[Served]:
+    """Start the built-in program, and connect to it. A model that runs for more than `patience` counts as hung.
+
+    What the program prints is added to the file `printed`, if one is named.
+    """
     command = launcher.command([BUILTIN, "--serve"])
     with (
-        tempfile.TemporaryFile("a+b") as log,
+        open(printed, "a+b") if printed else tempfile.TemporaryFile("a+b") as log,
         process.start(command, stdin=process.PIPE, stderr=log, tethered=True) as program,
     ):
         assert program.stdin

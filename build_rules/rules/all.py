@@ -9,6 +9,7 @@ from build_rules.project.cambricon import CardModel
 from build_rules.project.formats import CAMBRICON
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.load import Project, load_project
+from build_rules.project.model import Target
 from build_rules.rules.codegen import codegen_steps
 from build_rules.rules.export import export_steps
 from build_rules.rules.firmware import firmware_steps
@@ -20,6 +21,7 @@ from build_rules.rules.memory import memory_steps
 from build_rules.rules.model import model_steps, reference_steps, source_answers_step
 from build_rules.rules.release import with_releases
 from build_rules.rules.sdk import sdk_steps
+from build_rules.rules.tune import TUNE_DOC, with_tuning
 from build_rules.rules.verify import verify_steps
 
 _MICROCONTROLLER_RULES = (
@@ -37,6 +39,7 @@ _NEED_A_TARGET = {
     "flash": "Flash a target to a board, or to a virtual chip",
     "monitor": "Show what a board prints",
     "infer": "Run a target's model on your samples",
+    "tune": TUNE_DOC,
 }
 
 
@@ -61,13 +64,17 @@ def nodes_of(project: Project) -> Iterator[Node]:
         users = [target for target in project.targets if model in target.models]
         yield from reference_steps(model, [f"codegen:{target.name}" for target in users])
     for target in project.targets:
-        if isinstance(target, LinuxTarget):
-            yield from linux_steps(target)
-        else:
-            for rule in _MICROCONTROLLER_RULES:
-                yield from rule(target)
+        yield from with_tuning(target, target_nodes(target))
         yield Group(f"build:{target.name}", [f"image:{target.name}"], doc="Build a target")
     yield from _bare_names(project)
+
+
+def target_nodes(target: Target | LinuxTarget) -> Iterator[Node]:
+    if isinstance(target, LinuxTarget):
+        yield from linux_steps(target)
+    else:
+        for rule in _MICROCONTROLLER_RULES:
+            yield from rule(target)
 
 
 def _bare_names(project: Project) -> Iterator[Group]:

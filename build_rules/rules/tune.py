@@ -1,0 +1,55 @@
+"""Tuning. It follows from a target's `codegen` step, whatever the kind of board."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from build_rules.engine.step import Command, Flag, Group, Node, Step
+from build_rules.project.linux import LinuxTarget
+from build_rules.project.model import Target
+from build_rules.rules import flash, linux_run
+from build_rules.tuning.space import Space
+
+TUNE_DOC = "Measure the schedules of a target's kernels, and keep the fastest"
+_TUNABLE = ("tvm", "tvm-vm", "tvm-opencl")
+_TRIALS = Flag("trials", "how many schedules to try for each kernel, beside its default (default: all)")
+
+
+def log_of(target: Target | LinuxTarget) -> Path:
+    return Path(target.file).with_suffix(".tuning.json")
+
+
+def space_of(target: Target | LinuxTarget) -> Space:
+    if isinstance(target, LinuxTarget):
+        return Space(target.board_name, target.backend, target.platform.arch, target.platform.cpu)
+    return Space(target.board_name, target.board.backend, target.board.isa, prefer=target.prefer)
+
+
+def with_tuning(target: Target | LinuxTarget, nodes: Iterable[Node]) -> Iterator[Node]:
+    """The target's nodes, with its log, if it has one, as an input of `codegen:T`; and then `tune:T`."""
+    name, space, log = f"tune:{target.name}", space_of(target), log_of(target)
+    if space.backend not in _TUNABLE:
+        yield from nodes
+        refusal = f'there is nothing to tune: backend "{space.backend}" chooses its own kernels, and only TVM\'s'
+        yield Group(name, doc=TUNE_DOC, refusal=f"{refusal} have schedules to search")
+        return
+    for node in nodes:
+        if node.name == f"codegen:{target.name}" and isinstance(node, Step) and log.exists():
+            node = replace(
+                node,
+                action="build_rules.tuning.codegen:generate",
+                inputs={**node.inputs, "log": log},
+                options={**node.options, "emitter": node.action, "space": space, "task": name},
+            )
+        yield node
+    # Not `codegen:T`, which a damaged log would stop.
+    yield Command(
+        name=name,
+        doc=TUNE_DOC,
+        action="build_rules.tuning.command:tune",
+        needs=[f"_{kind}:{model.name}{model.variant}" for model in target.models for kind in ("selftest", "expected")],
+        options={"target": target},
+        flags=[linux_run.PORT if isinstance(target, LinuxTarget) else flash.PORT, _TRIALS],
+        sees_run=True,
+    )

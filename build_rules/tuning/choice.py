@@ -1,0 +1,84 @@
+"""From the candidates' own costs to schedules that are proven on the whole models."""
+
+from collections.abc import Mapping, Sequence
+
+from build_rules.devices.link import Say
+from build_rules.project.schema import Preference
+from build_rules.tuning.bench import Bench, RejectedError, Whole
+from build_rules.tuning.journal import Outcome, Trial
+from build_rules.tuning.kernels import Kernel, counted
+
+# Of one kernel, how many candidates may each cost a build of the whole target.
+_MOST_ATTEMPTS = 3
+
+
+class Choice:
+    """`chosen` changes only to what has run whole, fits, and is no slower for any model than what it replaces."""
+
+    def __init__(self, bench: Bench, kernels: Sequence[Kernel], prefer: Preference, say: Say) -> None:
+        self._bench, self._kernels, self._prefer, self._say = bench, kernels, prefer, say
+        self.chosen: dict[int, int] = {}  # The candidate of each kernel that does not have its default.
+        say("running the whole models with the default schedules")
+        self.default = self.best = bench.confirm({})
+
+    def keep(self, earlier: Sequence[Trial]) -> None:
+        """Start from the schedules of an earlier search, if they are still no slower than the defaults."""
+        if earlier:
+            self._try(earlier, "of the log", must_gain=False)
+
+    def improve(self, outcomes: Mapping[Trial, Outcome]) -> None:
+        rankings = [self._ranking(kernel, outcomes) for kernel in range(len(self._kernels))]
+        self._adopt([ranking for ranking in rankings if ranking])
+
+    def _adopt(self, rankings: Sequence[Sequence[Trial]]) -> None:
+        """All the winners at once; failing that, by halves; and for a kernel whose winner fails, its runners-up."""
+        if not rankings or self._try([ranking[0] for ranking in rankings], "that won"):
+            return
+        if len(rankings) > 1:
+            self._adopt(rankings[: len(rankings) // 2])
+            self._adopt(rankings[len(rankings) // 2 :])
+        elif len(rankings[0]) > 1:
+            self._adopt([rankings[0][1:]])
+
+    def _ranking(self, kernel: int, outcomes: Mapping[Trial, Outcome]) -> list[Trial]:
+        """Those that beat the present choice, fastest first. One that is slower and no smaller is left out."""
+        sound = {trial: each for trial, each in outcomes.items() if trial.kernel == kernel and not each.fault}
+        if (present := sound.get(Trial(kernel, self.chosen.get(kernel, 0)))) is None:
+            return []
+        ranking: list[Trial] = []
+        for trial, each in sorted(sound.items(), key=lambda pair: (pair[1].cost, pair[0])):
+            is_smaller = all(
+                each.arena_bytes < sound[faster].arena_bytes or each.code_bytes < sound[faster].code_bytes
+                for faster in ranking
+            )
+            if is_smaller and each.cost < present.cost * (1 - self._bench.margin):
+                ranking.append(trial)
+        return ranking[:_MOST_ATTEMPTS]
+
+    def _try(self, trials: Sequence[Trial], which: str, *, must_gain: bool = True) -> bool:
+        chosen = self.chosen | dict(trials)
+        self._say(f"running the whole models with {counted(len(trials), 'schedule')} {which}")
+        kernels = self._kernels
+        try:
+            found = self._bench.confirm({kernels[at].key: kernels[at].candidates[each] for at, each in chosen.items()})
+            # Where times are noisy, a model whose code is the same may seem to have changed.
+            touched = {model for trial in trials for model in kernels[trial.kernel].models}
+            found = {name: found[name] if name in touched else self.best[name] for name in found}
+            self._judge(found, must_gain=must_gain)
+        except RejectedError as error:
+            self._say(f"  not kept: {error.what}")
+            return False
+        self.chosen, self.best = chosen, found
+        return True
+
+    def _judge(self, found: Mapping[str, Whole], *, must_gain: bool) -> None:
+        for name, whole in found.items():
+            if whole.cost > self.best[name].cost:
+                raise RejectedError(f"{name} takes {whole.cost:,} {self._bench.unit}, not {self.best[name].cost:,}")
+            if self._prefer == "ram" and whole.arena_bytes > self.default[name].arena_bytes:
+                raise RejectedError(f'the arena of {name} grows, and the target has prefer = "ram"')
+            if self._prefer == "size" and whole.code_bytes > self.default[name].code_bytes:
+                raise RejectedError(f'the code of {name} grows, and the target has prefer = "size"')
+        gains = (whole.cost < self.best[name].cost * (1 - self._bench.margin) for name, whole in found.items())
+        if must_gain and not any(gains):
+            raise RejectedError("no model is measurably faster")

@@ -1,0 +1,71 @@
+"""The actions that ask the compiler for its kernels: one lists them, and one is `codegen:T` for a target with a log."""
+
+import pkgutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from build_rules.backends.tvm import schedules
+from build_rules.backends.tvm.frontends.load import load_graph
+from build_rules.errors import EdgeError
+from build_rules.project.model import Preprocessing
+from build_rules.result import Result
+from build_rules.tuning.kernels import Kernel, counted, review
+from build_rules.tuning.log import read_log
+from build_rules.tuning.space import Space
+
+
+def generate(
+    *,
+    log: Path,
+    space: Space,
+    task: str,
+    emitter: str,
+    models: dict[str, Path],
+    preprocessing: Mapping[str, Preprocessing],
+    **others: Any,
+) -> Result:
+    """Call the action `emitter` with the schedules of the log that still hold. `task` writes the log."""
+    recorded, kernels = read_log(log, task), kernels_of(models, space)
+    found = review(recorded, kernels, space.board)
+    emit = pkgutil.resolve_name(emitter)
+    result: Result = emit(models=models, preprocessing=preprocessing, schedules=found.schedules, **others)
+    used = f"{log.as_posix()} gives the schedules of {len(found.schedules)} of {counted(len(kernels), 'kernel')}"
+    warning = "\n  ".join([f"{log.as_posix()} is out of date", *found.complaints, f"fix: run `doit {task}`"])
+    return Result(f"{result.summary}\n{used}", (*result.warnings, *[warning] * bool(found.complaints)))
+
+
+def list_kernels(*, models: dict[str, Path], listing: Path, space: Space) -> None:
+    listing.write_bytes(msgspec.json.encode(kernels_of(models, space)))
+
+
+def kernels_of(models: Mapping[str, Path], space: Space) -> list[Kernel]:
+    kernels: dict[str, Kernel] = {}
+    for name, path in models.items():
+        for each in tunables_of(path, space):
+            known = kernels.get(each.key, Kernel(each.key, (), each.macs, each.candidates))
+            # Two models may have a key in common and not all its candidates, as when only one has zero points.
+            common = tuple(candidate for candidate in known.candidates[1:] if candidate in each.candidates)
+            users = (*known.models, *[name] * len(each.layers))
+            kernels[each.key] = replace(known, models=users, candidates=(known.candidates[0], *common))
+    return list(kernels.values())
+
+
+def tunables_of(path: Path, space: Space) -> list[schedules.Tunable]:
+    try:
+        graph = load_graph(path)
+    except EdgeError as error:
+        error.where = error.where or str(path)
+        raise
+    if space.cpu:
+        # Imported here, since a microcontroller's build has no use for them.
+        from build_rules.backends.tvm.parallel import machine, plan, tuning
+
+        if not (plan.integer_layers(graph) or graph.state):
+            on_gpu = space.backend == "tvm-opencl"
+            target = machine.MALI if on_gpu else machine.cpu_machine(machine.llvm_target(space.isa, space.cpu))
+            return tuning.tunables(graph, target)
+    return schedules.tunables(graph, space.isa, space.prefer)

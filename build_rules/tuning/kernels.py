@@ -1,0 +1,56 @@
+"""The kernels that a target's models have now, and what a log may say of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from build_rules.tuning.log import Log, Schedule
+
+_KEYS_SHOWN = 2
+
+
+class Kernel(Struct, frozen=True):
+    key: str  # Its kind and shapes.
+    models: tuple[str, ...]  # The model of each layer that uses it.
+    macs: int
+    candidates: tuple[Schedule, ...]  # The default first, and then the likeliest to beat it.
+
+
+@dataclass(frozen=True)
+class Review:
+    schedules: dict[str, Schedule]  # Those that still hold, and are not the default.
+    complaints: list[str]
+
+
+def review(log: Log, kernels: Sequence[Kernel], board: str) -> Review:
+    if log.board != board:
+        return Review({}, [f'it was measured on "{log.board}", and the board is "{board}", so it is not used'])
+    schedules, outdated = {}, []
+    for kernel in kernels:
+        if (entry := log.kernels.get(kernel.key)) is None or entry.schedule == kernel.candidates[0]:
+            continue
+        if entry.default_schedule == kernel.candidates[0] and entry.schedule in kernel.candidates:
+            schedules[kernel.key] = entry.schedule
+        else:
+            outdated.append(kernel.key)
+    keys = [kernel.key for kernel in kernels]
+    findings = {
+        "`prefer`, the backend or doit-edge has changed the choices for {}, so the default is used": outdated,
+        "it has no entry for {}, so the default is used": [key for key in keys if key not in log.kernels],
+        "it has entries for {} that no model has any more": [key for key in log.kernels if key not in keys],
+    }
+    complaints = ["it was edited by hand, so its schedules may be slower than the defaults"] * log.is_edited
+    complaints += [
+        f"{words.format(counted(len(found), 'kernel'))}: {_some(found)}" for words, found in findings.items() if found
+    ]
+    return Review(schedules, complaints)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _some(keys: Sequence[str]) -> str:
+    shown = ["".join(filter(str.isprintable, key))[:150] for key in keys[:_KEYS_SHOWN]]
+    return "; ".join(shown + ["..."] * (len(keys) > _KEYS_SHOWN))

@@ -1,0 +1,82 @@
+"""`targets/T.tuning.json`, a stored format: see docs/tuning.md."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from build_rules.errors import EdgeError
+from build_rules.json_file import json_bytes
+from build_rules.text import read_text
+
+SCHEMA = 1
+
+Schedule = Mapping[str, int]
+Unit = Literal["instructions", "cycles", "nanoseconds"]
+
+
+class Costs(Struct, frozen=True):
+    default: int
+    tuned: int
+
+
+class Entry(Struct, frozen=True):
+    schedule: Schedule
+    default_schedule: Schedule  # What it was measured against. The entry holds only while that is the default.
+    cost: Costs | None  # Of the kernel alone. None if its default could not be measured.
+
+
+class Log(Struct, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+    board: str
+    unit: Unit
+    models: dict[str, Costs]
+    kernels: dict[str, Entry]
+    checksum: str = ""
+
+    @property
+    def is_edited(self) -> bool:
+        return self.checksum != _checksum(self)
+
+
+class NewerLogError(EdgeError):
+    """The log may be sound, and must not be overwritten."""
+
+
+class _Versioned(Struct):
+    schema: int
+
+
+def encode(log: Log) -> bytes:
+    return json_bytes(replace(log, checksum=_checksum(log)))
+
+
+def read_log(path: Path, task: str) -> Log:
+    """`task` is the one that writes it."""
+    text, where = read_text(path), path.as_posix()
+    afresh = f"run `doit {task}`; or delete it, to build with the default schedules"
+    if conflict := re.search(r"^<{7} ", text, re.MULTILINE):
+        line = text.count("\n", 0, conflict.start()) + 1
+        what, fix = "the tuning log has a merge conflict", f"take one side whole; or {afresh}"
+        raise EdgeError(what, where=f"{where}:{line}", fix=fix)
+    try:
+        schema = msgspec.json.decode(text, type=_Versioned).schema
+        if schema > SCHEMA:
+            what = f"the tuning log has schema {schema}, and this doit-edge reads only schema {SCHEMA}"
+            raise NewerLogError(what, where=where, fix="upgrade doit-edge; or delete the log, and tune again")
+        if schema < 1:
+            raise ValueError(f"there is no schema {schema}")
+        return msgspec.json.decode(text, type=Log)
+    except (ValueError, RecursionError) as error:
+        fix = f"restore it from version control; or {afresh}"
+        raise EdgeError("the tuning log is damaged", where=where, details=[str(error)], fix=fix) from None
+
+
+def _checksum(log: Log) -> str:
+    """Of the contents, so that line endings and a formatter do not change it."""
+    return hashlib.sha256(msgspec.json.encode(replace(log, checksum=""), order="sorted")).hexdigest()[:16]

@@ -1,0 +1,206 @@
+"""Measuring on a microcontroller or its emulator: each candidate is a one-kernel program, and many share a firmware."""
+
+import itertools
+import statistics
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from build_rules.devices.device import Device, open_device
+from build_rules.devices.link import Say
+from build_rules.devices.ports import VIRTUAL
+from build_rules.engine.step import Step
+from build_rules.errors import EdgeError
+from build_rules.project.model import Target
+from build_rules.rules.image import hardware, serving_image
+from build_rules.rules.tune import space_of
+from build_rules.tools import catalog
+from build_rules.tuning.bench import RejectedError, Whole, checked_runs, code_of
+from build_rules.tuning.journal import Outcome, Trial
+from build_rules.tuning.kernels import Kernel, counted
+from build_rules.tuning.log import Schedule, Unit
+from build_rules.tuning.programs import TRIALS
+from build_rules.tuning.workbench import CheckError, Workbench, steps_of, variant
+from build_rules.verify import resources, served
+
+_FILL, _RUN, _DIGEST = 1, 2, 3  # As in trials.c.j2.
+_MOST_IN_A_BATCH = 32
+# A kernel counts as hung after this long. At 40 MHz and with no FPU, a multiply-accumulate takes about 5 us.
+_LEAST_SECONDS, _SECONDS_FOR_A_MAC = 20, 20e-6
+_FLOAT_TOLERANCE = 1e-4  # Of a digest's largest sum.
+
+
+class ChipBench:
+    def __init__(
+        self, target: Target, kernels: Sequence[Kernel], workbench: Workbench, port: str | None, say: Say
+    ) -> None:
+        self._kernels, self._workbench, self._port, self._say = kernels, workbench, port, say
+        self.unit: Unit = "instructions" if port in (None, VIRTUAL) else "cycles"
+        self.margin = 0.0 if self.unit == "instructions" else 0.002
+        self._whole = variant(target, "whole")
+        self._batch = replace(
+            variant(target, "batch"),
+            models=(replace(target.models[0], name=TRIALS),),
+            app=None,
+            sdk=None,
+            memory=replace(target.memory, heap=0, budget={}),
+        )
+
+    def check(self) -> str:
+        if self.unit == "instructions":
+            for program in catalog.emulator_tools(self._whole.board):
+                program.path()
+        steps = self._build_whole({})
+        runtime = self._workbench.key(steps[f"_compile:{self._whole.name}:runtime"])
+        return f"{runtime} {self._whole.board!r} {self._whole.memory!r}"
+
+    def confirm(self, schedules: Mapping[str, Schedule]) -> dict[str, Whole]:
+        target, found = self._whole, {}
+        try:
+            self._build_whole(schedules)
+        except CheckError as error:
+            raise RejectedError(error.what) from None
+        try:
+            with self._open(target) as device:
+                for index, model in enumerate(target.models):
+                    code = code_of(model, target.output("codegen"))
+                    runs = checked_runs(device, index, model, code, least=1 if self.unit == "instructions" else 5)
+                    cost = statistics.median_low(run.instructions or run.cycles or 0 for run in runs)
+                    size = resources.code_bytes(target.output("objects") / "models" / model.prefix, code)
+                    found[model.name] = Whole(cost, code.arena_bytes, size)
+                if too_small := resources.stack_fault(target.memory.stack, device.stack_peak, target.file):
+                    raise too_small
+        except EdgeError as error:
+            if not schedules or isinstance(error, RejectedError):
+                raise
+            self.confirm({})  # If this fails too, the schedules are not to blame.
+            raise RejectedError(error.what) from None
+        return found
+
+    def _build_whole(self, schedules: Mapping[str, Schedule]) -> dict[str, Step]:
+        steps = steps_of(self._whole, schedules)
+        self._workbench.make(steps.values(), f"memory:{self._whole.name}", serving_image(self._whole).task)
+        return steps
+
+    def measure(self, trials: Sequence[Trial], known: Mapping[Trial, Outcome]) -> Iterator[tuple[Trial, Outcome]]:
+        waiting, ready, room = iter(trials), list[Trial](), _MOST_IN_A_BATCH
+        while True:
+            if fresh := list(itertools.islice(waiting, max(0, room - len(ready)))):
+                self._say(f"compiling {counted(len(fresh), 'candidate')}")
+            elif not ready:
+                return
+            for trial in fresh:
+                try:
+                    self._workbench.run(self._trial_step(trial))
+                    ready.append(trial)
+                except EdgeError as error:
+                    yield trial, Outcome(fault=f"it does not compile: {error.what}")
+            if not (batch := ready[:room]):
+                continue
+            try:
+                self._link(batch)
+            except CheckError as error:
+                room = max(1, len(batch) * 2 // 3)
+                if len(batch) == 1:
+                    yield ready.pop(0), Outcome(fault=f"it does not fit: {error.what}")
+                    room = _MOST_IN_A_BATCH // 4
+                continue
+            yield from self._run_batch(batch, known)
+            del ready[: len(batch)]
+            room = min(room + 2, _MOST_IN_A_BATCH)
+
+    def _run_batch(self, batch: Sequence[Trial], known: Mapping[Trial, Outcome]) -> Iterator[tuple[Trial, Outcome]]:
+        """A failure is held against its candidate only once the board has come back, as a pulled cable's does not."""
+        patience = _LEAST_SECONDS + _SECONDS_FOR_A_MAC * max(self._kernels[trial.kernel].macs for trial in batch)
+        left, failure = list(enumerate(batch)), None
+        while left or failure:
+            with self._open(self._batch, patience=patience) as device:
+                if failure:
+                    yield failure
+                    failure = None
+                while left and not failure:
+                    number, trial = left.pop(0)
+                    try:
+                        outcome = self._run(device, number, trial, known.get(Trial(trial.kernel, 0)))
+                    except EdgeError as error:
+                        failure = trial, Outcome(fault=error.what)
+                    else:
+                        yield trial, outcome
+
+    def _run(self, device: Device, number: int, trial: Trial, default: Outcome | None) -> Outcome:
+        """Each runs once, and so fetches its weights from flash, as it would in the model."""
+        _, run, summary = (device.run(0, [struct.pack("<II", action, number)]) for action in (_FILL, _RUN, _DIGEST))
+        strayed, digest = any(summary.outputs[0][:4]), summary.outputs[0][4:]
+        code = served.read_code(self._folder(trial) / "trial.json")
+        if strayed:
+            return Outcome(fault="it wrote past the end of its arena")
+        if default and default.fault:
+            return Outcome(fault="there is no default to compare it with")
+        if default and not _agree(digest, default.digest, code.outputs[0].dtype):
+            return Outcome(fault="its output is not the default schedule's")
+        size = resources.code_bytes(self._folder(trial) / "objects", code)
+        return Outcome(run.instructions or run.cycles or 0, "", code.arena_bytes, size, digest)
+
+    def _open(self, target: Target, **patience: float) -> AbstractContextManager[Device]:
+        return open_device(hardware(target), serving_image(target).files, self._port, self._say, **patience)
+
+    def _folder(self, trial: Trial) -> Path:
+        return self._workbench.folder / trial.name
+
+    def _trial_step(self, trial: Trial) -> Step:
+        kernel, board = self._kernels[trial.kernel], self._whole.board
+        model = next(model for model in self._whole.models if model.name == kernel.models[0])
+        return Step(
+            name=trial.name,
+            action="build_rules.tuning.programs:compile_trial",
+            inputs={"model": model.deployed},
+            outputs={"objects": f"{self._folder(trial)}/objects/", "description": self._folder(trial) / "trial.json"},
+            options={
+                "name": trial.name,
+                "key": kernel.key,
+                "schedule": kernel.candidates[trial.candidate],
+                "space": space_of(self._whole),
+                "toolchain": board.toolchain,
+                "flags": board.flags,
+                "model_flags": board.model_flags,
+            },
+            tools=catalog.build_tools(board),
+        )
+
+    def _link(self, batch: Sequence[Trial]) -> None:
+        """The steps of a target with one model, whose code, sample and further objects come from here."""
+        target, board = self._batch, self._batch.board
+        steps, selftest = steps_of(target), target.output("selftest")
+        del steps[f"_compile:{target.name}:model:{TRIALS}"]
+        codegen, app, link = (
+            steps[name.format(target.name)] for name in ("codegen:{}", "_compile:{}:builtin", "firmware:{}")
+        )
+        steps[codegen.name] = Step(
+            name=codegen.name,
+            action="build_rules.tuning.programs:compile_batch",
+            inputs={"descriptions": [self._folder(trial) / "trial.json" for trial in batch]},
+            outputs={
+                "codegen": f"{target.output('codegen')}/",
+                "selftest": f"{selftest}/",
+                "objects": f"{target.output('objects')}/models/{TRIALS}/",
+            },
+            options={"toolchain": board.toolchain, "flags": board.flags},
+            tools=catalog.build_tools(board),
+        )
+        steps[app.name] = replace(app, inputs={**app.inputs, "selftests": [selftest]})
+        own = link.inputs["objects"]
+        assert isinstance(own, list)
+        objects = [*own, *(self._folder(trial) / "objects" for trial in batch)]
+        steps[link.name] = replace(link, inputs={**link.inputs, "objects": objects})
+        self._workbench.make(steps.values(), serving_image(target).task)
+
+
+def _agree(digest: bytes, expected: bytes, dtype: str) -> bool:
+    if digest == expected or dtype != "float32":
+        return digest == expected
+    ours, theirs = (np.frombuffer(each, "<f4") for each in (digest, expected))
+    return bool(np.abs(ours - theirs).max() <= _FLOAT_TOLERANCE * np.abs(theirs).max())

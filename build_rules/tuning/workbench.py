@@ -1,0 +1,102 @@
+"""Builds variants of a target by the target's own rules, apart from its outputs and from the shared store."""
+
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from build_rules.engine import external, outputs
+from build_rules.engine.files import Digests
+from build_rules.engine.graph import Graph
+from build_rules.engine.job import Entry
+from build_rules.engine.pool import Pool
+from build_rules.engine.resolve import Resolver, tools_of
+from build_rules.engine.step import Step
+from build_rules.engine.store import Damaged, Store
+from build_rules.errors import EdgeError, ToolError
+from build_rules.project.linux import LinuxTarget
+from build_rules.project.model import Target
+from build_rules.rules.all import target_nodes
+from build_rules.tools.identity import prepare_all
+from build_rules.tuning.log import Schedule
+
+_Target = TypeVar("_Target", Target, LinuxTarget)
+
+
+class CheckError(EdgeError):
+    """What was built has failed a check, such as that of its memory."""
+
+
+def variant(target: _Target, name: str) -> _Target:
+    """The same target, with its outputs in a folder of the workbench's."""
+    return replace(target, name=f"{target.name}/tuning/{name}")
+
+
+def steps_of(target: Target | LinuxTarget, schedules: Mapping[str, Schedule] = {}) -> dict[str, Step]:
+    """The steps that build a target with these schedules, whatever its log says."""
+    steps = {node.name: node for node in target_nodes(target) if isinstance(node, Step)}
+    codegen = steps[f"codegen:{target.name}"]
+    return steps | {codegen.name: replace(codegen, options={**codegen.options, "schedules": dict(schedules)})}
+
+
+class Workbench:
+    """All that it makes lies in `folder`, and outlasts an interruption. The caller holds the project lock."""
+
+    def __init__(self, folder: Path, digests: Digests, log: Path) -> None:
+        self.folder = folder
+        self._digests, self._log = digests, log
+        self._resolver = Resolver()
+        self._store = Store(folder.absolute() / "store")
+        self._pool = Pool(self._store)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_bytes(b"")
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def key(self, step: Step) -> str:
+        self._resolver.look_again()
+        return self._resolver.resolve(step, self._digests).job.key
+
+    def make(self, steps: Iterable[Step], *goals: str) -> None:
+        """Build the goals, and those of the steps that they need."""
+        graph, done = Graph(steps), set()
+
+        def visit(name: str) -> None:
+            if name not in done:
+                done.add(name)
+                for need in graph.needs[name]:
+                    visit(need)
+                self.run(graph.steps[name])
+
+        for goal in goals:
+            visit(goal)
+
+    def run(self, step: Step) -> None:
+        try:
+            entry = external.run(step, self._log, self._digests) if step.external else self._restore_or_run(step)
+        except ToolError as error:
+            error.details += (f"log: {self._log.as_posix()}",)
+            raise
+        except Damaged:
+            raise OSError(f"{self.folder.as_posix()} is damaged: delete it, and tune again") from None
+        if entry.result.fault:
+            first, *others = entry.result.fault.split("\n  ")
+            raise CheckError(first, details=others)
+
+    def _restore_or_run(self, step: Step) -> Entry:
+        self._resolver.look_again()
+        resolved = self._resolver.resolve(step, self._digests)
+        if (entry := self._store.lookup(resolved.job)) is None:
+            for place, file in resolved.job.files.items():
+                if not self._store.has(file.digest):
+                    self._store.add(resolved.sources[place])
+            prepared = prepare_all(tools_of(step), self._log, print)
+            entry = self._pool.run(resolved.job, prepared, self._log, lambda: None).entry_or_raise()
+        outputs.publish(self._store, entry.outputs, self._digests)
+        return entry
