@@ -104,7 +104,8 @@ class Runner:
                     fix = f"set {settings.REMOTE} to a cache that this machine and the workers can write to"
                     raise EdgeError("a step's files reach Dask through the remote cache", where=settings.DASK, fix=fix)
                 if not importlib.util.find_spec("distributed"):
-                    raise EdgeError("Dask is not installed", where=settings.DASK, fix="pip install 'doit-edge[dask]'")
+                    fix = "in your clone of doit-edge, run: pip install -e '.[dask]'"
+                    raise EdgeError("Dask is not installed", where=settings.DASK, fix=fix)
                 from build_rules.engine.remote.cluster import Cluster
 
                 self._cluster = Cluster(address, cache, self._warn)

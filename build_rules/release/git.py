@@ -8,6 +8,9 @@ from pathlib import Path
 from build_rules.errors import EdgeError
 from build_rules.tools import process
 
+# A hook that runs doit has these set for a repository that need not be the project's.
+_OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
 
 class Repository:
     def __init__(self, top: Path) -> None:
@@ -28,11 +31,12 @@ class Repository:
         return int(self._ask("rev-list", "--timestamp", "-1", self.commit).split()[0]) if self.commit else None
 
     def tag(self) -> str | None:
-        """Of several tags of the commit, the highest version."""
+        """Of several tags of the commit, the highest version. With a suffix, as in v1.2-rc1, it is below v1.2."""
         if not self.commit:
             return None
         order = ("--sort=-version:refname", "--format=%(refname:strip=2)")
-        return next(iter(self._ask("for-each-ref", *order, "--points-at", self.commit, "refs/tags").split()), None)
+        tags = self._ask("-c", "versionsort.suffix=-", "for-each-ref", *order, "--points-at", self.commit, "refs/tags")
+        return next(iter(tags.split()), None)
 
     def holds(self, path: str | Path) -> bool:
         return Path(path).resolve().is_relative_to(self.top)
@@ -68,8 +72,7 @@ class Repository:
         return {self.top / name for name in self._ask(*words).split("\0") if name}
 
     def _ask(self, *words: str) -> str:
-        # A hook that runs doit has these set for a repository that need not be the project's.
-        env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+        env = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
         with process.start(["git", "-C", self.top, *words], stderr=process.PIPE, env=env) as git:
             output, errors = git.communicate()
         if git.returncode != 0:

@@ -12,6 +12,7 @@ from pathlib import Path
 from build_rules.engine import settings
 from build_rules.engine.doit_tasks import Run
 from build_rules.engine.files import Tree, inside, read_tree, sha256
+from build_rules.engine.outputs import is_disposable
 from build_rules.errors import EdgeError
 from build_rules.release import shadow
 from build_rules.release.git import Repository
@@ -39,10 +40,11 @@ def reproduced(
         _build(run, goal, root, folder)
         for name in order:
             step = run.builder.graph.steps.get(name)
+            external = bool(step and step.external)
             for path in outputs_of(run, name):
                 # What an outside build leaves beside the firmware, such as a map, may name its folder.
-                if path in shipped or not (step and step.external):
-                    _compare(name, path, folder, goal)
+                if path in shipped or not external:
+                    _compare(name, path, _twin(path, folder), _advice(path, goal, external=external))
         yield folder
 
 
@@ -83,17 +85,35 @@ def _environment(store: Path) -> dict[str, str]:
     return env | settings.unaided(store) | {"CCACHE_DISABLE": "1", "PYTHONIOENCODING": "utf-8"}
 
 
-def _compare(name: str, path: str, folder: Path, goal: str) -> None:
+def _twin(path: str, folder: Path) -> str:
+    """A plain task may write outside the project: beside the copy, or to the same fixed path both times."""
+    with contextlib.suppress(ValueError):  # It is on another drive.
+        if (twin := folder / os.path.relpath(path)).exists():
+            return str(twin)
+    return str(folder / path)
+
+
+def _advice(path: str, goal: str, *, external: bool) -> str:
+    cleanse = "take the time, the folder's name and unseeded random numbers out of that step"
+    if external:
+        # ESP-IDF, for one, asks git for the app's version only when it configures.
+        home = Path(path).parent.as_posix()
+        again = f"delete {home} and release again" if is_disposable(home) else "clean it and release again"
+        return f"{again}, since an outside build can keep old results; if it still differs, {cleanse}"
+    doubt = f"if the first build came from a cache that you doubt, run `doit -a {goal}`"
+    return f"{cleanse}, or commit its result as a source; {doubt}"
+
+
+def _compare(name: str, path: str, twin: str, fix: str) -> None:
     first: Tree = read_tree(path, sha256) or {}
-    second: Tree = read_tree(str(folder / path), sha256) or {}
+    second: Tree = read_tree(twin, sha256) or {}
     for member in sorted({*first, *second}):
         if first.get(member) != second.get(member):
             file = inside(path, member)
             raise EdgeError(
                 f"the build is not reproducible: {name} is the first step that differs, in {file}",
-                details=_evidence(Path(file), folder / file),
-                fix="take the time, the folder's name and unseeded random numbers out of that step, or commit its"
-                f" result as a source; if the first build came from a cache that you doubt, run `doit -a {goal}`",
+                details=_evidence(Path(file), Path(inside(twin, member))),
+                fix=fix,
             )
 
 

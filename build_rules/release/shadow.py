@@ -68,9 +68,7 @@ def _named(recipe: Recipe, steps: Iterable[Step]) -> set[Path]:
 
 def _link(path: Path, place: Path, top: Path) -> None:
     try:
-        # A link within the repository stays as git has it.
-        inward = path.is_symlink() and path.is_relative_to(top) and path.resolve().is_relative_to(top)
-        place.symlink_to(os.readlink(path) if inward else path, target_is_directory=path.is_dir())
+        place.symlink_to(_aim(path, top), target_is_directory=path.is_dir())
     except OSError:
         # Windows lets few users make links.
         with contextlib.suppress(OSError):
@@ -78,3 +76,12 @@ def _link(path: Path, place: Path, top: Path) -> None:
                 shutil.copytree(path, place, ignore=shutil.ignore_patterns("site-packages"))
             else:
                 shutil.copy(path, place)
+
+
+def _aim(path: Path, top: Path) -> str:
+    """A link of the repository stays as git has it, unless it would then lead nowhere."""
+    if path.is_symlink() and path.is_relative_to(top):
+        aim = os.readlink(path)
+        if os.path.isabs(aim) or Path(os.path.realpath(path)).is_relative_to(top):
+            return aim
+    return str(path)

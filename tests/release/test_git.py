@@ -89,6 +89,7 @@ def test_before_the_first_commit_nothing_is_committed(tmp_path, monkeypatch):
 
 def test_the_highest_tag_of_the_commit_is_taken(top):
     git(top, "tag", "v1.9")
+    git(top, "tag", "v1.10-rc1")
     git(top, "tag", "-a", "-m", "A tag", "v1.10")
     assert Repository.around_project().tag() == "v1.10"
     Path("notes.txt").write_text("more")

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import shlex
 import shutil
@@ -16,8 +15,8 @@ from cyclonedx.validation.json import JsonStrictValidator
 
 from build_rules.devices import loader_port
 from build_rules.devices.esp32.virtual_chip import Loader
-from tests.projects import DODO, Project
-from tests.release.repositories import COMMIT_TIME, commit_all, git
+from tests.projects import DODO
+from tests.release.repositories import COMMIT_TIME, DESCRIBING, TASK, Checkout, git
 
 pytestmark = pytest.mark.slow
 
@@ -28,42 +27,6 @@ APP = """
     int main(void) { printf("%s %s from %s at %s %s\\n", GREETING, DESCRIBED, __FILE__, __DATE__, __TIME__); }
     __attribute__((used)) static const char edited[] = __TIMESTAMP__;
 """
-DESCRIBING = r"""
-import subprocess
-from pathlib import Path
-
-
-def describe():
-    words = subprocess.run(["git", "describe", "--tags", "--dirty"], capture_output=True, text=True).stdout.strip()
-    Path("app/described.h").write_text(f'#define DESCRIBED "{words}"\n')
-"""
-TASK = """
-from describing import describe
-
-
-def task_describe():
-    return {"actions": [describe], "targets": ["app/described.h"]}
-"""
-
-
-class Checkout(Project):
-    """A project that is a sub-folder of its repository."""
-
-    def __init__(self, top, cache):
-        self.top, self.folder, self.cache = top, top / "project", cache
-
-    def clone(self, top, cache=None):
-        git(self.top, "clone", "-q", ".", top)
-        return Checkout(top, cache or self.cache)
-
-    def edge(self, *words, code=0):
-        command = [sys.executable, "-m", "build_rules", *map(str, words)]
-        done = subprocess.run(command, cwd=self.folder, env=self.environment(), capture_output=True, text=True)
-        assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stdout + done.stderr
-        return done.stdout + done.stderr
-
-    def environment(self, **extra):
-        return super().environment(**{"SOURCE_DATE_EPOCH": ""} | extra)
 
 
 @pytest.fixture(scope="module")
@@ -77,17 +40,14 @@ def released(tmp_path_factory):
     project.write("app/main.c", APP)
     project.write("../lib/greeting.h", '#define GREETING "hello"\n')
     project.write("../README", "No input of the build.\n")
-    project.write(".gitignore", "/build/\n/dist/\n.doit.db*\n__pycache__/\n/app/described.h\n")
-    project.edge("lock")
-    commit_all(project.top)
-    git(project.top, "tag", "v1.2.0")
+    project.lock_and_tag()
     assert "warning" not in project.doit("release")
     return project
 
 
 @pytest.fixture
 def clone(released, tmp_path):
-    """It shares the store, so only a second build costs anything."""
+    """It shares the store."""
     return released.clone(tmp_path / "clone")
 
 
@@ -174,34 +134,6 @@ def test_flash_takes_the_releases_bytes_and_builds_nothing(released, clone):
     assert (clone / "build/esp32/virtual-flash.bin").read_bytes() == flashed
 
 
-def test_a_release_is_rebuilt_from_its_own_sources_only(released, clone):
-    assert "reproduced esp32 v1.2.0 byte for byte" in clone.edge("check-release", released / "dist/esp32", "--rebuild")
-    assert not (clone / "dist").exists()
-    clone.write("describing.py", DESCRIBING + "# Edited.\n")
-    output = clone.edge("check-release", released / "dist/esp32", "--rebuild", code=1)
-    assert "describing.py has changed" in output
-    assert git(clone.top, "rev-parse", "HEAD").strip() in output
-
-
-def test_a_rebuild_notices_other_bytes_from_the_same_sources(released, clone):
-    git(clone.top, "tag", "-a", "-m", "This changes what git describes", "v9")
-    output = clone.edge("check-release", released / "dist/esp32", "--rebuild", code=1)
-    assert "firmware.bin differs" in output
-
-
-def test_uncommitted_inputs_are_refused_unless_allowed(clone):
-    clone.write("../lib/greeting.h", '#define GREETING "hi"\n')
-    clone.write("app/new.h", "")
-    output = clone.fails("release:esp32")
-    assert "../lib/greeting.h is changed\n  app/new.h is not in git\n" in output
-    assert not (clone / "dist").exists()
-    assert "SOURCE_DATE_EPOCH" in clone.fails("release", "--allow-dirty", env={"SOURCE_DATE_EPOCH": "today"})
-    clone.doit("release", "--allow-dirty", env={"SOURCE_DATE_EPOCH": "1234"})
-    manifest = clone.json("dist/esp32/manifest.json")
-    assert (manifest["version"], manifest["time"]) == ("v1.2.0-dirty", 1234)
-    assert manifest["git"]["uncommitted"] == ["../lib/greeting.h", "app/new.h"]
-
-
 @pytest.mark.parametrize(
     ("file", "addition", "check"),
     [
@@ -214,37 +146,3 @@ def test_a_failed_check_leaves_no_release(clone, file, addition, check):
     clone.fails("release:esp32", "--allow-dirty")
     assert clone.tasks_that("failed") == {check}
     assert not (clone / "dist").exists()
-
-
-def test_a_project_outside_git_can_release(clone):
-    shutil.rmtree(clone.top / ".git")
-    assert "not in git" in clone.doit("release:esp32", "--version", "2.0")
-    manifest = clone.json("dist/esp32/manifest.json")
-    assert (manifest["git"], manifest["version"], manifest["time"]) == (None, "2.0", 315532800)
-
-
-def test_other_tools_warn_in_a_build_and_fail_a_release(clone):
-    locked = (clone / "doit-edge.lock").read_text()
-    clone.write("doit-edge.lock", re.sub(r'(name = "numpy"\nversion = )".*"', r'\1"1.0"', locked))
-    commit_all(clone.top)
-    assert re.search(r"warning: the tools differ.*\n  numpy: \S+ here, and 1\.0 in the lock", clone.doit())
-    assert re.search(r"release:esp32: the tools differ.*\n  numpy", clone.fails("release"))
-    clone.edge("lock", "--add")
-    assert (clone / "doit-edge.lock").read_text().count('name = "numpy"') == 2
-    assert "warning" not in clone.doit()
-    clone.edge("lock")
-    assert (clone / "doit-edge.lock").read_text() == locked
-    clone.write("doit-edge.lock", f"<<<<<<< HEAD\n{locked}")
-    assert "merge conflict" in clone.doit()
-
-
-def test_a_random_step_is_named_although_every_cache_has_its_result(released, clone, tmp_path):
-    shutil.copytree(released / "dist", clone / "dist")
-    clone.write("salting.py", 'import os\ndef salt(header): header.write_text(f"// {os.urandom(8).hex()}")\n')
-    steps = 'steps=[Step("salt", "salting:salt", outputs={"header": "app/salt.h"})]'
-    clone.write("dodo.py", "from build_rules import Step\n" + DODO.replace("()", f"({steps})") + TASK)
-    (tmp_path / "remote").mkdir()
-    output = clone.fails("release", "--allow-dirty", env={"DOIT_EDGE_REMOTE_CACHE": os.fspath(tmp_path / "remote")})
-    assert "salt is the first step that differs, in app/salt.h" in output
-    assert (clone / "app/salt.h").read_text() in output
-    assert clone.digests("dist") == released.digests("dist")
