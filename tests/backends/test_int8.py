@@ -57,6 +57,18 @@ def test_rescaling_rounds_as_the_reference_does(factors, tmp_path):
     assert len(np.unique(assert_exact_on(net, tmp_path, sample))) > 30
 
 
+@slow
+@pytest.mark.parametrize("factor", [2**-3, 3 / 16, 0.3])
+def test_rounding_once_takes_halves_away_from_zero(factor, tmp_path):
+    net = Net()
+    x, sample = every_byte(net, "uint8", scale=2**-4, zero_point=120)
+    y = net.tensor((256, 1), "uint8", 2**-4, 128)
+    weights, bias = net.constant(np.uint8([[101]]), factor, 100), net.constant(np.int32([0]), factor / 16)
+    net.node("FULLY_CONNECTED", [x, weights, bias], y, "FullyConnectedOptions")
+    path = net.save(tmp_path)
+    np.testing.assert_array_equal(Compiled(path, tmp_path)(sample)[0], litert(path)(sample)[0], strict=True)
+
+
 def test_sums_near_the_limits_of_int32_are_exact(tmp_path):
     net = Net()
     x, sample = every_byte(net, zero_point=-128)

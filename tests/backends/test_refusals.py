@@ -40,6 +40,13 @@ def test_every_unsupported_tflite_operator_is_named_with_its_nodes(dtype, builti
     ]
 
 
+def test_a_loop_is_refused_with_the_way_to_unroll_it(tmp_path):
+    net = Net()
+    x = net.input(IMAGE, "float32")
+    net.node("WHILE", [x], net.like(x))
+    assert "unroll=True" in refusal(net.save(tmp_path), tmp_path)
+
+
 def test_every_unsupported_onnx_operator_is_named_with_its_nodes(tmp_path):
     nodes = [
         node("Det", "x", "a", name="first"),
