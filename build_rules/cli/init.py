@@ -8,7 +8,6 @@ from pathlib import Path
 import jinja2
 
 from build_rules.cli.boards import backend_for
-from build_rules.convert.sniff import require_format
 from build_rules.engine.files import walk
 from build_rules.errors import EdgeError, unknown
 from build_rules.project.board import Board
@@ -19,6 +18,7 @@ from build_rules.project.model import Model
 from build_rules.project.models import bare_model, name_fault
 from build_rules.project.targets import load_board
 from build_rules.signature import c_prefix
+from build_rules.sniff import require_format
 
 _EXAMPLE = "digits"
 _FLOAT_EXAMPLE = "digits_torch"

@@ -7,17 +7,17 @@ import numpy as np
 
 from build_rules.convert import canonical, foreign, onnx_int8
 from build_rules.convert.divergence import first_divergence
+from build_rules.convert.examiner import Examiner
 from build_rules.convert.parity import cosine
 from build_rules.convert.reference import open_reference, read_signature
-from build_rules.convert.shapes import settings_file
+from build_rules.convert.suitability import range_warnings
 from build_rules.convert.tflite_file import flex_operators
 from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
 from build_rules.result import Result
 from build_rules.samples.dataset import as_columns
-from build_rules.samples.examiner import Examiner
-from build_rules.samples.suitability import range_warnings
 from build_rules.samples.values import Array, quantise, real_rows, spread
+from build_rules.shapes import settings_file
 
 _LEAST_COSINE = 0.9  # Sound quantisation gives 0.99 or so; this catches only a broken model.
 _SAMPLES_CHECKED = 100

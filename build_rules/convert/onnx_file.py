@@ -13,11 +13,11 @@ from build_rules.convert.canonical import strip_notes
 from build_rules.convert.frameworks.network import Port, probes
 from build_rules.convert.parity import require_parity
 from build_rules.convert.reference import onnx_reference, onnx_session
-from build_rules.convert.shapes import by_input, missing_shape, pin_shape
-from build_rules.convert.sniff import damaged, refuse_placeholder, require_format
 from build_rules.errors import EdgeError
 from build_rules.samples.values import Array
+from build_rules.shapes import by_input, missing_shape, pin_shape
 from build_rules.signature import Signature, Tensor
+from build_rules.sniff import damaged, refuse_placeholder, require_format
 
 _QUANTISED_OPERATORS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "QGemm")
 _MOVEMENTS = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"}

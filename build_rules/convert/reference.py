@@ -53,7 +53,7 @@ def read_signature(model: Path) -> Signature:
     if model.suffix == ".json":
         return msgspec.json.decode(model.read_bytes(), type=Signature)
     if model.suffix == ".kmodel":
-        from build_rules.backends.nncase import kmodel_file
+        from build_rules.convert import kmodel_file
 
         return kmodel_file.signature(model)
     if model.suffix == ".onnx":
@@ -69,7 +69,7 @@ def open_reference(model: Path, runtime: str = "") -> Reference:
     """For a target whose `runtime` is "litert", that is the reference too, with the kernels that it has on a board."""
     signature = read_signature(model)
     if model.suffix == ".kmodel":
-        from build_rules.backends.nncase.simulator import open_simulator
+        from build_rules.convert.kmodel.simulator import open_simulator
 
         return open_simulator(model, signature)
     try:

@@ -8,9 +8,9 @@ from typing import Any
 
 import tflite
 
-from build_rules.convert.shapes import by_input, pin_shape
-from build_rules.convert.sniff import damaged, require_format
+from build_rules.shapes import by_input, pin_shape
 from build_rules.signature import Signature, Tensor
+from build_rules.sniff import damaged, require_format
 
 _DTYPES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()}
 _OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}

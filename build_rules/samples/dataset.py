@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from build_rules.convert.sniff import refuse_placeholder
 from build_rules.engine.files import walk
 from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
@@ -16,6 +15,7 @@ from build_rules.samples import images
 from build_rules.samples.feed import Feed, make_feeds
 from build_rules.samples.values import Array, quantise
 from build_rules.signature import Tensor
+from build_rules.sniff import refuse_placeholder
 
 _SUFFIXES = images.SUFFIXES | {".bin", ".npy", ".npz"}
 _KINDS = "pictures, .npy, .npz or .bin files"

@@ -10,12 +10,12 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from build_rules.convert.examiner import Examiner
 from build_rules.convert.reference import float_tolerance, read_signature
 from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing, Recipe
 from build_rules.result import Result
 from build_rules.samples.dataset import Sample, as_columns
-from build_rules.samples.examiner import Examiner
 from build_rules.samples.values import Array
 from build_rules.signature import SelfTest, Tensor
 

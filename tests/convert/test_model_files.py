@@ -10,8 +10,8 @@ import pytest
 
 from build_rules.convert import onnx_file
 from build_rules.convert.reference import read_signature
-from build_rules.convert.sniff import require_format
 from build_rules.errors import EdgeError
+from build_rules.sniff import require_format
 from tests.corpus import corpus
 from tests.projects import REPOSITORY, Project
 

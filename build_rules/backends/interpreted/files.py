@@ -9,11 +9,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from build_rules.backends.model_files import write_model
+from build_rules.backends.picture_header import preprocessing_in_c
 from build_rules.convert.frameworks.network import Port, probes
 from build_rules.convert.reference import Reference, read_signature
 from build_rules.errors import EdgeError, ToolError
 from build_rules.project.model import Preprocessing
-from build_rules.samples.header import preprocessing_in_c
 from build_rules.signature import ModelCode, Signature, Tensor, c_prefix
 
 _TEMPLATES = Path(__file__).with_name("templates")

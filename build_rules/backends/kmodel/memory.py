@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from build_rules.backends.kmodel.container import Location, Shape, UnsupportedError, damaged, require
 from build_rules.backends.model_files import C_TYPES
+from build_rules.convert.kmodel.container import Location, Shape, UnsupportedError, damaged, require
 
 KPU_RAM_BYTES = 2 << 20
 _ALIGNMENT = 16

@@ -2,8 +2,7 @@
 
     onnx_source, tflite_source, caffe_source   repair a source for nncase's importers, or refuse it
     pixels                                     folds the input's normalisation
-    compiler, simulator                        call nncase, in its own environment
-    kmodel_file                                describes or refuses a kmodel, and makes its bytes repeatable
+    compiler                                   calls nncase, in its own environment
     dump, kpu, placement                       which layer runs where, and why
     build, judge                               the action of `kmodel:T`, and its comparison with the float model
 

@@ -13,7 +13,6 @@ from build_rules.backends.nncase import (
     caffe_source,
     compiler,
     judge,
-    kmodel_file,
     onnx_source,
     pixels,
     placement,
@@ -21,6 +20,8 @@ from build_rules.backends.nncase import (
 )
 from build_rules.backends.nncase.placement import Placement
 from build_rules.backends.nncase.source import Normaliser, Source
+from build_rules.convert import kmodel_file
+from build_rules.convert.examiner import Examiner
 from build_rules.convert.int8 import calibration_columns, missing_calibration
 from build_rules.convert.reference import read_signature
 from build_rules.errors import EdgeError
@@ -29,7 +30,6 @@ from build_rules.project.formats import KMODEL
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Gates
 from build_rules.result import Result
-from build_rules.samples.examiner import Examiner
 from build_rules.samples.values import quantise
 from build_rules.signature import KmodelInterface, Tensor
 

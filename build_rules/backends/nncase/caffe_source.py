@@ -6,10 +6,10 @@ from pathlib import Path
 
 from build_rules.backends.nncase.caffe_format import Message, field, fields, parse, read_prototxt, varint
 from build_rules.backends.nncase.source import NORMALISER, Normaliser, Source
-from build_rules.convert.shapes import by_input
-from build_rules.convert.sniff import damaged, refuse_placeholder
 from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
+from build_rules.shapes import by_input
+from build_rules.sniff import damaged, refuse_placeholder
 
 # Field numbers in caffe.proto.
 _LAYER, _NAME, _BLOBS, _SHAPE, _DIM, _DATA = 100, 1, 7, 7, 1, 5

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from build_rules.backends.nncase import dump, kmodel_file, kpu
+from build_rules.backends.nncase import dump, kpu
 from build_rules.backends.nncase.placement import layer_name
 from build_rules.backends.nncase.source import Names, Source
-from build_rules.convert import foreign
+from build_rules.convert import foreign, kmodel_file
 from build_rules.errors import EdgeError, ToolError
 from build_rules.samples.values import Array
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from build_rules.backends.model_files import check_names
 from build_rules.backends.outline import OutlinedCode
+from build_rules.backends.picture_header import preprocessing_in_c
 from build_rules.backends.tvm.c.files import write_c
 from build_rules.backends.tvm.describe import describe
 from build_rules.backends.tvm.frontends.load import load_graph
@@ -14,7 +15,6 @@ from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Preference
 from build_rules.result import Result
-from build_rules.samples.header import preprocessing_in_c
 
 
 def generate(

@@ -17,8 +17,8 @@ from torch.utils import _pytree
 from build_rules.convert.frameworks.network import Array, Port
 from build_rules.convert.frameworks.outside_files import warn_of_outside_files
 from build_rules.convert.local_imports import module_name, search_folders
-from build_rules.convert.shapes import by_input, missing_shape, pin_shape
 from build_rules.errors import EdgeError
+from build_rules.shapes import by_input, missing_shape, pin_shape
 
 _OPSET = 18
 # Where training scripts keep the weights within a checkpoint.

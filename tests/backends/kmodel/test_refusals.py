@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from build_rules.backends.kmodel import codegen
-from build_rules.backends.kmodel.container import Module, read_kmodel
 from build_rules.backends.kmodel.program import build_program
 from build_rules.backends.nncase.placement import Layer
+from build_rules.convert.kmodel.container import Module, read_kmodel
 from build_rules.errors import EdgeError
 from build_rules.project.firmware import SHIPPED
 from build_rules.signature import KmodelInterface, Tensor

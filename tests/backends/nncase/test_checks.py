@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from build_rules.backends.nncase import kmodel_file
+from build_rules.convert import kmodel_file
 from build_rules.verify import compare
 from build_rules.verify.expected import Expected
 from tests.backends.nncase.bench import BY_CHANNEL, PICTURE, assert_close, onnx_answers, pixels, reals

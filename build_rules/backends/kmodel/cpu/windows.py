@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from build_rules.backends.kmodel.bytecode import Padding
-from build_rules.backends.kmodel.container import require
 from build_rules.backends.kmodel.cpu.movement import picked
 from build_rules.backends.kmodel.cpu.reductions import REDUCTIONS
 from build_rules.backends.kmodel.loops import CpuLayer, loop
 from build_rules.backends.kmodel.memory import View
 from build_rules.backends.kmodel.operands import Operands
+from build_rules.convert.kmodel.bytecode import Padding
+from build_rules.convert.kmodel.container import require
 
 _ROWS, _COLUMNS = 2, 3
 

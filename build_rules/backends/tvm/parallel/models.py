@@ -7,6 +7,7 @@ from pathlib import Path
 
 from build_rules.backends.model_files import check_names
 from build_rules.backends.outline import LayerOutline, OutlinedCode
+from build_rules.backends.picture_header import preprocessing_in_c
 from build_rules.backends.tvm.frontends.load import load_graph
 from build_rules.backends.tvm.frontends.refusals import printable
 from build_rules.backends.tvm.graph import Graph, Value
@@ -14,7 +15,6 @@ from build_rules.backends.tvm.parallel.plan import Call, integer_layers
 from build_rules.backends.tvm.schedules import multiply_accumulates
 from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
-from build_rules.samples.header import preprocessing_in_c
 from build_rules.signature import ModelCode, Tensor
 
 

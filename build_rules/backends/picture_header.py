@@ -27,7 +27,7 @@ def preprocessing_in_c(code: ModelCode, source: Path, preprocessing: Preprocessi
             rows = table[:1] if (table == table[0]).all() else table
             literals = [[_literal(value) for value in row] for row in ([] if feed.tensor.pixels else rows)]
             pictures.append({"index": index, "picture": picture, "resize": spec.resize, "rows": literals})
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     templates = jinja2.Environment(
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

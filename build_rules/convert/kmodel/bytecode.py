@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from build_rules.backends.kmodel.container import Cursor, Shape, UnsupportedError, damaged, require
+from build_rules.convert.kmodel.container import Cursor, Shape, UnsupportedError, damaged, require
 
 _NOP, _LDC_I4, _LDC_I4_0, _LDC_I4_1, _LDC_R4, _LEA_BUFFER = 0x00, 0x02, 0x03, 0x04, 0x05, 0x17
 _STSHAPE, _STPADDINGS, _RET, _TENSOR = 0x31, 0x32, 0x59, 0x5E

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from build_rules.backends.kmodel.bytecode import instructions
-from build_rules.backends.kmodel.container import (
+from build_rules.convert.kmodel.bytecode import instructions
+from build_rules.convert.kmodel.container import (
     Cursor,
     Module,
     Parameter,
@@ -13,10 +13,10 @@ from build_rules.backends.kmodel.container import (
     read_kmodel,
     require,
 )
-from build_rules.convert.sniff import damaged, refuse_placeholder
 from build_rules.errors import EdgeError
 from build_rules.kpu_layer import ACTIVATION_BYTES
 from build_rules.signature import Signature, Tensor
+from build_rules.sniff import damaged, refuse_placeholder
 
 _MAGIC, _VERSION = b"LDMK", 5
 _OTHER_VERSIONS = {3: "nncase 0.1", 4: "nncase 0.2", 6: "nncase 2, for the K230", 7: "nncase 2, for the K230"}

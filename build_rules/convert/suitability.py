@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from build_rules.convert.examiner import Examiner
 from build_rules.project.model import Preprocessing
 from build_rules.samples.dataset import Sample, as_columns
-from build_rules.samples.examiner import Examiner
 from build_rules.samples.values import Array, spread
 
 _SAMPLES_TRIED = 32
