@@ -10,6 +10,7 @@ import msgspec
 
 from build_rules.convert.reference import read_signature
 from build_rules.errors import EdgeError
+from build_rules.linux.literal import whole_string
 from build_rules.project.model import Preprocessing
 from build_rules.samples.feed import Feed, Picture, make_feeds
 from build_rules.signature import ModelCode, SelfTest, Tensor, c_prefix
@@ -81,7 +82,7 @@ def write(models: Sequence[TableModel], template: Path, made: Path) -> None:
     jinja = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
-    jinja.filters["literal"] = _literal
+    jinja.filters["literal"] = whole_string
     made.parent.mkdir(exist_ok=True)
     made.write_bytes(jinja.from_string(template.read_text(encoding="utf-8")).render(models=models).encode())
 
@@ -94,11 +95,3 @@ def _with_picture(entry: Entry, feed: Feed) -> tuple[Entry, bytes]:
     except EdgeError as error:
         return replace(entry, advice=str(error)), b""  # A fault only once somebody gives it a picture.
     return replace(entry, advice="if it should take one, check `layout` under [input] in the model's file"), b""
-
-
-def _literal(text: str | None) -> str:
-    """All that could be syntax is written in octal."""
-    if text is None:
-        return "NULL"
-    plain = (chr(byte) if 0x20 <= byte < 0x7F and byte not in b'"\\?' else f"\\{byte:03o}" for byte in text.encode())
-    return f'"{"".join(plain)}"'

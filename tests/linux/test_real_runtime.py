@@ -1,16 +1,21 @@
 """The corpus's MobileNet with LiteRT's own library, for the Phytium Pi."""
 
 import json
+import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
+from build_rules.convert.reference import invoke_litert, litert_interpreter
+from build_rules.convert.tflite_edit import edit_tflite
 from build_rules.linux.launcher import under_qemu
 from build_rules.linux.manifest import read_manifest
 from tests.corpus import corpus
+from tests.interpreted import running
 from tests.linux.conftest import Bench
 
 pytestmark = pytest.mark.slow
@@ -39,6 +44,19 @@ def test_the_program_gives_a_photograph_the_label_that_litert_gives_it_here(proj
     with under_qemu(project.bundle, read_manifest(project.bundle).platform) as launcher:
         printed = subprocess.check_output(launcher.command(["bin/edge", "--top", "1", photo]), text=True)
     assert printed.endswith(f'class {best} "{corpus(LABELS).read_text().splitlines()[best]}"\n')
+
+
+def test_uint8_sums_are_rounded_as_finely_as_the_reference_kernels_do(project):
+    """XNNPACK's kernels for Arm round one in seven of this layer's outputs the other way."""
+    first = Path(shutil.copyfile(corpus(MODEL), project / "models/first.tflite"))
+    with edit_tflite(first) as model:
+        graph = model.subgraphs[0]
+        graph.operators, graph.outputs = graph.operators[:1], graph.operators[0].outputs
+    pixels = np.asarray(Image.open(corpus("coral/grace_hopper.bmp")).resize((128, 128)))[None]
+    project.set_target(models='["first"]')
+    project.doit("image:t")
+    with running(project, "t", ["first"]) as run:
+        assert np.mean(run("first", pixels)[0] != invoke_litert(litert_interpreter(first), [pixels])[0]) < 0.01
 
 
 def test_an_old_glibc_fails_at_the_check_with_the_library_and_its_version(project):

@@ -13,6 +13,7 @@ from build_rules.backends.picture_header import preprocessing_in_c
 from build_rules.convert.frameworks.network import Port, probes
 from build_rules.convert.reference import Reference, read_signature
 from build_rules.errors import EdgeError, ToolError
+from build_rules.linux.literal import whole_string
 from build_rules.project.model import Preprocessing
 from build_rules.signature import ModelCode, Signature, Tensor, c_prefix
 
@@ -66,6 +67,7 @@ def write_interface(
     preprocessing: Preprocessing,
     indices: Sequence[int] = (),
     variable_flags: Sequence[int] = (),
+    builtin_kernels: bool = False,
     stateful: bool = False,
 ) -> str:
     """Write the C for a `bundled_file`, and return a line about it. For the TFLite details, see edge_interpreter.h."""
@@ -84,9 +86,10 @@ def write_interface(
             "tensors": list(zip(tensors, offsets, sizes, indices or [-1] * len(tensors), strict=True)),
             "alignment": _ALIGNMENT,
             "variable_flags": variable_flags,
+            "builtin_kernels": builtin_kernels,
             "stateful": stateful,
         },
-        filters={"whole_string": _whole_string},
+        filters={"whole_string": whole_string},
         weights=b"",
         preprocessing=preprocessing_in_c(code, source, preprocessing),
     )
@@ -103,9 +106,3 @@ def _refuse_lost_scales(tensors: Sequence[Tensor], source: Path, file: str) -> N
         if theirs.scale and not ours.scale:
             fix = "use the backend that takes the source's own format, or give the float model"
             raise EdgeError(f'the converted model does not tell the scale of "{theirs.name}"', where=file, fix=fix)
-
-
-def _whole_string(text: str) -> str:
-    """A C literal with exactly these bytes, since an interpreter finds a tensor by its name."""
-    plain = (chr(byte) if 0x20 <= byte < 0x7F and byte not in b'"\\?' else f"\\{byte:03o}" for byte in text.encode())
-    return f'"{"".join(plain)}"'

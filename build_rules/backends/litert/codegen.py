@@ -4,6 +4,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from ai_edge_litert import schema_py_generated as schema
+
 from build_rules.backends.interpreted.files import Interpreter, bundled_file, measured_outputs, write_interface
 from build_rules.backends.litert.libraries import LITERT, TENSORFLOW
 from build_rules.backends.litert.ports import pin_ports
@@ -11,7 +13,7 @@ from build_rules.backends.model_files import check_names
 from build_rules.convert import flex, tflite_file
 from build_rules.convert.parity import load_probes, require_parity
 from build_rules.convert.reference import open_reference, read_signature
-from build_rules.convert.tflite_edit import edit_tflite
+from build_rules.convert.tflite_edit import builtin_of, edit_tflite
 from build_rules.linux.needs import Needs, write_needs
 from build_rules.project.model import Preprocessing
 from build_rules.result import Result
@@ -19,6 +21,7 @@ from build_rules.result import Result
 _TEMPLATES = Path(__file__).with_name("templates")
 _LITERT = Interpreter(f"LiteRT {LITERT.version}", _TEMPLATES / "edge_litert.c")
 _FLEX = Interpreter(f"TensorFlow {TENSORFLOW.version}", _TEMPLATES / "edge_flex.c")
+_FILTERING = (schema.BuiltinOperator.CONV_2D, schema.BuiltinOperator.FULLY_CONNECTED)
 
 
 def generate(
@@ -44,7 +47,7 @@ def generate(
         outputs = measured_outputs(signature, open_reference(model, "litert"), preprocessing[name].file)
         file = shutil.copyfile(model, bundled_file(folder, name, ".tflite"))
         with edit_tflite(file) as tree:
-            indices = pin_ports(tree, outputs)
+            indices, builtin_kernels = pin_ports(tree, outputs), _has_uint8_filters(tree)
             if operators:
                 flex.suit_interpreter(tree)
         about = write_interface(
@@ -57,6 +60,7 @@ def generate(
             preprocessing=preprocessing[name],
             indices=indices,
             variable_flags=tflite_file.variable_flags(file),
+            builtin_kernels=builtin_kernels,
             stateful=tflite_file.has_state(model),
         )
         lines.append(f"{name}: {signature.precision}, {about}" + f" for {', '.join(operators)}" * bool(operators))
@@ -66,3 +70,13 @@ def generate(
     runtimes = {(TENSORFLOW if operators else LITERT).name for operators in flex_operators.values()}
     write_needs(Needs(runtimes=tuple(sorted(runtimes))), folder)
     return Result("\n".join(lines))
+
+
+def _has_uint8_filters(model: schema.ModelT) -> bool:
+    """On Arm, XNNPACK rounds those layers' sums so coarsely that a correct bundle can fail `verify`."""
+    return any(
+        builtin_of(model.operatorCodes[operator.opcodeIndex]) in _FILTERING
+        and graph.tensors[operator.inputs[1]].type == schema.TensorType.UINT8
+        for graph in model.subgraphs
+        for operator in graph.operators or ()
+    )

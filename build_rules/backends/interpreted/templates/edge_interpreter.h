@@ -31,6 +31,7 @@ struct edge_interpreted_model {
     size_t file_bytes;
     int variable_count;
     const size_t *variable_flags; /* Where in a TFLite file the bytes lie that mark its variable tensors. */
+    int builtin_kernels;          /* Whether LiteRT is to do without XNNPACK. */
     const struct edge_interpreter *interpreter;
     int inputs, outputs;
     const struct edge_interpreted_tensor *tensors; /* The inputs, and then the outputs. */

@@ -68,7 +68,7 @@ struct session {
     LiteRtModel file;
     LiteRtOptions options;
     LiteRtOpaqueOptions cpu_options; /* Until `options` owns them. */
-    char cpu_toml[32];
+    char cpu_toml[64];
     LiteRtCompiledModel compiled;
     LiteRtTensorBuffer buffers[];
 };
@@ -116,7 +116,8 @@ static int choose_options(const struct edge_interpreted_model *model, struct ses
     CHECK(LiteRtCreateOptions, &session->options);
     CHECK(LiteRtSetOptionsHardwareAccelerators, session->options, ACCELERATOR_CPU);
     /* options/litert_cpu_options.cc: the CPU's options travel as TOML, under the name "xnnpack". */
-    snprintf(session->cpu_toml, sizeof session->cpu_toml, "num_threads = %d\n", edge_threads());
+    snprintf(session->cpu_toml, sizeof session->cpu_toml, "num_threads = %d\n%s", edge_threads(),
+             model->builtin_kernels ? "kernel_mode = \"builtin\"\n" : "");
     CHECK(LiteRtCreateOpaqueOptions, "xnnpack", session->cpu_toml, leave, &session->cpu_options);
     CHECK(LiteRtAddOpaqueOptions, session->options, session->cpu_options);
     session->cpu_options = NULL;
