@@ -101,7 +101,7 @@ class Site:
             lines = log.read().decode(errors="replace").splitlines()
         answers = [line.removeprefix("edge: ") for line in lines if line.startswith("edge: ")]
         if shell.returncode != 0 or (verb == "offer" and not answers):
-            details = [line for line in lines if not line.startswith("edge: ")][-6:]
+            details = [line for line in lines if line and not line.startswith("edge: ")][-6:]
             what = (
                 "cannot switch to the new build" if verb == "switch" else "cannot copy the bundle; nothing was replaced"
             )

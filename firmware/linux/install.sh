@@ -18,7 +18,8 @@ prune() {
         name=${name%.part}
         case $name in *[!0-9a-f]*) continue ;; esac
         [ ${#name} = 16 ] || continue
-        case $build in "builds/$id" | "$(readlink current)" | "$(readlink previous)") ;; *) rm -rf "$build" ;; esac
+        # A link that the user made, to go back, may spell its build in any way.
+        [ "$build" = "builds/$id" ] || [ "$build" -ef current ] || [ "$build" -ef previous ] || rm -rf "$build"
     done
 }
 
@@ -72,6 +73,9 @@ point() {
 
 switch() {
     old=$(readlink current || true)
+    for build in builds/*; do
+        if [ "$build" -ef current ]; then old=$build; fi
+    done
     if [ -n "$old" ] && [ "$old" != "builds/$id" ]; then point previous "$old"; fi
     point current "builds/$id"
     sync
@@ -79,7 +83,7 @@ switch() {
 }
 
 if [ "$verb" = offer ]; then
-    echo "edge: machine $(uname -m)"
+    printf '\nedge: machine %s\n' "$(uname -m)" # What the login printed may not have ended its line.
     mkdir -p "$folder/builds"
 fi
 cd "$folder"

@@ -99,6 +99,18 @@ def test_the_current_bundle_outlives_a_broken_copy_and_a_failed_self_test(pc, bo
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("spelling", ["{folder}/builds/{id}", "builds/{id}/", "previous"])
+def test_a_build_that_the_user_went_back_to_is_kept(pc, tmp_path, spelling):
+    folder, good = tmp_path / "board", read_manifest(pc.bundle).build_id
+    for bundle in (pc.bundle, variant(pc.bundle, tmp_path, "a")):
+        flashed(bundle, str(folder))
+    (folder / "current").unlink()
+    (folder / "current").symlink_to(spelling.format(folder=folder, id=good))
+    flashed(variant(pc.bundle, tmp_path, "b"), str(folder))
+    assert contents(folder / "previous") == contents(pc.bundle)
+
+
+@pytest.mark.slow
 def test_a_users_own_folder_called_current_is_left_alone(pc, tmp_path):
     (tmp_path / "current").mkdir()
     with pytest.raises(EdgeError, match="current is in the way"):
