@@ -1,7 +1,8 @@
 """Which of a board's backends suits a model."""
 
 from build_rules.project.board import Board
-from build_rules.project.formats import CAFFE, CAMBRICON, TORCH_CODE, Format
+from build_rules.project.cambricon import CARD_FORMATS
+from build_rules.project.formats import Format
 from build_rules.project.linux import LinuxBoard
 
 # Runtimes that run this format as it is, and any other only once it is converted.
@@ -16,4 +17,4 @@ def backend_for(board: Board | LinuxBoard, source: Format) -> str | None:
 
 
 def _reads(backend: str, source: Format) -> bool:
-    return source in (TORCH_CODE, CAFFE, CAMBRICON) if backend == "cambricon" else source.backend in ("", backend)
+    return source in CARD_FORMATS if backend == "cambricon" else source.backend in ("", backend)

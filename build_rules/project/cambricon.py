@@ -8,6 +8,8 @@ from build_rules.project.document import Document
 from build_rules.project.formats import CAFFE, CAMBRICON, TORCH_CODE
 from build_rules.project.model import BUILD, Model
 
+CARD_FORMATS = (TORCH_CODE, CAFFE, CAMBRICON)  # Those that can become an offline model.
+
 
 class CardModel(Model, frozen=True, kw_only=True):
     """Its offline model is compiled for one card, so that and its answers belong to the target."""
@@ -50,7 +52,7 @@ class CardModel(Model, frozen=True, kw_only=True):
 
 def for_card(document: Document, model: Model) -> CardModel:
     """`document` is the target's file."""
-    if model.format not in (TORCH_CODE, CAFFE, CAMBRICON):
+    if model.format not in CARD_FORMATS:
         what = f'Cambricon\'s compiler cannot read "{model.name}", which is {model.source.path.name}'
         fix = 'give source = "net.py:build" with `weights`, a Caffe .prototxt, or a .cambricon with its twins file'
         raise document.error(("models",), what, fix)

@@ -18,8 +18,9 @@ class Machine:
     is_gpu: bool = False
 
 
-# A Midgard core computes on 128-bit vectors. A thread has 16 such registers at most, and fewer let more threads run:
-# with 8, each of a Mali-T860's four cores holds 128.
+# A Midgard core computes on 128-bit registers (Arm's guide "The Midgard Shader Core"). A thread gets 4, 8 or 16, and
+# the fewer it takes the more threads run (Mesa's pan_compute_max_thread_count). Within that, these are estimates that
+# no Mali has tried.
 MALI = Machine(lanes=4, registers=10, least_tiles=512, is_gpu=True)
 
 
