@@ -59,7 +59,8 @@ def clone(released, tmp_path):
     return released.clone(tmp_path / "clone")
 
 
-def test_a_release_is_rebuilt_from_its_own_sources_only(released, clone):
+def test_a_release_is_rebuilt_from_its_own_sources_only(released, tmp_path):
+    clone = released.clone(tmp_path / "clone", cache=tmp_path / "empty cache")
     rebuild = ("check-release", released / "dist/t", "--rebuild")
     assert "reproduced t v1.2.0 byte for byte" in clone.edge(*rebuild)
     assert not (clone / "dist").exists()
