@@ -20,6 +20,8 @@ MODELS = {"kws": ("mlperf-tiny/kws_ref_model.tflite", (1, 49, 10, 1)), "ad": ("m
 SANITISERS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 HOSTILE = b"*/ </script>"
 XTENSA = ["xtensa-lx106-elf-gcc", "-mlongcalls", "-Wall", "-Wextra", "-Werror"]
+IN_PSRAM = ["-DEDGE_ARENA_IN_PSRAM", "-DCONFIG_SPIRAM_ALLOW_BSS_SEG_EXTERNAL_MEMORY"]
+FAULTY_CACHE = "-DCONFIG_SPIRAM_CACHE_WORKAROUND"
 BOTH = """
 cmake_minimum_required(VERSION 3.16)
 project(both C CXX)
@@ -110,9 +112,9 @@ def test_a_sketch_builds_with_only_src_on_the_include_path(exported, tmp_path):
     assert "odd: self-test passed" in run_tool("./a.out", cwd=tmp_path)
 
 
-def for_xtensa(exported, folder, *flags, config="#define CONFIG_IDF_TARGET_ESP32 1"):
+def for_xtensa(exported, folder, *flags, config="#define CONFIG_IDF_TARGET_ESP32 1", source="small/src/digits.c"):
     (folder / "sdkconfig.h").write_text(config)
-    return run_tool(*XTENSA, "-I.", *flags, "-S", exported / "small/src/digits.c", "-o-", cwd=folder)
+    return run_tool(*XTENSA, "-I.", *flags, "-S", exported / source, "-o-", cwd=folder)
 
 
 @pytest.mark.parametrize("level", ["-O0", "-Og", "-Os"])
@@ -135,11 +137,15 @@ def test_the_pragma_carries_the_boards_flags(exported, tmp_path):
         (["-DESP_PLATFORM"], "ESP32", True),
         (["-DESP_PLATFORM"], "ESP32S2", False),
         (["-DESP_PLATFORM", "-DEDGE_PORTABLE"], "ESP32", False),
+        (["-DESP_PLATFORM", FAULTY_CACHE], "ESP32", True),
+        (["-DESP_PLATFORM", *IN_PSRAM], "ESP32", True),
+        (["-DESP_PLATFORM", *IN_PSRAM, FAULTY_CACHE], "ESP32", False),
         (["-D__ZEPHYR__", "-DCONFIG_IDF_TARGET_ESP32"], "ESP32", False),
     ],
 )
 def test_chip_code_is_on_only_where_it_is_safe(exported, tmp_path, flags, chip, on):
-    macros = for_xtensa(exported, tmp_path, *flags, "-E", "-dM", config=f"#define CONFIG_IDF_TARGET_{chip} 1")
+    config = f"#define CONFIG_IDF_TARGET_{chip} 1"
+    macros = for_xtensa(exported, tmp_path, *flags, "-E", "-dM", config=config, source="kws/src/kws.c")
     assert ("#define EDGE_LX6 " in macros) == on
 
 
