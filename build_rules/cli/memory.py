@@ -59,6 +59,8 @@ def memory(
 ) -> None:
     if top < 0:
         raise EdgeError("--top cannot be negative")
+    if not file.exists() and (beside := _map_beside(file)):
+        raise EdgeError("there is no such file", where=str(file), fix=f"if the link failed, name its map: {beside}")
     if file.suffix.lower() == ".csv" or beginning(file).startswith(partition_file.MAGIC):
         if map_file or scripts or diff or levels or budget or table:
             fix = "name the firmware as FILE, and the table with --partitions"
@@ -121,9 +123,12 @@ def _of_firmware(
     return Findings(analysis=analysis, budget=budget, comparison=comparison, faults=faults, warnings=warnings)
 
 
+def _map_beside(file: Path) -> Path | None:
+    return next((each for each in (file.with_suffix(".map"), Path(f"{file}.map")) if each.is_file()), None)
+
+
 def _analyse(file: Path, map_file: Path | None, scripts: list[Path], regions: list[Bounds] | None = None) -> Analysis:
-    start = beginning(file)
-    beside = next((each for each in (file.with_suffix(".map"), Path(f"{file}.map")) if each.is_file()), None)
+    start, beside = beginning(file), _map_beside(file)
     if start != elf.MAGIC and (start or not (map_file or beside)):
         if map_file:
             raise EdgeError("--map goes with an ELF file, and this is not one", where=str(file), fix="name one of them")

@@ -82,6 +82,14 @@ def test_an_overflow_names_its_occupants_and_a_fix_that_fits(tmp_path, objects, 
     assert fix in result.fault
 
 
+def test_the_report_keeps_the_keys_that_have_been_released(tmp_path):
+    link(tmp_path, [("low", "table", K, 16)])
+    report = check(tmp_path, {"low": 2 * K})[1]
+    assert report.items() >= {"schema": 1, "ok": True}.items()
+    row = {"name": "low", "origin": 0x10000, "length": 20 * K, "used": K, "overflow": 0, "budget": 2 * K}
+    assert report["regions"][0].items() >= (row | {"largest": [{"name": "table", "size": K}]}).items()
+
+
 def test_a_budget_holds_to_the_byte(tmp_path):
     link(tmp_path, [("high", "edge_heap", 10 * K, 16)])
     assert not check(tmp_path, {"high": 10 * K})[0].fault

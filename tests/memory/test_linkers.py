@@ -73,6 +73,7 @@ def test_the_map_of_a_failed_link_explains_it(tmp_path, memory):
     failed = subprocess.run([f"{ARM}-ld", "-T", "a.ld", "-Map=a.map", "-o", "a.elf", "main.o"], capture_output=True)
     assert b"will not fit in region `RAM'" in failed.stderr
     assert not (tmp_path / "a.elf").exists()
+    assert "if the link failed, name its map: a.map" in memory("a.elf").err
     said = memory("a.map")
     assert said.code == 1
     assert said.err == "RAM overflowed by 984 bytes (5,080 of 4,096)\n  largest: frame 5,000, line 80\n"
