@@ -7,7 +7,7 @@ from build_rules.errors import EdgeError
 from build_rules.memory.advice import occupant
 from build_rules.memory.analysis import RegionUse, analyse
 from build_rules.memory.check import publish
-from build_rules.memory.partition_file import read_partitions
+from build_rules.memory.partition_file import USUAL_OFFSET, read_partitions
 from build_rules.memory.partitions import fit, flash_faults
 from build_rules.memory.report import Findings, ImageSize
 from build_rules.memory.verdict import budget_in, faults_in, limit_of, symbol_sizes
@@ -24,7 +24,7 @@ def check_firmware(
     report: Path,
     budget: dict[str, str],
     prefixes: list[str],
-    arena_section: str | None,
+    psram_is_free: bool,
     flash_size: int,
     file: str,
 ) -> Result:
@@ -39,13 +39,21 @@ def check_firmware(
     faults = faults_in(
         analysis,
         limits,
-        lambda region: _advice(region, limit_of(region, limits), () if arena_section else arenas, file),
+        lambda region: _advice(region, limit_of(region, limits), arenas if psram_is_free else (), file),
         lambda symbol: occupant(symbol, of_models),
     )
     warnings, table = list(analysis.warnings), None
+    # Link-time optimisation adds to a name after a dot.
+    present = {name.partition(".")[0] for region in analysis.regions for name in symbol_sizes(region)}
+    warnings += [
+        f"the application never runs {prefix}, so the linker dropped it and these figures leave it out"
+        for prefix in prefixes
+        if present.isdisjoint({f"{prefix}_run", f"{prefix}_weights"})
+    ]
+    offset = next((part.offset for part in record.parts if part.file == record.table), USUAL_OFFSET)
     image = ImageSize((linked / record.app).stat().st_size, exact=True) if record.app else None
     for path in [*partitions, *([linked / record.table] if record.table else [])]:
-        table = read_partitions(path)
+        table = read_partitions(path, offset)
         too_large, doubts = fit(table, image.size, exact=True) if image else ([], [])
         beyond = flash_faults(table, flash_size, f"shrink the partitions, or raise `flash_size` in {file}")
         faults, warnings = faults or too_large + beyond, [*warnings, *table.warnings, *doubts]

@@ -35,6 +35,7 @@ class Chip(Struct, frozen=True, forbid_unknown_fields=True):
     boot_offset: int
     flash_mode: str
     flash_mhz: int | None = None  # Where the image tells the ROM how fast to read.
+    psram: bool = False  # Whether a module can have it, for an SDK's build to use.
 
 
 class Wiring(Struct, frozen=True, forbid_unknown_fields=True):

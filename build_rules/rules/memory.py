@@ -53,7 +53,7 @@ def _of_sdk(target: Target) -> Step:
         options={
             "budget": dict(target.memory.sdk_budget),
             "prefixes": [model.prefix for model in target.models],
-            "arena_section": target.memory.arena_section,
+            "psram_is_free": target.board.chip.psram and not target.memory.arena_section,
             "flash_size": target.flash_size,
             "file": target.file,
         },

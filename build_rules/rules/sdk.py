@@ -1,8 +1,9 @@
 """Firmware that a vendor's SDK builds."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
-from build_rules.engine.step import Input, Step
+from build_rules.engine.step import Input, Step, normalise
 from build_rules.project.firmware import firmware_folder
 from build_rules.project.model import Named, Target
 from build_rules.rules.export import library_name
@@ -11,6 +12,9 @@ from build_rules.tools.programs import Program
 
 _DOC = "Compile and link a target's firmware"
 _CMAKE = Program("cmake", packages=("cmake", "make"))
+# What doit, the SDKs and Python leave in a folder of sources: by its name, or by a file that it has.
+_LEFT_BY_TOOLS = (".git", "__pycache__", "build", "dist", "managed_components", "sdkconfig.old")
+_MARKS_OF_TOOLS = ("CMakeCache.txt", "pyvenv.cfg")
 
 
 def sdk_steps(target: Target) -> Iterator[Step]:
@@ -27,12 +31,14 @@ def _application(target: Target) -> Step:
         sdk=str(target.sdk),
         file=target.file,
         folder=target.output("sdk").as_posix(),
+        app=target.app.path.as_posix() if target.app else None,
         library=library_name(target),
         chip=target.board.chip.name,
         board=target.sdk_board,
         cpu_mhz=None if target.cpu_mhz_is_default else target.cpu_mhz,
         flash_size=target.flash_size,
         psram=target.memory.arena_section == "psram",
+        chip_has_psram=target.board.chip.psram,
     )
     return Step(
         name=f"firmware:{target.name}",
@@ -40,7 +46,7 @@ def _application(target: Target) -> Step:
         action=f"build_rules.sdks.{settings.sdk.replace('-', '_')}:build",
         inputs={
             "export": target.output("export"),
-            "app": _inputs(target.app),
+            "sources": [Input(path, origin=app.origin) for app in [target.app] if app for path in _sources(app.path)],
             "include": _inputs(*target.include),
             "partitions": _inputs(target.partitions),
         },
@@ -52,6 +58,27 @@ def _application(target: Target) -> Step:
         options={"settings": settings},
         external=True,
     )
+
+
+def _sources(folder: Path) -> list[Path]:
+    """An application's folder, less what tools have left there. It may be the project's own, or lie around that."""
+    entries = sorted(folder.iterdir()) if folder.is_dir() else []
+    project = Path.cwd()
+    kept = [entry for entry in entries if not _is_left_by_a_tool(entry)]
+    if kept == entries and not project.is_relative_to(folder.absolute()):
+        return [folder]
+    return [
+        path
+        for entry in kept
+        if entry.exists()
+        for path in (_sources(Path(normalise(entry))) if project.is_relative_to(entry.absolute()) else [entry])
+    ]
+
+
+def _is_left_by_a_tool(entry: Path) -> bool:
+    if entry.name in _LEFT_BY_TOOLS or entry.name.startswith(".doit.db"):
+        return True
+    return entry.is_dir() and (entry.name.startswith(".") or any((entry / mark).exists() for mark in _MARKS_OF_TOOLS))
 
 
 def _image(target: Target) -> Step:

@@ -64,6 +64,9 @@ class Sdk(Protocol):
     def check(self, job: Job, log: str) -> None:
         """Raise what the build shows of a faulty set-up, whether or not it failed."""
 
+    def library(self, job: Job) -> str:
+        """The folder from which the build took the library of the models' name. Empty if it does not say."""
+
     def products(self, job: Job) -> Products: ...
 
     def version(self, job: Job) -> str: ...
@@ -74,7 +77,7 @@ def build(
     *,
     settings: Settings,
     export: Path,
-    app: list[Path],
+    sources: list[Path],
     include: list[Path],
     partitions: list[Path],
     elf: Path,
@@ -84,13 +87,19 @@ def build(
 ) -> Result:
     """When the link overflows this succeeds with an empty ELF file, so that `memory:T` can explain the map.
 
-    `app` and `partitions` have one path, or none.
+    `partitions` has one path, or none. The SDK finds the application's `sources` by itself.
     """
-    job = _job(settings, export, app, include, partitions)
+    if settings.psram and not settings.chip_has_psram:
+        raise EdgeError(f"the {settings.chip} cannot have PSRAM", where=settings.file, fix="remove `arena_section`")
+    job = _job(settings, export, include, partitions)
     plan = sdk.plan(job)
     failed = not _run(plan, job, log)
     said = log.read_text(errors="replace")
     sdk.check(job, said)
+    if (taken := sdk.library(job)) and os.path.isdir(taken) and not os.path.samefile(taken, job.modules[0]):
+        what = f"{sdk.title} takes this copy of {settings.library}, and not the one that has just been exported"
+        shutil.rmtree(job.build, ignore_errors=True)  # It would remember the copy.
+        raise EdgeError(what, where=taken, fix="remove the copy: the build is given the models without it")
     overflowed = _overflowed_map(job.build / sdk.links_in) if failed and _OVERFLOW.search(said) else None
     if failed and not overflowed and not _TOO_LARGE.search(said):
         raise cmake.failure(log)
@@ -107,20 +116,20 @@ def build(
         shutil.copyfile(products.elf.with_suffix(".map"), map_file)
         record = _collect(products, linked, record)
     (linked / RECORD).write_bytes(json_bytes(record))
-    what = app[0].as_posix() if app else "the export's example"
+    what = {None: "the export's example", ".": "the project"}.get(settings.app, settings.app)
     outcome = "found that it does not fit" if failed else "built it"
     return Result(f"{what}: {sdk.title} {record.version}".rstrip() + f" {outcome}", plan.warnings)
 
 
-def _job(settings: Settings, export: Path, app: list[Path], include: list[Path], partitions: list[Path]) -> Job:
+def _job(settings: Settings, export: Path, include: list[Path], partitions: list[Path]) -> Job:
     home, example = Path(settings.folder).absolute(), Path("examples", settings.sdk)
     # ESP-IDF names a component after its folder. And the copy keeps the times of the files that have not changed.
     library = home / settings.library
     cmake.mirror(export, library)
-    if app and not (app[0] / "CMakeLists.txt").is_file():
+    if settings.app and not Path(settings.app, "CMakeLists.txt").is_file():
         fix = f"make `app` name a project for {settings.sdk}, as is {(export / example).as_posix()}"
-        raise EdgeError(f"{app[0].as_posix()} has no CMakeLists.txt", where=settings.file, fix=fix)
-    folders = [Path(os.path.abspath(each)) for each in (*(app or [library / example]), library, *include)]
+        raise EdgeError(f"{settings.app} has no CMakeLists.txt", where=settings.file, fix=fix)
+    folders = [Path(os.path.abspath(each)) for each in (settings.app or library / example, library, *include)]
     for folder in folders:
         cmake.quote(folder)
     return Job(settings, folders[0], folders[1:], Path(os.path.abspath(partitions[0])) if partitions else None, home)

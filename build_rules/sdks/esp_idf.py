@@ -20,6 +20,7 @@ class _Description(msgspec.Struct):
     app_elf: str = ""
     git_revision: str = ""
     build_components: list[str] | None = None
+    build_component_paths: list[str] = []
 
 
 class _Entry(msgspec.Struct):
@@ -71,6 +72,11 @@ class _EspIdf:
                 fix=f"extend EXTRA_COMPONENT_DIRS with list(APPEND), not set(); in a minimal build, add {name} to "
                 "main's PRIV_REQUIRES",
             )
+
+    def library(self, job: Job) -> str:
+        """One in the project's components/ prevails (docs/en/api-guides/build-system.rst)."""
+        paths = _description(job).build_component_paths
+        return next((path for path in paths if Path(path).name == job.settings.library), "")
 
     def products(self, job: Job) -> Products:
         file = job.build / "flasher_args.json"

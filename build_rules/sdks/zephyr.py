@@ -57,6 +57,10 @@ class _Zephyr:
             what = f"{_board(job.settings)} has an {soc}, and the target's board an {chip}"
             raise EdgeError(what, where=job.settings.file, fix="change `sdk_board` or `board`")
 
+    def library(self, job: Job) -> str:
+        """Of two modules with one name, the later prevails (scripts/zephyr_module.py)."""
+        return _found(rf'^"{job.settings.library}":"(.*)":', job.build / "zephyr_modules.txt")
+
     def products(self, job: Job) -> Products:
         """What `west flash` would write (cmake/flash/CMakeLists.txt, soc/espressif/common/CMakeLists.txt)."""
         folder = job.build / "zephyr"

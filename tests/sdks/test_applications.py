@@ -38,8 +38,8 @@ class Bench(Project):
         }
         return super().environment(**(found if self.installed else {"IDF_PATH": ""}) | extra)
 
-    def target(self, sdk, more=""):
-        self.add_target("t", ["digits"], f'sdk = "{sdk}"\n{more}')
+    def target(self, sdk, more="", board="esp32"):
+        self.write("targets/t.toml", f'board = "{board}"\nmodels = ["digits"]\nsdk = "{sdk}"\n{more}')
 
     def app(self, sdk, size, lines=""):
         """Write an application with `size` bytes of its own in RAM."""
@@ -82,7 +82,7 @@ def bench(tmp_path, cache):
 @both
 def test_the_example_is_built_measured_packed_and_flashed(bench, sdk):
     bench.target(sdk)
-    bench.doit("image:t")
+    assert "never runs" not in bench.doit("image:t")
     weights = (bench / "build/t/codegen/digits_weights.bin").read_bytes()
     assert bench.regions["drom0_0_seg"]["largest"][0] == {"name": "digits_weights", "size": len(weights)}
     compiled = next(
@@ -141,7 +141,12 @@ def test_the_image_must_fit_its_partition_and_a_budget_is_of_the_sdks_region(ben
 
 
 def test_a_release_has_the_sdks_parts_and_names_the_sdk(bench):
-    bench.target("zephyr")
+    """The application is the project's own folder."""
+    bench.target("zephyr", 'app = ".."')
+    bench.app("zephyr", 1)
+    for entry in (bench / "my app").iterdir():
+        entry.rename(bench / entry.name)
+    (bench / "my app").rmdir()
     bench.write(".gitignore", "build/\ndist/\n__pycache__/\n.doit*\n")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for words in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
@@ -154,8 +159,28 @@ def test_a_release_has_the_sdks_parts_and_names_the_sdk(bench):
     assert bench.json("build/t/verify.json")["firmware"] == "harness"
 
 
+def test_an_esp32c3_boots_from_0_and_is_offered_no_psram(bench):
+    bench.target("esp-idf", 'app = "../my app"', "esp32c3")
+    bench.app("esp-idf", 64 << 10)
+    output = bench.fails("image:t")
+    assert "dram0_0_seg overflowed" in output
+    assert "PSRAM" not in output
+
+    bench.write("my app/main/main.c", "void app_main(void) {}")
+    assert "the application never runs digits" in bench.doit("flash:t", "--port", "virtual")
+    assert (bench / "build/t/virtual-flash.bin").read_bytes().startswith(b"a stand-in for the bootloader")
+
+    bench.target("esp-idf", '[memory]\narena_section = "psram"', "esp32c3")
+    assert "targets/t.toml: the esp32c3 cannot have PSRAM" in bench.fails("firmware:t")
+
+
 def test_a_faulty_set_up_is_named(bench):
     bench.target("esp-idf", 'app = "../my app"')
+    bench.app("esp-idf", 1)
+    bench.write("my app/components/digits_model/CMakeLists.txt", "idf_component_register(SRCS old.c)")
+    bench.write("my app/components/digits_model/old.c", "")
+    assert "components/digits_model: ESP-IDF takes this copy of digits_model" in bench.fails("firmware:t")
+    shutil.rmtree(bench / "my app/components")
     bench.app("esp-idf", 1, 'set(EXTRA_COMPONENT_DIRS "")')
     assert "leaves out the models' component, digits_model" in bench.fails("firmware:t")
     (bench / "my app/CMakeLists.txt").unlink()

@@ -38,8 +38,9 @@ if custom := re.search(r'CUSTOM_FILENAME="(.*)"', config.read_text()):
     size = int(re.search(r"(\d+)K", Path(custom[1]).read_text())[1]) << 10
 entry = struct.pack("<2sBBLL16sL", b"\xaa\x50", 0, 0, 0x10000, size, b"factory", 0)
 table = (entry + b"\xeb\xeb".ljust(16, b"\xff") + hashlib.md5(entry).digest()).ljust(0xC00, b"\xff")
+boot_offset = "0x1000" if given["IDF_TARGET"] == "esp32" else "0x0"
 files = {
-    "bootloader": ("0x1000", "bootloader/bootloader.bin", b"a stand-in for the bootloader..."),
+    "bootloader": (boot_offset, "bootloader/bootloader.bin", b"a stand-in for the bootloader..."),
     "app": ("0x10000", f"{elf.stem}.bin", app),
     "partition-table": ("0x8000", "partition_table/partition-table.bin", table),
 }
