@@ -15,6 +15,8 @@ from build_rules.tools.identity import Memory
 
 VARIABLE = "DOIT_EDGE_CAMBRICON"
 _EXAMPLE = "docker run --rm -v {folder}:/job -w /job IMAGE"
+# How the names of the remote cache's credentials start. What the vendor's side prints goes into a log.
+_WITHHELD = ("DOIT_EDGE_REMOTE_CACHE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 class VendorEnvironment(Struct, frozen=True):
@@ -29,7 +31,8 @@ class VendorEnvironment(Struct, frozen=True):
 
     def prepare(self, log: Path, say: Callable[[str], None]) -> list[str]:
         """The user's environment as JSON, since docker and its like need that; and then the command's words."""
-        return [json.dumps(dict(os.environ)), *self._words()]
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+        return [json.dumps(environment), *self._words()]
 
     def _words(self) -> list[str]:
         try:

@@ -104,6 +104,15 @@ def test_without_the_vendors_tools_no_model_is_written(caffe, command, message):
     assert not (caffe / "build/card/m.cambricon").exists()
 
 
+def test_the_remote_caches_credentials_do_not_reach_the_vendors_side(caffe):
+    secrets = ("DOIT_EDGE_REMOTE_CACHE_TOKEN", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+    env = dict.fromkeys(secrets, "sesame") | {"DOIT_EDGE_CAMBRICON": "sh -c env", "DOCKER_CONTEXT": "mine"}
+    caffe.fails("cambricon:card", env=env)
+    logs = "".join(log.read_text() for log in (caffe / "build/logs").iterdir())
+    assert "DOCKER_CONTEXT=mine" in logs
+    assert "sesame" not in logs
+
+
 def test_caffe_calibrates_on_the_declared_preprocessing(caffe, tmp_path):
     env = entering(tmp_path / "vendor") | {"MOCK_CAFFE_SEEN": str(tmp_path / "seen.npy")}
     output = caffe.doit("cambricon:card", env=env)
