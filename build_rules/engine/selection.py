@@ -21,7 +21,12 @@ def expand(word: str, tasks: Mapping[str, Task]) -> list[str]:
         if matches := fnmatch.filter(tasks, word):
             return matches
         raise EdgeError(f"no task matches {word}", fix="see `doit list --all`")
-    complaint = unknown("task", word, [name for name in tasks if not is_internal(name)])
+    names = [name for name in tasks if not is_internal(name)]
+    kind, _, subject = word.partition(":")
+    complaint = unknown("task", word, names)
+    if kinds := sorted(name.partition(":")[0] for name in names if subject and name.partition(":")[2] == subject):
+        what = f'{subject} has no task "{kind}"' if kind in tasks else complaint
+        raise EdgeError(what, details=[f"{subject} has {', '.join(kinds)}"])
     raise EdgeError(complaint, fix="" if complaint.endswith("?") else "see `doit list --all`")
 
 

@@ -49,7 +49,7 @@ def reproduced(
 
 
 def _build(run: Run, goal: str, root: Path, folder: Path) -> None:
-    log = Path("build", "logs", f"second-{re.sub(r'[^A-Za-z0-9_.-]', '-', goal)}.log")
+    log = Path("build", "logs", re.sub(r"[^\w.-]", "-", f"second-{goal}.log"))
     log.parent.mkdir(parents=True, exist_ok=True)
     words = ["run", "--file", os.path.relpath(run.dodo), "--dir", str(folder), "--db-file", str(root / "doit.db"), goal]
     with open(log, "wb") as stream, run.builder.console.progress("the second build", log) as tick:
