@@ -11,7 +11,7 @@ from build_rules.project.linux import LinuxTarget
 from build_rules.project.load import Project, load_project
 from build_rules.project.model import Target
 from build_rules.rules.codegen import codegen_steps
-from build_rules.rules.export import export_steps
+from build_rules.rules.export import export_nodes
 from build_rules.rules.firmware import firmware_steps
 from build_rules.rules.flash import flash_steps
 from build_rules.rules.image import image_steps
@@ -27,7 +27,6 @@ from build_rules.rules.verify import verify_steps
 _MICROCONTROLLER_RULES = (
     kmodel_steps,
     codegen_steps,
-    export_steps,
     firmware_steps,
     sdk_steps,
     memory_steps,
@@ -66,6 +65,7 @@ def nodes_of(project: Project) -> Iterator[Node]:
     for target in project.targets:
         yield from with_tuning(target, target_nodes(target))
         yield Group(f"build:{target.name}", [f"image:{target.name}"], doc="Build a target")
+    yield from export_nodes(project.targets)
     yield from _bare_names(project)
 
 

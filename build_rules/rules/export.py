@@ -1,12 +1,14 @@
 """The models as a library for another build."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from build_rules.engine.step import Group, Node, Step
+from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 from build_rules.tools.programs import Package
 
 _DOC = "Write a target's models as a library for CMake, ESP-IDF, Zephyr, Arduino and PlatformIO"
+_PORTABLE = 'for plain C, export a target with board = "esp32c3"'
 
 
 def library_name(target: Target) -> str:
@@ -14,14 +16,34 @@ def library_name(target: Target) -> str:
     return f"{target.models[0].prefix}_model"
 
 
-def export_steps(target: Target) -> Iterator[Node]:
-    """Offer `export:T`."""
-    if target.board.backend != "tvm":
-        advice = "".join(f'\n  fix: set sdk = "{sdk}" in {target.file}' for sdk in target.board.sdk_choices[:1])
-        refusal = f"the code for {target.board_name} drives its accelerator, so it is no portable library{advice}"
-        yield Group(f"export:{target.name}", doc=_DOC, refusal=refusal)
-        return
-    yield Step(
+def export_nodes(targets: Sequence[Target | LinuxTarget]) -> Iterator[Node]:
+    """Offer `export:T`, or say why not. A bare `export` takes the targets that have one."""
+    members = []
+    for target in targets:
+        name = f"export:{target.name}"
+        if isinstance(target, Target) and target.board.backend == "tvm":
+            members.append(name)
+            yield _export(target)
+        else:
+            yield Group(name, doc=_DOC, refusal=_refusal(target))
+    yield Group("export", members, _DOC, refusal="" if members else f"no target has an export\n  fix: {_PORTABLE}")
+
+
+def _refusal(target: Target | LinuxTarget) -> str:
+    if isinstance(target, LinuxTarget):
+        what, fixes = (
+            "a Linux target has no export",
+            [f"to link your program with its models, set `app` in {target.file}"],
+        )
+    else:
+        what = f"the code for {target.board_name} drives its accelerator, so it is no portable library"
+        sdks = () if target.sdk else target.board.sdk_choices[:1]
+        fixes = [f'set sdk = "{sdk}" in {target.file}' for sdk in sdks]
+    return f"{what}\n  fix: {'; or, '.join([*fixes, _PORTABLE])}"
+
+
+def _export(target: Target) -> Step:
+    return Step(
         name=f"export:{target.name}",
         doc=_DOC,
         action="build_rules.export.library:export",
