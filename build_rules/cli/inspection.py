@@ -3,6 +3,7 @@
 import contextlib
 import tempfile
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -39,7 +40,9 @@ def inspect(model: Path) -> None:
         builder = Builder(Graph(nodes_of(Project((source,), tuple(trials.values())))), Console())
         builder.console.out = None
         try:
-            if source.format is not CAMBRICON:  # Only a target reads its twins file.
+            if source.format is CAMBRICON:
+                _describe_offline(builder, trials.values())
+            else:
                 builder.make(source.export_task)
                 _describe(source.exported)
             for title, target in trials.items():
@@ -78,6 +81,15 @@ def _describe(model: Path) -> None:
         rows += [("multiply-accumulates", _macs(model))]
     for heading, text in rows:
         print(f"{heading:<22}{text}", flush=True)
+
+
+def _describe_offline(builder: Builder, targets: Iterable[Target | LinuxTarget]) -> None:
+    """Only a target whose card suits the model reads its twins file. The verdicts tell why the others do not."""
+    for target in targets:
+        with contextlib.suppress(EdgeError):
+            builder.make(f"cambricon:{target.name}")
+            _describe(target.models[0].exported)
+            return
 
 
 def _macs(model: Path) -> str:

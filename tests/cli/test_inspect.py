@@ -54,3 +54,14 @@ def test_a_model_is_described_and_tried_on_the_board_and_nothing_is_left(edge, t
 )
 def test_a_board_that_cannot_take_the_model_says_why(edge, name, verdict):
     assert re.search(verdict, edge("inspect", corpus(name)))
+
+
+@pytest.mark.slow
+def test_an_offline_model_is_described_from_its_twins_file(edge, tmp_path):
+    (tmp_path / "m.cambricon").write_bytes(b"\x7fMEF and so on")
+    twins = corpus("cambricon/yolov5s.cambricon_twins").read_text()
+    (tmp_path / "m.cambricon_twins").write_text(twins.replace("version: ", "version: MLU270"))
+    output = edge("inspect", tmp_path / "m.cambricon")
+    assert '"input_0" float32[1, 640, 640, 3]' in output
+    assert "mlu220: cannot be compiled" in output
+    assert "mlu270: compiles" in output
