@@ -69,6 +69,10 @@ class Builder:
         """What this run has done about a task, if anything."""
         return self._records.get(name)
 
+    def recorded(self) -> list[str]:
+        """The tasks that this run has dealt with, in order."""
+        return list(self._records)
+
     def lock(self) -> None:
         """Take the project lock. Nothing is written without it."""
         with self._guard:
@@ -97,6 +101,9 @@ class Builder:
         """Something has run that may have changed files or tools."""
         self._resolver.look_again()
 
+    def tree(self, path: str) -> Tree | None:
+        return self._resolver.tree(path, self.state.digests)
+
     def status(self, name: str) -> Status:
         try:
             resolved = self._resolver.resolve(self.graph.steps[name], self.state.digests)
@@ -120,7 +127,7 @@ class Builder:
         if receipt.entry.result.fault:
             return "it failed last time"
         for path, tree in receipt.entry.outputs.items():
-            if (found := self._resolver.tree(path, self.state.digests)) != tree:
+            if (found := self.tree(path)) != tree:
                 return f"{path} is missing" if found is None else f"{path} was edited"
         return ""
 

@@ -23,11 +23,13 @@ from build_rules.engine.doit_tasks import EdgeTask, LockUsers, Run
 from build_rules.engine.graph import Graph, Makers
 from build_rules.engine.job import Job
 from build_rules.engine.selection import expand, select
+from build_rules.engine.shortcut import Shortcut
 from build_rules.engine.step import Command, Node, Step, input_paths, normalise
 from build_rules.engine.turns import take_turns
 from build_rules.errors import EdgeError, from_os_error
 
 _INTERRUPTED = 130  # The shell's code for Ctrl-C.
+_PLACEHOLDER = "_edge"  # Of a creator that yields nothing, doit would make a task by the creator's name.
 
 # From the steps that a run has looked at, with their jobs, to warnings about the run as a whole.
 Review = Callable[[Iterable[tuple[Step, Job]]], Iterable[str]]
@@ -36,17 +38,32 @@ Review = Callable[[Iterable[tuple[Step, Job]]], Iterable[str]]
 def doit_tasks(declare: Callable[[], Iterable[Node]], review: Review = lambda used: ()) -> Iterator[Task]:
     """Yield a doit task for each node that `declare` gives."""
     gc.set_threshold(100_000)  # The graph and the state are many objects, all of which last.
+    command = _calling_command()
     try:
-        builder = Builder(Graph(declare()), Console())
+        nodes = list(declare())
+        shortcut = Shortcut(nodes, command.sel_tasks) if command and _is_plain_run(command) else None
+        witnesses = shortcut.witnesses() if shortcut else []
+        builder = Builder(Graph(witnesses or nodes), Console())
     except (EdgeError, OSError) as error:
         raise InvalidDodoFile(str(from_os_error(error) if isinstance(error, OSError) else error)) from None
-    command = _calling_command()
     if command:
-        _wrap(command, builder, review)
-    building = bool(command and command.execute_tasks)
+        _wrap(command, builder, review, shortcut, put_off=nodes if witnesses else [])
+    if witnesses:
+        yield Task(_PLACEHOLDER, None)
+    else:
+        yield from _tasks_of(builder, building=bool(command and command.execute_tasks))
+
+
+def _tasks_of(builder: Builder, *, building: bool) -> list[Task]:
     lock = LockUsers(builder)
-    for node in builder.graph.nodes.values():
-        yield EdgeTask(node, builder, lock, building=building)
+    return [EdgeTask(node, builder, lock, building=building) for node in builder.graph.nodes.values()]
+
+
+def _is_plain_run(command: DoitCmdBase) -> bool:
+    """Whether no task gets flags but from the command line. doit hands those out as it loads the tasks."""
+    loader = command.loader
+    has_flags = loader.task_opts or any(table.startswith("task:") for table in loader.config or ())
+    return command.get_name() == "run" and not has_flags
 
 
 def _calling_command() -> DoitCmdBase | None:
@@ -56,27 +73,45 @@ def _calling_command() -> DoitCmdBase | None:
     return frame.f_locals["self"] if frame else None
 
 
-def _wrap(command: DoitCmdBase, builder: Builder, review: Review) -> None:
+def _wrap(
+    command: DoitCmdBase, builder: Builder, review: Review, shortcut: Shortcut | None, put_off: list[Node]
+) -> None:
+    """`put_off` are the nodes that have no tasks yet, since the shortcut may make them needless."""
     execute = command._execute
+
+    def run(arguments: dict[str, Any]) -> tuple[int, Iterable[tuple[Step, Job]]]:
+        command.task_list = [task for task in command.task_list if task.name != _PLACEHOLDER]
+        setting = _setting(command.task_list, arguments)
+        if shortcut and put_off:
+            if setting and (used := shortcut.take(builder, setting)):
+                return 0, used
+            builder.graph = Graph(put_off)
+            command.task_list += _tasks_of(builder, building=True)
+        tasks = {task.name: task for task in command.task_list}
+        _prepare_run(command, builder, tasks, arguments)
+        if code := execute(**arguments):
+            _run_after_failure(builder, tasks)
+        resolved = {name: each for name in builder.graph.steps if (each := tasks[name].status.resolved)}
+        if shortcut and setting and not code and _had_only_steps(command.sel_tasks, builder, tasks):
+            shortcut.leave_note(builder, setting, {name: resolved[name] for name in builder.recorded()})
+        return code, [(builder.graph.steps[name], each.job) for name, each in resolved.items()]
 
     @functools.wraps(execute)  # doit picks the arguments by the signature.
     def wrapped(**arguments: Any) -> int | None:
-        tasks = {task.name: task for task in command.task_list}
         try:
             try:
                 if command.get_name() == "run":
-                    _prepare_run(command, builder, tasks, arguments)
-                elif command.get_name() in ("clean", "forget", "ignore", "info", "list"):
+                    code, used = run(arguments)
+                    for warning in review(used):
+                        builder.console.complain(f"warning: {warning}")
+                    return code
+                if command.get_name() in ("clean", "forget", "ignore", "info", "list"):
+                    tasks = {task.name: task for task in command.task_list}
                     for word in arguments.get("pos_args") or (() if command.sel_default_tasks else command.sel_tasks):
                         expand(word, tasks)
                     _follow_forgetting(command, builder, tasks)
-                code: int | None = execute(**arguments)
-                if command.get_name() == "run":
-                    if code:
-                        _run_after_failure(builder, tasks)
-                    resolved = ((step, tasks[name].status.resolved) for name, step in builder.graph.steps.items())
-                    for warning in review((step, each.job) for step, each in resolved if each):
-                        builder.console.complain(f"warning: {warning}")
+                other: int | None = execute(**arguments)
+                return other
             finally:
                 builder.console.close()
                 builder.unlock()
@@ -87,9 +122,31 @@ def _wrap(command: DoitCmdBase, builder: Builder, review: Review) -> None:
         except KeyboardInterrupt:
             builder.console.complain("interrupted; the finished steps are kept")
             return _INTERRUPTED
-        return code
 
     command._execute = wrapped
+
+
+def _setting(tasks: list[Task], arguments: dict[str, Any]) -> list[object]:
+    """What the user's plain tasks could add to a run of steps. It is empty where the run is too unusual to repeat."""
+    plain = [task for task in tasks if not isinstance(task, EdgeTask)]
+    is_usual = arguments["reporter"] == "console" and arguments["outfile"] is sys.stdout
+    if not is_usual or arguments["always"] or arguments["single"]:
+        return []
+    return [[(task.name, sorted(task.targets)) for task in plain]]
+
+
+def _had_only_steps(chosen: list[str], builder: Builder, tasks: dict[str, Task]) -> bool:
+    """Whether all that the chosen tasks need are groups, and cached steps that are now current."""
+    queue, seen = list(chosen), set(chosen)
+    for name in queue:
+        task = tasks.get(name)  # A word may also be a plain task's flag or target.
+        if not isinstance(task, EdgeTask) or task.is_live():
+            return False
+        if (step := builder.graph.steps.get(name)) and (step.external or not builder.record_of(name)):
+            return False
+        queue += [need for need in dict.fromkeys(task.task_dep) if need not in seen]
+        seen.update(task.task_dep)
+    return True
 
 
 def _prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task], arguments: dict[str, Any]) -> None:

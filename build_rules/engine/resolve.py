@@ -30,6 +30,7 @@ class Resolved(Struct, frozen=True):
     job: Job
     sources: dict[str, str]  # The real path of each of the job's files.
     outside: dict[str, str]  # The real path of each input that the scratch folder had to give another name.
+    trees: dict[str, Tree]  # Each path that was read.
 
 
 class Resolver:
@@ -81,7 +82,7 @@ class Resolver:
             outputs={role: _output_path(path) for role, path in step.outputs.items()},
             options=_plain_options(step),
         )
-        return Resolved(job, staging.sources, staging.outside)
+        return Resolved(job, staging.sources, staging.outside, staging.trees)
 
 
 def tools_of(step: Step) -> list[Tool]:
@@ -115,6 +116,7 @@ class _Staging:
         self.folders: list[str] = []
         self.sources: dict[str, str] = {}
         self.outside: dict[str, str] = {}
+        self.trees: dict[str, Tree] = {}
 
     def add(self, source: Source, slot: str) -> str:
         declared = source if isinstance(source, Input) else Input(source if isinstance(source, Path) else Path(source))
@@ -137,6 +139,7 @@ class _Staging:
         tree = self._read(path, self._digests)
         if tree is None:
             raise _missing(path, origin)
+        self.trees[path] = tree
         if "" not in tree:
             self.folders.append(place)
         for member, file in tree.items():

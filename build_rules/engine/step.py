@@ -110,12 +110,16 @@ def is_outside(path: str) -> bool:
     return os.path.isabs(path) or path.partition("/")[0] == ".."
 
 
-def input_paths(step: Step) -> Iterator[str]:
+def input_sources(step: Step) -> Iterator[Source]:
     for value in step.inputs.values():
         if isinstance(value, str | PathLike | Input):
-            value = [value]
-        for source in value.values() if isinstance(value, Mapping) else value:
-            yield normalise(source.path if isinstance(source, Input) else source)
+            yield value
+        else:
+            yield from value.values() if isinstance(value, Mapping) else value
+
+
+def input_paths(step: Step) -> Iterator[str]:
+    return (normalise(source.path if isinstance(source, Input) else source) for source in input_sources(step))
 
 
 def output_paths(step: Step) -> list[str]:

@@ -1,5 +1,6 @@
 """Finds the folders of `firmware/`: the project's own first, then those that ship with the plugin."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -16,8 +17,12 @@ SHIPPED = shipped_folder("firmware")
 
 def firmware_folder(name: str) -> Path:
     """The folder `firmware/NAME`, for a name such as "runtime" or "boards/esp32"."""
-    own = Path("firmware", name)
-    return own if own.is_dir() else SHIPPED / name
+    return Path("firmware", name) if os.path.isdir(f"firmware/{name}") else _shipped_firmware(name)
+
+
+@functools.cache  # Rules ask several times for each target.
+def _shipped_firmware(name: str) -> Path:
+    return SHIPPED / name
 
 
 def board_names() -> list[str]:

@@ -65,7 +65,7 @@ class Model(Struct, frozen=True, kw_only=True):
         return c_prefix(self.name)
 
     def output(self, name: str) -> Path:
-        return BUILD / "models" / self.name / name
+        return Path(f"{BUILD}/models/{self.name}/{name}")
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -194,4 +194,4 @@ class Target(Struct, frozen=True):
         return self.board.regions_with(self.flash_size)
 
     def output(self, name: str) -> Path:
-        return BUILD / self.name / name
+        return Path(f"{BUILD}/{self.name}/{name}")

@@ -1,0 +1,127 @@
+"""Repeats a run that has nothing to do, without making the graph's edges, doit's tasks or every step's job.
+
+A run of nothing but cached steps leaves a note of what they depended on: the declarations, the command line, the paths
+that they read and wrote, and their receipts. While all of that is the same, the steps are current. What is no file,
+such as a tool, is asked anew by resolving one step that uses it: a witness.
+"""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from build_rules.engine.builder import Builder
+from build_rules.engine.files import Tree
+from build_rules.engine.graph import is_internal
+from build_rules.engine.job import Job
+from build_rules.engine.resolve import Resolved
+from build_rules.engine.state import write_whole
+from build_rules.engine.step import Command, Input, Node, Step, input_sources
+from build_rules.errors import EdgeError
+
+_FILE = Path("build", ".edge", "shortcut.json")
+
+
+class _Note(Struct, frozen=True):
+    declared: str  # The digest of the nodes and the command line.
+    steps: list[str]  # In the order of their running.
+    named: list[str]
+    witnesses: list[str]
+    paths: list[str]
+    seen: str = ""  # The digest of the rest, and of all that it points to.
+
+
+class Shortcut:
+    """`setting`, below, is whatever else shapes the run, as JSON values."""
+
+    def __init__(self, nodes: Sequence[Node], words: Sequence[str]) -> None:
+        self._nodes = nodes
+        self._declared = ""
+        self._note: _Note | None = None
+        with contextlib.suppress(OSError, TypeError, ValueError):  # There is no note, or a step has a foreign object.
+            # A Command's options do not bear on the graph, and can be large.
+            shapes = [replace(node, options={}) if isinstance(node, Command) else node for node in nodes]
+            self._declared = _digest([os.getcwd(), words, shapes])
+            note = msgspec.json.decode(_FILE.read_bytes(), type=_Note)
+            self._note = note if note.declared == self._declared else None
+
+    def witnesses(self) -> list[Step]:
+        """The steps that the Builder of `take` must know. There are none if the shortcut is closed."""
+        wanted = set(self._note.witnesses if self._note else ())
+        nodes = (node for node in self._nodes if node.name in wanted)
+        steps = (node.without_flags if isinstance(node, Command) else node for node in nodes)
+        return [step for step in steps if isinstance(step, Step)]
+
+    def take(self, builder: Builder, setting: object) -> list[tuple[Step, Job]]:
+        """If nothing has changed, do and say what the run would, and return the witnesses with their jobs."""
+        note = self._note
+        assert note
+        builder.lock()
+        try:
+            if _seen(note, builder, setting, map(builder.tree, note.paths)) != note.seen:
+                return []
+        except (EdgeError, OSError):
+            return []  # The step that reads this path will say what is wrong.
+        used = []
+        for name, step in builder.graph.steps.items():
+            status = builder.status(name)
+            if status.reason or not status.resolved:
+                return []
+            used.append((step, status.resolved.job))
+        builder.named = set(note.named)
+        for name in note.steps:
+            builder.skip(name)
+            if not is_internal(name):
+                builder.console.say(f"-- {name}")
+        return used
+
+    def leave_note(self, builder: Builder, setting: object, run: Mapping[str, Resolved]) -> None:
+        """`run` has each step of a run that did nothing else, and has succeeded."""
+        trees: dict[str, Tree] = {}
+        witnesses: dict[str, str] = {}
+        for name, resolved in run.items():
+            step = builder.graph.steps[name]
+            for path, tree in (*resolved.trees.items(), *builder.state.receipts[name].entry.outputs.items()):
+                if trees.setdefault(path, tree) != tree:
+                    return  # It changed during the run.
+            witnesses.setdefault(
+                name if _looks_further(step, resolved) else repr((step.tools, resolved.job.tools)), name
+            )
+        if self._declared and run:
+            note = _Note(self._declared, list(run), sorted(builder.named), list(witnesses.values()), list(trees))
+            with contextlib.suppress(OSError):
+                write_whole(
+                    _FILE, msgspec.json.encode(replace(note, seen=_seen(note, builder, setting, trees.values())))
+                )
+
+
+def _looks_further(step: Step, resolved: Resolved) -> bool:
+    """Whether the step's job depends on more than its declaration, its paths and tools that others may share."""
+    return (
+        bool(resolved.job.action_file)
+        or not all(isinstance(tool, str | Struct) for tool in step.tools)
+        or any(isinstance(source, Input) and not source.cache_scan for source in input_sources(step))
+    )
+
+
+def _seen(note: _Note, builder: Builder, setting: object, trees: Iterable[Tree | None]) -> str:
+    state = builder.state
+    receipts = [state.receipts.get(name) for name in note.steps]
+    return _digest([replace(note, seen=""), setting, list(trees), receipts, sorted(state.forgotten)])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, enc_hook=_as_text)).hexdigest()
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, Path):
+        return str(value)
+    if callable(value) and hasattr(value, "__qualname__"):
+        return f"{value.__module__}:{value.__qualname__}"
+    raise TypeError(type(value).__name__)
