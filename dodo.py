@@ -46,8 +46,8 @@ def task_lock() -> dict[str, Any]:
 
 
 def task_docs() -> dict[str, Any]:
-    """Write the manual's page of operators anew"""
-    return {"actions": [(_tool, ["docs.make_operators"])], "verbosity": 2}
+    """Write the manual's generated pages anew"""
+    return {"actions": [(_tool, [f"docs.make_{page}"]) for page in ("operators", "reference")], "verbosity": 2}
 
 
 def task_lint() -> dict[str, Any]:

@@ -18,7 +18,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parser() -> argparse.ArgumentParser:
+def command_line() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="doit-edge", description="From a trained model to verified firmware.")
     parser.add_argument(
         "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version and exit"
@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(words: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="replace")  # On Windows, a pipe's encoding lacks most of the world's letters.
-    arguments = vars(_parser().parse_args(words))
+    arguments = vars(command_line().parse_args(words))
     try:
         arguments.pop("run")(**arguments)
     except (EdgeError, OSError) as error:
