@@ -109,6 +109,16 @@ def test_only_padding_with_real_zeros_joins_a_convolution(value, expected, tmp_p
     assert kinds(tmp_path) == expected
 
 
+def test_only_the_layers_near_the_peak_give_up_speed_for_ram(tmp_path):
+    net = Net()
+    net.conv(net.conv(net.input((1, 48, 48, 16)), 16, stride=(6, 6)), 32)
+    graph = load_graph(net.save(tmp_path))
+    fast, small = ([each.candidates[0] for each in tunables(graph, "xtensa", prefer)] for prefer in ("speed", "ram"))
+    assert small[1] == fast[1]
+    alone = tunables(tunables(graph, "xtensa")[1].alone(), "xtensa", "ram")
+    assert alone[0].candidates[0]["band"] < fast[1]["band"]
+
+
 def test_separable_layers_work_in_place(tmp_path):
     net = Net()
     net.conv(net.depthwise(net.conv(net.input((1, 24, 24, 32)), 64, (1, 1))), 64, (1, 1))

@@ -5,6 +5,7 @@
     state.py     which reads of state need no copy
     fusion.py    which layers share a kernel
     schedules.py the kernels that can be tuned, and their candidates
+    crowding.py  which layers decide the arena's size
     program.py   a Graph to lowered kernels, and the calls of them
     arena.py     a place in RAM for every tensor
     describe.py  the layers and the arena, for P.json

@@ -13,7 +13,7 @@ from build_rules.backends.tvm.kernels.kernel import Kernel
 from build_rules.backends.tvm.kernels.machines import machine_of
 from build_rules.backends.tvm.kernels.table import kernel_for
 from build_rules.backends.tvm.lower import Routine, buffer_bytes, lower
-from build_rules.backends.tvm.schedules import Schedule, as_scheduled, chosen_tiling
+from build_rules.backends.tvm.schedules import Choices, Schedule, as_scheduled
 from build_rules.project.schema import Preference
 
 
@@ -85,6 +85,8 @@ def build_program(
     graph: Graph, isa: str, prefer: Preference = "speed", schedules: Mapping[str, Schedule] = {}
 ) -> Program:
     """`schedules` overrides the default of each kernel whose key it has."""
+    graph = as_scheduled(graph, isa, prefer)
+    choices = Choices(graph, isa, prefer)
     memory = _Memory()
     routines = _Routines()
     calls: list[Call] = []
@@ -97,7 +99,7 @@ def build_program(
         elif isinstance(layer.operator, Scan):
             add_scan(layer.operator, layer)
         else:
-            kernel = kernel_for(layer, isa, chosen_tiling(layer, isa, prefer, schedules))
+            kernel = kernel_for(layer, isa, choices.chosen(layer, schedules))
             if not machine_of(isa).is_microcontroller or loop:
                 kernel = replace(kernel, overwrites=())
             routine = routines.share(kernel, output=len(layer.inputs) + len(kernel.tables))
@@ -125,7 +127,7 @@ def build_program(
 
     resets = tuple(map(memory.keep, graph.state))
     inputs = tuple(memory.place(value, 0) for value in graph.inputs)
-    for layer in as_scheduled(graph, isa, prefer).layers:
+    for layer in graph.layers:
         add(layer)
     outputs = tuple(memory.place(value, len(calls)) for value in graph.outputs)
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 
+from build_rules.backends.tvm.crowding import spare_bytes
 from build_rules.backends.tvm.fusion import fuse
 from build_rules.backends.tvm.graph import Conv, Dense, Fused, Graph, Layer, Scan, TransposeConv
+from build_rules.backends.tvm.kernels.conv import scratch_bytes
 from build_rules.backends.tvm.kernels.machines import machine_of
 from build_rules.backends.tvm.kernels.table import tilings_for
 from build_rules.backends.tvm.kernels.tiling import Tiling
@@ -39,21 +41,45 @@ def as_scheduled(graph: Graph, isa: str, prefer: Preference) -> Graph:
 
 def tunables(graph: Graph, isa: str, prefer: Preference = "speed") -> list[Tunable]:
     """In the order of their first use."""
+    graph = as_scheduled(graph, isa, prefer)
+    choices = Choices(graph, isa, prefer)
     users: dict[str, list[Layer]] = {}
-    for layer in _flattened(as_scheduled(graph, isa, prefer).layers):
+    for layer in _flattened(graph.layers):
         if key := key_of(layer):
             users.setdefault(key, []).append(layer)
     return [
         Tunable(key, tuple(layers), multiply_accumulates(layers[0]), tuple(map(_plain, tilings)))
         for key, layers in users.items()
-        if (tilings := tilings_for(layers[0], isa, prefer))
+        if (tilings := choices.candidates(layers[0]))
     ]
 
 
-def chosen_tiling(layer: Layer, isa: str, prefer: Preference, schedules: Mapping[str, Schedule]) -> Tiling | None:
-    """The layer's entry in `schedules` if that is one of its candidates, else its default. None if it has none."""
-    tilings, wanted = tilings_for(layer, isa, prefer), schedules.get(key_of(layer))
-    return next((tiling for tiling in tilings if wanted and _plain(tiling) == wanted), tilings[0] if tilings else None)
+class Choices:
+    """The schedules for the layers of a graph that `as_scheduled` has given."""
+
+    def __init__(self, graph: Graph, isa: str, prefer: Preference) -> None:
+        self._isa, self._prefer = isa, prefer
+        # A kernel that is far from the arena's peak would spare RAM for nothing.
+        verdicts: dict[str, bool] = {}
+        for layer, spare in zip(graph.layers, spare_bytes(graph), strict=True) if prefer == "ram" else ():
+            if isinstance(layer.operator, Conv | Dense | Fused):
+                fastest = tilings_for(layer, isa)[0]
+                fits = fastest.band > 0 and scratch_bytes(layer, isa, fastest) <= spare
+                verdicts[key_of(layer)] = fits and verdicts.get(key_of(layer), True)
+        self._roomy = {key for key, fits in verdicts.items() if fits}
+
+    def candidates(self, layer: Layer) -> list[Tiling]:
+        """The default first."""
+        return tilings_for(layer, self._isa, "speed" if key_of(layer) in self._roomy else self._prefer)
+
+    def chosen(self, layer: Layer, schedules: Mapping[str, Schedule]) -> Tiling | None:
+        """The layer's entry in `schedules` if it can have that, else its default. None if it has no choice."""
+        tilings = self.candidates(layer)
+        if wanted := schedules.get(key_of(layer)):
+            # A kernel on trial is a model by itself, and so is always at the peak.
+            possible = tilings + tilings_for(layer, self._isa) if self._prefer == "ram" else tilings
+            tilings = [tiling for tiling in possible if _plain(tiling) == wanted] + tilings
+        return next(iter(tilings), None)
 
 
 def key_of(layer: Layer) -> str:

@@ -19,6 +19,7 @@ from build_rules.project.schema import Preference
 
 # A default schedule is banded unless that takes more scratch space than this, and more than the layer's own tensors.
 _MODEST_SCRATCH_BYTES = 24 << 10
+_MODEST_SCRATCH_BYTES_TO_SPARE_RAM = 2 << 10
 
 
 def tilings(layer: Layer, isa: str, prefer: Preference) -> list[Tiling]:
@@ -30,9 +31,9 @@ def tilings(layer: Layer, isa: str, prefer: Preference) -> list[Tiling]:
         return banded
     plain = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, _is_integer(first), isa)
     if banded:
-        scratch = engine_for(geometry, filters, machine_of(isa), banded[0]).scratch_bytes
+        scratch = scratch_bytes(first, isa, banded[0])
         tensors = first.inputs[0].bytes + first.outputs[0].bytes
-        if scratch <= (tensors if prefer == "ram" else max(_MODEST_SCRATCH_BYTES, tensors)):
+        if scratch <= max(_MODEST_SCRATCH_BYTES_TO_SPARE_RAM if prefer == "ram" else _MODEST_SCRATCH_BYTES, tensors):
             return [*banded, plain]
     if prefer == "size":
         plain = replace(plain, channels=min(plain.channels, 4), unroll=1)
@@ -59,6 +60,14 @@ def kernel(layer: Layer, isa: str, tiling: Tiling) -> Kernel:
     if name == "depthwise":
         return depthwise_kernel(geometry, filters.weights, source.dtype, sums_for(filters, source, result), tiling)
     return _tiled_kernel(name, geometry, filters, layer, tiling)
+
+
+def scratch_bytes(layer: Layer, isa: str, tiling: Tiling) -> int:
+    """Of a banded schedule."""
+    is_fused = isinstance(layer.operator, Fused)
+    _, geometry, filters = _shape(layer.operator.first if isinstance(layer.operator, Fused) else layer)
+    engine = engine_for(geometry, filters, machine_of(isa), tiling)
+    return engine.scratch_bytes + is_fused * engine.rows * engine.columns
 
 
 def _is_integer(layer: Layer) -> bool:

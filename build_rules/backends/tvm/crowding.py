@@ -1,0 +1,27 @@
+"""Which layers decide the size of the arena. Only those need to spare RAM."""
+
+from build_rules.backends.tvm.graph import Graph, Reshape, Value
+
+
+def spare_bytes(graph: Graph) -> list[int]:
+    """For each layer, scratch space that it can take while it stays below what another layer is sure to need."""
+    owners: dict[Value, Value] = {}  # A view has the bytes of another value.
+    first = dict.fromkeys(graph.inputs, -1)
+    last: dict[Value, int] = {}
+    for at, layer in enumerate(graph.layers):
+        last |= {owners.get(value, value): at for value in layer.inputs}
+        if isinstance(layer.operator, Reshape):
+            owners[layer.outputs[0]] = owners.get(layer.inputs[0], layer.inputs[0])
+        else:
+            first |= dict.fromkeys(layer.outputs, at)
+    last |= {owners.get(value, value): len(graph.layers) for value in graph.outputs}
+    for state in graph.state:
+        first.pop(state.value, None)
+
+    def held(before: int, after: int) -> int:
+        """The bytes of the values that are made by one layer, and still needed at another."""
+        return sum(value.bytes for value, born in first.items() if born <= before and last.get(value, born) >= after)
+
+    # In a layer an output may share bytes with an input. Between two layers every value has its own.
+    peak = max(held(at - 1, at) for at in range(len(graph.layers) + 1))
+    return [peak - held(at, at) for at in range(len(graph.layers))]
