@@ -12,7 +12,8 @@ from build_rules.errors import EdgeError
 from build_rules.signature import ModelCode
 
 
-def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str = "") -> None:
+def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str = "", after_kernels: str = "") -> None:
+    """`after_kernels` is C that defines whatever the program calls beside its own routines."""
     for_lx6 = machine_of(program.isa).has_mac16
     functions = {routine.name: _function(routine, program, for_lx6) for routine in program.routines}
 
@@ -30,6 +31,7 @@ def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str 
         ],
         "micros": list({micro.name: micro for routine in program.routines for micro in routine.micros}.values()),
         "for_lx6": for_lx6,
+        "after_kernels": after_kernels,
         "functions": functions.values(),
         "called": sorted({name for function in functions.values() for name in function.calls}),
     }
