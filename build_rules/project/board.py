@@ -1,5 +1,6 @@
 """The schema of `firmware/boards/NAME/board.toml`."""
 
+import shlex
 from typing import Literal
 
 from msgspec import Struct
@@ -66,7 +67,7 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     flags: str  # For every file that is compiled.
     model_flags: str  # For the models' code, beside `flags`.
     model_headers: tuple[str, ...] = ()  # The files of the board's folder that the models' code includes.
-    sdks: tuple[str, ...] | None = None  # The vendors' SDKs that can build its firmware.
+    sdks: tuple[Literal["esp-idf", "kendryte", "zephyr"], ...] | None = None  # Those that can build its firmware.
     wiring: Wiring = Wiring()
     presets: dict[str, Wiring] = {}  # The development boards that the flasher knows by name.
     chip: Chip
@@ -77,6 +78,16 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     def __post_init__(self) -> None:
         """msgspec reports a ValueError from here as it does a wrong type."""
         names = [region.name for region in self.regions]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two regions are called {twice[0]}")
+        for key in ("cpu_mhz", "flash_sizes"):
+            if min(getattr(self, key), default=0) <= 0:
+                raise ValueError(f"`{key}` must list one or more numbers above 0")
+        for key in ("flags", "model_flags"):
+            try:
+                shlex.split(getattr(self, key))
+            except ValueError:
+                raise ValueError(f"`{key}` has a quote that is not closed, or ends in a backslash") from None
         if strays := [name for name in astuple(self.placement) if name not in names]:
             raise ValueError(f"[placement] names {strays[0]}, which is not among the regions")
         if unclocked := [mhz for mhz in self.cpu_mhz if str(mhz) not in self.uart.clock_mhz]:

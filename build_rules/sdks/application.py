@@ -116,7 +116,7 @@ def build(
         shutil.copyfile(products.elf.with_suffix(".map"), map_file)
         record = _collect(products, linked, record)
     (linked / RECORD).write_bytes(json_bytes(record))
-    what = {None: "the export's example", ".": "the project"}.get(settings.app, settings.app)
+    what = "the project" if settings.app == "." else settings.app or "the export's example"
     outcome = "found that it does not fit" if failed else "built it"
     return Result(f"{what}: {sdk.title} {record.version}".rstrip() + f" {outcome}", plan.warnings)
 
