@@ -63,13 +63,10 @@ def test_it_exports(project):
 
 def test_the_memory_command_reads_its_firmware(project):
     project.doit(f"memory:{TARGET}", env=ENV)
-    output = run(
-        sys.executable, "-m", "build_rules", "memory", f"{TARGET}/firmware.map", "--json", cwd=project / "build"
-    )
+    words = ["memory", "firmware.elf", "--ld", "link/firmware.ld", "--json"]
+    report = run(sys.executable, "-m", "build_rules", *words, cwd=project / f"build/{TARGET}")
     built = project.json(f"build/{TARGET}/memory.json")["regions"]
-    assert {each["name"]: each["used"] for each in json.loads(output)["regions"]} == {
-        each["name"]: each["used"] for each in built
-    }
+    assert [each["used"] for each in json.loads(report)["regions"]] == [each["used"] for each in built] != []
 
 
 def test_git_ignores_build_although_it_is_a_link(project):
