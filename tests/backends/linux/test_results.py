@@ -1,6 +1,7 @@
 """What the Linux backends generate, compiled for this machine, agrees with the reference interpreters."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests.backends.linux.host import BASELINE, EMITTERS, Loaded, assert_close, 
 from tests.backends.linux.models import OPERATORS, one_convolution, residual_network, side_by_side
 from tests.backends.onnx_models import node, normal, save_onnx
 from tests.corpus import corpus
+from tests.tflite_models import Net
 
 pytestmark = pytest.mark.slow
 
@@ -59,6 +61,21 @@ def test_quantised_and_stateful_models_give_tflite_micros_integers(file, tmp_pat
         for inputs in map(model.sample, range(8)):
             np.testing.assert_array_equal(model(*inputs), reference(*inputs), strict=True)
         model.reset()
+
+
+def test_threads_share_integer_convolutions_and_change_no_bit(tmp_path):
+    net, path = Net(), tmp_path / "net.tflite"
+    x = net.conv(net.depthwise(net.conv(net.input((2, 7, 9, 3)), 150)), 5, (1, 1))
+    net.transpose_conv(x, 16, (3, 3), (14, 18), stride=(2, 2))
+    path.write_bytes(net.build())
+    before = set(os.listdir("/proc/self/task"))
+    model = compiled("llvm", path, tmp_path / "code", threads=5)
+    shared = re.findall(r"edge_tvm_share\((\w+)_1_task", (tmp_path / "code/net.c").read_text())
+    assert shared == ["conv", "depthwise", "pointwise", "transpose_conv"]
+    reference = oracle(path, model)
+    for inputs in map(model.sample, range(8)):
+        np.testing.assert_array_equal(model(*inputs), reference(*inputs), strict=True)
+    assert len(set(os.listdir("/proc/self/task")) - before) >= 4
 
 
 @pytest.mark.parametrize("emitter", EMITTERS)

@@ -5,18 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import tvm
 from tvm import tirx
 
 from build_rules.backends.model_files import write_model
-from build_rules.backends.tvm import codegen as portable
 from build_rules.backends.tvm.arena import plan_arena
+from build_rules.backends.tvm.c.files import write_c
+from build_rules.backends.tvm.describe import describe
 from build_rules.backends.tvm.graph import Value
+from build_rules.backends.tvm.llvm.sharing import share
 from build_rules.backends.tvm.parallel.lower import lower
 from build_rules.backends.tvm.parallel.machine import cpu_machine, llvm_target
 from build_rules.backends.tvm.parallel.models import Model, copy_support, emit_each, summary
 from build_rules.backends.tvm.parallel.plan import Plan, integer_layers, plan_calls
 from build_rules.backends.tvm.parallel.storage import ALIGNMENT, lifetimes, pack_constants
+from build_rules.backends.tvm.program import build_program
 from build_rules.backends.tvm.schedules import Schedule
 from build_rules.project.model import Preprocessing
 from build_rules.result import Result
@@ -35,7 +39,7 @@ def generate(
     preprocessing: Mapping[str, Preprocessing] = {},
     schedules: Mapping[str, Schedule] = {},
 ) -> Result:
-    """Write each model's usual files. A float model also gets `P_kernels.o`, and shares `edge_tvm_threads.c`."""
+    """Write each model's usual files. A float model also gets `P_kernels.o`. All share `edge_tvm_threads.c`."""
     target = llvm_target(arch, cpu)
 
     def emit(model: Model) -> str:
@@ -48,15 +52,16 @@ def generate(
 
 def _write_as_c(model: Model, folder: Path, arch: str, schedules: Mapping[str, Schedule]) -> str:
     """The microcontrollers' kernels, which give TFLite Micro's integers."""
-    result = portable.generate(
-        models={model.name: model.path},
-        folder=folder,
-        isa=arch,
-        sources={model.name: model.source},
-        preprocessing={model.name: model.preprocessing} if model.preprocessing else {},
-        schedules=schedules,
-    )
-    return f"{result.summary.removeprefix(f'{model.name}: ')}; quantised, so in C and on one thread"
+    program = build_program(model.graph, arch, schedules=schedules)
+    code = describe(model.name, model.graph, program)
+    program, shared = share(program)
+    sharing = ""
+    if shared:
+        template = (_TEMPLATES / "sharing.c.j2").read_text(encoding="utf-8")
+        sharing = jinja2.Template(template, trim_blocks=True, undefined=jinja2.StrictUndefined).render(shared=shared)
+        copy_support(folder, _TEMPLATES / "edge_tvm_threads.c")
+    write_c(code, program, folder, model.preprocessing_in_c(code), sharing)
+    return f"{summary(len(program.calls), code)}; quantised, so in C"
 
 
 def _write_object(model: Model, plan: Plan, folder: Path, target: Any) -> str:

@@ -7,12 +7,12 @@ from build_rules.backends.tvm.kernels.kernel import Schedule
 from build_rules.backends.tvm.parallel.machine import Machine
 
 # Waking the other cores costs about as much as this many vector operations.
-_LEAST_SHARED_WORK = 16_384
+LEAST_SHARED_WORK = 16_384
 
 
 def spread(schedule: Schedule, loops: Sequence[Any], machine: Machine, work: int) -> None:
     """Run independent, perfectly nested loops in parallel. `work` counts the vector operations of all their turns."""
     if machine.is_gpu:
         schedule.bind(schedule.fuse(*loops), "blockIdx.x")  # The emitter gathers the turns into work-groups.
-    elif loops and work >= _LEAST_SHARED_WORK:
+    elif loops and work >= LEAST_SHARED_WORK:
         schedule.parallel(schedule.fuse(*loops))

@@ -130,3 +130,28 @@ static int launch(Task task, void *closure, int unused_task_count)
 
 /* TVM's objects start a parallel loop through this pointer, which they define weakly, as NULL. */
 int (*__TVMBackendParallelLaunch)(Task, void *, int) = launch;
+
+/* A kernel in C, which can do any span of its turns: the first, and their number. */
+typedef struct {
+    void (*task)(void *const *arguments, const int32_t *span);
+    void *const *arguments;
+    int32_t turns, grain;
+} Kernel;
+
+static int run_span(int index, Group *group, void *closure)
+{
+    const Kernel *kernel = closure;
+    const int64_t grains = (kernel->turns + kernel->grain - 1) / kernel->grain;
+    const int32_t first = (int32_t)(grains * index / group->task_count) * kernel->grain;
+    const int32_t end = (int32_t)(grains * (index + 1) / group->task_count) * kernel->grain;
+    if (first < end) {
+        const int32_t span[] = {first, (end < kernel->turns ? end : kernel->turns) - first};
+        kernel->task(kernel->arguments, span);
+    }
+    return 0;
+}
+
+void edge_tvm_share(void (*task)(void *const *, const int32_t *), void *const *arguments, int32_t turns, int32_t grain)
+{
+    launch(run_span, &(Kernel){task, arguments, turns, grain}, 0);
+}

@@ -1,0 +1,95 @@
+"""Shares the C emitter's convolutions and dense layers among threads, by the turns of their outer loops.
+
+Those loops run over the output, and each sum is finished within one turn. So threads change no bit.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from build_rules.backends.tvm.graph import Conv
+from build_rules.backends.tvm.lower import Routine, buffer_bytes
+from build_rules.backends.tvm.parallel.threads import LEAST_SHARED_WORK
+from build_rules.backends.tvm.program import Call, Program
+from build_rules.backends.tvm.schedules import multiply_accumulates
+
+_LANES = 4
+_MOST_STACK_BYTES = 128 << 10  # Each thread keeps the kernel's scratch buffers on its own stack.
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Shared:
+    """`part` is a kernel that does only some of its turns. Its last parameter holds the first, and their number."""
+
+    name: str
+    part: Routine
+    turns: int
+    grain: int  # A thread takes a multiple of this many turns.
+
+
+def share(program: Program) -> tuple[Program, list[Shared]]:
+    """The program's calls keep their names, which `templates/sharing.c.j2` defines for the shared kernels."""
+    users = {call.routine: call for call in program.calls}
+    shared = {routine: found for routine, call in users.items() if (found := _shared(call))}
+    calls = (
+        replace(call, arguments=call.arguments[: len(call.routine.function.params)]) if call.routine in shared else call
+        for call in program.calls
+    )
+    routines = (shared[routine].part if routine in shared else routine for routine in program.routines)
+    return replace(program, calls=tuple(calls), routines=tuple(routines)), list(shared.values())
+
+
+def _shared(call: Call) -> Shared | None:
+    routine, operator = call.routine, call.layer.operator
+    if multiply_accumulates(call.layer) < LEAST_SHARED_WORK * _LANES or routine.micros or routine.shared:
+        return None
+    if sum(map(buffer_bytes, routine.scratch)) > _MOST_STACK_BYTES:
+        return None
+    *views, nest = getattr(routine.function.body, "seq", [routine.function.body])
+    # A buffer or a stage outside the loops would be common to all their turns.
+    if not all(isinstance(view, tirx.DeclBuffer) for view in views):
+        return None
+    loops = []
+    while isinstance(nest, tirx.For) and isinstance(nest.extent, tirx.IntImm):
+        loops.append(nest)
+        nest = nest.body
+    turns = math.prod(int(loop.extent) for loop in loops)
+    # A depthwise kernel's turn is a channel. Cores that wrote neighbouring bytes would fight over each cache line.
+    interleaved = isinstance(operator, Conv) and routine.name.startswith("depthwise") and not operator.channels_first
+    grain = _CACHE_LINE if interleaved else 1
+    if turns <= grain or _reads_what_it_writes(nest, views):
+        return None
+
+    span = tirx.decl_buffer((2,), "int32", "span")
+    body = tirx.SeqStmt([*views, _one_loop(loops, span)])
+    function = tirx.PrimFunc([*routine.function.params, span], body, attrs=routine.function.attrs)
+    return Shared(routine.name, Routine(f"{routine.name}_part", function, scratch=()), turns, grain)
+
+
+def _reads_what_it_writes(body: Any, views: Sequence[Any]) -> bool:
+    """Whether one turn could depend on another, as it would if a sum were kept in the output."""
+    read: list[Any] = []
+    written: list[Any] = []
+    tvm_ffi.structural_walk(body, [(tvm.ir.TensorLoad, lambda load: read.append(load.source))])
+    tvm_ffi.structural_walk(body, [(tirx.BufferStore, lambda store: written.append(store.buffer))])
+    return any(all(any(map(view.buffer.same_as, used)) for used in (read, written)) for view in views)
+
+
+def _one_loop(loops: Sequence[Any], span: Any) -> Any:
+    turn, counters, inner = tvm.ir.Var("turn", "int32"), [], 1
+    for loop in reversed(loops):
+        count = tirx.truncmod(tirx.truncdiv(turn, inner), loop.extent)
+        counters.append((loop.loop_var, loop.min + count))
+        inner *= int(loop.extent)
+
+    def counter(variable: Any) -> Any:
+        return next((value for old, value in counters if old.same_as(variable)), variable)
+
+    body = tvm_ffi.structural_map(loops[-1].body, [(tvm.ir.Var, counter)])
+    return tirx.For(turn, span[0], span[1], tirx.ForKind.SERIAL, body)
