@@ -22,7 +22,7 @@ def firmware_steps(target: Target) -> Iterator[Node]:
 
     for model in target.models:
         files: list[Source] = [codegen / f"{model.prefix}{end}" for end in (".h", ".c", "_weights.S", "_weights.bin")]
-        files += [_board_file(target, header) for header in target.board.model_headers]
+        files += model_headers(target)
         yield _compile(
             target, f"models/{model.prefix}", "model", {"files": files}, model_flags=target.board.model_flags
         )
@@ -54,6 +54,11 @@ def firmware_steps(target: Target) -> Iterator[Node]:
     if target.needs_harness:
         yield _link(target, f"_firmware:{name}:harness", target.output("harness"), "builtin", 0, memory.stack)
         yield memory_step(target, f"_memory:{name}:harness", target.output("harness"))
+
+
+def model_headers(target: Target) -> list[Input]:
+    """The board's own files that a model's code may include."""
+    return [_board_file(target, header) for header in target.board.model_headers]
 
 
 def _shipped(name: str) -> Input:

@@ -140,7 +140,7 @@ def _search(bench: Bench, kernels: Sequence[Kernel], wanted: Sequence[Trial], jo
             best = min(outcomes[each].cost for each in own if not outcomes[each].fault)
             say(f"{place}: {_gain(Costs(default.cost, best), bench.unit)}")
         elif number % 16 == 0:
-            say(f"[{number}/{len(wanted)}]")
+            say(f"[{number}/{len(wanted)}] candidates measured")
 
 
 def _entry(kernel: Kernel, chosen: Trial, outcomes: Mapping[Trial, Outcome]) -> Entry:

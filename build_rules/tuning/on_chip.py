@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from build_rules.devices.device import Device, open_device
 from build_rules.devices.link import Say
-from build_rules.devices.ports import VIRTUAL
+from build_rules.devices.ports import VIRTUAL, open_port
 from build_rules.engine.step import Step
 from build_rules.errors import EdgeError
 from build_rules.project.model import Target
+from build_rules.rules.firmware import model_headers
 from build_rules.rules.image import hardware, serving_image
 from build_rules.rules.tune import space_of
 from build_rules.tools import catalog
@@ -51,7 +52,10 @@ class ChipBench:
         )
 
     def check(self) -> str:
-        if self.unit == "instructions":
+        if self._port and self._port != VIRTUAL:
+            with open_port(self._port, self._whole.baud):
+                pass  # So that a wrong port is told before minutes of compiling.
+        else:
             for program in catalog.emulator_tools(self._whole.board):
                 program.path()
         steps = self._build_whole({})
@@ -157,7 +161,7 @@ class ChipBench:
         return Step(
             name=trial.name,
             action="build_rules.tuning.programs:compile_trial",
-            inputs={"model": model.deployed},
+            inputs={"model": model.deployed, "headers": model_headers(self._whole)},
             outputs={"objects": f"{self._folder(trial)}/objects/", "description": self._folder(trial) / "trial.json"},
             options={
                 "name": trial.name,

@@ -27,6 +27,7 @@ _tunables: dict[tuple[bytes, Space], dict[str, "Tunable"]] = {}
 def compile_trial(
     *,
     model: Path,
+    headers: list[Path],
     objects: Path,
     description: Path,
     name: str,
@@ -50,7 +51,7 @@ def compile_trial(
     code = generate_trial(name, _tunables[identity][key], schedule, folder, space.isa, space.prefer)
     description.write_bytes(msgspec.json.encode(code))
     sharing = f"-D{name}_arena={TRIALS}_arena -D{name.upper()}_ARENA_PLACE=__attribute__((weak))"
-    files = [folder / f"{name}{end}" for end in (".c", "_weights.S")]
+    files = [folder / f"{name}.c", folder / f"{name}_weights.S", *headers]
     compile_model(
         files=files, objects=objects, toolchain=toolchain, flags=flags, model_flags=f"{model_flags} {sharing}"
     )

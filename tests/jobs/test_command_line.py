@@ -20,7 +20,7 @@ def test_a_bare_doit_builds_the_default_targets_and_flashes_nothing(example):
     assert "build:spare" in example.doit("list", "--all")
 
 
-@pytest.mark.parametrize("task", ["flash", "monitor", "infer"])
+@pytest.mark.parametrize("task", ["flash", "monitor", "infer", "tune"])
 def test_a_bare_device_task_lists_the_targets_and_fails(unbuilt, task):
     unbuilt.add_target("other", ["digits"])
     assert unbuilt.fails(task, "--port", "virtual") == f"ERROR: {task}: name a target: {task}:esp32, {task}:other\n"

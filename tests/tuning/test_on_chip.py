@@ -1,0 +1,156 @@
+"""`tune:T` for microcontrollers, as a user types it."""
+
+import json
+import re
+import shutil
+import subprocess
+import time
+
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from build_rules.project.firmware import SHIPPED
+from tests.devices.mock_board import MockBoard
+from tests.projects import DODO, REPOSITORY
+
+pytestmark = pytest.mark.slow
+
+LOG = "targets/conv2d.tuning.json"
+
+# Candidate 1 crashes, 2 hangs, 3 is the fastest of all by doing nothing, and 4 does not compile.
+MISDEEDS = """
+    #ifndef __ASSEMBLER__
+    #if defined(TRIAL_0_1_ARENA_PLACE)
+    int trial_0_1_run(void) { __asm__("ill"); return 0; }
+    #define trial_0_1_run honest_1
+    #elif defined(TRIAL_0_2_ARENA_PLACE)
+    int trial_0_2_run(void) { for (;;) __asm__("waiti 0"); }
+    #define trial_0_2_run honest_2
+    #elif defined(TRIAL_0_3_ARENA_PLACE)
+    int trial_0_3_run(void) { return 0; }
+    #define trial_0_3_run honest_3
+    #elif defined(TRIAL_0_4_ARENA_PLACE)
+    #error "not today"
+    #endif
+    #endif
+    """
+# A pty has no RTS line, so a file carries the reset to the mock.
+RESET_BY_FILE = """
+import pathlib, time
+from build_rules.devices import device, ports
+
+def restart(link, wiring):
+    (flag := pathlib.Path("reset")).touch()
+    while flag.exists():
+        time.sleep(0.01)
+
+ports.SerialLink.restart = restart
+device.START_SECONDS = 120
+"""
+
+
+def instructions(project, target="conv2d"):
+    project.doit(f"verify:{target}")
+    return {name: row["instructions"] for name, row in project.json(f"build/{target}/verify.json")["models"].items()}
+
+
+def schedules(log):
+    kernels = json.loads(log.read_text())["kernels"]
+    return {key: (entry["schedule"], entry["default_schedule"]) for key, entry in kernels.items()}
+
+
+def test_the_example_tunes_to_its_committed_log_which_outlasts_retraining(conv2d):
+    default = instructions(conv2d)["conv2d"]
+    conv2d.write(LOG, "{ half a log")
+    assert re.search(r"conv2d.tuning.json: the tuning log is damaged", conv2d.fails("codegen:conv2d"))
+
+    output = conv2d.doit("tune:conv2d", "--port", "virtual")
+    assert (conv2d / "build/conv2d/damaged.tuning.json").read_text() == "{ half a log"
+    assert output.count("flashing build") == 3, "one flash for all the candidates, and two for the whole model"
+    assert schedules(conv2d / LOG) == schedules(REPOSITORY / LOG), "run `./doit tune:conv2d`"
+    assert not (conv2d / "build/conv2d/tuning").exists()
+    assert not (conv2d / "build/conv2d/virtual-flash.bin").exists()
+
+    model = onnx.load(conv2d / "models/conv2d.onnx")
+    (weights,) = model.graph.initializer
+    weights.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights)[::-1] / 3, weights.name))
+    onnx.save(model, conv2d / "models/conv2d.onnx")
+    assert "warning" not in conv2d.doit("codegen:conv2d")
+    tuned = instructions(conv2d)["conv2d"]
+    assert tuned < default
+    assert tuned <= 150_000
+    assert conv2d.json(LOG)["models"] == {"conv2d": {"default": default, "tuned": tuned}}
+
+    conv2d.add_target("conv2d", ["conv2d"], 'prefer = "size"')
+    assert re.search(r"is out of date\n.*`prefer`.*\n  fix: run `doit tune:conv2d`", conv2d.doit("codegen:conv2d"))
+
+
+def test_a_schedule_that_would_break_the_budget_is_not_kept(conv2d):
+    conv2d.doit("memory:conv2d")
+    used = next(each for each in conv2d.json("build/conv2d/memory.json")["regions"] if each["name"] == "dram0_0_seg")
+    conv2d.add_target("conv2d", ["conv2d"], f'[memory]\nbudget = {{ dram0_0_seg = "{used["used"]}" }}')
+    shutil.copy(REPOSITORY / LOG, conv2d / LOG)
+    assert re.search(r"not kept: .*dram0_0_seg", conv2d.doit("tune:conv2d", "--trials", "1"))
+    (entry,) = conv2d.json(LOG)["kernels"].values()
+    assert entry["schedule"] == entry["default_schedule"]
+
+
+def test_on_a_board_it_survives_bad_candidates_and_being_killed(conv2d):
+    shutil.copytree(SHIPPED / "boards/esp32", conv2d / "firmware/boards/mine")
+    described = (conv2d / "firmware/boards/mine/board.toml").read_text()
+    described = described.replace('model_flags = "', 'model_flags = "-include firmware/boards/mine/deed.h ')
+    conv2d.write("firmware/boards/mine/board.toml", f'model_headers = ["deed.h"]\n{described}')
+    conv2d.write("firmware/boards/mine/deed.h", MISDEEDS)
+    conv2d.write("targets/conv2d.toml", 'board = "mine"\nmodels = ["conv2d"]\n')
+    conv2d.write("dodo.py", DODO + RESET_BY_FILE)
+
+    def tune(board, killed_at="never"):
+        printed = conv2d / "printed.txt"
+        words = ("tune:conv2d", "--port", board.port, "--trials", "5")
+        with printed.open("w") as stream, conv2d.start(*words, stdout=stream, stderr=subprocess.STDOUT) as doit:
+            try:
+                while doit.poll() is None and killed_at not in printed.read_text():
+                    if (conv2d / "reset").exists():
+                        board.reset()
+                        (conv2d / "reset").unlink()
+                    time.sleep(0.05)
+            finally:
+                doit.kill()
+        return printed.read_text()
+
+    with MockBoard() as board:
+        first = tune(board, killed_at="candidate 1 failed")
+        assert not (conv2d / LOG).exists(), first
+        second = tune(board)
+    assert "candidate 4 failed: it does not compile" in first
+    assert "candidate 1 failed: the firmware crashed" in first
+    assert "resuming: 3 of 6 candidates" in second
+    assert "candidate 2 failed: the firmware did not answer RUN" in second
+    assert "candidate 3 failed: its output is not the default schedule's" in second
+    assert "4 candidates failed" in second
+    log = conv2d.json(LOG)
+    assert log["unit"] == "cycles"
+    assert 0 < log["models"]["conv2d"]["tuned"] <= log["models"]["conv2d"]["default"]
+    assert "this log was measured on the board" in conv2d.fails("tune:conv2d")
+
+
+def test_an_int8_model_on_the_other_chip(conv2d):
+    conv2d.add_example()
+    conv2d.write("targets/c3.toml", 'board = "esp32c3"\nmodels = ["digits"]\n')
+    assert "warning" not in conv2d.doit("tune:c3", "--trials", "2")
+    costs = conv2d.json("targets/c3.tuning.json")["models"]["digits"]
+    assert costs["default"] >= costs["tuned"] == pytest.approx(instructions(conv2d, "c3")["digits"], rel=0.01)
+
+
+def test_refusals(conv2d):
+    conv2d.write("targets/pi.toml", 'board = "phytium-pi"\nmodels = ["conv2d"]\nbackend = "onnxruntime"\n')
+    conv2d.write("targets/rk.toml", 'board = "rk3399"\nmodels = ["conv2d"]\n')
+    assert 'nothing to tune: backend "onnxruntime"' in conv2d.fails("tune:pi")
+    for port in ((), ("--port", "virtual")):
+        assert re.search(r"times under QEMU.*\n  fix: give --port", conv2d.fails("tune:rk", *port))
+    assert '--trials takes a whole number from 1 up, not "0"' in conv2d.fails("tune:conv2d", "--trials", "0")
+    assert "compiling" not in conv2d.fails("tune:conv2d", "--port", conv2d / "no-such-port")
+    conv2d.write(LOG, '{"schema": 2}')
+    assert "upgrade doit-edge" in conv2d.fails("tune:conv2d")
+    assert (conv2d / LOG).read_text() == '{"schema": 2}'
