@@ -34,6 +34,7 @@ def tunables(graph: Graph, machine: Machine) -> list[Tunable]:
             users.setdefault(convolution_of(layer, moved), []).append(layer)
     found = []
     for shape, layers in users.items():
-        schedules = tuple(map(asdict, candidates(shape, machine)))
+        tiles = candidates(shape, machine)
+        schedules = tuple({name: int(value) for name, value in asdict(tile).items()} for tile in tiles)
         found.append(Tunable(shape.key, tuple(layers), multiply_accumulates(layers[0]), schedules))
     return found
