@@ -46,7 +46,8 @@ def inspect(model: Path) -> None:
                 builder.make(source.export_task)
                 _describe(source.exported)
             for title, target in trials.items():
-                print(f"\n{title}: {_try(builder, target)}".replace(f"{source.exported}: ", ""), flush=True)
+                verdict = _try(builder, target).replace(f"{source.exported}: ", "").replace(f"{source.file}: ", "")
+                print(f"\n{title}: {verdict}", flush=True)
         finally:
             builder.unlock()
 

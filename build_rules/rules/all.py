@@ -18,7 +18,7 @@ from build_rules.rules.image import image_steps
 from build_rules.rules.kmodel import import_step, kmodel_steps
 from build_rules.rules.linux import linux_steps
 from build_rules.rules.memory import memory_steps
-from build_rules.rules.model import model_steps, reference_steps, source_answers_step
+from build_rules.rules.model import model_steps, reference_steps, refusing_tasks, source_answers_step
 from build_rules.rules.release import with_releases
 from build_rules.rules.sdk import sdk_steps
 from build_rules.rules.tune import TUNE_DOC, with_tuning
@@ -57,6 +57,8 @@ def nodes_of(project: Project) -> Iterator[Node]:
             continue  # Only a card opens it.
         yield from [import_step(model)] if model.format.backend else model_steps(model)
         yield source_answers_step(model)
+    for name, error in project.refused.items():
+        yield from refusing_tasks(name, error)
     for model in {(model.name, model.variant): model for each in project.targets for model in each.models}.values():
         if isinstance(model, CardModel):
             continue  # Its backend knows what a card should answer.

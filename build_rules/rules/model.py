@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from build_rules.engine.step import Input, Step
+from build_rules.engine.step import Group, Input, Step
+from build_rules.errors import EdgeError
 from build_rules.project.model import Model
 from build_rules.rules.sources import INTERPRETERS, framework_tool, source_inputs, users_inputs
 from build_rules.tools.environments import NNCASE, ONNX2TF, TENSORFLOW
@@ -13,6 +14,7 @@ from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Package
 
 _DOCS = {kind: f"Write a model to build/models/ as .{kind}, and check it" for kind in ("onnx", "tflite")}
+_DOCS["int8"] = "Quantise a model to int8 on its calibration data, and check it"
 _READERS = [*INTERPRETERS, Package("pillow")]
 
 
@@ -38,8 +40,13 @@ def model_steps(model: Model) -> Iterator[Step]:
         outputs={"model": model.output(f"{model.name}.{other}")},
         tools=[*INTERPRETERS, ONNX2TF if first == "onnx" else TENSORFLOW],
     )
-    doc = "Quantise a model to int8 on its calibration data, and check it"
-    yield _int8_step(replace(model, precision="int8"), f"int8:{model.name}", doc)
+    yield _int8_step(replace(model, precision="int8"), f"int8:{model.name}", _DOCS["int8"])
+
+
+def refusing_tasks(name: str, error: EdgeError) -> Iterator[Group]:
+    """The tasks of a model that was refused when the project was read, each of which says why."""
+    for kind, doc in _DOCS.items():
+        yield Group(f"{kind}:{name}", doc=doc, refusal=str(error))
 
 
 def _int8_step(model: Model, name: str, doc: str = "") -> Step:

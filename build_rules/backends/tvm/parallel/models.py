@@ -8,6 +8,7 @@ from pathlib import Path
 from build_rules.backends.model_files import check_names
 from build_rules.backends.outline import LayerOutline, OutlinedCode
 from build_rules.backends.picture_header import preprocessing_in_c
+from build_rules.backends.refusals import naming_users_file
 from build_rules.backends.tvm.frontends.load import load_graph
 from build_rules.backends.tvm.frontends.refusals import printable
 from build_rules.backends.tvm.graph import Graph, Value
@@ -45,12 +46,9 @@ def emit_each(
     check_names(models)
     lines = []
     for name, path in models.items():
-        try:
+        with naming_users_file(path, preprocessing.get(name)):
             model = Model(name, path, load_graph(path), sources.get(name, path), preprocessing.get(name))
             lines.append(f"{name}: {emit(model)}")
-        except EdgeError as error:
-            error.where = error.where or str(path)
-            raise
     return "\n".join(lines)
 
 
