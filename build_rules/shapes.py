@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+from build_rules import limits
 from build_rules.errors import EdgeError, unknown
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ def pin_shape(name: str, shape: Sequence[int | str], declared: Sequence[int] | N
         if len(declared) != len(shape) or any(isinstance(own, int) and own != asked for own, asked in pairs):
             what = f'shape = {list(declared)} does not fit the input "{name}", which is {shown}'
             raise EdgeError(what, where=file, fix="correct or remove `shape`")
+        limits.require_shape(declared, name, file)
         return tuple(declared)
     if any(isinstance(size, str) for size in shape[1:]):
         raise missing_shape(f'the input "{name}" has a symbolic dimension: {shown}', file)

@@ -4,6 +4,7 @@ import re
 import zipfile
 from pathlib import Path
 
+from build_rules import limits
 from build_rules.errors import EdgeError
 
 # How each format begins. ONNX has no magic bytes, but its writers all begin with field 1, the IR version.
@@ -39,6 +40,7 @@ def refuse_placeholder(path: Path) -> bytes:
 def require_format(path: Path) -> None:
     """Refuse a model file that is not what its suffix says."""
     head, suffix = refuse_placeholder(path), path.suffix.lower()
+    limits.MODEL_BYTES.require(path.stat().st_size, "the model has", path.as_posix())
     found = next((name for name, magic in _MAGIC.items() if re.match(magic, head, re.DOTALL)), None)
     expected = _BY_SUFFIX.get(suffix, found)
     if found is None and expected == _ONNX:
@@ -57,8 +59,10 @@ def _require_archive(path: Path, suffix: str) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
             names = {name.rpartition("/")[2] for name in archive.namelist()}
+            unpacked = sum(member.file_size for member in archive.infolist())
     except zipfile.BadZipFile as error:
         raise damaged(path, error) from None
+    limits.MODEL_BYTES.require(unpacked, "the model unpacks to", path.as_posix())
     marks = {"config.json": ".keras", "constants.pkl": ".pt", "archive_format": ".pt2", _OLD_PT2_MARK: ".pt2"}
     real = next((kind for mark, kind in marks.items() if mark in names), None)
     if real is None and "data.pkl" in names:

@@ -3,12 +3,17 @@
 import codecs
 from pathlib import Path
 
+from build_rules import limits
 from build_rules.errors import EdgeError
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: limits.Limit = limits.TEXT_BYTES) -> str:
     """Decode UTF-8, or UTF-16 with a byte-order mark (as PowerShell writes it), with any kind of line ending."""
-    data = path.read_bytes()
+    limit.require(path.stat().st_size, "the file has", path.as_posix())
+    with open(path, "rb") as stream:
+        data = stream.read(limit.most + 1)
+    if len(data) > limit.most:  # A pipe or a device has no size.
+        raise limit.exceeded("the file has", path.as_posix())
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         text = data.decode(encoding)

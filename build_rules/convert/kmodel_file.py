@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from build_rules import limits
 from build_rules.convert.kmodel.bytecode import instructions
 from build_rules.convert.kmodel.container import (
+    RECOMPILE,
     Cursor,
     Module,
     Parameter,
@@ -12,15 +14,13 @@ from build_rules.convert.kmodel.container import (
     UnsupportedError,
     read_kmodel,
     require,
+    require_version,
 )
 from build_rules.errors import EdgeError
 from build_rules.kpu_layer import ACTIVATION_BYTES
 from build_rules.signature import Signature, Tensor
 from build_rules.sniff import damaged, refuse_placeholder
 
-_MAGIC, _VERSION = b"LDMK", 5
-_OTHER_VERSIONS = {3: "nncase 0.1", 4: "nncase 0.2", 6: "nncase 2, for the K230", 7: "nncase 2, for the K230"}
-_RECOMPILE = "give the ONNX, TFLite or Caffe model that it was made from as the source"
 _CPU, _KPU = "stackvm", "k210"
 
 # The bytes of upload, download, convolution and copy: modules/k210/include/nncase/runtime/k210/runtime_types.h.
@@ -31,7 +31,7 @@ _ACTIVATION_WORDS = 16
 
 def signature(path: Path) -> Signature:
     """Describe a kmodel, or refuse it. The file keeps no names, so they are `input_0`, `output_0` and so on."""
-    _require_version(path)
+    require_version(refuse_placeholder(path), path.as_posix())
     try:
         kmodel = read_kmodel(path.read_bytes())
     except EdgeError as error:
@@ -39,16 +39,18 @@ def signature(path: Path) -> Signature:
     kinds = {module.kind for module in kmodel.modules}
     if strangers := sorted(kinds - {_CPU, _KPU}):
         what = f"this kmodel is for another chip: it holds code for {', '.join(strangers)}"
-        raise EdgeError(what, where=path.as_posix(), fix=_RECOMPILE)
+        raise EdgeError(what, where=path.as_posix(), fix=RECOMPILE)
     if not all(_decodes(each.text) for module in kmodel.modules if module.kind == _CPU for each in module.functions):
         raise EdgeError(
             "this kmodel is version 5, but its opcodes are not those of nncase 1.9",
             where=path.as_posix(),
             details=["nncase renumbered them between 1.0 and 1.9, and left the version as it was"],
-            fix=_RECOMPILE,
+            fix=RECOMPILE,
         )
     entry = kmodel.modules[kmodel.entry_module].functions[kmodel.entry_function]
     inputs, outputs = tuple(_tensors("input", entry.inputs)), tuple(_tensors("output", entry.outputs))
+    for tensor in (*inputs, *outputs):
+        limits.require_shape(tensor.shape, tensor.name, path.as_posix())
     return Signature(inputs, outputs, "int8" if _KPU in kinds else "float32", (), (0.0,) * len(outputs))
 
 
@@ -104,18 +106,6 @@ def _tables(module: Module) -> Iterator[tuple[Range, int]]:
                 _weights, batch_norm, activation = (code.range() for _ in range(3))
                 yield batch_norm, activation.start
             code.skip_to(start + _KPU_SIZES[opcode])
-
-
-def _require_version(path: Path) -> None:
-    head = refuse_placeholder(path)
-    # Version 3 has no magic bytes, and begins with its number.
-    version = int.from_bytes(head[4:8] if head.startswith(_MAGIC) else head[:4], "little")
-    if not head.startswith(_MAGIC) and version != 3:
-        raise EdgeError("this is not a kmodel", where=path.as_posix(), fix="copy or compile it again")
-    if version != _VERSION:
-        maker = f", from {_OTHER_VERSIONS[version]}" if version in _OTHER_VERSIONS else ""
-        what = f"this kmodel is version {version}{maker}; the runtime is nncase 1.9's, which reads version {_VERSION}"
-        raise EdgeError(what, where=path.as_posix(), fix=_RECOMPILE)
 
 
 def _decodes(text: bytes) -> bool:

@@ -1,6 +1,6 @@
 """Reads an ONNX file, and writes it out whole and with static shapes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -8,9 +8,11 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx.external_data_helper import load_external_data_for_model
 
+from build_rules import limits
 from build_rules.convert import recurrent
 from build_rules.convert.canonical import strip_notes
 from build_rules.convert.frameworks.network import Port, probes
+from build_rules.convert.onnx_limits import constants, graphs, require_limits
 from build_rules.convert.parity import require_parity
 from build_rules.convert.reference import onnx_reference, onnx_session
 from build_rules.errors import EdgeError
@@ -28,20 +30,27 @@ def read(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise limits.NESTING.exceeded("its subgraphs or types nest", path.as_posix()) from None
         raise damaged(path, error) from None
     if not model.graph.output or not model.opset_import:
         raise damaged(path, "it has no outputs, or no operator set")
+    require_limits(model.graph, path.as_posix())
     return model
 
 
 def external_data(path: Path) -> list[str]:
     """The scanner for the files in which a model keeps its weights."""
-    entries = [entry for tensor in _tensors(read(path).graph) for entry in tensor.external_data]
+    tensors = (tensor for graph in graphs(read(path).graph, path.as_posix()) for tensor in constants(graph))
+    entries = [entry for tensor in tensors for entry in tensor.external_data]
     names = sorted({entry.value for entry in entries if entry.key == "location"})
     for name in map(PureWindowsPath, names):  # Which knows both kinds of slash.
         if name.anchor or ".." in name.parts or not name.parts:
             what = f"refers to {name.as_posix()}, outside its own folder"
             raise EdgeError(what, where=path.as_posix(), fix="save the model again, with its data beside it")
+    files = [path, *(path.parent / name for name in names)]
+    size = sum(file.stat().st_size for file in files if file.is_file())
+    limits.MODEL_BYTES.require(size, "with its data files, the model has", path.as_posix())
     return names
 
 
@@ -80,6 +89,7 @@ def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         details = str(error).strip().splitlines()[:3]
         raise EdgeError("this is not a valid ONNX model", where=source.as_posix(), details=details) from None
+    require_limits(proto.graph, source.as_posix())  # Now that every tensor has its shape.
     strip_notes(proto)
     _make_weights_constant(proto)
     if any(node.op_type in recurrent.OPERATORS for node in proto.graph.node):
@@ -112,13 +122,13 @@ def _unrolled(proto: onnx.ModelProto, source: Path) -> onnx.ModelProto:
 def signature(path: Path) -> Signature:
     """Describe a model whose shapes are static."""
     graph = read(path).graph
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    fixed = {tensor.name: tensor for tensor in graph.initializer}
+    fixed |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
     # The scale and zero point of each tensor that enters or leaves the quantised part.
     grids: dict[str, tuple[float, int]] = {}
     for node in graph.node:
-        if node.op_type in ("QuantizeLinear", "DequantizeLinear") and all(name in constants for name in node.input[1:]):
-            scale, *zero_point = (onnx.numpy_helper.to_array(constants[name]) for name in node.input[1:])
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear") and all(name in fixed for name in node.input[1:]):
+            scale, *zero_point = (onnx.numpy_helper.to_array(fixed[name]) for name in node.input[1:])
             if scale.size == 1:
                 grid = float(scale.item()), int(zero_point[0].item()) if zero_point else 0
                 grids |= {node.input[0]: grid, node.output[0]: grid}
@@ -168,11 +178,3 @@ def _describe(value: onnx.ValueInfoProto, grids: dict[str, tuple[float, int]]) -
 
 def _shape(value: onnx.ValueInfoProto) -> list[int | str]:
     return [dim.dim_value if dim.dim_value > 0 else dim.dim_param or "?" for dim in value.type.tensor_type.shape.dim]
-
-
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        yield from (attribute.t, *attribute.tensors)
-        for subgraph in (attribute.g, *attribute.graphs):
-            yield from _tensors(subgraph)

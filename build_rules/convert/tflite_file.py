@@ -8,6 +8,7 @@ from typing import Any
 
 import tflite
 
+from build_rules import limits
 from build_rules.shapes import by_input, pin_shape
 from build_rules.signature import Signature, Tensor
 from build_rules.sniff import damaged, require_format
@@ -37,10 +38,9 @@ def signature(path: Path) -> Signature:
     require_format(path)
     try:
         model = tflite.Model.GetRootAs(path.read_bytes(), 0)
+        _check(model, path)
         graph = model.Subgraphs(0)
-        for index in range(model.BuffersLength()):
-            model.Buffers(index).DataAsNumpy()  # Fails if the weights run past the end of the file.
-        tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
+        tensors = {index: graph.Tensors(index) for index in range(graph.TensorsLength())}  # A list would take -1.
         inputs = [tensors[graph.Inputs(index)] for index in range(graph.InputsLength())]
         outputs = [tensors[graph.Outputs(index)] for index in range(graph.OutputsLength())]
         nodes = [graph.Operators(index) for index in range(graph.OperatorsLength())]
@@ -55,8 +55,34 @@ def signature(path: Path) -> Signature:
             operators=operators,
             output_steps=tuple(_describe(tensors[index]).scale for index in last_integers),
         )
-    except (struct.error, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (struct.error, AttributeError, OverflowError, LookupError, TypeError, ValueError) as error:
         raise damaged(path, error) from None
+
+
+def _check(model: Any, path: Path) -> None:
+    """Hold a file to the limits, and touch all that this module reads of it: flatbuffers checks nothing beforehand."""
+    where, size = path.as_posix(), path.stat().st_size
+    nodes = tensors = 0
+    for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
+        nodes, tensors = nodes + graph.OperatorsLength(), tensors + graph.TensorsLength()
+    if 4 * (nodes + tensors) > size:
+        raise ValueError("it lists more nodes and tensors than it has room for")
+    limits.NODES.require(nodes, "the model has", where)
+    limits.TENSORS.require(tensors, "the model has", where)
+    for buffer in map(model.Buffers, range(model.BuffersLength())):
+        buffer.DataAsNumpy()  # Fails if the weights run past the end of the file.
+        if buffer.Offset() > 1 and buffer.Offset() + buffer.Size() > size:
+            raise ValueError("its weights run past the end of the file")
+    for tensor in _tensors(model):
+        tensor.IsVariable()
+        tensor.ShapeSignatureAsNumpy()
+        shape = tensor.ShapeAsNumpy()[: limits.AXES.most + 1].tolist() if tensor.ShapeLength() else []
+        if len(shape) > limits.AXES.most:
+            raise limits.AXES.exceeded("a tensor has", where)
+        if min(shape, default=0) < 0:
+            raise ValueError(f"a tensor has the shape {shape}")
+        limits.require_shape(shape, (tensor.Name() or b"").decode(errors="replace"), where)
+    _operators(model)
 
 
 def flex_operators(path: Path) -> list[str]:

@@ -11,27 +11,32 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from build_rules import limits
 from build_rules.engine.step import normalise
 from build_rules.errors import EdgeError, unknown
 from build_rules.project.model import Named
+from build_rules.project.toml_nesting import require_shallow
 from build_rules.text import read_text
 
 Keys = tuple[str, ...]
 S = TypeVar("S", bound=msgspec.Struct)
 
 _KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
-_HEADER_OR_KEY = re.compile(r"""\s*(\[*)\s*((?:KEY\s*\.\s*)*KEY)\s*[\]=]""".replace("KEY", _KEY))
+_HEADER_OR_KEY = re.compile(r"""\s*+(\[*)\s*+((?:KEY\s*\.\s*)*KEY)\s*[\]=]""".replace("KEY", _KEY))
+_LONGEST_ADVISED = 500  # The advice repeats the line, and its patterns backtrack.
 
 
 class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = path.as_posix()
-        self._text = read_text(path)
+        self._text = read_text(path, limits.TOML_BYTES)
         try:
-            self.data = _parse(self._text)
+            self.data = _parse(self._text, self.name)
         except tomllib.TOMLDecodeError as error:
             raise self._syntax_error(str(error)) from None
+        except ValueError:  # Python converts no more than some thousands of digits.
+            raise EdgeError("invalid TOML: a number is too long", where=self.name) from None
 
     def where(self, *keys: str) -> str:
         """The file and line of a key, or of the nearest table around it."""
@@ -90,15 +95,16 @@ class Document:
         match = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", message)
         number = min(int(match[1]), len(lines)) if match and match[1] else len(lines)
         line = lines[number - 1].strip(" \t")
-        fix = "" if "overwrite" in message else _syntax_advice(line)
+        fix = "" if "overwrite" in message or len(line) > _LONGEST_ADVISED else _syntax_advice(line)
         what = message[: match.start()] if match else message
         what = "this key is set twice" if "overwrite" in what else what[0].lower() + what[1:]
         return EdgeError(f"invalid TOML: {what}", where=f"{self.name}:{number}", details=[line[:120]], fix=fix)
 
 
 @functools.lru_cache(maxsize=32)
-def _parse(text: str) -> dict[str, Any]:
+def _parse(text: str, file: str) -> dict[str, Any]:
     """Each target reads its board's file. Nobody changes what this returns."""
+    require_shallow(text, file)
     return tomllib.loads(text)
 
 

@@ -1,20 +1,22 @@
 """Reads the project in the current folder."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
+from build_rules.errors import EdgeError
 from build_rules.project.document import Document
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Model, Target
-from build_rules.project.models import files_in, load_models
+from build_rules.project.models import files_in, load_models, name_fault
 from build_rules.project.targets import load_target
 
 
 class Project(Struct, frozen=True):
     models: tuple[Model, ...]
     targets: tuple[Target | LinuxTarget, ...]
+    refused: Mapping[str, EdgeError] = {}  # The models that cannot be used, among those that a task could name.
 
 
 def load_project(generated: Iterable[Path] = ()) -> Project:
@@ -24,4 +26,5 @@ def load_project(generated: Iterable[Path] = ()) -> Project:
     return Project(
         models=tuple(model for model in models.values() if isinstance(model, Model)),
         targets=tuple(load_target(Document(path), models) for path in files),
+        refused={name: each for name, each in models.items() if isinstance(each, EdgeError) and not name_fault(name)},
     )

@@ -2,10 +2,12 @@
 
 import glob
 import math
+import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
+from build_rules import limits
 from build_rules.errors import EdgeError
 from build_rules.project.document import Document
 from build_rules.project.formats import CAFFE, KNOWN, MXNET, MXNET_END, TORCH_CODE, Format, format_of, model_name
@@ -25,19 +27,20 @@ def name_fault(name: str) -> str:
 
 def load_models(generated: Iterable[Path]) -> dict[str, Model | EdgeError]:
     """Each model by name, or the error to raise when it is used. `generated` are files that steps will write."""
-    files = sorted({*files_in("models"), *(path for path in generated if path.parent == Path("models"))})
-    declared = {path: declared_model(Document(path)) for path in files if path.suffix.lower() == ".toml"}
+    written = set(generated)
+    files = sorted({*files_in("models"), *(path for path in written if path.parent == Path("models"))})
+    declared = {path: _declared(Document(path)) for path in files if path.suffix.lower() == ".toml"}
     claimed = {named.path for model in declared.values() for named in (model.source, model.weights) if named}
     by_name: defaultdict[str, list[Model]] = defaultdict(list)
     for path in files:
         if path in declared:
             by_name[path.stem].append(declared[path])
         elif path not in claimed and format_of(path):
-            by_name[model_name(path)].append(bare_model(path))
-    return {name: _the_one(name, models) for name, models in by_name.items()}
+            by_name[model_name(path)].append(_bare(path))
+    return {name: _the_one(name, models, written) for name, models in by_name.items()}
 
 
-def _the_one(name: str, models: list[Model]) -> Model | EdgeError:
+def _the_one(name: str, models: list[Model], generated: Container[Path]) -> Model | EdgeError:
     if fault := name_fault(name):
         return EdgeError(fault, where=models[0].file, fix="rename the file")
     if len(models) > 1:
@@ -45,11 +48,33 @@ def _the_one(name: str, models: list[Model]) -> Model | EdgeError:
         return EdgeError(
             f'the model "{name}" could be {files}', fix="rename one, or name it as `source` in a TOML file"
         )
-    return models[0]
+    try:
+        return _within_limit(models[0], generated)
+    except EdgeError as error:
+        return error
+
+
+def _within_limit(model: Model, generated: Container[Path] = ()) -> Model:
+    """Refuse by size alone, before anything hashes or copies it. A file that a step writes may yet be replaced."""
+    for named in (model.source, model.weights):
+        if named and named.path not in generated:
+            path = named.path
+            parts = [path / "saved_model.pb", *path.glob("variables/*")] if os.path.isdir(path) else [path]
+            size = sum(os.path.getsize(part) for part in parts if os.path.isfile(part))
+            limits.MODEL_BYTES.require(size, "the model has", path.as_posix())
+    return model
 
 
 def bare_model(path: Path) -> Model:
     """The model that a file is by itself."""
+    return _within_limit(_bare(path))
+
+
+def declared_model(document: Document) -> Model:
+    return _within_limit(_declared(document))
+
+
+def _bare(path: Path) -> Model:
     if path.suffix.lower().partition(":")[0] in (".py", ".pth", ".ckpt", ".safetensors"):
         fix = 'write a TOML file in models/ with source = "net.py:build", `weights`, and `shape` under [input]'
         raise EdgeError("a PyTorch module takes its code, its weights and its input's shape", where=str(path), fix=fix)
@@ -59,7 +84,7 @@ def bare_model(path: Path) -> Model:
     return Model(name=model_name(path), file=path.as_posix(), source=Named(path, ""), format=found, weights=weights)
 
 
-def declared_model(document: Document) -> Model:
+def _declared(document: Document) -> Model:
     file = document.convert(ModelFile)
     path, _, function = file.source.rpartition(".py:")
     source = document.named(f"{path}.py" if path else file.source, "source")

@@ -1,17 +1,18 @@
 """Reads samples from the files and folders that users keep them in."""
 
 import re
-import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from build_rules import limits
 from build_rules.engine.files import walk
 from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
 from build_rules.samples import images
+from build_rules.samples.arrays import load_arrays
 from build_rules.samples.feed import Feed, make_feeds
 from build_rules.samples.values import Array, quantise
 from build_rules.signature import Tensor
@@ -66,6 +67,7 @@ class Reader:
 
     def read(self, file: Path, name: str, true_class: int | None = None) -> Iterator[Sample]:
         refuse_placeholder(file)
+        limits.SAMPLE_BYTES.require(file.stat().st_size, "the file has", file.as_posix())
         columns, classes = self._columns(file)
         counts = {len(column) for column in (*columns, *([] if classes is None else [classes]))}
         if len(counts) > 1:
@@ -87,12 +89,12 @@ class Reader:
         """For each input its samples, and their classes if the file has them."""
         where, suffix, feed = file.as_posix(), file.suffix.lower(), self.feeds[0]
         if suffix == ".npz":
-            return self._from_archive(_load(file), where)
+            return self._from_archive(load_arrays(file), where)
         if len(self.feeds) > 1:
             fix = f"give a .npz with an array for each: {', '.join(each.tensor.name for each in self.feeds)}"
             raise EdgeError(f"the model has {len(self.feeds)} inputs", where=where, fix=fix)
         if suffix == ".npy":
-            return self._from_archive(_load(file), where)
+            return self._from_archive(load_arrays(file), where)
         if suffix == ".bin":
             return [feed.from_bytes(file.read_bytes(), where)], None
         return [feed.from_image(file)[None]], None
@@ -110,17 +112,6 @@ class Reader:
         return [feed.from_array(arrays[key], where) for feed, key in zip(self.feeds, keys, strict=True)], classes
 
 
-def _load(file: Path) -> dict[str, Array]:
-    try:
-        with open(file, "rb") as stream:
-            loaded = np.load(stream, allow_pickle=False)
-            return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        cause = "it holds pickled objects, or is no NumPy file" if "pickle" in str(error) else str(error)
-        fix = "save plain numeric arrays with numpy.save or numpy.savez"
-        raise EdgeError(f"cannot read the samples: {cause}", where=file.as_posix(), fix=fix) from None
-
-
 def _classes(array: Array, where: str) -> Array:
     one_hot = array.ndim == 2 and array.shape[1] > 1
     classes = array.argmax(axis=1) if one_hot else array.reshape(-1)
@@ -132,8 +123,8 @@ def _classes(array: Array, where: str) -> Array:
 def _noise(generator: np.random.Generator, feed: Feed) -> Array:
     tensor = feed.original
     if np.dtype(tensor.dtype).kind in "iu" and (tensor.scale or np.dtype(tensor.dtype).itemsize == 1):
-        limits = np.iinfo(tensor.dtype)
-        return np.array(generator.integers(limits.min, limits.max, tensor.shape, endpoint=True), tensor.dtype)
+        bounds = np.iinfo(tensor.dtype)
+        return np.array(generator.integers(bounds.min, bounds.max, tensor.shape, endpoint=True), tensor.dtype)
     return quantise(np.array(generator.random(tensor.shape), np.float32), feed.tensor)
 
 

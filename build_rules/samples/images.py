@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from build_rules import limits
 from build_rules.errors import EdgeError
 from build_rules.samples.values import Array
 
@@ -13,16 +14,18 @@ from build_rules.samples.values import Array
 SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
+# Pillow holds each header and frame to this before it decodes. Its own figure is below a phone's 108 megapixels.
+Image.MAX_IMAGE_PIXELS = limits.PIXELS.most
 
 
 def read_image(path: Path, *, height: int, width: int, grey: bool, resize: str) -> Array:
     """The pixels, from 0 to 255, as height by width by channels: one, or red, green and blue."""
     try:
         with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning), Image.open(path) as file:
-            image = _eight_bit(ImageOps.exif_transpose(file)).convert("L" if grey else "RGB")
+            ImageOps.exif_transpose(file, in_place=True)
+            image = _eight_bit(file).convert("L" if grey else "RGB")
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        what = f"the picture has more than {Image.MAX_IMAGE_PIXELS:,} pixels"
-        raise EdgeError(what, where=path.as_posix(), fix="scale it down") from None
+        raise limits.PIXELS.exceeded("the picture has", path.as_posix()) from None
     except (OSError, SyntaxError, ValueError) as error:
         raise EdgeError(
             f"cannot read the picture: {error}", where=path.as_posix(), fix="replace or remove it"

@@ -228,7 +228,7 @@ def test_a_damaged_layer_is_read_or_refused_without_a_traceback(kind, tmp_path):
 def test_a_file_cut_short_is_refused(kind, tmp_path):
     path = small_model(tmp_path, kind)
     content = path.read_bytes()
-    for length in range(0, len(content) - 8, 7):
+    for length in range(1, len(content) - 8, 7):
         path.write_bytes(content[:length])
         with pytest.raises(EdgeError, match="not a sound"):
             load_graph(path)

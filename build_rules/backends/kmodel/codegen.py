@@ -12,6 +12,7 @@ from build_rules.backends.kmodel.program import Program, Work, build_program
 from build_rules.backends.model_files import check_names, write_model
 from build_rules.backends.nncase.placement import Layer, Placement
 from build_rules.backends.picture_header import preprocessing_in_c
+from build_rules.backends.refusals import naming_users_file
 from build_rules.convert.kmodel.container import read_kmodel
 from build_rules.errors import EdgeError
 from build_rules.kpu_layer import ACTIVATION_ALIGNMENT
@@ -50,12 +51,9 @@ def generate(
     lines = []
     for name, path in kmodels.items():
         interface = msgspec.json.decode(interfaces[name].read_bytes(), type=KmodelInterface)
-        try:
+        with naming_users_file(path, preprocessing[name]):
             program = build_program(read_kmodel(path.read_bytes()))
             code = describe(name, interface, program)
-        except EdgeError as error:
-            error.where = error.where or path.as_posix()
-            raise
         pictures = preprocessing_in_c(code, sources[name], preprocessing[name])
         write_c(code, program, folder, placed[name].layers or (), pictures)
         on_kpu, on_cpu = (sum(isinstance(work, kind) for work in program.work) for kind in (Convolution, CpuLayer))

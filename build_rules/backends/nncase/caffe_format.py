@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from build_rules import limits
 from build_rules.errors import EdgeError
 from build_rules.text import read_text
 
-_TOKEN = re.compile(r"""\#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[{}\[\]]|[^\s{}\[\]:,;#"']+""")
+_TOKEN = re.compile(r"""\#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[{}\[\]]|[^\s{}\[\]:,;#"']+""")
+_VALUE = re.compile(r"""(["']).*\1|[^{}\[\]"']+""")
 _LENGTH_DELIMITED = 2
 _FIXED_BYTES = {1: 8, 5: 4}  # By wire type.
 
@@ -39,6 +41,8 @@ class Message(list[tuple[str, "str | Message"]]):
 def read_prototxt(path: Path) -> Message:
     try:
         return parse(read_text(path))
+    except RecursionError:
+        raise limits.NESTING.exceeded("its messages nest", path.as_posix()) from None
     except ValueError as error:
         raise EdgeError(f"this is not a .prototxt file: {error}", where=path.as_posix()) from None
 
@@ -47,16 +51,21 @@ def parse(text: str) -> Message:
     return _message(iter([*(token for token in _TOKEN.findall(text) if not token.startswith("#")), ""]), end="")
 
 
-def _message(tokens: Iterator[str], end: str) -> Message:
+def _message(tokens: Iterator[str], end: str, level: int = 0) -> Message:
+    if level > limits.NESTING.most:
+        raise RecursionError
     message = Message()
     while (key := next(tokens, "")) != end:
         value = next(tokens, "")
         if not key.isidentifier() or value in ("", "}", "]"):
             raise ValueError(f"cannot read the field {key[:40]}" if key else "a brace is not closed")
-        if value == "[":
-            message += [(key, each) for each in iter(lambda: next(tokens, "]"), "]")]
-        else:
-            message.append((key, _message(tokens, "}") if value == "{" else value))
+        if value == "{":
+            message.append((key, _message(tokens, "}", level + 1)))
+            continue
+        for each in iter(lambda: next(tokens, "]"), "]") if value == "[" else [value]:
+            if not _VALUE.fullmatch(each):
+                raise ValueError(f"cannot read the field {key[:40]}")
+            message.append((key, each))
     return message
 
 
@@ -88,5 +97,7 @@ def fields(content: bytes, number: int) -> list[bytes]:
 def _read_varint(content: bytes, at: int) -> tuple[int, int]:
     value = shift = 0
     while content[at] & 0x80:
+        if shift >= 63:
+            raise IndexError("a number has more than 64 bits")
         value, shift, at = value | (content[at] & 0x7F) << shift, shift + 7, at + 1
     return value | content[at] << shift, at + 1

@@ -1,9 +1,11 @@
 """Rewrites what nncase's Caffe importer, src/importer/caffe/, would misread or crash on."""
 
+import re
 import struct
 from collections.abc import Sequence
 from pathlib import Path
 
+from build_rules import limits
 from build_rules.backends.nncase.caffe_format import Message, field, fields, parse, read_prototxt, varint
 from build_rules.backends.nncase.source import NORMALISER, Normaliser, Source
 from build_rules.errors import EdgeError
@@ -13,6 +15,7 @@ from build_rules.sniff import damaged, refuse_placeholder
 
 # Field numbers in caffe.proto.
 _LAYER, _NAME, _BLOBS, _SHAPE, _DIM, _DATA = 100, 1, 7, 7, 1, 5
+_POSITIVE = re.compile("[1-9][0-9]{0,18}")
 _HAVE_WEIGHTS = ("Convolution", "InnerProduct", "BatchNorm", "Scale")
 
 
@@ -28,7 +31,7 @@ def prepare(
             what = f'there are no weights for the layer "{name}"'
             raise EdgeError(what, where=caffemodel.as_posix(), fix=f"set `weights` to the file trained for {where}")
         if layer.word("type") == "Convolution":
-            _repair_convolution(layer.part("convolution_param"), weights[name])
+            _repair_convolution(layer, weights[name], where)
     if normaliser:
         layers.insert(layers.index(inputs[0]) + 1, _normalising_layer(inputs[0], len(normaliser.gains)))
         channels = len(normaliser.gains)
@@ -43,9 +46,13 @@ def prepare(
 def input_shapes(prototxt: Path, preprocessing: Preprocessing) -> list[list[int]]:
     """The shape of each of a network's inputs, as declared or else as the file has it."""
     _, inputs = _read_layers(prototxt, preprocessing)
-    shapes = [shape.values("dim") for layer in inputs for shape in layer.part("input_param").parts("shape")]
-    if not all(size.isdecimal() and int(size) for shape in shapes for size in shape):
-        raise EdgeError("an input's dimension is not a positive number", where=prototxt.as_posix())
+    return [shape for layer in inputs for shape in _shapes(layer, prototxt.as_posix())]
+
+
+def _shapes(layer: Message, where: str) -> list[list[int]]:
+    shapes = [shape.values("dim") for shape in layer.part("input_param").parts("shape")]
+    if not all(_POSITIVE.fullmatch(size) for shape in shapes for size in shape):
+        raise EdgeError("an input's dimension is not a positive number", where=where)
     return [list(map(int, shape)) for shape in shapes]
 
 
@@ -60,7 +67,13 @@ def _read_layers(prototxt: Path, preprocessing: Preprocessing) -> tuple[list[Mes
     inputs = [layer for layer in layers if layer.word("type") == "Input"]
     if not inputs:
         raise EdgeError("the network has no input", where=where, fix="give the deploy .prototxt, not the training one")
+    limits.NODES.require(len(layers), "the network has", where)
+    if not all(layer.values("top") for layer in inputs):
+        raise EdgeError("an input layer has no `top`", where=where, fix="name its blob")
     _pin_shapes(inputs, preprocessing)
+    for layer in inputs:
+        for shape in _shapes(layer, where):
+            limits.require_shape(shape, layer.word("top"), where)
     return layers, inputs
 
 
@@ -99,11 +112,15 @@ def _read_weights(caffemodel: Path) -> dict[str, list[bytes]]:
         raise damaged(caffemodel, "it is not a Caffe NetParameter") from None
 
 
-def _repair_convolution(settings: Message, blobs: list[bytes]) -> None:
+def _repair_convolution(layer: Message, blobs: list[bytes], where: str) -> None:
     """The importer reads a bias whether or not there is one, and takes `stride_h` and `stride_w` for 1."""
+    settings = layer.part("convolution_param")
+    filters = settings.word("num_output")
+    if not _POSITIVE.fullmatch(filters) or int(filters) > len(blobs[0]):  # Each filter takes some of those bytes.
+        what = f'the `num_output` of the layer "{layer.word("name")}" does not fit its weights'
+        raise EdgeError(what, where=where, fix="correct it, or set `weights` to the file trained for this network")
     if len(blobs) == 1:
-        filters = int(settings.word("num_output"))
-        blobs.append(_blob([filters], [0.0] * filters))
+        blobs.append(_blob([int(filters)], [0.0] * int(filters)))
     if strides := [*settings.values("stride_h"), *settings.values("stride_w")]:
         settings.drop("stride_h", "stride_w")
         settings += [("stride", stride) for stride in strides]

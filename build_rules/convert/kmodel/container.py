@@ -7,7 +7,9 @@ from typing import Any
 
 from build_rules.errors import EdgeError
 
-_VERSION = 5
+_MAGIC, _VERSION = b"LDMK", 5
+_OTHER_VERSIONS = {3: "nncase 0.1", 4: "nncase 0.2", 6: "nncase 2, for the K230", 7: "nncase 2, for the K230"}
+RECOMPILE = "give the ONNX, TFLite or Caffe model that it was made from as the source"
 _MERGED_INTO_RDATA = 1
 # include/nncase/runtime/datatypes.def
 _DTYPES = (
@@ -110,14 +112,21 @@ class Cursor:
         return Range(location, dtype_name(dtype), start, size)
 
 
-def read_kmodel(data: bytes) -> Kmodel:
-    if data[:4] != b"LDMK":
-        raise EdgeError("this is not a kmodel of version 4 or later", fix="compile it again from its source")
-    file = Cursor(data, "the file")
-    (version,) = file.fields("4xI")
+def require_version(head: bytes, where: str = "") -> None:
+    # Version 3 has no magic bytes, and begins with its number.
+    version = int.from_bytes(head[4:8] if head.startswith(_MAGIC) else head[:4], "little")
+    if not head.startswith(_MAGIC) and version != 3:
+        raise EdgeError("this is not a kmodel", where=where, fix="copy or compile it again")
     if version != _VERSION:
-        raise EdgeError(f"this kmodel has version {version}, not {_VERSION}", fix="compile it again from its source")
-    header_bytes, count, entry_module, entry_function = file.fields("I8x3I")
+        maker = f", from {_OTHER_VERSIONS[version]}" if version in _OTHER_VERSIONS else ""
+        what = f"this kmodel is version {version}{maker}; the runtime is nncase 1.9's, which reads version {_VERSION}"
+        raise EdgeError(what, where=where, fix=RECOMPILE)
+
+
+def read_kmodel(data: bytes) -> Kmodel:
+    require_version(data)
+    file = Cursor(data, "the file")
+    header_bytes, count, entry_module, entry_function = file.fields("8xI8x3I")
     file.skip_to(header_bytes)
     modules = tuple(_module(file) for _ in range(count))
     require(entry_module < count and entry_function < len(modules[entry_module].functions), "it has no entry point")

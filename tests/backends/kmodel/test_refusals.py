@@ -57,7 +57,7 @@ def test_bytecode_that_would_spoil_memory_is_refused(text, complaint):
 
 
 def test_kmodels_of_older_releases_are_refused():
-    assert "version 4, not 5" in refusal(corpus("nncase/iris.kmodel").read_bytes()).what
+    assert "version 4, from nncase 0.2" in refusal(corpus("nncase/iris.kmodel").read_bytes()).what
     assert "not from nncase 1.9" in refusal(corpus("nncase/yolox_nano_224.kmodel").read_bytes()).what
 
 

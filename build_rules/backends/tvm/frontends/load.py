@@ -7,6 +7,7 @@ from build_rules.backends.tvm.frontends.tflite_file import read_tflite
 from build_rules.backends.tvm.frontends.tflite_int8 import int8_graph, is_quantized, refuse_dynamic_range
 from build_rules.backends.tvm.graph import Graph
 from build_rules.errors import EdgeError
+from build_rules.sniff import refuse_placeholder
 
 _INTERFACE_TYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32")
 
@@ -23,9 +24,8 @@ def load_graph(path: Path) -> Graph:
 
 
 def _read(path: Path) -> Graph:
+    refuse_placeholder(path)
     content = path.read_bytes()
-    if content.startswith(b"version https://git-lfs"):
-        raise EdgeError("this is a Git LFS pointer, not the model itself", fix="run `git lfs pull`")
     if path.suffix.lower() == ".onnx":
         return _read_onnx(content)
     if path.suffix.lower() != ".tflite":

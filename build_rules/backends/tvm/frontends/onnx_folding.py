@@ -9,15 +9,18 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from build_rules import limits
 from build_rules.backends.tvm.frontends import onnx_file
 from build_rules.backends.tvm.frontends.onnx_model import UNKNOWN, Codes, Model, Node, Tensor
 from build_rules.backends.tvm.frontends.onnx_qoperator import as_qdq, is_quantising
 from build_rules.backends.tvm.frontends.refusals import Malformed, damaged, first_line, printable
 from build_rules.backends.tvm.graph import Array, Shape
+from build_rules.errors import EdgeError
 
 # Weights may pass through these between their DequantizeLinear and their layer.
 _KEEP_CODES = ("Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _NEVER_CONSTANT = ("Bernoulli", "If", "Loop", "Multinomial", "Random", "Scan", "Sequence", "SplitToSequence")
+_MAY_GROW = ("ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Resize", "Tile", "Add", "Div", "Mul", "Sub")
 _LONGEST_SETTING = 64  # Shape inference reads constants such as pads and sizes, but never weights.
 
 
@@ -41,6 +44,8 @@ def fold(proto: onnx.ModelProto) -> Model:
                 node = Node(operator, written_as, label, inputs, (), attributes, version, part)
                 nodes.append(replace(node, outputs=tuple(_results(node))))
                 tensors |= {tensor.name: tensor for tensor in nodes[-1].outputs}
+        except EdgeError:
+            raise
         except Exception as error:  # ONNX's inference and evaluation fail with every kind of exception.
             raise damaged("ONNX", f"{written_as} at {label}: {first_line(error)}") from None
 
@@ -90,6 +95,8 @@ def _results(node: Node) -> Iterator[Tensor]:
     elif node.variables:
         yield from _inferred(node, names)
     else:
+        if node.operator in _MAY_GROW:
+            list(_inferred(node, names))  # Which refuses a huge result before it is computed.
         codes = node.source.codes if node.operator in _KEEP_CODES else None
         moved = codes and Codes(*(_evaluate(node, names, array)[0] for array in codes))
         yield from (_constant(name, data, moved) for name, data in zip(names, _evaluate(node, names), strict=True))
@@ -129,6 +136,7 @@ def _inferred(node: Node, names: list[str]) -> Iterator[Tensor]:
             shape = tuple(dim.dim_value for dim in tensor.shape.dim)
             if min(shape, default=0) < 0:
                 raise Malformed(f"gives the shape {list(shape)}")
+            limits.require_shape(shape, str(name))
             yield Tensor(name, helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape)
         else:
             yield Tensor(name, UNKNOWN, ())

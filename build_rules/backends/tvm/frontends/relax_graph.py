@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import relax
 
 from build_rules.backends.tvm.frontends.refusals import first_line, printable
@@ -26,11 +27,13 @@ def graph_from_relax(
     module: Any, inputs: Sequence[Value], outputs: Sequence[Value], names: Sequence[tuple[Any, str]]
 ) -> Graph:
     """`inputs` and `outputs` are as the file declares them. `names` gives the node of each imported expression."""
+    # By address: == on an expression may build another expression.
+    by_address = {each.__chandle__(): name for each, name in names if isinstance(each, tvm_ffi.Object)}
     node_names = {
-        binding.var.name: name
+        binding.var.name: by_address[address]
         for binding in _bindings(module["main"])
-        for expression, name in names
-        if binding.value.same_as(expression) or binding.var.same_as(expression)
+        for address in (binding.value.__chandle__(), binding.var.__chandle__())
+        if address in by_address
     }
     transform = relax.transform
     module = _apply(

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import tflite
 
+from build_rules import limits
 from build_rules.backends.tvm.frontends.refusals import Malformed, damaged, node_label, printable
 from build_rules.backends.tvm.graph import Array, Shape, Value
 
-MOST_ELEMENTS = 2**28  # Kernels index with int32, and an element has up to 8 bytes.
+MOST_ELEMENTS = limits.ELEMENTS.most
 _NUMBERS = {"bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"}
 
 
@@ -158,6 +159,8 @@ def _options(entry: Any) -> dict[str, Any]:
 
 def _tensor(root: Any, entry: Any, index: int, content: bytes) -> Tensor:
     dtype = _TYPES.get(entry.Type(), f"type {entry.Type()}").lower()
+    if entry.ShapeLength() > limits.AXES.most:
+        raise Malformed(f"tensor {index} has {entry.ShapeLength():,} axes")
     shape = _vector(entry.ShapeAsNumpy())
     if min(shape, default=0) < 0 or math.prod(shape) > MOST_ELEMENTS:
         raise Malformed(f"tensor {index} has the shape {list(shape)}")
@@ -186,10 +189,11 @@ def _tensor(root: Any, entry: Any, index: int, content: bytes) -> Tensor:
     return Tensor(index, _text(entry.Name()), dtype, shape, scales, zero_points, axis, data, peculiarity, is_free)
 
 
-def _buffer(buffer: Any, content: bytes) -> bytes:
+def _buffer(buffer: Any, content: bytes) -> memoryview:
+    """A view, since any number of tensors may share a buffer."""
     if buffer.Offset() > 1:  # The data follows the flatbuffer. Source: table Buffer in schema/schema.fbs.
-        return content[buffer.Offset() : buffer.Offset() + buffer.Size()]
-    return bytes(buffer.DataAsNumpy()) if buffer.DataLength() else b""
+        return memoryview(content)[buffer.Offset() : buffer.Offset() + buffer.Size()]
+    return memoryview(buffer.DataAsNumpy() if buffer.DataLength() else b"")
 
 
 def _check_order(model: Model) -> None:

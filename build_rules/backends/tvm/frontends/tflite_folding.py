@@ -21,7 +21,8 @@ def _take(data: Array, ranges: Sequence[range], shape: Shape) -> Array:
 
 
 def _fill(node: Node, shape: Array, value: Array) -> Array:
-    if math.prod(shape.tolist()) > MOST_ELEMENTS:
+    (output,) = node.outputs
+    if math.prod(shape.tolist()) > (MOST_ELEMENTS if output.is_free else math.prod(output.shape)):
         raise Malformed
     return np.full(shape, value)
 

@@ -1,0 +1,37 @@
+"""Holds an ONNX model to the limits, by what its file declares."""
+
+from collections.abc import Iterator
+
+import onnx
+
+from build_rules import limits
+
+
+def require_limits(graph: onnx.GraphProto, where: str) -> None:
+    nodes = tensors = 0
+    for each in graphs(graph, where):
+        nodes, tensors = nodes + len(each.node), tensors + len(each.initializer) + len(each.value_info)
+        limits.NODES.require(nodes, "the model has", where)
+        limits.TENSORS.require(tensors, "the model has", where)
+        for tensor in constants(each):
+            limits.require_shape(tensor.dims, str(tensor.name), where)
+        for sparse in each.sparse_initializer:
+            limits.require_shape(sparse.dims, str(sparse.values.name), where)
+        for value in (*each.input, *each.value_info, *each.output):
+            limits.require_shape([dim.dim_value for dim in value.type.tensor_type.shape.dim], str(value.name), where)
+
+
+def graphs(graph: onnx.GraphProto, where: str, level: int = 0) -> Iterator[onnx.GraphProto]:
+    """A graph, and the branches and bodies within it."""
+    if level > limits.NESTING.most:
+        raise limits.NESTING.exceeded("its subgraphs nest", where)
+    yield graph
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        for subgraph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+            yield from graphs(subgraph, where, level + 1)
+
+
+def constants(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
