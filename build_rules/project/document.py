@@ -15,6 +15,7 @@ from build_rules import limits
 from build_rules.engine.step import normalise
 from build_rules.errors import EdgeError, unknown
 from build_rules.project.model import Named
+from build_rules.project.spelling import look_alike, spelt_as_on_disk
 from build_rules.project.toml_nesting import require_shallow
 from build_rules.text import read_text
 
@@ -50,10 +51,13 @@ class Document:
 
     def named(self, text: str, *keys: str) -> Named:
         """A path that the file gives relative to itself."""
-        if not text.strip() or not text.isprintable():
+        if not text.strip() or any(unicodedata.category(letter) == "Cc" for letter in text):
             fix = "write it with forward slashes: in double quotes, a backslash starts an escape"
             raise self.error(keys, f"{json.dumps(text)} is not a path", fix if text.strip() else "")
-        path = self.path.parent / os.path.expanduser(text.replace("\\", "/"))
+        if hidden := [letter for letter in text if unicodedata.category(letter) == "Cf"]:
+            what = f"the path holds the invisible U+{ord(hidden[0]):04X} ({unicodedata.name(hidden[0]).lower()})"
+            raise self.error(keys, what, "type the path, rather than paste it")
+        path = spelt_as_on_disk(self.path.parent / os.path.expanduser(text.replace("\\", "/")))
         # ".." steps out of the folder that a link points to, not out of the link.
         if ".." in path.parts and os.path.realpath(path) != os.path.realpath(os.path.normpath(path)):
             path = Path(os.path.realpath(path))
@@ -73,9 +77,11 @@ class Document:
             raise self.error(at, what, fix) from None
 
     def choose(self, keys: Keys, kind: str, word: str, choices: list[str]) -> str:
-        if word not in choices:
+        if word in choices:
+            return word
+        if (choice := look_alike(word, choices)) is None:
             raise self.error(keys, unknown(kind, word, choices))
-        return word
+        return choice
 
     @functools.cached_property
     def _lines(self) -> dict[Keys, int]:
@@ -111,6 +117,8 @@ def _parse(text: str, file: str) -> dict[str, Any]:
 def _syntax_advice(line: str) -> str:
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         return "use straight quotes"
+    if line.startswith("```"):
+        return "remove the lines of backticks, which are Markdown"
     if "\\" in line:
         return "write paths with forward slashes, or in single quotes"
     syntax = re.sub(r""""[^"]*"|'[^']*'|#.*""", "", line)

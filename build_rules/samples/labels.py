@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from build_rules.errors import EdgeError, unknown
+from build_rules.project.spelling import composed
 from build_rules.signature import Tensor
 from build_rules.text import read_text
 
@@ -21,6 +22,8 @@ def read_labels(path: Path | None, outputs: Sequence[Tensor]) -> tuple[str, ...]
         return ()
     labels = tuple(line.strip() for line in read_text(path).rstrip().split("\n"))
     shape = outputs[0].shape
+    if labels == ("",):
+        raise EdgeError("the file is empty", where=path.as_posix(), fix="give one label a line")
     if "" in labels:
         raise EdgeError("the line is empty", where=f"{path.as_posix()}:{labels.index('') + 1}", fix="name the class")
     if all(label.startswith(f"{number} ") for number, label in enumerate(labels)):
@@ -50,7 +53,7 @@ def threshold(outputs: Sequence[Tensor], labels: Sequence[str], operators: Seque
 def class_numbers(folders: Sequence[Path], labels: Sequence[str], classes: int) -> dict[Path, int]:
     """The class that each sub-folder of a data set names: by label, by number, or else by alphabetical order."""
     names = [folder.name for folder in folders]
-    for fold in (str, str.casefold):
+    for fold in (str, composed, lambda text: composed(text.casefold())):
         known = [fold(label) for label in labels]
         if all(fold(name) in known for name in names):
             return {folder: known.index(fold(folder.name)) for folder in folders}
