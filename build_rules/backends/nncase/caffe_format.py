@@ -9,7 +9,7 @@ from build_rules.errors import EdgeError
 from build_rules.text import read_text
 
 _TOKEN = re.compile(r"""\#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[{}\[\]]|[^\s{}\[\]:,;#"']+""")
-_VALUE = re.compile(r"""(["']).*\1|[^{}\[\]"']+""")
+_VALUE = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^{}\[\]"']+""")  # Its quotes are closed.
 _LENGTH_DELIMITED = 2
 _FIXED_BYTES = {1: 8, 5: 4}  # By wire type.
 
