@@ -20,6 +20,7 @@ from build_rules.rules.linux import linux_steps
 from build_rules.rules.memory import memory_steps
 from build_rules.rules.model import model_steps, reference_steps, refusing_tasks, source_answers_step
 from build_rules.rules.release import with_releases
+from build_rules.rules.report import with_reports
 from build_rules.rules.sdk import sdk_steps
 from build_rules.rules.tune import TUNE_DOC, with_tuning
 from build_rules.rules.verify import verify_steps
@@ -48,7 +49,7 @@ def project_nodes(users_steps: Iterable[Step]) -> Iterator[Node]:
         raise EdgeError(f"project_tasks(steps=...) takes Steps, not a {type(strays[0]).__name__}", where="dodo.py")
     yield from steps
     project = load_project(Path(path) for step in steps for path in output_paths(step))
-    yield from with_releases(project, nodes_of(project))
+    yield from with_reports(project, with_releases(project, nodes_of(project)))
 
 
 def nodes_of(project: Project) -> Iterator[Node]:

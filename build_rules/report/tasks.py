@@ -1,0 +1,90 @@
+"""What became of each task that a report rests on."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from build_rules.engine.builder import Record
+from build_rules.engine.doit_tasks import EdgeTask, Run
+from build_rules.engine.step import normalise
+
+NOT_RUN = "not run"
+
+
+class Task(Struct, frozen=True):
+    name: str
+    needs: tuple[str, ...]
+    outcome: str  # One of the builder's, or NOT_RUN.
+    reason: str = ""
+    seconds: float = 0
+    complaint: str = ""  # What it printed as it failed.
+    warnings: tuple[str, ...] = ()
+    before: Record | None = None  # If it is current: what the command before this one did to make it so.
+
+
+class _LastRun(Struct):
+    steps: list[Record]
+
+
+class Build:
+    """The tasks that lead to some goals, each after those that it needs."""
+
+    def __init__(self, run: Run, goals: Iterable[str]) -> None:
+        self._run = run
+        self._before: dict[str, Record] = {}
+        with contextlib.suppress(OSError, ValueError):
+            last = msgspec.json.decode(Path("build", "last-run.json").read_bytes(), type=_LastRun)
+            self._before = {step.task: step for step in last.steps if step.outcome in ("ran", "restored")}
+        self.tasks: dict[str, Task] = {}
+        for goal in goals:
+            self._add(goal)
+
+    def that(self, outcome: str) -> list[Task]:
+        return [task for task in self.tasks.values() if task.outcome == outcome]
+
+    def lack_of(self, path: Path) -> str:
+        """Why a step's output cannot be shown, or nothing if it can. A file of an earlier build may well be there."""
+        makers = self._run.builder.graph.makers.of(normalise(path))
+        for task in (self.tasks[name] for name in makers):
+            if task.outcome == NOT_RUN:
+                return f"{task.name} did not run, as {task.reason}."
+            if task.outcome == "failed" and not path.exists():  # A check that fails still writes its findings.
+                return f"{task.name} failed, and left no result."
+        return "" if path.exists() else f"{path.as_posix()} is missing."
+
+    def _add(self, name: str) -> None:
+        if name not in self.tasks:
+            needs = tuple(self._run.builder.graph.needs[name])
+            for need in needs:
+                self._add(need)
+            self.tasks[name] = self._task(name, needs)
+
+    def _task(self, name: str, needs: tuple[str, ...]) -> Task:
+        builder = self._run.builder
+        record = builder.record_of(name)
+        if not record:
+            if failed := next(self._failures(needs), None):
+                return Task(name, needs, NOT_RUN, f"{failed} failed")
+            if any(self.tasks[need].outcome == NOT_RUN for need in needs) or builder.status(name).reason:
+                return Task(name, needs, NOT_RUN, "doit stopped before it, or passed over it")
+            record = Record(name, "current", "nothing changed", 0)
+        task, receipt = self._run.tasks[name], builder.state.receipts.get(name)
+        assert isinstance(task, EdgeTask)
+        return Task(
+            name,
+            needs,
+            record.outcome,
+            record.reason,
+            record.seconds,
+            task.complaint,
+            receipt.entry.result.warnings if receipt and record.outcome != "failed" else (),
+            self._before.get(name) if record.outcome == "current" else None,
+        )
+
+    def _failures(self, needs: Iterable[str]) -> Iterator[str]:
+        graph = self._run.builder.graph
+        names = (name for need in needs for name in (need, *graph.upstream(need)))
+        return (name for name in names if self.tasks[name].outcome == "failed")
