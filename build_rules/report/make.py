@@ -64,4 +64,8 @@ def _about(target: Target | LinuxTarget) -> list[str]:
         return [target.board.description, f"backend {target.backend}"]
     if target.sdk_owns_layout:  # The SDK may have a clock of its own.
         return [target.board.description, f"built with {target.sdk}"]
-    return [target.board.description, f"{target.cpu_mhz} MHz", *([f"built with {target.sdk}"] if target.sdk else [])]
+    return [
+        target.board.description,
+        f"CPU at {target.cpu_mhz} MHz",
+        *([f"built with {target.sdk}"] if target.sdk else []),
+    ]

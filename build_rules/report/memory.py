@@ -6,11 +6,12 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from build_rules.errors import EdgeError
 from build_rules.linux.manifest import Manifest, read_manifest
 from build_rules.memory.advice import occupant
-from build_rules.memory.analysis import Analysis, RegionUse, Section, analyse
+from build_rules.memory.analysis import RegionUse, Section, analyse
 from build_rules.memory.views import Sum
 from build_rules.project.linux import LinuxTarget, Platform
 from build_rules.project.model import Target
@@ -25,6 +26,7 @@ class Contents(Struct, frozen=True):
     items: list[Item]  # The largest first.
     noun: str = "symbol"
     group_noun: str = "section"
+    gaps: int = 0  # Between a region's sections. They count as used.
 
     @property
     def groups(self) -> dict[str, int]:
@@ -103,22 +105,29 @@ def memory_of(target: Target | LinuxTarget, build: Build) -> Memory:
     try:
         if isinstance(target, LinuxTarget):
             return _of_bundle(target, build, checked, of_models)
-        analysis = _analysis(target, elf)
+        analysis = analyse(
+            elf, target.output("firmware.map"), regions=None if target.sdk_owns_layout else target.regions
+        )
     except EdgeError as error:
         return Memory(f"The firmware cannot be measured: {error}", checked=checked)
     holds = {} if target.sdk_owns_layout else {region.name: region.holds for region in target.regions}
     budgets = {region.name: region.budget for region in checked.regions}
     regions = [
-        Region(use, contents_of(use.name, use.sections, of_models), holds.get(use.name, ""), budgets.get(use.name))
+        Region(use, _of_region(use, of_models), holds.get(use.name, ""), budgets.get(use.name))
         for use in analysis.regions
     ]
     # The reader of a failed build looks for the region that is too full.
     maps = [each.contents for each in sorted(regions, key=lambda each: not (each.use.overflow or each.over_budget))]
-    maps.append(contents_of("In no region", analysis.outside, of_models))
+    maps.append(_contents("In no region", analysis.outside, of_models))
     return Memory("", regions, analysis.shared, [each for each in maps if each.items], checked)
 
 
-def contents_of(name: str, sections: Iterable[Section], of_models: Collection[str] = ()) -> Contents:
+def _of_region(use: RegionUse, of_models: Collection[str]) -> Contents:
+    gaps = use.used - sum(section.size for section in use.sections)
+    return replace(_contents(use.name, use.sections, of_models), gaps=gaps)
+
+
+def _contents(name: str, sections: Iterable[Section], of_models: Collection[str]) -> Contents:
     sizes: Counter[tuple[str, str, str]] = Counter()
     for section in sections:
         group = section.name + " (load image)" * section.copy
@@ -130,12 +139,8 @@ def contents_of(name: str, sections: Iterable[Section], of_models: Collection[st
     return Contents(name, [Item(occupant(symbol, of_models), size, *place) for (symbol, *place), size in ranked])
 
 
-def _analysis(target: Target, elf: Path) -> Analysis:
-    return analyse(elf, target.output("firmware.map"), regions=None if target.sdk_owns_layout else target.regions)
-
-
 def _of_bundle(target: LinuxTarget, build: Build, checked: Checked, of_models: Collection[str]) -> Memory:
-    program = contents_of("The program", analyse(target.output("firmware.elf")).outside, of_models)
+    program = _contents("The program", analyse(target.output("firmware.elf")).outside, of_models)
     if lack := build.lack_of(target.output("bundle")):
         return Memory(f"There is no bundle: {lack}", maps=[program], checked=checked)
     bundle = read_manifest(target.output("bundle"))
