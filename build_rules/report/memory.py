@@ -140,7 +140,8 @@ def _contents(name: str, sections: Iterable[Section], of_models: Collection[str]
 
 
 def _of_bundle(target: LinuxTarget, build: Build, checked: Checked, of_models: Collection[str]) -> Memory:
-    program = _contents("The program", analyse(target.output("firmware.elf")).outside, of_models)
+    sections = analyse(target.output("firmware.elf"), target.output("firmware.map")).outside
+    program = _contents("The program", sections, of_models)
     if lack := build.lack_of(target.output("bundle")):
         return Memory(f"There is no bundle: {lack}", maps=[program], checked=checked)
     bundle = read_manifest(target.output("bundle"))

@@ -12,6 +12,7 @@ import pytest
 from tests.backends.cambricon.cards import MOCKS
 from tests.backends.cambricon.mocks import offline_model
 from tests.backends.nncase import bench as k210
+from tests.linux.conftest import Bench as LinuxBench
 from tests.projects import Project
 from tests.sdks.test_applications import Bench
 
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.slow
 
 ODD = "*/ </script>"
 APP = r"""
-    volatile char odd[3000] __asm__("\"*/ </script>\"");
+    volatile char odd[3000] __asm__("\"*/ </script>\"") __attribute__((section(".data.odd")));
     int main(void) { return odd[0]; }
 """
 
@@ -64,7 +65,8 @@ def test_the_bars_and_tiles_are_as_large_as_what_they_stand_for(built, browser):
     assert areas["digits arena"] / areas["stack"] == pytest.approx(
         sizes["digits_arena"] / sizes["edge_stack"], rel=0.01
     )
-    assert {row["Symbol"]: number(row["Bytes"]) for row in browser.table("Contents of iram0")}["main"] == sizes["main"]
+    largest = browser.table("Contents of drom0")[0]
+    assert (largest["Symbol"], number(largest["Bytes"])) == ("digits weights", sizes["digits_weights"])
 
 
 def test_a_models_plan_costs_and_answers_are_those_of_the_build(built, browser):
@@ -118,9 +120,7 @@ def test_an_overflow_is_explained_and_nothing_else_goes_ahead(project, browser):
     assert browser.each(".regions .bad")[1] == f"✕ overflows by {excess:,} bytes"
     assert "over its budget of 1,024" in browser.each(".regions .bad")[0]
     assert browser.each(".maps h3")[:2] == ["iram0_0_seg", "dram0_1_seg"]
-    assert browser.table("Contents of dram0_0").count(
-        {"Symbol": ODD, "Bytes": "3,000", "Section": ".dram0.bss", "Object": "main.c.o"}
-    )
+    assert (ODD, "3,000") in [(row["Symbol"], row["Bytes"]) for row in browser.table("Contents of dram0_0")]
     # The last build's verify.json is still there.
     assert (project / "build/esp32/verify.json").exists()
     assert browser.each(".matrix") == []
@@ -207,3 +207,15 @@ def test_a_bundle_for_a_card_lists_its_files_and_is_not_called_verified(browser,
     files = project.digests("build/card/bundle").keys() - {"bundle.json"}
     listed = {row["File"]: number(row["Bytes"]) for row in browser.table("Contents of The bundle")}
     assert listed == {name: os.path.getsize(project / "build/card/bundle" / name) for name in files}
+
+
+def test_a_boards_time_outlasts_the_next_verify_without_it(built, browser, tmp_path):
+    """This machine is the board."""
+    project = LinuxBench(tmp_path / "project", "pc", built.cache)
+    project.doit("report:t", "--port", tmp_path / "board")
+    taken = project.json("build/t/verify.json")["models"]["digits"]["microseconds"]
+    project.doit("report:t")
+    assert project.json("build/t/verify.json")["ran_on"] != "board"
+    browser.open(project / "build/t/report.html")
+    assert f"On a board{taken / 1000:.2f} ms" in browser.text(".cards")
+    assert "digits weights" in [row["Symbol"] for row in browser.table("Contents of The program")]
