@@ -19,6 +19,7 @@ from build_rules.errors import EdgeError, ToolError
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 from build_rules.rules.all import target_nodes
+from build_rules.rules.export import export_nodes
 from build_rules.tools.identity import prepare_all
 from build_rules.tuning.log import Schedule
 
@@ -36,7 +37,8 @@ def variant(target: _Target, name: str) -> _Target:
 
 def steps_of(target: Target | LinuxTarget, schedules: Mapping[str, Schedule] = {}) -> dict[str, Step]:
     """The steps that build a target with these schedules, whatever its log says."""
-    steps = {node.name: node for node in target_nodes(target) if isinstance(node, Step)}
+    nodes = [*target_nodes(target), *export_nodes([target])]  # An SDK builds from the export.
+    steps = {node.name: node for node in nodes if isinstance(node, Step)}
     codegen = steps[f"codegen:{target.name}"]
     return steps | {codegen.name: replace(codegen, options={**codegen.options, "schedules": dict(schedules)})}
 
