@@ -26,10 +26,8 @@ class _Zephyr:
             raise EdgeError('sdk = "zephyr" needs west, which is not on PATH', fix=fix)
         # cmake/modules/zephyr_module.cmake merges this with the application's own list.
         definitions = {"EXTRA_ZEPHYR_MODULES": ";".join(folder.as_posix() for folder in job.modules)}
-        # So that the ELF file is the same wherever the project lies.
-        moved = shlex.quote(f"-ffile-prefix-map={Path.cwd().as_posix()}=.")
         for name in ("EXTRA_CFLAGS", "EXTRA_CXXFLAGS", "EXTRA_AFLAGS"):
-            definitions[name] = f"{os.environ.get(name, '')} {moved}".strip()
+            definitions[name] = f"{os.environ.get(name, '')} {_prefix_maps(job)}".strip()
         if job.settings.psram:
             definitions["CONFIG_ESP_SPIRAM"] = "y"
         again = [
@@ -73,6 +71,14 @@ class _Zephyr:
 
     def version(self, job: Job) -> str:
         return _found(r'KERNEL_VERSION_STRING\s+"(.*)"', job.build / "zephyr/include/generated/zephyr/version.h")
+
+
+def _prefix_maps(job: Job) -> str:
+    """Flags that make the ELF file the same wherever the sources lie. Of several that match, GCC takes the last."""
+    project = Path.cwd()
+    names = {folder: f"module-{index}" for index, folder in enumerate(job.modules)} | {job.app: "app"}
+    names = {folder: name for folder, name in names.items() if not folder.is_relative_to(project)} | {project: "."}
+    return shlex.join(f"-ffile-prefix-map={folder.as_posix()}={names[folder]}" for folder in sorted(names))
 
 
 def _board(settings: Settings) -> str:

@@ -141,16 +141,16 @@ def test_the_image_must_fit_its_partition_and_a_budget_is_of_the_sdks_region(ben
 
 
 def test_a_release_has_the_sdks_parts_and_names_the_sdk(bench):
-    """The application is the project's own folder."""
-    bench.target("zephyr", 'app = ".."')
+    """The project lies within the application."""
+    bench.target("zephyr", 'app = "../.."')
     bench.app("zephyr", 1)
     for entry in (bench / "my app").iterdir():
-        entry.rename(bench / entry.name)
+        entry.rename(bench.folder.with_name(entry.name))
     (bench / "my app").rmdir()
     bench.write(".gitignore", "build/\ndist/\n__pycache__/\n.doit*\n")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for words in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
-        subprocess.run(["git", *words], cwd=bench.folder, check=True, capture_output=True)
+        subprocess.run(["git", *words], cwd=bench.folder.parent, check=True, capture_output=True)
     bench.doit("release:t")
     assert (bench / "dist/t/parts/zephyr.bin").read_bytes() == (
         bench / "build/t/sdk/build/zephyr/zephyr.bin"
