@@ -1,6 +1,7 @@
 """The one error type, which says where, what and how to fix it."""
 
 import errno
+import os
 from collections.abc import Iterable
 
 _ADVICE = {
@@ -29,7 +30,20 @@ class ToolError(EdgeError):
     """An outside program failed, and the step's log has the whole story."""
 
 
+def broken_link(path: str | os.PathLike[str], where: str = "") -> EdgeError | None:
+    """The complaint, if a path or a folder above it is a link that leads nowhere."""
+    path = os.fspath(path)
+    while not os.path.lexists(path) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    if not os.path.islink(path) or os.path.exists(path):
+        return None
+    what = f"{path} is a link to {os.readlink(path)}, which does not exist"
+    return EdgeError(what, where=where, fix="restore that, or replace the link")
+
+
 def from_os_error(error: OSError) -> EdgeError:
+    if isinstance(error.filename, str) and (broken := broken_link(error.filename)):
+        return broken
     what = error.strerror or str(error)
     return EdgeError(f"{error.filename}: {what}" if error.filename else what, fix=_ADVICE.get(error.errno or 0, ""))
 

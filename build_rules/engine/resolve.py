@@ -19,7 +19,7 @@ from msgspec import Struct
 from build_rules.engine.files import Digests, File, Tree, inside, read_tree, walk
 from build_rules.engine.job import Job
 from build_rules.engine.step import Input, Source, Step, is_outside, normalise
-from build_rules.errors import EdgeError
+from build_rules.errors import EdgeError, broken_link
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Program
 
@@ -158,6 +158,8 @@ class _Staging:
 def _missing(path: str, origin: str) -> EdgeError:
     import difflib
 
+    if broken := broken_link(path, origin):
+        return broken
     folder, name = os.path.split(path)
     siblings = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
     near = difflib.get_close_matches(name, [sibling for sibling in siblings if sibling != name], n=1, cutoff=0.75)

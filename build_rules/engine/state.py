@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from build_rules.engine.files import Digests
 from build_rules.engine.job import Entry, Job
 from build_rules.engine.lock import Lock
-from build_rules.errors import EdgeError
+from build_rules.errors import EdgeError, broken_link
 
 _FOLDER = Path("build", ".edge")
 _SCHEMA = 1
@@ -71,6 +71,8 @@ def lock_project(on_wait: Callable[[], None]) -> Lock:
     try:
         lock.wait(on_wait)
     except OSError as error:
+        if broken := broken_link(lock.path):
+            raise broken from None
         what = f"cannot lock the project: {error.strerror or error}"
         raise EdgeError(what, where=str(lock.path), fix="make build/ writable, or delete it") from None
     return lock
