@@ -1,6 +1,7 @@
 /* The ESP32-C3's entry point and exception vector.
- * The control registers: ESP-IDF 5.5.1, riscv/include/riscv/csr.h and rv_utils.h. ESP-IDF leaves the performance
- * counter as the ROM has set it; the values here are those of the chip's Technical Reference Manual. */
+ * The control registers: ESP-IDF 5.5.1, riscv/include/riscv/csr.h and rv_utils.h. ESP-IDF leaves this chip's
+ * performance counter as the ROM has set it. The two bits that start it are those of the ESP32-C6, PCER_CYCLES and
+ * PCMR_GLOBAL_EN in esp_hw_support/lowpower/port/esp32c6/sleep_cpu_asm.S. */
 
 #define MSTATUS_MIE 0x8
 #define MTVEC_VECTORED 1            /* The only mode that the chip has. Exceptions take the first slot. */
