@@ -142,7 +142,7 @@ class IntegerFinish:
             else:
                 code.macro("MAXIMUM", "h", "h", "low")
                 code.macro("MINIMUM", "h", "h", "high")
-            code.native("s8i", "h", "y", 0)
+            code.native(f"s{8 * self._result.element_bytes}i", "h", "y", 0)  # An LSTM's gates are int16.
             code.advance("sums", 4)
-            code.advance("y", stride)
+            code.advance("y", stride * self._result.element_bytes)
         return tuple(code.lines)

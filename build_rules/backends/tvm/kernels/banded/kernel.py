@@ -37,7 +37,7 @@ class _Builder:
     ) -> None:
         (source,), (result,) = layer.inputs, layer.outputs
         self._engine, self._followers, self._nest = engine, followers, Nest()
-        self._scatter = scatter
+        self._scatter, self._is_no_wider = scatter, followers.result.element_bytes <= source.element_bytes
         self._staging = Staging(engine, source, unroll=1 if engine.tiling.compact else 4)
         is_float = source.dtype == "float32"
         self._finish = (
@@ -60,8 +60,9 @@ class _Builder:
     def kernel(self, name: str) -> Kernel:
         engine, nest, followers = self._engine, self._nest, self._followers
         geometry, band = engine.geometry, engine.tiling.band
-        forwards = not self._scatter and may_overwrite(geometry, band, backwards=False)
-        backwards = not self._scatter and not forwards and may_overwrite(geometry, band, backwards=True)
+        in_place = not self._scatter and self._is_no_wider
+        forwards = in_place and may_overwrite(geometry, band, backwards=False)
+        backwards = in_place and not forwards and may_overwrite(geometry, band, backwards=True)
         along = banded_axis(geometry)
         extent = geometry.result[along]
         bands = tiles(extent, band)
