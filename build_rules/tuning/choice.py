@@ -56,20 +56,33 @@ class Choice:
         return ranking[:_MOST_ATTEMPTS]
 
     def _try(self, trials: Sequence[Trial], which: str, *, must_gain: bool = True) -> bool:
-        chosen = self.chosen | dict(trials)
+        chosen = {kernel: candidate for kernel, candidate in (self.chosen | dict(trials)).items() if candidate}
+        # Where times are noisy, a model whose code is the same may seem to have changed.
+        touched = {model for trial in trials for model in self._kernels[trial.kernel].models}
         self._say(f"running the whole models with {counted(len(trials), 'schedule')} {which}")
-        kernels = self._kernels
         try:
-            found = self._bench.confirm({kernels[at].key: kernels[at].candidates[each] for at, each in chosen.items()})
-            # Where times are noisy, a model whose code is the same may seem to have changed.
-            touched = {model for trial in trials for model in kernels[trial.kernel].models}
-            found = {name: found[name] if name in touched else self.best[name] for name in found}
+            found = {name: whole for name, whole in self._confirm(chosen).items() if name in touched}
             self._judge(found, must_gain=must_gain)
+            if self._bench.margin and must_gain:
+                self._measure_again()
+                self._judge(found, must_gain=True)
         except RejectedError as error:
             self._say(f"  not kept: {error.what}")
             return False
-        self.chosen, self.best = chosen, found
+        self.chosen, self.best = chosen, self.best | found
         return True
+
+    def _measure_again(self) -> None:
+        """The board may have been busy or hot when the present choice ran, which would make anything seem a gain."""
+        self._say("  and again without")
+        again = self._confirm(self.chosen)
+        self.best = {name: min(whole, again[name], key=lambda each: each.cost) for name, whole in self.best.items()}
+        if not self.chosen:
+            self.default = self.best
+
+    def _confirm(self, chosen: Mapping[int, int]) -> dict[str, Whole]:
+        kernels = self._kernels
+        return self._bench.confirm({kernels[at].key: kernels[at].candidates[each] for at, each in chosen.items()})
 
     def _judge(self, found: Mapping[str, Whole], *, must_gain: bool) -> None:
         for name, whole in found.items():

@@ -67,6 +67,14 @@ def test_a_gain_within_the_noise_is_no_gain():
     assert MockBench([[100, 98], [100, 90]], within=[[100, 50], [100, 99]], margin=0.03).choose() == {}
 
 
+def test_a_board_that_was_busy_while_the_defaults_ran_makes_no_winner():
+    bench = MockBench([[100, 50]], within=[[200, 120]], margin=0.03)
+    choice = Choice(bench, bench.kernels, "speed", lambda text: None)
+    bench.within = [[100, 120]]
+    choice.improve(bench.outcomes)
+    assert (choice.chosen, choice.best["a"].cost, choice.default["a"].cost) == ({}, 100, 100)
+
+
 def test_an_earlier_log_is_given_up_only_for_something_faster():
     assert MockBench([[10, 8, 7]], within=[[10, 8, 9]]).choose(earlier=[Trial(0, 1)]) == {0: 1}
     assert MockBench([[10, 8, 7]]).choose(earlier=[Trial(0, 1)]) == {0: 2}

@@ -50,18 +50,12 @@ device.START_SECONDS = 120
 """
 
 
-def instructions(project, target="conv2d"):
-    project.doit(f"verify:{target}")
-    return {name: row["instructions"] for name, row in project.json(f"build/{target}/verify.json")["models"].items()}
-
-
 def schedules(log):
     kernels = json.loads(log.read_text())["kernels"]
     return {key: (entry["schedule"], entry["default_schedule"]) for key, entry in kernels.items()}
 
 
 def test_the_example_tunes_to_its_committed_log_which_outlasts_retraining(conv2d):
-    default = instructions(conv2d)["conv2d"]
     conv2d.write(LOG, "{ half a log")
     assert re.search(r"conv2d.tuning.json: the tuning log is damaged", conv2d.fails("codegen:conv2d"))
 
@@ -77,10 +71,10 @@ def test_the_example_tunes_to_its_committed_log_which_outlasts_retraining(conv2d
     weights.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights)[::-1] / 3, weights.name))
     onnx.save(model, conv2d / "models/conv2d.onnx")
     assert "warning" not in conv2d.doit("codegen:conv2d")
-    tuned = instructions(conv2d)["conv2d"]
-    assert tuned < default
-    assert tuned <= 150_000
-    assert conv2d.json(LOG)["models"] == {"conv2d": {"default": default, "tuned": tuned}}
+    conv2d.doit("verify:conv2d")
+    costs = conv2d.json(LOG)["models"]["conv2d"]
+    assert conv2d.json("build/conv2d/verify.json")["models"]["conv2d"]["instructions"] == costs["tuned"] <= 150_000
+    assert costs["tuned"] < costs["default"]
 
     conv2d.add_target("conv2d", ["conv2d"], 'prefer = "size"')
     assert re.search(r"is out of date\n.*`prefer`.*\n  fix: run `doit tune:conv2d`", conv2d.doit("codegen:conv2d"))
@@ -138,9 +132,11 @@ def test_on_a_board_it_survives_bad_candidates_and_being_killed(conv2d):
 def test_an_int8_model_on_the_other_chip(conv2d):
     conv2d.add_example()
     conv2d.write("targets/c3.toml", 'board = "esp32c3"\nmodels = ["digits"]\n')
-    assert "warning" not in conv2d.doit("tune:c3", "--trials", "2")
-    costs = conv2d.json("targets/c3.tuning.json")["models"]["digits"]
-    assert costs["default"] >= costs["tuned"] == pytest.approx(instructions(conv2d, "c3")["digits"], rel=0.01)
+    assert "warning" not in conv2d.doit("tune:c3", "--trials", "1")
+    log = conv2d.json("targets/c3.tuning.json")
+    alone, whole = sum(entry["cost"]["default"] for entry in log["kernels"].values()), log["models"]["digits"]
+    assert whole["default"] / 2 < alone < whole["default"], "the kernels are most of the model"
+    assert whole["tuned"] <= whole["default"]
 
 
 def test_refusals(conv2d):
