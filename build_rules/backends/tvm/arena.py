@@ -47,11 +47,30 @@ def plan_arena(buffers: Sequence[Lifetime]) -> Plan:
         chains[index].append(index)
     apart = [[index] for index in range(len(buffers))]
     groupings = [apart] if len(chains) == len(buffers) else [apart, sorted(chains.values())]
-    plans = (_first_fit(buffers, groups, order) for groups in groupings for order in _ORDERS)
+    neighbours = _neighbours(buffers)
+    plans = (_first_fit(buffers, neighbours, groups, order) for groups in groupings for order in _ORDERS)
     return min(plans, key=lambda plan: plan.size)
 
 
-def _first_fit(buffers: Sequence[Lifetime], groups: Sequence[Sequence[int]], order: Callable[[Lifetime], int]) -> Plan:
+def _neighbours(buffers: Sequence[Lifetime]) -> list[list[int]]:
+    """For each buffer, those that it meets. One sweep through time finds them without trying every pair."""
+    found: list[list[int]] = [[] for _ in buffers]
+    live: list[int] = []
+    for index in sorted(range(len(buffers)), key=lambda index: buffers[index].first):
+        live = [other for other in live if buffers[other].meets(buffers[index])]
+        found[index] += live
+        for other in live:
+            found[other].append(index)
+        live.append(index)
+    return found
+
+
+def _first_fit(
+    buffers: Sequence[Lifetime],
+    neighbours: Sequence[Sequence[int]],
+    groups: Sequence[Sequence[int]],
+    order: Callable[[Lifetime], int],
+) -> Plan:
     """The buffers of a group follow each other in time, and get one offset."""
 
     def outline(group: Sequence[int]) -> Lifetime:
@@ -60,10 +79,10 @@ def _first_fit(buffers: Sequence[Lifetime], groups: Sequence[Sequence[int]], ord
     spans: dict[int, tuple[int, int]] = {}
     for group in sorted(groups, key=lambda group: order(outline(group))):
         barred = sorted(
-            (start - buffers[index].size, end)
+            (spans[other][0] - buffers[index].size, spans[other][1])
             for index in group
-            for other, (start, end) in spans.items()
-            if buffers[index].meets(buffers[other])
+            for other in neighbours[index]
+            if other in spans
         )
         offset = 0
         for latest, end in barred:

@@ -6,12 +6,12 @@ from pathlib import Path
 from build_rules.backends.model_files import check_names
 from build_rules.backends.outline import OutlinedCode
 from build_rules.backends.picture_header import preprocessing_in_c
+from build_rules.backends.refusals import naming_users_file
 from build_rules.backends.tvm.c.files import write_c
 from build_rules.backends.tvm.describe import describe
 from build_rules.backends.tvm.frontends.load import load_graph
 from build_rules.backends.tvm.program import build_program
 from build_rules.backends.tvm.schedules import Schedule, Tunable
-from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Preference
 from build_rules.result import Result
@@ -34,15 +34,12 @@ def generate(
     check_names(models)
     lines = []
     for name, path in models.items():
-        try:
+        with naming_users_file(path, preprocessing.get(name)):
             graph = load_graph(path)
             program = build_program(graph, isa, prefer, schedules)
             code = describe(name, graph, program)
             steps = preprocessing.get(name)
             write_c(code, program, folder, preprocessing_in_c(code, sources.get(name, path), steps) if steps else "")
-        except EdgeError as error:
-            error.where = error.where or str(path)
-            raise
         layers = f"{len(program.calls)} layer{'' if len(program.calls) == 1 else 's'}"
         lines.append(f"{name}: {layers}, arena {code.arena_bytes:,} bytes, weights {code.weight_bytes:,} bytes")
     return Result(summary="\n".join(lines))

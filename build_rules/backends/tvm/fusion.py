@@ -65,6 +65,7 @@ def _fuse_followers(graph: Graph, layers: list[Layer], takes_followers: Callable
     private, changing = _read_once(graph), _changing(graph)
     done: list[Layer] = []
     made_at: dict[Value, int] = {}  # A view counts as made with the bytes that it shows.
+    listed_at = dict.fromkeys(graph.inputs, -1)  # Where in `done` each value, or view, is an output.
     for layer in layers:
         if isinstance(layer.operator, Reshape):
             if layer.inputs[0] in made_at:
@@ -74,19 +75,19 @@ def _fuse_followers(graph: Graph, layers: list[Layer], takes_followers: Callable
         elif follower := _as_follower(layer, made_at):
             first, *others = follower.inputs
             at = made_at[first]
-            placed = {value for earlier in done[:at] for value in earlier.outputs} | set(graph.inputs)
-            ready = all((value in placed or value.data is not None) and value not in changing for value in others)
+            ready = all((listed_at.get(x, at) < at or x.data is not None) and x not in changing for x in others)
             if ready and first in private and (joined := _followed(done[at], follower, takes_followers)):
                 views = [index for index in range(at + 1, len(done)) if made_at[done[index].outputs[0]] == at]
                 done[at] = joined
                 for index in views:  # They stay as views of the new output, which nothing reads.
                     done[index] = replace(done[index], inputs=joined.outputs)
-                made_at[joined.outputs[0]] = at
+                made_at[joined.outputs[0]] = listed_at[joined.outputs[0]] = at
                 continue
         if not isinstance(layer.operator, Reshape):
             made_at |= dict.fromkeys(layer.outputs, len(done))
         else:
             made_at.setdefault(layer.outputs[0], -1)
+        listed_at |= dict.fromkeys(layer.outputs, len(done))
         done.append(layer)
     return done
 

@@ -202,20 +202,23 @@ class _Routines:
     """Lowers each distinct kernel once, so that layers which differ only in their tables share their code."""
 
     def __init__(self) -> None:
-        self._known: list[tuple[Any, Routine]] = []
+        self._routines: list[Routine] = []
+        self._by_hash: dict[int, list[tuple[Any, Routine]]] = {}
         self._names: Counter[str] = Counter()
 
     def share(self, kernel: Kernel, output: int) -> Routine:
         """`output` is the position of that among the parameters."""
         shared = frozenset((*kernel.overwrites, output) if kernel.overwrites else ())
-        for function, routine in self._known:
+        alike = self._by_hash.setdefault(tvm_ffi.structural_hash(kernel.function), [])
+        for function, routine in alike:
             if routine.shared == shared and tvm_ffi.structural_equal(function, kernel.function):
                 return routine
         self._names[kernel.name] += 1
         routine = lower(f"{kernel.name}_{self._names[kernel.name]}", kernel.function)
         routine = replace(routine, micros=kernel.micros, shared=shared)
-        self._known.append((kernel.function, routine))
+        alike.append((kernel.function, routine))
+        self._routines.append(routine)
         return routine
 
     def all(self) -> tuple[Routine, ...]:
-        return tuple(routine for _, routine in self._known)
+        return tuple(self._routines)
