@@ -1,5 +1,6 @@
 """The action of `report:T`."""
 
+import json
 from collections.abc import Callable
 from datetime import datetime
 
@@ -22,15 +23,16 @@ def report(*, target: Target | LinuxTarget, run: Run, say: Callable[[str], None]
     # A verify that needs a board is part of this build only if the command names it.
     build = Build(run, [*goals, *([verify] if run.builder.record_of(verify) else [])])
     memory = memory_of(target, build)
-    build_id = memory.bundle.build_id if memory.bundle else ""
+    build_id = memory.bundle.build_id if memory.bundle else _build_id_of_image(target, build)
     if verify in goals:
         lack = build.lack_of(findings)
         verified = None if lack else read_verified(findings)
     else:
         verified = verified_earlier(findings, build_id)
         lack = "" if verified else f"only a board can run this build. Run `doit {verify} --port P`, and report again."
-    build_id = build_id or (verified.build_id if verified else "")
-    on_board = verified_earlier(target.output("verify-board.json"), build_id)
+    # A microcontroller may be verified with a harness, which has an id of its own.
+    tested_id = verified.build_id if verified and not memory.bundle else build_id
+    on_board = verified_earlier(target.output("verify-board.json"), tested_id)
 
     earlier = on_board if verify in goals else verified
     failed, left_out = build.that("failed"), build.that(NOT_RUN)
@@ -57,6 +59,11 @@ def report(*, target: Target | LinuxTarget, run: Run, say: Callable[[str], None]
         fix = "leave out --single; or, if another task failed, give doit --continue"
         return Result(fault=f"{path.as_posix()} is incomplete, as {left_out[0].name} did not run\n  fix: {fix}")
     return Result(f"wrote {path.as_posix()}", tuple(doubts))
+
+
+def _build_id_of_image(target: Target | LinuxTarget, build: Build) -> str:
+    manifest = target.output("image.json")
+    return "" if build.lack_of(manifest) else json.loads(manifest.read_bytes()).get("build_id", "")
 
 
 def _about(target: Target | LinuxTarget) -> list[str]:

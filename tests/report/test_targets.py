@@ -128,6 +128,17 @@ def test_an_overflow_is_explained_and_nothing_else_goes_ahead(project, browser):
     assert (outcomes(browser)["memory:esp32"], outcomes(browser)["image:esp32"]) == ("failed", "not run")
 
 
+def test_an_app_that_never_ran_is_not_called_verified(project, browser):
+    project.write("app/main.c", APP)
+    project.add_target("esp32", ["digits"], 'app = "../app"')
+    project.doit("report:esp32")
+    browser.open(project / "build/esp32/report.html")
+    assert browser.text("#verdict") == "✓ Models verified in the emulator"
+    shipped, harness = (project.json(f"build/esp32/{name}.json")["build_id"] for name in ("image", "verify"))
+    assert browser.text("header > p").endswith(f"build {shipped}")
+    assert shipped != harness
+
+
 def test_a_model_that_cannot_be_read_leaves_a_page_without_the_old_figures(project, browser):
     project.write("models/digits.tflite", (project / "models/digits.tflite").read_bytes()[:500])
     project.fails("report:esp32")
