@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
 from build_rules.errors import EdgeError
 from build_rules.json_file import json_bytes
 from build_rules.signature import ModelCode, c_prefix
+from build_rules.templates import environment
 
 C_TYPES = {
     "bool": "uint8_t",
@@ -55,14 +55,8 @@ def write_model(
     `P.c` comes from `model.c.j2` in the backend's `templates`, which is given `context` and `filters`.
     """
     prefix = c_prefix(code.name)
-    jinja = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([templates, Path(__file__).with_name("templates")]),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    jinja.filters.update(filters, comment=comment, c_type=C_TYPES.get, float_literal=float_literal)
+    jinja = environment(templates, Path(__file__).with_name("templates"), **filters)
+    jinja.filters.update(comment=comment, c_type=C_TYPES.get, float_literal=float_literal)
     values = {"prefix": prefix, "code": code, "preprocessing": preprocessing, **context}
     values |= {"weight_alignment": weight_alignment, "state_bytes": state_bytes}
     for template, suffix in (("model.h.j2", ".h"), ("model.c.j2", ".c"), ("weights.S.j2", "_weights.S")):

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
 from build_rules.convert.reference import read_signature
 from build_rules.project.model import Preprocessing
 from build_rules.samples.feed import make_feeds
 from build_rules.signature import ModelCode, c_prefix
+from build_rules.templates import environment
 
 
 def preprocessing_in_c(code: ModelCode, source: Path, preprocessing: Preprocessing) -> str:
@@ -27,11 +27,8 @@ def preprocessing_in_c(code: ModelCode, source: Path, preprocessing: Preprocessi
             rows = table[:1] if (table == table[0]).all() else table
             literals = [[_literal(value) for value in row] for row in ([] if feed.tensor.pixels else rows)]
             pictures.append({"index": index, "picture": picture, "resize": spec.resize, "rows": literals})
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
-    templates = jinja2.Environment(
-        loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    return templates.get_template("pictures.h.j2").render(prefix=c_prefix(code.name), pictures=pictures)
+    template = environment(Path(__file__).with_name("templates")).get_template("pictures.h.j2")
+    return template.render(prefix=c_prefix(code.name), pictures=pictures)
 
 
 def _literal(value: np.generic) -> str:

@@ -5,8 +5,6 @@ import json
 import shlex
 from pathlib import Path
 
-import jinja2
-
 from build_rules.cli.boards import backend_for
 from build_rules.engine.files import walk
 from build_rules.errors import EdgeError, unknown
@@ -19,6 +17,7 @@ from build_rules.project.models import bare_model, name_fault
 from build_rules.project.targets import load_board
 from build_rules.signature import c_prefix
 from build_rules.sniff import require_format
+from build_rules.templates import environment
 
 _EXAMPLE = "digits"
 _FLOAT_EXAMPLE = "digits_torch"
@@ -110,7 +109,6 @@ def _users_model(model: Model) -> dict[str, bytes]:
 
 
 def _render(template: str, **values: object) -> bytes:
-    loader = jinja2.FileSystemLoader([Path(__file__).with_name("templates"), SHIPPED / "apps" / "example"])
-    environment = jinja2.Environment(loader=loader, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
-    environment.filters["toml"] = functools.partial(json.dumps, ensure_ascii=False)
-    return environment.get_template(template).render(**values).encode()
+    folders = Path(__file__).with_name("templates"), SHIPPED / "apps" / "example"
+    jinja = environment(*folders, toml=functools.partial(json.dumps, ensure_ascii=False))
+    return jinja.get_template(template).render(**values).encode()

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -42,7 +41,7 @@ def call(tool: str, function: str, **arguments: object) -> list[str]:
         with process.start(command, stdout=None, stderr=None, env=environment) as converter:
             try:
                 code = converter.wait(limit)
-            except subprocess.TimeoutExpired:
+            except process.TimeoutExpired:
                 converter.kill()
                 fix = "if it needs longer, set DOIT_EDGE_TIME_LIMIT to more seconds"
                 raise ToolError(f"{tool} did not finish within {limit:g} s, and was stopped", fix=fix) from None

@@ -5,13 +5,13 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
 import msgspec
 
 from build_rules.backends.model_files import comment, float_literal
 from build_rules.export.flags import Flags
 from build_rules.result import Result
 from build_rules.signature import ModelCode, SelfTest
+from build_rules.templates import environment
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _BYTES_TO_A_LINE = 24
@@ -38,14 +38,7 @@ def export(
     shown_as: str,
 ) -> Result:
     """`selftests` is by C prefix, and `name` is the library's."""
-    jinja = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    jinja.filters.update(comment=comment, float_literal=float_literal, initialiser=_initialiser)
+    jinja = environment(_TEMPLATES, comment=comment, float_literal=float_literal, initialiser=_initialiser)
     models = [_read_model(prefix, codegen, sample) for prefix, sample in selftests.items()]
     flags = Flags.among(model_flags)
     values = {"name": name, "models": models, "flags": flags, "arena_section": arena_section}

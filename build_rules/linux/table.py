@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import jinja2
 import msgspec
 
 from build_rules.convert.reference import read_signature
@@ -14,6 +13,7 @@ from build_rules.linux.literal import whole_string
 from build_rules.project.model import Preprocessing
 from build_rules.samples.feed import Feed, Picture, make_feeds
 from build_rules.signature import ModelCode, SelfTest, Tensor, c_prefix
+from build_rules.templates import environment
 
 _DATA = "data"
 
@@ -79,10 +79,7 @@ def describe(description: Path, selftest: Path, exported: Path, preprocessing: P
 
 
 def write(models: Sequence[TableModel], template: Path, made: Path) -> None:
-    jinja = jinja2.Environment(
-        undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
-    )
-    jinja.filters["literal"] = whole_string
+    jinja = environment(literal=whole_string)
     made.parent.mkdir(exist_ok=True)
     made.write_bytes(jinja.from_string(template.read_text(encoding="utf-8")).render(models=models).encode())
 

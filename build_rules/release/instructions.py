@@ -3,26 +3,18 @@
 import shlex
 from pathlib import Path
 
-import jinja2
-
 from build_rules.devices.image import Image
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 from build_rules.release.manifest import Manifest
+from build_rules.templates import environment
 
 FILE = "FLASHING.md"
 
 
 def text_of(target: Target | LinuxTarget, manifest: Manifest, folder: Path) -> bytes:
     """`folder` holds the artifacts. Each flasher has a template of its name."""
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters.update(quote=shlex.quote, hex=hex)
+    templates = environment(Path(__file__).with_name("templates"), quote=shlex.quote, hex=hex)
     is_flashed = isinstance(target, Target)
     template = templates.get_template(f"{target.board.flasher if isinstance(target, Target) else 'bundle'}.md.j2")
     image = Image.among([folder / "image.json"]).manifest if is_flashed else None

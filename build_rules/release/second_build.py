@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Collection, Iterator
@@ -57,7 +56,7 @@ def _build(run: Run, goal: str, root: Path, folder: Path) -> None:
         with process.start(command, stdout=stream, env=_environment(root / "store"), tethered=True) as doit:
             try:
                 while doit.poll() is None:
-                    with contextlib.suppress(subprocess.TimeoutExpired):
+                    with contextlib.suppress(process.TimeoutExpired):
                         doit.wait(0.2)
                     tick()
             finally:

@@ -8,7 +8,6 @@ import hashlib
 import itertools
 from pathlib import Path
 
-import jinja2
 from markupsafe import Markup
 from msgspec import Struct
 
@@ -19,6 +18,7 @@ from build_rules.report.memory import Memory
 from build_rules.report.models import Model
 from build_rules.report.tasks import Task
 from build_rules.report.verified import Verified
+from build_rules.templates import environment
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -37,15 +37,8 @@ class Page(Struct, frozen=True, kw_only=True):
 
 
 def render(page: Page) -> str:
-    jinja = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        undefined=jinja2.StrictUndefined,
-        autoescape=True,
-        finalize=_visible,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    jinja.filters |= {"n": _number, "share": _share, "css": "{:.4%}".format, "size": _size}
+    jinja = environment(_TEMPLATES, n=_number, share=_share, css="{:.4%}".format, size=_size)
+    jinja = jinja.overlay(autoescape=True, finalize=_visible, keep_trailing_newline=False)
     jinja.globals |= {"tiles": treemap.tiles, "aspect": treemap.ASPECT, "ticks": _ticks}
     style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
     return jinja.get_template("page.html.j2").render(

@@ -8,10 +8,11 @@ from pathlib import Path
 import jinja2
 import msgspec
 
-from build_rules.backends.outline import OutlinedCode
 from build_rules.errors import EdgeError
+from build_rules.outline import OutlinedCode
 from build_rules.project.board import Uart
 from build_rules.signature import SelfTest
+from build_rules.templates import environment
 
 # Each end of a serial line may be this far out before the last bit of a byte is misread.
 _BAUD_TOLERANCE = 0.02
@@ -45,10 +46,7 @@ def check_baud(uart: Uart, cpu_mhz: int, baud: int, file: str) -> None:
 
 
 def render(template: Path, made: Path, **values: object) -> None:
-    jinja = jinja2.Environment(
-        undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
-    )
-    jinja.filters.update(c_string=c_string, c_float=_c_float)
+    jinja = environment(c_string=c_string, c_float=_c_float)
     try:
         text = jinja.from_string(template.read_text(encoding="utf-8")).render(values)
     except FileNotFoundError:

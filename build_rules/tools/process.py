@@ -14,6 +14,7 @@ from build_rules.errors import EdgeError
 
 Arguments = Sequence[str | PathLike[str]]
 Process = subprocess.Popen[bytes]
+TimeoutExpired = subprocess.TimeoutExpired
 PIPE, MERGED, NOTHING = subprocess.PIPE, subprocess.STDOUT, subprocess.DEVNULL
 
 

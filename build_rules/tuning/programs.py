@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from build_rules.backends.outline import OutlinedCode
+from build_rules.outline import OutlinedCode
 from build_rules.signature import SelfTest, Tensor, c_prefix
 from build_rules.toolchain import configure
 from build_rules.toolchain.compile import compile_model

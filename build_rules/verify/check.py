@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from build_rules.backends.outline import OutlinedCode
 from build_rules.convert.divergence import first_divergence
 from build_rules.convert.reference import read_signature
 from build_rules.devices.console import StackOverflowError
@@ -16,6 +15,7 @@ from build_rules.devices.device import Device, StrayWriteError
 from build_rules.devices.ports import VIRTUAL
 from build_rules.errors import EdgeError
 from build_rules.json_file import json_bytes
+from build_rules.outline import OutlinedCode
 from build_rules.project.board import Hardware
 from build_rules.project.schema import Gates
 from build_rules.result import Result

@@ -7,9 +7,9 @@ from typing import Any
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from build_rules.backends.outline import OutlinedCode
 from build_rules.devices.device import Device
 from build_rules.errors import EdgeError
+from build_rules.outline import OutlinedCode
 from build_rules.samples.values import Array
 from build_rules.signature import c_prefix
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from build_rules.backends.outline import OutlinedCode
 from build_rules.devices.device import Device, Inference, open_device
 from build_rules.devices.link import Say
 from build_rules.linux.client import Served
 from build_rules.linux.device import open_bundle
+from build_rules.outline import OutlinedCode
 from build_rules.project.board import Hardware
 from build_rules.project.linux import LinuxHardware
 from build_rules.samples.values import Array

@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 import pytest
 
-from build_rules.backends.outline import OutlinedCode
 from build_rules.backends.tvm.codegen import generate, generate_trial
 from build_rules.backends.tvm.frontends.load import load_graph
 from build_rules.backends.tvm.program import build_program
 from build_rules.backends.tvm.schedules import tunables
+from build_rules.outline import OutlinedCode
 from tests.backends.host import assert_exact, run_tool
 from tests.tflite_models import Net
 

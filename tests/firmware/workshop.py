@@ -14,10 +14,10 @@ from pathlib import Path
 import jinja2
 import msgspec
 
-from build_rules.backends.outline import LayerOutline, OutlinedCode
 from build_rules.devices import drivers
 from build_rules.devices.device import open_device
 from build_rules.devices.image import Image
+from build_rules.outline import LayerOutline, OutlinedCode
 from build_rules.project.board import Hardware
 from build_rules.project.firmware import SHIPPED
 from build_rules.project.targets import load_board

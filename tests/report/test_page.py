@@ -3,8 +3,8 @@
 import pytest
 
 from build_rules.backends.nncase import placement
-from build_rules.backends.outline import BufferOutline, LayerOutline, OutlinedCode
 from build_rules.memory.analysis import RegionUse, Section
+from build_rules.outline import BufferOutline, LayerOutline, OutlinedCode
 from build_rules.report.confusion import Cell, Confusion
 from build_rules.report.memory import Contents, Memory, Region
 from build_rules.report.models import Model

@@ -3,12 +3,11 @@
 import json
 from pathlib import Path
 
-import jinja2
-
 from build_rules.backends.cambricon.build import Files
 from build_rules.convert.foreign import time_limit
 from build_rules.errors import ToolError
 from build_rules.project.linux import Mlu
+from build_rules.templates import environment
 from build_rules.tools import identity, process
 from build_rules.tools.cambricon import VARIABLE, VendorEnvironment
 
@@ -19,19 +18,14 @@ _LINES_SHOWN = 4
 
 def run_script(template: str, script: Path, card: Mlu, cores: int | None, **values: object) -> Files:
     """Write the script, run it in the current folder, and return the files that the vendor's compiler wrote."""
-    jinja = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-    )
-    jinja.filters["literal"] = ascii
+    jinja = environment(Path(__file__).with_name("templates"), literal=ascii)
     text = jinja.get_template(template).render(values, stem=_STEM, core_version=card.version, cores=cores or card.cores)
     for path in (script, Path(_SCRIPT)):
         path.write_bytes(text.encode("ascii"))
 
-    environment, *words = identity.prepared[VendorEnvironment().name]
+    users_variables, *words = identity.prepared[VendorEnvironment().name]
     command = [word.replace("{folder}", str(Path.cwd())) for word in words]
-    code, output = process.run([*command, "python3", _SCRIPT], timeout=time_limit(), env=json.loads(environment))
+    code, output = process.run([*command, "python3", _SCRIPT], timeout=time_limit(), env=json.loads(users_variables))
     print(output)
     last_lines = [line[:200] for line in output.strip().splitlines()[-_LINES_SHOWN:]]
     if code != 0:

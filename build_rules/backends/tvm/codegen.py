@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from build_rules.backends.model_files import check_names
-from build_rules.backends.outline import OutlinedCode
 from build_rules.backends.picture_header import preprocessing_in_c
 from build_rules.backends.refusals import naming_users_file
 from build_rules.backends.tvm.c.files import write_c
@@ -12,6 +11,7 @@ from build_rules.backends.tvm.describe import describe
 from build_rules.backends.tvm.frontends.load import load_graph
 from build_rules.backends.tvm.program import build_program
 from build_rules.backends.tvm.schedules import Schedule, Tunable
+from build_rules.outline import OutlinedCode
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Preference
 from build_rules.result import Result

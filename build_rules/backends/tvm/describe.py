@@ -1,9 +1,9 @@
 """What `P.json` says of a program."""
 
-from build_rules.backends.outline import BufferOutline, LayerOutline, OutlinedCode
 from build_rules.backends.tvm.graph import Graph, Value
 from build_rules.backends.tvm.program import Call, Program
 from build_rules.backends.tvm.schedules import key_of, multiply_accumulates
+from build_rules.outline import BufferOutline, LayerOutline, OutlinedCode
 from build_rules.signature import Tensor
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import tvm
 from tvm import tirx
 
@@ -25,6 +24,7 @@ from build_rules.backends.tvm.schedules import Schedule
 from build_rules.project.model import Preprocessing
 from build_rules.result import Result
 from build_rules.signature import c_prefix
+from build_rules.templates import environment
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -57,8 +57,7 @@ def _write_as_c(model: Model, folder: Path, arch: str, schedules: Mapping[str, S
     program, shared = share(program)
     sharing = ""
     if shared:
-        template = (_TEMPLATES / "sharing.c.j2").read_text(encoding="utf-8")
-        sharing = jinja2.Template(template, trim_blocks=True, undefined=jinja2.StrictUndefined).render(shared=shared)
+        sharing = environment(_TEMPLATES).get_template("sharing.c.j2").render(shared=shared)
         copy_support(folder, _TEMPLATES / "edge_tvm_threads.c")
     write_c(code, program, folder, model.preprocessing_in_c(code), sharing)
     return f"{summary(len(program.calls), code)}; quantised, so in C"

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from build_rules.backends.model_files import check_names
-from build_rules.backends.outline import LayerOutline, OutlinedCode
 from build_rules.backends.picture_header import preprocessing_in_c
 from build_rules.backends.refusals import naming_users_file
 from build_rules.backends.tvm.frontends.load import load_graph
@@ -15,6 +14,7 @@ from build_rules.backends.tvm.graph import Graph, Value
 from build_rules.backends.tvm.parallel.plan import Call, integer_layers
 from build_rules.backends.tvm.schedules import multiply_accumulates
 from build_rules.errors import EdgeError
+from build_rules.outline import LayerOutline, OutlinedCode
 from build_rules.project.model import Preprocessing
 from build_rules.signature import ModelCode, Tensor
 
