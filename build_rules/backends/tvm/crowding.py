@@ -1,5 +1,7 @@
 """Which layers decide the size of the arena. Only those need to spare RAM."""
 
+from itertools import accumulate
+
 from build_rules.backends.tvm.graph import Graph, Reshape, Value
 
 
@@ -18,10 +20,11 @@ def spare_bytes(graph: Graph) -> list[int]:
     for state in graph.state:
         first.pop(state.value, None)
 
-    def held(before: int, after: int) -> int:
-        """The bytes of the values that are made by one layer, and still needed at another."""
-        return sum(value.bytes for value, born in first.items() if born <= before and last.get(value, born) >= after)
-
     # In a layer an output may share bytes with an input. Between two layers every value has its own.
-    peak = max(held(at - 1, at) for at in range(len(graph.layers) + 1))
-    return [peak - held(at, at) for at in range(len(graph.layers))]
+    made, spent = ([0] * (len(graph.layers) + 2) for _ in range(2))  # Bytes that come and go just before each layer.
+    for value, born in first.items():
+        made[born + 1] += value.bytes
+        spent[last.get(value, born) + 1] += value.bytes
+    before = list(accumulate(more - less for more, less in zip(made, spent, strict=True)))
+    peak = max(before[:-1])
+    return [peak - before[at] - made[at + 1] for at in range(len(graph.layers))]

@@ -54,17 +54,20 @@ class IntegerFinish:
         self._filters, self._result, self._for_lx6 = filters, result, engine.unsigned
         self._clamp = int(filters.clamp[0]), int(filters.clamp[1])
         self._is_rectified = self._clamp[0] >= result.zero_point  # Then it does not matter how negative sums round.
-        weights = centred_weights(filters).reshape(len(filters.weights), -1).astype(np.int64)
+        weights = centred_weights(filters).reshape(len(filters.weights), -1)
         bias = filters.bias.astype(np.int64)
         multipliers = [Multiplier.of(factor) for factor in np.broadcast_to(filters.factors, len(weights))]
 
-        ends = [weights * (limit - source.zero_point) for limit in limits(source.dtype)]
-        bounds = zip(*((bias + pick(*ends).sum(axis=1)).tolist() for pick in (np.minimum, np.maximum)), strict=True)
+        # Summed first: int64 copies of the weights would take thirty times the model's size.
+        gains, losses = (pick(weights, 0).sum(axis=1, dtype=np.int64) for pick in (np.maximum, np.minimum))
+        low, high = (limit - source.zero_point for limit in limits(source.dtype))
+        least, most = bias + gains * low + losses * high, bias + gains * high + losses * low
+        bounds = zip(least.tolist(), most.tolist(), strict=True)
         short = [self._short_form(multiplier, *sums) for multiplier, sums in zip(multipliers, bounds, strict=True)]
         self._is_short = None not in short
         rows = np.array(short if self._is_short else multipliers, np.int32)
 
-        first = bias - staged_zero * weights.sum(axis=1) - engine.bias_offset
+        first = bias - staged_zero * (gains + losses) - engine.bias_offset
         is_shared = (rows == rows[0]).all()
         self._row_size = 0 if is_shared else rows.shape[1]
         scales = rows[:1] if is_shared else _by_block(rows, engine)
