@@ -3,17 +3,28 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from build_rules.engine.step import Command, Flag, Group, Node, Step
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
+from build_rules.project.schema import Preference
 from build_rules.rules import flash, linux_run
-from build_rules.tuning.space import Space
 
 TUNE_DOC = "Measure the schedules of a target's kernels, and keep the fastest"
 _TUNABLE = ("tvm", "tvm-vm", "tvm-opencl")
 _TRIALS = Flag("trials", "how many schedules to try for each kernel, beside its default (default: all)")
+
+
+class Space(Struct, frozen=True):
+    """What decides, beside a model's shapes, which schedules its kernels have."""
+
+    board: str
+    backend: str
+    isa: str
+    cpu: str = ""  # Only a Linux board has one.
+    prefer: Preference = "speed"
 
 
 def log_of(target: Target | LinuxTarget) -> Path:

@@ -13,9 +13,9 @@ from build_rules.backends.tvm.frontends.load import load_graph
 from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
 from build_rules.result import Result
+from build_rules.rules.tune import Space
 from build_rules.tuning.kernels import Kernel, counted, review
 from build_rules.tuning.log import read_log
-from build_rules.tuning.space import Space
 
 
 def generate(

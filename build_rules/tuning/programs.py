@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from build_rules.outline import OutlinedCode
+from build_rules.rules.tune import Space
 from build_rules.signature import SelfTest, Tensor, c_prefix
 from build_rules.toolchain import configure
 from build_rules.toolchain.compile import compile_model
-from build_rules.tuning.space import Space
 
 if TYPE_CHECKING:
     from build_rules.backends.tvm.schedules import Tunable
