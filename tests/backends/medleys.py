@@ -76,21 +76,48 @@ class _Medley(Net):
         result = [size * step - self.number(0, step - 1) for size, step in zip(x.shape[1:3], stride, strict=True)]
         return self.transpose_conv(x, self.number(1, 4), self.pick((2, 2), (3, 3), (4, 5)), result, stride=stride)
 
-    def extreme(self):
-        """Factors from above one to almost nothing, and vast biases with the tiny ones, as training leaves them."""
-        exponents = self.rng.uniform(*self.pick((-3, 2), (-33, -6), (-24, -18)), 6)
-        bias = self.rng.uniform(-1, 1, 6) * np.minimum(2 ** (7 - exponents), 2**30)
-        weights = self.rng.choice([-128, 127], (6, 3, 3, 4))
-        return self.conv(self.image(4), 6, factors=2**exponents, bias=bias, weights=weights)
-
 
 def medley(seed, dtype="int8"):
     """The bytes of a model with an output for each chain."""
     net = _Medley(seed, dtype)
     chains = [net.plain, net.separable, net.signal, net.deep, net.vector]
     if dtype == "int8":
-        chains += [net.grouped, net.residual, net.padded, net.transposed, net.extreme]
+        chains += [net.grouped, net.residual, net.padded, net.transposed]
     return net.build(*(chain() for chain in chains))
+
+
+def extremes():
+    """The bytes of a model with each kind of micro-kernel at each limit of its arithmetic.
+
+    An input that is all one extreme meets a filter that is too. One filter outside the short form of rescaling takes
+    its whole layer out of it, so each range of factors has layers of its own.
+    """
+    net = Net()
+    image, vector = (net.input(shape, zero_point=zero) for shape, zero in (((1, 3, 5, 3), 127), ((2, 27), -128)))
+
+    def filters(taps, exponents, most_bias):
+        count = len(exponents)
+        weights = np.array([[-128] * taps, [127] * taps, net.rng.choice([-128, 127], taps)])[:count]
+        bias = np.array([1, -1, net.rng.uniform(-1, 1)])[:count] * most_bias
+        return {"factors": 2.0 ** np.array(exponents), "bias": bias, "weights": weights}
+
+    outputs = []
+    for exponents, most_bias in (
+        ((-13.1, -13.5, -12.2), 0),  # The largest products just fail to saturate the output.
+        ((-21.99, -21.9, -21.01), 2**29 - 2**20),  # The largest shift and sum of the short form.
+        ((-21.99, -21.9, -21.01), 2**29 + 2**20),  # Too large a sum for it.
+        ((-1.01, -2, -1.5), 100),  # Its smallest shift.
+        ((-23, -23, -33), 2**22 - 2**16),  # Too large a shift, with sums on both sides of a rounding.
+        ((-22.5, -33, -24), 2**30),  # One output whatever the input, as training leaves some filters.
+        ((-0.5, 1.9, 0), 100),
+    ):
+        planes = filters(9, exponents, most_bias)
+        outputs += [
+            net.conv(image, 3, **filters(27, exponents, most_bias)),
+            net.depthwise(image, **planes | {"weights": planes["weights"].T}),
+            net.dense(vector, 2, **filters(27, exponents[:2], most_bias)),
+        ]
+    return net.build(*outputs, net.dense(net.input((1, 1001), zero_point=127), 1, **filters(1001, (-18.2,), 0)))
 
 
 def any_schedules(path, isa, prefer, seed):

@@ -13,18 +13,20 @@ from elftools.elf.elffile import ELFFile
 from build_rules.backends.tvm.codegen import generate
 from build_rules.signature import ModelCode, SelfTest
 from tests.backends.host import Compiled, draw_samples, litert, run_tool, tflite_micro
-from tests.backends.medleys import any_schedules, medley
+from tests.backends.medleys import any_schedules, extremes, medley
 from tests.firmware.workshop import shared_workshop, write_files
 
 pytestmark = pytest.mark.slow
 
 ISAS = {"esp32": "xtensa", "esp32c3": "riscv32"}
+EXTREMES = 4  # Not a medley.
 # Even seeds have the default schedules.
 CASES = [
     (0, "int8", "speed"),
     (1, "int8", "speed"),
     (2, "int8", "size"),
     (3, "int8", "ram"),
+    (EXTREMES, "int8", "speed"),
     (5, "uint8", "speed"),
     (7, "float32", "speed"),
 ]
@@ -42,7 +44,7 @@ class Case:
     @classmethod
     def make(cls, folder, isa, seed, dtype, prefer):
         path = folder / f"{seed}.tflite"
-        path.write_bytes(medley(seed, dtype))
+        path.write_bytes(extremes() if seed == EXTREMES else medley(seed, dtype))
         schedules = any_schedules(path, isa, prefer, seed) if seed % 2 else {}
         return cls(f"net{seed}", path, dtype, {"isa": isa, "prefer": prefer, "schedules": schedules})
 
@@ -57,7 +59,11 @@ class Case:
 
     def check(self, code, run):
         reference = litert(self.path) if self.dtype == "uint8" else tflite_micro(self.path, len(code.outputs))
-        for inputs in draw_samples(code, 4):
+        samples = draw_samples(code, 4)
+        if self.dtype != "float32":
+            ends = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+            samples += [[np.full_like(x, end) for x in samples[0]] for end in ends]
+        for inputs in samples:
             for ours, theirs in zip(run(*inputs), reference(*inputs), strict=True):
                 ours = np.frombuffer(ours, theirs.dtype).reshape(theirs.shape)
                 if self.dtype == "float32":
