@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import re
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -10,8 +11,9 @@ import pytest
 
 from build_rules.backends.tvm.codegen import generate, generate_trial
 from build_rules.backends.tvm.frontends.load import load_graph
+from build_rules.backends.tvm.graph import Layer, Lookup, Value
 from build_rules.backends.tvm.program import build_program
-from build_rules.backends.tvm.schedules import tunables
+from build_rules.backends.tvm.schedules import as_scheduled, tunables
 from build_rules.outline import OutlinedCode
 from tests.backends.host import assert_exact, run_tool
 from tests.tflite_models import Net
@@ -107,6 +109,17 @@ def test_only_padding_with_real_zeros_joins_a_convolution(value, expected, tmp_p
     net.conv(net.node("PADV2", inputs, net.like(x, (1, 8, 9, 3))), 2)
     assert_exact(net.save(tmp_path), tmp_path)
     assert kinds(tmp_path) == expected
+
+
+@pytest.mark.parametrize(("dtype", "layers"), [("uint8", 1), ("float32", 2)])
+def test_only_a_table_of_bytes_joins_a_convolution(dtype, layers, tmp_path):
+    net = Net()
+    net.conv(net.input((1, 4, 4, 2)), 2)
+    graph = load_graph(net.save(tmp_path))
+    result = Value("", dtype, graph.outputs[0].shape)
+    table = Layer("table", Lookup("table", np.arange(256).astype(dtype)), graph.outputs, (result,))
+    graph = replace(graph, layers=(*graph.layers, table), outputs=(result,))
+    assert len(as_scheduled(graph, "xtensa", "speed").layers) == layers
 
 
 def test_only_the_layers_near_the_peak_give_up_speed_for_ram(tmp_path):

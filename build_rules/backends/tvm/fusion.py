@@ -93,10 +93,11 @@ def _fuse_followers(graph: Graph, layers: list[Layer], takes_followers: Callable
 
 
 def _as_follower(layer: Layer, made_at: dict[Value, int]) -> Layer | None:
-    """The layer with its most recent input first, if it works element by element on tensors of one size."""
-    if not isinstance(layer.operator, Add | Lookup) or any(
-        x.elements != layer.outputs[0].elements for x in layer.inputs
-    ):
+    """The layer with its most recent input first, if it works element by element on tensors of one size.
+
+    A table may give floats. Written in place, those would overtake the bytes that are still to be read.
+    """
+    if not isinstance(layer.operator, Add | Lookup) or any(x.bytes != layer.outputs[0].bytes for x in layer.inputs):
         return None
     inputs = sorted(layer.inputs, key=lambda value: -made_at.get(value, -1))
     return replace(layer, inputs=tuple(inputs)) if made_at.get(inputs[0], -1) >= 0 else None
