@@ -20,7 +20,7 @@ _LAYERS_SHOWN = 3
 
 def code_bytes(objects: Path, code: OutlinedCode) -> int:
     """Less the copy of the run function that profiles, which an app's link drops."""
-    total, profiling = 0, f".{c_prefix(code.name)}_profile"
+    total, profiling = 0, f".edge_profile_{c_prefix(code.name)}"
     for path in objects.rglob("*.o"):
         with open(path, "rb") as stream:
             for section in ELFFile(stream).iter_sections():

@@ -61,10 +61,12 @@ def test_two_models_link_into_one_app(language, models, folder, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("compiler", ["cc", "xtensa-lx106-elf-gcc"])
-def test_only_the_interface_arena_and_weights_are_visible_to_the_linker(compiler, folder, tmp_path):
+@pytest.mark.parametrize(("compiler", "profiles"), [("cc", False), ("xtensa-lx106-elf-gcc", True)])
+def test_only_the_interface_arena_and_weights_are_visible_to_the_linker(compiler, profiles, folder, tmp_path):
+    """Every firmware is compiled to profile, and any other name that starts with the model's may be the app's own."""
     sources = [folder / "wake_word.c", folder / "wake_word_weights.S"]
     flags = [*STRICT, "-O2", f"-I{folder}", "-idirafter", "/usr/lib/xtensa-lx106-elf/include"]
+    flags += ["-DEDGE_PROFILE"] * profiles
     run_tool(tool(compiler), *flags, "-nostdlib", "-r", *sources, "-o", "model.o", cwd=tmp_path)
     code = msgspec.json.decode((folder / "wake_word.json").read_bytes(), type=ModelCode)
 
@@ -80,7 +82,8 @@ def test_only_the_interface_arena_and_weights_are_visible_to_the_linker(compiler
             section = elf.get_section(symbol["st_shndx"])
             return section.name, section["sh_type"], section["sh_addralign"], symbol["st_size"]
 
-        assert set(symbols) == {"input", "output", "run", "reset", "arena", "weights"}
+        ours = ["edge_profile_wake_word"] * profiles
+        assert set(symbols) == {"input", "output", "run", "reset", "arena", "weights", *ours}
         assert placement(symbols["arena"]) == (".bss.edge_arena.wake_word", "SHT_NOBITS", 16, code.arena_bytes)
         assert placement(symbols["weights"]) == (
             ".rodata.edge_weights.wake_word",
