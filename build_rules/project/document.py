@@ -24,6 +24,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 _KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
 _HEADER_OR_KEY = re.compile(r"""\s*+(\[*)\s*+((?:KEY\s*\.\s*)*KEY)\s*[\]=]""".replace("KEY", _KEY))
+_LONGEST_NAME = 255
 _LONGEST_ADVISED = 500  # The advice repeats the line, and its patterns backtrack.
 
 
@@ -54,6 +55,8 @@ class Document:
         if not text.strip() or any(unicodedata.category(letter) == "Cc" for letter in text):
             fix = "write it with forward slashes: in double quotes, a backslash starts an escape"
             raise self.error(keys, f"{json.dumps(text)} is not a path", fix if text.strip() else "")
+        if any(len(part) > _LONGEST_NAME for part in re.split(r"[/\\]", text)):
+            raise self.error(keys, f"a name in this path has more than {_LONGEST_NAME} characters, which no file has")
         if hidden := [letter for letter in text if unicodedata.category(letter) == "Cf"]:
             what = f"the path holds the invisible U+{ord(hidden[0]):04X} ({unicodedata.name(hidden[0]).lower()})"
             raise self.error(keys, what, "type the path, rather than paste it")

@@ -1,10 +1,10 @@
 """Loads NumPy's files, once their headers have shown that the arrays are there and within the limit."""
 
 import math
-import tokenize
 import zipfile
 import zlib
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO
 
 import numpy as np
@@ -13,8 +13,9 @@ from build_rules import limits
 from build_rules.errors import EdgeError
 from build_rules.samples.values import Array
 
-# NumPy tokenizes a header that it cannot parse; zipfile raises RuntimeError for a password or an unknown method.
-_DAMAGE = (ValueError, EOFError, RuntimeError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
+# NumPy tokenizes a header that it cannot parse. zipfile raises RuntimeError for a password or an unknown method, and
+# OSError for an offset before the start of the file.
+_DAMAGE = (ValueError, EOFError, OSError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
 def load_arrays(file: Path) -> dict[str, Array]:
