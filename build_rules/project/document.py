@@ -60,6 +60,11 @@ class Document:
         if hidden := [letter for letter in text if unicodedata.category(letter) == "Cf"]:
             what = f"the path holds the invisible U+{ord(hidden[0]):04X} ({unicodedata.name(hidden[0]).lower()})"
             raise self.error(keys, what, "type the path, rather than paste it")
+        try:
+            os.fsencode(text)
+        except UnicodeEncodeError as error:
+            what = f"this locale has file names in {error.encoding}, which cannot spell {json.dumps(text)}"
+            raise self.error(keys, what, "set LC_ALL=C.UTF-8, or PYTHONUTF8=1") from None
         path = spelt_as_on_disk(self.path.parent / os.path.expanduser(text.replace("\\", "/")))
         # ".." steps out of the folder that a link points to, not out of the link.
         if ".." in path.parts and os.path.realpath(path) != os.path.realpath(os.path.normpath(path)):

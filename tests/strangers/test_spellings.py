@@ -48,6 +48,12 @@ def test_the_mark_that_windows_copies_along_with_a_path_is_named(project):
         load_project()
 
 
+def test_a_locale_that_cannot_spell_a_path_is_named(project):
+    project.write("models/m.toml", 'source = "模型/m.tflite"')
+    output = project.fails("list", env={"LC_ALL": "C", "PYTHONUTF8": "0"})
+    assert "models/m.toml:1: this locale has file names in ascii" in output
+
+
 def test_a_pasted_code_fence_is_named(project):
     project.write("targets/t.toml", '```toml\nboard = "esp32"\n```')
     with pytest.raises(EdgeError, match=r"t.toml:1: (?s:.*)Markdown"):
