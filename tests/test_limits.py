@@ -1,6 +1,7 @@
 """Beyond a limit, an input is refused by name and in little memory. Just within it, it is read."""
 
 import io
+import json
 import re
 import struct
 import tracemalloc
@@ -15,6 +16,7 @@ from onnx import helper
 
 from build_rules import limits
 from build_rules.backends.nncase.caffe_format import field, read_prototxt
+from build_rules.backends.tvm.codegen import generate
 from build_rules.backends.tvm.frontends import onnx_folding
 from build_rules.convert import onnx_file, tflite_file
 from build_rules.errors import EdgeError
@@ -132,6 +134,14 @@ def test_nodes_are_counted(tmp_path, monkeypatch):
         assert len(reader.signature(path).operators) == 2
         monkeypatch.setattr(limits, "NODES", limits.NODES._replace(most=1))
         assert f"{path.name}: the model has 2 nodes" in refusal(reader.signature, path)
+
+
+@pytest.mark.slow
+def test_a_long_chain_of_elementwise_nodes_compiles(tmp_path):
+    nodes = [node("Sigmoid", f"x{at}", f"x{at + 1}") for at in range(130)]
+    path = save_onnx(tmp_path, nodes, {"x0": (1, 8)}, outputs="x130")
+    generate(models={"net": path}, folder=tmp_path, isa="xtensa")
+    assert len(json.loads((tmp_path / "net.json").read_text())["layers"]) == 3
 
 
 def nested_onnx(path, levels):

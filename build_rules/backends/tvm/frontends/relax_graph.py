@@ -17,6 +17,7 @@ from build_rules.errors import EdgeError
 
 FLOAT_FIX = "export the model without them, and do their work in your own code before or after the model's"
 _STATIC_FIX = "export the model with fixed shapes and no control flow, or do this part in your own code"
+_MOST_FUSED = 48  # They may become one expression, which is printed by recursion. TVM's own 256 overflow the stack.
 
 
 def import_failure(culprit: str, error: Exception) -> EdgeError:
@@ -59,7 +60,8 @@ def graph_from_relax(
 
 def _apply(module: Any, *passes: Any) -> Any:
     try:
-        return tvm.transform.Sequential(passes)(module)
+        with tvm.transform.PassContext(config={"relax.FuseOps.max_depth": _MOST_FUSED}):
+            return tvm.transform.Sequential(passes)(module)
     except Exception as error:  # TVM's passes fail with every kind of exception.
         raise import_failure("the model", error) from None
 

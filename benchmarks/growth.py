@@ -1,0 +1,144 @@
+"""Measures CPU time and peak memory at a usual size of model, data set and map, and at ten times that.
+
+.venv/bin/python benchmarks/growth.py [WORD]
+
+It prints the table of docs/limits.md, or the rows that hold WORD. Each figure comes from a forked process of its own,
+which has done the same work once on a tiny input, so imports are no part of it. It needs Linux, to reset the peak.
+"""
+
+import multiprocessing
+import re
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from build_rules.backends.tvm.codegen import generate
+from build_rules.convert import onnx_file, tflite_file
+from build_rules.memory.analysis import analyse
+from build_rules.project.model import Preprocessing
+from build_rules.verify.expected import write_expected
+from tests.backends.onnx_models import node, normal, save_onnx
+from tests.tflite_models import Net
+
+
+def tflite_chain(dtype, folder, nodes):
+    net = Net()
+    x = net.input((1, 8, 8, 8), dtype)
+    for _ in range(nodes // 2):
+        x = net.add(x, net.conv(x, 8, (1, 1), activation="RELU"))
+    return net.save(folder)
+
+
+def onnx_chain(folder, nodes):
+    layers, weights = [], {}
+    for at in range(nodes // 2):
+        layers += [node("Conv", f"x{at} w{at}", f"c{at}"), node("Add", f"x{at} c{at}", f"x{at + 1}")]
+        weights[f"w{at}"] = normal(8, 8, 1, 1, seed=at)
+    return save_onnx(folder, layers, {"x0": (1, 8, 8, 8)}, weights, outputs=f"x{nodes // 2}")
+
+
+def qdq_chain(folder, nodes):
+    def rounded(source, result):
+        return [
+            node("QuantizeLinear", f"{source} s z", f"q{result}"),
+            node("DequantizeLinear", f"q{result} s z", result),
+        ]
+
+    layers, constants = rounded("x", "x0"), {"s": np.float32(0.05), "z": np.int8(0)}
+    for at in range(nodes // 4):
+        constants[f"k{at}"] = np.int8(20 * normal(8, 8, 1, 1, seed=at))
+        layers += [node("DequantizeLinear", f"k{at} s z", f"w{at}"), node("Conv", f"x{at} w{at}", f"c{at}")]
+        layers += rounded(f"c{at}", f"x{at + 1}")
+    return save_onnx(folder, layers, {"x": (1, 8, 8, 8)}, constants, outputs=f"x{nodes // 4}")
+
+
+def tflite_weights(folder, megabytes):
+    net = Net()
+    net.dense(net.input((1, 1024)), 1024 * megabytes)
+    return net.save(folder)
+
+
+def onnx_weights(folder, megabytes):
+    return save_onnx(folder, [node("MatMul", "x w", "y")], {"x": (1, 256)}, {"w": normal(256, 1024 * megabytes)})
+
+
+def compile_model(source):
+    """What `onnx:M` or `tflite:M`, and then `codegen:T`, do for an ESP32."""
+    model = source.with_stem("prepared")
+    (onnx_file if source.suffix == ".onnx" else tflite_file).prepare(source, model, {}, source.name)
+    generate(models={"net": model}, folder=source.parent, isa="xtensa")
+
+
+def pictures(folder, count):
+    net = Net()
+    net.conv(net.input((1, 96, 96, 3)), 2, (1, 1), stride=(8, 8))
+    (folder / "data").mkdir()
+    for index in range(count):
+        Image.fromarray(net.rng.integers(256, size=(96, 96, 3), dtype=np.uint8)).save(folder / f"data/{index}.bmp")
+    return net.save(folder)
+
+
+def answer(model):
+    write_expected(model, model, model.with_suffix(".npz"), Preprocessing({}, model.name), model.with_name("data"))
+
+
+def linker_map(folder, symbols):
+    lines = ["Memory Configuration", "", f"ROM 0x{0:016x} 0x{1 << 30:016x} xr", f"*default* 0x{0:016x} 0x{'f' * 16}"]
+    lines += ["", "Linker script and memory map", "", f".text 0x{0:016x} {16 * symbols:#x}"]
+    for at in range(symbols):
+        lines += [f" .text.function_{at}", f"{'':16}0x{16 * at:016x} 0x10 lib{at // 500}.a(file_{at // 20}.o)"]
+        lines += [f"{'':16}0x{16 * at:016x}{'':16}function_{at}"]
+    (folder / "a.map").write_text("\n".join([*lines, "OUTPUT(a.elf elf32-xtensa-le)", ""]))
+    return folder / "a.map"
+
+
+# A title, what makes the input, the work, a tiny size and the usual one.
+CASES = [
+    ("int8 TFLite, nodes", partial(tflite_chain, "int8"), compile_model, 2, 100),
+    ("Float TFLite, nodes", partial(tflite_chain, "float32"), compile_model, 2, 100),
+    ("Float ONNX, nodes", onnx_chain, compile_model, 2, 100),
+    ("int8 ONNX, nodes", qdq_chain, compile_model, 4, 200),
+    ("int8 TFLite, MB of weights", tflite_weights, compile_model, 1, 4),
+    ("Float ONNX, MB of weights", onnx_weights, compile_model, 1, 4),
+    ("Data set, pictures of 96 by 96", pictures, answer, 1, 500),
+    ("Map, symbols", linker_map, partial(analyse, None), 1, 10_000),
+]
+
+
+def forked(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def megabytes(field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def measure(work, tiny, real):
+    work(tiny)
+    Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from here: see proc(5).
+    before, start = megabytes("VmRSS"), time.process_time()
+    work(real)
+    return time.process_time() - start, megabytes("VmHWM") - before
+
+
+def main():
+    print("| Input | Usual | CPU s | MB | Ten times | CPU s | MB | Time grows |\n|---|--:|--:|--:|--:|--:|--:|--:|")
+    for title, make, work, least, usual in CASES:
+        if all(word in title for word in sys.argv[1:]):
+            with tempfile.TemporaryDirectory() as folder:
+                sizes = (least, usual, 10 * usual)
+                tiny, *inputs = [forked(make, Path(tempfile.mkdtemp(dir=folder)), size) for size in sizes]
+                small, large = (forked(measure, work, tiny, each) for each in inputs)
+            cells = [f"{size:,} | {s:.2f} | {mb:.0f}" for size, (s, mb) in zip(sizes[1:], (small, large), strict=True)]
+            print(f"| {title} | {' | '.join(cells)} | {large[0] / small[0]:.1f}x |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
