@@ -24,11 +24,6 @@ class Elf:
     defines: tuple[str, ...]  # Those that it offers.
 
 
-def is_elf(path: Path) -> bool:
-    with open(path, "rb") as stream:
-        return stream.read(4) == b"\x7fELF"
-
-
 def read_elf(path: Path) -> Elf:
     try:
         with open(path, "rb") as stream:
