@@ -65,6 +65,11 @@ class _Medley(Net):
         block = self.conv(self.pick(x, self.conv(x, 3)), x.shape[3], self.size(), **self.filters())
         return self.add(*self.pick((block, x), (x, block)), activation=self.pick(*ACTIVATIONS))
 
+    def arithmetic(self):
+        a, b = (self.input((1, 9), self.dtype) for _ in range(2))
+        difference = self.node("SUB", [a, b], self.like(a), "SubOptions")
+        return self.add(self.node("MUL", [difference, a], self.like(a), "MulOptions"), b, activation="RELU_N1_TO_1")
+
     def padded(self):
         x, frame = self.image(), np.array([[0, 0], *self.rng.integers(0, 4, (2, 2)), [0, 0]])
         wider = self.node("PAD", [x, self.integers(frame)], self.like(x, (x.shape + frame.sum(axis=1)).tolist()))
@@ -83,6 +88,8 @@ def medley(seed, dtype="int8"):
     chains = [net.plain, net.separable, net.signal, net.deep, net.vector]
     if dtype == "int8":
         chains += [net.grouped, net.residual, net.padded, net.transposed]
+    if dtype == "float32":
+        chains.append(net.arithmetic)
     return net.build(*(chain() for chain in chains))
 
 

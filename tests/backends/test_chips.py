@@ -104,6 +104,13 @@ def test_a_chip_equals_the_reference(board, built):
             case.check(case.code, lambda *inputs, at=at: device.run(at, [x.tobytes() for x in inputs]).outputs)
 
 
+def test_those_cases_use_every_instruction_that_is_spelled_as_bytes(built):
+    text = "".join(path.read_text() for path in (built("esp32")[1].folder / "codegen").glob("*.c"))
+    spelled = set(re.findall(r"^#define (\w+)\(.*\) RR", text, re.M))
+    assert len(spelled) > 15
+    assert spelled - set(re.findall(r"(\w+)\(", re.sub(r"#define.*", "", text))) == set()
+
+
 def test_no_zero_overhead_loop_starts_across_a_word(built):
     """The chip needs that, and QEMU does not. The linker moves code, so this reads the linked bytes."""
     with built("esp32")[1].elf.open("rb") as file:
