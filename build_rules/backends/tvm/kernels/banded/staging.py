@@ -92,6 +92,7 @@ class Staging:
         """A batch's loads come before its stores, so that none is needed at once."""
         if self._engine.by_words:
             (source,) = sources
+            assert source is not None  # Only a second lane can be padding.
             for batch in nest.batches("i", count // 4, min(self._unroll, 2)):
                 words = [nest.let("word", self._flipped(self.source[source // 4 + i], 0x80808080)) for i in batch]
                 for i, word in zip(batch, words, strict=True):
