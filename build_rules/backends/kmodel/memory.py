@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from build_rules.backends.model_files import C_TYPES
+from build_rules.backends.nncase.kpu import RAM_BYTES
 from build_rules.convert.kmodel.container import Location, Shape, UnsupportedError, damaged, require
 
-KPU_RAM_BYTES = 2 << 20
 _ALIGNMENT = 16
 _MOST_AXES = 8
 _MOST_ELEMENTS = 1 << 28  # Far beyond any RAM that a K210 has, and well within an int.
@@ -127,7 +127,7 @@ class Memory:
         return np.frombuffer(bytes(self.weights), view.dtype, math.prod(view.shape), view.block.offset)
 
     def in_kpu(self, start: int, size: int) -> Block:
-        block = Block("KPU_RAM", 0, KPU_RAM_BYTES).part(start, size)
+        block = Block("KPU_RAM", 0, RAM_BYTES).part(start, size)
         self.kpu_bytes = max(self.kpu_bytes, start + size)
         return block
 

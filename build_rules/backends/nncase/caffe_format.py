@@ -44,7 +44,8 @@ def read_prototxt(path: Path) -> Message:
     except RecursionError:
         raise limits.NESTING.exceeded("its messages nest", path.as_posix()) from None
     except ValueError as error:
-        raise EdgeError(f"this is not a .prototxt file: {error}", where=path.as_posix()) from None
+        fix = "give the network's deploy .prototxt, whole and as text"
+        raise EdgeError(f"this is not a .prototxt file: {error}", where=path.as_posix(), fix=fix) from None
 
 
 def parse(text: str) -> Message:

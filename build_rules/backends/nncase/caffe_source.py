@@ -52,7 +52,8 @@ def input_shapes(prototxt: Path, preprocessing: Preprocessing) -> list[list[int]
 def _shapes(layer: Message, where: str) -> list[list[int]]:
     shapes = [shape.values("dim") for shape in layer.part("input_param").parts("shape")]
     if not all(_POSITIVE.fullmatch(size) for shape in shapes for size in shape):
-        raise EdgeError("an input's dimension is not a positive number", where=where)
+        fix = "correct its `dim`, or set `shape` under [input] in the model's TOML file"
+        raise EdgeError("an input's dimension is not a positive number", where=where, fix=fix)
     return [list(map(int, shape)) for shape in shapes]
 
 

@@ -1,19 +1,26 @@
 """A float TFLite model for nncase."""
 
+import shutil
 from pathlib import Path
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.backends.nncase.source import NORMALISER, Normaliser, Source
+from build_rules.convert.tflite_edit import add_tensor, edit_tflite
 
 
 def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) -> Source:
     """`exported` is from `tflite:M`, which has refused what is no model, and shapes that are not static."""
     if normaliser is None:
         return Source(exported)
-    model = schema.ModelT.InitFromPackedBuf(exported.read_bytes(), 0)
+    path = shutil.copyfile(exported, folder / "model.tflite")
+    with edit_tflite(path) as model:
+        _prepend(model, normaliser)
+    return Source(path)
+
+
+def _prepend(model: schema.ModelT, normaliser: Normaliser) -> None:
     graph = model.subgraphs[0]
     (picture,) = graph.inputs
     shape = list(graph.tensors[picture].shape)
@@ -24,8 +31,7 @@ def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) 
         added.name, added.shape, added.buffer = name, shape, len(model.buffers)
         added.type = getattr(schema.TensorType, dtype.upper())
         model.buffers.append(buffer)
-        graph.tensors.append(added)
-        return len(graph.tensors) - 1
+        return add_tensor(graph, added)
 
     def operator(name: str, inputs: list[int], output: int) -> schema.OperatorT:
         code, added = schema.OperatorCodeT(), schema.OperatorT()
@@ -59,8 +65,3 @@ def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) 
             transposition(after, picture, (0, 3, 1, 2)),
         ]
     graph.inputs, graph.operators = [pixels], [*front, *graph.operators]
-
-    builder, path = flatbuffers.Builder(), folder / "model.tflite"
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    path.write_bytes(builder.Output())
-    return Source(path)

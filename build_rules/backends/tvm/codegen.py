@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from build_rules.backends.model_files import check_names
-from build_rules.backends.picture_header import preprocessing_in_c
-from build_rules.backends.refusals import naming_users_file
 from build_rules.backends.tvm.c.files import write_c
 from build_rules.backends.tvm.describe import describe
-from build_rules.backends.tvm.frontends.load import load_graph
+from build_rules.backends.tvm.models import Model, emit_each, summary
 from build_rules.backends.tvm.program import build_program
 from build_rules.backends.tvm.schedules import Schedule, Tunable
 from build_rules.outline import OutlinedCode
@@ -31,18 +28,14 @@ def generate(
 
     A model that has `preprocessing` needs its `sources` entry: the same model before the build quantised it.
     """
-    check_names(models)
-    lines = []
-    for name, path in models.items():
-        with naming_users_file(path, preprocessing.get(name)):
-            graph = load_graph(path)
-            program = build_program(graph, isa, prefer, schedules)
-            code = describe(name, graph, program)
-            steps = preprocessing.get(name)
-            write_c(code, program, folder, preprocessing_in_c(code, sources.get(name, path), steps) if steps else "")
-        layers = f"{len(program.calls)} layer{'' if len(program.calls) == 1 else 's'}"
-        lines.append(f"{name}: {layers}, arena {code.arena_bytes:,} bytes, weights {code.weight_bytes:,} bytes")
-    return Result(summary="\n".join(lines))
+
+    def emit(model: Model) -> str:
+        program = build_program(model.graph, isa, prefer, schedules)
+        code = describe(model.name, model.graph, program)
+        write_c(code, program, folder, model.preprocessing_in_c(code))
+        return summary(len(program.calls), code)
+
+    return Result(summary=emit_each(models, sources, preprocessing, emit))
 
 
 def generate_trial(

@@ -10,8 +10,8 @@ from build_rules.signature import Tensor
 def describe(name: str, graph: Graph, program: Program) -> OutlinedCode:
     return OutlinedCode(
         name=name,
-        inputs=tuple(map(_tensor, graph.inputs)),
-        outputs=tuple(map(_tensor, graph.outputs)),
+        inputs=tuple(map(as_tensor, graph.inputs)),
+        outputs=tuple(map(as_tensor, graph.outputs)),
         arena_bytes=program.arena.size,
         weight_bytes=len(program.weights),
         layers=tuple(map(_layer, program.calls)),
@@ -19,7 +19,7 @@ def describe(name: str, graph: Graph, program: Program) -> OutlinedCode:
     )
 
 
-def _tensor(value: Value) -> Tensor:
+def as_tensor(value: Value) -> Tensor:
     return Tensor(value.name, value.dtype, value.shape, value.scale, value.zero_point)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from build_rules.backends.tvm.graph import Add, Conv, Dense, Fused, Graph, Layer, Lookup, Pad, Reshape, Value
+from build_rules.backends.tvm.graph import Add, Conv, Dense, Fused, Graph, Layer, Lookup, Pad, Reshape, Value, unfused
 
 
 def fuse(graph: Graph, takes_followers: Callable[[Layer], bool]) -> Graph:
@@ -104,9 +104,7 @@ def _as_follower(layer: Layer, made_at: dict[Value, int]) -> Layer | None:
 
 
 def _followed(layer: Layer, follower: Layer, takes_followers: Callable[[Layer], bool]) -> Layer | None:
-    first, earlier = (
-        (layer.operator.first, layer.operator.followers) if isinstance(layer.operator, Fused) else (layer, ())
-    )
+    first, earlier = unfused(layer)
     if not isinstance(first.operator, Conv | Dense) or not takes_followers(first):
         return None
     operator = Fused(first, (*earlier, follower))

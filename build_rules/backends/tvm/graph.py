@@ -17,6 +17,7 @@ Clamp = tuple[float, float]  # The least and greatest output, in the output's ow
 Precision = Literal["float32", "float64"]  # In which an integer layer's factor is worked out from its scales.
 
 UNCLAMPED: Clamp = (-math.inf, math.inf)
+MOST_CLASSES = 4095  # Softmax sums its exponentials in 12 integer bits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -308,6 +309,11 @@ class Layer:
     operator: Operator
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
+
+
+def unfused(layer: Layer) -> tuple[Layer, tuple[Layer, ...]]:
+    """A fused layer's first part and its followers. Any other layer is its own first part."""
+    return (layer.operator.first, layer.operator.followers) if isinstance(layer.operator, Fused) else (layer, ())
 
 
 @dataclass(frozen=True, eq=False)

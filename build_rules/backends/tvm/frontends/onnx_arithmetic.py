@@ -17,9 +17,8 @@ from build_rules.backends.tvm.frontends.onnx_movement import common_grid, copy, 
 from build_rules.backends.tvm.frontends.onnx_pointwise import is_pointwise, is_rising, pointwise
 from build_rules.backends.tvm.frontends.onnx_windows import NHWC, image_shape, window_of
 from build_rules.backends.tvm.frontends.refusals import Unsupported
-from build_rules.backends.tvm.graph import Value
+from build_rules.backends.tvm.graph import MOST_CLASSES, Value
 
-_MOST_CLASSES = 4095  # Softmax sums its exponentials in 12 integer bits.
 _COMBINATIONS: dict[str, graph.Operator] = {
     "Add": graph.Add(ANY_BYTE),
     "Mul": graph.Multiply(ANY_BYTE),
@@ -171,8 +170,8 @@ def softmax(builder: Builder, node: Node) -> None:
     axis = node.axis(-1 if node.opset >= 13 else 1)
     if node.opset < 13:  # It then ran over that axis and all the later ones together.
         shape = (*shape[:axis], math.prod(shape[axis:]))
-    if not shape or shape[axis] > _MOST_CLASSES:
-        raise Unsupported(f"over a scalar or more than {_MOST_CLASSES:,} classes")
+    if not shape or shape[axis] > MOST_CLASSES:
+        raise Unsupported(f"over a scalar or more than {MOST_CLASSES:,} classes")
     order = (*(other for other in layout.cheapest_order(held.places.reshape(shape)) if other != axis), axis)
     source, grid = builder.operand(held, order, shape), builder.output_grid(node.result)
     if min(source.scale, grid.scale) <= 2**-23:

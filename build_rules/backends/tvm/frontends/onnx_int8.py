@@ -11,12 +11,11 @@ from build_rules.backends.tvm.frontends import onnx_layout as layout
 from build_rules.backends.tvm.frontends.onnx_builder import Builder, Held
 from build_rules.backends.tvm.frontends.onnx_clamps import fuse_clamps
 from build_rules.backends.tvm.frontends.onnx_grids import SELECTIONS, Grid, input_grid, offset, output_grid, plain
-from build_rules.backends.tvm.frontends.onnx_model import BYTES, UNKNOWN, Model, Node, Tensor
+from build_rules.backends.tvm.frontends.onnx_model import BYTES, QDQ, UNKNOWN, Model, Node, Tensor
 from build_rules.backends.tvm.frontends.onnx_operators import OPERATORS
 from build_rules.backends.tvm.frontends.refusals import Malformed, Refusals, Unsupported, damaged
 from build_rules.backends.tvm.graph import Graph, Value
 
-_PAIR = ("QuantizeLinear", "DequantizeLinear")
 _DYNAMIC = ("ConvInteger", "DynamicQuantize", "MatMulInteger", "MatMulNBits")
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _FIX = (
@@ -27,7 +26,7 @@ _FIX = (
 
 def is_quantised(model: Model) -> bool:
     constants = (tensor for node in model.nodes for tensor in node.inputs if tensor)
-    return any(node.operator in _PAIR for node in model.nodes) or any(tensor.codes for tensor in constants)
+    return any(node.operator in QDQ for node in model.nodes) or any(tensor.codes for tensor in constants)
 
 
 def refuse_dynamic(model: Model) -> None:
@@ -74,7 +73,7 @@ def _divide(model: Model) -> tuple[list[Node], list[Node], list[Node]]:
     """The nodes before the integers, those among them, and those after them."""
     rounded_later: set[Tensor] = set()
     for node in reversed(model.nodes):
-        if node.operator in _PAIR or rounded_later.intersection(node.outputs):
+        if node.operator in QDQ or rounded_later.intersection(node.outputs):
             rounded_later.update(node.variables)
 
     head: list[Node] = []
@@ -85,7 +84,7 @@ def _divide(model: Model) -> tuple[list[Node], list[Node], list[Node]]:
     for node in model.nodes:
         keeps_bytes = node.result.dtype in BYTES and node.operator in ("Clip", "Concat", "Pad", "Relu", "Resize")
         is_exact = keeps_bytes or node.operator in (*SELECTIONS, "ArgMax", "ArgMin")
-        if node.operator in _PAIR or (is_exact and as_bytes.issuperset(node.variables)):
+        if node.operator in QDQ or (is_exact and as_bytes.issuperset(node.variables)):
             part = body
         elif early.issuperset(node.variables):
             part = head

@@ -13,6 +13,7 @@ from build_rules.backends.tvm.frontends.refusals import Malformed, Unsupported
 from build_rules.backends.tvm.graph import Array, Shape
 
 BYTES = ("int8", "uint8")
+QDQ = ("QuantizeLinear", "DequantizeLinear")
 UNKNOWN = "unknown"  # The type of a tensor whose type or shape only a run would reveal.
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 
 from build_rules.backends.tvm.frontends.onnx_file import attributes_of, is_standard
-from build_rules.backends.tvm.frontends.onnx_model import Tensor
+from build_rules.backends.tvm.frontends.onnx_model import QDQ, Tensor
 from build_rules.backends.tvm.frontends.refusals import Malformed
 
 # Each operator, and the float operator that it stands for.
@@ -27,18 +27,17 @@ QOPERATORS = {
     "QLinearSigmoid": "Sigmoid",
     "QLinearSoftmax": "Softmax",
 }
-_PAIR = ("QuantizeLinear", "DequantizeLinear")
 _OPSET = 13
 
 
 def is_quantising(node: onnx.NodeProto) -> bool:
-    return (is_standard(node) or node.domain == "com.microsoft") and node.op_type in (*QOPERATORS, *_PAIR)
+    return (is_standard(node) or node.domain == "com.microsoft") and node.op_type in (*QOPERATORS, *QDQ)
 
 
 def as_qdq(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> tuple[list[onnx.NodeProto], int]:
     """The standard nodes that do the work of a quantised one, and their operator set."""
     attributes = attributes_of(node)
-    if node.op_type in _PAIR:
+    if node.op_type in QDQ:
         return [onnx.helper.make_node(node.op_type, node.input, node.output, **attributes)], _OPSET
     if len(node.input) < 4 or len(node.output) != 1:
         raise Malformed(f"has {len(node.input)} inputs and {len(node.output)} outputs")

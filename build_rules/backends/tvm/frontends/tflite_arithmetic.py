@@ -23,6 +23,7 @@ from build_rules.backends.tvm.frontends.tflite_rules import (
     window,
 )
 from build_rules.backends.tvm.graph import (
+    MOST_CLASSES,
     Add,
     ArgExtreme,
     Convert,
@@ -37,8 +38,6 @@ from build_rules.backends.tvm.graph import (
     Subtract,
 )
 from build_rules.backends.tvm.integers import limits
-
-_MOST_CLASSES = 4095  # Softmax sums its exponentials in 12 integer bits.
 
 
 def _broadcast(node: Node) -> tuple[Tensor, Tensor, Tensor]:
@@ -123,8 +122,8 @@ def softmax(node: Node) -> list[Layer]:
     beta, (least, _) = node.options.get("Beta", 0.0), limits(source.dtype)
     if (output.scale, output.zero_point) != (1 / 256, least):
         raise Unsupported(f"with an output other than scale 1/256 and zero point {least}")
-    if not source.shape or source.shape[-1] > _MOST_CLASSES:
-        raise Unsupported(f"over a scalar or more than {_MOST_CLASSES:,} classes")
+    if not source.shape or source.shape[-1] > MOST_CLASSES:
+        raise Unsupported(f"over a scalar or more than {MOST_CLASSES:,} classes")
     if not beta * source.scales[0] > 2**-26:
         raise Unsupported("with beta times the input's scale at or below 2^-26")
     return layer(node, Softmax(beta), source)

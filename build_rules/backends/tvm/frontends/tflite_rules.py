@@ -62,7 +62,7 @@ def setting(node: Node, position: int, meaning: str, count: int | None = None) -
     if tensor.data is None:
         raise Unsupported(f"with {meaning} that only the run reveals")
     if tensor.dtype not in ("int32", "int64") or count not in (None, tensor.data.size):
-        raise Malformed(f"has {tensor.value} for its {meaning}")
+        raise Malformed(f"has {tensor.value} where {meaning} should be")
     return [int(number) for number in tensor.data.flat]
 
 

@@ -4,7 +4,7 @@ from dataclasses import astuple, replace
 
 from tvm import s_tir, te
 
-from build_rules.backends.tvm.graph import Conv, Dense, Filters, Fused, Layer, Value, Window
+from build_rules.backends.tvm.graph import Conv, Dense, Filters, Layer, Value, Window, unfused
 from build_rules.backends.tvm.kernels.banded.choice import banded_tilings, engine_for
 from build_rules.backends.tvm.kernels.banded.kernel import banded_kernel
 from build_rules.backends.tvm.kernels.depthwise import depthwise_kernel
@@ -24,10 +24,10 @@ _MODEST_SCRATCH_BYTES_TO_SPARE_RAM = 2 << 10
 
 def tilings(layer: Layer, isa: str, prefer: Preference) -> list[Tiling]:
     """The default first."""
-    first = layer.operator.first if isinstance(layer.operator, Fused) else layer
+    first, followers = unfused(layer)
     name, geometry, filters = _shape(first)
     banded = banded_tilings(geometry, filters, machine_of(isa), prefer)
-    if first is not layer:
+    if followers:
         return banded
     plain = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, _is_integer(first), isa)
     if banded:
@@ -49,9 +49,7 @@ def tilings(layer: Layer, isa: str, prefer: Preference) -> list[Tiling]:
 
 
 def kernel(layer: Layer, isa: str, tiling: Tiling) -> Kernel:
-    first, followers = (
-        (layer.operator.first, layer.operator.followers) if isinstance(layer.operator, Fused) else (layer, ())
-    )
+    first, followers = unfused(layer)
     (source,), (result,) = first.inputs, first.outputs
     name, geometry, filters = _shape(first)
     if tiling.band:
@@ -64,10 +62,10 @@ def kernel(layer: Layer, isa: str, tiling: Tiling) -> Kernel:
 
 def scratch_bytes(layer: Layer, isa: str, tiling: Tiling) -> int:
     """Of a banded schedule."""
-    is_fused = isinstance(layer.operator, Fused)
-    _, geometry, filters = _shape(layer.operator.first if isinstance(layer.operator, Fused) else layer)
+    first, followers = unfused(layer)
+    _, geometry, filters = _shape(first)
     engine = engine_for(geometry, filters, machine_of(isa), tiling)
-    return engine.scratch_bytes + is_fused * engine.rows * engine.columns
+    return engine.scratch_bytes + bool(followers) * engine.rows * engine.columns
 
 
 def _is_integer(layer: Layer) -> bool:
@@ -85,23 +83,13 @@ def _shape(layer: Layer) -> tuple[str, Geometry, Filters]:
         name = "dense" if isinstance(operator, Dense) else "pointwise"
         return name, Geometry(1, pixels, pixels, Window(), 1, depth, channels), filters
 
-    row = 2 if operator.channels_first else 1
-    geometry = Geometry(
-        batch=source.shape[0],
-        source=(source.shape[row], source.shape[row + 1]),
-        result=(result.shape[row], result.shape[row + 1]),
-        window=operator.window,
-        groups=operator.groups,
-        depth=depth,
-        channels=channels // operator.groups,
-        channels_first=operator.channels_first,
-    )
+    geometry = replace(Geometry.of(operator, source, result), channels_first=operator.channels_first)
     if geometry.source[1] == geometry.result[1] == geometry.window.size[1] == 1 and not geometry.window.padding[1]:
         # One column has the same bytes as one row, along which the tiles lie.
         window = Window(*(pair[::-1] for pair in astuple(geometry.window)))
         geometry = replace(geometry, source=geometry.source[::-1], result=geometry.result[::-1], window=window)
         filters = replace(filters, weights=filters.weights.swapaxes(1, 2))
-    return "depthwise" if operator.groups > 1 and depth == 1 else "conv", geometry, filters
+    return "depthwise" if geometry.is_depthwise else "conv", geometry, filters
 
 
 def _is_pointwise(operator: Conv, source: Value, result: Value) -> bool:

@@ -1,19 +1,19 @@
 """The sizes and the layout of a sliding-window layer."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from tvm import tirx
 
-from build_rules.backends.tvm.graph import Window
+from build_rules.backends.tvm.graph import Conv, Value, Window
 from build_rules.backends.tvm.kernels.kernel import Expr
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Geometry:
-    """Images are viewed with five axes: batch, row, column, group, and channel within the group."""
+class Sizes:
+    """Those of a sliding-window layer, however its images are stored."""
 
     batch: int
     source: tuple[int, int]
@@ -22,12 +22,36 @@ class Geometry:
     groups: int
     depth: int  # Input channels in a group.
     channels: int  # Output channels in a group.
-    channels_first: bool = False
+
+    @classmethod
+    def of(cls, conv: Conv, source: Value, result: Value) -> Self:
+        channels, _, _, depth = conv.filters.weights.shape
+        row = 2 if conv.channels_first else 1
+        return cls(
+            batch=source.shape[0],
+            source=(source.shape[row], source.shape[row + 1]),
+            result=(result.shape[row], result.shape[row + 1]),
+            window=conv.window,
+            groups=conv.groups,
+            depth=depth,
+            channels=channels // conv.groups,
+        )
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups > 1 and self.depth == 1
 
     @property
     def taps(self) -> int:
         """How many products make one output."""
         return self.window.size[0] * self.window.size[1] * self.depth
+
+
+@dataclass(frozen=True)
+class Geometry(Sizes):
+    """Images are viewed with five axes: batch, row, column, group, and channel within the group."""
+
+    channels_first: bool = False
 
     @property
     def source_shape(self) -> tuple[int, ...]:

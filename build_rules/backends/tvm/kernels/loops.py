@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
+import tvm
+import tvm_ffi
 from tvm import te
 
 from build_rules.backends.tvm.kernels.kernel import Expr, Schedule, Tensor
@@ -39,6 +41,13 @@ def unroll_innermost(schedule: Schedule, stage: str) -> None:
     """For a stage that does so little in a turn that counting the turns would cost as much."""
     loop = schedule.get_loops(schedule.get_sblock(stage))[-1]
     unroll_by(schedule, loop, largest_divisor(int(schedule.get(loop).extent), 4))
+
+
+def mentions(node: Any, variable: Any) -> bool:
+    """Whether a variable appears in an expression or a statement."""
+    found: list[bool] = []
+    tvm_ffi.structural_walk(node, [(tvm.ir.Var, lambda other: found.append(variable.same_as(other)))])
+    return any(found)
 
 
 def name_loops(schedule: Schedule, **loops: Loop) -> None:

@@ -14,9 +14,10 @@ from build_rules.backends.tvm.c.files import write_c
 from build_rules.backends.tvm.describe import describe
 from build_rules.backends.tvm.graph import Value
 from build_rules.backends.tvm.llvm.sharing import share
+from build_rules.backends.tvm.models import Model, emit_each, summary
 from build_rules.backends.tvm.parallel.lower import lower
 from build_rules.backends.tvm.parallel.machine import cpu_machine, llvm_target
-from build_rules.backends.tvm.parallel.models import Model, copy_support, emit_each, summary
+from build_rules.backends.tvm.parallel.models import copy_support, describe_float
 from build_rules.backends.tvm.parallel.plan import Plan, integer_layers, plan_calls
 from build_rules.backends.tvm.parallel.storage import ALIGNMENT, lifetimes, pack_constants
 from build_rules.backends.tvm.program import build_program
@@ -80,7 +81,7 @@ def _write_object(model: Model, plan: Plan, folder: Path, target: Any) -> str:
     def address(value: Value) -> str:
         return f"ARENA({in_arena[value]})" if value in in_arena else f"WEIGHTS({in_weights[value]})"
 
-    code = model.code(arena.size, len(weights), plan.calls)
+    code = describe_float(model, arena.size, len(weights), plan.calls)
     context = {
         "plan": plan,
         "prototypes": {symbols[kernel]: len(routine.function.params) for kernel, routine in routines.items()},

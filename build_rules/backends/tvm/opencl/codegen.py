@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from build_rules.backends.model_files import write_model
+from build_rules.backends.tvm.models import Model, emit_each, summary
 from build_rules.backends.tvm.opencl.buffers import assign_buffers
 from build_rules.backends.tvm.opencl.kernels import source, split
 from build_rules.backends.tvm.parallel.machine import MALI
-from build_rules.backends.tvm.parallel.models import Model, copy_support, emit_each, require_float, summary
+from build_rules.backends.tvm.parallel.models import copy_support, describe_float, require_float
 from build_rules.backends.tvm.parallel.plan import plan_calls
 from build_rules.backends.tvm.parallel.storage import ALIGNMENT, interface_offsets
 from build_rules.backends.tvm.schedules import Schedule
@@ -50,7 +51,7 @@ def _write(model: Model, folder: Path, schedules: Mapping[str, Schedule]) -> str
     arguments = [(*call.arguments, *map(replace, kernels[call.kernel].scratch)) for call in plan.calls]
     buffers = assign_buffers([plan.inputs, *arguments, plan.outputs])
     offsets, size = interface_offsets(model.graph)
-    code = model.code(size, len(buffers.weights), plan.calls)
+    code = describe_float(model, size, len(buffers.weights), plan.calls)
     calls = [
         (call, kernels[call.kernel].stages, [buffers.index[value] for value in values])
         for call, values in zip(plan.calls, arguments, strict=True)

@@ -12,6 +12,7 @@ import tvm_ffi
 from tvm import tirx
 
 from build_rules.backends.tvm.graph import Value
+from build_rules.backends.tvm.kernels.loops import mentions
 from build_rules.backends.tvm.parallel.lower import lower
 from build_rules.backends.tvm.parallel.plan import Scheduled
 
@@ -42,7 +43,7 @@ def split(kernel: Scheduled) -> GpuKernel:
     views = [each for each in statements if isinstance(each, tirx.DeclBuffer)]
     nests = [each for each in statements if not isinstance(each, tirx.DeclBuffer)]
     if all(map(_is_spread, nests)):
-        bodies = [[*(view for view in views if _uses(nest, view.buffer)), nest] for nest in nests]
+        bodies = [[*(view for view in views if mentions(nest, view.buffer)), nest] for nest in nests]
     else:  # It has control flow of its own, and so runs as one work-item.
         bodies = [statements]
     stages = (
@@ -68,12 +69,6 @@ def _statements(statement: Any) -> Iterator[Any]:
         yield statement
 
 
-def _uses(statement: Any, variable: Any) -> bool:
-    found: list[bool] = []
-    tvm_ffi.structural_walk(statement, [(tvm.ir.Var, lambda other: found.append(variable.same_as(other)))])
-    return any(found)
-
-
 def _is_spread(statement: Any) -> bool:
     return isinstance(statement, tirx.AttrStmt) and statement.attr_key == "thread_extent"
 
@@ -91,7 +86,7 @@ def _stage(name: str, parameters: Sequence[Any], statements: Sequence[Any]) -> S
     number = tirx.call_pure_extern("uint64", "get_global_id", 0).astype(item.ty)
     body = tirx.SeqStmt([tirx.Bind(item, number), tirx.IfThenElse(item < items, work, None)])
 
-    used = tuple(at for at, parameter in enumerate(parameters) if _uses(body, parameter))
+    used = tuple(at for at, parameter in enumerate(parameters) if mentions(body, parameter))
     attributes = {"global_symbol": name, "target": _TARGET, "tirx.noalias": True}
     attributes["calling_conv"] = int(tvm.ir.CallingConv.DEVICE_KERNEL_LAUNCH)
     function = tirx.PrimFunc([parameters[at] for at in used], body).with_attr(attributes)

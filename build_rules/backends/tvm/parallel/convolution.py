@@ -12,9 +12,11 @@ from tvm import s_tir, te, tirx
 
 from build_rules.backends.tvm.graph import Array, Clamp, Filters
 from build_rules.backends.tvm.kernels.kernel import Expr, Schedule, Tensor
+from build_rules.backends.tvm.kernels.sums import clamp_float
+from build_rules.backends.tvm.kernels.tiling import tiles
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.threads import spread
-from build_rules.backends.tvm.parallel.tiles import Convolution, Tile, tiles
+from build_rules.backends.tvm.parallel.tiles import Convolution, Tile
 
 
 def pack(filters: Filters, shape: Convolution, tile: Tile) -> tuple[Array, Array]:
@@ -92,11 +94,7 @@ def _sums(image: Tensor, weights: Tensor, shape: Convolution, tile: Tile) -> Ten
 def _finish(sums: Tensor, bias: Tensor, shape: Convolution, tile: Tile, clamp: Clamp) -> Tensor:
     def element(n: Expr, pixel: Expr, band: Expr, c: Expr) -> Expr:
         total = sums[n, band, pixel // tile.pixels, c // tile.channels, pixel % tile.pixels, c % tile.channels]
-        result = total + bias[band, c]
-        for limit, bound in zip(clamp, (tirx.max, tirx.min), strict=True):
-            if math.isfinite(limit):
-                result = bound(result, tirx.const(limit, "float32"))
-        return result
+        return clamp_float(total + bias[band, c], clamp)
 
     if shape.planar_result:
         planes = (shape.batch, *shape.bands, shape.pixels)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
 from build_rules.backends.tvm.kernels.kernel import Schedule
+from build_rules.backends.tvm.kernels.loops import mentions
 from build_rules.backends.tvm.parallel.exponential import inline_exponentials
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.threads import spread
@@ -82,7 +82,7 @@ def _walk_in_order(schedule: Schedule, block: Any, machine: Machine) -> None:
     stored = [span.min for span in stage.writes[0].region]
 
     def rank(axis: Any) -> int:
-        return next((at for at, index in enumerate(stored) if _mentions(index, axis.var)), -1)
+        return next((at for at, index in enumerate(stored) if mentions(index, axis.var)), -1)
 
     def turns(loops: Sequence[Any]) -> int:
         return math.prod(int(schedule.get(loop).extent) for loop in loops)
@@ -93,7 +93,7 @@ def _walk_in_order(schedule: Schedule, block: Any, machine: Machine) -> None:
     if spatial and not machine.is_gpu:
         # LLVM vectorises the innermost loop. A reduction goes outside it, if its operands lie along that loop.
         last = spatial[-1][0].var
-        if not reduced or any(read.region and _mentions(read.region[-1].min, last) for read in stage.reads):
+        if not reduced or any(read.region and mentions(read.region[-1].min, last) for read in stage.reads):
             inner.append(outer.pop())
     work = turns(loops) * 4 // machine.lanes
     if loops:
@@ -107,9 +107,3 @@ def _walk_in_order(schedule: Schedule, block: Any, machine: Machine) -> None:
         spread(schedule, outer, machine, work)
     if reduced and stage.init is not None:
         schedule.decompose_reduction(block, reduced[0])
-
-
-def _mentions(expression: Any, variable: Any) -> bool:
-    found: list[bool] = []
-    tvm_ffi.structural_walk(expression, [(tvm.ir.Var, lambda other: found.append(variable.same_as(other)))])
-    return any(found)

@@ -3,6 +3,8 @@
 No layer is added for it. Each kernel reads and writes the layouts that it is given.
 """
 
+from dataclasses import replace
+
 from build_rules.backends.tvm.graph import Conv, Dense, Graph, Imported, Layer, Value, Window
 from build_rules.backends.tvm.parallel.imported import is_regular
 from build_rules.backends.tvm.parallel.tiles import Convolution
@@ -33,15 +35,8 @@ def convolution_of(layer: Layer, moved: set[Value]) -> Convolution:
     if isinstance(operator, Dense):
         row = (1, source.elements // depth)
         return Convolution(1, row, row, Window(), 1, depth, channels)
-    at = 2 if operator.channels_first else 1
-    return Convolution(
-        batch=source.shape[0],
-        source=(source.shape[at], source.shape[at + 1]),
-        result=(result.shape[at], result.shape[at + 1]),
-        window=operator.window,
-        groups=operator.groups,
-        depth=depth,
-        channels=channels // operator.groups,
+    return replace(
+        Convolution.of(operator, source, result),
         planar_source=operator.channels_first and source not in moved,
         planar_result=operator.channels_first and result not in moved,
     )

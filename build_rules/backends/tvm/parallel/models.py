@@ -1,60 +1,22 @@
-"""The part of `codegen:T` that the Linux backends share: read each model, and hand it to an emitter."""
+"""The part of `codegen:T` that only the emitters for Linux share."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
-from build_rules.backends.model_files import check_names
-from build_rules.backends.picture_header import preprocessing_in_c
-from build_rules.backends.refusals import naming_users_file
-from build_rules.backends.tvm.frontends.load import load_graph
+from build_rules.backends.tvm.describe import as_tensor
 from build_rules.backends.tvm.frontends.refusals import printable
-from build_rules.backends.tvm.graph import Graph, Value
+from build_rules.backends.tvm.models import Model
 from build_rules.backends.tvm.parallel.plan import Call, integer_layers
 from build_rules.backends.tvm.schedules import multiply_accumulates
 from build_rules.errors import EdgeError
 from build_rules.outline import LayerOutline, OutlinedCode
-from build_rules.project.model import Preprocessing
-from build_rules.signature import ModelCode, Tensor
 
 
-@dataclass(frozen=True)
-class Model:
-    name: str
-    path: Path
-    graph: Graph
-    source: Path  # The same model before the build quantised it.
-    preprocessing: Preprocessing | None
-
-    def code(self, arena_bytes: int, weight_bytes: int, hooked: Sequence[Call] = ()) -> OutlinedCode:
-        """`hooked` are the calls that report to the layer hook."""
-        inputs, outputs = (tuple(map(_describe, values)) for values in (self.graph.inputs, self.graph.outputs))
-        return OutlinedCode(self.name, inputs, outputs, arena_bytes, weight_bytes, tuple(map(_outline, hooked)))
-
-    def preprocessing_in_c(self, code: ModelCode) -> str:
-        return preprocessing_in_c(code, self.source, self.preprocessing) if self.preprocessing else ""
-
-
-def emit_each(
-    models: Mapping[str, Path],
-    sources: Mapping[str, Path],
-    preprocessing: Mapping[str, Preprocessing],
-    emit: Callable[[Model], str],
-) -> str:
-    """`emit` writes a model's files, and returns its part of the summary."""
-    check_names(models)
-    lines = []
-    for name, path in models.items():
-        with naming_users_file(path, preprocessing.get(name)):
-            model = Model(name, path, load_graph(path), sources.get(name, path), preprocessing.get(name))
-            lines.append(f"{name}: {emit(model)}")
-    return "\n".join(lines)
-
-
-def summary(layers: int, code: ModelCode, memory: str = "") -> str:
-    memory = memory or f"arena {code.arena_bytes:,} bytes"
-    return f"{layers} layer{'' if layers == 1 else 's'}, {memory}, weights {code.weight_bytes:,} bytes"
+def describe_float(model: Model, arena_bytes: int, weight_bytes: int, hooked: Sequence[Call] = ()) -> OutlinedCode:
+    """`hooked` are the calls that report to the layer hook."""
+    inputs, outputs = (tuple(map(as_tensor, values)) for values in (model.graph.inputs, model.graph.outputs))
+    return OutlinedCode(model.name, inputs, outputs, arena_bytes, weight_bytes, tuple(map(_outline, hooked)))
 
 
 def require_float(model: Model, backend: str) -> None:
@@ -77,10 +39,6 @@ def _outline(call: Call) -> LayerOutline:
         weight_bytes=sum(value.bytes for value in call.arguments if value.data is not None),
         key=call.kernel.key,
     )
-
-
-def _describe(value: Value) -> Tensor:
-    return Tensor(value.name, value.dtype, value.shape, value.scale, value.zero_point)
 
 
 def copy_support(folder: Path, *files: Path) -> None:

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from itertools import product
 
-from build_rules.backends.tvm.graph import Window
+from build_rules.backends.tvm.kernels.geometry import Sizes
+from build_rules.backends.tvm.kernels.tiling import tiles
 from build_rules.backends.tvm.parallel.machine import Machine
 
 _MOST_PIXELS = 8  # Each needs a register for its address.
@@ -13,30 +14,15 @@ _SIZES_OFFERED = 4  # Each comes with and without unrolling, and in both orders.
 
 
 @dataclass(frozen=True)
-class Convolution:
+class Convolution(Sizes):
     """All that a convolution's schedule depends on. A dense layer is a 1 by 1 convolution of one row of pixels."""
 
-    batch: int
-    source: tuple[int, int]
-    result: tuple[int, int]
-    window: Window
-    groups: int
-    depth: int  # Input channels in a group.
-    channels: int  # Output channels in a group.
     planar_source: bool = False  # Stored with its channels first.
     planar_result: bool = False
 
     @property
-    def is_depthwise(self) -> bool:
-        return self.groups > 1 and self.depth == 1
-
-    @property
     def pixels(self) -> int:
         return self.result[0] * self.result[1]
-
-    @property
-    def taps(self) -> int:
-        return self.window.size[0] * self.window.size[1] * self.depth
 
     @property
     def bands(self) -> tuple[int, int]:
@@ -69,10 +55,6 @@ class Tile:
     channels: int  # A whole number of vectors.
     unroll: int = 1  # Input channels in one turn of the innermost loop.
     channels_outer: bool = False  # Take one tile of weights over the whole image before the next.
-
-
-def tiles(extent: int, size: int) -> int:
-    return -(-extent // size)
 
 
 def candidates(shape: Convolution, machine: Machine) -> list[Tile]:

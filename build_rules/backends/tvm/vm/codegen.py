@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from build_rules.backends.model_files import write_model
+from build_rules.backends.tvm.models import Model, emit_each, summary
 from build_rules.backends.tvm.parallel.machine import cpu_machine, llvm_target
-from build_rules.backends.tvm.parallel.models import Model, copy_support, emit_each, require_float, summary
+from build_rules.backends.tvm.parallel.models import copy_support, describe_float, require_float
 from build_rules.backends.tvm.parallel.plan import plan_calls
 from build_rules.backends.tvm.parallel.storage import interface_offsets, pack_constants
 from build_rules.backends.tvm.schedules import Schedule
@@ -39,7 +40,7 @@ def generate(
         write_library(model.graph, plan, target, folder / "models" / f"{c_prefix(model.name)}.so")
         offsets, size = interface_offsets(model.graph)
         _, weights = pack_constants([*(call.arguments for call in plan.calls), plan.outputs])
-        code = model.code(size, len(weights))
+        code = describe_float(model, size, len(weights))
         preprocessing_in_c = model.preprocessing_in_c(code)
         write_model(code, folder, templates=_TEMPLATES, context=offsets, weights=b"", preprocessing=preprocessing_in_c)
         return summary(len(plan.calls), code, "on the Relax virtual machine")

@@ -36,7 +36,7 @@ def engine_for(geometry: Geometry, filters: Filters, machine: Machine, tiling: T
 def _kind(geometry: Geometry, filters: Filters, machine: Machine) -> type[Engine]:
     if filters.weights.dtype == "float32":
         return Floats
-    if geometry.groups > 1 and geometry.depth == 1:
+    if geometry.is_depthwise:
         return Window if machine.has_mac16 else Sliding
     is_vector = geometry.result == (1, 1)
     if machine.has_mac16:
@@ -111,7 +111,7 @@ def _unrolls(compact: bool, most: int) -> tuple[int, ...]:
 def _bands(kind: type[Engine], geometry: Geometry, tile: Tiling) -> list[int]:
     along = banded_axis(geometry)
     extent = geometry.result[along]
-    if geometry.groups > 1 and geometry.depth == 1 and along == 0:
+    if geometry.is_depthwise and along == 0:
         # A whole plane lets the output overwrite the input, which as a rule saves more room than the plane takes.
         whole = kind(geometry, replace(tile, band=extent)).scratch_bytes
         if geometry.channels == 1 and whole <= max(_SCRATCH_BYTES, extent * geometry.result[1] * geometry.groups):

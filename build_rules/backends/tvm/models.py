@@ -1,0 +1,45 @@
+"""The part of `codegen:T` that all the emitters share: read each model, and hand it to one of them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from build_rules.backends.model_files import check_names
+from build_rules.backends.picture_header import preprocessing_in_c
+from build_rules.backends.refusals import naming_users_file
+from build_rules.backends.tvm.frontends.load import load_graph
+from build_rules.backends.tvm.graph import Graph
+from build_rules.project.model import Preprocessing
+from build_rules.signature import ModelCode
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    graph: Graph
+    source: Path  # The same model before the build quantised it.
+    preprocessing: Preprocessing | None
+
+    def preprocessing_in_c(self, code: ModelCode) -> str:
+        return preprocessing_in_c(code, self.source, self.preprocessing) if self.preprocessing else ""
+
+
+def emit_each(
+    models: Mapping[str, Path],
+    sources: Mapping[str, Path],
+    preprocessing: Mapping[str, Preprocessing],
+    emit: Callable[[Model], str],
+) -> str:
+    """`emit` writes a model's files, and returns its part of the summary."""
+    check_names(models)
+    lines = []
+    for name, path in models.items():
+        with naming_users_file(path, preprocessing.get(name)):
+            model = Model(name, load_graph(path), sources.get(name, path), preprocessing.get(name))
+            lines.append(f"{name}: {emit(model)}")
+    return "\n".join(lines)
+
+
+def summary(layers: int, code: ModelCode, memory: str = "") -> str:
+    memory = memory or f"arena {code.arena_bytes:,} bytes"
+    return f"{layers} layer{'' if layers == 1 else 's'}, {memory}, weights {code.weight_bytes:,} bytes"
