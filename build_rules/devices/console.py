@@ -42,6 +42,11 @@ class Lines:
         return [line] if line else []
 
 
+def emulators_fault(cause: str, pc: int) -> bytes:
+    """In the words of the runtime's own handler, so that a listener needs no others."""
+    return f"\nedge: fault: {cause}, caught by the emulator at pc {pc:#010x}\n".encode()
+
+
 def fault_in(text: str, image: Image | None, toolchain: str) -> EdgeError | None:
     """The fault that this text reports, if any. With the image that is running, its addresses get names."""
     if not (fault := _FAULT.search(text)):

@@ -58,7 +58,7 @@ def _show_self_tests(link: Link, image: Image, hardware: Hardware, port: str, sa
         )
 
 
-def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say, has_banner: bool = True) -> None:
+def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say, has_banner: bool) -> None:
     link.end_input()
     lines, shown = console.Lines(), 0
     deadline = time.monotonic() + device.START_SECONDS

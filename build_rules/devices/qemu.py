@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, TypeVar
 
+from build_rules.devices.console import emulators_fault
 from build_rules.devices.gdb import Debugger
 from build_rules.errors import EdgeError
 from build_rules.project.board import Board
@@ -64,9 +65,9 @@ class Emulator(ABC):
         """Serve the access at which the CPU has stopped, and return what that prints."""
 
     def _crash(self, cause: str, pc: int) -> bytes:
-        """Stop for good. The words are those of the runtime's own handler, so that a listener needs no others."""
+        """Stop for good."""
         self._crashed = True
-        return f"\nedge: fault: {cause}, caught by the emulator at pc {pc:#010x}\n".encode()
+        return emulators_fault(cause, pc)
 
     def write(self, data: bytes) -> None:
         if self._incoming is not None:

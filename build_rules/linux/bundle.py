@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from build_rules.engine.files import sha256
 from build_rules.json_file import json_bytes
 from build_rules.linux import manifest
 from build_rules.linux.board_root import real_platform
@@ -66,5 +67,4 @@ def _add(source: Path, bundle: Path, path: str, *, executable: bool) -> Member:
     copy.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, copy)
     copy.chmod(0o755 if executable else 0o644)
-    with open(copy, "rb") as stream:
-        return Member(path, copy.stat().st_size, hashlib.file_digest(stream, "sha256").hexdigest(), executable)
+    return Member(path, copy.stat().st_size, sha256(copy), executable)

@@ -16,6 +16,7 @@ from build_rules.linux.runtime import Kit, Runtime
 from build_rules.project.linux import Platform
 from build_rules.project.model import Preprocessing
 from build_rules.result import Result
+from build_rules.toolchain.app import compile_library, library_sources, staging_flags
 from build_rules.toolchain.gcc import sources_in
 from build_rules.tools import identity, zig
 
@@ -24,7 +25,6 @@ _OWN_CODE = ("-Wall", "-Wextra", "-ffp-contract=off")
 # Zig takes -O2 to mean NDEBUG. The lines are for the linker's messages; it strips them.
 _USERS_CODE = ("-Wall", "-UNDEBUG", "-gline-tables-only", "-Wno-date-time")
 _SHARED = re.compile(r".+\.so(\.\d+)*")
-_WHOLE_LIBRARY = "every source under `include` is compiled: to leave out a library's tests, name its other folders"
 
 
 def compile_models(
@@ -74,13 +74,7 @@ def compile_app(
     *, app: Path, include: list[Path], runtime: Path, headers: list[Path], objects: Path, platform: Platform
 ) -> Result:
     """Compile a user's app. The sources in its `include` folders become a library, linked as far as it is used."""
-    for key, folder in [("app", app), *(("include", folder) for folder in include)]:
-        if folder.is_file():
-            fix = "name the folder that holds it"
-            raise EdgeError(f"this is a file, and `{key}` takes a folder", where=folder.as_posix(), fix=fix)
-    if not (sources := sources_in(app)):
-        fix = "make `app` name a folder with a file that defines `main`"
-        raise EdgeError("the app has no .c, .cc, .cpp or .S file", where=app.as_posix(), fix=fix)
+    library = library_sources(app, include)
     root, platform = prepared_root(platform.arch), real_platform(platform)
     cxx_headers = root.cxx_header_folders() if root else []
     flags = [
@@ -88,21 +82,16 @@ def compile_app(
         *search("-I", [app, *include, runtime]),
         *search("-iquote", [headers[0].parent]),
         *search("-idirafter", [headers[0].parent, *(root.header_folders() if root else [])]),
-        *(f"-ffile-prefix-map={folder.parent}/=" for folder in (app, *include) if folder.parts[:1] == ("_outside",)),
+        *staging_flags([app, *include]),
     ]
     warnings = _compile_folder(platform, app, objects, flags, cxx_headers)
-    further = {source: None for folder in include for source in sources_in(folder) if source not in sources}
-    members = [Path("library", f"{number}-{source.name}.o") for number, source in enumerate(further)]
-    for source, member in zip(further, members, strict=True):
-        try:
-            warnings += compile_file(platform, source, member, flags, cxx_headers)
-        except EdgeError as error:
-            details = [*error.details, _WHOLE_LIBRARY]
-            raise EdgeError(error.what, where=error.where, details=details, fix=error.fix) from None
+    members, more = compile_library(
+        library, lambda source, made: compile_file(platform, source, made, flags, cxx_headers)
+    )
     if members and (archived := zig.run(["ar", "rcsD", objects / "include.a", *members]))[0] != 0:
         raise ToolError("ar failed", details=archived[1].splitlines())
     _take_libraries([app, *include], objects, platform)
-    return Result(warnings=tuple(dict.fromkeys(warnings)))
+    return Result(warnings=tuple(dict.fromkeys(warnings + more)))
 
 
 def _take_libraries(folders: Sequence[Path], objects: Path, platform: Platform) -> None:

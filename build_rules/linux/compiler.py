@@ -1,19 +1,14 @@
 """Zig's Clang, aimed at a board's CPU and glibc."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from build_rules.errors import EdgeError
 from build_rules.project.linux import Platform
 from build_rules.toolchain.families import take_prerequisites
-from build_rules.toolchain.gcc import refuse_strays
+from build_rules.toolchain.gcc import CXX_SUFFIXES, failure, refuse_strays, warnings_in
 from build_rules.tools import identity, zig
 
-CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".CPP")
-
-_DIAGNOSTIC = re.compile(r"(?P<where>\S.*?:\d+)(?::\d+)?: (?:fatal )?(?P<kind>error|warning): (?P<what>.*)")
-_SHOWN_LINES = 30
 _NO_HEADER = "put it in the app's folder, name its folder under `include`, or set `sysroot`, in the target's file"
 
 
@@ -54,19 +49,13 @@ def compile_file(
         ]
     )
     if code != 0:
-        raise _failure(platform, source, output.splitlines())
+        raise _failure(platform, source, output)
     refuse_strays(source, take_prerequisites(rule), [Path(), *homes.values()])
-    found = filter(None, map(_DIAGNOSTIC.fullmatch, output.splitlines()))
-    return [f"{warning['where']}: {warning['what']}" for warning in found]
+    return warnings_in(output)
 
 
-def _failure(platform: Platform, source: Path, lines: list[str]) -> EdgeError:
-    """The first error heads the message, and the compiler's own text follows from there."""
-    if any(line.startswith("error: unknown CPU") for line in lines):
+def _failure(platform: Platform, source: Path, output: str) -> EdgeError:
+    if any(line.startswith("error: unknown CPU") for line in output.splitlines()):
         fix = "set `cpu` in the target's file to LLVM's name for it, such as cortex-a53 or x86-64"
         return EdgeError(f'the compiler knows no {platform.arch} CPU "{platform.cpu}"', fix=fix)
-    for number, line in enumerate(lines):
-        if (error := _DIAGNOSTIC.fullmatch(line)) and error["kind"] == "error":
-            fix = _NO_HEADER if error["what"].endswith("file not found") else ""
-            return EdgeError(error["what"], where=error["where"], details=lines[number + 1 :][:_SHOWN_LINES], fix=fix)
-    return EdgeError("the compiler failed", where=source.as_posix(), details=lines[:_SHOWN_LINES])
+    return failure(source, output, {"file not found$": _NO_HEADER})

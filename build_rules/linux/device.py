@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from build_rules.devices.link import Say
+from build_rules.devices.ports import VIRTUAL
 from build_rules.errors import EdgeError
 from build_rules.linux.board_root import BoardRoot, prepared_root
 from build_rules.linux.client import PATIENCE, Served, serve
 from build_rules.linux.launcher import Launcher, emulated, native, runs_here
 from build_rules.linux.manifest import Manifest, read_manifest
-from build_rules.linux.site import VIRTUAL, Site, find_site
+from build_rules.linux.site import Site, find_site
 from build_rules.project.linux import LinuxHardware
 
 

@@ -1,6 +1,5 @@
 """A folder that keeps bundles: on this machine, or on a board over ssh. firmware/linux/install.sh is its other half."""
 
-import hashlib
 import os
 import re
 import shlex
@@ -13,13 +12,14 @@ from pathlib import Path
 from typing import IO
 
 from build_rules.devices.link import Say
+from build_rules.devices.ports import VIRTUAL
+from build_rules.engine.files import sha256
 from build_rules.errors import EdgeError
 from build_rules.linux import manifest as bundles
 from build_rules.linux.manifest import Manifest, Member
 from build_rules.project.firmware import SHIPPED
 from build_rules.tools import catalog, process
 
-VIRTUAL = "virtual"
 _FORMS = "give --port user@host:folder, or a folder of this machine"
 _HOST = r"(?P<user>\w[^@/:\s]*@)?(?:\[(?P<address>[\w:.%]+)\]|(?P<host>\w[\w.-]*))"
 _URL = re.compile(rf"ssh://{_HOST}(?::(?P<port>\d+))?(?P<folder>/.*)?")
@@ -73,7 +73,7 @@ class Site:
             return
         wanted = [members[answer.removeprefix("send ")] for answer in answers if answer.startswith("send ")]
         for member in wanted:
-            if _digest(bundle / member.path) != member.sha256:
+            if sha256(bundle / member.path) != member.sha256:
                 where = (bundle / member.path).as_posix()
                 raise EdgeError(f"this is not the file that {bundles.FILE} lists", where=where, fix="build it again")
         size = sum(member.size for member in wanted)
@@ -132,12 +132,7 @@ def find_site(port: str | None, virtual: Path) -> Site:
 
 def _manifest_member(bundle: Path) -> Member:
     file = bundle / bundles.FILE
-    return Member(bundles.FILE, file.stat().st_size, _digest(file), executable=False)
-
-
-def _digest(file: Path) -> str:
-    with open(file, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return Member(bundles.FILE, file.stat().st_size, sha256(file), executable=False)
 
 
 def _write_tar(bundle: Path, members: Sequence[Member], stream: IO[bytes]) -> None:

@@ -4,7 +4,6 @@ import hashlib
 import shutil
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from build_rules.devices.image import ERASED, Manifest
@@ -13,6 +12,7 @@ from build_rules.json_file import json_bytes
 from build_rules.project.sizes import show_size
 from build_rules.result import Result
 from build_rules.sdks.linked import Linked
+from build_rules.toolchain.image import require_room
 
 _ID_DIGITS = 16
 
@@ -22,8 +22,7 @@ def make_image(
 ) -> Result:
     """Publish the parts as they are, and all of them as one file."""
     record = Linked.read(linked)
-    if not record.complete or not msgspec.json.decode(memory.read_bytes())["ok"]:
-        raise EdgeError("the firmware failed its memory check, so there is no image", where=memory.as_posix())
+    require_room(memory, complete=record.complete)
     start, data = record.parts[0].offset, b""
     for part in record.parts:
         if start + len(data) > part.offset:

@@ -21,6 +21,7 @@ from build_rules.result import Result
 from build_rules.sdks import cmake
 from build_rules.signature import KmodelInterface, ModelCode, c_prefix
 from build_rules.toolchain import configure, elf_file, gcc
+from build_rules.toolchain.app import library_sources
 
 _SDK, _TOOLCHAIN = "DOIT_EDGE_KENDRYTE_SDK", "DOIT_EDGE_KENDRYTE_TOOLCHAIN"
 _RUNTIME = "1.9.0"  # That of the compiler in tools/locks/nncase.in.
@@ -136,10 +137,7 @@ def _write_model(name: str, declared: Preprocessing, kmodel: Path, source: Path,
 
 def _write_project(port: Path, folder: Path, app: list[Path], cpu_mhz: int, baud: int) -> None:
     own = gcc.sources_in(app[0]) if app else []
-    if app and not own:
-        fix = "make `app` name a folder with a file that defines `int main(void)`"
-        raise EdgeError("the app has no .c, .cc, .cpp or .S file", where=app[0].as_posix(), fix=fix)
-    library = {source: None for each in app[1:] for source in gcc.sources_in(each) if source not in own}
+    library = library_sources(app[0], app[1:]) if app else []
     configure.render(
         port / "CMakeLists.txt.j2",
         folder / "CMakeLists.txt",

@@ -4,14 +4,13 @@ import shlex
 import shutil
 from pathlib import Path
 
-from build_rules.errors import EdgeError
 from build_rules.project.board import Uart
 from build_rules.result import Result
 from build_rules.toolchain import configure, gcc
+from build_rules.toolchain.app import compile_library, library_sources, staging_flags
 
 _OWN_CODE = ("-Os", "-Wall", "-Wextra")
 _USERS_CODE = ("-O2", "-Wall", "-ffp-contract=off")
-_WHOLE_LIBRARY = "every source under `include` is compiled: to leave out a library's tests, name its other folders"
 _GUARD = Path(__file__).with_name("guard.S.j2")
 _GUARD_BYTES = 64  # As in firmware/apps/builtin/edge_model.h.
 # Assembled by the link, which knows the sizes of the heap and the stack.
@@ -80,17 +79,7 @@ def compile_app(
     *, app: Path, include: list[Path], runtime: Path, headers: list[Path], objects: Path, toolchain: str, flags: str
 ) -> Result:
     """Compile a user's app. The sources in its `include` folders become a library, linked as far as it is used."""
-    for key, folder in [("app", app), *(("include", folder) for folder in include)]:
-        if folder.is_file():
-            fix = "name the folder that holds it"
-            raise EdgeError(f"this is a file, and `{key}` takes a folder", where=folder.as_posix(), fix=fix)
-    sources = gcc.sources_in(app)
-    if not sources:
-        raise EdgeError(
-            "the app has no .c, .cc, .cpp or .S file",
-            where=app.as_posix(),
-            fix="make `app` name a folder with a file that defines `int main(void)`",
-        )
+    library = library_sources(app, include)
     # A model's header is found as "math.h" before the C library's, but as <math.h> only after it. That takes two
     # folders, because GCC searches one that is named twice only once.
     last_resort = Path("generated")
@@ -103,21 +92,15 @@ def compile_app(
         *_runtime_headers(runtime),
         *gcc.search("-iquote", [headers[0].parent]),
         *gcc.search("-idirafter", [last_resort]),
-        # Link errors and crash reports quote the debug information, where a staging folder's name would puzzle.
-        *(f"-ffile-prefix-map={folder.parent}/=" for folder in (app, *include) if folder.parts[:1] == ("_outside",)),
+        *staging_flags([app, *include]),
     ]
     warnings = _compile_folder(toolchain, flags, app, objects, own_flags)
-    further = {source: None for folder in include for source in gcc.sources_in(folder) if source not in sources}
-    members = [Path("library", f"{number}-{source.name}.o") for number, source in enumerate(further)]
-    for source, member in zip(further, members, strict=True):
-        try:
-            warnings += gcc.compile_file(toolchain, flags, source, member, own_flags)
-        except EdgeError as error:
-            details = [*error.details, _WHOLE_LIBRARY]
-            raise EdgeError(error.what, where=error.where, details=details, fix=error.fix) from None
+    members, more = compile_library(
+        library, lambda source, made: gcc.compile_file(toolchain, flags, source, made, own_flags)
+    )
     if members:
         gcc.archive(toolchain, objects / "include.a", members)
-    return Result(warnings=tuple(dict.fromkeys(warnings)))
+    return Result(warnings=tuple(dict.fromkeys(warnings + more)))
 
 
 def _runtime_headers(runtime: Path) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from build_rules.errors import EdgeError
@@ -11,7 +11,8 @@ from build_rules.toolchain import families
 
 _C = ("-std=gnu17",)
 _CXX = ("-std=gnu++17", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics")
-_LANGUAGES = {".c": _C, ".S": (), ".s": ()} | dict.fromkeys((".cc", ".cpp", ".cxx", ".c++", ".CPP"), _CXX)
+CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".CPP")
+_LANGUAGES = {".c": _C, ".S": (), ".s": ()} | dict.fromkeys(CXX_SUFFIXES, _CXX)
 
 _DIAGNOSTIC = re.compile(r"(?P<where>\S.*?:\d+)(?::\d+)?: (?:fatal )?(?P<kind>error|warning): (?P<what>.*)", re.I)
 _SHOWN_LINES = 30
@@ -61,8 +62,12 @@ def compile_file(toolchain: str, board_flags: str, source: Path, made: Path, fla
         made,
     )
     if code != 0:
-        raise _failure(source, output)
+        raise failure(source, output, _ADVICE)
     refuse_strays(source, read, [Path(), source.parent, *filter(os.path.isdir, flags)])
+    return warnings_in(output)
+
+
+def warnings_in(output: str) -> list[str]:
     found = filter(None, map(_DIAGNOSTIC.fullmatch, output.splitlines()))
     return [f"{warning['where']}: {warning['what']}" for warning in found]
 
@@ -79,11 +84,11 @@ def refuse_strays(source: Path, read: Iterable[str], declared: Iterable[str | Pa
             )
 
 
-def _failure(source: Path, output: str) -> EdgeError:
-    """The first error heads the message, and the compiler's own text follows from there."""
+def failure(source: Path, output: str, advice: Mapping[str, str]) -> EdgeError:
+    """The first error heads the message, and the compiler's own text follows from there. `advice` is by pattern."""
     lines = [line for line in output.splitlines() if line != "compilation terminated."]
     for number, line in enumerate(lines):
         if (error := _DIAGNOSTIC.fullmatch(line)) and error["kind"].lower() == "error":
-            fix = next((advice for pattern, advice in _ADVICE.items() if re.search(pattern, error["what"])), "")
+            fix = next((fix for pattern, fix in advice.items() if re.search(pattern, error["what"])), "")
             return EdgeError(error["what"], where=error["where"], details=lines[number + 1 :][:_SHOWN_LINES], fix=fix)
     return EdgeError("the compiler failed", where=source.as_posix(), details=lines[:_SHOWN_LINES])

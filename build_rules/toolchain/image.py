@@ -31,7 +31,7 @@ def make_image(
     flash_size: int,
 ) -> Result:
     """Write the part that the ROM loads into RAM, the two that stay in flash, and all three as one file."""
-    _require_room(memory)
+    require_room(memory)
     window = next(region for region in board.regions if region.name == board.placement.weights)
     if window.flash_offset is None:
         raise EdgeError(f"{window.name} holds the weights, but has no `flash_offset`", where="board.toml")
@@ -66,7 +66,7 @@ def make_ram_image(
     *, elf: Path, memory: Path, whole: Path, manifest: Path, package: Path, board: Board, flash_size: int
 ) -> Result:
     """Write the one block that the ROM loads into RAM, both bare and as kflash's package."""
-    _require_room(memory)
+    require_room(memory)
     ram = next(region for region in board.regions if region.name == board.placement.weights)
     data = bytearray()
     for section in sorted(elf_file.sections(elf), key=lambda section: section.address):
@@ -81,8 +81,9 @@ def make_ram_image(
     return _describe(elf, manifest, board, (Part(whole.name, board.chip.boot_offset, len(data)),))
 
 
-def _require_room(memory: Path) -> None:
-    if not msgspec.json.decode(memory.read_bytes(), type=_MemoryReport).ok:
+def require_room(memory: Path, *, complete: bool = True) -> None:
+    """`complete` is False where an SDK has stopped because the firmware does not fit."""
+    if not complete or not msgspec.json.decode(memory.read_bytes(), type=_MemoryReport).ok:
         raise EdgeError("the firmware failed its memory check, so there is no image", where=memory.as_posix())
 
 

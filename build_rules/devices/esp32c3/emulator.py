@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import unicorn
 
+from build_rules.devices.console import emulators_fault
 from build_rules.devices.esp32 import boot_rom, chips
 from build_rules.devices.esp32c3.core import ILLEGAL_INSTRUCTION, Core, Trap
 from build_rules.devices.esp32c3.peripherals import Peripherals
@@ -109,10 +110,9 @@ class Esp32C3:
             self._crash(f"exception {trap.cause} before there was a handler")
 
     def _crash(self, cause: str) -> None:
-        """Stop for good. The words are those of the runtime's own handler, so that a listener needs no others."""
+        """Stop for good."""
         self.core.asleep = True
-        line = f"\nedge: fault: {cause}, caught by the emulator at pc {self.core.pc:#010x}\n"
-        self.peripherals.outgoing += line.encode()
+        self.peripherals.outgoing += emulators_fault(cause, self.core.pc)
 
     def _call_rom(self) -> bool:
         core, incoming = self.core, self.peripherals.incoming
