@@ -105,10 +105,12 @@ def _of_firmware(
     analysis = _analyse(file, map_file, scripts)
     warnings = list(analysis.warnings)
     if not analysis.regions:
-        warnings.append(f"{file} names no memory regions, so nothing can overflow; name its script with --ld")
+        ours = file.parent / "link" / "firmware.ld"  # Where `firmware:T` leaves it.
+        fix = f"add --ld {ours}" if ours.is_file() else "name its script with --ld"
+        warnings.append(f"{file} names no memory regions, so nothing can overflow; {fix}")
     elif analysis.outside:
         warnings.append(f"in no region: {', '.join(ascii(each.name)[1:-1] for each in analysis.outside[:8])}")
-    if stray := next((each for each in budgets if "=" not in each), None):
+    if (stray := next((each for each in budgets if "=" not in each), None)) is not None:
         raise EdgeError(f"--budget {stray} names no region", fix="write it as in --budget RAM=90% or FLASH=480K")
     budget = budget_in(dict(each.split("=", 1) for each in budgets), analysis)
     comparison = None

@@ -17,7 +17,6 @@ def occupant(symbol: str, of_models: Collection[str]) -> str:
     """A symbol, in the user's terms."""
     if symbol in of_models:
         return " ".join(symbol.rsplit("_", 1))
-    # GCC numbers the static variables of C functions.
     if sample := re.fullmatch(r"edge_sample_\d+_(input|output)_(\d+)", symbol):
         return f"the self-test's {sample[1]} {sample[2]}"
     return {_HEAP: "app heap", _STACK: "stack", "edge_kpu_ram": "feature maps"}.get(symbol) or source_name(symbol)

@@ -1,4 +1,4 @@
-"""Reads the files that are analysed, none of which may be of any size."""
+"""Reads the files that are analysed, each up to a limit."""
 
 from pathlib import Path
 

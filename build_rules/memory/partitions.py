@@ -92,18 +92,12 @@ def _faults_of(partition: Partition) -> Iterator[tuple[str, str]]:
 
 def _check_together(partitions: Sequence[Partition]) -> None:
     for at, partition in enumerate(partitions):
+        is_otadata = partition.type == "data" and partition.subtype in ("ota", "tee_ota")
         for earlier in partitions[:at]:
             if earlier.name == partition.name:
                 what = f"the name {partition.name} is used twice"
                 raise EdgeError(what, where=partition.where, fix="give each partition a unique name")
-            if (
-                (earlier.type, earlier.subtype)
-                == (partition.type, partition.subtype)
-                in (
-                    ("data", "ota"),
-                    ("data", "tee_ota"),
-                )
-            ):
+            if is_otadata and (earlier.type, earlier.subtype) == (partition.type, partition.subtype):
                 what = f"{partition.name} is a second otadata partition, after {earlier.name}"
                 raise EdgeError(what, where=partition.where, fix="keep one")
     for first, second in pairwise(sorted(partitions, key=lambda each: each.offset)):

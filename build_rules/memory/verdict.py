@@ -1,4 +1,4 @@
-"""Judges regions against their lengths and budgets, and says so in the form of `memory.json`."""
+"""Judges regions against their lengths and budgets."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ _OCCUPANTS_SHOWN = 4
 def budget_in(written: Mapping[str, str], analysis: Analysis) -> dict[str, int]:
     """Bytes by region, from sizes and shares as people write them."""
     lengths = {region.name: region.length for region in analysis.regions}
-    if stray := next((name for name in written if name not in lengths), None):
+    if (stray := next((name for name in written if name not in lengths), None)) is not None:
         raise EdgeError(f"the budget names an {unknown('region', stray, map(printable, lengths))}")
     return {name: size_in(name, text, whole=lengths[name]) for name, text in written.items()}
 

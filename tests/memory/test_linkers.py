@@ -115,6 +115,8 @@ def test_a_budget_gates_to_the_byte(tmp_path, memory):
     assert (over.code, over.json["ok"]) == (1, False)
     assert over.err.startswith("RAM is over its budget by 1 bytes")
     assert 'did you mean "RAM"' in memory("a.map", "--budget", "ram=1K").err
+    assert 'unknown region ""' in memory("a.map", "--budget", "=1K").err
+    assert "names no region" in memory("a.map", "--budget", "").err
 
 
 def test_names_stay_text_in_markdown_and_in_a_terminal(tmp_path, memory):
@@ -136,6 +138,15 @@ def test_an_elf_file_alone_shows_its_sections_and_a_stale_map_is_not_used(tmp_pa
     assert "names no memory regions" in said.err
     assert "not of the link that made" in memory("a.elf", "--map", "a.map").err
     assert "only a map tells the use by archive" in memory("a.elf", "--by", "archive").err
+
+
+def test_a_targets_own_script_is_named_where_no_region_is_known(tmp_path, memory):
+    build(tmp_path, blob(".bss.a", "a", 16, "zeros"))
+    (tmp_path / "a.map").unlink()
+    assert "name its script with --ld" in memory("a.elf").err
+    (tmp_path / "link").mkdir()
+    (tmp_path / "link/firmware.ld").touch()
+    assert "add --ld link/firmware.ld" in memory("a.elf").err
 
 
 def test_a_script_may_include_others_and_use_the_linkers_symbols(tmp_path, memory):
