@@ -12,7 +12,7 @@ from build_rules.project.schema import Gates, InputSpec, Preference
 from build_rules.signature import c_prefix
 
 BUILD = Path("build")
-_RUNTIME_FORMATS = {"litert": "tflite", "onnxruntime": "onnx"}
+RUNTIME_FORMATS = {"litert": "tflite", "onnxruntime": "onnx"}  # What each interpreting backend runs as it is.
 SDKS_WITH_OWN_LAYOUT = ("esp-idf", "zephyr")
 
 
@@ -58,7 +58,7 @@ class Model(Struct, frozen=True, kw_only=True):
     flex: bool = False  # Whether that may have TensorFlow's own operators.
 
     def for_backend(self, backend: str, flex: bool) -> "Model":
-        return replace(self, runtime=backend, flex=flex) if backend in _RUNTIME_FORMATS else self
+        return replace(self, runtime=backend, flex=flex) if backend in RUNTIME_FORMATS else self
 
     @property
     def prefix(self) -> str:
@@ -97,7 +97,7 @@ class Model(Struct, frozen=True, kw_only=True):
     @property
     def converted(self) -> Path:
         """The source, at its own precision, in the format that the backend takes."""
-        return self.output(f"{self.name}.{_RUNTIME_FORMATS.get(self.runtime, self.format.exports)}")
+        return self.output(f"{self.name}.{RUNTIME_FORMATS.get(self.runtime, self.format.exports)}")
 
     @property
     def deployed(self) -> Path:

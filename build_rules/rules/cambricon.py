@@ -8,7 +8,7 @@ from build_rules.project.cambricon import CardModel
 from build_rules.project.formats import CAFFE, CAMBRICON
 from build_rules.project.linux import LinuxTarget
 from build_rules.rules.linux_backend import Backend
-from build_rules.rules.sources import INTERPRETERS, framework_tool, source_inputs, users_inputs
+from build_rules.rules.sources import INTERPRETERS, framework_tool, sample_data, source_inputs, users_inputs
 from build_rules.tools.cambricon import VendorEnvironment
 from build_rules.tools.programs import Package
 
@@ -71,14 +71,13 @@ def _offline_model(target: LinuxTarget, model: CardModel) -> Step:
 
 
 def _answers(model: CardModel) -> Iterator[Step]:
-    data = users_inputs(test=model.test, calibration=None if model.test else model.calibration, labels=model.labels)
     actions = ("loose_selftest", "loose_expected") if model.has_reference else ("bare_selftest", "no_expected")
     outputs = ({"folder": f"{model.selftest}/"}, {"archive": f"{model.expected}"})
     for stem, action, output in zip(("_selftest", "_expected"), actions, outputs, strict=True):
         yield Step(
             name=f"{stem}:{model.name}{model.variant}",
             action=f"{_PACKAGE}.answers:{action}",
-            inputs={"exported": model.exported, **data},
+            inputs={"exported": model.exported, **sample_data(model)},
             outputs=output,
             options={"preprocessing": model.preprocessing},
             tools=_READERS,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from build_rules.engine.step import Step
 from build_rules.project.model import Target
+from build_rules.rules.sources import TVM_COMPILER
 from build_rules.tools import catalog
 from build_rules.tools.programs import Package
 
@@ -30,7 +31,7 @@ def _with_tvm(target: Target) -> Step:
             "prefer": target.prefer,
             "preprocessing": {model.name: model.preprocessing for model in target.models},
         },
-        tools=[Package(name) for name in ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "tflite", "jinja2")],
+        tools=TVM_COMPILER,
     )
 
 

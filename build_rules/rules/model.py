@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from build_rules.engine.step import Group, Input, Step
 from build_rules.errors import EdgeError
 from build_rules.project.model import Model
-from build_rules.rules.sources import INTERPRETERS, framework_tool, source_inputs, users_inputs
+from build_rules.rules.sources import INTERPRETERS, framework_tool, sample_data, source_inputs, users_inputs
 from build_rules.tools.environments import NNCASE, ONNX2TF, TENSORFLOW
 from build_rules.tools.flex import FLEX
 from build_rules.tools.identity import Tool
@@ -136,5 +136,4 @@ def _readers(model: Model) -> list[Tool]:
 
 
 def _sample_inputs(model: Model) -> dict[str, Input]:
-    data = users_inputs(test=model.test, calibration=None if model.test else model.calibration, labels=model.labels)
-    return {"exported": Input(model.exported), **data}
+    return {"exported": Input(model.exported), **sample_data(model)}

@@ -13,11 +13,17 @@ from build_rules.tools.interpreter import TorchInterpreter
 from build_rules.tools.programs import Package
 
 INTERPRETERS = [Package(name) for name in ("numpy", "onnx", "onnxruntime", "tflite", "tflite-micro", "ai-edge-litert")]
+TVM_COMPILER = [Package(name) for name in ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "tflite", "jinja2")]
 
 
 def users_inputs(**paths: Named | None) -> dict[str, Input]:
     """The inputs among these that the user gave, by role."""
     return {role: Input(named.path, origin=named.origin) for role, named in paths.items() if named}
+
+
+def sample_data(model: Model) -> dict[str, Input]:
+    """The test samples, or else the calibration samples; and the labels."""
+    return users_inputs(test=model.test, calibration=None if model.test else model.calibration, labels=model.labels)
 
 
 def neighbours(folders: Sequence[Named]) -> list[Input]:

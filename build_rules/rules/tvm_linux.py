@@ -7,11 +7,10 @@ from build_rules.errors import EdgeError
 from build_rules.linux.runtime import Runtime
 from build_rules.project.linux import LinuxTarget
 from build_rules.rules.linux_backend import Backend
+from build_rules.rules.sources import TVM_COMPILER
 from build_rules.tools.identity import Tool
-from build_rules.tools.programs import Package, Program
+from build_rules.tools.programs import Program
 from build_rules.tools.zig import ZIG
-
-_COMPILER = [Package(name) for name in ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "tflite", "jinja2")]
 
 # The virtual machine reads what the compiler writes, so these have the versions that pyproject.toml pins.
 RUNTIMES = (
@@ -53,7 +52,7 @@ def _codegen(target: LinuxTarget, emitter: str, tools: Sequence[Tool] = (), **op
         },
         outputs={"folder": f"{target.output('codegen')}/"},
         options={"preprocessing": {model.name: model.preprocessing for model in target.models}, **options},
-        tools=[*_COMPILER, *tools],
+        tools=[*TVM_COMPILER, *tools],
     )
 
 
