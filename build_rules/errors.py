@@ -41,7 +41,10 @@ def broken_link(path: str | os.PathLike[str], where: str = "") -> EdgeError | No
     return EdgeError(what, where=where, fix="restore that, or replace the link")
 
 
-def from_os_error(error: OSError) -> EdgeError:
+def as_edge_error(error: EdgeError | OSError) -> EdgeError:
+    """A fault of the operating system gets its file and its advice."""
+    if isinstance(error, EdgeError):
+        return error
     if isinstance(error.filename, str) and (broken := broken_link(error.filename)):
         return broken
     what = error.strerror or str(error)

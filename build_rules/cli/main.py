@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from build_rules.cli import cache, init, inspection, machine, memory
-from build_rules.errors import EdgeError, from_os_error
+from build_rules.errors import EdgeError, as_edge_error
 from build_rules.release import commands as releases
 
 
@@ -64,7 +64,7 @@ def main(words: Sequence[str] | None = None) -> int:
         arguments.pop("run")(**arguments)
     except (EdgeError, OSError) as error:
         sys.stdout.flush()
-        print(from_os_error(error) if isinstance(error, OSError) else error, file=sys.stderr)
+        print(as_edge_error(error), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -1,11 +1,8 @@
 """Decides whether a step is current, and if it is not, restores it or runs it."""
 
 import contextlib
-import re
 import threading
 import time
-from pathlib import Path
-from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -17,25 +14,14 @@ from build_rules.engine.files import Tree
 from build_rules.engine.graph import Graph
 from build_rules.engine.job import Entry, what_changed
 from build_rules.engine.lock import Lock
+from build_rules.engine.records import Outcome, Record, empty_log, write_last_run
 from build_rules.engine.resolve import Resolved, Resolver, tools_of
 from build_rules.engine.runner import Runner
-from build_rules.engine.state import Receipt, State, lock_project, write_whole
+from build_rules.engine.state import Receipt, State, lock_project
 from build_rules.engine.step import output_paths
 from build_rules.engine.store import Damaged
-from build_rules.errors import EdgeError, ToolError, from_os_error
-from build_rules.json_file import json_bytes
+from build_rules.errors import EdgeError, ToolError, as_edge_error
 from build_rules.result import Result
-
-Outcome = Literal["ran", "restored", "current", "failed"]
-
-
-class Record(Struct, frozen=True):
-    """A row of `build/last-run.json`."""
-
-    task: str
-    outcome: Outcome
-    reason: str
-    seconds: float
 
 
 class Status(Struct, frozen=True):
@@ -91,8 +77,7 @@ class Builder:
                 if self._unsaved or self.state.digests.changed:
                     self._save()
                 if self._records:
-                    report = json_bytes({"schema": 1, "steps": list(self._records.values())})
-                    write_whole(Path("build", "last-run.json"), report)
+                    write_last_run(self._records.values())
             finally:
                 self._lock.release()
                 self._lock = None
@@ -109,7 +94,7 @@ class Builder:
             resolved = self._resolver.resolve(self.graph.steps[name], self.state.digests)
             return Status(self._why(name, resolved), resolved)
         except (EdgeError, OSError) as caught:
-            error = from_os_error(caught) if isinstance(caught, OSError) else caught
+            error = as_edge_error(caught)
             return Status(error.what, error=error)
 
     def _why(self, name: str, resolved: Resolved) -> str:
@@ -123,7 +108,7 @@ class Builder:
         if not receipt:
             return "not built here yet"
         if msgspec.json.encode(receipt.job) != msgspec.json.encode(resolved.job):
-            return what_changed(receipt.job, resolved.job, resolved.sources)
+            return what_changed(receipt.job, resolved.job, resolved.shown)
         if receipt.entry.result.fault:
             return "it failed last time"
         for path, tree in receipt.entry.outputs.items():
@@ -163,7 +148,7 @@ class Builder:
                 done, entry, shared = "ran", self._run_external(name, status.reason), ""
             else:
                 done, entry, shared = self._restore_or_run(name, status.resolved, status.reason)
-            result = _with_real_paths(entry.result, status.resolved)
+            result = status.resolved.result_with_real_paths(entry.result)
             self._keep(name, Receipt(job, Entry(entry.outputs, result), shared))
         except (EdgeError, OSError):
             self._discard([name, *self.graph.downstream(name)])
@@ -239,12 +224,12 @@ class Builder:
             self._unsaved = 0
 
     def _run(self, name: str, resolved: Resolved) -> Entry:
-        log = _empty_log(name)
+        log = empty_log(name)
         try:
             return self._runner.run(name, resolved, tools_of(self.graph.steps[name]), log)
         except EdgeError as error:
             texts = (error.what, error.where, error.fix, *error.details)
-            what, where, fix, *details = (_real_paths(text, resolved) for text in texts)
+            what, where, fix, *details = map(resolved.with_real_paths, texts)
             details += [f"log: {log.as_posix()}"] if isinstance(error, ToolError) else []
             raise EdgeError(what, where=where, details=details, fix=fix) from None
 
@@ -252,7 +237,7 @@ class Builder:
         from build_rules.engine import external
 
         self.console.say(f".  {name}: {reason}")
-        log = _empty_log(name)
+        log = empty_log(name)
         try:
             return external.run(self.graph.steps[name], log, self.state.digests)
         except ToolError as error:
@@ -289,23 +274,3 @@ class Builder:
             self.console.say("\n".join(f"   {line}".rstrip() for line in result.summary.splitlines()))
         for warning in result.warnings:
             self.console.complain(f"warning: {name}: {warning}")
-
-
-def _empty_log(name: str) -> Path:
-    log = Path("build", "logs", re.sub(r"[^\w.-]", "-", name) + ".log")
-    log.parent.mkdir(exist_ok=True)
-    log.write_bytes(b"")
-    return log
-
-
-def _real_paths(text: str, resolved: Resolved) -> str:
-    for place, path in resolved.outside.items():
-        text = text.replace(place, path)
-    return text
-
-
-def _with_real_paths(result: Result, resolved: Resolved) -> Result:
-    summary, fault, *warnings = (
-        _real_paths(text, resolved) for text in (result.summary, result.fault, *result.warnings)
-    )
-    return Result(summary, tuple(warnings), fault)

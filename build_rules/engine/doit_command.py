@@ -19,14 +19,14 @@ from doit.task import Task
 
 from build_rules.engine.builder import Builder
 from build_rules.engine.console import Console
-from build_rules.engine.doit_tasks import EdgeTask, LockUsers, Run
-from build_rules.engine.graph import Graph, Makers
+from build_rules.engine.doit_plan import prepare_run
+from build_rules.engine.doit_tasks import EdgeTask, LockUsers
+from build_rules.engine.graph import Graph
 from build_rules.engine.job import Job
-from build_rules.engine.selection import expand, select
+from build_rules.engine.selection import expand
 from build_rules.engine.shortcut import Shortcut
-from build_rules.engine.step import Command, Node, Step, input_paths, normalise
-from build_rules.engine.turns import take_turns
-from build_rules.errors import EdgeError, from_os_error
+from build_rules.engine.step import Command, Node, Step
+from build_rules.errors import EdgeError, as_edge_error
 
 _INTERRUPTED = 130  # The shell's code for Ctrl-C.
 _PLACEHOLDER = "_edge"  # Of a creator that yields nothing, doit would make a task by the creator's name.
@@ -45,7 +45,7 @@ def doit_tasks(declare: Callable[[], Iterable[Node]], review: Review = lambda us
         witnesses = shortcut.witnesses() if shortcut else []
         builder = Builder(Graph(witnesses or nodes), Console())
     except (EdgeError, OSError) as error:
-        raise InvalidDodoFile(str(from_os_error(error) if isinstance(error, OSError) else error)) from None
+        raise InvalidDodoFile(str(as_edge_error(error))) from None
     if command:
         _wrap(command, builder, review, shortcut, put_off=nodes if witnesses else [])
     if witnesses:
@@ -88,7 +88,7 @@ def _wrap(
             builder.graph = Graph(put_off)
             command.task_list += _tasks_of(builder, building=True)
         tasks = {task.name: task for task in command.task_list}
-        _prepare_run(command, builder, tasks, arguments)
+        prepare_run(command, builder, tasks, arguments)
         if code := execute(**arguments):
             _run_after_failure(builder, tasks)
         resolved = {name: each for name in builder.graph.steps if (each := tasks[name].status.resolved)}
@@ -116,7 +116,7 @@ def _wrap(
                 builder.console.close()
                 builder.unlock()
         except (EdgeError, OSError) as error:
-            raise InvalidCommand(str(from_os_error(error) if isinstance(error, OSError) else error)) from None
+            raise InvalidCommand(str(as_edge_error(error))) from None
         except sqlite3.Error as error:
             raise InvalidCommand(f"doit cannot keep its records: {error}\n  fix: check the disk's free space") from None
         except KeyboardInterrupt:
@@ -149,57 +149,12 @@ def _had_only_steps(chosen: list[str], builder: Builder, tasks: dict[str, Task])
     return True
 
 
-def _prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task], arguments: dict[str, Any]) -> None:
-    builder.always = arguments["always"]
-    # Steps have worker processes of their own; doit's hang when one is killed.
-    arguments["par_type"] = "thread"
-    if arguments["reporter"] in ("json", "zero", "error-only"):
-        builder.console.out = None
-    _link_users_tasks(builder, tasks)
-    if command.sel_tasks is None:
-        raise EdgeError("without default tasks, a bare `doit` would flash", fix="keep DOIT_CONFIG in dodo.py")
-    command.sel_tasks, chosen = select(command.sel_tasks, tasks, builder.graph.makers)
-    builder.named = {name for name, task in tasks.items() if name in chosen or task.subtask_of in chosen}
-    graph = builder.graph
-    running = {step for name in chosen if name in graph.nodes for step in (name, *graph.upstream(name))}
-    for name, step in graph.steps.items():
-        tasks[name].task_dep += [earlier for earlier in step.after if earlier in running]
-    run = Run(builder, tasks, command.loader.namespace.get("__file__", "dodo.py"), tuple(sys.modules))
-    for task in tasks.values():
-        if isinstance(task, EdgeTask):
-            task.run = run
-            if task.needs_nothing():
-                task.task_dep.clear()
-    if arguments["num_process"]:
-        take_turns(chosen, tasks)
-
-
 def _run_after_failure(builder: Builder, tasks: dict[str, Task]) -> None:
     """doit starts nothing that needs a failed task, so the commands that explain failures are started here."""
     for name, node in builder.graph.nodes.items():
         if isinstance(node, Command) and node.after_failure and name in builder.named and not builder.record_of(name):
             tasks[name].is_current()
             tasks[name].execute(None)
-
-
-def _link_users_tasks(builder: Builder, tasks: dict[str, Task]) -> None:
-    """Add the edges between plain doit tasks and steps, however each spells a path."""
-    graph, theirs, any_target = builder.graph, Makers(), False
-    for task in tasks.values():
-        if not isinstance(task, EdgeTask):
-            task.task_dep += [maker for path in sorted(task.file_dep) for maker in graph.makers.of(normalise(path))]
-            for path in task.targets:
-                theirs.add(normalise(path), task.name)
-                any_target = True
-            task.value_savers.append(functools.partial(_after_plain_task, builder))
-    for name, step in graph.steps.items() if any_target else ():
-        tasks[name].task_dep += [maker for path in input_paths(step) for maker in theirs.of(path)]
-
-
-def _after_plain_task(builder: Builder) -> dict[str, Any]:
-    """It may have written files that it does not declare. doit calls this for values to save, and gets none."""
-    builder.look_again()
-    return {}
 
 
 def _follow_forgetting(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task]) -> None:

@@ -17,10 +17,11 @@ from doit.exceptions import TaskFailed
 from doit.task import Task
 from msgspec import Struct
 
-from build_rules.engine.builder import Builder, Outcome, Status
+from build_rules.engine.builder import Builder, Status
 from build_rules.engine.graph import is_internal
+from build_rules.engine.records import Outcome
 from build_rules.engine.step import Command, Group, Node, output_paths
-from build_rules.errors import EdgeError, from_os_error
+from build_rules.errors import EdgeError, as_edge_error
 from build_rules.result import Result
 
 
@@ -153,7 +154,7 @@ class EdgeTask(Task):  # type: ignore[misc]
             elif not isinstance(self.node, Group):
                 self.builder.build(self.name, self.status)
         except (EdgeError, OSError) as caught:
-            error = from_os_error(caught) if isinstance(caught, OSError) else caught
+            error = as_edge_error(caught)
             message = str(error)
             if not message.startswith(f"{self.name}:"):
                 message = f"{self.name}: {message}"

@@ -20,6 +20,7 @@ from build_rules.engine.files import Digests, File, Tree, inside, read_tree, wal
 from build_rules.engine.job import Job
 from build_rules.engine.step import Input, Source, Step, is_outside, normalise
 from build_rules.errors import EdgeError, broken_link
+from build_rules.result import Result
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Program
 
@@ -31,6 +32,20 @@ class Resolved(Struct, frozen=True):
     sources: dict[str, str]  # The real path of each of the job's files.
     outside: dict[str, str]  # The real path of each input that the scratch folder had to give another name.
     trees: dict[str, Tree]  # Each path that was read.
+
+    @property
+    def shown(self) -> dict[str, str]:
+        """The user's name for each file. One that a rule placed, such as a shipped one, goes by its place."""
+        return {place: path if place.startswith("_outside/") else place for place, path in self.sources.items()}
+
+    def with_real_paths(self, text: str) -> str:
+        for place, path in self.outside.items():
+            text = text.replace(place, path)
+        return text
+
+    def result_with_real_paths(self, result: Result) -> Result:
+        summary, fault, *warnings = map(self.with_real_paths, (result.summary, result.fault, *result.warnings))
+        return Result(summary, tuple(warnings), fault)
 
 
 class Resolver:

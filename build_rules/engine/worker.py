@@ -14,7 +14,7 @@ from msgspec import Struct
 from build_rules.engine import scratch
 from build_rules.engine.job import Entry, Job
 from build_rules.engine.store import Damaged, Store
-from build_rules.errors import EdgeError, ToolError, from_os_error
+from build_rules.errors import EdgeError, ToolError, as_edge_error
 from build_rules.tools import identity, process
 
 
@@ -106,7 +106,7 @@ def _describe(error: BaseException, job: Job) -> Failure:
     elif isinstance(error, FileNotFoundError | ModuleNotFoundError) and job.action_file:
         fix = "an action sees only its declared inputs: if this is a file of the project, add it to `inputs`"
     elif isinstance(error, OSError) and error.strerror:
-        advice = from_os_error(error)
+        advice = as_edge_error(error)
         what, fix = advice.what, advice.fix
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if job.action_file and frame.filename.endswith(job.action_file)]

@@ -12,6 +12,7 @@ from build_rules.engine import settings
 from build_rules.engine.doit_tasks import Run
 from build_rules.engine.files import Tree, inside, read_tree, sha256
 from build_rules.engine.outputs import is_disposable
+from build_rules.engine.records import empty_log
 from build_rules.errors import EdgeError
 from build_rules.release import shadow
 from build_rules.release.git import Repository
@@ -48,8 +49,7 @@ def reproduced(
 
 
 def _build(run: Run, goal: str, root: Path, folder: Path) -> None:
-    log = Path("build", "logs", re.sub(r"[^\w.-]", "-", f"second-{goal}.log"))
-    log.parent.mkdir(parents=True, exist_ok=True)
+    log = empty_log(f"second-{goal}")
     words = ["run", "--file", os.path.relpath(run.dodo), "--dir", str(folder), "--db-file", str(root / "doit.db"), goal]
     with open(log, "wb") as stream, run.builder.console.progress("the second build", log) as tick:
         command = [sys.executable, "-P", str(_LAUNCHER), str(folder), *words]

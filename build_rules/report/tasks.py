@@ -1,14 +1,12 @@
 """What became of each task that a report rests on."""
 
-import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
-from build_rules.engine.builder import Record
 from build_rules.engine.doit_tasks import EdgeTask, Run
+from build_rules.engine.records import Record, read_last_run
 from build_rules.engine.step import normalise
 
 NOT_RUN = "not run"
@@ -25,19 +23,12 @@ class Task(Struct, frozen=True):
     before: Record | None = None  # If it is current: what the command before this one did to make it so.
 
 
-class _LastRun(Struct):
-    steps: list[Record]
-
-
 class Build:
     """The tasks that lead to some goals, each after those that it needs."""
 
     def __init__(self, run: Run, goals: Iterable[str]) -> None:
         self._run = run
-        self._before: dict[str, Record] = {}
-        with contextlib.suppress(OSError, ValueError):
-            last = msgspec.json.decode(Path("build", "last-run.json").read_bytes(), type=_LastRun)
-            self._before = {step.task: step for step in last.steps if step.outcome in ("ran", "restored")}
+        self._before = {step.task: step for step in read_last_run() if step.outcome in ("ran", "restored")}
         self.tasks: dict[str, Task] = {}
         for goal in goals:
             self._add(goal)

@@ -103,6 +103,21 @@ def test_a_key_does_not_hold_the_place_of_an_outside_input(toy, tmp_path):
     assert (toy / "build/loud.txt").read_text() == "FAR"
 
 
+def test_a_reason_names_a_placed_input_by_its_place_and_an_outside_one_by_its_path(toy, tmp_path):
+    shipped, own = tmp_path / "shipped.txt", tmp_path / "own.txt"
+    steps = STEPS.replace('"in.txt"', f'Input(Path({str(shipped)!r}), at="firmware/in.txt")')
+    toy.declare(
+        steps.replace('{"source": "build/loud.txt"}', repr({"source": str(own)})),
+        dodo="from pathlib import Path\nfrom build_rules.engine.step import Input",
+    )
+    for text in ("old", "new"):
+        shipped.write_text(text)
+        own.write_text(text)
+        toy.doit("shout", "reverse")
+    reasons = [step["reason"] for step in toy.json("build/last-run.json")["steps"]]
+    assert reasons == ["firmware/in.txt changed", f"{own.as_posix()} changed"]
+
+
 def test_a_folder_is_an_input_and_an_output(toy):
     toy.declare(
         'Step("copy", "actions:copy", {"source": "data"}, {"result": "build/copy/"})',

@@ -1,0 +1,48 @@
+"""What a run leaves for people to read: `build/last-run.json`, and the logs."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from build_rules.engine.state import write_whole
+from build_rules.json_file import json_bytes
+
+_LAST_RUN = Path("build", "last-run.json")
+
+Outcome = Literal["ran", "restored", "current", "failed"]
+
+
+class Record(Struct, frozen=True):
+    """A row of `build/last-run.json`."""
+
+    task: str
+    outcome: Outcome
+    reason: str
+    seconds: float
+
+
+class _LastRun(Struct):
+    steps: list[Record]
+
+
+def write_last_run(records: Iterable[Record]) -> None:
+    write_whole(_LAST_RUN, json_bytes({"schema": 1, "steps": list(records)}))
+
+
+def read_last_run() -> list[Record]:
+    """A file that is missing or damaged has no rows."""
+    try:
+        return msgspec.json.decode(_LAST_RUN.read_bytes(), type=_LastRun).steps
+    except (OSError, ValueError):
+        return []
+
+
+def empty_log(name: str) -> Path:
+    log = Path("build", "logs", re.sub(r"[^\w.-]", "-", name) + ".log")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.write_bytes(b"")
+    return log
