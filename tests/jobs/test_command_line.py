@@ -43,6 +43,7 @@ def test_a_wrong_command_line_fails_before_anything_is_built(unbuilt, words, mes
 
 def test_a_task_that_only_other_targets_have_gets_a_list_of_this_ones(unbuilt):
     unbuilt.write("targets/pi.toml", 'board = "phytium-pi"\nmodels = ["digits"]')
+    unbuilt.write("targets/k.toml", 'board = "k210"\nmodels = ["digits"]')
     assert 'pi has no task "kmodel"\n  pi has build, codegen, ' in unbuilt.fails("kmodel:pi")
 
 
