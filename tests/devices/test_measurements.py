@@ -48,7 +48,10 @@ def test_a_write_beside_an_arena_is_found_to_the_byte(firmware, model):
 def test_a_layer_gets_all_its_turns_and_not_the_cost_of_the_hook(firmware):
     with firmware.device() as device:
         short, long = (device.profile(1, [order(SPIN, turns), DATA], 2) for turns in (1, 1001))
-    assert long[0] - short[0] == 3 * 2 * 1000
+    # QEMU's Xtensa counter ticks 5.12 times an instruction. Each of the three turns subtracts two differences of its
+    # readings, each within a tick, so a profile can be one instruction off. Unicorn counts instructions themselves.
+    phase = 2 if firmware.hardware.board.isa == "xtensa" else 0
+    assert abs(long[0] - short[0] - 3 * 2 * 1000) <= phase
     assert max(short[0] / 3, short[1], long[1]) < 10
 
 

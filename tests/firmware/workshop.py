@@ -222,7 +222,9 @@ class Workshop:
         return Firmware(folder, hardware, compiled.warnings + linked.warnings)
 
 
-@functools.cache
 def shared_workshop(base, board_name="esp32"):
     """One workshop for all the folders of tests, so that the runtime is compiled once."""
-    return Workshop(base / f"workshop-{board_name}", board_name)
+    return _workshop_in(base / f"workshop-{board_name}", board_name)
+
+
+_workshop_in = functools.cache(Workshop)  # A cache would tell a default argument from the same one given.
