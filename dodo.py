@@ -1,5 +1,6 @@
 """This repository as a project: the plugin's tasks for the example, and its own for development."""
 
+import os
 import subprocess
 import sys
 from typing import Any
@@ -17,7 +18,9 @@ def task_test() -> dict[str, Any]:
     """Run the tests"""
 
     def test(quick: bool) -> bool:
-        return _tool("pytest", "-q", "-n", "auto", "--dist", "loadscope", *(["-m", "not slow"] if quick else []))
+        # One more than the cores, since many tests wait: for a download, a server or a time-out.
+        workers = ["-n", str((os.cpu_count() or 1) + 1), "--dist", "loadscope"]
+        return _tool("pytest", "-q", *workers, *(["-m", "not slow"] if quick else []))
 
     flag = {"name": "quick", "long": "quick", "type": bool, "default": False, "help": "leave out the slow tests"}
     return {"actions": [test], "params": [flag], "verbosity": 2}
