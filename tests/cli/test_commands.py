@@ -5,8 +5,9 @@ import pytest
 from tests.backends.onnx_models import node, save_onnx
 from tests.projects import DODO, REPOSITORY, Project
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_a_new_project_flashes_as_it_stands_and_with_every_hint_taken(edge, tmp_path):
     assert "doit flash:esp32 --port virtual" in edge("init", "new")
     assert (tmp_path / "new/dodo.py").read_text() == DODO
@@ -79,7 +80,6 @@ def test_setup_says_what_it_installs_and_asks_apt_for_just_that(edge, tmp_path):
     ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("board", ["rk3399", "phytium-pi", "mlu220"])
 def test_a_linux_project_loads_with_every_hint_taken(edge, tmp_path, board):
     assert f"doit {'build' if board == 'mlu220' else 'flash'}:{board}" in edge("init", "new", "--board", board)
@@ -89,7 +89,6 @@ def test_a_linux_project_loads_with_every_hint_taken(edge, tmp_path, board):
     assert f"image:{board}" in project.doit("list", "--all")
 
 
-@pytest.mark.slow
 def test_init_chooses_the_backend_that_needs_no_conversion(edge, tmp_path):
     model = save_onnx(tmp_path, [node("Neg", "x", "y")], {"x": [1, 2]})
     edge("init", "new", "--board", "phytium-pi", "--model", model)

@@ -17,6 +17,8 @@ from build_rules.samples.dataset import Sample
 from tests.corpus import corpus
 from tests.projects import Project
 
+pytestmark = pytest.mark.slow
+
 NETWORK = """
 <ir_version: 8, opset_import: ["": 17]> net (float[1, 8] x) => (float[1, 4] y) {
     first = Gemm<transB = 1>(x, w1, b1)
@@ -103,7 +105,6 @@ def test_calibration_data_outside_the_declared_range_is_warned_of(quantise, tmp_
     assert warning in quantise(network(tmp_path / "m.onnx"), samples, range=(0, 1)).warnings[0]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "samples", "dtype", "right", "wrong"),
     [("pretrainedResnet", "resnet", np.uint8, 1, 1 / 255), ("vww_96_float", "vww", np.float32, 1, 255)],
@@ -135,7 +136,6 @@ def test_missing_empty_and_misshapen_calibration_data_are_explained(tmp_path):
     assert 'models/calib/a.npy: the samples are [5, 7], and the input "x" is [1, 8]' in project.fails("int8:m")
 
 
-@pytest.mark.slow
 def test_verify_names_the_first_layer_that_diverges_when_a_gate_is_missed(tmp_path):
     project = Project(tmp_path / "project")
     network(project / "models/m.onnx", spoilt=True)

@@ -6,6 +6,8 @@ import pytest
 
 from tests.engine.conftest import STEPS
 
+pytestmark = pytest.mark.slow
+
 
 def test_last_run_says_what_happened_and_why(built):
     built.write("in.txt", "ABC")

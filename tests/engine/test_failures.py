@@ -8,6 +8,8 @@ from tests.engine.conftest import STEPS
 from tests.projects import REPOSITORY
 from tests.waiting import is_running, wait_for
 
+pytestmark = pytest.mark.slow
+
 ODD = 'Step("odd", "actions:odd", {"source": "in.txt"}, {"result": "build/odd.txt"}),'
 
 

@@ -10,6 +10,8 @@ import pytest
 
 from tests.firmware.workshop import read_until
 
+pytestmark = pytest.mark.slow
+
 TYPES = {"f64": np.float64, "f32": np.float32, "i64": np.int64, "u64": np.uint64, "i32": np.int32, "u32": np.uint32}
 FLOATS, INTEGERS = ["f64", "f32"], ["i64", "u64", "i32", "u32"]
 COUNT = 1500

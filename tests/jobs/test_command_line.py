@@ -5,6 +5,8 @@ import pytest
 
 from tests.projects import Project
 
+pytestmark = pytest.mark.slow
+
 SEVEN = "models/digits-test/seven/0044.png"
 
 
@@ -63,7 +65,6 @@ def test_a_missing_source_is_named_by_the_line_that_asks_for_it(unbuilt):
     assert message in unbuilt.fails("tflite:digits")
 
 
-@pytest.mark.slow
 def test_one_port_serves_every_device_task_in_the_order_given(example):
     output = example.doit("-n", 2, "flash:esp32", "infer:esp32", "--input", SEVEN, "memory:esp32", "--port", "virtual")
     assert output.count("flashing build") == 2

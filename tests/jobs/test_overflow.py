@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def linkers_overflow(project, heap):
     """Ask the linker alone: the project's script, and an object that holds just a heap of this size."""
@@ -38,7 +40,6 @@ def test_a_heap_of_216k_fails_with_the_linkers_count_and_the_advice_fits(example
     assert re.search(r"dram0_1_seg +51,200 +110,032 +46\.5% +\[#{9}\.{11}\]", example.doit("memory:esp32"))
 
 
-@pytest.mark.slow
 def test_a_broken_budget_fails_and_moving_the_arena_mends_it(example):
     used = {row["name"]: row["used"] for row in example.json("build/esp32/memory.json")["regions"]}["dram0_0_seg"]
     memory = f"[memory]\nbudget = {{ dram0_0_seg = {used - 100} }}\n"

@@ -8,6 +8,8 @@ import pytest
 
 from tests.projects import REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_example_equals_its_reference_and_is_cached(example):
     example.doit("verify:esp32")
@@ -24,7 +26,6 @@ def test_the_example_equals_its_reference_and_is_cached(example):
     assert example.outcomes()["verify:esp32"] == "current"
 
 
-@pytest.mark.slow
 def test_the_confusion_matrix_counts_what_infer_says_of_each_folder(example):
     said = re.findall(r"digits-test/(\w+)/\S+: (\w+) ", example.doit("infer:esp32", "--input", "models/digits-test"))
     example.doit("verify:esp32")
@@ -35,14 +36,12 @@ def test_the_confusion_matrix_counts_what_infer_says_of_each_folder(example):
     assert len(cells) > len(names)
 
 
-@pytest.mark.slow
 def test_wrong_preprocessing_misses_the_accuracy_gate(example):
     example.write("models/digits.toml", (example / "models/digits.toml").read_text().replace("[0, 1]", "[1, 0]"))
     assert "models/digits.toml: digits misses its [verify] gates\n  min_accuracy is 0.95" in example.fails("verify")
     assert not example.json("build/esp32/verify.json")["ok"]
 
 
-@pytest.mark.slow
 def test_firmware_that_computes_wrongly_is_caught(example):
     board = REPOSITORY / "firmware/boards/esp32"
     for file in board.iterdir():
@@ -57,7 +56,6 @@ def test_firmware_that_computes_wrongly_is_caught(example):
     assert (report["ok"], report["models"]["digits"]["max_abs_error"] > 0) == (False, True)
 
 
-@pytest.mark.slow
 def test_several_models_and_an_own_app_are_verified_through_the_harness_on_a_port(example):
     example.write("models/2nd try.tflite", (example / "models/digits.tflite").read_bytes())
     example.write("app/main.c", '#include "m_2nd_try.h"\nint main(void) { return m_2nd_try_run(); }\n')
