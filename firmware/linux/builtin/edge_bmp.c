@@ -27,7 +27,8 @@ edge_picture edge_decode_bmp(const edge_file *file) {
     const bool indexed = bits == 1 || bits == 4 || bits == 8, direct = bits == 16 || bits == 24 || bits == 32;
     uint32_t masks[3] = {bits == 16 ? 0x7C00 : 0xFF0000, bits == 16 ? 0x3E0 : 0xFF00, bits == 16 ? 0x1F : 0xFF};
 
-    if (info_bytes < INFO_BYTES || !(compression == BI_RGB ? indexed || direct : compression == BI_BITFIELDS && direct)) {
+    if (info_bytes < INFO_BYTES ||
+        !(compression == BI_RGB ? indexed || direct : compression == BI_BITFIELDS && direct)) {
         edge_unreadable(file, "it is a compressed or an OS/2 BMP; save it with 24 bits, or as PNG");
     }
     for (size_t channel = 0; compression == BI_BITFIELDS && channel < 3; channel++) {

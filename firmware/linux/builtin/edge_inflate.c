@@ -124,7 +124,8 @@ static void dynamic_block(stream *s) {
 
     for (unsigned filled = 0; filled < total && !s->broken;) {
         const unsigned symbol = take_symbol(s, &of_lengths);
-        const unsigned times = symbol < 16 ? 1 : symbol == 16 ? 3 + take(s, 2) : symbol == 17 ? 3 + take(s, 3) : 11 + take(s, 7);
+        const unsigned times =
+            symbol < 16 ? 1 : symbol == 16 ? 3 + take(s, 2) : symbol == 17 ? 3 + take(s, 3) : 11 + take(s, 7);
 
         s->broken |= filled + times > total || (symbol == 16 && filled == 0);
         if (!s->broken) {

@@ -76,7 +76,8 @@ static void letterbox(edge_picture *picture, int width, int height) {
     const double across = picture->width, down = picture->height, wanted = (double)width / height;
     const int inner_width = across / down < wanted ? rounded(across / down * height) : width;
     const int inner_height = across / down > wanted ? rounded(down / across * width) : height;
-    const size_t left = (size_t)rounded((width - inner_width) / 2.0), top = (size_t)rounded((height - inner_height) / 2.0);
+    const size_t left = (size_t)rounded((width - inner_width) / 2.0),
+        top = (size_t)rounded((height - inner_height) / 2.0);
     const size_t channels = (size_t)picture->channels, row = (size_t)inner_width * channels;
     uint8_t *framed = edge_allocate((size_t)width * (size_t)height, channels);
 

@@ -112,7 +112,8 @@ long edge_next_class(const edge_model *model, long previous) {
     long best = -1;
 
     for (long i = 0; i < (long)scores->elements; i++) {
-        if ((previous < 0 || outranks(scores, values, previous, i)) && (best < 0 || outranks(scores, values, i, best))) {
+        if ((previous < 0 || outranks(scores, values, previous, i)) &&
+            (best < 0 || outranks(scores, values, i, best))) {
             best = i;
         }
     }

@@ -12,7 +12,8 @@ const char *edge_bundle_path(const char *relative)
 int main(void)
 {
     int failures = 0;
-    if (!fread(net_input(0), NET_INPUT_0_BYTES, 1, stdin) || !fread(net_input(1), NET_INPUT_1_BYTES, 1, stdin)) return 9;
+    if (!fread(net_input(0), NET_INPUT_0_BYTES, 1, stdin) || !fread(net_input(1), NET_INPUT_1_BYTES, 1, stdin))
+        return 9;
     if (net_input(2) || net_output(2) || net_output(-1)) return 9;
     for (int run = 0; run < 2; run++) {
         if (net_run() != 0) {

@@ -155,7 +155,8 @@ static bool check_cores(const edge_cnrt_model *model)
     cnrtCoreVersion_t version;
     int cores = 0;
     return CALL(cnrtQueryCoreVersion, model->session->loaded, &version) &&
-           (version == model->core_version || fail(model, "it was compiled for another core version than the target's")) &&
+           (version == model->core_version ||
+            fail(model, "it was compiled for another core version than the target's")) &&
            CALL(cnrtQueryModelParallelism, model->session->loaded, &cores) &&
            (cores == model->cores || not_the_model(model, "the number of cores"));
 }

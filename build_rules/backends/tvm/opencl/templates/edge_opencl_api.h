@@ -1,4 +1,5 @@
-/* The part of OpenCL 1.2 that is used, so that a build needs no vendor's headers. Copied here by doit-edge: do not edit.
+/* The part of OpenCL 1.2 that is used, so that a build needs no vendor's headers.
+ * Copied here by doit-edge: do not edit.
  *
  * Source: CL/cl.h of the Khronos Group's OpenCL-Headers.
  */

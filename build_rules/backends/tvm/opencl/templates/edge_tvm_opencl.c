@@ -106,7 +106,8 @@ static bool compile(struct edge_cl *cl, const char *source)
     int32_t status;
     cl->program = clCreateProgramWithSource(cl->context, 1, &(const char *){text}, NULL, &status);
     free(text);
-    if (status == CL_SUCCESS && (status = clBuildProgram(cl->program, 1, &cl->device, "-w", NULL, NULL)) != CL_SUCCESS) {
+    if (status == CL_SUCCESS &&
+        (status = clBuildProgram(cl->program, 1, &cl->device, "-w", NULL, NULL)) != CL_SUCCESS) {
         print_build_log(cl);
     }
     return succeeded(cl, status, "compile", source);

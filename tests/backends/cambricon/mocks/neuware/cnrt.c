@@ -138,7 +138,8 @@ cnrtRet_t cnrtLoadModel(cnrtModel_t *loaded, const char *path)
     for (int port = 0; port < model->inputs + model->outputs; port++) {
         cnrtDataType_t type = model->types[port] = (cnrtDataType_t)next(file);
         model->ranks[port] = next(file), model->elements[port] = 1;
-        for (int axis = 0; axis < model->ranks[port]; axis++) model->elements[port] *= model->shapes[port][axis] = next(file);
+        for (int axis = 0; axis < model->ranks[port]; axis++)
+            model->elements[port] *= model->shapes[port][axis] = next(file);
         model->sizes[port] = model->elements[port] * (type == CNRT_UINT8 ? 1 : type == CNRT_FLOAT16 ? 2 : 4);
         *(port < model->inputs ? &model->columns : &rows) += model->elements[port];
     }
@@ -286,7 +287,8 @@ cnrtRet_t cnrtSyncQueue(cnrtQueue_t queue)
             float sum = 0;
             for (int input = 0; input < model->inputs; input++) {
                 const char *bytes = on_card(queue->pending[input])->bytes;
-                for (int64_t at = 0; at < model->elements[input]; at++) sum += *weight++ * load(bytes, model->types[input], at);
+                for (int64_t at = 0; at < model->elements[input]; at++)
+                    sum += *weight++ * load(bytes, model->types[input], at);
             }
             store(on_card(queue->pending[output])->bytes, model->types[output], row, sum + *weight++);
         }
@@ -321,7 +323,8 @@ cnrtRet_t cnrtMemcpy(void *to, void *from, size_t bytes, cnrtMemTransDir_t direc
     return block->written = 1, CNRT_RET_SUCCESS;
 }
 
-cnrtRet_t cnrtCastDataType(void *from, cnrtDataType_t from_type, void *to, cnrtDataType_t to_type, int count, void *scale)
+cnrtRet_t cnrtCastDataType(void *from, cnrtDataType_t from_type, void *to, cnrtDataType_t to_type,
+    int count, void *scale)
 {
     REQUIRE(from != to && from_type != to_type && !scale);
     ENTER;

@@ -48,6 +48,7 @@ cnrtRet_t cnrtSyncQueue(cnrtQueue_t queue);
 cnrtRet_t cnrtMalloc(void **memory, size_t bytes);
 cnrtRet_t cnrtFree(void *memory);
 cnrtRet_t cnrtMemcpy(void *to, void *from, size_t bytes, cnrtMemTransDir_t direction);
-cnrtRet_t cnrtCastDataType(void *from, cnrtDataType_t from_type, void *to, cnrtDataType_t to_type, int count, void *scale);
+cnrtRet_t cnrtCastDataType(void *from, cnrtDataType_t from_type, void *to, cnrtDataType_t to_type,
+    int count, void *scale);
 
 #endif
