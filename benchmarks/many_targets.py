@@ -21,12 +21,12 @@ import time
 from pathlib import Path
 
 import build_rules
+from build_rules.base.result import Result
 from build_rules.engine.files import inside, read_tree, sha256
 from build_rules.engine.graph import Graph
 from build_rules.engine.job import Entry
 from build_rules.engine.resolve import Resolver
 from build_rules.engine.state import Receipt, State
-from build_rules.result import Result
 from build_rules.rules.all import project_nodes
 
 FIRST = "t0000"

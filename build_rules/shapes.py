@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from build_rules import limits
-from build_rules.errors import EdgeError, unknown
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError, unknown
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ import re
 import zipfile
 from pathlib import Path
 
-from build_rules import limits
-from build_rules.errors import EdgeError
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
 
 # How each format begins. ONNX has no magic bytes, but its writers all begin with field 1, the IR version.
 _MAGIC = {

@@ -8,7 +8,7 @@ import signal
 import struct
 import sys
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 ROUNDS = int(os.environ.get("DOIT_EDGE_FUZZ_ROUNDS", "300"))
 _NUMBERS = [0, 1, 2, 3, 4, 7, 255, 1 << 14, 1 << 16, 1 << 27, 1 << 28, 2**31 - 1, 2**31, 2**32 - 2, 2**32 - 1]

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from build_rules.errors import EdgeError
-from build_rules.json_file import json_bytes
-from build_rules.signature import ModelCode, c_prefix
-from build_rules.templates import environment
+from build_rules.base.errors import EdgeError
+from build_rules.base.json_file import json_bytes
+from build_rules.base.signature import ModelCode, c_prefix
+from build_rules.base.templates import environment
 
 C_TYPES = {
     "bool": "uint8_t",

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from build_rules.base.signature import ModelCode, c_prefix
+from build_rules.base.templates import environment
 from build_rules.convert.reference import read_signature
 from build_rules.project.model import Preprocessing
 from build_rules.samples.feed import make_feeds
-from build_rules.signature import ModelCode, c_prefix
-from build_rules.templates import environment
 
 
 def preprocessing_in_c(code: ModelCode, source: Path, preprocessing: Preprocessing) -> str:

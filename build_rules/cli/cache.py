@@ -3,9 +3,9 @@
 import argparse
 import re
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine import upkeep
 from build_rules.engine.store import Store, cache_folder
-from build_rules.errors import EdgeError
 
 _UNITS = "KMGT"
 _SHOWN = 10

@@ -5,9 +5,11 @@ import json
 import shlex
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError, unknown
+from build_rules.base.signature import c_prefix
+from build_rules.base.templates import environment
 from build_rules.cli.boards import backend_for
 from build_rules.engine.files import walk
-from build_rules.errors import EdgeError, unknown
 from build_rules.project.board import Board
 from build_rules.project.firmware import SHIPPED, board_names, shipped_folder
 from build_rules.project.formats import CAMBRICON, KMODEL
@@ -15,9 +17,7 @@ from build_rules.project.linux import LinuxBoard
 from build_rules.project.model import Model
 from build_rules.project.models import bare_model, name_fault
 from build_rules.project.targets import load_board
-from build_rules.signature import c_prefix
 from build_rules.sniff import require_format
-from build_rules.templates import environment
 
 _EXAMPLE = "digits"
 _FLOAT_EXAMPLE = "digits_torch"

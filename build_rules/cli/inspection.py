@@ -9,13 +9,14 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import Tensor
 from build_rules.cli.boards import backend_for
 from build_rules.convert.macs import count_macs
 from build_rules.convert.reference import read_signature
 from build_rules.engine.builder import Builder
 from build_rules.engine.console import Console
 from build_rules.engine.graph import Graph
-from build_rules.errors import EdgeError
 from build_rules.project.document import Document
 from build_rules.project.firmware import board_names
 from build_rules.project.formats import CAMBRICON
@@ -25,7 +26,6 @@ from build_rules.project.model import Model, Target
 from build_rules.project.models import bare_model, declared_model
 from build_rules.project.targets import load_board, load_target
 from build_rules.rules.all import nodes_of
-from build_rules.signature import Tensor
 
 _NAME = "model"  # The user's own name for it might not do as a task's or in C.
 

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError, as_edge_error
 from build_rules.cli import cache, init, inspection, machine, memory
-from build_rules.errors import EdgeError, as_edge_error
 from build_rules.release import commands as releases
 
 

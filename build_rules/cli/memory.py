@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from build_rules.errors import EdgeError
-from build_rules.json_file import json_bytes
+from build_rules.base.errors import EdgeError
+from build_rules.base.json_file import json_bytes
 from build_rules.memory import elf, partition_file, partitions
 from build_rules.memory.analysis import LEVELS, Analysis, Level, analyse
 from build_rules.memory.comparison import compare

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import Tensor
 from build_rules.convert.reference import open_reference, read_signature
-from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
 from build_rules.samples.dataset import Reader, Sample, class_folder, sample_files
 from build_rules.samples.labels import class_numbers, is_classifier, read_labels, threshold
 from build_rules.samples.values import spread
-from build_rules.signature import Tensor
 
 _RANDOM_SAMPLES = 8
 _STAND_INS = 100  # The most calibration samples that stand in for test data.

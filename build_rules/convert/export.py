@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
 from build_rules.convert import canonical, flex, foreign, onnx_file
 from build_rules.convert.frameworks.network import Port, probes, second_try
 from build_rules.convert.output_layout import restore_output_layout
 from build_rules.convert.parity import load_columns, load_probes, require_parity, save_probes
 from build_rules.convert.reference import approximate_slack, open_reference, read_signature
 from build_rules.convert.tflite_file import STATEFUL, flex_operators
-from build_rules.errors import EdgeError
 from build_rules.project.model import Recipe
-from build_rules.result import Result
 from build_rules.samples.values import Array
 from build_rules.sniff import refuse_placeholder, require_format
 

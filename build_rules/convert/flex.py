@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from build_rules.base.errors import EdgeError
 from build_rules.convert import foreign
 from build_rules.convert.parity import load_columns
 from build_rules.convert.reference import Reference
 from build_rules.convert.tflite_edit import builtin_of, edit_tflite, replace_input, widen_first
 from build_rules.convert.tflite_file import has_state
-from build_rules.errors import EdgeError
 from build_rules.samples.values import Array
 from build_rules.tools import identity
 from build_rules.tools.flex import FLEX, VERSION

@@ -6,7 +6,7 @@ import signal
 import tempfile
 from pathlib import Path
 
-from build_rules.errors import EdgeError, ToolError
+from build_rules.base.errors import EdgeError, ToolError
 from build_rules.tools import identity, process
 
 _SECONDS = 600

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
 from build_rules.convert import canonical, foreign, onnx_int8
 from build_rules.convert.divergence import first_divergence
 from build_rules.convert.examiner import Examiner
@@ -12,9 +14,7 @@ from build_rules.convert.parity import cosine
 from build_rules.convert.reference import open_reference, read_signature
 from build_rules.convert.suitability import range_warnings
 from build_rules.convert.tflite_file import flex_operators
-from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
-from build_rules.result import Result
 from build_rules.samples.dataset import as_columns
 from build_rules.samples.values import Array, quantise, real_rows, spread
 from build_rules.shapes import settings_file

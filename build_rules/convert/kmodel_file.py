@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from build_rules import limits
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import Signature, Tensor
 from build_rules.convert.kmodel.bytecode import instructions
 from build_rules.convert.kmodel.container import (
     RECOMPILE,
@@ -16,9 +18,7 @@ from build_rules.convert.kmodel.container import (
     require,
     require_version,
 )
-from build_rules.errors import EdgeError
 from build_rules.kpu_layer import ACTIVATION_BYTES
-from build_rules.signature import Signature, Tensor
 from build_rules.sniff import damaged, refuse_placeholder
 
 _CPU, _KPU = "stackvm", "k210"

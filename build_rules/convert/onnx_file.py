@@ -8,17 +8,17 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx.external_data_helper import load_external_data_for_model
 
-from build_rules import limits
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import Signature, Tensor
 from build_rules.convert import recurrent
 from build_rules.convert.canonical import strip_notes
 from build_rules.convert.frameworks.network import Port, probes
 from build_rules.convert.onnx_limits import constants, graphs, require_limits
 from build_rules.convert.parity import require_parity
 from build_rules.convert.reference import onnx_reference, onnx_session
-from build_rules.errors import EdgeError
 from build_rules.samples.values import Array
 from build_rules.shapes import by_input, missing_shape, pin_shape
-from build_rules.signature import Signature, Tensor
 from build_rules.sniff import damaged, refuse_placeholder, require_format
 
 _QUANTISED_OPERATORS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "QGemm")

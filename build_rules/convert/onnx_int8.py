@@ -11,9 +11,9 @@ import onnxruntime
 from onnxruntime import quantization
 from onnxruntime.quantization import registry
 
+from build_rules.base.errors import ToolError
 from build_rules.convert.canonical import drop_unused_opsets, strip_notes
 from build_rules.convert.onnx_file import fed_inputs
-from build_rules.errors import ToolError
 from build_rules.samples.values import Array
 
 _PER_CHANNEL_OPSET = 13

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx
 
-from build_rules import limits
+from build_rules.base import limits
 
 
 def require_limits(graph: onnx.GraphProto, where: str) -> None:

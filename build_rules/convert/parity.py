@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from build_rules.base.errors import EdgeError
 from build_rules.convert.reference import Reference, float_tolerance
-from build_rules.errors import EdgeError
 from build_rules.samples.values import Array
 
 

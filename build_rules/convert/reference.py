@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from build_rules.base.errors import EdgeError, ToolError
+from build_rules.base.signature import Signature
 from build_rules.convert.frameworks.network import run_each
-from build_rules.errors import EdgeError, ToolError
 from build_rules.samples.values import Array
-from build_rules.signature import Signature
 
 Run = Callable[[Sequence[Array]], Sequence[Array]]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import tflite
 
-from build_rules import limits
+from build_rules.base import limits
+from build_rules.base.signature import Signature, Tensor
 from build_rules.shapes import by_input, pin_shape
-from build_rules.signature import Signature, Tensor
 from build_rules.sniff import damaged, require_format
 
 _DTYPES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()}

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from build_rules.base.errors import EdgeError
 from build_rules.convert.reference import invoke_litert, litert_interpreter
 from build_rules.convert.tflite_edit import edit_tflite
 from build_rules.convert.tflite_file import flex_operators
-from build_rules.errors import EdgeError
 
 
 def resize(path: Path, shapes: Sequence[Sequence[int]], file: str) -> None:

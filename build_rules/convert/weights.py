@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
 from build_rules.convert.examiner import Examiner
 from build_rules.convert.int8 import least_cosine
 from build_rules.convert.parity import cosine
@@ -20,9 +22,7 @@ from build_rules.convert.tflite_edit import (
     replace_input,
     widen_first,
 )
-from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
-from build_rules.result import Result
 from build_rules.samples.dataset import as_columns
 from build_rules.samples.values import Array, real_rows
 

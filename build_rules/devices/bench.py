@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import drivers, loader_port, ports
 from build_rules.devices.image import ERASED, Image
 from build_rules.devices.link import Link, Say
-from build_rules.errors import EdgeError
 from build_rules.project.board import Hardware
 from build_rules.tools import catalog
 

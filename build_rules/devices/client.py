@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import console, frames
 from build_rules.devices.link import Link
-from build_rules.errors import EdgeError
 
 _VERSION = 1
 _REQUEST = struct.Struct("<BBBBI")

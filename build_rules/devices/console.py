@@ -3,9 +3,9 @@
 import codecs
 import re
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import places
 from build_rules.devices.image import Image
-from build_rules.errors import EdgeError
 
 BANNER = re.compile(r"edge: build (?P<build_id>[0-9a-f]{16}), CPU at (?P<cpu_mhz>\d+) MHz")
 EXIT = re.compile(r"^edge: exit (?P<status>-?\d+)$")

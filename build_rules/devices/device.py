@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import bench, console, drivers, ports
 from build_rules.devices.client import PATIENCE, Client, Greeting, NoAnswerError, Verdict
 from build_rules.devices.image import Image
 from build_rules.devices.link import EmulatorLink, Link, Say
-from build_rules.errors import EdgeError
 from build_rules.project.board import Hardware
 
 # How long a board has to show that it holds the image: time for a reset, but not for a self-test.

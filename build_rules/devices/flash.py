@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import bench, console, device, ports
 from build_rules.devices.image import Image
 from build_rules.devices.link import Link, Say
-from build_rules.errors import EdgeError
 from build_rules.project.board import Hardware
 
 # An app may run for ever, so only the start of its output is shown.

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import bench, console, ports
 from build_rules.devices.image import Image
 from build_rules.devices.link import Link, Say
-from build_rules.errors import EdgeError
 from build_rules.project.board import Hardware
 
 _POLL_SECONDS = 0.05

@@ -9,7 +9,7 @@ from elftools.dwarf.dwarfinfo import DWARFInfo
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.tools import catalog, process
 
 

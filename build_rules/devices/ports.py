@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 import serial
 from serial.tools import list_ports
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.link import Say
-from build_rules.errors import EdgeError
 from build_rules.project.board import Wiring
 
 VIRTUAL = "virtual"

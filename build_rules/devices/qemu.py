@@ -16,9 +16,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, TypeVar
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.console import emulators_fault
 from build_rules.devices.gdb import Debugger
-from build_rules.errors import EdgeError
 from build_rules.project.board import Board
 from build_rules.tools import catalog, process
 

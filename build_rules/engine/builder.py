@@ -8,6 +8,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError, ToolError, as_edge_error
+from build_rules.base.result import Result
 from build_rules.engine import outputs
 from build_rules.engine.console import Console
 from build_rules.engine.files import Tree
@@ -20,8 +22,6 @@ from build_rules.engine.runner import Runner
 from build_rules.engine.state import Receipt, State, lock_project
 from build_rules.engine.step import output_paths
 from build_rules.engine.store import Damaged
-from build_rules.errors import EdgeError, ToolError, as_edge_error
-from build_rules.result import Result
 
 
 class Status(Struct, frozen=True):

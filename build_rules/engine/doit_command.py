@@ -17,6 +17,7 @@ from doit.cmd_base import DoitCmdBase
 from doit.exceptions import InvalidCommand, InvalidDodoFile
 from doit.task import Task
 
+from build_rules.base.errors import EdgeError, as_edge_error
 from build_rules.engine.builder import Builder
 from build_rules.engine.console import Console
 from build_rules.engine.doit_plan import prepare_run
@@ -26,7 +27,6 @@ from build_rules.engine.job import Job
 from build_rules.engine.selection import expand
 from build_rules.engine.shortcut import Shortcut
 from build_rules.engine.step import Command, Node, Step
-from build_rules.errors import EdgeError, as_edge_error
 
 _INTERRUPTED = 130  # The shell's code for Ctrl-C.
 _PLACEHOLDER = "_edge"  # Of a creator that yields nothing, doit would make a task by the creator's name.

@@ -7,13 +7,13 @@ from typing import Any
 from doit.cmd_base import DoitCmdBase
 from doit.task import Task
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine.builder import Builder
+from build_rules.engine.command_order import take_turns
 from build_rules.engine.doit_tasks import EdgeTask, Run
 from build_rules.engine.graph import Makers
 from build_rules.engine.selection import select
 from build_rules.engine.step import input_paths, normalise
-from build_rules.engine.turns import take_turns
-from build_rules.errors import EdgeError
 
 
 def prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task], arguments: dict[str, Any]) -> None:

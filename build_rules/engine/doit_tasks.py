@@ -17,12 +17,12 @@ from doit.exceptions import TaskFailed
 from doit.task import Task
 from msgspec import Struct
 
+from build_rules.base.errors import EdgeError, as_edge_error
+from build_rules.base.result import Result
 from build_rules.engine.builder import Builder, Status
 from build_rules.engine.graph import is_internal
 from build_rules.engine.records import Outcome
 from build_rules.engine.step import Command, Group, Node, output_paths
-from build_rules.errors import EdgeError, as_edge_error
-from build_rules.result import Result
 
 
 class Run(Struct, frozen=True):

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
 from build_rules.engine.files import Digests, read_tree
 from build_rules.engine.job import Entry
 from build_rules.engine.step import Input, Source, Step, output_paths
-from build_rules.errors import EdgeError
-from build_rules.result import Result
 
 
 def run(step: Step, log: Path, digests: Digests) -> Entry:

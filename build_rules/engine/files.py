@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 # Never part of a folder's contents: they change without anyone's work changing.
 _IGNORED = frozenset({".git", "__pycache__", ".DS_Store"})

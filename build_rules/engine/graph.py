@@ -4,8 +4,8 @@ import graphlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from build_rules.base.errors import EdgeError, unknown
 from build_rules.engine.step import Command, Group, Node, Step, input_paths, is_outside, output_paths
-from build_rules.errors import EdgeError, unknown
 
 
 class Makers:

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from build_rules.base.result import Result
 from build_rules.engine.files import File, Tree, is_sound
-from build_rules.result import Result
 
 
 class Job(Struct, frozen=True):

@@ -5,9 +5,9 @@ import os
 import shutil
 from collections.abc import Container
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine.files import Digests, Tree, inside, read_tree, walk
 from build_rules.engine.store import Store
-from build_rules.errors import EdgeError
 
 
 def is_disposable(path: str) -> bool:

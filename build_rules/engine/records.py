@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from build_rules.base.json_file import json_bytes
 from build_rules.engine.state import write_whole
-from build_rules.json_file import json_bytes
 
 _LAST_RUN = Path("build", "last-run.json")
 

@@ -16,11 +16,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from build_rules.base.errors import EdgeError, broken_link
+from build_rules.base.result import Result
 from build_rules.engine.files import Digests, File, Tree, inside, read_tree, walk
 from build_rules.engine.job import Job
 from build_rules.engine.step import Input, Source, Step, is_outside, normalise
-from build_rules.errors import EdgeError, broken_link
-from build_rules.result import Result
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Program
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine import settings
 from build_rules.engine.console import Console
 from build_rules.engine.job import Entry, Job
 from build_rules.engine.resolve import Resolved
 from build_rules.engine.store import Store, cache_folder
-from build_rules.errors import EdgeError
 from build_rules.tools.identity import Tool, prepare_all
 
 if TYPE_CHECKING:  # A build with nothing to do is spared these imports.

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import msgspec
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
 from build_rules.engine.files import read_tree
 from build_rules.engine.job import Entry, Job
 from build_rules.engine.store import Store
-from build_rules.errors import EdgeError
-from build_rules.result import Result
 
 # GCC's __TIMESTAMP__ and archivers read a file's time, which is no part of a key. A zip file holds none before 1980.
 _INPUT_TIME = 315_532_800

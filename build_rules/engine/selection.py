@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from doit.cmdparse import CmdOption, TaskParse
 from doit.task import Task
 
+from build_rules.base.errors import EdgeError, unknown
 from build_rules.engine.doit_tasks import EdgeTask
 from build_rules.engine.graph import Makers, is_internal
 from build_rules.engine.step import Flag, normalise
-from build_rules.errors import EdgeError, unknown
 
 
 def expand(word: str, tasks: Mapping[str, Task]) -> list[str]:

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from build_rules.errors import EdgeError, unknown
+from build_rules.base.errors import EdgeError, unknown
 
 STORE = "DOIT_EDGE_CACHE"
 REMOTE = "DOIT_EDGE_REMOTE_CACHE"

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine.builder import Builder
 from build_rules.engine.files import Tree
 from build_rules.engine.graph import is_internal
@@ -22,7 +23,6 @@ from build_rules.engine.job import Job
 from build_rules.engine.resolve import Resolved
 from build_rules.engine.state import write_whole
 from build_rules.engine.step import Command, Input, Node, Step, input_sources
-from build_rules.errors import EdgeError
 
 _FILE = Path("build", ".edge", "shortcut.json")
 

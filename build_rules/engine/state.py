@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
+from build_rules.base.errors import EdgeError, broken_link
 from build_rules.engine.files import Digests
 from build_rules.engine.job import Entry, Job
 from build_rules.engine.lock import Lock
-from build_rules.errors import EdgeError, broken_link
 
 _FOLDER = Path("build", ".edge")
 _SCHEMA = 1

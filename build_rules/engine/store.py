@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine import settings
 from build_rules.engine.files import File, Tree, inside, sha256
 from build_rules.engine.job import Entry, Job, seal, unseal
 from build_rules.engine.lock import Lock
-from build_rules.errors import EdgeError
 
 
 class Damaged(Exception):

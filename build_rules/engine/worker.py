@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from build_rules.base.errors import EdgeError, ToolError, as_edge_error
 from build_rules.engine import scratch
 from build_rules.engine.job import Entry, Job
 from build_rules.engine.store import Damaged, Store
-from build_rules.errors import EdgeError, ToolError, as_edge_error
 from build_rules.tools import identity, process
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 
 from build_rules.backends.model_files import comment, float_literal
+from build_rules.base.result import Result
+from build_rules.base.signature import ModelCode, SelfTest
+from build_rules.base.templates import environment
 from build_rules.export.flags import Flags
-from build_rules.result import Result
-from build_rules.signature import ModelCode, SelfTest
-from build_rules.templates import environment
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _BYTES_TO_A_LINE = 24

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from build_rules.errors import EdgeError, unknown
+from build_rules.base.errors import EdgeError, unknown
 from build_rules.project.linux import Arch, Platform
 from build_rules.tools import identity
 

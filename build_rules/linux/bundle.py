@@ -6,8 +6,9 @@ from pathlib import Path
 
 import msgspec
 
+from build_rules.base.json_file import json_bytes
+from build_rules.base.result import Result
 from build_rules.engine.files import sha256
-from build_rules.json_file import json_bytes
 from build_rules.linux import manifest
 from build_rules.linux.board_root import real_platform
 from build_rules.linux.elf import read_elf
@@ -15,7 +16,6 @@ from build_rules.linux.libraries import carried_by
 from build_rules.linux.manifest import Manifest, Member
 from build_rules.linux.runtime import Runtime
 from build_rules.project.linux import Emulator, Platform
-from build_rules.result import Result
 
 _BUILD_ID_DIGITS = 16
 

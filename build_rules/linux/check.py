@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from build_rules.errors import EdgeError
-from build_rules.json_file import json_bytes
+from build_rules.base.errors import EdgeError
+from build_rules.base.json_file import json_bytes
+from build_rules.base.result import Result
 from build_rules.linux.board_root import prepared_root, real_platform
 from build_rules.linux.elf import Elf, number, read_elf
 from build_rules.linux.libraries import carried_by, expected_of_board
 from build_rules.linux.runtime import Kit, Runtime
 from build_rules.project.linux import FORMS, Platform
-from build_rules.result import Result
 
 # What every board has: glibc's libraries and GCC's two.
 _OF_EVERY_BOARD = frozenset(

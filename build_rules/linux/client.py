@@ -15,8 +15,8 @@ from typing import IO
 
 import msgspec
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.device import Inference
-from build_rules.errors import EdgeError
 from build_rules.linux.launcher import Launcher
 from build_rules.linux.manifest import BUILTIN
 from build_rules.tools import process

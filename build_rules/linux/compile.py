@@ -5,7 +5,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from build_rules.errors import EdgeError, ToolError
+from build_rules.base.errors import EdgeError, ToolError
+from build_rules.base.result import Result
 from build_rules.linux import table
 from build_rules.linux.board_root import prepared_root, real_platform
 from build_rules.linux.compiler import compile_file, search
@@ -15,7 +16,6 @@ from build_rules.linux.needs import Needs, read_needs, write_needs
 from build_rules.linux.runtime import Kit, Runtime
 from build_rules.project.linux import Platform
 from build_rules.project.model import Preprocessing
-from build_rules.result import Result
 from build_rules.toolchain.app import compile_library, library_sources, staging_flags
 from build_rules.toolchain.gcc import sources_in
 from build_rules.tools import identity, zig

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.project.linux import Platform
 from build_rules.toolchain.families import take_prerequisites
 from build_rules.toolchain.gcc import CXX_SUFFIXES, failure, refuse_strays, warnings_in

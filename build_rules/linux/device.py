@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.link import Say
 from build_rules.devices.ports import VIRTUAL
-from build_rules.errors import EdgeError
 from build_rules.linux.board_root import BoardRoot, prepared_root
 from build_rules.linux.client import PATIENCE, Served, serve
 from build_rules.linux.launcher import Launcher, emulated, native, runs_here

@@ -8,7 +8,7 @@ from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 _ARCHES = {("EM_AARCH64", 64): "aarch64", ("EM_X86_64", 64): "x86_64"}
 _WEAK = 2  # VER_FLG_WEAK: the loader does without such a version.

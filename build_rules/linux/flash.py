@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.console import Lines
 from build_rules.devices.link import Say
-from build_rules.errors import EdgeError
 from build_rules.linux.client import PATIENCE, stopped
 from build_rules.linux.device import can_run, launcher_at
 from build_rules.linux.launcher import Launcher

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.linux.board_root import BoardRoot
 from build_rules.linux.manifest import Manifest
 from build_rules.project.linux import Platform, host_arch

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from build_rules.errors import EdgeError, unknown
+from build_rules.base.errors import EdgeError, unknown
 from build_rules.linux.elf import require_arch
 from build_rules.linux.manifest import Library
 from build_rules.linux.needs import BoardLibrary, Needs, read_needs

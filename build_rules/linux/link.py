@@ -4,14 +4,14 @@ import re
 import shutil
 from pathlib import Path
 
-from build_rules.errors import EdgeError, ToolError
+from build_rules.base.errors import EdgeError, ToolError
+from build_rules.base.result import Result
 from build_rules.linux.board_root import prepared_root, real_platform
 from build_rules.linux.compiler import target_flags
 from build_rules.linux.libraries import carried_by, kits_copy, needs_of
 from build_rules.linux.needs import BoardLibrary
 from build_rules.linux.runtime import Kit, Runtime
 from build_rules.project.linux import Platform
-from build_rules.result import Result
 from build_rules.toolchain.gcc import CXX_SUFFIXES
 from build_rules.tools import identity, process, zig
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from build_rules.json_file import json_bytes
+from build_rules.base.json_file import json_bytes
 
 _FILE = "needs.json"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.tools.environments import tools_folder
 from build_rules.tools.identity import Memory
 

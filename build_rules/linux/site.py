@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.link import Say
 from build_rules.devices.ports import VIRTUAL
 from build_rules.engine.files import sha256
-from build_rules.errors import EdgeError
 from build_rules.linux import manifest as bundles
 from build_rules.linux.manifest import Manifest, Member
 from build_rules.project.firmware import SHIPPED

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import msgspec
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import ModelCode, SelfTest, Tensor, c_prefix
+from build_rules.base.templates import environment
 from build_rules.convert.reference import read_signature
-from build_rules.errors import EdgeError
 from build_rules.linux.literal import whole_string
 from build_rules.project.model import Preprocessing
 from build_rules.samples.feed import Feed, Picture, make_feeds
-from build_rules.signature import ModelCode, SelfTest, Tensor, c_prefix
-from build_rules.templates import environment
 
 _DATA = "data"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 from uv import find_uv_bin
 
-from build_rules.errors import ToolError
+from build_rules.base.errors import ToolError
 from build_rules.linux.runtime import Runtime
 from build_rules.tools import process
 

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.memory.elf import read_elf
 from build_rules.memory.layout import Bounds, Layout, Output
 from build_rules.memory.map_file import read_map

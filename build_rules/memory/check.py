@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from build_rules.errors import EdgeError
-from build_rules.json_file import json_bytes
+from build_rules.base.errors import EdgeError
+from build_rules.base.json_file import json_bytes
+from build_rules.base.result import Result
 from build_rules.memory.advice import advise, occupant
 from build_rules.memory.analysis import analyse
 from build_rules.memory.report import Findings, as_json
@@ -11,7 +12,6 @@ from build_rules.memory.tables import text_of
 from build_rules.memory.usage import usages_in
 from build_rules.memory.verdict import faults_in, limit_of
 from build_rules.project.board import Region
-from build_rules.result import Result
 
 
 def check_firmware(

@@ -12,7 +12,7 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.memory.files import read_at_most
 from build_rules.memory.layout import Layout, Output, Symbol
 

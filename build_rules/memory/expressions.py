@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 _MASK = (1 << 64) - 1
 # `# 12 "file"` is what the C preprocessor leaves behind.

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 MEGABYTE = 1 << 20
 

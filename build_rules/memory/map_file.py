@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.memory.files import read_at_most
 from build_rules.memory.layout import Bounds, Layout, Piece, Symbol
 from build_rules.memory.listing import Listed, outputs

@@ -6,12 +6,12 @@ import re
 import struct
 from pathlib import Path
 
-from build_rules.errors import EdgeError, unknown
+from build_rules.base.errors import EdgeError, unknown
+from build_rules.base.text import read_text
 from build_rules.memory import partitions as rules
 from build_rules.memory.files import read_at_most
 from build_rules.memory.names import printable
 from build_rules.memory.partitions import FLAGS, SECTOR, SUBTYPES, TYPES, Partition, PartitionTable, keyword
-from build_rules.text import read_text
 
 MAGIC = b"\xaa\x50"
 USUAL_OFFSET = 0x8000  # CONFIG_PARTITION_TABLE_OFFSET

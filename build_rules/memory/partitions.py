@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.project.sizes import show_size
 
 SECTOR = 0x1000

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.memory.analysis import Analysis, Level, RegionUse, Section, breakdown
 from build_rules.memory.comparison import Comparison
 from build_rules.memory.partitions import PartitionTable

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from build_rules.errors import EdgeError, unknown
+from build_rules.base.errors import EdgeError, unknown
 from build_rules.memory.expressions import Expression, Reader
 from build_rules.memory.layout import Bounds
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
+from build_rules.base.text import read_text
 from build_rules.memory.expressions import NAME, REGION_NAME, Reader, combined, read_expression, skip_brackets
 from build_rules.memory.files import MEGABYTE, read_at_most
 from build_rules.memory.layout import Bounds
 from build_rules.memory.scope import Definitions
-from build_rules.text import read_text
 
 _MOST_FILES, _MOST_MEGABYTES = 1000, 16
 _WORD = re.compile(r'"[^"\n]*+"|(?:(?![-+*/&|]=|<<=|>>=|/\*)[^\s:{}();=,"#])++')

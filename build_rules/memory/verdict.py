@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from build_rules.errors import EdgeError, unknown
+from build_rules.base.errors import EdgeError, unknown
 from build_rules.memory.analysis import Analysis, RegionUse
 from build_rules.memory.names import printable, source_name
 from build_rules.memory.parts import NAMELESS

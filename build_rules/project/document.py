@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from build_rules import limits
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError, unknown
+from build_rules.base.text import read_text
 from build_rules.engine.step import normalise
-from build_rules.errors import EdgeError, unknown
 from build_rules.project.model import Named
 from build_rules.project.spelling import look_alike, spelt_as_on_disk
 from build_rules.project.toml_nesting import require_shallow
-from build_rules.text import read_text
 
 Keys = tuple[str, ...]
 S = TypeVar("S", bound=msgspec.Struct)

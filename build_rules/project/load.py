@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.project.document import Document
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Model, Target

@@ -5,7 +5,7 @@ import json
 import msgspec
 from msgspec import inspect as types
 
-from build_rules.errors import unknown
+from build_rules.base.errors import unknown
 
 Mismatch = tuple[tuple[str, ...], str, str]  # The keys, what is wrong, and the fix.
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from build_rules.base.signature import c_prefix
 from build_rules.project.board import Board, Region
 from build_rules.project.formats import KMODEL, Format
 from build_rules.project.schema import Gates, InputSpec, Preference
-from build_rules.signature import c_prefix
 
 BUILD = Path("build")
 RUNTIME_FORMATS = {"litert": "tflite", "onnxruntime": "onnx"}  # What each interpreting backend runs as it is.

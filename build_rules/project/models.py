@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from pathlib import Path
 
-from build_rules import limits
-from build_rules.errors import EdgeError
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
 from build_rules.project.document import Document
 from build_rules.project.formats import CAFFE, KNOWN, MXNET, MXNET_END, TORCH_CODE, Format, format_of, model_name
 from build_rules.project.model import Model, Named

@@ -2,7 +2,7 @@
 
 import re
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.project.document import Document, Keys
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}

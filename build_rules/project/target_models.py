@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.project.cambricon import for_card
 from build_rules.project.document import Document
 from build_rules.project.model import Model

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.project.board import Board
 from build_rules.project.document import Document
 from build_rules.project.firmware import board_names, firmware_folder

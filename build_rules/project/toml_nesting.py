@@ -2,7 +2,7 @@
 
 import re
 
-from build_rules import limits
+from build_rules.base import limits
 
 # Texts and comments are passed over whole. One that is never closed is tomllib's to refuse.
 _TOKEN = re.compile(

@@ -10,13 +10,13 @@ from doit.doit_cmd import DoitMain
 from doit.exceptions import InvalidDodoFile, InvalidTask
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine.doit_tasks import EdgeTask
 from build_rules.engine.files import Digests
 from build_rules.engine.job import Job
 from build_rules.engine.resolve import Resolver
 from build_rules.engine.state import write_whole
 from build_rules.engine.step import Step
-from build_rules.errors import EdgeError
 from build_rules.release import folder as folders
 from build_rules.release import lock
 from build_rules.release.pins import whole_pins

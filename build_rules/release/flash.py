@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine.files import sha256
 from build_rules.engine.step import Command
-from build_rules.errors import EdgeError
 from build_rules.project.board import Hardware
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.json_file import json_bytes
 from build_rules.engine import outputs
 from build_rules.engine.files import sha256, walk
-from build_rules.errors import EdgeError
-from build_rules.json_file import json_bytes
 from build_rules.release import manifest as manifests
 from build_rules.release.manifest import Manifest
 

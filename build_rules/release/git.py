@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.tools import process
 
 # A hook that runs doit has these set for a repository that need not be the project's.

@@ -3,11 +3,11 @@
 import shlex
 from pathlib import Path
 
+from build_rules.base.templates import environment
 from build_rules.devices.image import Image
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 from build_rules.release.manifest import Manifest
-from build_rules.templates import environment
 
 FILE = "FLASHING.md"
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.text import read_text
 from build_rules.engine.job import Job
 from build_rules.engine.step import Step
-from build_rules.errors import EdgeError
 from build_rules.release.pins import Pin, pins_of
-from build_rules.text import read_text
 
 FILE = Path("doit-edge.lock")
 _SCHEMA = 1

@@ -8,9 +8,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
 from build_rules.engine.doit_tasks import Run
 from build_rules.engine.files import inside, read_tree, sha256
-from build_rules.errors import EdgeError
 from build_rules.project.firmware import firmware_folder
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Model, Target
@@ -19,7 +20,6 @@ from build_rules.release import instructions, libraries, lock, origin, rebuild, 
 from build_rules.release.git import Repository
 from build_rules.release.manifest import Artifact, Manifest, Origin, Settings, Source, Verification
 from build_rules.release.pins import whole_pins
-from build_rules.result import Result
 
 DIST = Path("dist")
 

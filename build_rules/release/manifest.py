@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.release.pins import Pin
 
 FILE = "manifest.json"

@@ -3,7 +3,7 @@
 import os
 import re
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.release import lock
 from build_rules.release.git import Repository
 from build_rules.release.manifest import Git, Origin

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
 from build_rules.engine.files import sha256
-from build_rules.errors import EdgeError
 from build_rules.release import lock
 from build_rules.release import manifest as manifests
 from build_rules.release.git import Repository
 from build_rules.release.manifest import Manifest
 from build_rules.release.origin import abridged
-from build_rules.result import Result
 
 
 def require_same_recipe(earlier: Manifest, now: Manifest) -> None:

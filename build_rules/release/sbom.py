@@ -14,7 +14,7 @@ from cyclonedx.output.json import JsonV1Dot6
 from msgspec import Struct
 from packageurl import PackageURL
 
-from build_rules.json_file import json_bytes
+from build_rules.base.json_file import json_bytes
 from build_rules.release.libraries import Library
 from build_rules.release.manifest import Manifest
 from build_rules.release.pins import PLUGIN, plugin_version

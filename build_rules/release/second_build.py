@@ -8,12 +8,12 @@ import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine import settings
 from build_rules.engine.doit_tasks import Run
 from build_rules.engine.files import Tree, inside, read_tree, sha256
 from build_rules.engine.outputs import is_disposable
 from build_rules.engine.records import empty_log
-from build_rules.errors import EdgeError
 from build_rules.release import shadow
 from build_rules.release.git import Repository
 from build_rules.release.recipe import Recipe, outputs_of, tasks_before

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 
+from build_rules.base.result import Result
 from build_rules.engine.doit_tasks import Run
 from build_rules.engine.state import write_whole
 from build_rules.project.linux import LinuxTarget
@@ -13,7 +14,6 @@ from build_rules.report.models import models_of
 from build_rules.report.page import Page, render
 from build_rules.report.tasks import NOT_RUN, Build
 from build_rules.report.verified import read_verified, verified_earlier
-from build_rules.result import Result
 
 
 def report(*, target: Target | LinuxTarget, run: Run, say: Callable[[str], None]) -> Result:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.linux.manifest import Manifest, read_manifest
 from build_rules.memory.advice import occupant
 from build_rules.memory.analysis import RegionUse, Section, analyse

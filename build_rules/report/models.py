@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from build_rules.backends.nncase.placement import Placement
-from build_rules.outline import LayerOutline, OutlinedCode
+from build_rules.base.outline import LayerOutline, OutlinedCode
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 from build_rules.project.schema import Gates

@@ -11,6 +11,7 @@ from pathlib import Path
 from markupsafe import Markup
 from msgspec import Struct
 
+from build_rules.base.templates import environment
 from build_rules.memory.names import printable
 from build_rules.report import treemap
 from build_rules.report.lanes import lanes
@@ -18,7 +19,6 @@ from build_rules.report.memory import Memory
 from build_rules.report.models import Model
 from build_rules.report.tasks import Task
 from build_rules.report.verified import Verified
-from build_rules.templates import environment
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine.step import Group, Node, Step, output_paths
-from build_rules.errors import EdgeError
 from build_rules.project.cambricon import CardModel
 from build_rules.project.formats import CAMBRICON
 from build_rules.project.linux import LinuxTarget

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine.step import Group, Input, Step
-from build_rules.errors import EdgeError
 from build_rules.project.model import Model
 from build_rules.rules.sources import INTERPRETERS, framework_tool, sample_data, source_inputs, users_inputs
 from build_rules.tools.environments import NNCASE, ONNX2TF, TENSORFLOW

@@ -9,8 +9,8 @@ from typing import IO
 
 import numpy as np
 
-from build_rules import limits
-from build_rules.errors import EdgeError
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
 from build_rules.samples.values import Array
 
 # NumPy tokenizes a header that it cannot parse. zipfile raises RuntimeError for a password or an unknown method, and

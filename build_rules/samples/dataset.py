@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from build_rules import limits
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import Tensor
 from build_rules.engine.files import walk
-from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
 from build_rules.samples import images
 from build_rules.samples.arrays import load_arrays
 from build_rules.samples.feed import Feed, make_feeds
 from build_rules.samples.values import Array, quantise
-from build_rules.signature import Tensor
 from build_rules.sniff import refuse_placeholder
 
 _SUFFIXES = images.SUFFIXES | {".bin", ".npy", ".npz"}

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import Tensor
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec
 from build_rules.samples.images import read_image
 from build_rules.samples.values import Array, quantise, real_range
 from build_rules.shapes import by_input
-from build_rules.signature import Tensor
 
 
 class Picture(Struct, frozen=True):

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from build_rules import limits
-from build_rules.errors import EdgeError
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
 from build_rules.samples.values import Array
 
 # A phone's HEIC is listed though Pillow cannot read it, so that it is refused by name and not passed over.

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from build_rules.errors import EdgeError, unknown
+from build_rules.base.errors import EdgeError, unknown
+from build_rules.base.signature import Tensor
+from build_rules.base.text import read_text
 from build_rules.project.spelling import composed
-from build_rules.signature import Tensor
-from build_rules.text import read_text
 
 # Operators that leave a value's meaning as it is, in either format.
 _PASSING = {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from build_rules.signature import Tensor
+from build_rules.base.signature import Tensor
 
 Array = NDArray[Any]
 

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from build_rules.errors import EdgeError, ToolError
+from build_rules.base.errors import EdgeError, ToolError
 from build_rules.tools import process
 
 _ERRORS_SHOWN = 8

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from build_rules.errors import EdgeError, ToolError
+from build_rules.base.errors import EdgeError, ToolError
 from build_rules.sdks import application
 from build_rules.sdks.application import Job, Plan, Products
 

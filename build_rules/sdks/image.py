@@ -6,11 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.json_file import json_bytes
+from build_rules.base.result import Result
 from build_rules.devices.image import ERASED, Manifest
-from build_rules.errors import EdgeError
-from build_rules.json_file import json_bytes
 from build_rules.project.sizes import show_size
-from build_rules.result import Result
 from build_rules.sdks.linked import Linked
 from build_rules.toolchain.image import require_room
 

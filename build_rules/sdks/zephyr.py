@@ -7,7 +7,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from build_rules.errors import EdgeError, ToolError
+from build_rules.base.errors import EdgeError, ToolError
 from build_rules.project.document import Document
 from build_rules.project.firmware import firmware_folder
 from build_rules.sdks import application

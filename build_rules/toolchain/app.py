@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.toolchain.gcc import sources_in
 
 _WHOLE_LIBRARY = "every source under `include` is compiled: to leave out a library's tests, name its other folders"

@@ -4,8 +4,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+from build_rules.base.result import Result
 from build_rules.project.board import Uart
-from build_rules.result import Result
 from build_rules.toolchain import configure, gcc
 from build_rules.toolchain.app import compile_library, library_sources, staging_flags
 

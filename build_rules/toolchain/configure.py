@@ -8,11 +8,11 @@ from pathlib import Path
 import jinja2
 import msgspec
 
-from build_rules.errors import EdgeError
-from build_rules.outline import OutlinedCode
+from build_rules.base.errors import EdgeError
+from build_rules.base.outline import OutlinedCode
+from build_rules.base.signature import SelfTest
+from build_rules.base.templates import environment
 from build_rules.project.board import Uart
-from build_rules.signature import SelfTest
-from build_rules.templates import environment
 
 # Each end of a serial line may be this far out before the last bit of a byte is misread.
 _BAUD_TOLERANCE = 0.02

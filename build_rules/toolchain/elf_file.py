@@ -11,7 +11,7 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.project.board import Region
 
 _BUILD_ID_SYMBOL = "edge_build_id_text"

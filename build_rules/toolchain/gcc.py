@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.toolchain import families
 
 _C = ("-std=gnu17",)

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import msgspec
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.json_file import json_bytes
+from build_rules.base.result import Result
 from build_rules.devices.esp32 import esptool
 from build_rules.devices.image import ERASED, Manifest, Part
 from build_rules.devices.k210 import kflash
-from build_rules.errors import EdgeError
-from build_rules.json_file import json_bytes
 from build_rules.project.board import Board
-from build_rules.result import Result
 from build_rules.toolchain import elf_file
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
 from build_rules.project.board import Placement, Region
-from build_rules.result import Result
 from build_rules.toolchain import configure, elf_file, families, gcc
 from build_rules.toolchain.compile import RESERVE
 from build_rules.toolchain.complaints import Complaints

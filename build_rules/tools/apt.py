@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Sequence
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.tools import process
 
 _INSTALL = ["apt-get", "install", "-y", "--no-install-recommends"]

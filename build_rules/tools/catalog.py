@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from build_rules.errors import EdgeError, unknown
-from build_rules.tools.home_made import HomeMade, InstructionCounter
+from build_rules.base.errors import EdgeError, unknown
+from build_rules.tools.built_tools import HomeMade, InstructionCounter
 from build_rules.tools.programs import Package, Program, SharedLibrary
 from build_rules.tools.sysroot import RV32IMC, Sysroot
 

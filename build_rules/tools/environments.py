@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from build_rules.errors import EdgeError, ToolError
+from build_rules.base.errors import EdgeError, ToolError
 from build_rules.tools import process
 from build_rules.tools.identity import Memory
 

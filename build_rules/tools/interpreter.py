@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.tools import process
 from build_rules.tools.environments import LOCKS, Environment
 from build_rules.tools.identity import Memory

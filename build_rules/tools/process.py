@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import IO
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 Arguments = Sequence[str | PathLike[str]]
 Process = subprocess.Popen[bytes]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.tools import apt, process
 from build_rules.tools.identity import Memory
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from build_rules.tools import zig
+from build_rules.tools.built_tools import SOURCES, HomeMade
 from build_rules.tools.environments import LOCKS, Environment
-from build_rules.tools.home_made import SOURCES, HomeMade
 
 PICOLIBC = Environment("picolibc", LOCKS / "picolibc.txt", "30 MB")
 

@@ -8,9 +8,9 @@ from typing import Protocol
 import msgspec
 import numpy as np
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.outline import OutlinedCode
 from build_rules.devices.device import Inference
-from build_rules.errors import EdgeError
-from build_rules.outline import OutlinedCode
 from build_rules.project.model import Model
 from build_rules.tuning.journal import Outcome, Trial
 from build_rules.tuning.log import Schedule, Unit

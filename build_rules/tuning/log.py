@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from build_rules.errors import EdgeError
-from build_rules.json_file import json_bytes
-from build_rules.text import read_text
+from build_rules.base.errors import EdgeError
+from build_rules.base.json_file import json_bytes
+from build_rules.base.text import read_text
 
 SCHEMA = 1
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.device import Device, open_device
 from build_rules.devices.link import Say
 from build_rules.devices.ports import VIRTUAL, open_port
 from build_rules.engine.step import Step
-from build_rules.errors import EdgeError
 from build_rules.project.model import Target
 from build_rules.rules.firmware import model_headers
 from build_rules.rules.image import hardware, serving_image

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.device import Inference
 from build_rules.devices.link import Say
 from build_rules.engine.step import Step
-from build_rules.errors import EdgeError
 from build_rules.linux.client import PATIENCE, serve
 from build_rules.linux.device import launcher_at
 from build_rules.linux.launcher import runs_here

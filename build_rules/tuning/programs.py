@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from build_rules.outline import OutlinedCode
+from build_rules.base.outline import OutlinedCode
+from build_rules.base.signature import SelfTest, Tensor, c_prefix
 from build_rules.rules.tune import Space
-from build_rules.signature import SelfTest, Tensor, c_prefix
 from build_rules.toolchain import configure
 from build_rules.toolchain.compile import compile_model
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError, ToolError
 from build_rules.engine import external, outputs
 from build_rules.engine.files import Digests
 from build_rules.engine.graph import Graph
@@ -15,7 +16,6 @@ from build_rules.engine.pool import Pool
 from build_rules.engine.resolve import Resolver, tools_of
 from build_rules.engine.step import Step
 from build_rules.engine.store import Damaged, Store
-from build_rules.errors import EdgeError, ToolError
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 from build_rules.rules.all import target_nodes

@@ -8,17 +8,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.json_file import json_bytes
+from build_rules.base.outline import OutlinedCode
+from build_rules.base.result import Result
 from build_rules.convert.divergence import first_divergence
 from build_rules.convert.reference import read_signature
 from build_rules.devices.console import StackOverflowError
 from build_rules.devices.device import Device, StrayWriteError
 from build_rules.devices.ports import VIRTUAL
-from build_rules.errors import EdgeError
-from build_rules.json_file import json_bytes
-from build_rules.outline import OutlinedCode
 from build_rules.project.board import Hardware
 from build_rules.project.schema import Gates
-from build_rules.result import Result
 from build_rules.samples.labels import read_labels
 from build_rules.samples.values import Array
 from build_rules.verify import compare, resources, served

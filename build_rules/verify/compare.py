@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
+from build_rules.base.signature import Tensor
 from build_rules.convert.parity import distance
 from build_rules.project.schema import Gates
 from build_rules.samples.values import Array, real_rows
-from build_rules.signature import Tensor
 from build_rules.verify.expected import Expected, tolerance
 
 _MEAN_SHARE_OF_SLACK = 1 / 8

@@ -10,14 +10,14 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
+from build_rules.base.signature import SelfTest, Tensor
 from build_rules.convert.examiner import Examiner
 from build_rules.convert.reference import float_tolerance, read_signature
-from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing, Recipe
-from build_rules.result import Result
 from build_rules.samples.dataset import Sample, as_columns
 from build_rules.samples.values import Array
-from build_rules.signature import SelfTest, Tensor
 
 # Dynamic-range layers round their inputs to 8 bits, so the last bit of a float can move one by a whole step. That was
 # seen to move the outputs of MLPerf Tiny's ResNet and vww by up to 0.5% of their largest element.

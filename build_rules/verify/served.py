@@ -7,15 +7,15 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from build_rules.base.outline import OutlinedCode
+from build_rules.base.signature import ModelCode
 from build_rules.devices.device import Device, Inference, open_device
 from build_rules.devices.link import Say
 from build_rules.linux.client import Served
 from build_rules.linux.device import open_bundle
-from build_rules.outline import OutlinedCode
 from build_rules.project.board import Hardware
 from build_rules.project.linux import LinuxHardware
 from build_rules.samples.values import Array
-from build_rules.signature import ModelCode
 
 HARNESS_NOTE = "the target has its own app or an SDK, so the built-in app runs the same models in its place"
 

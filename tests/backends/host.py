@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from build_rules.backends.tvm.codegen import generate
-from build_rules.signature import ModelCode
+from build_rules.base.signature import ModelCode
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wdouble-promotion", "-Wshadow", "-Werror"]
 # Undefined behaviour, such as an overflow or an unaligned access, stops the process.

@@ -11,7 +11,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from build_rules.backends.tvm.codegen import generate
-from build_rules.signature import ModelCode, SelfTest
+from build_rules.base.signature import ModelCode, SelfTest
 from tests.backends.host import Compiled, draw_samples, litert, run_tool, tflite_micro
 from tests.backends.medleys import any_schedules, extremes, medley
 from tests.firmware.workshop import shared_workshop, write_files

@@ -12,7 +12,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from build_rules.backends.tvm.codegen import generate
-from build_rules.signature import ModelCode, Tensor
+from build_rules.base.signature import ModelCode, Tensor
 from tests.backends.host import STRICT, assert_exact, run_tool, tflite_micro
 from tests.tflite_models import Net
 

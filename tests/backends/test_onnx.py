@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from tests.backends.host import Compiled, assert_close
 from tests.backends.onnx_models import node, normal, save_onnx
 from tests.corpus import corpus

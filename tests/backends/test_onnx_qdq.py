@@ -7,7 +7,7 @@ from onnxruntime import quantization
 
 from build_rules.backends.tvm.frontends.load import load_graph
 from build_rules.backends.tvm.frontends.onnx_pointwise import FUNCTIONS
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from tests.backends.onnx_models import node, normal, save_onnx
 from tests.onnx_models import Qdq, assert_within_steps, layers_of
 

@@ -10,7 +10,7 @@ import pytest
 
 from build_rules.backends.tvm.codegen import generate
 from build_rules.backends.tvm.frontends.load import load_graph
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from tests.backends.onnx_models import node, normal, save_onnx
 from tests.corpus import corpus
 from tests.tflite_layers import KINDS, side_by_side

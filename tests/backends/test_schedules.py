@@ -14,7 +14,7 @@ from build_rules.backends.tvm.frontends.load import load_graph
 from build_rules.backends.tvm.graph import Layer, Lookup, Value
 from build_rules.backends.tvm.program import build_program
 from build_rules.backends.tvm.schedules import as_scheduled, tunables
-from build_rules.outline import OutlinedCode
+from build_rules.base.outline import OutlinedCode
 from tests.backends.host import assert_exact, run_tool
 from tests.tflite_models import Net
 

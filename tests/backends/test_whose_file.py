@@ -3,7 +3,7 @@
 import pytest
 
 from build_rules.backends.tvm.codegen import generate
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.project.model import Preprocessing
 from tests.tflite_models import Net
 

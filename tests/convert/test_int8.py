@@ -5,12 +5,12 @@ import onnx
 import onnxruntime
 import pytest
 
+from build_rules.base.errors import EdgeError
 from build_rules.convert.divergence import first_divergence
 from build_rules.convert.examiner import Examiner
 from build_rules.convert.int8 import to_int8
 from build_rules.convert.reference import read_signature
 from build_rules.convert.suitability import range_warnings
-from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec
 from build_rules.samples.dataset import Sample

@@ -8,9 +8,9 @@ import onnx
 import onnxruntime
 import pytest
 
+from build_rules.base.errors import EdgeError
 from build_rules.convert import onnx_file
 from build_rules.convert.reference import read_signature
-from build_rules.errors import EdgeError
 from build_rules.sniff import require_format
 from tests.corpus import corpus
 from tests.projects import REPOSITORY, Project

@@ -5,11 +5,11 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
+from build_rules.base.errors import EdgeError
 from build_rules.convert import flex, tflite_file
 from build_rules.convert.reference import float_tolerance, invoke_litert, open_reference, read_signature
 from build_rules.convert.tflite_edit import builtin_of, edit_tflite
 from build_rules.convert.weights import narrow, narrow_weights
-from build_rules.errors import EdgeError
 from build_rules.project.model import Preprocessing
 from build_rules.verify.compare import drifts, mismatches
 from build_rules.verify.expected import Expected, write_expected

@@ -7,9 +7,9 @@ import select
 import threading
 import tty
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import drivers
 from build_rules.devices.esp32.virtual_chip import Loader
-from build_rules.errors import EdgeError
 from tests.firmware.workshop import BOARD, FLASH_SIZE
 
 ESPTOOL_SYNC = b"\x07\x07\x12\x20" + b"\x55" * 32

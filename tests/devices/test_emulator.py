@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.device import connect
-from build_rules.errors import EdgeError
 from tests.firmware.workshop import HANG, MIX, POKE, RETURN, SPIN, Probe, order
 from tests.projects import REPOSITORY
 from tests.waiting import is_running, wait_for

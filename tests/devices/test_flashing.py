@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import bench, device, flash, loader_port
 from build_rules.devices.esp32 import chips, esptool, virtual_chip
-from build_rules.errors import EdgeError
 from tests.firmware.workshop import MIX, Probe, order
 
 pytestmark = pytest.mark.slow

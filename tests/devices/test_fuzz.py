@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import client, console, frames
 from build_rules.devices.client import Client
 from build_rules.devices.device import Device, connect
-from build_rules.errors import EdgeError
 from tests.firmware.workshop import MIX, Probe, order, read_until, shared_workshop
 
 DATA = random.Random(6).randbytes(300)

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 from serial.tools import list_ports
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import ports
-from build_rules.errors import EdgeError
 from build_rules.project.targets import load_board
 
 CP2102 = SimpleNamespace(device="/dev/ttyUSB0", description="CP2102", vid=0x10C4)

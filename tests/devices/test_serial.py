@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import client
 from build_rules.devices.client import Client, NoAnswerError
 from build_rules.devices.monitor import monitor
-from build_rules.errors import EdgeError
 from tests.firmware.workshop import MIX, POKE, SPIN, Probe, order
 
 DATA = random.Random(5).randbytes(300)

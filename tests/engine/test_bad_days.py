@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.tools import process
 from tests.waiting import is_running, wait_for
 

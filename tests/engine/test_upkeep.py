@@ -5,13 +5,13 @@ import threading
 
 import pytest
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
 from build_rules.cli import cache
 from build_rules.engine import upkeep
 from build_rules.engine.files import File
 from build_rules.engine.job import Entry, Job
 from build_rules.engine.store import Store
-from build_rules.errors import EdgeError
-from build_rules.result import Result
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from build_rules.signature import SelfTest
+from build_rules.base.signature import SelfTest
 from tests.firmware.workshop import Probe
 
 NAN, INF = float("nan"), float("inf")

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from build_rules.errors import EdgeError
-from build_rules.json_file import json_bytes
+from build_rules.base.errors import EdgeError
+from build_rules.base.json_file import json_bytes
 from build_rules.linux import site
 from build_rules.linux.flash import flash, monitor
 from build_rules.linux.manifest import read_manifest

@@ -9,7 +9,7 @@ import struct
 
 import pytest
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.memory.analysis import analyse
 from build_rules.memory.partition_file import read_partitions
 from build_rules.memory.report import Findings, as_json

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.project.load import load_project
 from tests.projects import Project
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.project.firmware import SHIPPED
 from build_rules.project.targets import load_board
 

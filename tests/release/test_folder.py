@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.release import folder as folders
 from build_rules.release.manifest import Artifact, Manifest, Settings
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.release.git import Repository
 from tests.release.repositories import COMMIT_TIME, commit_all, git
 

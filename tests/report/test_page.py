@@ -3,8 +3,9 @@
 import pytest
 
 from build_rules.backends.nncase import placement
+from build_rules.base.outline import BufferOutline, LayerOutline, OutlinedCode
+from build_rules.base.signature import Tensor
 from build_rules.memory.analysis import RegionUse, Section
-from build_rules.outline import BufferOutline, LayerOutline, OutlinedCode
 from build_rules.report.confusion import Cell, Confusion
 from build_rules.report.memory import Contents, Memory, Region
 from build_rules.report.models import Model
@@ -12,7 +13,6 @@ from build_rules.report.page import Page, render
 from build_rules.report.tasks import Task
 from build_rules.report.treemap import Item
 from build_rules.report.verified import Deployed, LayerCost, Measured, Verified
-from build_rules.signature import Tensor
 
 pytestmark = pytest.mark.slow
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import Tensor
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec
 from build_rules.samples.dataset import Reader, sample_files
 from build_rules.samples.labels import class_numbers, is_classifier, read_labels
-from build_rules.signature import Tensor
 
 RGB = Tensor("x", "float32", (1, 2, 4, 3))
 VECTOR = Tensor("x", "int8", (1, 3), scale=0.5, zero_point=10)

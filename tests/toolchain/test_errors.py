@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.project.board import Uart
 from build_rules.project.targets import load_board
 from build_rules.toolchain.configure import check_baud

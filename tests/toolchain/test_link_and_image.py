@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from tests.firmware.workshop import BOARD, Probe
 
 

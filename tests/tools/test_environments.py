@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.tools.environments import LOCKS, Environment, find_python
 from tests.projects import REPOSITORY
 from tests.waiting import wait_for

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.tuning.kernels import Kernel, review
 from build_rules.tuning.log import NewerLogError, encode, read_log
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.tuning.journal import Outcome, Trial
 from build_rules.tuning.kernels import Kernel
 from build_rules.tuning.on_linux import LinuxBench

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from build_rules.base.signature import Tensor
 from build_rules.project.schema import Gates
-from build_rules.signature import Tensor
 from build_rules.verify.compare import Figures, drifts, measure, mismatches, missed_gates
 from build_rules.verify.expected import About, Expected
 

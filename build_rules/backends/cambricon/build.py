@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from build_rules.backends.cambricon import interface
 from build_rules.backends.cambricon.interface import OfflineModel
 from build_rules.backends.cambricon.twins import Twins, read_twins
-from build_rules.errors import EdgeError
-from build_rules.json_file import json_bytes
+from build_rules.base.errors import EdgeError
+from build_rules.base.json_file import json_bytes
+from build_rules.base.result import Result
+from build_rules.base.signature import Signature
 from build_rules.project.linux import Mlu
 from build_rules.project.model import Preprocessing
-from build_rules.result import Result
-from build_rules.signature import Signature
 from build_rules.sniff import refuse_placeholder
 
 _MAGIC = b"\x7fMEF"

@@ -7,15 +7,15 @@ from PIL import Image
 
 from build_rules.backends.cambricon import build, interface, vendor
 from build_rules.backends.nncase.caffe_source import input_shapes
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
+from build_rules.base.signature import Tensor
+from build_rules.base.text import read_text
 from build_rules.convert.int8 import missing_calibration
-from build_rules.errors import EdgeError
 from build_rules.project.linux import Mlu
 from build_rules.project.model import Preprocessing
-from build_rules.result import Result
 from build_rules.samples.dataset import Reader, sample_files
-from build_rules.signature import Tensor
 from build_rules.sniff import refuse_placeholder
-from build_rules.text import read_text
 
 _NETWORK, _WEIGHTS, _PICTURES = "_network.prototxt", "_weights.caffemodel", "_pictures.txt"
 _ELSEWHERE = "quantise and compile it with the vendor's tools, and give the .cambricon as `source`"

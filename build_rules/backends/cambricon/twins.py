@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from build_rules.errors import EdgeError
-from build_rules.text import read_text
+from build_rules.base.errors import EdgeError
+from build_rules.base.text import read_text
 
 # As cnrt.h names them. Its other types are quantised by a position and a scale, which the file often has as garbage.
 DTYPES = {"CNRT_FLOAT16": "float16", "CNRT_FLOAT32": "float32", "CNRT_UINT8": "uint8", "CNRT_INT32": "int32"}

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from build_rules.backends.model_files import write_model
 from build_rules.backends.picture_header import preprocessing_in_c
+from build_rules.base.errors import EdgeError, ToolError
+from build_rules.base.signature import ModelCode, Signature, Tensor, c_prefix
 from build_rules.convert.frameworks.network import Port, probes
 from build_rules.convert.reference import Reference, read_signature
-from build_rules.errors import EdgeError, ToolError
 from build_rules.linux.literal import whole_string
 from build_rules.project.model import Preprocessing
-from build_rules.signature import ModelCode, Signature, Tensor, c_prefix
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _DTYPES = ("float32", "int8", "uint8", "int16", "int32", "int64", "bool")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from build_rules.base.signature import Tensor
 from build_rules.convert.tflite_edit import add_constant, add_tensor, operator_code
-from build_rules.signature import Tensor
 
 
 def pin_ports(model: schema.ModelT, outputs: Sequence[Tensor]) -> list[int]:

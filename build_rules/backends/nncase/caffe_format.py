@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from build_rules import limits
-from build_rules.errors import EdgeError
-from build_rules.text import read_text
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
+from build_rules.base.text import read_text
 
 _TOKEN = re.compile(r"""\#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[{}\[\]]|[^\s{}\[\]:,;#"']+""")
 _VALUE = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^{}\[\]"']+""")  # Its quotes are closed.

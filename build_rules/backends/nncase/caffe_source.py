@@ -5,10 +5,10 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-from build_rules import limits
 from build_rules.backends.nncase.caffe_format import Message, field, fields, parse, read_prototxt, varint
 from build_rules.backends.nncase.source import NORMALISER, Normaliser, Source
-from build_rules.errors import EdgeError
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
 from build_rules.project.model import Preprocessing
 from build_rules.shapes import by_input
 from build_rules.sniff import damaged, refuse_placeholder

@@ -8,10 +8,10 @@ from build_rules.backends.tvm.describe import describe
 from build_rules.backends.tvm.models import Model, emit_each, summary
 from build_rules.backends.tvm.program import build_program
 from build_rules.backends.tvm.schedules import Schedule, Tunable
-from build_rules.outline import OutlinedCode
+from build_rules.base.outline import OutlinedCode
+from build_rules.base.result import Result
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Preference
-from build_rules.result import Result
 
 
 def generate(

@@ -3,8 +3,8 @@
 from build_rules.backends.tvm.graph import Graph, Value
 from build_rules.backends.tvm.program import Call, Program
 from build_rules.backends.tvm.schedules import key_of, multiply_accumulates
-from build_rules.outline import BufferOutline, LayerOutline, OutlinedCode
-from build_rules.signature import Tensor
+from build_rules.base.outline import BufferOutline, LayerOutline, OutlinedCode
+from build_rules.base.signature import Tensor
 
 
 def describe(name: str, graph: Graph, program: Program) -> OutlinedCode:

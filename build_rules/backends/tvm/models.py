@@ -9,8 +9,8 @@ from build_rules.backends.picture_header import preprocessing_in_c
 from build_rules.backends.refusals import naming_users_file
 from build_rules.backends.tvm.frontends.load import load_graph
 from build_rules.backends.tvm.graph import Graph
+from build_rules.base.signature import ModelCode
 from build_rules.project.model import Preprocessing
-from build_rules.signature import ModelCode
 
 
 @dataclass(frozen=True)

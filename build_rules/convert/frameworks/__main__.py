@@ -16,7 +16,7 @@ def main() -> None:
     # The package without its __init__, whose imports this Python does not have.
     package = sys.modules["build_rules"] = types.ModuleType("build_rules")
     package.__path__ = [str(Path(__file__).parents[2])]
-    from build_rules.errors import EdgeError
+    from build_rules.base.errors import EdgeError
 
     request = json.loads(Path(request_file).read_text(encoding="utf-8"))
     reply: dict[str, object]

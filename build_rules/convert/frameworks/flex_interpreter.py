@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from build_rules.base.errors import EdgeError
 from build_rules.convert.frameworks.network import Array, run_each
-from build_rules.errors import EdgeError
 
 # With the default delegates, as on a board: see _get_op_resolver_id in tensorflow/lite/python/interpreter.py.
 _BUILTIN_KERNELS = 1

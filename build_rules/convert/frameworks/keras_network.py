@@ -13,9 +13,9 @@ import tensorflow as tf
 from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.tools import flatbuffer_utils
 
+from build_rules.base.errors import EdgeError
 from build_rules.convert.frameworks.network import Array, Port, probes, second_try
 from build_rules.convert.frameworks.tensor_lists import with_pinned_batch
-from build_rules.errors import EdgeError
 from build_rules.shapes import by_input, pin_shape
 
 Declared = tuple[str, Sequence[int | None], str]  # An input's name, shape and dtype.

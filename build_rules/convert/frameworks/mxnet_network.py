@@ -7,8 +7,8 @@ from typing import Any
 
 import mxnet as mx
 
+from build_rules.base.errors import EdgeError
 from build_rules.convert.frameworks.network import Array, Port
-from build_rules.errors import EdgeError
 from build_rules.shapes import by_input, missing_shape
 
 

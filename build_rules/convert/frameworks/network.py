@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 Array = NDArray[Any]
 

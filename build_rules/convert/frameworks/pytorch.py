@@ -14,10 +14,10 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
+from build_rules.base.errors import EdgeError
 from build_rules.convert.frameworks.network import Array, Port
 from build_rules.convert.frameworks.outside_files import warn_of_outside_files
 from build_rules.convert.local_imports import module_name, search_folders
-from build_rules.errors import EdgeError
 from build_rules.shapes import by_input, missing_shape, pin_shape
 
 _OPSET = 18

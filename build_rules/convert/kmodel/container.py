@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 _MAGIC, _VERSION = b"LDMK", 5
 _OTHER_VERSIONS = {3: "nncase 0.1", 4: "nncase 0.2", 6: "nncase 2, for the K230", 7: "nncase 2, for the K230"}

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from build_rules.base.signature import Signature
 from build_rules.convert import foreign
 from build_rules.convert.parity import load_columns
 from build_rules.convert.reference import Reference
 from build_rules.project.formats import CAFFE
 from build_rules.samples.values import Array
-from build_rules.signature import Signature
 
 # Firmware does the simulator's arithmetic in the simulator's order. Only `exp` and its like may round otherwise.
 _FLOAT_BOUND = 1e-5

@@ -9,8 +9,8 @@ import operator
 import struct
 from dataclasses import dataclass
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.esp32.chips import Rom
-from build_rules.errors import EdgeError
 
 _HEADER = struct.Struct("<BBxxI4xH9x?")
 _SEGMENT = struct.Struct("<II")

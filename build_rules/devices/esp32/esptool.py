@@ -5,9 +5,9 @@ import re
 import sys
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.image import Image
 from build_rules.devices.link import Say
-from build_rules.errors import EdgeError
 from build_rules.project.board import Chip, Hardware
 from build_rules.tools import process
 

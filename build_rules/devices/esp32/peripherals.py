@@ -5,9 +5,9 @@ Every other register is plain memory. Addresses and bits: ESP-IDF 5.5.1, soc/esp
 
 from collections import deque
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.gdb import Access, Debugger
 from build_rules.devices.image import ERASED
-from build_rules.errors import EdgeError
 
 CACHE_CONTROL = 0x3FF00040
 _CACHE_ENABLE, _FLUSH, _FLUSH_DONE = 1 << 3, 1 << 4, 1 << 5

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from enum import IntEnum
 from functools import partial
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import loader_port
 from build_rules.devices.esp32.boot_rom import checksum
 from build_rules.devices.esp32.chips import ESP32, ROMS, Rom
 from build_rules.devices.image import ERASED
-from build_rules.errors import EdgeError
 from build_rules.project.board import Chip
 
 _SECTOR = 0x1000

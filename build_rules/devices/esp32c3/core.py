@@ -9,7 +9,7 @@ from unicorn import riscv_const as registers
 from unicorn.unicorn_py3.unicorn import uclib
 
 from build_rules.devices import riscv
-from build_rules.tools.home_made import InstructionCounter
+from build_rules.tools.built_tools import InstructionCounter
 
 # Values of mcause.
 FETCH_FAULT, ILLEGAL_INSTRUCTION, BREAKPOINT, LOAD_FAULT, STORE_FAULT = 1, 2, 3, 5, 7

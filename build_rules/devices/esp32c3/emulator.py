@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager, nullcontext
 
 import unicorn
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.console import emulators_fault
 from build_rules.devices.esp32 import boot_rom, chips
 from build_rules.devices.esp32c3.core import ILLEGAL_INSTRUCTION, Core, Trap
 from build_rules.devices.esp32c3.peripherals import Peripherals
 from build_rules.devices.image import ERASED
 from build_rules.devices.link import CONSOLE_MARK, STALE_RAM
-from build_rules.errors import EdgeError
 from build_rules.project.board import Board
 
 # ESP-IDF 5.5.1, soc/esp32c3/include/soc/soc.h. The first two are views of one RAM.

@@ -5,8 +5,8 @@ Every other register is plain memory. Addresses and bits: ESP-IDF 5.5.1, soc/esp
 
 from collections import deque
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.esp32c3.core import Core
-from build_rules.errors import EdgeError
 
 REGISTERS = range(0x60000000, 0x600D1000)
 

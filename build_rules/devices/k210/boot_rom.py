@@ -6,7 +6,7 @@ The ROM's source is not public. The format is what kflash 1.1.6 writes, in flash
 import hashlib
 import struct
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 RAM = range(0x80000000, 0x80600000)
 

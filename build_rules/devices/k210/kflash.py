@@ -6,10 +6,10 @@ import sys
 import zipfile
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.image import Image
 from build_rules.devices.k210 import boot_rom
 from build_rules.devices.link import Say
-from build_rules.errors import EdgeError
 from build_rules.project.board import Hardware
 from build_rules.tools import process
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine import settings
 from build_rules.engine.remote.folder import Folder
 from build_rules.engine.remote.s3 import Bucket
 from build_rules.engine.remote.transport import Transport
 from build_rules.engine.remote.web import Web
-from build_rules.errors import EdgeError
 
 _FORMS = "write a folder, http(s)://HOST/PATH or s3://BUCKET/PREFIX; in a password, write / ? # as %2F %3F %23"
 

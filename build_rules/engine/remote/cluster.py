@@ -14,12 +14,12 @@ from pathlib import Path
 import distributed
 import msgspec
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine import settings
 from build_rules.engine.job import Job
 from build_rules.engine.remote.cache import RemoteCache
 from build_rules.engine.remote.dask_worker import Answer, Order, serve
 from build_rules.engine.worker import Reply
-from build_rules.errors import EdgeError
 from build_rules.tools.identity import Tool
 
 _LOOK_EVERY_SECONDS = 0.2

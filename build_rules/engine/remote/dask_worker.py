@@ -10,6 +10,7 @@ import distributed
 import msgspec
 from msgspec import Struct
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine import settings
 from build_rules.engine.files import Digests
 from build_rules.engine.job import Job
@@ -18,7 +19,6 @@ from build_rules.engine.remote.cache import RemoteCache
 from build_rules.engine.resolve import plugin_digest, tool_identities
 from build_rules.engine.store import Damaged, Store, cache_folder
 from build_rules.engine.worker import Failure
-from build_rules.errors import EdgeError
 from build_rules.tools import programs
 from build_rules.tools.identity import Tool, prepare_all
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_PIXELS 89478485 /* Pillow's default. The host takes more: see PIXELS in build_rules/limits.py. */
+#define MOST_PIXELS 89478485 /* Pillow's default. The host takes more: see PIXELS in build_rules/base/limits.py. */
 #define ORIENTATION_TAG 0x0112
 #define TIFF_ENTRY_BYTES 12
 

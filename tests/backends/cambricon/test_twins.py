@@ -3,7 +3,7 @@ import random
 import pytest
 
 from build_rules.backends.cambricon.twins import CardTensor, Twins, read_twins
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from tests.corpus import corpus
 
 YOLO = Twins("subnet0", (CardTensor("float32", (1, 640, 640, 3)),), (CardTensor("float16", (1, 1, 1, 7232)),), 4, "")

@@ -9,10 +9,10 @@ import pytest
 from build_rules.backends.kmodel import codegen
 from build_rules.backends.kmodel.program import build_program
 from build_rules.backends.nncase.placement import Layer
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import KmodelInterface, Tensor
 from build_rules.convert.kmodel.container import Module, read_kmodel
-from build_rules.errors import EdgeError
 from build_rules.project.firmware import SHIPPED
-from build_rules.signature import KmodelInterface, Tensor
 from tests.backends.kmodel import handmade
 from tests.backends.kmodel.writer import INPUT, OUTPUT, RDATA, address, by_hand, copy, tensor_function
 from tests.corpus import corpus

@@ -11,7 +11,7 @@ import numpy as np
 import tvm
 import tvm_ffi
 
-from build_rules.signature import ModelCode
+from build_rules.base.signature import ModelCode
 from tests.backends.host import oracle, run_tool
 from tests.projects import REPOSITORY
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.rules.tvm_linux import RUNTIMES
 from tests.backends.host import run_tool
 from tests.backends.linux.host import EMITTERS, STRICT, compiled, generate, link

@@ -8,12 +8,12 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine import scratch
 from build_rules.engine.graph import Graph
 from build_rules.engine.resolve import Resolver
 from build_rules.engine.state import State
 from build_rules.engine.store import Store
-from build_rules.errors import EdgeError
 from build_rules.rules.all import project_nodes
 from tests.backends.onnx_models import node, normal, save_onnx
 from tests.projects import Project

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 from build_rules.sdks import cmake
 from tests.backends.nncase.bench import BY_CHANNEL, pixels
 

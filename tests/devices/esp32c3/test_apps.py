@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import console
-from build_rules.errors import EdgeError
 from tests.firmware.workshop import Probe, read_until
 
 pytestmark = pytest.mark.slow

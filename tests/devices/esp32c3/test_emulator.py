@@ -3,9 +3,9 @@ import random
 import pytest
 import unicorn
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices.device import connect
 from build_rules.devices.esp32c3 import emulator
-from build_rules.errors import EdgeError
 from tests.firmware.workshop import HANG, MIX, SPIN, Probe, order, read_until
 
 pytestmark = pytest.mark.slow

@@ -8,10 +8,10 @@ import zipfile
 
 import pytest
 
+from build_rules.base.errors import EdgeError
 from build_rules.devices import loader_port
 from build_rules.devices.image import Image
 from build_rules.devices.k210 import boot_rom, kflash, virtual_chip
-from build_rules.errors import EdgeError
 from build_rules.tools import process
 from tests.devices.k210.conftest import write_project
 

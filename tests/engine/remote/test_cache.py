@@ -7,14 +7,14 @@ import tracemalloc
 
 import pytest
 
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
 from build_rules.engine.files import File
 from build_rules.engine.job import Entry, Job, seal
 from build_rules.engine.remote import s3
 from build_rules.engine.remote.cache import RemoteCache
 from build_rules.engine.remote.transport import Unavailable
 from build_rules.engine.store import Store
-from build_rules.errors import EdgeError
-from build_rules.result import Result
 from tests.engine.remote.conftest import S3_KEY, free_port, s3_variables
 
 JOB = Job("a:b", "", "", {}, {}, [], {}, {"result": "build/out/"}, {})

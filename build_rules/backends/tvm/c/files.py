@@ -8,8 +8,8 @@ from build_rules.backends.tvm.c.routines import Function, print_routine
 from build_rules.backends.tvm.kernels.machines import machine_of
 from build_rules.backends.tvm.lower import Routine
 from build_rules.backends.tvm.program import InArena, InState, Place, Program, Stepped
-from build_rules.errors import EdgeError
-from build_rules.signature import ModelCode
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import ModelCode
 
 
 def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str = "", after_kernels: str = "") -> None:

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from build_rules.backends.tvm.frontends.refusals import damaged, first_line, node_label, printable
 from build_rules.backends.tvm.graph import Value
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 

@@ -9,13 +9,13 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from build_rules import limits
 from build_rules.backends.tvm.frontends import onnx_file
 from build_rules.backends.tvm.frontends.onnx_model import UNKNOWN, Codes, Model, Node, Tensor
 from build_rules.backends.tvm.frontends.onnx_qoperator import as_qdq, is_quantising
 from build_rules.backends.tvm.frontends.refusals import Malformed, damaged, first_line, printable
 from build_rules.backends.tvm.graph import Array, Shape
-from build_rules.errors import EdgeError
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
 
 # Weights may pass through these between their DequantizeLinear and their layer.
 _KEEP_CODES = ("Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")

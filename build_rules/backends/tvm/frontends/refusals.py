@@ -1,6 +1,6 @@
 """One error that names everything in a model that cannot be compiled."""
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 _NODES_SHOWN = 6
 

@@ -13,7 +13,7 @@ from tvm import relax
 from build_rules.backends.tvm.frontends.refusals import first_line, printable
 from build_rules.backends.tvm.frontends.relax_layers import Match, constant, find_layers, operator_name, type_shape
 from build_rules.backends.tvm.graph import Conv, Graph, Imported, Layer, Reshape, Value
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 FLOAT_FIX = "export the model without them, and do their work in your own code before or after the model's"
 _STATIC_FIX = "export the model with fixed shapes and no control flow, or do this part in your own code"

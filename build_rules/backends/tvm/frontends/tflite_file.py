@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import tflite
 
-from build_rules import limits
 from build_rules.backends.tvm.frontends.refusals import Malformed, damaged, node_label, printable
 from build_rules.backends.tvm.graph import Array, Shape, Value
+from build_rules.base import limits
 
 MOST_ELEMENTS = limits.ELEMENTS.most
 _NUMBERS = {"bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"}

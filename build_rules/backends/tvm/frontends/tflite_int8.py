@@ -13,7 +13,7 @@ from build_rules.backends.tvm.frontends.tflite_operators import OPERATORS
 from build_rules.backends.tvm.frontends.tflite_rules import BYTES, Resized, check_storage
 from build_rules.backends.tvm.frontends.tflite_variables import Variables
 from build_rules.backends.tvm.graph import Graph, Layer
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 
 def is_quantized(model: Model) -> bool:

@@ -22,10 +22,10 @@ from build_rules.backends.tvm.parallel.plan import Plan, integer_layers, plan_ca
 from build_rules.backends.tvm.parallel.storage import ALIGNMENT, lifetimes, pack_constants
 from build_rules.backends.tvm.program import build_program
 from build_rules.backends.tvm.schedules import Schedule
+from build_rules.base.result import Result
+from build_rules.base.signature import c_prefix
+from build_rules.base.templates import environment
 from build_rules.project.model import Preprocessing
-from build_rules.result import Result
-from build_rules.signature import c_prefix
-from build_rules.templates import environment
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

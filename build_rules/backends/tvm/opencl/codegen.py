@@ -14,10 +14,10 @@ from build_rules.backends.tvm.parallel.models import copy_support, describe_floa
 from build_rules.backends.tvm.parallel.plan import plan_calls
 from build_rules.backends.tvm.parallel.storage import ALIGNMENT, interface_offsets
 from build_rules.backends.tvm.schedules import Schedule
+from build_rules.base.result import Result
+from build_rules.base.signature import c_prefix
 from build_rules.linux.needs import BoardLibrary, Needs, write_needs
 from build_rules.project.model import Preprocessing
-from build_rules.result import Result
-from build_rules.signature import c_prefix
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _API = _TEMPLATES / "edge_opencl_api.h"

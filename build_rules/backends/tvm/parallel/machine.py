@@ -6,7 +6,7 @@ from typing import Any
 import tvm
 from tvm.target import codegen
 
-from build_rules.errors import EdgeError, unknown
+from build_rules.base.errors import EdgeError, unknown
 
 
 @dataclass(frozen=True)

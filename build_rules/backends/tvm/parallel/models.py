@@ -9,8 +9,8 @@ from build_rules.backends.tvm.frontends.refusals import printable
 from build_rules.backends.tvm.models import Model
 from build_rules.backends.tvm.parallel.plan import Call, integer_layers
 from build_rules.backends.tvm.schedules import multiply_accumulates
-from build_rules.errors import EdgeError
-from build_rules.outline import LayerOutline, OutlinedCode
+from build_rules.base.errors import EdgeError
+from build_rules.base.outline import LayerOutline, OutlinedCode
 
 
 def describe_float(model: Model, arena_bytes: int, weight_bytes: int, hooked: Sequence[Call] = ()) -> OutlinedCode:

@@ -11,10 +11,10 @@ from build_rules.backends.tvm.parallel.plan import plan_calls
 from build_rules.backends.tvm.parallel.storage import interface_offsets, pack_constants
 from build_rules.backends.tvm.schedules import Schedule
 from build_rules.backends.tvm.vm.library import write_library
+from build_rules.base.result import Result
+from build_rules.base.signature import c_prefix
 from build_rules.linux.needs import Needs, write_needs
 from build_rules.project.model import Preprocessing
-from build_rules.result import Result
-from build_rules.signature import c_prefix
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -3,8 +3,8 @@
 import codecs
 from pathlib import Path
 
-from build_rules import limits
-from build_rules.errors import EdgeError
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
 
 
 def read_text(path: Path, limit: limits.Limit = limits.TEXT_BYTES) -> str:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from build_rules.errors import EdgeError
+from build_rules.base.errors import EdgeError
 
 _MEGABYTE, _GIGABYTE = 1 << 20, 1 << 30
 

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from build_rules.errors import ToolError
+from build_rules.base.errors import ToolError
 from build_rules.tools import identity, zig
 from build_rules.tools.environments import Environment, tools_folder
 from build_rules.tools.programs import Package

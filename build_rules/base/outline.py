@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from build_rules.signature import ModelCode
+from build_rules.base.signature import ModelCode
 
 
 class LayerOutline(Struct, frozen=True):
