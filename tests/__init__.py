@@ -1,7 +1,7 @@
 import os
 import signal
 
-# Tests also start onnxruntime as an oracle, without build_rules.convert, which turns its telemetry off.
+# Tests also start onnxruntime as an oracle, without build_rules.model.convert, which turns its telemetry off.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # A shell starts a background job with Ctrl-C ignored, and the programs that tests interrupt would inherit that.

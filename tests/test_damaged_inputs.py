@@ -10,12 +10,12 @@ from build_rules.backends.nncase import caffe_source
 from build_rules.backends.nncase.source import Normaliser
 from build_rules.backends.tvm.frontends.tflite_file import read_tflite
 from build_rules.backends.tvm.frontends.tflite_int8 import int8_graph, is_quantized, refuse_dynamic_range
-from build_rules.convert import kmodel_file, tflite_file
-from build_rules.convert.kmodel.container import read_kmodel
+from build_rules.model.convert import kmodel_file, tflite_file
+from build_rules.model.convert.kmodel.container import read_kmodel
+from build_rules.model.samples.arrays import load_arrays
 from build_rules.project.document import Document
 from build_rules.project.model import Preprocessing
 from build_rules.project.models import declared_model
-from build_rules.samples.arrays import load_arrays
 from tests.backends.kmodel import handmade
 from tests.backends.nncase.test_caffe import NETWORK, WEIGHTS, caffemodel
 from tests.fuzzing import damage_text, fuzz

@@ -20,12 +20,12 @@ from build_rules.backends.tvm.frontends import onnx_folding
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.base.text import read_text
-from build_rules.convert import onnx_file, tflite_file
+from build_rules.model.convert import onnx_file, tflite_file
+from build_rules.model.samples.arrays import load_arrays
+from build_rules.model.samples.images import read_image
+from build_rules.model.sniff import require_format
 from build_rules.project.document import Document
 from build_rules.project.models import bare_model, load_models
-from build_rules.samples.arrays import load_arrays
-from build_rules.samples.images import read_image
-from build_rules.sniff import require_format
 from tests.backends.onnx_models import node, save_onnx
 from tests.projects import REPOSITORY
 from tests.tflite_models import Net

@@ -10,6 +10,7 @@ from build_rules.base.signature import c_prefix
 from build_rules.base.templates import environment
 from build_rules.cli.boards import backend_for
 from build_rules.engine.files import walk
+from build_rules.model.sniff import require_format
 from build_rules.project.board import Board
 from build_rules.project.firmware import SHIPPED, board_names, shipped_folder
 from build_rules.project.formats import CAMBRICON, KMODEL
@@ -17,7 +18,6 @@ from build_rules.project.linux import LinuxBoard
 from build_rules.project.model import Model
 from build_rules.project.models import bare_model, name_fault
 from build_rules.project.targets import load_board
-from build_rules.sniff import require_format
 
 _EXAMPLE = "digits"
 _FLOAT_EXAMPLE = "digits_torch"
@@ -100,7 +100,7 @@ def _users_model(model: Model) -> dict[str, bytes]:
     if model.format is CAMBRICON:
         parts.append(source.with_suffix(".cambricon_twins").name)
     if model.format.framework == "onnx":
-        from build_rules.convert.onnx_file import external_data
+        from build_rules.model.convert.onnx_file import external_data
 
         parts += external_data(source)
     files = {f"models/{part}": (source.parent / part).read_bytes() for part in parts}

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
 from build_rules.cli.boards import backend_for
-from build_rules.convert.macs import count_macs
-from build_rules.convert.reference import read_signature
 from build_rules.engine.builder import Builder
 from build_rules.engine.console import Console
 from build_rules.engine.graph import Graph
+from build_rules.model.convert.macs import count_macs
+from build_rules.model.convert.reference import read_signature
 from build_rules.project.document import Document
 from build_rules.project.firmware import board_names
 from build_rules.project.formats import CAMBRICON

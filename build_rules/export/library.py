@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from build_rules.backends.model_files import comment, float_literal
 from build_rules.base.result import Result
 from build_rules.base.signature import ModelCode, SelfTest
 from build_rules.base.templates import environment
 from build_rules.export.flags import Flags
+from build_rules.model.c_interface.model_files import comment, float_literal
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _BYTES_TO_A_LINE = 24

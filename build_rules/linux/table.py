@@ -10,10 +10,10 @@ import msgspec
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import ModelCode, SelfTest, Tensor, c_prefix
 from build_rules.base.templates import environment
-from build_rules.convert.reference import read_signature
 from build_rules.linux.literal import whole_string
+from build_rules.model.convert.reference import read_signature
+from build_rules.model.samples.feed import Feed, Picture, make_feeds
 from build_rules.project.model import Preprocessing
-from build_rules.samples.feed import Feed, Picture, make_feeds
 
 _DATA = "data"
 

@@ -25,7 +25,7 @@ def model_steps(model: Model) -> Iterator[Step]:
     yield Step(
         name=f"{first}:{model.name}",
         doc=_DOCS[first],
-        action="build_rules.convert." + ("export:from_framework" if recipe else f"{first}_file:prepare"),
+        action="build_rules.model.convert." + ("export:from_framework" if recipe else f"{first}_file:prepare"),
         inputs=source_inputs(model),
         outputs={"model": model.exported, **answered},
         options={"recipe": recipe} if recipe else {"shapes": model.shapes, "file": model.file},
@@ -35,7 +35,7 @@ def model_steps(model: Model) -> Iterator[Step]:
     yield Step(
         name=f"{other}:{model.name}",
         doc=_DOCS[other],
-        action=f"build_rules.convert.export:{other}_from_{first}",
+        action=f"build_rules.model.convert.export:{other}_from_{first}",
         inputs={"source": model.exported, **answered},
         outputs={"model": model.output(f"{model.name}.{other}")},
         tools=[*INTERPRETERS, ONNX2TF if first == "onnx" else TENSORFLOW],
@@ -57,7 +57,7 @@ def _int8_step(model: Model, name: str, doc: str = "") -> Step:
     return Step(
         name=name,
         doc=doc,
-        action="build_rules.convert.int8:to_int8",
+        action="build_rules.model.convert.int8:to_int8",
         inputs={"source": Input(source), **({} if is_own_format else {"exported": Input(model.exported)}), **data},
         outputs={"model": model.output(f"{model.name}{stem}{source.suffix}"), "deployed": model.deployed},
         options={"preprocessing": model.preprocessing, "min_cosine": model.gates.min_cosine},
@@ -71,7 +71,7 @@ def _variant_steps(model: Model) -> Iterator[Step]:
     if model.precision in ("float16", "dynamic"):
         yield Step(
             name=name,
-            action="build_rules.convert.weights:narrow_weights",
+            action="build_rules.model.convert.weights:narrow_weights",
             inputs={"source": Input(model.converted), **_sample_inputs(model)},
             outputs={"model": model.deployed},
             options={
@@ -98,7 +98,7 @@ def reference_steps(model: Model, compilers: Sequence[str]) -> Iterator[Step]:
     yield from _variant_steps(model)
     yield Step(
         name=f"_selftest:{model.name}{model.variant}",
-        action="build_rules.verify.expected:write_selftest",
+        action="build_rules.model.accuracy.expected:write_selftest",
         inputs=inputs,
         outputs={"folder": f"{model.selftest}/"},
         options={"preprocessing": model.preprocessing, "precision": model.precision, **runtime},
@@ -107,7 +107,7 @@ def reference_steps(model: Model, compilers: Sequence[str]) -> Iterator[Step]:
     )
     yield Step(
         name=f"_expected:{model.name}{model.variant}",
-        action="build_rules.verify.expected:write_expected",
+        action="build_rules.model.accuracy.expected:write_expected",
         inputs=inputs,
         outputs={"archive": model.expected},
         options={"preprocessing": model.preprocessing, **runtime},
@@ -123,7 +123,7 @@ def source_answers_step(model: Model) -> Step:
     stand_in = model.converted if recipe else model.exported  # Beside a framework, it only tells the outputs' shapes.
     return Step(
         name=model.source_task,
-        action="build_rules.verify.expected:write_expected",
+        action="build_rules.model.accuracy.expected:write_expected",
         inputs={"model": Input(stand_in), **_sample_inputs(model), **(source_inputs(model) if recipe else {})},
         outputs={"archive": model.output(f"source{model.variant}.npz")},
         options={"preprocessing": model.preprocessing, "recipe": recipe},

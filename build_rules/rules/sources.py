@@ -44,10 +44,10 @@ def neighbours(folders: Sequence[Named]) -> list[Input]:
 def source_inputs(model: Model) -> dict[str, Input]:
     path, origin = model.source.path, model.source.origin
     if model.format is TORCH_CODE:
-        scanner = "build_rules.convert.local_imports:local_imports"
+        scanner = "build_rules.model.convert.local_imports:local_imports"
         source = Input(path, _place_of_code(path), origin, scanner, cache_scan=False)
     else:
-        scanner = "build_rules.convert.onnx_file:external_data" if model.format.framework == "onnx" else ""
+        scanner = "build_rules.model.convert.onnx_file:external_data" if model.format.framework == "onnx" else ""
         source = Input(path, origin=origin, scanner=scanner)
     return {"source": source, **users_inputs(weights=model.weights)}
 
@@ -64,6 +64,6 @@ def _place_of_code(path: Path) -> str:
     """A module outside the project keeps the packages around it."""
     if not is_outside(path.as_posix()):
         return ""
-    from build_rules.convert.local_imports import package_root
+    from build_rules.model.convert.local_imports import package_root
 
     return f"_outside/source/{path.relative_to(package_root(path)).as_posix()}"

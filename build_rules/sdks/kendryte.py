@@ -11,13 +11,13 @@ from pathlib import Path
 
 import msgspec
 
-from build_rules.backends.model_files import check_names, write_model
-from build_rules.backends.picture_header import preprocessing_in_c
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.base.signature import KmodelInterface, ModelCode, c_prefix
-from build_rules.convert.kmodel.container import read_kmodel
-from build_rules.kpu_layer import ACTIVATION_ALIGNMENT
+from build_rules.model.c_interface.model_files import check_names, write_model
+from build_rules.model.c_interface.picture_header import preprocessing_in_c
+from build_rules.model.convert.kmodel.container import read_kmodel
+from build_rules.model.convert.kmodel.kpu_layer import ACTIVATION_ALIGNMENT
 from build_rules.project.model import Preprocessing
 from build_rules.sdks import cmake
 from build_rules.toolchain import configure, elf_file, gcc

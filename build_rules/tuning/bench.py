@@ -11,11 +11,12 @@ import numpy as np
 from build_rules.base.errors import EdgeError
 from build_rules.base.outline import OutlinedCode
 from build_rules.devices.device import Inference
+from build_rules.model.accuracy import compare
+from build_rules.model.accuracy.expected import Expected
 from build_rules.project.model import Model
 from build_rules.tuning.journal import Outcome, Trial
 from build_rules.tuning.log import Schedule, Unit
-from build_rules.verify import compare, served
-from build_rules.verify.expected import Expected
+from build_rules.verify import served
 
 _SAMPLES = 3
 

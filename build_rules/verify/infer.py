@@ -9,11 +9,11 @@ import numpy as np
 from build_rules.base.errors import EdgeError, unknown
 from build_rules.base.result import Result
 from build_rules.base.signature import ModelCode
-from build_rules.convert.reference import read_signature
+from build_rules.model.convert.reference import read_signature
+from build_rules.model.samples.dataset import Reader, sample_files
+from build_rules.model.samples.labels import is_classifier, read_labels
+from build_rules.model.samples.values import Array, dequantise
 from build_rules.project.model import Model
-from build_rules.samples.dataset import Reader, sample_files
-from build_rules.samples.labels import is_classifier, read_labels
-from build_rules.samples.values import Array, dequantise
 from build_rules.verify import served
 
 _VALUES_SHOWN = 8

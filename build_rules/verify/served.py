@@ -13,9 +13,9 @@ from build_rules.devices.device import Device, Inference, open_device
 from build_rules.devices.link import Say
 from build_rules.linux.client import Served
 from build_rules.linux.device import open_bundle
+from build_rules.model.samples.values import Array
 from build_rules.project.board import Hardware
 from build_rules.project.linux import LinuxHardware
-from build_rules.samples.values import Array
 
 HARNESS_NOTE = "the target has its own app or an SDK, so the built-in app runs the same models in its place"
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from build_rules.convert import onnx_int8
+from build_rules.model.convert import onnx_int8
 from tests.backends.onnx_models import node, normal, save_onnx
 from tests.onnx_models import assert_within_steps, layers_of, quantise
 

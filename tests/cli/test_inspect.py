@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from build_rules.convert import onnx_file
-from build_rules.convert.macs import count_macs
+from build_rules.model.convert import onnx_file
+from build_rules.model.convert.macs import count_macs
 from tests.corpus import corpus
 from tests.projects import REPOSITORY
 

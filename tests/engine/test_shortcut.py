@@ -15,7 +15,7 @@ from build_rules import Step, project_tasks
 
 def copy(name, source, tools=()):
     files = {"source": source}, {"model": f"build/{name}.tflite"}
-    return Step(name, "build_rules.convert.tflite_file:prepare", *files, {"shapes": {}, "file": name}, tools)
+    return Step(name, "build_rules.model.convert.tflite_file:prepare", *files, {"shapes": {}, "file": name}, tools)
 
 steps = [copy("a", "a.tflite"), copy("b", "b.tflite"), copy("c", "build/b.tflite", ["compiler"])]
 task_edge, DOIT_CONFIG = project_tasks(steps)

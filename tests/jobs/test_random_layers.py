@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tflite_micro.python.tflite_micro import runtime
 
-from build_rules.convert.reference import read_signature
+from build_rules.model.convert.reference import read_signature
 from tests.projects import Project
 from tests.tflite_models import LAYER_KINDS, random_layer
 

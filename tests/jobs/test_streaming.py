@@ -5,7 +5,7 @@ import pytest
 import tflite
 from PIL import Image
 
-from build_rules.convert.reference import read_signature
+from build_rules.model.convert.reference import read_signature
 from tests.backends.host import tflite_micro
 from tests.corpus import corpus
 from tests.projects import Project

@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 from build_rules.linux.jpeg import jpeg_runtime
+from build_rules.model.samples.images import read_image
 from build_rules.project.linux import host_arch
-from build_rules.samples.images import read_image
 from tests.projects import REPOSITORY
 
 pytestmark = pytest.mark.slow

@@ -11,9 +11,9 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
 from build_rules.linux.client import serve
 from build_rules.linux.launcher import Launcher, native
+from build_rules.model.samples.dataset import Reader
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec
-from build_rules.samples.dataset import Reader
 from tests.backends.onnx_models import node, save_onnx
 
 pytestmark = pytest.mark.slow

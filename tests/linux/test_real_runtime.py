@@ -10,10 +10,10 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
-from build_rules.convert.reference import invoke_litert, litert_interpreter
-from build_rules.convert.tflite_edit import edit_tflite
 from build_rules.linux.launcher import under_qemu
 from build_rules.linux.manifest import read_manifest
+from build_rules.model.convert.reference import invoke_litert, litert_interpreter
+from build_rules.model.convert.tflite_edit import edit_tflite
 from tests.corpus import corpus
 from tests.interpreted import running
 from tests.linux.conftest import Bench

@@ -7,8 +7,8 @@ import pytest
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
+from build_rules.model.samples.labels import class_numbers, read_labels
 from build_rules.project.load import load_project
-from build_rules.samples.labels import class_numbers, read_labels
 from tests.projects import Project
 
 COMPOSED, DECOMPOSED = (unicodedata.normalize(form, "café") for form in ("NFC", "NFD"))

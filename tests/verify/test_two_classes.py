@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
+from build_rules.model.accuracy.compare import measure
+from build_rules.model.accuracy.expected import Expected, write_expected
 from build_rules.project.model import Preprocessing
-from build_rules.verify.compare import measure
-from build_rules.verify.expected import Expected, write_expected
 
 
 @pytest.mark.parametrize("last", ["Sigmoid", "Identity"])

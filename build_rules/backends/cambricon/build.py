@@ -13,9 +13,9 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
 from build_rules.base.signature import Signature
+from build_rules.model.sniff import refuse_placeholder
 from build_rules.project.linux import Mlu
 from build_rules.project.model import Preprocessing
-from build_rules.sniff import refuse_placeholder
 
 _MAGIC = b"\x7fMEF"
 

@@ -11,11 +11,11 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.base.signature import Tensor
 from build_rules.base.text import read_text
-from build_rules.convert.int8 import missing_calibration
+from build_rules.model.convert.int8 import missing_calibration
+from build_rules.model.samples.dataset import Reader, sample_files
+from build_rules.model.sniff import refuse_placeholder
 from build_rules.project.linux import Mlu
 from build_rules.project.model import Preprocessing
-from build_rules.samples.dataset import Reader, sample_files
-from build_rules.sniff import refuse_placeholder
 
 _NETWORK, _WEIGHTS, _PICTURES = "_network.prototxt", "_weights.caffemodel", "_pictures.txt"
 _ELSEWHERE = "quantise and compile it with the vendor's tools, and give the .cambricon as `source`"

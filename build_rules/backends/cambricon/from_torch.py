@@ -6,10 +6,10 @@ import numpy as np
 
 from build_rules.backends.cambricon import build, interface, vendor
 from build_rules.base.result import Result
-from build_rules.convert import foreign
-from build_rules.convert.examiner import Examiner
-from build_rules.convert.int8 import calibration_columns, missing_calibration
-from build_rules.convert.local_imports import module_name, search_folders
+from build_rules.model.convert import foreign
+from build_rules.model.convert.examiner import Examiner
+from build_rules.model.convert.int8 import calibration_columns, missing_calibration
+from build_rules.model.convert.local_imports import module_name, search_folders
 from build_rules.project.linux import Mlu
 from build_rules.project.model import Preprocessing, Recipe
 

@@ -8,9 +8,9 @@ from msgspec import Struct
 from build_rules.backends.cambricon.twins import CardTensor, Twins
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
+from build_rules.model.shapes import by_input
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec
-from build_rules.shapes import by_input
 
 _PADDED_CHANNELS = 4  # Of a model whose first convolution takes pixels: the vendor's "firstconv".
 

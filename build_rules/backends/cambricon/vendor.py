@@ -6,7 +6,7 @@ from pathlib import Path
 from build_rules.backends.cambricon.build import Files
 from build_rules.base.errors import ToolError
 from build_rules.base.templates import environment
-from build_rules.convert.foreign import time_limit
+from build_rules.model.convert.foreign import time_limit
 from build_rules.project.linux import Mlu
 from build_rules.tools import identity, process
 from build_rules.tools.cambricon import VARIABLE, VendorEnvironment

@@ -9,15 +9,15 @@ import msgspec
 from build_rules.backends.kmodel.kpu import Convolution, Transfer
 from build_rules.backends.kmodel.loops import CpuLayer
 from build_rules.backends.kmodel.program import Program, Work, build_program
-from build_rules.backends.model_files import check_names, write_model
 from build_rules.backends.nncase.placement import Layer, Placement
-from build_rules.backends.picture_header import preprocessing_in_c
 from build_rules.backends.refusals import naming_users_file
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.base.signature import KmodelInterface, ModelCode
-from build_rules.convert.kmodel.container import read_kmodel
-from build_rules.kpu_layer import ACTIVATION_ALIGNMENT
+from build_rules.model.c_interface.model_files import check_names, write_model
+from build_rules.model.c_interface.picture_header import preprocessing_in_c
+from build_rules.model.convert.kmodel.container import read_kmodel
+from build_rules.model.convert.kmodel.kpu_layer import ACTIVATION_ALIGNMENT
 from build_rules.project.model import Preprocessing
 
 

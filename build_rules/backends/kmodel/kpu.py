@@ -10,8 +10,15 @@ from dataclasses import dataclass, replace
 from build_rules.backends.kmodel.cpu.movement import copied
 from build_rules.backends.kmodel.loops import CpuLayer
 from build_rules.backends.kmodel.memory import Block, Frame, Memory, View, check_shape, dense
-from build_rules.convert.kmodel.container import Cursor, Location, Range, Shape, UnsupportedError, require
-from build_rules.kpu_layer import ACTIVATION_ALIGNMENT, ACTIVATION_BYTES, LINE_BYTES, POOLS, KpuLayer, map_bytes
+from build_rules.model.convert.kmodel.container import Cursor, Location, Range, Shape, UnsupportedError, require
+from build_rules.model.convert.kmodel.kpu_layer import (
+    ACTIVATION_ALIGNMENT,
+    ACTIVATION_BYTES,
+    LINE_BYTES,
+    POOLS,
+    KpuLayer,
+    map_bytes,
+)
 
 _UPLOAD, _DOWNLOAD, _CONV2D, _COPY = range(4)
 

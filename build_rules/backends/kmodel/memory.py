@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from build_rules.backends.model_files import C_TYPES
 from build_rules.backends.nncase.kpu import RAM_BYTES
-from build_rules.convert.kmodel.container import Location, Shape, UnsupportedError, damaged, require
+from build_rules.model.c_interface.model_files import C_TYPES
+from build_rules.model.convert.kmodel.container import Location, Shape, UnsupportedError, damaged, require
 
 _ALIGNMENT = 16
 _MOST_AXES = 8

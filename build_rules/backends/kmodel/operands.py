@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from build_rules.backends.kmodel.memory import Block, Frame, Memory, View, dense_strides
-from build_rules.convert.kmodel.bytecode import Instruction
-from build_rules.convert.kmodel.container import Shape, UnsupportedError, dtype_name, require
+from build_rules.model.convert.kmodel.bytecode import Instruction
+from build_rules.model.convert.kmodel.container import Shape, UnsupportedError, dtype_name, require
 
 FLOAT32, INT32, UINT8 = 9, 2, 4  # As `dtype_name` takes them.
 

@@ -12,11 +12,11 @@ from build_rules.backends.kmodel.kpu import Convolution, Transfer, kpu_work
 from build_rules.backends.kmodel.loops import CpuLayer
 from build_rules.backends.kmodel.memory import Block, Frame, Memory, View, check_shape, dense
 from build_rules.backends.kmodel.operands import Operands
-from build_rules.backends.model_files import C_TYPES
 from build_rules.base.errors import EdgeError
-from build_rules.convert.kmodel.bytecode import instructions
-from build_rules.convert.kmodel.container import Kmodel, Location, Module, Parameter, UnsupportedError, require
-from build_rules.kpu_layer import ACTIVATION_ALIGNMENT
+from build_rules.model.c_interface.model_files import C_TYPES
+from build_rules.model.convert.kmodel.bytecode import instructions
+from build_rules.model.convert.kmodel.container import Kmodel, Location, Module, Parameter, UnsupportedError, require
+from build_rules.model.convert.kmodel.kpu_layer import ACTIVATION_ALIGNMENT
 
 _CPU, _KPU = "stackvm", "k210"
 

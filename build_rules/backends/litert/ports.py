@@ -6,7 +6,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.base.signature import Tensor
-from build_rules.convert.tflite_edit import add_constant, add_tensor, operator_code
+from build_rules.model.convert.tflite_edit import add_constant, add_tensor, operator_code
 
 
 def pin_ports(model: schema.ModelT, outputs: Sequence[Tensor]) -> list[int]:

@@ -24,14 +24,14 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
 from build_rules.base.signature import KmodelInterface, Tensor
-from build_rules.convert import kmodel_file
-from build_rules.convert.examiner import Examiner
-from build_rules.convert.int8 import calibration_columns, missing_calibration
-from build_rules.convert.reference import read_signature
+from build_rules.model.convert import kmodel_file
+from build_rules.model.convert.examiner import Examiner
+from build_rules.model.convert.int8 import calibration_columns, missing_calibration
+from build_rules.model.convert.reference import read_signature
+from build_rules.model.samples.values import quantise
 from build_rules.project.formats import KMODEL
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Gates
-from build_rules.samples.values import quantise
 
 
 @dataclass(frozen=True)

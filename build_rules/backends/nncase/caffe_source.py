@@ -9,9 +9,9 @@ from build_rules.backends.nncase.caffe_format import Message, field, fields, par
 from build_rules.backends.nncase.source import NORMALISER, Normaliser, Source
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
+from build_rules.model.shapes import by_input
+from build_rules.model.sniff import damaged, refuse_placeholder
 from build_rules.project.model import Preprocessing
-from build_rules.shapes import by_input
-from build_rules.sniff import damaged, refuse_placeholder
 
 # Field numbers in caffe.proto.
 _LAYER, _NAME, _BLOBS, _SHAPE, _DIM, _DATA = 100, 1, 7, 7, 1, 5

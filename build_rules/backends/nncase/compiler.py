@@ -10,8 +10,8 @@ from build_rules.backends.nncase import dump, kpu
 from build_rules.backends.nncase.placement import layer_name
 from build_rules.backends.nncase.source import Names, Source
 from build_rules.base.errors import EdgeError, ToolError
-from build_rules.convert import foreign, kmodel_file
-from build_rules.samples.values import Array
+from build_rules.model.convert import foreign, kmodel_file
+from build_rules.model.samples.values import Array
 
 _UNKNOWN_OPERATOR = re.compile(r"(?:Not supported \w+ opcode: |Unsupported unary op for nnil: unary_)(\w+)", re.I)
 _NO_CODE = re.compile(r"Emitter for (.*)\[(\w+)\0?\] is not found")

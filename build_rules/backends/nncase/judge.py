@@ -8,15 +8,15 @@ import numpy as np
 from build_rules.backends.nncase.compiler import compile_float
 from build_rules.backends.nncase.source import Source
 from build_rules.base.errors import EdgeError
-from build_rules.convert.examiner import Examiner
-from build_rules.convert.int8 import least_cosine
-from build_rules.convert.parity import cosine, require_parity
-from build_rules.convert.reference import open_reference, read_signature
+from build_rules.model.accuracy import compare
+from build_rules.model.accuracy.expected import Expected, describe
+from build_rules.model.convert.examiner import Examiner
+from build_rules.model.convert.int8 import least_cosine
+from build_rules.model.convert.parity import cosine, require_parity
+from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.model.samples.dataset import as_columns
+from build_rules.model.samples.values import Array, real_rows
 from build_rules.project.schema import Gates
-from build_rules.samples.dataset import as_columns
-from build_rules.samples.values import Array, real_rows
-from build_rules.verify import compare
-from build_rules.verify.expected import Expected, describe
 
 _SAMPLES_IN_FLOAT = 2
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from build_rules.kpu_layer import map_bytes
+from build_rules.model.convert.kmodel.kpu_layer import map_bytes
 
 RAM_BYTES = 2 << 20
 # modules/k210/include/nncase/transforms/k210/kpu_utils.h

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from build_rules.backends.nncase import kpu
 from build_rules.backends.nncase.source import NORMALISER, Normaliser, Source
 from build_rules.base.errors import EdgeError
-from build_rules.convert import onnx_file
+from build_rules.model.convert import onnx_file
 
 
 def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) -> Source:

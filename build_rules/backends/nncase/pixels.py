@@ -11,8 +11,8 @@ import numpy as np
 
 from build_rules.backends.nncase import kpu
 from build_rules.backends.nncase.source import NORMALISER, Normaliser
-from build_rules.samples.feed import Feed
-from build_rules.samples.values import Array
+from build_rules.model.samples.feed import Feed
+from build_rules.model.samples.values import Array
 
 
 @dataclass(frozen=True)

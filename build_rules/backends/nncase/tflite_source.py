@@ -7,7 +7,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.backends.nncase.source import NORMALISER, Normaliser, Source
-from build_rules.convert.tflite_edit import add_tensor, edit_tflite
+from build_rules.model.convert.tflite_edit import add_tensor, edit_tflite
 
 
 def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) -> Source:

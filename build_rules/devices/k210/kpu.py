@@ -12,7 +12,14 @@ from build_rules.devices.k210 import kpu_arithmetic
 from build_rules.devices.k210.bus import CACHED, KPU_RAM, UNCACHED, Bus, RefusalError
 from build_rules.devices.k210.peripherals import Clocks
 from build_rules.devices.link import STALE_RAM
-from build_rules.kpu_layer import ACTIVATION_ALIGNMENT, ACTIVATION_BYTES, LINE_BYTES, WORDS, KpuLayer, Layout
+from build_rules.model.convert.kmodel.kpu_layer import (
+    ACTIVATION_ALIGNMENT,
+    ACTIVATION_BYTES,
+    LINE_BYTES,
+    WORDS,
+    KpuLayer,
+    Layout,
+)
 
 REGISTERS = range(0x40800000, 0x40800048)
 _FIFO, _STATUS, _RAW, _MASK, _CLEAR, _, _, _, _EIGHT_BIT_MODE = REGISTERS[::8]

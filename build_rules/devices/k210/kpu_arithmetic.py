@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from build_rules.kpu_layer import POOLS, KpuLayer
+from build_rules.model.convert.kmodel.kpu_layer import POOLS, KpuLayer
 
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]

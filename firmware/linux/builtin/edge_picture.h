@@ -1,4 +1,4 @@
-/* Pictures, decoded and resized to the very bytes that build_rules/samples/images.py gives on the host. */
+/* Pictures, decoded and resized to the very bytes that build_rules/model/samples/images.py gives on the host. */
 #ifndef EDGE_PICTURE_H
 #define EDGE_PICTURE_H
 

@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from build_rules.convert.kmodel.container import Function, Module, Range
+from build_rules.model.convert.kmodel.container import Function, Module, Range
 from tests.backends.kmodel import writer
 from tests.backends.kmodel.writer import DATA, INPUT, KPU, OUTPUT, RDATA, address, numbers, pack_range, shape, strides
 

@@ -11,7 +11,7 @@ from build_rules.backends.kmodel.program import build_program
 from build_rules.backends.nncase.placement import Layer
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import KmodelInterface, Tensor
-from build_rules.convert.kmodel.container import Module, read_kmodel
+from build_rules.model.convert.kmodel.container import Module, read_kmodel
 from build_rules.project.firmware import SHIPPED
 from tests.backends.kmodel import handmade
 from tests.backends.kmodel.writer import INPUT, OUTPUT, RDATA, address, by_hand, copy, tensor_function

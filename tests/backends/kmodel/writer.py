@@ -4,8 +4,8 @@ import math
 import struct
 from dataclasses import replace
 
-from build_rules.convert.kmodel.bytecode import instructions
-from build_rules.convert.kmodel.container import Function, Kmodel, Module, Parameter, Range, read_kmodel
+from build_rules.model.convert.kmodel.bytecode import instructions
+from build_rules.model.convert.kmodel.container import Function, Kmodel, Module, Parameter, Range, read_kmodel
 
 INPUT, OUTPUT, RDATA, DATA, KPU = 0, 1, 2, 3, 64
 TYPES = {"uint8": 4, "float16": 8, "float32": 9}

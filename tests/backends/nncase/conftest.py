@@ -3,7 +3,7 @@ import pytest
 from build_rules.tools import identity
 from build_rules.tools.environments import NNCASE
 from tests.backends.nncase.bench import Bench
-from tests.frameworks.conftest import torch_python  # noqa: F401
+from tests.model.frameworks.conftest import torch_python  # noqa: F401
 
 
 @pytest.fixture(scope="session")

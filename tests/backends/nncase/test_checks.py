@@ -5,9 +5,9 @@ import os
 import numpy as np
 import pytest
 
-from build_rules.convert import kmodel_file
-from build_rules.verify import compare
-from build_rules.verify.expected import Expected
+from build_rules.model.accuracy import compare
+from build_rules.model.accuracy.expected import Expected
+from build_rules.model.convert import kmodel_file
 from tests.backends.nncase.bench import BY_CHANNEL, PICTURE, assert_close, onnx_answers, pixels, reals
 from tests.backends.onnx_models import node, normal
 from tests.corpus import corpus

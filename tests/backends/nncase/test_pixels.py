@@ -8,12 +8,12 @@ import onnx
 import pytest
 from PIL import Image
 
-from build_rules.backends.picture_header import preprocessing_in_c
 from build_rules.base.signature import ModelCode, Tensor
-from build_rules.convert.reference import invoke_litert, litert_interpreter
+from build_rules.model.c_interface.picture_header import preprocessing_in_c
+from build_rules.model.convert.reference import invoke_litert, litert_interpreter
+from build_rules.model.samples.dataset import Reader
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec
-from build_rules.samples.dataset import Reader
 from tests.backends.nncase.bench import (
     BY_CHANNEL,
     MEAN,

@@ -7,7 +7,7 @@ import numpy as np
 from build_rules.backends.kmodel.loops import CpuLayer, loop
 from build_rules.backends.kmodel.memory import View
 from build_rules.backends.kmodel.operands import FLOAT32, UINT8, Operands
-from build_rules.convert.kmodel.container import require
+from build_rules.model.convert.kmodel.container import require
 
 _UNARY = (
     *("abs", "acos", "asin", "ceil", "cos", "exp", "floor", "log", "neg", "round", "rsqrt", "sign", "sin", "sqrt"),

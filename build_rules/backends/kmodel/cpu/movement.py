@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from build_rules.backends.kmodel.loops import CpuLayer, Loop, loop
 from build_rules.backends.kmodel.memory import Memory, View, dense
 from build_rules.backends.kmodel.operands import FLOAT32, INT32, Operands
-from build_rules.convert.kmodel.bytecode import Padding
-from build_rules.convert.kmodel.container import require
+from build_rules.model.convert.kmodel.bytecode import Padding
+from build_rules.model.convert.kmodel.container import require
 
 _PAD_MODES = ("constant", "reflect", "symmetric", "edge")
 

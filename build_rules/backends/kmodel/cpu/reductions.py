@@ -6,7 +6,7 @@ from dataclasses import replace
 from build_rules.backends.kmodel.loops import CpuLayer, loop
 from build_rules.backends.kmodel.memory import View, dense
 from build_rules.backends.kmodel.operands import FLOAT32, Operands
-from build_rules.convert.kmodel.container import Shape, require
+from build_rules.model.convert.kmodel.container import Shape, require
 
 REDUCTIONS = ("mean", "min", "max", "sum")  # reduce_op_t in include/nncase/runtime/datatypes.h.
 

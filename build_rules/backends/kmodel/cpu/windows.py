@@ -10,8 +10,8 @@ from build_rules.backends.kmodel.cpu.reductions import REDUCTIONS
 from build_rules.backends.kmodel.loops import CpuLayer, loop
 from build_rules.backends.kmodel.memory import View
 from build_rules.backends.kmodel.operands import Operands
-from build_rules.convert.kmodel.bytecode import Padding
-from build_rules.convert.kmodel.container import require
+from build_rules.model.convert.kmodel.bytecode import Padding
+from build_rules.model.convert.kmodel.container import require
 
 _ROWS, _COLUMNS = 2, 3
 

@@ -7,8 +7,8 @@ import numpy as np
 import tvm
 from tvm import tirx
 
-from build_rules.backends.model_files import C_TYPES, float_literal
 from build_rules.base.errors import EdgeError
+from build_rules.model.c_interface.model_files import C_TYPES, float_literal
 
 _PROMOTED = {"bool", "int8", "uint8", "int16", "uint16"}  # C computes with these as int.
 

@@ -3,13 +3,13 @@
 from itertools import groupby
 from pathlib import Path
 
-from build_rules.backends.model_files import write_model
 from build_rules.backends.tvm.c.routines import Function, print_routine
 from build_rules.backends.tvm.kernels.machines import machine_of
 from build_rules.backends.tvm.lower import Routine
 from build_rules.backends.tvm.program import InArena, InState, Place, Program, Stepped
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import ModelCode
+from build_rules.model.c_interface.model_files import write_model
 
 
 def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str = "", after_kernels: str = "") -> None:

@@ -7,7 +7,7 @@ from build_rules.backends.tvm.frontends.tflite_file import read_tflite
 from build_rules.backends.tvm.frontends.tflite_int8 import int8_graph, is_quantized, refuse_dynamic_range
 from build_rules.backends.tvm.graph import Graph
 from build_rules.base.errors import EdgeError
-from build_rules.sniff import refuse_placeholder
+from build_rules.model.sniff import refuse_placeholder
 
 _INTERFACE_TYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32")
 

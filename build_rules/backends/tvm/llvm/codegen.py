@@ -8,7 +8,6 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from build_rules.backends.model_files import write_model
 from build_rules.backends.tvm.arena import plan_arena
 from build_rules.backends.tvm.c.files import write_c
 from build_rules.backends.tvm.describe import describe
@@ -25,6 +24,7 @@ from build_rules.backends.tvm.schedules import Schedule
 from build_rules.base.result import Result
 from build_rules.base.signature import c_prefix
 from build_rules.base.templates import environment
+from build_rules.model.c_interface.model_files import write_model
 from build_rules.project.model import Preprocessing
 
 _TEMPLATES = Path(__file__).with_name("templates")

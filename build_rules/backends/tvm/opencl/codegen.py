@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from build_rules.backends.model_files import write_model
 from build_rules.backends.tvm.models import Model, emit_each, summary
 from build_rules.backends.tvm.opencl.buffers import assign_buffers
 from build_rules.backends.tvm.opencl.kernels import source, split
@@ -17,6 +16,7 @@ from build_rules.backends.tvm.schedules import Schedule
 from build_rules.base.result import Result
 from build_rules.base.signature import c_prefix
 from build_rules.linux.needs import BoardLibrary, Needs, write_needs
+from build_rules.model.c_interface.model_files import write_model
 from build_rules.project.model import Preprocessing
 
 _TEMPLATES = Path(__file__).with_name("templates")

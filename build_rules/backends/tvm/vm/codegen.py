@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from build_rules.backends.model_files import write_model
 from build_rules.backends.tvm.models import Model, emit_each, summary
 from build_rules.backends.tvm.parallel.machine import cpu_machine, llvm_target
 from build_rules.backends.tvm.parallel.models import copy_support, describe_float, require_float
@@ -14,6 +13,7 @@ from build_rules.backends.tvm.vm.library import write_library
 from build_rules.base.result import Result
 from build_rules.base.signature import c_prefix
 from build_rules.linux.needs import Needs, write_needs
+from build_rules.model.c_interface.model_files import write_model
 from build_rules.project.model import Preprocessing
 
 _TEMPLATES = Path(__file__).with_name("templates")

@@ -1,0 +1,1 @@
+"""The answers that a model should give, and the comparison of other answers with them."""

@@ -1,0 +1,103 @@
+"""Judges a firmware's outputs by the reference's, and by the gates of `[verify]`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from build_rules.base.signature import Tensor
+from build_rules.model.accuracy.expected import Expected, tolerance
+from build_rules.model.convert.parity import distance
+from build_rules.model.samples.values import Array, real_rows
+from build_rules.project.schema import Gates
+
+_MEAN_SHARE_OF_SLACK = 1 / 8
+
+
+class Figures(Struct, frozen=True):
+    """Errors are in real values, so they mean the same at every precision."""
+
+    max_abs_error: float
+    min_cosine: float
+    top1_agreement: float | None
+    accuracy: float | None
+
+
+def measure(outputs: Sequence[Array], tensors: Sequence[Tensor], expected: Expected) -> Figures:
+    ours, theirs = real_rows(outputs, tensors), real_rows(expected.outputs, expected.about.tensors)
+    agreement = accuracy = None
+    if _classifies(expected):
+        answers, reference = (_classes(rows, tensors, expected) for rows in (ours, theirs))
+        agreement = float(np.mean(answers == reference))
+        pairs = zip(answers, expected.about.true_classes, strict=True)
+        hits = [answer == truth for answer, truth in pairs if truth is not None]
+        accuracy = float(np.mean(hits)) if hits else None
+    errors = distance(ours, theirs)
+    with np.errstate(invalid="ignore"):
+        cosines = (ours * theirs).sum(axis=1) / (np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1))
+    cosines = np.where(errors.max(axis=1) == 0, 1, np.nan_to_num(cosines).clip(-1, 1))
+    return Figures(float(errors.max()), float(cosines.min()), agreement, accuracy)
+
+
+def confusion(
+    outputs: Sequence[Array], tensors: Sequence[Tensor], expected: Expected, labels: Sequence[str]
+) -> dict[str, object] | None:
+    """The cells of the confusion matrix that are not empty, if any sample names its class."""
+    if not _classifies(expected):
+        return None
+    pairs = zip(expected.about.true_classes, _classes(real_rows(outputs, tensors), tensors, expected), strict=True)
+    counts = Counter((actual, int(predicted)) for actual, predicted in pairs if actual is not None)
+    cells = [{"actual": cell[0], "predicted": cell[1], "samples": count} for cell, count in sorted(counts.items())]
+    return {"labels": labels, "cells": cells} if cells else None
+
+
+def _classifies(expected: Expected) -> bool:
+    return expected.about.classifier or expected.about.threshold is not None
+
+
+def _classes(rows: Array, tensors: Sequence[Tensor], expected: Expected) -> Array:
+    threshold = expected.about.threshold
+    classes: Array = rows[:, : tensors[0].elements].argmax(axis=1) if threshold is None else rows[:, 0] > threshold
+    return classes
+
+
+def mismatches(outputs: Sequence[Array], expected: Expected) -> Iterator[str]:
+    """The samples on which the firmware is further from the reference than correct code can be."""
+    for sample, name in enumerate(expected.about.names):
+        for index, (ours, theirs) in enumerate(zip(outputs, expected.outputs, strict=True)):
+            errors = distance(ours[sample].ravel(), theirs[sample].ravel())
+            if errors.max() > tolerance(theirs[sample], expected.about.slack[index], expected.about.float_bound):
+                at = errors.argmax()
+                yield f"{name}: output {index}[{at}] is {ours[sample].flat[at]!s}, not {theirs[sample].flat[at]!s}"
+                break
+
+
+def drifts(outputs: Sequence[Array], expected: Expected) -> Iterator[str]:
+    """Where rounding may put single values far apart, it still leaves their mean close."""
+    for index, (ours, theirs, slack) in enumerate(zip(outputs, expected.outputs, expected.about.slack, strict=True)):
+        mean = distance(ours.ravel(), theirs.ravel()).mean()
+        if slack and mean > slack * _MEAN_SHARE_OF_SLACK:
+            yield f"output {index} is off by {mean:.3g} on average"
+
+
+def worst_sample(outputs: Sequence[Array], tensors: Sequence[Tensor], expected: Expected) -> int:
+    errors = distance(real_rows(outputs, tensors), real_rows(expected.outputs, expected.about.tensors))
+    return int(errors.max(axis=1).argmax())
+
+
+def missed_gates(figures: Figures, gates: Gates, subject: str = "firmware") -> Iterator[str]:
+    floors = (
+        ("min_top1_agreement", figures.top1_agreement, "the model is no classifier"),
+        ("min_accuracy", figures.accuracy, "no test sample names its class"),
+        ("min_cosine", figures.min_cosine, ""),
+    )
+    for key, figure, why_not in floors:
+        if (floor := getattr(gates, key)) is None:
+            continue
+        if figure is None:
+            yield f"{key} cannot be checked: {why_not}"
+        elif figure < floor:
+            yield f"{key} is {floor:g}, and the {subject} reaches {figure:.6g}"
+    if gates.max_abs_error is not None and figures.max_abs_error > gates.max_abs_error:
+        yield f"max_abs_error is {gates.max_abs_error:g}, and the {subject}'s is {figures.max_abs_error:.6g}"

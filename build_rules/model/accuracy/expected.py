@@ -1,0 +1,152 @@
+"""Asks what a model should answer: its reference interpreter, and the framework that it came from."""
+
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
+from build_rules.base.signature import SelfTest, Tensor
+from build_rules.model.convert.examiner import Examiner
+from build_rules.model.convert.reference import float_tolerance, read_signature
+from build_rules.model.samples.dataset import Sample, as_columns
+from build_rules.model.samples.values import Array
+from build_rules.project.model import Preprocessing, Recipe
+
+# Dynamic-range layers round their inputs to 8 bits, so the last bit of a float can move one by a whole step. That was
+# seen to move the outputs of MLPerf Tiny's ResNet and vww by up to 0.5% of their largest element.
+_DYNAMIC_SLACK = 0.02
+
+
+class About(Struct, frozen=True):
+    reference: str
+    tensors: Sequence[Tensor]  # The outputs.
+    slack: Sequence[float]  # See Reference.
+    classifier: bool
+    names: list[str]
+    true_classes: list[int | None]
+    float_bound: float | None = None  # See Reference.
+    threshold: float | None = None  # See samples.labels.
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The test samples and a reference's answers. Each array has the samples along its first axis."""
+
+    about: About
+    inputs: list[Array]
+    outputs: list[Array]
+
+    def save(self, path: Path) -> None:
+        arrays = {"about": np.frombuffer(msgspec.json.encode(self.about), np.uint8)}
+        arrays |= {f"input_{index}": array for index, array in enumerate(self.inputs)}
+        arrays |= {f"output_{index}": array for index, array in enumerate(self.outputs)}
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                    np.save(member, array)
+
+    @classmethod
+    def load(cls, path: Path) -> "Expected":
+        with np.load(path) as arrays:
+            inputs, outputs = ([arrays[key] for key in arrays if key.startswith(stem)] for stem in ("input", "output"))
+            return cls(msgspec.json.decode(arrays["about"].tobytes(), type=About), inputs, outputs)
+
+
+def tolerance(expected: Array, slack: float, float_bound: float | None = None) -> float:
+    """How far a correct output may be from the reference's, in its own units."""
+    if float_bound is None or expected.dtype.kind != "f":
+        return max(slack, float_tolerance(expected))
+    # Large floats are further apart than any such bound.
+    return max(float_bound, 2 * float(np.spacing(np.abs(expected[np.isfinite(expected)]).max(initial=0))))
+
+
+def _slack(examiner: Examiner, outputs: Sequence[Array]) -> tuple[float, ...]:
+    if examiner.signature.precision != "dynamic":
+        return examiner.reference.slack
+    largest = [np.abs(each[np.isfinite(each)]).max(initial=0) if each.dtype.kind == "f" else 0 for each in outputs]
+    return tuple(_DYNAMIC_SLACK * float(value) for value in largest)
+
+
+def write_selftest(
+    model: Path,
+    exported: Path,
+    folder: Path,
+    preprocessing: Preprocessing,
+    precision: str | None,
+    test: Path | None = None,
+    calibration: Path | None = None,
+    labels: Path | None = None,
+    runtime: str = "",
+) -> Result:
+    # For the other precisions, the step that makes them has checked.
+    if precision in ("float32", "int8") and precision != (actual := read_signature(model).precision):
+        what = f'the model is {actual}, and a target asks for precision = "{precision}"'
+        fix = f"remove `precision` from the target, or give a {precision} model"
+        raise EdgeError(what, where=preprocessing.file, fix=fix)
+    examiner = Examiner(model, exported, preprocessing, labels, runtime)
+    # The first sample would be of class 0, which is also the answer of a model that computes nothing.
+    sample = next(examiner.test_samples(test, calibration, from_the_middle=True))
+    reference = examiner.reference
+    outputs = reference.run(sample.inputs)
+    for stem, arrays in (("input", sample.inputs), ("output", outputs)):
+        for index, array in enumerate(arrays):
+            (folder / f"{stem}_{index}.bin").write_bytes(array.tobytes())
+    selftest = SelfTest(
+        tolerances=tuple(
+            tolerance(*pair, reference.float_bound) for pair in zip(outputs, _slack(examiner, outputs), strict=True)
+        ),
+        sample=sample.name,
+        classifier=examiner.classifier,
+        labels=examiner.labels if examiner.classifier else (),
+        true_class=sample.true_class if examiner.classifier else None,
+    )
+    (folder / "selftest.json").write_bytes(msgspec.json.encode(selftest))
+    return Result(warnings=tuple(examiner.reader.warnings))
+
+
+def write_expected(
+    model: Path,
+    exported: Path,
+    archive: Path,
+    preprocessing: Preprocessing,
+    test: Path | None = None,
+    calibration: Path | None = None,
+    labels: Path | None = None,
+    recipe: Recipe | None = None,
+    source: Path | None = None,
+    weights: Path | None = None,
+    runtime: str = "",
+) -> Result:
+    """The answers of `model` on its reference interpreter; or, given a `recipe`, of `source` in its framework."""
+    examiner = Examiner(model, exported, preprocessing, labels, runtime)
+    samples = list(examiner.test_samples(test, calibration))
+    inputs = as_columns(samples)
+    if recipe and source:
+        from build_rules.model.convert.export import frameworks_answers
+
+        name, outputs = recipe.format.framework, frameworks_answers(source, weights, recipe, inputs)
+    else:
+        name, outputs = examiner.reference.name, examiner.reference.run_all(inputs)
+    about = replace(describe(name, examiner, samples), slack=_slack(examiner, outputs))
+    Expected(about, inputs, outputs).save(archive)
+    return Result(warnings=tuple(examiner.reader.warnings))
+
+
+def describe(reference: str, examiner: Examiner, samples: Sequence[Sample]) -> About:
+    return About(
+        reference=reference,
+        tensors=examiner.outputs,
+        slack=examiner.reference.slack,
+        classifier=examiner.classifier,
+        names=[sample.name for sample in samples],
+        true_classes=[sample.true_class for sample in samples],
+        float_bound=examiner.reference.float_bound,
+        threshold=examiner.threshold,
+    )

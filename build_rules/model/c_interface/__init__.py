@@ -1,0 +1,1 @@
+"""The header and the description that every backend writes for a model."""

@@ -1,0 +1,35 @@
+"""The declared preprocessing as C, so that an app feeds its model as calibration and `verify` do."""
+
+from pathlib import Path
+
+import numpy as np
+
+from build_rules.base.signature import ModelCode, c_prefix
+from build_rules.base.templates import environment
+from build_rules.model.convert.reference import read_signature
+from build_rules.model.samples.feed import make_feeds
+from build_rules.project.model import Preprocessing
+
+
+def preprocessing_in_c(code: ModelCode, source: Path, preprocessing: Preprocessing) -> str:
+    """Macros and a function for each input that `[input]` says is a picture. `source` is `Model.exported`."""
+    if not preprocessing.specs and not any(tensor.pixels for tensor in code.inputs):
+        return ""
+    pictures = []
+    for index, feed in enumerate(
+        make_feeds(code.inputs, read_signature(source).inputs, preprocessing, warn=lambda text: None)
+    ):
+        spec = feed.spec
+        declared = spec.layout or spec.color or spec.range or (spec.mean, spec.std, spec.resize) != (0, 1, "stretch")
+        if (declared or feed.tensor.pixels) and (picture := feed.picture()):
+            table = feed.pixel_table(picture)
+            # The values themselves, not a formula: they cost no arithmetic, and cannot round another way.
+            rows = table[:1] if (table == table[0]).all() else table
+            literals = [[_literal(value) for value in row] for row in ([] if feed.tensor.pixels else rows)]
+            pictures.append({"index": index, "picture": picture, "resize": spec.resize, "rows": literals})
+    template = environment(Path(__file__).with_name("templates")).get_template("pictures.h.j2")
+    return template.render(prefix=c_prefix(code.name), pictures=pictures)
+
+
+def _literal(value: np.generic) -> str:
+    return f"{value!s}f" if isinstance(value, np.floating) else str(int(value.item()))

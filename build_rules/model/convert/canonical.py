@@ -1,0 +1,102 @@
+"""Takes out of a converted model whatever varies between runs, or tells of the machine."""
+
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import Message
+
+from build_rules.model.convert.tflite_edit import edit_tflite
+
+
+def strip_notes(message: Message) -> None:
+    """Exporters note stack traces, and so paths, on models, graphs, nodes and values."""
+    for field, value in message.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for part in [value] if isinstance(value, Message) else value:
+                strip_notes(part)
+
+
+def drop_unused_opsets(model: onnx.ModelProto) -> None:
+    """Converters list every operator set that they know, in no fixed order."""
+    domains = {"", *_domains(model.graph)}
+    used = sorted((each.domain, each.version) for each in model.opset_import if each.domain in domains)
+    del model.opset_import[:]
+    model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in used)
+
+
+def _domains(graph: onnx.GraphProto) -> set[str]:
+    bodies = [each.g for node in graph.node for each in node.attribute if each.HasField("g")]
+    return {node.domain for node in graph.node}.union(*map(_domains, bodies))
+
+
+def renumber(graph: onnx.GraphProto) -> None:
+    """Order and name a graph's parts by its structure alone. tf2onnx numbers them as it meets them in sets."""
+    _renumber(graph, "", {"": ""} | {value.name: value.name for value in (*graph.input, *graph.output)}, {})
+
+
+def _renumber(graph: onnx.GraphProto, prefix: str, names: dict[str, str], weights: dict[str, onnx.TensorProto]) -> None:
+    """`names` and `weights` are those of the graphs around it, which the body of a loop or a branch may use."""
+    names = names | {value.name: f"{prefix}input_{at}" for at, value in enumerate(graph.input) if prefix}
+    weights = weights | {tensor.name: tensor for tensor in graph.initializer}
+    nodes, initializers = [], []
+
+    def use(name: str, place: str) -> str:
+        if name not in weights:
+            return names[name]
+        # A copy of each constant for each use: which of two equal constants a converter keeps is a matter of chance.
+        initializers.append(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights[name]), place))
+        return place
+
+    for index, original in enumerate(_in_order(graph)):
+        node = onnx.NodeProto()
+        node.CopyFrom(original)
+        node.name = f"{prefix}{node.op_type}_{index}"
+        node.attribute.sort(key=lambda attribute: attribute.name)
+        for attribute in (each for each in node.attribute if each.HasField("g")):
+            _renumber(attribute.g, f"{node.name}/{attribute.name}/", names, weights)
+        for at, name in enumerate(node.output):
+            node.output[at] = names.setdefault(name, f"{node.name}_output_{at}")
+        for at, name in enumerate(node.input):
+            node.input[at] = use(name, f"{node.name}_input_{at}")
+        nodes.append(node)
+    for at, value in enumerate([*graph.input, *graph.output] if prefix else []):
+        value.name = use(value.name, f"{prefix}constant_{at}")
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.HasField("dim_param"):  # Such as unk__17.
+                dim.Clear()
+    graph.CopyFrom(onnx.helper.make_graph(nodes, prefix or "model", graph.input, graph.output, initializers))
+
+
+def _in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Depth first, from the outputs."""
+    maker = {name: node for node in graph.node for name in node.output if name}
+    ordered: dict[str, onnx.NodeProto] = {}
+    stack = [value.name for value in reversed(graph.output)]
+    while stack:
+        node = maker.get(stack[-1])
+        waiting = (
+            [name for name in _uses(node) if name in maker and maker[name].output[0] not in ordered] if node else []
+        )
+        if waiting:
+            stack.append(waiting[0])
+            continue
+        stack.pop()
+        if node:
+            ordered.setdefault(node.output[0], node)
+    return list(ordered.values())
+
+
+def _uses(node: onnx.NodeProto) -> list[str]:
+    bodies = [each.g for each in sorted(node.attribute, key=lambda each: each.name) if each.HasField("g")]
+    within = [name for body in bodies for inner in _in_order(body) for name in _uses(inner)]
+    return [*node.input, *within, *(value.name for body in bodies for value in body.output)]
+
+
+def rewrite_tflite(path: Path) -> None:
+    """Drop the converter's account of itself."""
+    with edit_tflite(path) as model:
+        for entry in model.metadata or ():
+            model.buffers[entry.buffer].data = None
+        model.metadata = model.description = None

@@ -1,0 +1,73 @@
+"""A model file with all that it takes to feed it and to read its answers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import Tensor
+from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.model.samples.dataset import Reader, Sample, class_folder, sample_files
+from build_rules.model.samples.labels import class_numbers, is_classifier, read_labels, threshold
+from build_rules.model.samples.values import spread
+from build_rules.project.model import Preprocessing
+
+_RANDOM_SAMPLES = 8
+_STAND_INS = 100  # The most calibration samples that stand in for test data.
+
+
+class Examiner:
+    def __init__(
+        self, model: Path, source: Path, preprocessing: Preprocessing, labels: Path | None, runtime: str = ""
+    ) -> None:
+        """`source` is the model before the build quantised it, or the same file. For `runtime`, see open_reference."""
+        self.signature = signature = read_signature(model)
+        self.reference = open_reference(model, runtime)
+        original = read_signature(source)
+        self.reader = Reader(signature.inputs, preprocessing, original.inputs)
+        # A file need not record the shapes of its outputs.
+        probe = self.reference.run(next(self.reader.random(1)).inputs)
+        self.outputs = [
+            Tensor(tensor.name, array.dtype.name, array.shape, tensor.scale, tensor.zero_point)
+            for tensor, array in zip(signature.outputs, probe, strict=True)
+        ]
+        self.labels = read_labels(labels, self.outputs)
+        self.classifier = is_classifier(signature.inputs, self.outputs, self.labels)
+        self.threshold = threshold(self.outputs, self.labels, original.operators)
+        self._class_count = self.outputs[0].elements if self.classifier else 0 if self.threshold is None else 2
+
+    def test_samples(
+        self, test: Path | None, calibration: Path | None, *, from_the_middle: bool = False
+    ) -> Iterator[Sample]:
+        """The test data; failing that, some of the calibration data; failing that, seeded noise."""
+        if (data := test or calibration) is None:
+            return self.reader.random(_RANDOM_SAMPLES)
+        files = sample_files(data)
+        classes = self._classes(data, files) if test else {}
+        files = files if test else files[spread(len(files), _STAND_INS)]
+        samples = self._read(data, files[len(files) // 2 :] if from_the_middle else files, classes)
+        if test or from_the_middle:
+            return samples
+        every = list(samples)  # One file may hold a whole training set.
+        return iter(every[spread(len(every), _STAND_INS)])
+
+    def calibration_samples(self, data: Path) -> Iterator[Sample]:
+        """Their folders need not name classes; where they do, that helps to judge the preprocessing."""
+        files = sample_files(data)
+        try:
+            classes = self._classes(data, files)
+        except EdgeError:
+            classes = {}
+        return self._read(data, files, classes)
+
+    def _classes(self, data: Path, files: list[Path]) -> dict[Path, int]:
+        folders = sorted({folder for file in files if (folder := class_folder(data, file))})
+        return class_numbers(folders, self.labels, self._class_count) if self._class_count and folders else {}
+
+    def _read(self, data: Path, files: list[Path], classes: dict[Path, int]) -> Iterator[Sample]:
+        count = self._class_count
+        for file in files:
+            name = file.relative_to(data.parent).as_posix()
+            for sample in self.reader.read(file, name, classes.get(class_folder(data, file) or data)):
+                if count and not 0 <= (sample.true_class or 0) < count:
+                    raise EdgeError(f"class {sample.true_class} is not one of the model's {count}", where=sample.name)
+                yield sample

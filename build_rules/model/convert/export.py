@@ -1,0 +1,127 @@
+"""The actions of `onnx:M` and `tflite:M` that need a framework or a converter."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
+from build_rules.model.convert import canonical, flex, foreign, onnx_file
+from build_rules.model.convert.frameworks.network import Port, probes, second_try
+from build_rules.model.convert.output_layout import restore_output_layout
+from build_rules.model.convert.parity import load_columns, load_probes, require_parity, save_probes
+from build_rules.model.convert.reference import approximate_slack, open_reference, read_signature
+from build_rules.model.convert.tflite_file import STATEFUL, flex_operators
+from build_rules.model.samples.values import Array
+from build_rules.model.sniff import refuse_placeholder, require_format
+from build_rules.project.model import Recipe
+
+_SAMPLES, _ANSWERS = Path("_samples.npz"), Path("_answers.npz")
+
+
+def from_framework(
+    source: Path, model: Path, recipe: Recipe, weights: Path | None = None, answered: Path | None = None
+) -> Result:
+    """`answered` is `Model.probes`."""
+    parts = [source / "saved_model.pb", *source.glob("variables/variables.*")] if source.is_dir() else [source]
+    for path in [*parts, *([weights] if weights else [])]:
+        if path.is_file() and path.suffix != ".py":
+            (require_format if path == source else refuse_placeholder)(path)
+    warnings = _ask_framework("export", source, weights, recipe, model=model)
+    samples, answers = load_columns(_SAMPLES), load_columns(_ANSWERS)
+    if answered:
+        save_probes(answered, samples, answers)
+    note = ""
+    if recipe.format.exports == "onnx":
+        onnx_file.prepare(model, model, {}, recipe.file)
+    else:
+        note = _remove_flex(model, samples, answers)
+        canonical.rewrite_tflite(model)
+        if operators := flex_operators(model):
+            needs = f"needs Flex operators, so only backend litert with `flex = true` runs it: {', '.join(operators)}"
+            hint = f"to do without them, {flex.advice(operators)}"
+            return Result(f"{note}not checked until a target bundles TensorFlow", (*warnings, f"{needs}; {hint}"))
+    parity = require_parity(open_reference(model), samples, answers, recipe.format.framework)
+    return Result(note + parity, tuple(warnings))
+
+
+def _remove_flex(model: Path, samples: list[Array], answers: list[Array]) -> str:
+    """Take the converter's second try, if it has fewer Flex operators and answers as the framework does."""
+    if not (candidate := second_try(model)).exists():
+        return ""
+    before, after = flex_operators(model), flex_operators(candidate)
+    if not set(after) < set(before):
+        return ""
+    try:
+        if not after:  # Otherwise it is checked where a target brings an interpreter for it.
+            require_parity(open_reference(candidate), samples, answers, "")
+    except (EdgeError, RuntimeError) as error:  # The second is LiteRT's, for a shape that was guessed wrong.
+        print(error)
+        return "without its Flex operators it answers otherwise, so they stay; "
+    candidate.replace(model)
+    return f"removed {', '.join(name for name in before if name not in after)}; "
+
+
+def frameworks_answers(source: Path, weights: Path | None, recipe: Recipe, samples: Sequence[Array]) -> list[Array]:
+    np.savez(_SAMPLES, *samples)
+    _ask_framework("answer", source, weights, recipe)
+    return load_columns(_ANSWERS)
+
+
+def onnx_from_tflite(source: Path, model: Path, answered: Path | None = None) -> Result:
+    """ONNX has many of the operators that TFLite lacks. No interpreter here runs those, but `answered` checks them."""
+    if stateful := sorted(STATEFUL & set(read_signature(source).operators)):
+        fix = "use the model as TFLite; or save it from Keras 3, whose recurrent layers are unrolled"
+        raise EdgeError(
+            f"{', '.join(stateful)} keeps state between runs, which ONNX cannot", where=source.name, fix=fix
+        )
+    foreign.call("tensorflow", "from_tflite:to_onnx", source=source, model=model)
+    proto = onnx.load(model)
+    canonical.renumber(proto.graph)
+    canonical.drop_unused_opsets(proto)
+    onnx.save(proto, model)
+    onnx_file.prepare(model, model, {}, source.name)
+    if answered and flex_operators(source):
+        return Result(require_parity(open_reference(model), *load_probes(answered), "tensorflow"))
+    return _check(source, model)
+
+
+def tflite_from_onnx(source: Path, model: Path) -> Result:
+    inputs = [tensor.name for tensor in read_signature(source).inputs]
+    foreign.call("onnx2tf", "from_onnx:to_tflite", source=source, inputs=inputs, model=model)
+    canonical.rewrite_tflite(model)
+    return _check(source, model, repair=restore_output_layout)
+
+
+def _ask_framework(request: str, source: Path, weights: Path | None, recipe: Recipe, **more: Path) -> list[str]:
+    return foreign.call(
+        recipe.format.framework,
+        f"network:{request}",
+        loader=f"build_rules.model.convert.frameworks.{recipe.format.loader}",
+        source={
+            "path": source,
+            "weights": weights,
+            "function": recipe.function,
+            "shapes": recipe.shapes,
+            "file": recipe.file,
+        },
+        samples=_SAMPLES,
+        answers=_ANSWERS,
+        **more,
+    )
+
+
+def _check(source: Path, model: Path, repair: Callable[[Path, list[Array], list[Array]], None] | None = None) -> Result:
+    signature = read_signature(source)
+    before, after = (
+        [(tensor.dtype, list(tensor.shape)) for tensor in each.inputs] for each in (signature, read_signature(model))
+    )
+    if before != after:
+        raise EdgeError(f"the converter changed the model's inputs from {before} to {after}")
+    samples = probes([Port(tensor.name, tensor.shape, tensor.dtype) for tensor in signature.inputs])
+    answers = open_reference(source).run_all(samples)
+    if repair:
+        repair(model, open_reference(model).run_all(samples), answers)
+    return Result(require_parity(open_reference(model), samples, answers, source.name, approximate_slack(signature)))

@@ -1,0 +1,75 @@
+"""Flex operators: TensorFlow's own kernels, which the converter leaves in a TFLite file where it has no equivalent."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from build_rules.base.errors import EdgeError
+from build_rules.model.convert import foreign
+from build_rules.model.convert.parity import load_columns
+from build_rules.model.convert.reference import Reference
+from build_rules.model.convert.tflite_edit import builtin_of, edit_tflite, replace_input, widen_first
+from build_rules.model.convert.tflite_file import has_state
+from build_rules.model.samples.values import Array
+from build_rules.tools import identity
+from build_rules.tools.flex import FLEX, VERSION
+
+# Versions of operators, from tflite/converter/tools/versioning/op_version.cc.
+_DENSE_BY_CHANNEL, _DENSE_IN_FLOAT, _DEQUANTIZE_BY_CHANNEL = 12, 6, 5
+
+
+def advice(operators: Sequence[str]) -> str:
+    """How to do without them."""
+    if any("TensorList" in name for name in operators):
+        return "give each loop's results a fixed shape, or set unroll=True in recurrent layers"
+    return "replace those operators in the model"
+
+
+def refusal(subject: str, operators: Sequence[str], target_file: str = "") -> EdgeError:
+    """`target_file` is that of a target which could have them."""
+    place = "to this target" if target_file else "to a target whose backend is litert"
+    return EdgeError(
+        f"{subject} needs Flex operators, which LiteRT lacks: {', '.join(operators)}",
+        where=target_file,
+        details=[f"they are TensorFlow's own, and its interpreter (version {VERSION}) takes 700 MB on the board"],
+        fix=f"add `flex = true` {place}, which bundles that; or {advice(operators)}",
+    )
+
+
+def suit_interpreter(model: schema.ModelT) -> None:
+    """Give float weights to the dynamic-range dense layers of later converters, which TensorFlow 2.16 cannot load."""
+    dense = schema.BuiltinOperator.FULLY_CONNECTED, _DENSE_BY_CHANNEL
+    newer = [at for at, code in enumerate(model.operatorCodes) if (builtin_of(code), code.version) == dense]
+    for graph in model.subgraphs:
+        widened: dict[int, int] = {}
+        for operator in [each for each in graph.operators or () if each.opcodeIndex in newer]:
+            if (weights := int(operator.inputs[1])) not in widened:
+                widened[weights] = widen_first(model, graph, weights, _DEQUANTIZE_BY_CHANNEL)
+            replace_input(operator, 1, widened[weights])
+    for at in newer:
+        model.operatorCodes[at].version = _DENSE_IN_FLOAT
+
+
+def flex_reference(model: Path, operators: Sequence[str], slack: tuple[float, ...]) -> Reference:
+    """The release of TensorFlow that a bundle carries, on this machine. Only the steps of `flex = true` have it."""
+    if FLEX.name not in identity.prepared:
+        raise refusal(model.name, operators)
+
+    def run_many(columns: Sequence[Array]) -> list[Array]:
+        with tempfile.TemporaryDirectory() as folder:
+            copy, samples, answers = (Path(folder, name) for name in (model.name, "samples.npz", "answers.npz"))
+            with edit_tflite(shutil.copyfile(model, copy)) as tree:
+                suit_interpreter(tree)
+            np.savez(samples, *columns)
+            files = {"model": copy, "samples": samples, "answers": answers}
+            foreign.call(FLEX.name, "flex_interpreter:answer", stateful=has_state(model), **files)
+            return load_columns(answers)
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        return [np.array(column[0]) for column in run_many([array[np.newaxis] for array in inputs])]
+
+    return Reference(f"tensorflow-lite {VERSION}", run, slack, run_many)

@@ -1,0 +1,109 @@
+"""The action of `int8:M`."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
+from build_rules.model.convert import canonical, foreign, onnx_int8
+from build_rules.model.convert.divergence import first_divergence
+from build_rules.model.convert.examiner import Examiner
+from build_rules.model.convert.parity import cosine
+from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.model.convert.suitability import range_warnings
+from build_rules.model.convert.tflite_file import flex_operators
+from build_rules.model.samples.dataset import as_columns
+from build_rules.model.samples.values import Array, quantise, real_rows, spread
+from build_rules.model.shapes import settings_file
+from build_rules.project.model import Preprocessing
+
+_LEAST_COSINE = 0.9  # Sound quantisation gives 0.99 or so; this catches only a broken model.
+_SAMPLES_CHECKED = 100
+
+
+def to_int8(
+    source: Path,
+    model: Path,
+    deployed: Path,
+    preprocessing: Preprocessing,
+    min_cosine: float | None,
+    calibration: Path | None = None,
+    labels: Path | None = None,
+    exported: Path | None = None,
+) -> Result:
+    """`deployed` is `model` with integer inputs and outputs, where its format has float ones by custom.
+
+    `exported` is the file that `source` was converted from, if it was, whose input names the user knows.
+    """
+    precision, file = read_signature(source).precision, preprocessing.file
+    if precision == "int8":
+        for copy in (model, deployed):
+            shutil.copyfile(source, copy)
+        return Result("the source is quantised already")
+    if precision != "float32":
+        what = f"the model's weights are quantised already ({precision}), so it cannot be calibrated"
+        raise EdgeError(what, where=file, fix="give the float32 model that it was made from as the source")
+    if source.suffix == ".tflite" and (operators := flex_operators(source)):
+        what = f"a model with Flex operators cannot be calibrated: {', '.join(operators)}"
+        raise EdgeError(what, where=file, fix='use precision = "dynamic" with backend litert; or replace them')
+    if calibration is None:
+        raise missing_calibration("a float model needs calibration data to become int8", preprocessing)
+
+    examiner = Examiner(source, exported or source, preprocessing, labels)
+    columns, warnings = calibration_columns(examiner, calibration, preprocessing)
+
+    if source.suffix == ".onnx":
+        onnx_int8.quantise(source, columns, model)
+        onnx_int8.with_integer_interface(model, deployed)
+    else:
+        np.savez("_samples.npz", *columns)
+        foreign.call("tensorflow", "from_tflite:quantise", source=source, samples="_samples.npz", model=model)
+        canonical.rewrite_tflite(model)
+        shutil.copyfile(model, deployed)
+
+    checked = [column[spread(len(column), _SAMPLES_CHECKED)] for column in columns]
+    least = least_cosine(min_cosine)
+    summary, fault = _compare(examiner, source, deployed, checked, least, file)
+    return Result(f"calibrated on {len(columns[0])} samples; {summary}", tuple(warnings), fault)
+
+
+def least_cosine(min_cosine: float | None) -> float:
+    """The floor for a quantised model, which a user's gate can lower."""
+    return _LEAST_COSINE if min_cosine is None else min(min_cosine, _LEAST_COSINE)
+
+
+def missing_calibration(what: str, preprocessing: Preprocessing) -> EdgeError:
+    file = preprocessing.file
+    place = settings_file(file)
+    return EdgeError(what, where=file, fix=f"set `calibration` under [data] in {place} to a hundred or so real samples")
+
+
+def calibration_columns(examiner: Examiner, data: Path, preprocessing: Preprocessing) -> tuple[list[Array], list[str]]:
+    """The samples for each input of a float model, and warnings about them."""
+    samples = list(examiner.calibration_samples(data))
+    if spoilt := [sample.name for sample in samples if not all(np.isfinite(array).all() for array in sample.inputs)]:
+        raise EdgeError("the sample holds NaN or infinity", where=spoilt[0], fix="remove it from the calibration data")
+    return as_columns(samples), [*examiner.reader.warnings, *range_warnings(examiner, samples, preprocessing)]
+
+
+def _compare(
+    examiner: Examiner, source: Path, model: Path, columns: list[Array], least: float, file: str
+) -> tuple[str, str]:
+    signature = read_signature(model)
+    inputs = [quantise(column, tensor) for column, tensor in zip(columns, signature.inputs, strict=True)]
+    ours = real_rows(open_reference(model).run_all(inputs), signature.outputs)
+    theirs = real_rows(examiner.reference.run_all(columns), examiner.outputs)
+    likeness = cosine(ours, theirs)
+    errors = np.abs(ours - theirs).max(axis=1)
+    summary = f"against the float model, cosine {likeness:.4f} and largest error {errors.max():.3g}"
+    if likeness >= least:
+        return summary, ""
+    fault = EdgeError(
+        f"in int8 this is another model: its cosine with the float model is {likeness:.3f}, below {least:g}",
+        where=file,
+        details=[first_divergence(source, model, [column[errors.argmax()] for column in columns])],
+        fix='remove outliers from the calibration data, or use precision = "float32"; a lower min_cosine accepts it',
+    )
+    return summary, str(fault)

@@ -1,0 +1,71 @@
+"""Counts a model's multiply-accumulates: those of its convolutions, matrix products and recurrent layers."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+Shape = Sequence[int]
+
+
+def count_macs(model: Path) -> int:
+    return _onnx_macs(model) if model.suffix == ".onnx" else _tflite_macs(model)
+
+
+def _tflite_macs(path: Path) -> int:
+    import tflite
+
+    from build_rules.model.convert.tflite_file import operator_name
+
+    model = tflite.Model.GetRootAs(path.read_bytes(), 0)
+    graph, total = model.Subgraphs(0), 0
+
+    def shape(index: int) -> Shape:
+        return [graph.Tensors(index).Shape(axis) for axis in range(graph.Tensors(index).ShapeLength())]
+
+    for node in map(graph.Operators, range(graph.OperatorsLength())):
+        inputs = [shape(index) if index >= 0 else [0] for index in map(node.Inputs, range(node.InputsLength()))]
+        output = shape(node.Outputs(0)) if node.OutputsLength() else []
+        match operator_name(model.OperatorCodes(node.OpcodeIndex())):
+            case "CONV_2D" | "FULLY_CONNECTED":
+                total += math.prod(output) * math.prod(inputs[1][1:])
+            case "DEPTHWISE_CONV_2D":
+                total += math.prod(output) * math.prod(inputs[1][1:3])
+            case "TRANSPOSE_CONV":
+                total += math.prod(inputs[2][:3]) * math.prod(inputs[1])
+            case "BATCH_MATMUL":
+                total += math.prod(output) * math.prod(inputs[0][-2:]) // output[-2]
+            case "UNIDIRECTIONAL_SEQUENCE_LSTM":
+                total += math.prod(inputs[0][:2]) * sum(map(math.prod, inputs[1:9]))
+    return total
+
+
+def _onnx_macs(path: Path) -> int:
+    import onnx
+
+    from build_rules.model.convert.onnx_file import every_tensor, signature
+
+    # Shape inference knows nothing of onnxruntime's own operators, so the model is run.
+    graph = onnx.load(path).graph
+    zeros = [np.zeros(tensor.shape, tensor.dtype) for tensor in signature(path).inputs]
+    shapes: dict[str, Shape] = {tensor.name: tensor.dims for tensor in graph.initializer}
+    shapes |= {name: array.shape for name, (_, array) in every_tensor(path, zeros).items()}
+    total = 0
+    for node in graph.node:
+        inputs = [shapes.get(name, ()) for name in node.input]
+        output = next((shapes[name] for name in node.output if name), ())
+        match node.op_type:
+            case "Conv" | "ConvInteger":
+                total += math.prod(output) * math.prod(inputs[1][1:])
+            case "QLinearConv":
+                total += math.prod(output) * math.prod(inputs[3][1:])
+            case "ConvTranspose":
+                total += math.prod(inputs[0]) * math.prod(inputs[1][1:])
+            case "Gemm" | "QGemm":
+                total += math.prod(inputs[0]) * output[-1]
+            case "MatMul" | "QLinearMatMul" | "MatMulInteger":
+                total += math.prod(output) * inputs[0][-1]
+            case "LSTM" | "GRU" | "RNN":
+                total += math.prod(inputs[0][:2]) * (math.prod(inputs[1]) + math.prod(inputs[2]))
+    return total

@@ -1,0 +1,180 @@
+"""Reads an ONNX file, and writes it out whole and with static shapes."""
+
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx.external_data_helper import load_external_data_for_model
+
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import Signature, Tensor
+from build_rules.model.convert import recurrent
+from build_rules.model.convert.canonical import strip_notes
+from build_rules.model.convert.frameworks.network import Port, probes
+from build_rules.model.convert.onnx_limits import constants, graphs, require_limits
+from build_rules.model.convert.parity import require_parity
+from build_rules.model.convert.reference import onnx_reference, onnx_session
+from build_rules.model.samples.values import Array
+from build_rules.model.shapes import by_input, missing_shape, pin_shape
+from build_rules.model.sniff import damaged, refuse_placeholder, require_format
+
+_QUANTISED_OPERATORS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "QGemm")
+_MOVEMENTS = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
+
+
+def read(path: Path) -> onnx.ModelProto:
+    require_format(path)
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise limits.NESTING.exceeded("its subgraphs or types nest", path.as_posix()) from None
+        raise damaged(path, error) from None
+    if not model.graph.output or not model.opset_import:
+        raise damaged(path, "it has no outputs, or no operator set")
+    require_limits(model.graph, path.as_posix())
+    return model
+
+
+def external_data(path: Path) -> list[str]:
+    """The scanner for the files in which a model keeps its weights."""
+    tensors = (tensor for graph in graphs(read(path).graph, path.as_posix()) for tensor in constants(graph))
+    entries = [entry for tensor in tensors for entry in tensor.external_data]
+    names = sorted({entry.value for entry in entries if entry.key == "location"})
+    for name in map(PureWindowsPath, names):  # Which knows both kinds of slash.
+        if name.anchor or ".." in name.parts or not name.parts:
+            what = f"refers to {name.as_posix()}, outside its own folder"
+            raise EdgeError(what, where=path.as_posix(), fix="save the model again, with its data beside it")
+    files = [path, *(path.parent / name for name in names)]
+    size = sum(file.stat().st_size for file in files if file.is_file())
+    limits.MODEL_BYTES.require(size, "with its data files, the model has", path.as_posix())
+    return names
+
+
+def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file: str) -> None:
+    proto = read(source)
+    inputs = fed_inputs(proto.graph)
+    symbolic = False
+    for value, declared in zip(inputs, by_input(shapes, [value.name for value in inputs], file), strict=True):
+        if not value.type.tensor_type.HasField("shape"):
+            if declared is None:
+                raise missing_shape(f'the input "{value.name}" has no shape', file)
+            value.type.tensor_type.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in declared)
+        shape = _shape(value)
+        symbolic |= any(isinstance(size, str) for size in shape)
+        for dim, size in zip(
+            value.type.tensor_type.shape.dim, pin_shape(value.name, shape, declared, file), strict=True
+        ):
+            dim.dim_value = size
+    if symbolic:
+        # What the exporter noted downstream is in terms of the symbols that are now gone.
+        del proto.graph.value_info[:]
+        for output in proto.graph.output:
+            for dim in output.type.tensor_type.shape.dim:
+                if dim.dim_value <= 0:
+                    dim.Clear()
+    for name in external_data(source):
+        if (source.parent / name).exists():
+            refuse_placeholder(source.parent / name)
+    try:
+        load_external_data_for_model(proto, str(source.parent))
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise damaged(source, error) from None
+    try:
+        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+        onnx.checker.check_model(proto)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        details = str(error).strip().splitlines()[:3]
+        raise EdgeError("this is not a valid ONNX model", where=source.as_posix(), details=details) from None
+    require_limits(proto.graph, source.as_posix())  # Now that every tensor has its shape.
+    strip_notes(proto)
+    _make_weights_constant(proto)
+    if any(node.op_type in recurrent.OPERATORS for node in proto.graph.node):
+        proto = _unrolled(proto, source)
+    model.write_bytes(proto.SerializeToString(deterministic=True))
+
+
+def _make_weights_constant(proto: onnx.ModelProto) -> None:
+    """onnxruntime takes a weight that is also listed as an input for one that may be fed, and folds nothing into it."""
+    if proto.ir_version >= 4:  # Before that, it has to be listed.
+        inputs = fed_inputs(proto.graph)
+        del proto.graph.input[:]
+        proto.graph.input.extend(inputs)
+
+
+def _unrolled(proto: onnx.ModelProto, source: Path) -> onnx.ModelProto:
+    inputs = [_describe(value, {}) for value in fed_inputs(proto.graph)]
+    samples = probes([Port(tensor.name, tensor.shape, tensor.dtype) for tensor in inputs])
+    try:
+        answers = onnx_reference(proto.SerializeToString()).run_all(samples)
+    except Exception:  # onnxruntime has no common error type. The step that needs it to run the model will say why.
+        return proto
+    sample = {tensor.name: np.array(column[0]) for tensor, column in zip(inputs, samples, strict=True)}
+    if not recurrent.unroll(proto, sample):
+        return proto
+    require_parity(onnx_reference(proto.SerializeToString()), samples, answers, source.name)
+    return onnx.shape_inference.infer_shapes(proto, data_prop=True)
+
+
+def signature(path: Path) -> Signature:
+    """Describe a model whose shapes are static."""
+    graph = read(path).graph
+    fixed = {tensor.name: tensor for tensor in graph.initializer}
+    fixed |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    # The scale and zero point of each tensor that enters or leaves the quantised part.
+    grids: dict[str, tuple[float, int]] = {}
+    for node in graph.node:
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear") and all(name in fixed for name in node.input[1:]):
+            scale, *zero_point = (onnx.numpy_helper.to_array(fixed[name]) for name in node.input[1:])
+            if scale.size == 1:
+                grid = float(scale.item()), int(zero_point[0].item()) if zero_point else 0
+                grids |= {node.input[0]: grid, node.output[0]: grid}
+    # Converters put a change of layout between a model's port and the first or last of those nodes.
+    moves = [(node.input[0], node.output[0]) for node in graph.node if node.op_type in _MOVEMENTS]
+    for near, far in [*moves, *((after, before) for before, after in reversed(moves))]:
+        if near in grids:
+            grids.setdefault(far, grids[near])
+
+    operators = tuple(node.op_type for node in graph.node)
+    is_half = any(value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 for value in fed_inputs(graph))
+    floats = "float16" if is_half else "float32"
+    precision = "int8" if any(name.startswith(_QUANTISED_OPERATORS) for name in operators) else floats
+    return Signature(
+        inputs=tuple(_describe(value, grids) for value in fed_inputs(graph)),
+        outputs=tuple(_describe(value, grids) for value in graph.output),
+        precision="dynamic" if any(name.startswith("DynamicQuantize") for name in operators) else precision,
+        operators=operators,
+        output_steps=tuple(grids.get(value.name, (0.0, 0))[0] for value in graph.output),
+    )
+
+
+def every_tensor(path: Path, inputs: Sequence[Array]) -> dict[str, tuple[str, Array]]:
+    """Run a model, and return its tensors in the order of running, each with the operator that made it."""
+    proto = onnx.load(path)
+    graph = proto.graph
+    feed = {value.name: array for value, array in zip(fed_inputs(graph), inputs, strict=True)}
+    makers = {name: node.op_type for node in graph.node for name in node.output if name}
+    known = {value.name for value in graph.output}
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in makers if name not in known)
+    values = zip(makers, onnx_session(proto.SerializeToString()).run(list(makers), feed), strict=True)
+    tensors = {name: ("the input", array) for name, array in feed.items()}
+    return tensors | {name: (makers[name], array) for name, array in values if isinstance(array, np.ndarray)}
+
+
+def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    # Before IR version 4, the weights are listed among the inputs too.
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in weights]
+
+
+def _describe(value: onnx.ValueInfoProto, grids: dict[str, tuple[float, int]]) -> Tensor:
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
+    shape = tuple(size if isinstance(size, int) else 0 for size in _shape(value))
+    return Tensor(value.name, dtype, shape, *(grids.get(value.name, (0.0, 0)) if "int8" in dtype else (0.0, 0)))
+
+
+def _shape(value: onnx.ValueInfoProto) -> list[int | str]:
+    return [dim.dim_value if dim.dim_value > 0 else dim.dim_param or "?" for dim in value.type.tensor_type.shape.dim]

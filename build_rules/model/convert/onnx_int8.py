@@ -1,0 +1,165 @@
+"""Quantises an ONNX model with onnxruntime."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnxruntime import quantization
+from onnxruntime.quantization import registry
+
+from build_rules.base.errors import ToolError
+from build_rules.model.convert.canonical import drop_unused_opsets, strip_notes
+from build_rules.model.convert.onnx_file import fed_inputs
+from build_rules.model.samples.values import Array
+
+_PER_CHANNEL_OPSET = 13
+# Unless asked, onnxruntime leaves these in float. Two in a row, or one at either end, would then have no integer form.
+_ALSO_QUANTISED = (
+    *("Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "Mish", "PRelu", "Selu", "Softplus", "Softsign", "Tanh"),
+    *("Div", "GlobalMaxPool", "Max", "Min", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Sub"),
+)
+_WIDEST = 4  # Each doubling of the ratio between two divisors costs the lesser one's channel a bit.
+
+
+def quantise(source: Path, samples: Sequence[Array], model: Path) -> None:
+    """Write the QDQ form, with int8 activations and a scale for each channel of the weights."""
+    floats = _simplified(source)
+    names = [value.name for value in fed_inputs(floats.graph)]
+    rows = (dict(zip(names, row, strict=True)) for row in zip(*samples, strict=True))
+
+    class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> dict[str, Array] | None:
+            return next(rows, None)
+
+    with _one_thread():
+        quantization.quantize_static(
+            floats,
+            model,
+            Samples(),
+            quant_format=quantization.QuantFormat.QDQ,
+            op_types_to_quantize=sorted({*registry.QLinearOpsRegistry, *registry.QDQRegistry, *_ALSO_QUANTISED}),
+            nodes_to_exclude=_kept_in_float(floats.graph),
+            per_channel=True,
+            activation_type=quantization.QuantType.QInt8,
+            weight_type=quantization.QuantType.QInt8,
+            # Also where an operator's input is not quantised yet, so that no pooling or reshaping stays in float.
+            extra_options={"ForceQuantizeNoInputCheck": True},
+        )
+    proto = onnx.load(model)
+    strip_notes(proto)
+    model.write_bytes(proto.SerializeToString(deterministic=True))
+
+
+def _kept_in_float(graph: onnx.GraphProto) -> list[str]:
+    """The divisions that 8 bits would ruin, each with the subtraction before it.
+
+    Typically they standardise features of very different sizes, which no single scale can hold until that is done.
+    """
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    subtractions = {node.output[0]: node for node in graph.node if node.op_type == "Sub"}
+    kept = []
+    for node in (node for node in graph.node if node.op_type == "Div"):
+        if node.input[1] not in constants:
+            kept.append(node)
+        elif (sizes := np.abs(onnx.numpy_helper.to_array(constants[node.input[1]]))).max() > _WIDEST * sizes.min():
+            kept += filter(None, [node, subtractions.get(node.input[0])])
+    for node in kept:
+        node.name = node.name or node.output[0]
+    return [node.name for node in kept]
+
+
+def with_integer_interface(source: Path, model: Path) -> None:
+    """Drop the QuantizeLinear after each input and the DequantizeLinear before each output."""
+    proto = onnx.load(source)
+    graph = proto.graph
+    for value in fed_inputs(graph):
+        users = [node for node in graph.node if value.name in node.input]
+        if [node.op_type for node in users] == ["QuantizeLinear"]:
+            _bypass(graph, users[0], value, users[0].output[0])
+    for value in graph.output:
+        makers = [node for node in graph.node if value.name in node.output and node.op_type == "DequantizeLinear"]
+        if makers and any(value.name in node.input for node in graph.node):
+            # Other layers go on reading the real values, under another name.
+            _rename(graph, value.name, f"{value.name}_real")
+            graph.node.append(onnx.helper.make_node("Identity", [makers[0].input[0]], [value.name]))
+            _bypass(graph, graph.node[-1], value, makers[0].input[0])
+        elif makers:
+            _bypass(graph, makers[0], value, makers[0].input[0])
+    interface = {value.name for value in (*graph.input, *graph.output)}
+    kept = [value for value in graph.value_info if value.name not in interface]
+    del graph.value_info[:]
+    graph.value_info.extend(kept)
+    model.write_bytes(proto.SerializeToString(deterministic=True))
+
+
+def _bypass(graph: onnx.GraphProto, node: onnx.NodeProto, value: onnx.ValueInfoProto, integers: str) -> None:
+    graph.node.remove(node)
+    _rename(graph, integers, value.name)
+    value.type.tensor_type.elem_type = onnx.TensorProto.INT8
+
+
+def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
+    for names in (names for node in graph.node for names in (node.input, node.output)):
+        names[:] = [new if name == old else name for name in names]
+
+
+def _simplified(source: Path) -> onnx.ModelProto:
+    """With constants and batch normalisation folded, in an operator set that has scales for each channel."""
+    proto = onnx.load(source)
+    fed = fed_inputs(proto.graph)
+    del proto.graph.input[:]
+    proto.graph.input.extend(fed)
+    proto.ir_version = max(proto.ir_version, 7)
+    if next(each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")) < _PER_CHANNEL_OPSET:
+        try:
+            proto = onnx.version_converter.convert_version(proto, _PER_CHANNEL_OPSET)
+        except RuntimeError as error:
+            fix = f"export it with operator set {_PER_CHANNEL_OPSET} or later"
+            raise ToolError("the model's operator set is too old", details=[str(error)[-200:]], fix=fix) from error
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = "_simplified.onnx"
+    onnxruntime.InferenceSession(proto.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    simplified = onnx.load(options.optimized_model_filepath)
+    drop_unused_opsets(simplified)
+    _split_off_sums(simplified.graph)
+    # The quantiser takes a bias only as a vector.
+    biases = {node.input[2] for node in simplified.graph.node if node.op_type == "Gemm" and len(node.input) > 2}
+    for tensor in simplified.graph.initializer:
+        if tensor.name in biases and len(tensor.dims) == 2 and tensor.dims[0] == 1:
+            del tensor.dims[0]
+    del simplified.graph.value_info[:]
+    return onnx.shape_inference.infer_shapes(simplified)
+
+
+def _split_off_sums(graph: onnx.GraphProto) -> None:
+    """onnxruntime makes a Gemm's bias of whatever is added to a product, but an integer bias must be a constant."""
+    constants = {tensor.name for tensor in graph.initializer}
+    for index, node in reversed(list(enumerate(graph.node))):
+        is_scaled = any(each.name == "beta" and each.f != 1 for each in node.attribute)
+        if node.op_type == "Gemm" and set(node.input[2:]) - {"", *constants} and not is_scaled:
+            total, product = node.output[0], f"{node.output[0]}/product"
+            node.output[0] = product
+            graph.node.insert(index + 1, onnx.helper.make_node("Add", [product, node.input.pop()], [total], total))
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """quantize_static makes its own session, and has no argument for its threads."""
+    make = onnxruntime.SessionOptions
+
+    def single_threaded() -> Any:
+        options = make()
+        options.intra_op_num_threads = 1
+        return options
+
+    onnxruntime.SessionOptions = single_threaded
+    try:
+        yield
+    finally:
+        onnxruntime.SessionOptions = make

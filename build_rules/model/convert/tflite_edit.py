@@ -1,0 +1,66 @@
+"""Changes a TFLite file."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from build_rules.model.samples.values import Array
+
+_LAST_SHORT_CODE = 127  # PLACEHOLDER_FOR_GREATER_OP_CODES
+
+
+@contextlib.contextmanager
+def edit_tflite(path: Path) -> Iterator[schema.ModelT]:
+    content = path.read_bytes()
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    for buffer in model.buffers:
+        if buffer.offset > 1:  # Its data lies after the flatbuffer, at a place that is about to change.
+            buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+    yield model
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    path.write_bytes(builder.Output())
+
+
+def builtin_of(code: schema.OperatorCodeT) -> int:
+    return int(max(code.builtinCode, code.deprecatedBuiltinCode))
+
+
+def operator_code(model: schema.ModelT, builtin: int, version: int = 1) -> int:
+    """The index of this version of an operator, which is added if the model lacks it."""
+    codes = model.operatorCodes = model.operatorCodes or []
+    for index, code in enumerate(codes):
+        if (builtin_of(code), code.version) == (builtin, version):
+            return index
+    codes.append(schema.OperatorCodeT(min(builtin, _LAST_SHORT_CODE), None, version, builtin))
+    return len(codes) - 1
+
+
+def add_tensor(graph: schema.SubGraphT, tensor: schema.TensorT) -> int:
+    graph.tensors.append(tensor)
+    return len(graph.tensors) - 1
+
+
+def add_constant(model: schema.ModelT, graph: schema.SubGraphT, values: Array, name: bytes) -> int:
+    model.buffers.append(schema.BufferT(data=np.frombuffer(values.tobytes(), np.uint8)))
+    kind = getattr(schema.TensorType, values.dtype.name.upper())
+    return add_tensor(graph, schema.TensorT(list(values.shape), kind, len(model.buffers) - 1, name))
+
+
+def widen_first(model: schema.ModelT, graph: schema.SubGraphT, narrow: int, version: int) -> int:
+    """Begin a subgraph with a DEQUANTIZE of one of its constants, and return the index of the float32 result."""
+    tensor = graph.tensors[narrow]
+    name = (tensor.name or b"") + b"/float32"
+    wide = add_tensor(graph, schema.TensorT(tensor.shape, schema.TensorType.FLOAT32, 0, name))
+    code = operator_code(model, schema.BuiltinOperator.DEQUANTIZE, version)
+    graph.operators.insert(0, schema.OperatorT(code, [narrow], [wide]))
+    return wide
+
+
+def replace_input(operator: schema.OperatorT, at: int, tensor: int) -> None:
+    operator.inputs = [tensor if place == at else index for place, index in enumerate(operator.inputs)]

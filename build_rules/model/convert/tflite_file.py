@@ -1,0 +1,157 @@
+"""Reads what a TFLite file takes and gives."""
+
+import shutil
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tflite
+
+from build_rules.base import limits
+from build_rules.base.signature import Signature, Tensor
+from build_rules.model.shapes import by_input, pin_shape
+from build_rules.model.sniff import damaged, require_format
+
+_DTYPES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()}
+_OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
+_IS_VARIABLE = 14  # The place of that field of Tensor in its vtable.
+STATEFUL = {"VAR_HANDLE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF", "FlexVarHandleOp"}
+
+
+def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file: str) -> None:
+    inputs = signature(source).inputs
+    graph = _root(source).Subgraphs(0)
+    declared = by_input(shapes, [tensor.name for tensor in inputs], file)
+    pinned = [
+        pin_shape(tensor.name, _open_shape(graph.Tensors(graph.Inputs(at)), bool(shape)), shape, file)
+        for at, (tensor, shape) in enumerate(zip(inputs, declared, strict=True))
+    ]
+    shutil.copyfile(source, model)
+    if pinned != [tensor.shape for tensor in inputs]:
+        from build_rules.model.convert.tflite_resize import resize
+
+        resize(model, pinned, file)
+
+
+def signature(path: Path) -> Signature:
+    require_format(path)
+    try:
+        model = tflite.Model.GetRootAs(path.read_bytes(), 0)
+        _check(model, path)
+        graph = model.Subgraphs(0)
+        tensors = {index: graph.Tensors(index) for index in range(graph.TensorsLength())}  # A list would take -1.
+        inputs = [tensors[graph.Inputs(index)] for index in range(graph.InputsLength())]
+        outputs = [tensors[graph.Outputs(index)] for index in range(graph.OutputsLength())]
+        nodes = [graph.Operators(index) for index in range(graph.OperatorsLength())]
+        operators = tuple(operator_name(model.OperatorCodes(node.OpcodeIndex())) for node in nodes)
+        pairs = zip(nodes, operators, strict=True)
+        dequantised = {node.Outputs(0): node.Inputs(0) for node, name in pairs if name == "DEQUANTIZE"}
+        last_integers = [dequantised.get(index, index) for index in map(graph.Outputs, range(len(outputs)))]
+        return Signature(
+            inputs=tuple(map(_describe, inputs)),
+            outputs=tuple(map(_describe, outputs)),
+            precision=_precision(model),
+            operators=operators,
+            output_steps=tuple(_describe(tensors[index]).scale for index in last_integers),
+        )
+    except (struct.error, AttributeError, OverflowError, LookupError, TypeError, ValueError) as error:
+        raise damaged(path, error) from None
+
+
+def _check(model: Any, path: Path) -> None:
+    """Hold a file to the limits, and touch all that this module reads of it: flatbuffers checks nothing beforehand."""
+    where, size = path.as_posix(), path.stat().st_size
+    nodes = tensors = 0
+    for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
+        nodes, tensors = nodes + graph.OperatorsLength(), tensors + graph.TensorsLength()
+    if 4 * (nodes + tensors) > size:
+        raise ValueError("it lists more nodes and tensors than it has room for")
+    limits.NODES.require(nodes, "the model has", where)
+    limits.TENSORS.require(tensors, "the model has", where)
+    for buffer in map(model.Buffers, range(model.BuffersLength())):
+        buffer.DataAsNumpy()  # Fails if the weights run past the end of the file.
+        if buffer.Offset() > 1 and buffer.Offset() + buffer.Size() > size:
+            raise ValueError("its weights run past the end of the file")
+    for tensor in _tensors(model):
+        tensor.IsVariable()
+        tensor.ShapeSignatureAsNumpy()
+        shape = tensor.ShapeAsNumpy()[: limits.AXES.most + 1].tolist() if tensor.ShapeLength() else []
+        if len(shape) > limits.AXES.most:
+            raise limits.AXES.exceeded("a tensor has", where)
+        if min(shape, default=0) < 0:
+            raise ValueError(f"a tensor has the shape {shape}")
+        limits.require_shape(shape, (tensor.Name() or b"").decode(errors="replace"), where)
+    _operators(model)
+
+
+def flex_operators(path: Path) -> list[str]:
+    """The operators that only TensorFlow has, those within loops included. The file must be sound."""
+    return sorted(name for name in _operators(_root(path)) if name.startswith("Flex"))
+
+
+def has_state(path: Path) -> bool:
+    return bool(STATEFUL & _operators(_root(path)) or variable_flags(path))
+
+
+def variable_flags(path: Path) -> list[int]:
+    """Where in the file each tensor's `is_variable` lies that is true."""
+    tables = [tensor._tab for tensor in _tensors(_root(path)) if tensor.IsVariable()]
+    return [table.Pos + table.Offset(_IS_VARIABLE) for table in tables]
+
+
+def operator_name(code: Any) -> str:
+    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    if number == tflite.BuiltinOperator.CUSTOM:
+        return str((code.CustomCode() or b"CUSTOM").decode(errors="replace"))
+    return str(_OPERATORS.get(number, f"operator {number}"))
+
+
+def _describe(tensor: Any) -> Tensor:
+    quantisation = tensor.Quantization()
+    quantised = quantisation is not None and quantisation.ScaleLength() > 0 and "int" in _DTYPES[tensor.Type()]
+    return Tensor(
+        name=(tensor.Name() or b"").decode(errors="replace"),
+        dtype=_DTYPES[tensor.Type()],
+        shape=tuple(tensor.Shape(axis) for axis in range(tensor.ShapeLength())),
+        scale=quantisation.Scale(0) if quantised else 0.0,
+        zero_point=quantisation.ZeroPoint(0) if quantised and quantisation.ZeroPointLength() else 0,
+    )
+
+
+def _open_shape(tensor: Any, is_declared: bool) -> list[int | str]:
+    """The file holds 1 for a symbolic dimension, and sizes every layer by it. That is right only for a batch.
+
+    Another size there was chosen by the file's author, and stands unless a shape is declared.
+    """
+    symbolic = {axis for axis in range(tensor.ShapeSignatureLength()) if tensor.ShapeSignature(axis) < 0}
+    sizes = enumerate(_describe(tensor).shape)
+    return ["?" if axis in symbolic and (size == 1 or is_declared) else size for axis, size in sizes]
+
+
+def _root(path: Path) -> Any:
+    return tflite.Model.GetRootAs(path.read_bytes(), 0)
+
+
+def _operators(model: Any) -> set[str]:
+    graphs = map(model.Subgraphs, range(model.SubgraphsLength()))
+    used = {graph.Operators(index).OpcodeIndex() for graph in graphs for index in range(graph.OperatorsLength())}
+    return {operator_name(model.OperatorCodes(index)) for index in used}
+
+
+def _tensors(model: Any) -> Iterator[Any]:
+    for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
+        yield from map(graph.Tensors, range(graph.TensorsLength()))
+
+
+def _precision(model: Any) -> str:
+    """Integers without a scale are pixels, indices and the like, and say nothing of it."""
+    dtypes: dict[bool, set[str]] = {True: set(), False: set()}
+    for tensor in _tensors(model):
+        dtype, buffer = _DTYPES[tensor.Type()], model.Buffers(tensor.Buffer())
+        if dtype == "float16" or (dtype in ("int8", "uint8") and _describe(tensor).scale):
+            dtypes[buffer.DataLength() > 0 or buffer.Offset() > 1].add(dtype)
+    constants, activations = dtypes[True], dtypes[False]
+    if activations & {"int8", "uint8"}:
+        return "int8"
+    return "dynamic" if "int8" in constants else "float16" if "float16" in constants else "float32"

@@ -1,0 +1,133 @@
+"""Reads samples from the files and folders that users keep them in."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import Tensor
+from build_rules.engine.files import walk
+from build_rules.model.samples import images
+from build_rules.model.samples.arrays import load_arrays
+from build_rules.model.samples.feed import Feed, make_feeds
+from build_rules.model.samples.values import Array, quantise
+from build_rules.model.sniff import refuse_placeholder
+from build_rules.project.model import Preprocessing
+
+_SUFFIXES = images.SUFFIXES | {".bin", ".npy", ".npz"}
+_KINDS = "pictures, .npy, .npz or .bin files"
+_CLASS_KEYS = ("labels", "y")
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    inputs: tuple[Array, ...]  # As the model takes them.
+    true_class: int | None = None
+
+
+def sample_files(path: Path) -> list[Path]:
+    """The files of a data set, in the order in which people count: 2 before 10."""
+    if not path.exists():
+        raise EdgeError(f"{path} does not exist")
+    if not path.is_dir():
+        if path.suffix.lower() not in _SUFFIXES:
+            raise EdgeError("cannot read samples from this kind of file", where=path.as_posix(), fix=f"give {_KINDS}")
+        return [path]
+    members = [member for member in walk(str(path)) if Path(member).suffix.lower() in _SUFFIXES]
+    members = [member for member in members if not re.search(r"(^|/)(\.|__MACOSX/)", member)]
+    if not members:
+        raise EdgeError("the folder holds no samples", where=path.as_posix(), fix=f"put {_KINDS} in it")
+    members.sort(key=lambda member: re.sub(r"\d+", lambda digits: digits[0].zfill(20), member))
+    return [path / member for member in members]
+
+
+def class_folder(root: Path, file: Path) -> Path | None:
+    parts = file.relative_to(root).parts
+    return root / parts[0] if len(parts) > 1 else None
+
+
+class Reader:
+    """Makes samples for one model. What the user should know about how they were read gathers in `warnings`."""
+
+    def __init__(
+        self, tensors: Sequence[Tensor], preprocessing: Preprocessing, originals: Sequence[Tensor] = ()
+    ) -> None:
+        """`originals` are the same inputs before the build quantised them."""
+        self.warnings: list[str] = []
+        self.feeds = make_feeds(tensors, originals or tensors, preprocessing, self._warn)
+
+    def _warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+    def read(self, file: Path, name: str, true_class: int | None = None) -> Iterator[Sample]:
+        refuse_placeholder(file)
+        limits.SAMPLE_BYTES.require(file.stat().st_size, "the file has", file.as_posix())
+        columns, classes = self._columns(file)
+        counts = {len(column) for column in (*columns, *([] if classes is None else [classes]))}
+        if len(counts) > 1:
+            raise EdgeError(f"its arrays hold different numbers of samples: {sorted(counts)}", where=file.as_posix())
+        for index in range(count := counts.pop()):
+            yield Sample(
+                name=f"{name}[{index}]" if count > 1 else name,
+                inputs=tuple(np.array(column[index]) for column in columns),
+                true_class=true_class if classes is None else int(classes[index]),
+            )
+
+    def random(self, count: int) -> Iterator[Sample]:
+        """Seeded noise, for a model without test data."""
+        generator = np.random.default_rng(0)
+        for index in range(count):
+            yield Sample(f"random sample {index}", tuple(_noise(generator, feed) for feed in self.feeds))
+
+    def _columns(self, file: Path) -> tuple[list[Array], Array | None]:
+        """For each input its samples, and their classes if the file has them."""
+        where, suffix, feed = file.as_posix(), file.suffix.lower(), self.feeds[0]
+        if suffix == ".npz":
+            return self._from_archive(load_arrays(file), where)
+        if len(self.feeds) > 1:
+            fix = f"give a .npz with an array for each: {', '.join(each.tensor.name for each in self.feeds)}"
+            raise EdgeError(f"the model has {len(self.feeds)} inputs", where=where, fix=fix)
+        if suffix == ".npy":
+            return self._from_archive(load_arrays(file), where)
+        if suffix == ".bin":
+            return [feed.from_bytes(file.read_bytes(), where)], None
+        return [feed.from_image(file)[None]], None
+
+    def _from_archive(self, arrays: dict[str, Array], where: str) -> tuple[list[Array], Array | None]:
+        names = [feed.original.name for feed in self.feeds]
+        class_key = next((key for key in _CLASS_KEYS if key in arrays and key not in names and len(arrays) > 1), None)
+        classes = _classes(arrays.pop(class_key), where) if class_key else None
+        numbered = [[f"{stem}_{index}" for index in range(len(names))] for stem in ("input", "arr")]
+        lone = [list(arrays)] if len(arrays) == len(names) == 1 else []
+        keys = next((keys for keys in (names, *numbered, *lone) if all(key in arrays for key in keys)), None)
+        if keys is None:
+            fix = f"name the arrays {', '.join(names)}, or {', '.join(numbered[0])}"
+            raise EdgeError(f"cannot tell the inputs among its arrays: {', '.join(arrays)}", where=where, fix=fix)
+        return [feed.from_array(arrays[key], where) for feed, key in zip(self.feeds, keys, strict=True)], classes
+
+
+def _classes(array: Array, where: str) -> Array:
+    one_hot = array.ndim == 2 and array.shape[1] > 1
+    classes = array.argmax(axis=1) if one_hot else array.reshape(-1)
+    if classes.dtype.kind not in "iuf" or (classes % 1 != 0).any():
+        raise EdgeError("the labels are not class numbers", where=where, fix="save them as whole numbers, or one-hot")
+    return classes
+
+
+def _noise(generator: np.random.Generator, feed: Feed) -> Array:
+    tensor = feed.original
+    if np.dtype(tensor.dtype).kind in "iu" and (tensor.scale or np.dtype(tensor.dtype).itemsize == 1):
+        bounds = np.iinfo(tensor.dtype)
+        return np.array(generator.integers(bounds.min, bounds.max, tensor.shape, endpoint=True), tensor.dtype)
+    return quantise(np.array(generator.random(tensor.shape), np.float32), feed.tensor)
+
+
+def as_columns(samples: Sequence[Sample]) -> list[Array]:
+    """An array for each input, with the samples along its first axis."""
+    return [np.stack(column) for column in zip(*(sample.inputs for sample in samples), strict=True)]

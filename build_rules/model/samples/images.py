@@ -1,0 +1,49 @@
+"""Decodes a picture, and brings it to a model's size."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
+from build_rules.model.samples.values import Array
+
+# A phone's HEIC is listed though Pillow cannot read it, so that it is refused by name and not passed over.
+SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+# Pillow holds each header and frame to this before it decodes. Its own figure is below a phone's 108 megapixels.
+Image.MAX_IMAGE_PIXELS = limits.PIXELS.most
+
+
+def read_image(path: Path, *, height: int, width: int, grey: bool, resize: str) -> Array:
+    """The pixels, from 0 to 255, as height by width by channels: one, or red, green and blue."""
+    try:
+        with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning), Image.open(path) as file:
+            ImageOps.exif_transpose(file, in_place=True)
+            image = _eight_bit(file).convert("L" if grey else "RGB")
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise limits.PIXELS.exceeded("the picture has", path.as_posix()) from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise EdgeError(
+            f"cannot read the picture: {error}", where=path.as_posix(), fix="replace or remove it"
+        ) from None
+    size, bilinear = (width, height), Image.Resampling.BILINEAR
+    if resize == "crop":
+        image = ImageOps.fit(image, size, bilinear)
+    elif resize == "letterbox":
+        image = ImageOps.pad(image, size, bilinear, color="black")
+    else:
+        image = image.resize(size, bilinear)
+    return np.asarray(image).reshape(height, width, -1)
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow would clip 16-bit grey at 255, and not scale it."""
+    if image.mode == "F":
+        raise ValueError("its pixels are floats of no known range; save them as .npy")
+    if not image.mode.startswith("I"):
+        return image.convert("RGBA") if image.mode == "P" else image
+    return Image.fromarray(np.round(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
