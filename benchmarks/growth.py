@@ -19,9 +19,9 @@ import numpy as np
 from PIL import Image
 
 from build_rules.backends.tvm.codegen import generate
-from build_rules.memory.analysis import analyse
 from build_rules.model.accuracy.expected import write_expected
 from build_rules.model.convert import onnx_file, tflite_file
+from build_rules.platforms.memory.analysis import analyse
 from build_rules.project.model import Preprocessing
 from tests.backends.onnx_models import node, normal, save_onnx
 from tests.tflite_models import Net

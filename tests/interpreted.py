@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 
-from build_rules.linux.client import serve
-from build_rules.linux.launcher import under_qemu
-from build_rules.linux.manifest import read_manifest
+from build_rules.platforms.linux.client import serve
+from build_rules.platforms.linux.launcher import under_qemu
+from build_rules.platforms.linux.manifest import read_manifest
 
 
 def add_target(project, name, models, more=""):

@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 
-from build_rules.devices import drivers
-from build_rules.devices.device import open_device
-from build_rules.devices.image import Image
+from build_rules.platforms.devices import drivers
+from build_rules.platforms.devices.device import open_device
+from build_rules.platforms.devices.image import Image
 from build_rules.project.load import load_project
 from build_rules.rules.image import hardware, shipped_image
 from tests.projects import Project

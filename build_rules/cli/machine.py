@@ -11,12 +11,13 @@ from serial.tools.list_ports import comports
 
 from build_rules.base.errors import EdgeError, unknown
 from build_rules.engine.store import cache_folder
+from build_rules.platforms import catalog
 from build_rules.project.board import Board
 from build_rules.project.firmware import board_names
 from build_rules.project.linux import LinuxBoard
 from build_rules.project.targets import load_board
 from build_rules.rules.linux import BACKENDS
-from build_rules.tools import apt, catalog, environments, zig
+from build_rules.tools import apt, environments, zig
 from build_rules.tools.built_tools import HomeMade
 from build_rules.tools.programs import Package, Program
 

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
-from build_rules.memory import elf, partition_file, partitions
-from build_rules.memory.analysis import LEVELS, Analysis, Level, analyse
-from build_rules.memory.comparison import compare
-from build_rules.memory.files import beginning
-from build_rules.memory.layout import Bounds
-from build_rules.memory.report import Findings, ImageSize, as_json
-from build_rules.memory.tables import markdown_of, text_of
-from build_rules.memory.verdict import budget_in, faults_in
+from build_rules.platforms.memory import elf, partition_file, partitions
+from build_rules.platforms.memory.analysis import LEVELS, Analysis, Level, analyse
+from build_rules.platforms.memory.comparison import compare
+from build_rules.platforms.memory.files import beginning
+from build_rules.platforms.memory.layout import Bounds
+from build_rules.platforms.memory.report import Findings, ImageSize, as_json
+from build_rules.platforms.memory.tables import markdown_of, text_of
+from build_rules.platforms.memory.verdict import budget_in, faults_in
 from build_rules.project.sizes import size_in
 
 _IMAGE_MAGIC = b"\xe9"  # ESP_IMAGE_HEADER_MAGIC

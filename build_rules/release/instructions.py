@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from build_rules.base.templates import environment
-from build_rules.devices.image import Image
+from build_rules.platforms.devices.image import Image
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 from build_rules.release.manifest import Manifest

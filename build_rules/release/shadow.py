@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from build_rules.engine.step import Step, input_paths
-from build_rules.linux.board_root import BoardRoot
+from build_rules.platforms.linux.board_root import BoardRoot
 from build_rules.release.git import Repository
 from build_rules.release.recipe import Recipe
 from build_rules.tools.interpreter import TorchInterpreter

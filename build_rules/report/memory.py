@@ -9,10 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
-from build_rules.linux.manifest import Manifest, read_manifest
-from build_rules.memory.advice import occupant
-from build_rules.memory.analysis import RegionUse, Section, analyse
-from build_rules.memory.views import Sum
+from build_rules.platforms.linux.manifest import Manifest, read_manifest
+from build_rules.platforms.memory.advice import occupant
+from build_rules.platforms.memory.analysis import RegionUse, Section, analyse
+from build_rules.platforms.memory.views import Sum
 from build_rules.project.linux import LinuxTarget, Platform
 from build_rules.project.model import Target
 from build_rules.report.tasks import Build

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from msgspec import Struct
 
 from build_rules.base.templates import environment
-from build_rules.memory.names import printable
+from build_rules.platforms.memory.names import printable
 from build_rules.report import treemap
 from build_rules.report.lanes import lanes
 from build_rules.report.memory import Memory

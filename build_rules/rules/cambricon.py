@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from build_rules.engine.step import Group, Input, Node, Step
-from build_rules.linux.runtime import Kit
+from build_rules.platforms.linux.runtime import Kit
 from build_rules.project.cambricon import CardModel
 from build_rules.project.formats import CAFFE, CAMBRICON
 from build_rules.project.linux import LinuxTarget

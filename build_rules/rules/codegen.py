@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from build_rules.engine.step import Step
+from build_rules.platforms import catalog
 from build_rules.project.model import Target
 from build_rules.rules.sources import TVM_COMPILER
-from build_rules.tools import catalog
 from build_rules.tools.programs import Package
 
 _DOC = "Compile a target's models to C"

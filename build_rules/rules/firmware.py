@@ -6,11 +6,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from build_rules.engine.step import Input, Node, Source, Step
+from build_rules.platforms import catalog
 from build_rules.project.firmware import firmware_folder
 from build_rules.project.model import Target
 from build_rules.rules.memory import memory_step
 from build_rules.rules.sources import neighbours
-from build_rules.tools import catalog
 from build_rules.tools.programs import Package
 
 
@@ -75,7 +75,7 @@ def _compile(
 ) -> Step:
     return Step(
         name=f"_compile:{target.name}:{part.replace('models/', 'model:')}",
-        action=f"build_rules.toolchain.compile:compile_{kind}",
+        action=f"build_rules.platforms.toolchain.compile:compile_{kind}",
         inputs=inputs,
         outputs={"objects": f"{target.output('objects') / part}/"},
         options={"toolchain": target.board.toolchain, "flags": target.board.flags, **options},
@@ -92,7 +92,7 @@ def _link(target: Target, name: str, folder: Path, app: str, heap: int, stack: i
     return Step(
         name=name,
         doc="Compile and link a target's firmware",
-        action="build_rules.toolchain.link:link",
+        action="build_rules.platforms.toolchain.link:link",
         inputs={
             "objects": [target.output("objects") / part for part in parts],
             "runtime": _shipped("runtime"),

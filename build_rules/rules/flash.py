@@ -16,7 +16,7 @@ def flash_steps(target: Target) -> Iterator[Node]:
     yield Command(
         name=f"flash:{target.name}",
         doc="Flash a target to a board, or to a virtual chip",
-        action="build_rules.devices.flash:flash",
+        action="build_rules.platforms.devices.flash:flash",
         needs=[image.task],
         options={
             **options,
@@ -29,7 +29,7 @@ def flash_steps(target: Target) -> Iterator[Node]:
     yield Command(
         name=f"monitor:{target.name}",
         doc="Show what a board prints, and send it what you type",
-        action="build_rules.devices.monitor:monitor",
+        action="build_rules.platforms.devices.monitor:monitor",
         options=options,
         flags=[PORT],
         holds_lock=False,

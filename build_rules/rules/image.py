@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from build_rules.engine.step import Node, Step
+from build_rules.platforms import catalog
 from build_rules.project.board import Hardware
 from build_rules.project.model import Target
-from build_rules.tools import catalog
 from build_rules.tools.programs import Package
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from build_rules.engine.step import Node
-from build_rules.linux.runtime import Kit, Runtime
+from build_rules.platforms.linux.runtime import Kit, Runtime
 from build_rules.project.linux import LinuxTarget
 from build_rules.tools.programs import Program
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from build_rules.engine.step import Input, Source, Step
-from build_rules.linux.board_root import BoardRoot
-from build_rules.linux.jpeg import jpeg_runtime
-from build_rules.linux.manifest import APP, BUILTIN
-from build_rules.linux.needs import Needs
-from build_rules.linux.runtime import Kit, Runtime
+from build_rules.platforms.linux.board_root import BoardRoot
+from build_rules.platforms.linux.jpeg import jpeg_runtime
+from build_rules.platforms.linux.manifest import APP, BUILTIN
+from build_rules.platforms.linux.needs import Needs
+from build_rules.platforms.linux.runtime import Kit, Runtime
 from build_rules.project.firmware import firmware_folder
 from build_rules.project.linux import Emulator, LinuxTarget, Platform
 from build_rules.rules.sources import INTERPRETERS, neighbours
@@ -84,7 +84,7 @@ def build_steps(build: Build) -> Iterator[Step]:
         yield Step(
             name=build.task("memory"),
             doc="Check that the board can load each file of the bundle",
-            action="build_rules.linux.check:check_bundle",
+            action="build_rules.platforms.linux.check:check_bundle",
             inputs=linked,
             outputs={"report": build.output("memory.json")},
             options={**options, "kits": build.kits, "file": target.file},
@@ -93,7 +93,7 @@ def build_steps(build: Build) -> Iterator[Step]:
     yield Step(
         name=build.task("image"),
         doc="Pack a target's program, models and libraries into a bundle",
-        action="build_rules.linux.bundle:make_bundle",
+        action="build_rules.platforms.linux.bundle:make_bundle",
         inputs={
             **linked,
             "codegen": target.output("codegen"),
@@ -161,7 +161,7 @@ def _compile(
 ) -> Step:
     return Step(
         name=f"{build.task('_compile')}:{part}",
-        action=f"build_rules.linux.compile:compile_{kind}",
+        action=f"build_rules.platforms.linux.compile:compile_{kind}",
         inputs=inputs,
         outputs={"objects": f"{build.output('objects') / part}/"},
         options={"platform": build.platform, **options},
@@ -174,7 +174,7 @@ def _link(build: Build, program: str, elf: Path) -> Step:
     return Step(
         name=f"_{build.task('firmware')}:harness" if is_harness else build.task("firmware"),
         doc="Compile and link a target's firmware",
-        action="build_rules.linux.link:link",
+        action="build_rules.platforms.linux.link:link",
         inputs={"objects": build.objects(program)},
         outputs={"elf": elf, "map_file": elf.with_suffix(".map")},
         options={

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from build_rules.engine.step import Command, Flag, Step
+from build_rules.platforms import catalog
 from build_rules.project.linux import LinuxHardware, LinuxTarget
 from build_rules.rules.linux_build import Build
 from build_rules.rules.verify import INFER_FLAGS, answers_of, gates_of
-from build_rules.tools import catalog
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Package, Program
 
@@ -26,7 +26,7 @@ def flash_steps(shipped: Build) -> Iterator[Command]:
     yield Command(
         name=f"flash:{target.name}",
         doc="Copy a target's bundle to a board or a folder, test it there, and switch to it",
-        action="build_rules.linux.flash:flash",
+        action="build_rules.platforms.linux.flash:flash",
         needs=[shipped.task("image")],
         options={"bundle": shipped.output("bundle"), **where},
         flags=[PORT],
@@ -34,7 +34,7 @@ def flash_steps(shipped: Build) -> Iterator[Command]:
     yield Command(
         name=f"monitor:{target.name}",
         doc="Run the program that was flashed, and send it what you type",
-        action="build_rules.linux.flash:monitor",
+        action="build_rules.platforms.linux.flash:monitor",
         options={"own_app": shipped.has_app, **where},
         flags=[PORT],
         holds_lock=False,

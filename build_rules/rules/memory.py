@@ -23,7 +23,7 @@ def memory_step(target: Target, name: str, folder: Path) -> Step:
     return Step(
         name=name,
         doc=_DOC,
-        action="build_rules.memory.check:check_firmware",
+        action="build_rules.platforms.memory.check:check_firmware",
         inputs={"elf": folder / "firmware.elf"},
         outputs={"report": folder / "memory.json"},
         options={

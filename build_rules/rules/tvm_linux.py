@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from build_rules.base.errors import EdgeError
 from build_rules.engine.step import Step
-from build_rules.linux.runtime import Runtime
+from build_rules.platforms.linux.runtime import Runtime
 from build_rules.project.linux import LinuxTarget
 from build_rules.rules.linux_backend import Backend
 from build_rules.rules.sources import TVM_COMPILER

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from build_rules.engine.step import Command, Flag, Step
+from build_rules.platforms import catalog
 from build_rules.project.model import Model, Target
 from build_rules.rules.flash import PORT
 from build_rules.rules.image import hardware, serving_image
-from build_rules.tools import catalog
 from build_rules.tools.programs import Package
 
 INFER_FLAGS = (

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
-from build_rules.devices.image import Part
-from build_rules.memory.analysis import analyse
+from build_rules.platforms.devices.image import Part
+from build_rules.platforms.memory.analysis import analyse
 from build_rules.sdks import cmake
 from build_rules.sdks.linked import RECORD, Linked
 from build_rules.sdks.settings import Settings

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
-from build_rules.memory.advice import occupant
-from build_rules.memory.analysis import RegionUse, analyse
-from build_rules.memory.check import publish
-from build_rules.memory.partition_file import USUAL_OFFSET, read_partitions
-from build_rules.memory.partitions import fit, flash_faults
-from build_rules.memory.report import Findings, ImageSize
-from build_rules.memory.verdict import budget_in, faults_in, limit_of, symbol_sizes
+from build_rules.platforms.memory.advice import occupant
+from build_rules.platforms.memory.analysis import RegionUse, analyse
+from build_rules.platforms.memory.check import publish
+from build_rules.platforms.memory.partition_file import USUAL_OFFSET, read_partitions
+from build_rules.platforms.memory.partitions import fit, flash_faults
+from build_rules.platforms.memory.report import Findings, ImageSize
+from build_rules.platforms.memory.verdict import budget_in, faults_in, limit_of, symbol_sizes
 from build_rules.sdks.linked import Linked
 
 

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
-from build_rules.devices.image import ERASED, Manifest
+from build_rules.platforms.devices.image import ERASED, Manifest
+from build_rules.platforms.toolchain.image import require_room
 from build_rules.project.sizes import show_size
 from build_rules.sdks.linked import Linked
-from build_rules.toolchain.image import require_room
 
 _ID_DIGITS = 16
 

@@ -18,10 +18,10 @@ from build_rules.model.c_interface.model_files import check_names, write_model
 from build_rules.model.c_interface.picture_header import preprocessing_in_c
 from build_rules.model.convert.kmodel.container import read_kmodel
 from build_rules.model.convert.kmodel.kpu_layer import ACTIVATION_ALIGNMENT
+from build_rules.platforms.toolchain import configure, elf_file, gcc
+from build_rules.platforms.toolchain.app import library_sources
 from build_rules.project.model import Preprocessing
 from build_rules.sdks import cmake
-from build_rules.toolchain import configure, elf_file, gcc
-from build_rules.toolchain.app import library_sources
 
 _SDK, _TOOLCHAIN = "DOIT_EDGE_KENDRYTE_SDK", "DOIT_EDGE_KENDRYTE_TOOLCHAIN"
 _RUNTIME = "1.9.0"  # That of the compiler in tools/locks/nncase.in.

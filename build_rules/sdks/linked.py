@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from build_rules.devices.image import Part
+from build_rules.platforms.devices.image import Part
 
 RECORD = "sdk.json"
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.outline import OutlinedCode
-from build_rules.devices.device import Inference
 from build_rules.model.accuracy import compare
 from build_rules.model.accuracy.expected import Expected
+from build_rules.platforms.devices.device import Inference
 from build_rules.project.model import Model
 from build_rules.tuning.journal import Outcome, Trial
 from build_rules.tuning.log import Schedule, Unit

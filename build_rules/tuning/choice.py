@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from build_rules.devices.link import Say
+from build_rules.platforms.devices.link import Say
 from build_rules.project.schema import Preference
 from build_rules.tuning.bench import Bench, RejectedError, Whole
 from build_rules.tuning.journal import Outcome, Trial

@@ -9,11 +9,11 @@ import msgspec
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
-from build_rules.devices.link import Say
-from build_rules.devices.ports import VIRTUAL
 from build_rules.engine.doit_tasks import Run
 from build_rules.engine.state import write_whole
 from build_rules.engine.step import Step
+from build_rules.platforms.devices.link import Say
+from build_rules.platforms.devices.ports import VIRTUAL
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 from build_rules.rules.tune import log_of, space_of

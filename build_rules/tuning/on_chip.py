@@ -11,15 +11,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
-from build_rules.devices.device import Device, open_device
-from build_rules.devices.link import Say
-from build_rules.devices.ports import VIRTUAL, open_port
 from build_rules.engine.step import Step
+from build_rules.platforms import catalog
+from build_rules.platforms.devices.device import Device, open_device
+from build_rules.platforms.devices.link import Say
+from build_rules.platforms.devices.ports import VIRTUAL, open_port
 from build_rules.project.model import Target
 from build_rules.rules.firmware import model_headers
 from build_rules.rules.image import hardware, serving_image
 from build_rules.rules.tune import space_of
-from build_rules.tools import catalog
 from build_rules.tuning.bench import RejectedError, Whole, checked_runs, code_of
 from build_rules.tuning.journal import Outcome, Trial
 from build_rules.tuning.kernels import Kernel, counted

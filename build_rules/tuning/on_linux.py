@@ -13,14 +13,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
-from build_rules.devices.device import Inference
-from build_rules.devices.link import Say
 from build_rules.engine.step import Step
-from build_rules.linux.client import PATIENCE, serve
-from build_rules.linux.device import launcher_at
-from build_rules.linux.launcher import runs_here
-from build_rules.linux.manifest import read_manifest
-from build_rules.linux.site import Site, find_site
+from build_rules.platforms.devices.device import Inference
+from build_rules.platforms.devices.link import Say
+from build_rules.platforms.linux.client import PATIENCE, serve
+from build_rules.platforms.linux.device import launcher_at
+from build_rules.platforms.linux.launcher import runs_here
+from build_rules.platforms.linux.manifest import read_manifest
+from build_rules.platforms.linux.site import Site, find_site
 from build_rules.project.linux import LinuxTarget
 from build_rules.tuning.bench import RejectedError, Whole, checked_runs, code_of
 from build_rules.tuning.journal import Outcome, Trial

@@ -9,9 +9,9 @@ import msgspec
 
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.signature import SelfTest, Tensor, c_prefix
+from build_rules.platforms.toolchain import configure
+from build_rules.platforms.toolchain.compile import compile_model
 from build_rules.rules.tune import Space
-from build_rules.toolchain import configure
-from build_rules.toolchain.compile import compile_model
 
 if TYPE_CHECKING:
     from build_rules.backends.tvm.schedules import Tunable

@@ -12,15 +12,15 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.result import Result
-from build_rules.devices.console import StackOverflowError
-from build_rules.devices.device import Device, StrayWriteError
-from build_rules.devices.ports import VIRTUAL
 from build_rules.model.accuracy import compare
 from build_rules.model.accuracy.expected import Expected
 from build_rules.model.convert.divergence import first_divergence
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.labels import read_labels
 from build_rules.model.samples.values import Array
+from build_rules.platforms.devices.console import StackOverflowError
+from build_rules.platforms.devices.device import Device, StrayWriteError
+from build_rules.platforms.devices.ports import VIRTUAL
 from build_rules.project.board import Hardware
 from build_rules.project.schema import Gates
 from build_rules.verify import resources, served

@@ -10,8 +10,8 @@ from elftools.elf.elffile import ELFFile
 from build_rules.base.errors import EdgeError
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.signature import c_prefix
-from build_rules.devices.device import Device
 from build_rules.model.samples.values import Array
+from build_rules.platforms.devices.device import Device
 
 # The mark shows only what was written, and an ESP32's timer interrupt takes 32 bytes wherever it falls.
 _STACK_MARGIN = 64

@@ -9,11 +9,11 @@ import numpy as np
 
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.signature import ModelCode
-from build_rules.devices.device import Device, Inference, open_device
-from build_rules.devices.link import Say
-from build_rules.linux.client import Served
-from build_rules.linux.device import open_bundle
 from build_rules.model.samples.values import Array
+from build_rules.platforms.devices.device import Device, Inference, open_device
+from build_rules.platforms.devices.link import Say
+from build_rules.platforms.linux.client import Served
+from build_rules.platforms.linux.device import open_bundle
 from build_rules.project.board import Hardware
 from build_rules.project.linux import LinuxHardware
 

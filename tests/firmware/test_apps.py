@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from build_rules.devices import console
+from build_rules.platforms.devices import console
 from tests.firmware.workshop import BOARD, Probe
 
 

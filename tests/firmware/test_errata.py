@@ -2,7 +2,7 @@
 
 import re
 
-from build_rules.toolchain import families
+from build_rules.platforms.toolchain import families
 from tests.firmware.workshop import BOARD
 
 

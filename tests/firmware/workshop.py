@@ -16,15 +16,15 @@ import msgspec
 
 from build_rules.base.outline import LayerOutline, OutlinedCode
 from build_rules.base.signature import SelfTest, Tensor
-from build_rules.devices import drivers
-from build_rules.devices.device import open_device
-from build_rules.devices.image import Image
+from build_rules.platforms.devices import drivers
+from build_rules.platforms.devices.device import open_device
+from build_rules.platforms.devices.image import Image
+from build_rules.platforms.toolchain import compile as compiling
+from build_rules.platforms.toolchain.image import make_image
+from build_rules.platforms.toolchain.link import link
 from build_rules.project.board import Hardware
 from build_rules.project.firmware import SHIPPED
 from build_rules.project.targets import load_board
-from build_rules.toolchain import compile as compiling
-from build_rules.toolchain.image import make_image
-from build_rules.toolchain.link import link
 
 BOARD = load_board("esp32")
 FLASH_SIZE = 4 << 20

@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from build_rules.devices import loader_port
-from build_rules.devices.esp32 import virtual_chip
+from build_rules.platforms.devices import loader_port
+from build_rules.platforms.espressif import virtual_chip
 from build_rules.tools.environments import tools_folder
 from tests.projects import REPOSITORY, Project
 

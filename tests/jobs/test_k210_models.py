@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from build_rules.devices.k210 import kpu_arithmetic
+from build_rules.platforms.k210 import kpu_arithmetic
 from tests.backends.kmodel import vendor
 from tests.backends.kmodel.writer import tapped
 from tests.corpus import corpus

@@ -13,8 +13,8 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from build_rules.devices import loader_port
-from build_rules.devices.esp32.virtual_chip import Loader
+from build_rules.platforms.devices import loader_port
+from build_rules.platforms.espressif.virtual_chip import Loader
 from tests.projects import DODO
 from tests.release.repositories import COMMIT_TIME, DESCRIBING, TASK, Checkout, git
 

@@ -5,7 +5,7 @@ import pytest
 from build_rules.backends.nncase import placement
 from build_rules.base.outline import BufferOutline, LayerOutline, OutlinedCode
 from build_rules.base.signature import Tensor
-from build_rules.memory.analysis import RegionUse, Section
+from build_rules.platforms.memory.analysis import RegionUse, Section
 from build_rules.report.confusion import Cell, Confusion
 from build_rules.report.memory import Contents, Memory, Region
 from build_rules.report.models import Model

@@ -12,7 +12,7 @@ import pytest
 from tests.backends.cambricon.cards import MOCKS
 from tests.backends.cambricon.mocks import offline_model
 from tests.backends.nncase import bench as k210
-from tests.linux.conftest import Bench as LinuxBench
+from tests.platforms.linux.conftest import Bench as LinuxBench
 from tests.projects import Project
 from tests.sdks.test_applications import Bench
 

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from types import SimpleNamespace
 
-from build_rules.devices import bench, flash, ports
+from build_rules.platforms.devices import bench, flash, ports
 from build_rules.project.board import Hardware
 from build_rules.project.targets import load_board
 

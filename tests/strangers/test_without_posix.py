@@ -20,7 +20,9 @@ def python(*words, package_in=REPOSITORY):
 def test_every_module_loads():
     done = python(Path(__file__).with_name("import_all.py"))
     assert done.returncode == 0, done.stderr
-    assert {"build_rules.devices.qemu", "build_rules.model.convert.frameworks.pytorch"} <= set(done.stdout.split())
+    assert {"build_rules.platforms.devices.qemu", "build_rules.model.convert.frameworks.pytorch"} <= set(
+        done.stdout.split()
+    )
 
 
 @pytest.mark.parametrize(

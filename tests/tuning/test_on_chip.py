@@ -11,7 +11,7 @@ import pytest
 from onnx import numpy_helper
 
 from build_rules.project.firmware import SHIPPED
-from tests.devices.mock_board import MockBoard
+from tests.platforms.devices.mock_board import MockBoard
 from tests.projects import DODO, REPOSITORY
 
 pytestmark = pytest.mark.slow
@@ -38,7 +38,7 @@ MISDEEDS = """
 # A pty has no RTS line, so a file carries the reset to the mock.
 RESET_BY_FILE = """
 import pathlib, time
-from build_rules.devices import device, ports
+from build_rules.platforms.devices import device, ports
 
 def restart(link, wiring):
     (flag := pathlib.Path("reset")).touch()

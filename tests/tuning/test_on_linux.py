@@ -8,8 +8,8 @@ from build_rules.base.errors import EdgeError
 from build_rules.tuning.journal import Outcome, Trial
 from build_rules.tuning.kernels import Kernel
 from build_rules.tuning.on_linux import LinuxBench
-from tests.linux import sshd
-from tests.linux.conftest import PC
+from tests.platforms.linux import sshd
+from tests.platforms.linux.conftest import PC
 
 
 @pytest.mark.slow

@@ -8,11 +8,11 @@ import numpy as np
 
 from build_rules.backends.cambricon.interface import OfflineModel
 from build_rules.base.signature import ModelCode, c_prefix
-from build_rules.linux.needs import BoardLibrary, Needs, write_needs
 from build_rules.model.c_interface.model_files import check_names, write_model
 from build_rules.model.c_interface.picture_header import preprocessing_in_c
+from build_rules.platforms.linux.needs import BoardLibrary, Needs, write_needs
+from build_rules.platforms.toolchain.configure import c_string
 from build_rules.project.model import Preprocessing
-from build_rules.toolchain.configure import c_string
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

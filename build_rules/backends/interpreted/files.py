@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.base.signature import ModelCode, Signature, Tensor, c_prefix
-from build_rules.linux.literal import whole_string
 from build_rules.model.c_interface.model_files import write_model
 from build_rules.model.c_interface.picture_header import preprocessing_in_c
 from build_rules.model.convert.frameworks.network import Port, probes
 from build_rules.model.convert.reference import Reference, read_signature
+from build_rules.platforms.linux.literal import whole_string
 from build_rules.project.model import Preprocessing
 
 _TEMPLATES = Path(__file__).with_name("templates")

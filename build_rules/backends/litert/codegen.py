@@ -10,12 +10,12 @@ from build_rules.backends.interpreted.files import Interpreter, bundled_file, me
 from build_rules.backends.litert.libraries import LITERT, TENSORFLOW
 from build_rules.backends.litert.ports import pin_ports
 from build_rules.base.result import Result
-from build_rules.linux.needs import Needs, write_needs
 from build_rules.model.c_interface.model_files import check_names
 from build_rules.model.convert import flex, tflite_file
 from build_rules.model.convert.parity import load_probes, require_parity
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.tflite_edit import builtin_of, edit_tflite
+from build_rules.platforms.linux.needs import Needs, write_needs
 from build_rules.project.model import Preprocessing
 
 _TEMPLATES = Path(__file__).with_name("templates")

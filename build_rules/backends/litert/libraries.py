@@ -1,6 +1,6 @@
 """The libraries that a bundle may carry. The C files in templates/ declare what they call of these very versions."""
 
-from build_rules.linux.runtime import Runtime
+from build_rules.platforms.linux.runtime import Runtime
 
 # Not the wheel's WebGPU plugin, which has instructions that ARMv8.0 lacks.
 LITERT = Runtime(

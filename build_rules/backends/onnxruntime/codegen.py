@@ -6,9 +6,9 @@ from pathlib import Path
 from build_rules.backends.interpreted.files import Interpreter, bundled_file, measured_outputs, write_interface
 from build_rules.backends.onnxruntime.library import ONNXRUNTIME
 from build_rules.base.result import Result
-from build_rules.linux.needs import Needs, write_needs
 from build_rules.model.c_interface.model_files import check_names
 from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.platforms.linux.needs import Needs, write_needs
 from build_rules.project.model import Preprocessing
 
 _INTERPRETER = Interpreter(

@@ -1,6 +1,6 @@
 """The library that a bundle carries."""
 
-from build_rules.linux.runtime import Runtime
+from build_rules.platforms.linux.runtime import Runtime
 
 ONNXRUNTIME = Runtime(
     name="onnxruntime",

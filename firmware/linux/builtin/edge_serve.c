@@ -1,4 +1,4 @@
-/* Serves `doit verify` and `doit infer`. The other end is build_rules/linux/client.py. */
+/* Serves `doit verify` and `doit infer`. The other end is build_rules/platforms/linux/client.py. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

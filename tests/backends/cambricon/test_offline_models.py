@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from build_rules.linux.launcher import under_qemu
-from build_rules.linux.manifest import read_manifest
+from build_rules.platforms.linux.launcher import under_qemu
+from build_rules.platforms.linux.manifest import read_manifest
 from tests.backends.cambricon.cards import entering, neuware
 from tests.corpus import corpus
 from tests.projects import Project

@@ -15,8 +15,8 @@ from build_rules.backends.tvm.parallel.storage import ALIGNMENT, interface_offse
 from build_rules.backends.tvm.schedules import Schedule
 from build_rules.base.result import Result
 from build_rules.base.signature import c_prefix
-from build_rules.linux.needs import BoardLibrary, Needs, write_needs
 from build_rules.model.c_interface.model_files import write_model
+from build_rules.platforms.linux.needs import BoardLibrary, Needs, write_needs
 from build_rules.project.model import Preprocessing
 
 _TEMPLATES = Path(__file__).with_name("templates")

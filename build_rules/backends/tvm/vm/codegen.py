@@ -12,8 +12,8 @@ from build_rules.backends.tvm.schedules import Schedule
 from build_rules.backends.tvm.vm.library import write_library
 from build_rules.base.result import Result
 from build_rules.base.signature import c_prefix
-from build_rules.linux.needs import Needs, write_needs
 from build_rules.model.c_interface.model_files import write_model
+from build_rules.platforms.linux.needs import Needs, write_needs
 from build_rules.project.model import Preprocessing
 
 _TEMPLATES = Path(__file__).with_name("templates")

@@ -1,0 +1,1 @@
+"""Builds, measures, flashes and emulates firmware."""

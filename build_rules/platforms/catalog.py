@@ -1,0 +1,138 @@
+"""The toolchains, flashers and emulators that a board can name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from build_rules.base.errors import EdgeError, unknown
+from build_rules.tools.built_tools import HomeMade, InstructionCounter
+from build_rules.tools.programs import Package, Program, SharedLibrary
+from build_rules.tools.sysroot import RV32IMC, Sysroot
+
+Entry = TypeVar("Entry")
+
+_USE_WSL = (
+    "it comes as a Debian or Ubuntu package: work in WSL on Windows, and in a container or virtual machine elsewhere;"
+    " or use the board esp32c3, which needs no system package, or the export task"
+)
+
+
+class NamesTools(Protocol):
+    """The part of a board that matters here."""
+
+    @property
+    def toolchain(self) -> str: ...
+
+    @property
+    def flasher(self) -> str: ...
+
+    @property
+    def emulator(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    gcc: Program  # Compiles C, C++ and assembly, and links.
+    binutils: str  # What the names of ar, objcopy and addr2line start with. They come with gcc's own linker.
+    link_flags: tuple[str, ...] = ()
+
+    def binutil(self, name: str) -> Program:
+        return Program(self.binutils + name, self.gcc.packages, elsewhere=self.gcc.elsewhere)
+
+
+@dataclass(frozen=True)
+class Flasher:
+    package: Package
+    packer: str  # The action that makes of an ELF what this flasher takes.
+    parts: Mapping[str, str]  # The files that it writes beside firmware.bin and image.json, by role.
+
+
+_GCC_PARTS = (
+    "-print-prog-name=cc1",
+    "-print-prog-name=cc1plus",
+    "-print-prog-name=as",
+    "-print-prog-name=ld",
+    "-print-libgcc-file-name",
+)
+
+TOOLCHAINS: dict[str, Toolchain | Sysroot] = {
+    # The ESP8266's compiler. Its call0 code is a subset of what the ESP32's LX6 core runs.
+    "xtensa-lx106": Toolchain(
+        gcc=Program(
+            "xtensa-lx106-elf-gcc",
+            packages=("gcc-xtensa-lx106", "binutils-xtensa-lx106", "picolibc-xtensa-lx106-elf"),
+            parts=(*_GCC_PARTS, "-print-file-name=libc.a", "-print-file-name=libm.a"),
+            elsewhere=_USE_WSL,
+        ),
+        binutils="xtensa-lx106-elf-",
+        # Relaxation decodes the code, and this linker does not know the opcodes that the LX6 adds.
+        link_flags=("-Wl,--no-relax",),
+    ),
+    "riscv64-elf": Toolchain(
+        gcc=Program(
+            "riscv64-unknown-elf-gcc",
+            packages=("gcc-riscv64-unknown-elf", "binutils-riscv64-unknown-elf", "picolibc-riscv64-unknown-elf"),
+            # The C library is not on gcc's own path: picolibc.specs adds its folder.
+            parts=(
+                *_GCC_PARTS,
+                "-print-file-name=picolibc.specs",
+                "-print-file-name=../../../picolibc/riscv64-unknown-elf/lib/libc.a",
+            ),
+            elsewhere=_USE_WSL,
+        ),
+        binutils="riscv64-unknown-elf-",
+    ),
+    "zig-rv32imc": Sysroot("rv32imc", RV32IMC),
+}
+FLASHERS = {
+    "esptool": Flasher(
+        Package("esptool"),
+        packer="build_rules.platforms.toolchain.image:make_image",
+        parts={"boot": "boot.bin", "weights": "weights.bin", "constants": "constants.bin"},
+    ),
+    "kflash": Flasher(
+        Package("kflash"),
+        packer="build_rules.platforms.toolchain.image:make_ram_image",
+        parts={"package": "firmware.kfpkg"},
+    ),
+}
+EMULATORS: dict[str, Program | HomeMade] = {
+    "qemu-esp32": Program("qemu-system-xtensa", packages=("qemu-system-misc",), elsewhere=_USE_WSL),
+    "qemu-k210": Program("qemu-system-riscv64", packages=("qemu-system-misc",), elsewhere=_USE_WSL),
+    "unicorn-esp32c3": InstructionCounter(),
+}
+
+# For Linux boards: the emulator, and the libraries that it gives a program where the target has no sysroot.
+QEMU_USER = Program("qemu-aarch64", packages=("qemu-user",), elsewhere="work in WSL or a container, or give --port")
+QEMU_LIBRARIES = tuple(
+    SharedLibrary(f"/usr/aarch64-linux-gnu/lib/{name}", (package,), elsewhere="set `sysroot` in the target's file")
+    for name, package in (("libc.so.6", "libc6-arm64-cross"), ("libstdc++.so.6", "libstdc++6-arm64-cross"))
+)
+SSH = Program("ssh", packages=("openssh-client",), elsewhere="install OpenSSH's client", version_flag="-V")
+
+
+def look_up(kind: str, name: str, table: Mapping[str, Entry]) -> Entry:
+    if name not in table:
+        raise EdgeError(unknown(kind, name, table), where="board.toml")
+    return table[name]
+
+
+def toolchain(name: str) -> Toolchain | Sysroot:
+    return look_up("toolchain", name, TOOLCHAINS)
+
+
+def build_tools(board: NamesTools) -> tuple[Program | HomeMade, ...]:
+    tools = toolchain(board.toolchain)
+    return (tools.gcc if isinstance(tools, Toolchain) else tools,)
+
+
+def flasher(board: NamesTools) -> Flasher:
+    return look_up("flasher", board.flasher, FLASHERS)
+
+
+def flasher_tools(board: NamesTools) -> tuple[Package, ...]:
+    return (flasher(board).package,)
+
+
+def emulator_tools(board: NamesTools) -> tuple[Program | HomeMade, ...]:
+    return (look_up("emulator", board.emulator, EMULATORS),)

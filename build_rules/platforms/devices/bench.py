@@ -1,0 +1,55 @@
+"""Where a firmware runs when it has a port: on a board, or on a virtual chip."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from build_rules.base.errors import EdgeError
+from build_rules.platforms import catalog
+from build_rules.platforms.devices import drivers, loader_port, ports
+from build_rules.platforms.devices.image import ERASED, Image
+from build_rules.platforms.devices.link import Link, Say
+from build_rules.project.board import Hardware
+
+
+def write_image(image: Image, hardware: Hardware, port: str, say: Say) -> None:
+    flasher = drivers.flasher(hardware.board)
+    if port != ports.VIRTUAL:
+        with ports.open_port(port, hardware.baud):
+            pass  # Our advice on a port that will not open is better than what the flasher's message allows.
+        flasher.write(image, hardware, port, say)
+        return
+    for program in catalog.emulator_tools(hardware.board):
+        program.path()  # Without the emulator the chip could not be started, so say that first.
+    file = Path(hardware.virtual_flash)
+    flash = bytearray(_stored(file)[: hardware.flash_size].ljust(hardware.flash_size, ERASED))
+    with loader_port.serve(flasher.virtual_chip(hardware.board.chip), flash) as address:
+        flasher.write(image, hardware, address, say)
+    # By rename, so that the file is whole wherever this process is killed.
+    unfinished = file.with_suffix(".new")
+    unfinished.write_bytes(flash.rstrip(ERASED))
+    os.replace(unfinished, file)
+
+
+def virtual_flash(hardware: Hardware) -> bytes:
+    """What the virtual chip's flash holds."""
+    if not (contents := _stored(Path(hardware.virtual_flash))):
+        raise EdgeError("the virtual chip is blank", fix="run the target's flash task with --port virtual")
+    return contents.ljust(hardware.flash_size, ERASED)
+
+
+@contextmanager
+def start(hardware: Hardware, port: str, *, exact_uart: bool = False) -> Iterator[Link]:
+    """Start whatever is in flash, and listen from its first word."""
+    if port == ports.VIRTUAL:
+        with drivers.emulator(hardware.board)(virtual_flash(hardware), hardware.board, exact_uart=exact_uart) as link:
+            yield link
+    else:
+        with ports.open_port(port, hardware.baud) as serial_link:
+            serial_link.restart(hardware.wiring)
+            yield serial_link
+
+
+def _stored(file: Path) -> bytes:
+    return file.read_bytes() if file.is_file() else b""

@@ -1,0 +1,211 @@
+"""The host's side of the serial protocol: see docs/protocol.md."""
+
+import math
+import struct
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+
+from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices import console, frames
+from build_rules.platforms.devices.link import Link
+
+_VERSION = 1
+_REQUEST = struct.Struct("<BBBBI")
+_CHUNK = frames.BODY_BYTES - _REQUEST.size
+_REPLY_BIT = 0x80
+_DONE, _NOT_GREETED = 0, 1
+_FIFO_BYTES = 128
+_MOST_MODELS = _MOST_TENSORS = 256  # A request numbers each in one byte.
+_LONGEST_VERDICT = 300
+
+# How long a model may run, in seconds: at 40 MHz that is some billions of instructions.
+PATIENCE = 120.0
+# How long any other answer may take over a wire; and the first wait, which allows for a USB bridge's latency.
+_ANSWER_SECONDS = 20.0
+_FIRST_WAIT = 0.1
+_LONGEST_WAIT = 1.0
+
+
+class _Command(IntEnum):
+    HELLO = 1
+    SIZES = 2
+    VERDICT = 3
+    RESET = 4
+    WRITE = 5
+    RUN = 6
+    READ = 7
+    PROFILE = 8
+
+
+class NoAnswerError(EdgeError):
+    """The firmware said nothing that was to the point."""
+
+
+@dataclass(frozen=True)
+class Greeting:
+    build_id: str
+    cpu_mhz: int
+    models: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A model's self-test, as the firmware judged and worded it."""
+
+    passed: bool
+    words: str
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What the firmware found of one run: see edge_measure.h."""
+
+    cycles: int
+    model_stack: int
+    stack_peak: int
+    before_arena: int
+    past_arena: int
+
+
+class Client:
+    """Asks the built-in app one thing at a time. `fault_in` finds a crash in what the firmware has printed."""
+
+    def __init__(self, link: Link, fault_in: Callable[[str], EdgeError | None], patience: float = PATIENCE) -> None:
+        self._link = link
+        self._fault_in = fault_in
+        self._patience = patience
+        self._splitter = frames.Splitter()
+        self._sequence = 0
+
+    @property
+    def announced_build(self) -> str | None:
+        """The build id in the last banner, if the firmware has started while we listened."""
+        banners = console.BANNER.findall(self._splitter.text)
+        return banners[-1][0] if banners else None
+
+    def hello(self, build_id: str, seconds: float | None = None) -> Greeting:
+        """Greet the firmware. It has `seconds` to answer, or else to announce `build_id` and go on to its self-test."""
+
+        def allowance() -> float:
+            return self._patience if seconds is None or self.announced_build == build_id else seconds
+
+        data = self._ask(_Command.HELLO, allowance=allowance)
+        version, cpu_mhz, models = _unpack("<III", data[:12], _Command.HELLO)
+        if version != _VERSION:
+            raise NoAnswerError(f"the firmware speaks version {version} of the protocol, not {_VERSION}")
+        if cpu_mhz == 0 or models > _MOST_MODELS:
+            raise _nonsense(_Command.HELLO)
+        return Greeting(data[12:].decode(errors="replace"), cpu_mhz, models)
+
+    def sizes(self, model: int) -> tuple[list[int], list[int]]:
+        """The bytes of each input, and of each output."""
+        data = self._fetch(_Command.SIZES, model, most=4 * (2 + 2 * _MOST_TENSORS))
+        inputs, outputs, *sizes = _unpack(f"<{max(len(data) // 4, 2)}I", data, _Command.SIZES)
+        if inputs + outputs != len(sizes) or max(inputs, outputs) > _MOST_TENSORS:
+            raise _nonsense(_Command.SIZES)
+        return sizes[:inputs], sizes[inputs:]
+
+    def verdict(self, model: int) -> Verdict:
+        data = self._fetch(_Command.VERDICT, model, most=_LONGEST_VERDICT)
+        return Verdict(bool(*_unpack("<B", data[:1], _Command.VERDICT)), data[1:].decode(errors="replace"))
+
+    def reset(self, model: int) -> None:
+        self._ask(_Command.RESET, model)
+
+    def write(self, model: int, tensor: int, data: bytes) -> None:
+        for offset in range(0, len(data), _CHUNK):
+            self._ask(_Command.WRITE, model, tensor, offset, data[offset : offset + _CHUNK])
+
+    def run(self, model: int) -> Measurement:
+        data = self._ask(_Command.RUN, model, allowance=lambda: self._patience)
+        status, *figures = _unpack("<iQIIII", data, _Command.RUN)
+        if status != 0:
+            raise EdgeError(f"the model's run function returned {status}")
+        return Measurement(*figures)
+
+    def profile(self, model: int, layers: int) -> list[int]:
+        """Run a model, and return the cycles of each layer; none if its code cannot tell."""
+        data = self._fetch(_Command.PROFILE, model, most=8 * layers, allowance=lambda: self._patience)
+        return list(_unpack(f"<{layers}Q", data, _Command.PROFILE)) if data else []
+
+    def read(self, model: int, tensor: int, size: int) -> bytes:
+        if len(data := self._fetch(_Command.READ, model, tensor, most=size)) != size:
+            raise _nonsense(_Command.READ)
+        return data
+
+    def _fetch(
+        self, command: _Command, model: int, tensor: int = 0, *, most: int, allowance: Callable[[], float] | None = None
+    ) -> bytes:
+        chunks: list[bytes] = []
+        while not chunks or len(chunks[-1]) == _CHUNK:
+            if len(chunks) * _CHUNK > most:
+                raise _nonsense(command)
+            chunks.append(self._ask(command, model, tensor, len(chunks) * _CHUNK, allowance=allowance))
+        return b"".join(chunks)
+
+    def _ask(
+        self,
+        command: _Command,
+        model: int = 0,
+        tensor: int = 0,
+        offset: int = 0,
+        data: bytes = b"",
+        allowance: Callable[[], float] | None = None,
+    ) -> bytes:
+        """Send a request, again and again if need be, until its reply comes. Slow commands have an `allowance`."""
+        self._sequence = (self._sequence + 1) % 256
+        frame = frames.encode(_REQUEST.pack(command, self._sequence, model, tensor, offset) + data)
+        baud, start = self._link.baud, time.monotonic()
+        usual = min(_ANSWER_SECONDS, self._patience) if baud else self._patience
+        # The first wait covers a full frame each way, at ten bits to the byte.
+        wait = first_wait = _FIRST_WAIT + 2 * 10 * _FIFO_BYTES / baud if baud else math.inf
+        while (elapsed := time.monotonic() - start) < (seconds := allowance() if allowance else usual):
+            self._link.write(frame)
+            if (reply := self._await(command, min(wait, seconds - elapsed))) is not None:
+                return reply
+            # A busy firmware reads nothing, so there the waits must grow fast enough for the copies to fit its FIFO.
+            wait = wait * 3 if allowance else min(wait * 1.5, max(first_wait, _LONGEST_WAIT))
+        lines = console.Lines()
+        printed = [line for line in lines.feed(self._splitter.text.encode()) + lines.flush() if line.strip()]
+        raise NoAnswerError(
+            f"the firmware did not answer {command.name} within {seconds:g} s",
+            details=[f"it last printed: {line[:120]}" for line in printed[-1:]],
+            fix=self._advice() if baud else "",
+        )
+
+    def _advice(self) -> str:
+        if self._splitter.broken_frames:
+            return "bytes arrive lost or garbled: try a lower `baud`, a shorter cable, or another USB socket"
+        return "check the cable and the board's supply"
+
+    def _await(self, command: _Command, seconds: float) -> bytes | None:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            data = self._link.read(left)
+            for body in self._splitter.feed(data):
+                if len(body) >= 3 and body[:2] == bytes([command | _REPLY_BIT, self._sequence]):
+                    return _contents(command, body)
+            if b"\n" in data and (fault := self._fault_in(self._splitter.text)):
+                raise fault
+        return None
+
+
+def _unpack(layout: str, data: bytes, command: _Command) -> tuple[int, ...]:
+    if len(data) != struct.calcsize(layout):
+        raise _nonsense(command)
+    return struct.unpack(layout, data)
+
+
+def _nonsense(command: _Command) -> EdgeError:
+    """The frame's checksum was right, so the line is not to blame."""
+    return EdgeError(f"the firmware's reply to {command.name} makes no sense", fix="flash it again")
+
+
+def _contents(command: _Command, reply: bytes) -> bytes:
+    if reply[2] == _NOT_GREETED:
+        raise EdgeError("the board restarted in the middle of its work", fix="check its supply and its cable")
+    if reply[2] != _DONE:
+        raise EdgeError(f"the firmware refused {command.name}: it has no such model, tensor or offset")
+    return reply[3:]

@@ -1,0 +1,162 @@
+"""A firmware that serves inferences: in the emulator, on the virtual chip, or on a board."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices import bench, console, drivers, ports
+from build_rules.platforms.devices.client import PATIENCE, Client, Greeting, NoAnswerError, Verdict
+from build_rules.platforms.devices.image import Image
+from build_rules.platforms.devices.link import EmulatorLink, Link, Say
+from build_rules.project.board import Hardware
+
+# How long a board has to show that it holds the image: time for a reset, but not for a self-test.
+_PROBE_SECONDS = 2.0
+# How long one that has just been flashed has to print its banner, which allows for a hand on the reset button.
+START_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class Inference:
+    """The outputs of one run, and the cost of the model's run function alone."""
+
+    outputs: list[bytes]
+    instructions: int | None = None  # In the emulator, which knows nothing of time.
+    uncounted: str = ""  # What those leave out.
+    cycles: int | None = None  # On a board.
+    microseconds: float | None = None
+    place: str = ""  # Where a Linux program ran, in words.
+    stack_bytes: int = 0  # On a microcontroller.
+
+
+class StrayWriteError(EdgeError):
+    """A model has written outside its arena."""
+
+
+class Device:
+    """Models are numbered in the order of the target's `models`."""
+
+    def __init__(self, client: Client, greeting: Greeting, emulator: EmulatorLink | None = None) -> None:
+        self._client = client
+        self._greeting = greeting
+        self._emulator = emulator
+        self.stack_peak = 0  # The firmware's high-water mark, as of the last run.
+        self._sizes = [client.sizes(model) for model in range(self._greeting.models)]
+
+    @property
+    def ran_on(self) -> Literal["emulator", "board"]:
+        return "emulator" if self._emulator else "board"
+
+    @property
+    def build_id(self) -> str:
+        return self._greeting.build_id
+
+    @property
+    def cpu_mhz(self) -> int:
+        return self._greeting.cpu_mhz
+
+    def self_tests(self) -> list[Verdict]:
+        """How each model did on its embedded sample, when the firmware started."""
+        return [self._client.verdict(model) for model in range(len(self._sizes))]
+
+    def run(self, model_index: int, inputs: Sequence[bytes], reset: bool = True) -> Inference:
+        """Run a model on one sample. Without `reset`, a streaming model keeps its state from the run before."""
+        self._give(model_index, inputs, reset)
+        found = self._client.run(model_index)
+        self.stack_peak = found.stack_peak
+        sides = {"before the start": found.before_arena, "past the end": found.past_arena}
+        if strays := [f"as far as byte {reach} {side}" for side, reach in sides.items() if reach]:
+            fix = "do not ship this firmware; please report the fault, with the model"
+            raise StrayWriteError(f"the model wrote {' and '.join(strays)} of its arena", fix=fix)
+        outputs = [self._client.read(model_index, *each) for each in enumerate(self._sizes[model_index][1])]
+        cycles, stack = found.cycles, found.model_stack
+        if self._emulator:
+            return Inference(outputs, self._emulator.instructions(cycles), self._emulator.uncounted, stack_bytes=stack)
+        return Inference(outputs, cycles=cycles, microseconds=cycles / self.cpu_mhz, stack_bytes=stack)
+
+    def profile(self, model_index: int, inputs: Sequence[bytes], layers: int) -> list[int]:
+        """What each layer takes on one sample: instructions in the emulator, and cycles on a board."""
+        self._give(model_index, inputs, reset=True)
+        cycles = self._client.profile(model_index, layers)
+        return list(map(self._emulator.instructions, cycles)) if self._emulator else cycles
+
+    def _give(self, model_index: int, inputs: Sequence[bytes], reset: bool) -> None:
+        if model_index >= len(self._sizes):
+            raise EdgeError(f"the firmware has {len(self._sizes)} models, and so none of number {model_index}")
+        input_sizes, _ = self._sizes[model_index]
+        if (given := [len(data) for data in inputs]) != input_sizes:
+            raise EdgeError(f"the model takes inputs of {input_sizes} bytes, but was given {given}")
+        if reset:
+            self._client.reset(model_index)
+        for tensor, data in enumerate(inputs):
+            self._client.write(model_index, tensor, data)
+
+
+def check_build(reported: str, image: Image) -> None:
+    if reported != image.build_id:
+        raise EdgeError(
+            f"the board runs build {reported}, not {image.build_id}",
+            fix="reset the board and try again; check that the port is that of the board which was flashed",
+        )
+
+
+def connect(link: Link, image: Image, hardware: Hardware, port: str | None, patience: float = PATIENCE) -> Device:
+    """Wait for `image`, which has just been started."""
+    client = _client(link, image, hardware, patience)
+    try:
+        greeting = client.hello(image.build_id, START_SECONDS if link.baud else None)
+    except NoAnswerError:
+        if client.announced_build is None:
+            raise not_started(port or "") from None
+        check_build(client.announced_build, image)
+        raise
+    check_build(greeting.build_id, image)
+    return Device(client, greeting, link if isinstance(link, EmulatorLink) else None)
+
+
+def not_started(port: str) -> EdgeError:
+    on_a_board = "let go of BOOT and tap EN or RESET; if you have set `cpu_mhz` or `baud`, try without"
+    fix = on_a_board if port not in ("", ports.VIRTUAL) else "check the board's start-up code"
+    return EdgeError("the image is in flash, but the firmware has not started", where=port, fix=fix)
+
+
+@contextmanager
+def open_device(
+    hardware: Hardware, files: Sequence[Path], port: str | None, say: Say, *, patience: float = PATIENCE
+) -> Iterator[Device]:
+    """Get the image among `files` running, and connect to it.
+
+    With no port it boots in the emulator, and nothing but `files` is touched. A board or the virtual chip is flashed
+    first, unless it holds the image already. A model that runs for more than `patience` seconds counts as hung.
+    """
+    image, board = Image.among(files), hardware.board
+    if port is None or port == ports.VIRTUAL:
+        if port:
+            say(f"flashing build {image.build_id} to the virtual chip")
+            bench.write_image(image, hardware, port, say)
+        flash = bench.virtual_flash(hardware) if port else drivers.flasher(board).as_written(image)
+        with drivers.emulator(board)(flash, board, exact_uart=False) as emulator:
+            yield connect(emulator, image, hardware, port, patience)
+        return
+
+    with ports.open_port(port, hardware.baud) as link:
+        client = _client(link, image, hardware, patience)
+        try:
+            greeting = client.hello(image.build_id, _PROBE_SECONDS)
+        except EdgeError:
+            greeting = None  # Silence or a crash: either way the board is flashed, which skips what is there already.
+        if greeting and greeting.build_id == image.build_id:
+            yield Device(client, greeting)
+            return
+    held = greeting.build_id if greeting else client.announced_build
+    say(f"the board holds {f'build {held}' if held else 'other firmware'}; flashing build {image.build_id}")
+    bench.write_image(image, hardware, port, say)
+    with bench.start(hardware, port) as restarted:
+        yield connect(restarted, image, hardware, port, patience)
+
+
+def _client(link: Link, image: Image, hardware: Hardware, patience: float) -> Client:
+    return Client(link, lambda text: console.fault_in(text, image, hardware.board.toolchain), patience)

@@ -1,0 +1,91 @@
+"""The `flash` task: write the image, start it, and show what it reports."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices import bench, console, device, ports
+from build_rules.platforms.devices.image import Image
+from build_rules.platforms.devices.link import Link, Say
+from build_rules.project.board import Hardware
+
+# An app may run for ever, so only the start of its output is shown.
+_APP_SECONDS = 5.0
+_APP_LINES = 200
+_UNFINISHED_LINE = 200  # Characters.
+
+
+def flash(
+    *,
+    hardware: Hardware,
+    files: Sequence[Path],
+    own_app: bool,
+    port: str | None,
+    say: Say,
+    by_sdk: bool = False,
+    has_banner: bool = True,
+) -> None:
+    image = Image.among(files)
+    port = ports.choose(port, say, hardware.wiring.twin_port)
+    virtual = port == ports.VIRTUAL
+    say(f"flashing build {image.build_id} to {'a virtual chip' if virtual else port}")
+    bench.write_image(image, hardware, port, say)
+    if virtual and by_sdk:
+        say("written, but not booted: the emulator has no model of the peripherals that the SDK drives")
+        return
+    say("booting the virtual chip's flash in the emulator" if virtual else "restarting the board")
+    # The built-in app has little to say, so there is time for it to use the same UART driver as on a board.
+    with bench.start(hardware, port, exact_uart=not own_app) as link:
+        if own_app or not has_banner:
+            _show_app(link, image, hardware, port, say, has_banner)
+        else:
+            _show_self_tests(link, image, hardware, port, say)
+
+
+def _show_self_tests(link: Link, image: Image, hardware: Hardware, port: str, say: Say) -> None:
+    running = device.connect(link, image, hardware, port)
+    say(f"the firmware reports build {running.build_id}, CPU at {running.cpu_mhz} MHz")
+    verdicts = running.self_tests()
+    for verdict in verdicts:
+        if verdict.passed:
+            say(verdict.words)
+    if failures := [verdict.words for verdict in verdicts if not verdict.passed]:
+        raise EdgeError(
+            "the firmware failed its self-test",
+            details=failures,
+            fix="run the target's verify task: if that passes in the emulator, suspect the board's supply or clock",
+        )
+
+
+def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say, has_banner: bool) -> None:
+    link.end_input()
+    lines, shown = console.Lines(), 0
+    deadline = time.monotonic() + device.START_SECONDS
+    while shown < _APP_LINES and (left := deadline - time.monotonic()) > 0:
+        try:
+            data = link.read(left)
+        except EOFError:
+            break  # The app waits for input.
+        for line in lines.feed(data):
+            if not shown and not has_banner:
+                deadline = time.monotonic() + _APP_SECONDS
+            elif not shown:
+                # What comes before the banner is the ROM's, and perhaps at another baud rate.
+                if not (banner := console.BANNER.search(line)):
+                    continue
+                device.check_build(banner["build_id"], image)
+                line, deadline = banner[0], time.monotonic() + _APP_SECONDS
+            if fault := console.fault_in(f"{line}\n", image, hardware.board.toolchain):
+                raise fault
+            if shown < _APP_LINES:
+                say(line)
+                shown += 1
+                if console.EXIT.match(line):
+                    return
+    if not shown:
+        raise device.not_started(port)
+    if shown < _APP_LINES:
+        for line in lines.flush():
+            say(line[:_UNFINISHED_LINE])
+    say("the app runs on; the target's monitor task shows more, and takes input")

@@ -1,0 +1,129 @@
+"""Finds and opens serial ports."""
+
+import errno
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import serial
+from serial.tools import list_ports
+
+from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices.link import Say
+from build_rules.project.board import Wiring
+
+VIRTUAL = "virtual"
+
+# The USB vendors of the bridges on development boards: Silicon Labs, WCH, FTDI, Prolific and Espressif.
+_BRIDGE_VENDORS = {0x10C4, 0x1A86, 0x0403, 0x067B, 0x303A}
+_POLL_SECONDS = 0.02
+_RESET_SECONDS = 0.1
+
+_PLUG_IN = "plug the board in with a cable that carries data (in WSL, attach it with usbipd), or use --port virtual"
+_BUSY = ("the port is busy", "close the monitor or the IDE that has it open")
+_NOT_SERIAL = ("this is not a serial port", "name one such as /dev/ttyUSB0 or COM3, or use --port virtual")
+_ADVICE = {
+    errno.ENOENT: ("there is no such port", _PLUG_IN),
+    errno.EBUSY: _BUSY,
+    errno.EAGAIN: _BUSY,
+    errno.EACCES: (
+        "you have no permission to use the port",
+        "join its group with `sudo usermod -aG dialout $USER` (uucp on Arch), and log in again",
+    ),
+    errno.ENOTTY: _NOT_SERIAL,
+    errno.EISDIR: _NOT_SERIAL,
+}
+
+
+def choose(given: str | None, say: Say, twin_port: int | None = None) -> str:
+    """The port that the user named, on the command line or in the environment, or else the only likely one.
+
+    Where a board's bridge has two ports, `twin_port` says which of them leads to the chip.
+    """
+    if named := given or os.environ.get("DOIT_EDGE_PORT"):
+        return named
+    usb = sorted((port for port in list_ports.comports() if port.vid is not None), key=lambda port: port.device)
+    likely = [port for port in usb if port.vid in _BRIDGE_VENDORS]
+    if twin_port is not None and len(likely) == 2 and len({(port.pid, port.serial_number) for port in likely}) == 1:
+        likely = [likely[twin_port]]
+    if len(likely) == 1:
+        say(f"using {likely[0].device} ({likely[0].description})")
+        return likely[0].device
+    if not usb:
+        raise EdgeError("no serial port was found", fix=_PLUG_IN)
+    raise EdgeError(
+        "several serial ports could be the board" if likely else "no serial port looks like a board's",
+        details=[f"{port.device} ({port.description})" for port in usb],
+        fix="name one with --port, or in DOIT_EDGE_PORT",
+    )
+
+
+class SerialLink:
+    """A Link."""
+
+    def __init__(self, port: serial.Serial, name: str) -> None:
+        self._port = port
+        self._name = name
+
+    @property
+    def baud(self) -> int:
+        return self._port.baudrate
+
+    def write(self, data: bytes) -> None:
+        with self._connected():
+            self._port.write(data)
+
+    def read(self, timeout: float) -> bytes:
+        # To set the port's own timeout would configure it anew, which makes some bridges drop bytes.
+        deadline = time.monotonic() + timeout
+        with self._connected():
+            while not (data := self._port.read(self._port.in_waiting or 1)) and time.monotonic() < deadline:
+                pass
+        return data
+
+    def end_input(self) -> None:
+        pass
+
+    def restart(self, wiring: Wiring) -> None:
+        """Reset the board through the lines that it wires to the chip."""
+        with suppress(OSError):  # Not every port has them.
+            for number, asserted in enumerate(wiring.reset):
+                if number:
+                    time.sleep(_RESET_SECONDS)
+                if number == 1:
+                    self._port.reset_input_buffer()
+                self._port.rts = "rts" in asserted
+                self._port.dtr = "dtr" in asserted  # Last: some drivers send a change of RTS only along with DTR.
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            what = "the port has gone, or another program is reading from it"
+            raise EdgeError(what, where=self._name, details=[str(error)], fix="check the cable") from None
+
+
+@contextmanager
+def open_port(name: str, baud: int) -> Iterator[SerialLink]:
+    """Open a device or a pyserial URL. The board may reset at that, although we ask for neither reset line."""
+    try:
+        port = serial.serial_for_url(name, baud, timeout=_POLL_SECONDS, exclusive=True, do_not_open=True)
+        port.dtr = port.rts = False
+        port.open()
+    except (OSError, ValueError) as error:
+        raise _cannot_open(name, error) from None
+    with port:
+        yield SerialLink(port, name)
+
+
+def _cannot_open(name: str, error: Exception) -> EdgeError:
+    # pyserial passes some errors on only as text. Windows denies access to a port that is in use.
+    number = getattr(error, "errno", None)
+    if number is None and (quoted := re.search(r"\((\d+), '", str(error))):
+        number = errno.EBUSY if "PermissionError" in str(error) else int(quoted[1])
+    what, fix = _ADVICE.get(number or 0, (f"the port cannot be opened: {error}", "check its name and the cable"))
+    others = [port.device for port in list_ports.comports() if port.vid is not None] if number == errno.ENOENT else []
+    return EdgeError(what, where=name, details=[f"there is {', '.join(sorted(others))}"] if others else [], fix=fix)

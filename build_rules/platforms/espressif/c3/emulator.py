@@ -1,0 +1,160 @@
+"""Boots an ESP32-C3's flash in Unicorn, within this process, with our models of its ROM and its peripherals."""
+
+import struct
+import threading
+import time
+from contextlib import AbstractContextManager, nullcontext
+
+import unicorn
+
+from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices.console import emulators_fault
+from build_rules.platforms.devices.image import ERASED
+from build_rules.platforms.devices.link import CONSOLE_MARK, STALE_RAM
+from build_rules.platforms.espressif import boot_rom, chips
+from build_rules.platforms.espressif.c3.core import ILLEGAL_INSTRUCTION, Core, Trap
+from build_rules.platforms.espressif.c3.peripherals import Peripherals
+from build_rules.project.board import Board
+
+# ESP-IDF 5.5.1, soc/esp32c3/include/soc/soc.h. The first two are views of one RAM.
+_IRAM = range(0x40380000, 0x403E0000)
+_DRAM = range(0x3FC80000, 0x3FCE0000)
+_ROM = range(0x40000000, 0x40060000)
+_WINDOW, _PAGE = 0x3C000000, 0x10000
+_GRAIN = 0x1000  # Of Unicorn's memory map.
+
+# The ROM holds zeros, which are illegal instructions, and so each call of it comes to Python. The addresses are those
+# of esp_rom/esp32c3/ld/esp32c3.rom.ld, and then two of ours, for the console.
+_DISABLE_CACHE, _ENABLE_CACHE = 0x4000051C, 0x40000520
+_WITHOUT_EFFECT = (0x40000588, 0x4000195C, 0x40001960)  # ets_update_cpu_frequency, rom_i2c_writeReg and its _Mask.
+_READ, _WRITE = 0x4005FF00, 0x4005FF10
+
+_RA, _A0, _A1 = 1, 10, 11
+_SYSTEM_OPCODE = 0x73
+_COUNTER_SETTINGS, _CYCLE_COUNTER = (0x7E0, 0x7E1), 0x7E2  # Espressif's own control registers.
+_SLICE = 2_000_000  # Instructions between two looks at the time.
+
+
+class Esp32C3:
+    """An EmulatorLink. The chip runs while someone waits in `read`. Each instruction takes one cycle."""
+
+    baud = None
+    uncounted = ""
+
+    def __init__(self, flash: bytes, *, exact_uart: bool, usb: bool) -> None:
+        image = boot_rom.load(flash, chips.ESP32_C3)
+        code = bytearray()
+        for address, data in sorted(image.segments.items()):
+            if address in _IRAM:
+                code = code.ljust(address - _IRAM.start, b"\0") + data
+        self.core = core = Core(_IRAM, bytes(code))
+        core.pc = image.entry
+        core.map(_ROM, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
+        self.peripherals = Peripherals(core, usb=usb)
+
+        # The code's part of the RAM is left out of the data bus, where the start-up code forbids it too.
+        ram = _DRAM[-(-len(code) // _GRAIN) * _GRAIN :]
+        core.map(ram, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE, STALE_RAM * len(ram))
+        for address, data in image.segments.items():
+            if address in _DRAM:
+                if address not in ram:
+                    raise EdgeError("the image's data overwrites its code", fix="check the board's linker script")
+                core.write(address, data)
+                if not exact_uart and (mark := data.find(CONSOLE_MARK)) >= 0:
+                    core.write(address + mark + len(CONSOLE_MARK), struct.pack("<II", _READ, _WRITE))
+
+        self._flash = flash
+        self._windows: list[range] = []
+        self._counter_origin = 0
+        self._woken = threading.Event()  # `write` and `end_input` may come from another thread.
+        self._input_ended = False
+
+    def instructions(self, cycles: int) -> int:
+        return cycles
+
+    def write(self, data: bytes) -> None:
+        self.peripherals.incoming.extend(data)
+        self._woken.set()
+
+    def end_input(self) -> None:
+        self._input_ended = True
+        self._woken.set()
+
+    def read(self, timeout: float) -> bytes:
+        deadline, outgoing = time.monotonic() + timeout, self.peripherals.outgoing
+        while not outgoing:
+            self._woken.clear()
+            ended = self._input_ended
+            if self._is_starved() and ended:
+                raise EOFError("the firmware waits for input")
+            if self._is_starved() or self.core.asleep:
+                self._woken.wait(max(deadline - time.monotonic(), 0))
+            elif trap := self.core.run(_SLICE):
+                self._serve(trap)
+            if time.monotonic() >= deadline:
+                break
+        data = bytes(outgoing)
+        outgoing.clear()
+        return data
+
+    def _is_starved(self) -> bool:
+        return not self.peripherals.incoming and (self.core.pc == _READ or self.peripherals.polls_for_input)
+
+    def _serve(self, trap: Trap) -> None:
+        core = self.core
+        if trap.cause == ILLEGAL_INSTRUCTION and (self._call_rom() if core.pc in _ROM else self._reach_counter()):
+            return
+        if core.pc in _ROM:
+            self._crash("a call of a ROM routine that has no model")
+        elif not core.enter_handler(trap):
+            self._crash(f"exception {trap.cause} before there was a handler")
+
+    def _crash(self, cause: str) -> None:
+        """Stop for good."""
+        self.core.asleep = True
+        self.peripherals.outgoing += emulators_fault(cause, self.core.pc)
+
+    def _call_rom(self) -> bool:
+        core, incoming = self.core, self.peripherals.incoming
+        if core.pc == _READ:
+            if not incoming:
+                return True
+            data = bytes(incoming.popleft() for _ in range(min(core[_A1], len(incoming))))
+            core.write(core[_A0], data)
+            core[_A0] = len(data)
+        elif core.pc == _WRITE:
+            self.peripherals.outgoing += core.read(core[_A0], core[_A1])
+        elif core.pc in (_DISABLE_CACHE, _ENABLE_CACHE):
+            self._show_flash(self.peripherals.mapped_pages() if core.pc == _ENABLE_CACHE else {})
+        elif core.pc not in _WITHOUT_EFFECT:
+            return False
+        core.pc = core[_RA]
+        return True
+
+    def _show_flash(self, pages: dict[int, int]) -> None:
+        while self._windows:
+            self.core.unmap(self._windows.pop())
+        for index, page in pages.items():
+            self._windows.append(range(_WINDOW + index * _PAGE, _WINDOW + (index + 1) * _PAGE))
+            contents = self._flash[page * _PAGE : (page + 1) * _PAGE].ljust(_PAGE, ERASED)
+            self.core.map(self._windows[-1], unicorn.UC_PROT_READ, contents)
+
+    def _reach_counter(self) -> bool:
+        """Execute the instruction at `pc`, if it is one for the cycle counter, which Unicorn's core lacks."""
+        core = self.core
+        word = int.from_bytes(core.read(core.pc, 4), "little")
+        register, operation, source, target = word >> 20, word >> 12 & 7, word >> 15 & 31, word >> 7 & 31
+        if word & 0x7F != _SYSTEM_OPCODE or register not in (*_COUNTER_SETTINGS, _CYCLE_COUNTER):
+            return False
+        if register == _CYCLE_COUNTER:
+            count = core.instructions - self._counter_origin
+            if operation & 3 == 1:  # CSRRW, or CSRRWI.
+                self._counter_origin = core.instructions - (source if operation & 4 else core[source])
+            core[target] = count
+        core.pc += 4
+        return True
+
+
+def boot(flash: bytes, board: Board, *, exact_uart: bool, usb: bool = False) -> AbstractContextManager[Esp32C3]:
+    """Do what the ROM does with this flash. With `usb`, the exact console is USB-Serial-JTAG and not the UART."""
+    return nullcontext(Esp32C3(flash, exact_uart=exact_uart, usb=usb))

@@ -1,0 +1,125 @@
+"""Runs esptool. It is GPL, so it is only ever run as a program."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices.image import Image
+from build_rules.platforms.devices.link import Say
+from build_rules.project.board import Chip, Hardware
+from build_rules.tools import process
+
+_MEGABYTE = 1 << 20
+# Most USB bridges and cables manage the first. The second is the ROM's own rate.
+_BAUDS = (460_800, 115_200)
+_HOLD_BOOT = "hold the board's BOOT button ({boot} low), tap EN, and keep BOOT down until the writing starts"
+
+# What esptool says (its loader.py and cmds.py), what that means, and what to do.
+_ADVICE = (
+    (
+        r"This chip is (\S+?),? not (\S+?)\.",
+        "the chip is an {0}, but the target is for an {1}",
+        "connect an {1}, or name another `board`; the chips of the family do not run each other's firmware",
+    ),
+    (r"Wrong boot mode detected \((\w+)\)", "the chip started in boot mode {0}, not in download mode", _HOLD_BOOT),
+    (
+        r"TX path seems to be down",
+        "the chip is in download mode, but hears nothing",
+        "check the wire from the adapter's TX to the chip's RX ({rx})",
+    ),
+    (
+        r"No serial data received",
+        "nothing answers on this port",
+        f"check that it is the board's port and that the board has power; then {_HOLD_BOOT}",
+    ),
+    (r"Failed to connect", "the chip did not enter download mode", _HOLD_BOOT),
+    (
+        r"(?i)secure boot|flash encryption|secure download",
+        "the chip has secure boot or flash encryption turned on, so its bootloader must not be replaced",
+        "use a board without them",
+    ),
+    (r"Could not open", "the port cannot be opened", "close any monitor that has it open, and check the cable"),
+)
+# The pins that the advice names, from each chip's data sheet.
+_PINS = {
+    "esp32": {"boot": "GPIO0", "rx": "GPIO3", "flash": "GPIO6 to GPIO11, and that GPIO12 is low at reset"},
+    "esp32c3": {"boot": "GPIO9", "rx": "GPIO20", "flash": "GPIO11 to GPIO17"},
+}
+_ANY_PINS = {"boot": "its pin", "rx": "U0RXD", "flash": "the flash's pins"}
+_BAD_LINE = "try a shorter cable or another USB socket: a weak supply breaks off a write"
+
+
+def pack(elf: Path, made: Path, chip: Chip, flash_size: int) -> None:
+    settings = ["--flash-mode", chip.flash_mode, "--flash-freq", f"{chip.flash_mhz}m"]
+    settings += ["--flash-size", f"{flash_size // _MEGABYTE}MB"]
+    code, output = _run(chip, ["elf2image", *settings, "--output", made, elf])
+    if code != 0:
+        raise EdgeError("esptool could not make the image", details=_last_lines(output))
+
+
+def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
+    """Check that the chip is the one that the image is for, then write the parts that it does not hold already."""
+    chip, parts = hardware.board.chip, image.manifest.parts
+    code, output = _run(chip, ["--port", port, "--after", "no-reset", "--no-stub", "flash-id"])
+    if code != 0:
+        raise _explained(output, chip, port) or EdgeError("esptool failed", where=port, details=_last_lines(output))
+    _check_chip(output, hardware, port)
+
+    say(f"writing with esptool; this replaces the board's bootloader at {chip.boot_offset:#x}, and any partition table")
+    files = [word for part in parts for word in (f"{part.offset:#x}", image.folder / part.file)]
+    for baud in _BAUDS:
+        code, output = _run(chip, ["--port", port, "--baud", str(baud), "write-flash", "--skip-flashed", *files])
+        if code == 0:
+            break
+        if error := _explained(output, chip, port):
+            raise error
+        say(f"the write failed at {baud:,} baud")
+    else:
+        raise EdgeError("esptool could not write the flash", where=port, details=_last_lines(output), fix=_BAD_LINE)
+    skipped = {int(offset, 16) for offset in re.findall(r"at (0x\w+) already in flash", " ".join(output.split()))}
+    for part in parts:
+        outcome = "unchanged, skipped" if part.offset in skipped else "written and verified"
+        say(f"  {part.file}, {part.size:,} bytes at {part.offset:#x}: {outcome}")
+
+
+def _check_chip(report: str, hardware: Hardware, port: str) -> None:
+    wanted = hardware.board.chip.crystal_mhz
+    if (crystal := re.search(r"Crystal frequency:\s*(\d+) ?MHz", report)) and int(crystal[1]) != wanted:
+        raise EdgeError(
+            f"the board has a {crystal[1]} MHz crystal, and the firmware's clock and baud rate need {wanted} MHz",
+            where=port,
+            fix=f"use a module with a {wanted} MHz crystal",
+        )
+    if re.search(r"Manufacturer: (?:ff|00)\s", report):
+        fix = f"check that nothing else is wired to {_PINS.get(hardware.board.chip.name, _ANY_PINS)['flash']}"
+        raise EdgeError("the chip cannot reach its flash", where=port, fix=fix)
+    if (size := re.search(r"Detected flash size: (\d+)MB", report)) and int(size[1]) * _MEGABYTE < hardware.flash_size:
+        raise EdgeError(
+            f"the board has {size[1]} MB of flash, and the target is built for {hardware.flash_size // _MEGABYTE} MB",
+            where=port,
+            fix=f'set flash_size = "{size[1]}M" in {hardware.file}',
+        )
+
+
+def _explained(output: str, chip: Chip, port: str) -> EdgeError | None:
+    # esptool wraps its lines, and says much on the way that is no part of the error.
+    error = " ".join(re.split(r"(?i)\berror(?: occurred)?:", output, maxsplit=1)[-1].split())
+    for pattern, what, fix in _ADVICE:
+        if match := re.search(pattern, error):
+            advice = fix.format(*match.groups(), **_PINS.get(chip.name, _ANY_PINS))
+            return EdgeError(what.format(*match.groups()), where=port, fix=advice)
+    return None
+
+
+def _last_lines(output: str) -> list[str]:
+    return [line for line in output.splitlines() if line.strip()][-6:]
+
+
+def _run(chip: Chip, arguments: process.Arguments) -> tuple[int, str]:
+    # These would make esptool alter the image on its way into flash.
+    env = {name: value for name, value in os.environ.items() if name not in ("ESPTOOL_FF", "ESPTOOL_FM", "ESPTOOL_FS")}
+    # -P keeps a file of the project, such as serial.py, from standing in for a module that esptool imports.
+    command = [sys.executable, "-P", "-m", "esptool", "--chip", chip.name, *arguments]
+    return process.run(command, env=env | {"NO_COLOR": "1"}, timeout=900)

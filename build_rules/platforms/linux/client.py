@@ -1,0 +1,132 @@
+"""The host's side of `bin/edge --serve`: see firmware/linux/builtin/edge_serve.c.
+
+A pipe loses nothing, so whole tensors cross at once. The serial protocol would wait for a reply to each 112 bytes.
+"""
+
+import re
+import signal
+import struct
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices.device import Inference
+from build_rules.platforms.linux.launcher import Launcher
+from build_rules.platforms.linux.manifest import BUILTIN
+from build_rules.tools import process
+
+# How long a model may run, in seconds. QEMU takes minutes over a large one.
+PATIENCE = 1800.0
+
+_VERSION = 1
+_GREETING = b"edge: serving "
+_REQUEST, _REPLY = struct.Struct("<II"), struct.Struct("<qQ")
+_EXIT_SECONDS = 10
+_LINES_SHOWN = 8
+_ADVICE = {
+    r"cannot open shared object": "install that library there, or add its folder to the loader's path",
+    r"version `\w+_[\d.]+' not found": "the system there is older than the target's `glibc` or `glibcxx` says",
+    r"Illegal instruction": "the CPU is older than the target's `cpu` says",
+}
+
+
+class _Greeting(msgspec.Struct, frozen=True):
+    version: int
+    build_id: str
+    sizes: list[tuple[list[int], list[int]]]  # For each model, the bytes of each input and of each output.
+
+
+class Served:
+    """A running built-in program. Models are numbered in the order of the target's `models`."""
+
+    def __init__(self, program: process.Process, log: IO[bytes], launcher: Launcher, patience: float) -> None:
+        assert program.stdin
+        assert program.stdout
+        self._program, self._requests, self._replies = program, program.stdin, program.stdout
+        self._log, self._patience = log, patience
+        self.ran_on, self.place = launcher.ran_on, launcher.place
+        with self._exchange():
+            # A login may print anything first.
+            if not (line := next((line for line in self._replies if line.startswith(_GREETING)), None)):
+                raise EOFError
+        greeting = msgspec.json.decode(line.removeprefix(_GREETING), type=_Greeting)
+        if greeting.version != _VERSION:
+            raise EdgeError(f"the program speaks version {greeting.version} of the protocol, not {_VERSION}")
+        self.build_id, self._sizes = greeting.build_id, greeting.sizes
+
+    def run(self, model_index: int, inputs: Sequence[bytes], reset: bool = True) -> Inference:
+        """Run a model on one sample. Without `reset`, a streaming model keeps its state from the run before."""
+        input_sizes, output_sizes = self._sizes[model_index]
+        if (given := [len(data) for data in inputs]) != input_sizes:
+            raise EdgeError(f"the model takes inputs of {input_sizes} bytes, but was given {given}")
+        with self._exchange():
+            self._requests.writelines([_REQUEST.pack(model_index, reset), *inputs])
+            self._requests.flush()
+            status, microseconds = _REPLY.unpack(self._read(_REPLY.size))
+            if status != 0:
+                raise EdgeError(f"the model's run function returned {status}", details=self._printed())
+            outputs = [self._read(size) for size in output_sizes]
+        return Inference(outputs, microseconds=microseconds if self.ran_on == "board" else None, place=self.place)
+
+    def _read(self, size: int) -> bytes:
+        if len(data := self._replies.read(size)) < size:
+            raise EOFError
+        return data
+
+    @contextmanager
+    def _exchange(self) -> Iterator[None]:
+        watchdog = threading.Timer(self._patience, self._program.kill)
+        watchdog.start()
+        try:
+            yield
+        except (EOFError, BrokenPipeError):
+            status = self._program.wait()
+            if watchdog.finished.wait(0.1):
+                what = f"the program did not answer within {self._patience:g} s {self.place}"
+                raise EdgeError(what, details=self._printed()) from None
+            raise stopped(status, self._printed(), self.place) from None
+        finally:
+            watchdog.cancel()
+
+    def _printed(self) -> list[str]:
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace").splitlines()[-_LINES_SHOWN:]
+
+
+@contextmanager
+def serve(launcher: Launcher, patience: float = PATIENCE, printed: Path | None = None) -> Iterator[Served]:
+    """Start the built-in program, and connect to it. A model that runs for more than `patience` counts as hung.
+
+    What the program prints is added to the file `printed`, if one is named.
+    """
+    command = launcher.command([BUILTIN, "--serve"])
+    with (
+        open(printed, "a+b") if printed else tempfile.TemporaryFile("a+b") as log,
+        process.start(command, stdin=process.PIPE, stderr=log, tethered=True) as program,
+    ):
+        assert program.stdin
+        farewell = threading.Timer(_EXIT_SECONDS, program.kill)
+        try:
+            yield Served(program, log, launcher, patience)
+            # It ends when its requests do, and a driver then frees what it holds.
+            program.stdin.close()
+            farewell.start()
+            program.wait()
+        finally:
+            farewell.cancel()
+            program.kill()
+            with suppress(BrokenPipeError):
+                program.stdin.close()
+
+
+def stopped(status: int, printed: Sequence[str], place: str) -> EdgeError:
+    """Why a program ended before its time."""
+    how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
+    fix = next((fix for pattern, fix in _ADVICE.items() if re.search(pattern, "\n".join([how, *printed]))), "")
+    return EdgeError(f"the program {how} {place}", details=printed[-_LINES_SHOWN:], fix=fix)

@@ -1,0 +1,119 @@
+"""The actions that compile the parts of a Linux program, each into a folder of objects."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from build_rules.base.errors import EdgeError, ToolError
+from build_rules.base.result import Result
+from build_rules.platforms.linux import table
+from build_rules.platforms.linux.board_root import prepared_root, real_platform
+from build_rules.platforms.linux.compiler import compile_file, search
+from build_rules.platforms.linux.elf import require_arch
+from build_rules.platforms.linux.libraries import USERS_OWN
+from build_rules.platforms.linux.needs import Needs, read_needs, write_needs
+from build_rules.platforms.linux.runtime import Kit, Runtime
+from build_rules.platforms.toolchain.app import compile_library, library_sources, staging_flags
+from build_rules.platforms.toolchain.gcc import sources_in
+from build_rules.project.linux import Platform
+from build_rules.project.model import Preprocessing
+from build_rules.tools import identity, zig
+
+# No fused multiply-add: a picture must be resized with the host's rounding.
+_OWN_CODE = ("-Wall", "-Wextra", "-ffp-contract=off")
+# Zig takes -O2 to mean NDEBUG. The lines are for the linker's messages; it strips them.
+_USERS_CODE = ("-Wall", "-UNDEBUG", "-gline-tables-only", "-Wno-date-time")
+_SHARED = re.compile(r".+\.so(\.\d+)*")
+
+
+def compile_models(
+    *, codegen: Path, runtime: Path, objects: Path, platform: Platform, runtimes: list[Runtime], kits: list[Kit]
+) -> Result:
+    """Compile a backend's folder. Its own objects and its needs pass on beside ours."""
+    headers = [Path(identity.prepared[each.name][0], "include") for each in runtimes if each.headers]
+    headers += [Path(identity.prepared[kit.name][0], kit.include) for kit in kits]
+    flags = [*search("-I", [codegen, runtime]), *search("-isystem", headers)]
+    warnings = _compile_folder(real_platform(platform), codegen, objects, flags)
+    for ready in sorted(codegen.glob("*.o")):
+        shutil.copyfile(ready, objects / ready.name)
+    write_needs(read_needs(codegen), objects)
+    return Result(warnings=tuple(warnings))
+
+
+def compile_own(*, folder: Path, runtime: Path, objects: Path, platform: Platform, needs: Needs) -> Result:
+    """Compile the runtime, or all of the built-in program that no model changes."""
+    write_needs(needs, objects)
+    flags = [*_OWN_CODE, f"-DEDGE_CORES={platform.cores}", *search("-I", [runtime])]
+    return Result(warnings=tuple(_compile_folder(real_platform(platform), folder, objects, flags)))
+
+
+def compile_table(
+    *,
+    builtin: Path,
+    headers: list[Path],
+    descriptions: list[Path],
+    selftests: list[Path],
+    exported: list[Path],
+    objects: Path,
+    data: Path,
+    platform: Platform,
+    preprocessing: list[Preprocessing],
+) -> Result:
+    """Compile the built-in program's table of models, and write its `data`. The lists have an entry for each model."""
+    generated = Path("generated")
+    models = [
+        table.describe(*each, data) for each in zip(descriptions, selftests, exported, preprocessing, strict=True)
+    ]
+    table.write(models, builtin / "edge_models.c.j2", generated / "edge_models.c")
+    flags = [*_OWN_CODE, *search("-iquote", [builtin, headers[0].parent])]
+    return Result(warnings=tuple(_compile_folder(real_platform(platform), generated, objects, flags)))
+
+
+def compile_app(
+    *, app: Path, include: list[Path], runtime: Path, headers: list[Path], objects: Path, platform: Platform
+) -> Result:
+    """Compile a user's app. The sources in its `include` folders become a library, linked as far as it is used."""
+    library = library_sources(app, include)
+    root, platform = prepared_root(platform.arch), real_platform(platform)
+    cxx_headers = root.cxx_header_folders() if root else []
+    flags = [
+        *_USERS_CODE,
+        *search("-I", [app, *include, runtime]),
+        *search("-iquote", [headers[0].parent]),
+        *search("-idirafter", [headers[0].parent, *(root.header_folders() if root else [])]),
+        *staging_flags([app, *include]),
+    ]
+    warnings = _compile_folder(platform, app, objects, flags, cxx_headers)
+    members, more = compile_library(
+        library, lambda source, made: compile_file(platform, source, made, flags, cxx_headers)
+    )
+    if members and (archived := zig.run(["ar", "rcsD", objects / "include.a", *members]))[0] != 0:
+        raise ToolError("ar failed", details=archived[1].splitlines())
+    _take_libraries([app, *include], objects, platform)
+    return Result(warnings=tuple(dict.fromkeys(warnings + more)))
+
+
+def _take_libraries(folders: Sequence[Path], objects: Path, platform: Platform) -> None:
+    """Archives among the user's files are linked. Shared libraries are bundled too, under their sonames."""
+    files = {file: None for folder in folders for file in sorted(folder.rglob("*")) if file.is_file()}
+    for number, file in enumerate(files):
+        if file.suffix == ".a":
+            shutil.copyfile(file, objects / f"{number}-{file.name}")
+        elif _SHARED.fullmatch(file.name):
+            elf = require_arch(file, platform.arch, fix=f"replace it with a build for {platform.arch}, or remove it")
+            copy = objects / USERS_OWN / Path(elf.soname).name
+            if copy.exists() and copy.read_bytes() != file.read_bytes():
+                what = f"another of the app's libraries is called {elf.soname} too"
+                raise EdgeError(what, where=file.as_posix(), fix="remove one of the two")
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, copy)
+
+
+def _compile_folder(
+    platform: Platform, folder: Path, objects: Path, flags: Sequence[str], cxx_headers: Sequence[Path] = ()
+) -> list[str]:
+    warnings = []
+    for source in sources_in(folder):
+        warnings += compile_file(platform, source, objects / f"{source.relative_to(folder)}.o", flags, cxx_headers)
+    return warnings

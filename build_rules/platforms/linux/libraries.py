@@ -1,0 +1,68 @@
+"""The shared libraries of a bundle: those that it carries, and those that it expects of the board."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from build_rules.base.errors import EdgeError, unknown
+from build_rules.platforms.linux.elf import require_arch
+from build_rules.platforms.linux.manifest import Library
+from build_rules.platforms.linux.needs import BoardLibrary, Needs, read_needs
+from build_rules.platforms.linux.runtime import Kit, Runtime
+from build_rules.project.linux import Arch
+from build_rules.tools import identity
+
+USERS_OWN = "shared.libraries"  # In a folder of objects.
+
+
+@dataclass(frozen=True)
+class Carried:
+    """One of the manifest's libraries, and where its files are now, by soname."""
+
+    library: Library
+    files: dict[str, Path]
+    indirect: tuple[str, ...] = ()
+
+
+def needs_of(objects: Sequence[Path]) -> Needs:
+    """Of all these folders of objects."""
+    parts = [read_needs(folder) for folder in objects]
+    return Needs(
+        runtimes=tuple(name for part in parts for name in part.runtimes),
+        board_libraries=tuple(library for part in parts for library in part.board_libraries),
+    )
+
+
+def carried_by(objects: Sequence[Path], runtimes: Sequence[Runtime]) -> list[Carried]:
+    """The runtimes that these folders of objects need, and the user's own libraries among them."""
+    by_name, carried = {runtime.name: runtime for runtime in runtimes}, []
+    for name in dict.fromkeys(needs_of(objects).runtimes):
+        if name not in by_name:
+            raise EdgeError(unknown("runtime", name, by_name), where="needs.json")
+        carried.append(_from_wheel(by_name[name]))
+    for file in (file for folder in objects for file in sorted((folder / USERS_OWN).glob("*"))):
+        carried.append(Carried(Library(file.name, "", "NOASSERTION", (f"lib/{file.name}",)), {file.name: file}))
+    names = [name for each in carried for name in each.files]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise EdgeError(f"the app has a {twice[0]}, and so has the runtime", fix="remove the app's copy")
+    return carried
+
+
+def kits_copy(library: BoardLibrary, kits: Sequence[Kit], arch: Arch) -> tuple[str, Path]:
+    """The soname and the file of a board's library, as a vendor's kit has it."""
+    kit = next(kit for kit in kits if kit.name == library.kit)
+    file = Path(identity.prepared[kit.name][0], kit.lib, library.soname)
+    return require_arch(file, arch, fix=f"set {kit.variable} to the {arch} build of the kit").soname, file
+
+
+def expected_of_board(objects: Sequence[Path], kits: Sequence[Kit], arch: Arch) -> list[str]:
+    """The sonames of the drivers that these folders of objects need."""
+    return [kits_copy(each, kits, arch)[0] if each.kit else each.soname for each in needs_of(objects).board_libraries]
+
+
+def _from_wheel(runtime: Runtime) -> Carried:
+    folder = Path(identity.prepared[runtime.name][0], "lib")
+    name, version = runtime.component or (runtime.name, runtime.version)
+    paths = tuple(f"lib/{soname}" for soname in runtime.libraries)
+    library = Library(name, version, runtime.licence, paths, f"{runtime.name}=={runtime.version}", runtime.sha256)
+    return Carried(library, {soname: folder / soname for soname in runtime.libraries}, runtime.indirect)

@@ -1,0 +1,139 @@
+"""Links a Linux program, so that it finds its libraries wherever the bundle lies."""
+
+import re
+import shutil
+from pathlib import Path
+
+from build_rules.base.errors import EdgeError, ToolError
+from build_rules.base.result import Result
+from build_rules.platforms.linux.board_root import prepared_root, real_platform
+from build_rules.platforms.linux.compiler import target_flags
+from build_rules.platforms.linux.libraries import carried_by, kits_copy, needs_of
+from build_rules.platforms.linux.needs import BoardLibrary
+from build_rules.platforms.linux.runtime import Kit, Runtime
+from build_rules.platforms.toolchain.gcc import CXX_SUFFIXES
+from build_rules.project.linux import Platform
+from build_rules.tools import identity, process, zig
+
+_FLAGS = (
+    # What Zig builds for itself has debug information that names this machine's folders. The map has the symbols.
+    *("-O2", "-s", "-Wl,--print-map"),
+    "-Wl,-rpath,$ORIGIN/../lib",
+    # A library that needs a newer glibc is for the ELF check to explain.
+    "-Wl,--allow-shlib-undefined",
+    # A runtime may do its work from its constructors, with no symbol of it used: TensorFlow's Flex operators do.
+    "-Wl,--no-as-needed",
+)
+_FAULT = re.compile(
+    r"error: (?P<kind>undefined|duplicate)(?: hidden)? symbol: (?P<name>.*)\n(?P<places>(?:>>> .*\n?)*)"
+)
+_PLACE = re.compile(r"^>>> (?:referenced by|defined at) (?:\S+ \((?:\./)*(.+:\d+)\)|(?:\./)*(.+))$", re.MULTILINE)
+_OF_CXX = re.compile(r"std::|^operator |^__cxa_|^__gxx_|^_Unwind_|__cxxabiv1|^typeinfo |^__dynamic_cast")
+_SHOWN_LINES = 20
+
+
+def link(
+    *,
+    objects: list[Path],
+    elf: Path,
+    map_file: Path,
+    platform: Platform,
+    runtimes: list[Runtime],
+    kits: list[Kit],
+    libraries: list[str],
+) -> Result:
+    """Link the objects in these folders with what they need, and with these `libraries` of the sysroot."""
+    root, platform = prepared_root(platform.arch), real_platform(platform)
+    shared = {
+        soname: file
+        for each in carried_by(objects, runtimes)
+        for soname, file in each.files.items()
+        if soname not in each.indirect
+    }
+    for driver in needs_of(objects).board_libraries:
+        shared[driver.soname] = kits_copy(driver, kits, platform.arch)[1] if driver.kit else _empty(driver, platform)
+    made = [file for folder in objects for file in sorted(folder.rglob("*.o"))]
+    archives = [file for folder in objects for file in sorted(folder.glob("*.a"))]
+    if root:
+        shared |= {file.name: file for file in map(root.library, libraries)}
+        if root.cxx_header_folders() and any(Path(file.stem).suffix in CXX_SUFFIXES for file in made):
+            shared |= {file.name: file for file in map(root.library, ("stdc++", "gcc_s"))}
+    arguments: process.Arguments = [
+        *target_flags(platform),
+        *_FLAGS,
+        "-o",
+        elf,
+        *made,
+        *archives,
+        *map(_by_bare_name, shared.items()),
+    ]
+
+    code, output = zig.run(["cc", *arguments])
+    if code != 0 and any(_OF_CXX.search(fault["name"]) for fault in _FAULT.finditer(output)):
+        # Only now, since Zig takes a minute or two to build LLVM's C++ library, the first time.
+        code, output = zig.run(["c++", "-w", *arguments])
+    if code != 0:
+        raise _failure(output, platform)
+    map_file.write_bytes(_portable(output).encode())
+    return Result(summary=f"{elf.stat().st_size:,} bytes, for {platform.cpu} and glibc {platform.glibc}")
+
+
+def _by_bare_name(library: tuple[str, Path]) -> str:
+    """The linker writes the path of a library that has no soname into the program, as it was given."""
+    name, file = library
+    try:
+        Path(name).symlink_to(file.absolute())
+    except OSError:  # Windows allows few users to make links.
+        shutil.copyfile(file, name)
+    return name
+
+
+def _empty(library: BoardLibrary, platform: Platform) -> Path:
+    """A library to link against, with the names of the board's functions and none of their code."""
+    source, made = Path("empty.c"), Path(f"empty-{library.soname}")
+    source.write_text("".join(f"void {name}(void) {{}}\n" for name in library.functions))
+    flags = ["-O2", "-s", "-shared", "-nostdlib", f"-Wl,-soname,{library.soname}"]
+    code, output = zig.run(["cc", *target_flags(platform), *flags, source, "-o", made])
+    if code != 0:
+        raise ToolError(f"cannot make an empty {library.soname}", details=output.splitlines()[:_SHOWN_LINES])
+    return made
+
+
+def _portable(output: str) -> str:
+    """The map, less what Zig said as it built its own libraries, and less where it keeps them."""
+    cache = re.escape(identity.prepared[zig.ZIG.name][1])
+    rows = (
+        line for line in output.splitlines() if re.match(r" *(VMA +LMA|[0-9a-f]+ +[0-9a-f]+ +[0-9a-f]+ +\d+) ", line)
+    )
+    return re.sub(rf"(?:\.\.[\\/])*[\\/]?{cache.lstrip('/')}[\\/]o[\\/]\w+[\\/]", "zig/", "\n".join(rows) + "\n")
+
+
+def _failure(output: str, platform: Platform) -> EdgeError:
+    faults = [
+        (fault["kind"], fault["name"], ["".join(place) for place in _PLACE.findall(fault["places"])] or [""])
+        for fault in _FAULT.finditer(output)
+    ]
+    if not faults:
+        lines = [line for line in output.splitlines() if "error" in line] or output.splitlines()
+        return EdgeError("the link failed", details=lines[:_SHOWN_LINES])
+    if any(fault[:2] == ("undefined", "main") for fault in faults):
+        return EdgeError("the app has no main function", fix="define `int main(void)` in one of its files")
+    kind, name, places = faults[0]
+    if kind == "duplicate":
+        what = f"`{name}` is defined here and at {places[0]}"
+        return EdgeError(what, where=places[-1], fix="rename one of the two, or make it static")
+    return EdgeError(
+        f"`{name}` is used but not defined",
+        where=places[0],
+        details=[f"{at[0]}: nor is `{other}`" for kind, other, at in faults[1:_SHOWN_LINES] if kind == "undefined"],
+        fix=_advice_on_undefined(name, platform),
+    )
+
+
+def _advice_on_undefined(name: str, platform: Platform) -> str:
+    supply = "put its source or its library in the app's folder, or set `sysroot` and `libraries` in the target's file"
+    if "std::__1" in name:
+        return "a library that g++ built takes libstdc++'s types: set `sysroot` to one that has the C++ headers"
+    if "(" in name:
+        return f'{supply}; if it is written in C, declare it extern "C"'
+    return f"{supply}; if it is the C library's, glibc {platform.glibc} lacks it"

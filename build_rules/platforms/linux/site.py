@@ -1,0 +1,145 @@
+"""A folder that keeps bundles: on this machine, or on a board over ssh. firmware/linux/install.sh is its other half."""
+
+import os
+import re
+import shlex
+import tarfile
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from build_rules.base.errors import EdgeError
+from build_rules.engine.files import sha256
+from build_rules.platforms import catalog
+from build_rules.platforms.devices.link import Say
+from build_rules.platforms.devices.ports import VIRTUAL
+from build_rules.platforms.linux import manifest as bundles
+from build_rules.platforms.linux.manifest import Manifest, Member
+from build_rules.project.firmware import SHIPPED
+from build_rules.tools import process
+
+_FORMS = "give --port user@host:folder, or a folder of this machine"
+_HOST = r"(?P<user>\w[^@/:\s]*@)?(?:\[(?P<address>[\w:.%]+)\]|(?P<host>\w[\w.-]*))"
+_URL = re.compile(rf"ssh://{_HOST}(?::(?P<port>\d+))?(?P<folder>/.*)?")
+_SCP = re.compile(rf"{_HOST}:(?P<port>)(?P<folder>(?!//).*)")
+_SERIAL = re.compile(r"/dev/(?!shm/).*|COM\d+", re.IGNORECASE)
+_DRIVE = re.compile(r"[A-Za-z]:[\\/].*")
+# One task connects several times, so ssh must not ask. A board that has gone is given up after a minute.
+_SSH_OPTIONS = ("-o", "BatchMode=yes", "-o", "ConnectTimeout=15", "-o", "ServerAliveInterval=20")
+_ADVICE = {
+    r"Host key verification failed": "log in once with `ssh {login}`, and check the board's key",
+    r"Permission denied \(": "let ssh log in without a password: `ssh-copy-id {login}`",
+    r"Could not resolve|Connection (refused|timed out|closed)|No route": "check the address, and that sshd runs",
+    r"No space left": "free some space there",
+    r"Permission denied|Read-only|Not a directory|File exists": "name a folder that can be written to",
+    r"ln: ": "name a folder on a file system that has symbolic links; FAT has none",
+    r"in the way": "move it, or name another folder",
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    folder: str
+    login: str = ""  # Empty for this machine.
+    ssh_port: str = ""
+    virtual: bool = False  # Whether it merely stands for a board.
+
+    def __str__(self) -> str:
+        return f"{self.login}:{self.folder}" if self.login else self.folder
+
+    def command(self, words: Sequence[str], *, terminal: bool = False) -> list[str]:
+        """What to start here so as to run a command there."""
+        if not self.login:
+            return list(words)
+        ssh = shlex.split(os.environ.get("DOIT_EDGE_SSH", ""), posix=os.name != "nt") or [str(catalog.SSH.path())]
+        port = ["-p", self.ssh_port] if self.ssh_port else []
+        return [*ssh, *_SSH_OPTIONS, *port, "-tt" if terminal else "-T", "--", self.login, shlex.join(words)]
+
+    def path_of(self, manifest: Manifest) -> str:
+        return f"{self.folder}/builds/{manifest.build_id}"
+
+    def receive(self, bundle: Path, manifest: Manifest, say: Say) -> None:
+        """Put a bundle beside those that are there, whole or not at all. Only files that are new are sent."""
+        members = {member.path: member for member in (*manifest.files, _manifest_member(bundle))}
+        sums = "".join(f"{member.sha256}  {path}\n" for path, member in members.items()).encode()
+        answers = self._ask("offer", manifest, lambda stream: stream.write(sums))
+        if self.login and (machine := answers[0].removeprefix("machine ")) != manifest.platform.arch:
+            what = f"this machine is {machine}, and the bundle is for {manifest.platform.arch}"
+            raise EdgeError(what, where=str(self), fix="check the address, and the target's `board`")
+        if "whole" in answers:
+            say(f"{self} has build {manifest.build_id} already")
+            return
+        wanted = [members[answer.removeprefix("send ")] for answer in answers if answer.startswith("send ")]
+        for member in wanted:
+            if sha256(bundle / member.path) != member.sha256:
+                where = (bundle / member.path).as_posix()
+                raise EdgeError(f"this is not the file that {bundles.FILE} lists", where=where, fix="build it again")
+        size = sum(member.size for member in wanted)
+        say(f"copying build {manifest.build_id} to {self}: {len(wanted)} of {len(members)} files, {size:,} bytes")
+        self._ask("receive", manifest, lambda stream: _write_tar(bundle, wanted, stream))
+
+    def switch(self, manifest: Manifest) -> None:
+        """Make `current` lead to a bundle that was received."""
+        self._ask("switch", manifest)
+
+    def advice(self, lines: Sequence[str]) -> str:
+        fix = next((fix for pattern, fix in _ADVICE.items() if re.search(pattern, "\n".join(lines))), "")
+        return fix.format(login=f"-p {self.ssh_port} {self.login}" if self.ssh_port else self.login)
+
+    def _ask(self, verb: str, manifest: Manifest, write: Callable[[IO[bytes]], object] | None = None) -> list[str]:
+        script = (SHIPPED / "linux" / "install.sh").read_text(encoding="utf-8")
+        command = self.command(["sh", "-c", script, "edge", verb, self.folder, manifest.build_id])
+        with tempfile.TemporaryFile() as log:
+            with process.start(command, stdin=process.PIPE, stdout=log) as shell:
+                assert shell.stdin
+                with suppress(BrokenPipeError), shell.stdin:  # Its own words say why it has gone.
+                    if write:
+                        write(shell.stdin)
+            log.seek(0)
+            lines = log.read().decode(errors="replace").splitlines()
+        answers = [line.removeprefix("edge: ") for line in lines if line.startswith("edge: ")]
+        if shell.returncode != 0 or (verb == "offer" and not answers):
+            details = [line for line in lines if line and not line.startswith("edge: ")][-6:]
+            what = (
+                "cannot switch to the new build" if verb == "switch" else "cannot copy the bundle; nothing was replaced"
+            )
+            raise EdgeError(what, where=str(self), details=details, fix=self.advice(details))
+        return answers
+
+
+def find_site(port: str | None, virtual: Path) -> Site:
+    """The place that `--port` or DOIT_EDGE_PORT names. A folder of this machine is relative to where the user is."""
+    import doit
+
+    if not (text := port or os.environ.get("DOIT_EDGE_PORT")):
+        raise EdgeError("a Linux board cannot be detected", fix=f"{_FORMS}; or set DOIT_EDGE_PORT")
+    if text == VIRTUAL:
+        return Site(os.path.abspath(virtual), virtual=True)
+    if _SERIAL.fullmatch(text):
+        raise EdgeError(f"{text} is a serial port, and this board runs Linux", fix=_FORMS)
+    if not _DRIVE.fullmatch(text) and (remote := _URL.fullmatch(text) or _SCP.fullmatch(text)):
+        if not (folder := re.sub(r"^/?~(/|$)", "", remote["folder"] or "").rstrip("/")):
+            raise EdgeError(f'"{text}" names no folder of its own on the board', fix=_FORMS)
+        login = (remote["user"] or "") + (remote["host"] or remote["address"])
+        # ssh starts in the home folder. The dot keeps a name from being taken for an option, or sought on a path.
+        return Site(folder if folder.startswith("/") else f"./{folder}", login, remote["port"] or "")
+    if "://" in text or re.fullmatch(r"[^/\\]+@[^/\\]+|\d+(\.\d+){3}", text):
+        raise EdgeError(f'cannot read the port "{text}"', fix=_FORMS)
+    return Site(os.path.abspath(os.path.join(doit.get_initial_workdir() or "", os.path.expanduser(text))))
+
+
+def _manifest_member(bundle: Path) -> Member:
+    file = bundle / bundles.FILE
+    return Member(bundles.FILE, file.stat().st_size, sha256(file), executable=False)
+
+
+def _write_tar(bundle: Path, members: Sequence[Member], stream: IO[bytes]) -> None:
+    with tarfile.open(fileobj=stream, mode="w|", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
+        for member in members:
+            entry = tarfile.TarInfo(member.path)
+            entry.size, entry.mode = member.size, 0o755 if member.executable else 0o644
+            with open(bundle / member.path, "rb") as file:
+                archive.addfile(entry, file)

@@ -1,0 +1,63 @@
+"""Finds a change to a target that would make its firmware fit."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from build_rules.platforms.memory.names import source_name
+from build_rules.platforms.memory.usage import Usage
+from build_rules.project.board import Region
+from build_rules.project.sizes import show_size
+
+_HEAP, _STACK = "edge_heap", "edge_stack"
+_ALIGNMENT = 16  # Of each arena, the heap and the stack.
+_MODEST_STACK = 4096  # Less than this is not suggested.
+
+
+def occupant(symbol: str, of_models: Collection[str]) -> str:
+    """A symbol, in the user's terms."""
+    if symbol in of_models:
+        return " ".join(symbol.rsplit("_", 1))
+    if sample := re.fullmatch(r"edge_sample_\d+_(input|output)_(\d+)", symbol):
+        return f"the self-test's {sample[1]} {sample[2]}"
+    return {_HEAP: "app heap", _STACK: "stack", "edge_kpu_ram": "feature maps"}.get(symbol) or source_name(symbol)
+
+
+def advise(
+    full: Usage,
+    usages: Sequence[Usage],
+    limits: Mapping[str, int],
+    larger_flash: Mapping[int, Sequence[Region]],
+    file: str,
+) -> str:
+    """`limits` has each region's budget, or else its length."""
+    excess = full.used - limits[full.region.name]
+    for setting in _memory_settings(full, excess, usages, limits):
+        return f"set {setting} under [memory] in {file}"
+    for size, regions in sorted(larger_flash.items()):
+        if full.overflow and any(each.name == full.region.name and each.length >= full.used for each in regions):
+            return f'if the module has that much flash, set flash_size = "{show_size(size)}" in {file}'
+    if not full.overflow:
+        return f"free {excess:,} bytes, or raise the budget to {full.used} under [memory] in {file}"
+    return f"free {excess:,} bytes, with {full.region.savings}"
+
+
+def _memory_settings(full: Usage, excess: int, usages: Sequence[Usage], limits: Mapping[str, int]) -> Iterator[str]:
+    """The settings that would each do, the least intrusive first."""
+    heap, stack = full.symbols.get(_HEAP, 0), full.symbols.get(_STACK, 0)
+    arenas = sum(size + -size % _ALIGNMENT for name, size in full.symbols.items() if name in full.arenas)
+    others = [usage for usage in usages if usage is not full and usage.region.ram] if arenas else []
+    room = {usage.region.name: limits[usage.region.name] - usage.used - arenas - _ALIGNMENT for usage in others}
+    yield from (f'arena = "{name}"' for name, left in room.items() if left >= 0 and arenas >= excess)
+    if heap >= excess:
+        yield f"heap to {_rounded_down(heap - excess)} or less"
+    for usage in others:
+        # The heap gives way either in the arenas' new region or in their old one.
+        there, here = usage.symbols.get(_HEAP, 0) + room[usage.region.name], heap + arenas - excess
+        if min(there, here) >= 0:
+            yield f'arena = "{usage.region.name}", and heap to {_rounded_down(here if heap else there)} or less,'
+    if stack - excess >= _MODEST_STACK:
+        yield f"stack to {_rounded_down(stack - excess)} or less"
+
+
+def _rounded_down(size: int) -> str:
+    return show_size(size - size % (1024 if size >= 1024 else _ALIGNMENT))

@@ -1,0 +1,40 @@
+"""A board's region, with what the advice needs to know of its occupants."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from build_rules.platforms.memory.analysis import Analysis
+from build_rules.platforms.memory.verdict import symbol_sizes
+from build_rules.project.board import Region
+
+
+@dataclass(frozen=True)
+class Usage:
+    region: Region
+    used: int
+    overflow: int
+    symbols: dict[str, int]
+    # The symbols that are the models'. Their names do not tell: an app may well have a `tensor_arena` of its own.
+    arenas: set[str]
+    weights: set[str]
+
+
+def usages_in(analysis: Analysis, regions: Sequence[Region]) -> list[Usage]:
+    # Every board's linker script has these: see edge_start.c.
+    arenas = range(analysis.values.get("__arenas_start", 0), analysis.values.get("__arenas_end", 0))
+    usages = []
+    for region, use in zip(regions, analysis.regions, strict=True):
+        parts = [(section.name, part) for section in use.sections for part in section.parts]
+        symbols = symbol_sizes(use)
+        usages.append(
+            Usage(
+                region,
+                use.used,
+                use.overflow,
+                symbols,
+                # After an overflow, two sections can share an address.
+                arenas={part.symbol for _, part in parts if part.address in arenas and part.symbol.endswith("_arena")},
+                weights={part.symbol for name, part in parts if name == ".flash.weights" and part.symbol in symbols},
+            )
+        )
+    return usages

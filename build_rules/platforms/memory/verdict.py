@@ -1,0 +1,65 @@
+"""Judges regions against their lengths and budgets."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from build_rules.base.errors import EdgeError, unknown
+from build_rules.platforms.memory.analysis import Analysis, RegionUse
+from build_rules.platforms.memory.names import printable, source_name
+from build_rules.platforms.memory.parts import NAMELESS
+from build_rules.project.sizes import size_in
+
+_OCCUPANTS_SHOWN = 4
+
+
+def budget_in(written: Mapping[str, str], analysis: Analysis) -> dict[str, int]:
+    """Bytes by region, from sizes and shares as people write them."""
+    lengths = {region.name: region.length for region in analysis.regions}
+    if (stray := next((name for name in written if name not in lengths), None)) is not None:
+        raise EdgeError(f"the budget names an {unknown('region', stray, map(printable, lengths))}")
+    return {name: size_in(name, text, whole=lengths[name]) for name, text in written.items()}
+
+
+def limit_of(region: RegionUse, budget: Mapping[str, int]) -> int:
+    return min(region.length, budget.get(region.name, region.length))
+
+
+def symbol_sizes(region: RegionUse) -> dict[str, int]:
+    """By the linker's names, and only what has one."""
+    sizes: Counter[str] = Counter()
+    for section in region.sections:
+        for part in section.parts:
+            if part.symbol not in NAMELESS:
+                sizes[part.symbol] += part.size
+    return sizes
+
+
+def largest(region: RegionUse) -> list[tuple[str, int]]:
+    occupants = symbol_sizes(region)
+    if (unnamed := region.used - sum(occupants.values())) > region.used // 10:
+        occupants["(strings, padding and other unnamed bytes)"] = unnamed
+    return sorted(occupants.items(), key=lambda item: (-item[1], item[0]))[:_OCCUPANTS_SHOWN]
+
+
+def faults_in(
+    analysis: Analysis,
+    budget: Mapping[str, int],
+    advise: Callable[[RegionUse], str] = lambda _: "",
+    shown: Callable[[str], str] = source_name,
+) -> list[EdgeError]:
+    """One for each region that is too full. `shown` puts a symbol in the user's terms."""
+    return [
+        EdgeError(
+            printable(_complaint(region, limit_of(region, budget))),
+            details=[printable("largest: " + ", ".join(f"{shown(name)} {size:,}" for name, size in largest(region)))],
+            fix=advise(region),
+        )
+        for region in analysis.regions
+        if region.used > limit_of(region, budget)
+    ]
+
+
+def _complaint(region: RegionUse, limit: int) -> str:
+    if region.overflow:
+        return f"{region.name} overflowed by {region.overflow:,} bytes ({region.used:,} of {region.length:,})"
+    return f"{region.name} is over its budget by {region.used - limit:,} bytes ({region.used:,} of {limit:,})"

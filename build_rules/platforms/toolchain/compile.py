@@ -1,0 +1,116 @@
+"""The actions that compile the parts of a firmware, each into a folder of objects."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+from build_rules.base.result import Result
+from build_rules.platforms.toolchain import configure, gcc
+from build_rules.platforms.toolchain.app import compile_library, library_sources, staging_flags
+from build_rules.project.board import Uart
+
+_OWN_CODE = ("-Os", "-Wall", "-Wextra")
+_USERS_CODE = ("-O2", "-Wall", "-ffp-contract=off")
+_GUARD = Path(__file__).with_name("guard.S.j2")
+_GUARD_BYTES = 64  # As in firmware/apps/builtin/edge_model.h.
+# Assembled by the link, which knows the sizes of the heap and the stack.
+RESERVE = "edge_reserve.S"
+
+
+def compile_model(*, files: list[Path], objects: Path, toolchain: str, flags: str, model_flags: str) -> None:
+    """Compile a model's code and weights, and the guards of its arena."""
+    folders = dict.fromkeys(file.parent for file in files)
+    own_flags = ["-DEDGE_PROFILE", *shlex.split(model_flags), *gcc.search("-iquote", folders)]
+    for source in files:
+        if source.suffix in (".c", ".S"):
+            gcc.compile_file(toolchain, flags, source, objects / f"{source.name}.o", own_flags)
+        if source.suffix == ".c":
+            for side in ("before", "past"):  # Objects are linked by name, and so P.c.o comes between these two.
+                guard = Path("guards", f"{source.name}.{side}.S")
+                configure.render(_GUARD, guard, prefix=source.stem, side=side, size=_GUARD_BYTES)
+                gcc.compile_file(toolchain, flags, guard, objects / f"{guard.stem}.o", [])
+
+
+def compile_runtime(
+    *,
+    runtime: Path,
+    board: Path,
+    objects: Path,
+    toolchain: str,
+    flags: str,
+    uart: Uart,
+    cpu_mhz: int,
+    baud: int,
+    file: str,
+) -> Result:
+    """Compile the runtime and the board's own code."""
+    configure.check_baud(uart, cpu_mhz, baud, file)
+    own_flags = [*_OWN_CODE, f"-DEDGE_CPU_MHZ={cpu_mhz}", f"-DEDGE_BAUD={baud}", *_runtime_headers(runtime)]
+    # Every multiplication of a model's accumulators may pass through the board's helpers.
+    warnings = _compile_folder(toolchain, flags, board, objects / "board", [*own_flags, "-O2"])
+    warnings += _compile_folder(toolchain, flags, runtime, objects, own_flags)
+    return Result(warnings=tuple(warnings))
+
+
+def compile_builtin_app(
+    *,
+    app: Path,
+    runtime: Path,
+    headers: list[Path],
+    descriptions: list[Path],
+    selftests: list[Path],
+    objects: Path,
+    toolchain: str,
+    flags: str,
+) -> Result:
+    """Compile the built-in app for these models. The three lists have one entry for each."""
+    generated = Path("generated")
+    prefixes = [header.stem for header in headers]
+    configure.write_model_table(
+        app, dict(zip(prefixes, descriptions, strict=True)), dict(zip(prefixes, selftests, strict=True)), generated
+    )
+    own_flags = [*_OWN_CODE, *_runtime_headers(runtime), *gcc.search("-iquote", [app, generated, headers[0].parent])]
+    warnings = _compile_folder(toolchain, flags, app, objects, own_flags)
+    warnings += _compile_folder(toolchain, flags, generated, objects, own_flags)
+    return Result(warnings=tuple(warnings))
+
+
+def compile_app(
+    *, app: Path, include: list[Path], runtime: Path, headers: list[Path], objects: Path, toolchain: str, flags: str
+) -> Result:
+    """Compile a user's app. The sources in its `include` folders become a library, linked as far as it is used."""
+    library = library_sources(app, include)
+    # A model's header is found as "math.h" before the C library's, but as <math.h> only after it. That takes two
+    # folders, because GCC searches one that is named twice only once.
+    last_resort = Path("generated")
+    last_resort.mkdir(exist_ok=True)
+    for header in headers:
+        shutil.copy(header, last_resort)
+    own_flags = [
+        *_USERS_CODE,
+        *gcc.search("-I", [app, *include]),
+        *_runtime_headers(runtime),
+        *gcc.search("-iquote", [headers[0].parent]),
+        *gcc.search("-idirafter", [last_resort]),
+        *staging_flags([app, *include]),
+    ]
+    warnings = _compile_folder(toolchain, flags, app, objects, own_flags)
+    members, more = compile_library(
+        library, lambda source, made: gcc.compile_file(toolchain, flags, source, made, own_flags)
+    )
+    if members:
+        gcc.archive(toolchain, objects / "include.a", members)
+    return Result(warnings=tuple(dict.fromkeys(warnings + more)))
+
+
+def _runtime_headers(runtime: Path) -> list[str]:
+    return ["-I", str(runtime), "-isystem", str(runtime / "cxx")]
+
+
+def _compile_folder(toolchain: str, flags: str, folder: Path, objects: Path, own_flags: list[str]) -> list[str]:
+    warnings = []
+    for source in gcc.sources_in(folder):
+        if source.name != RESERVE:
+            made = objects / f"{source.relative_to(folder)}.o"
+            warnings += gcc.compile_file(toolchain, flags, source, made, own_flags)
+    return warnings

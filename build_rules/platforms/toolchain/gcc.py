@@ -1,0 +1,94 @@
+"""Runs a cross compiler that takes GCC's flags, and turns what it prints into errors and warnings."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from build_rules.base.errors import EdgeError
+from build_rules.platforms.toolchain import families
+
+_C = ("-std=gnu17",)
+_CXX = ("-std=gnu++17", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics")
+CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".CPP")
+_LANGUAGES = {".c": _C, ".S": (), ".s": ()} | dict.fromkeys(CXX_SUFFIXES, _CXX)
+
+_DIAGNOSTIC = re.compile(r"(?P<where>\S.*?:\d+)(?::\d+)?: (?:fatal )?(?P<kind>error|warning): (?P<what>.*)", re.I)
+_SHOWN_LINES = 30
+_ADVICE = {
+    r"^[a-z_]+: No such file|^'[a-z_]+' file not found": (
+        "there is no C++ library here beyond <new> and the C headers, such as <cstdio>"
+    ),
+    r": No such file| file not found": (
+        "put the file in the app's folder, or name its folder under `include` in the target's file"
+    ),
+    r"exception handling disabled|with exceptions disabled": "exceptions are off in firmware: return an error instead",
+}
+
+
+def sources_in(folder: Path) -> list[Path]:
+    """The C, C++ and assembly files at any depth, in an order that is the same everywhere. Hidden ones are left out."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix in _LANGUAGES
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def search(option: str, folders: Iterable[Path]) -> list[str]:
+    """Flags that let `#include`, by this option, and `.incbin` find files in these folders."""
+    return [flag for folder in folders for flag in (option, str(folder), "-Xassembler", f"-I{folder}")]
+
+
+def archive(toolchain: str, made: Path, members: Sequence[Path]) -> None:
+    code, output = families.of(toolchain).binutil("ar", ["rcsD", made, *members])
+    if code != 0:
+        raise EdgeError("ar failed", details=output.splitlines()[-_SHOWN_LINES:])
+
+
+def compile_file(toolchain: str, board_flags: str, source: Path, made: Path, flags: Sequence[str]) -> list[str]:
+    """Compile one file, and return its warnings."""
+    made.parent.mkdir(parents=True, exist_ok=True)
+    code, output, read = families.of(toolchain).compile(
+        [
+            *_LANGUAGES[source.suffix],
+            *("-g", "-ffunction-sections", "-fdata-sections", *shlex.split(board_flags), *flags),
+            # A bare name that starts with one of these would be taken for an option, or for a file of options.
+            *("-c", f"./{source}" if str(source).startswith(("-", "@")) else source),
+        ],
+        made,
+    )
+    if code != 0:
+        raise failure(source, output, _ADVICE)
+    refuse_strays(source, read, [Path(), source.parent, *filter(os.path.isdir, flags)])
+    return warnings_in(output)
+
+
+def warnings_in(output: str) -> list[str]:
+    found = filter(None, map(_DIAGNOSTIC.fullmatch, output.splitlines()))
+    return [f"{warning['where']}: {warning['what']}" for warning in found]
+
+
+def refuse_strays(source: Path, read: Iterable[str], declared: Iterable[str | Path]) -> None:
+    """A scratch folder hides what is undeclared from a relative path, but not from an absolute one."""
+    folders = [os.path.realpath(folder) for folder in declared]
+    for file in filter(os.path.isfile, read):
+        if not any(map(Path(file).resolve().is_relative_to, folders)):
+            raise EdgeError(
+                f"it reads {file}, whose changes would go unnoticed",
+                where=source.as_posix(),
+                fix="name its folder under `include` in the target's file, and give its path from that folder",
+            )
+
+
+def failure(source: Path, output: str, advice: Mapping[str, str]) -> EdgeError:
+    """The first error heads the message, and the compiler's own text follows from there. `advice` is by pattern."""
+    lines = [line for line in output.splitlines() if line != "compilation terminated."]
+    for number, line in enumerate(lines):
+        if (error := _DIAGNOSTIC.fullmatch(line)) and error["kind"].lower() == "error":
+            fix = next((fix for pattern, fix in advice.items() if re.search(pattern, error["what"])), "")
+            return EdgeError(error["what"], where=error["where"], details=lines[number + 1 :][:_SHOWN_LINES], fix=fix)
+    return EdgeError("the compiler failed", where=source.as_posix(), details=lines[:_SHOWN_LINES])

@@ -1,0 +1,57 @@
+import random
+
+import pytest
+import unicorn
+
+from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices.device import connect
+from build_rules.platforms.espressif.c3 import emulator
+from tests.firmware.workshop import HANG, MIX, SPIN, Probe, order, read_until
+
+pytestmark = pytest.mark.slow
+
+DATA = random.Random(2).randbytes(300)
+
+
+def test_weights_are_read_across_the_pages_that_the_firmware_maps(workshop):
+    with workshop.standard.device() as device:
+        assert device.run(0, [order(MIX, 0xFFA0), DATA]).outputs[0] == Probe().mix(DATA, 0xFFA0)
+
+
+def test_instructions_are_counted_exactly_however_often_the_core_is_paused(workshop, monkeypatch):
+    monkeypatch.setattr(emulator, "_SLICE", 997)
+    with workshop.standard.device() as device:
+        counts = {turns: device.run(0, [order(SPIN, turns), DATA]).instructions for turns in (*range(1, 9), 100_003)}
+    assert counts == {turns: counts[1] + 2 * (turns - 1) for turns in counts}
+    assert counts[1] < 25
+
+
+def test_the_count_by_blocks_equals_unicorns_own_by_instructions(workshop):
+    executed = []
+    with workshop.standard.boot() as link:
+        link.core._uc.hook_add(unicorn.UC_HOOK_CODE, lambda *_: executed.append(1), begin=0x40380000, end=0x403E0000)
+        read_until(link, lambda data: b"ready" in data)
+        assert link.core.instructions == len(executed) > 5000
+
+
+@pytest.mark.parametrize("usb", [False, True])
+def test_the_protocol_runs_through_the_firmwares_own_drivers(workshop, usb):
+    firmware = workshop.standard
+    with firmware.boot(exact_uart=True, usb=usb) as link:
+        device = connect(link, firmware.image, firmware.hardware, None)
+        assert device.run(0, [order(MIX), DATA]).outputs[0] == Probe().mix(DATA)
+
+
+def test_a_model_that_hangs_times_out(workshop):
+    with workshop.standard.device() as device:
+        device._client._patience = 0.3
+        device._client.write(0, 0, order(HANG))
+        with pytest.raises(EdgeError, match="did not answer RUN"):
+            device._client.run(0)
+
+
+def test_an_image_for_the_esp32_does_not_boot(workshop):
+    flash = bytearray(workshop.standard.image.flash_contents())
+    flash[12] = 0
+    with pytest.raises(EdgeError, match="for another chip"):
+        workshop.standard.boot(bytes(flash))
