@@ -23,7 +23,7 @@ from build_rules.model.accuracy.expected import write_expected
 from build_rules.model.convert import onnx_file, tflite_file
 from build_rules.platforms.memory.analysis import analyse
 from build_rules.project.model import Preprocessing
-from tests.backends.onnx_models import node, normal, save_onnx
+from tests.compiler.onnx_models import node, normal, save_onnx
 from tests.tflite_models import Net
 
 

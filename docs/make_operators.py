@@ -4,7 +4,9 @@ from pathlib import Path
 
 import jinja2
 
-from build_rules.backends.tvm.frontends import onnx_operators, tflite_folding, tflite_operators
+from build_rules.compiler.frontends.onnx import operators as onnx_operators
+from build_rules.compiler.frontends.tflite import folding as tflite_folding
+from build_rules.compiler.frontends.tflite import operators as tflite_operators
 
 PAGE = Path(__file__).with_name("operators.md")
 

@@ -7,9 +7,9 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
-from build_rules.backends.tvm.frontends.load import load_graph
-from tests.backends.host import Compiled
-from tests.backends.onnx_models import node, normal, save_onnx
+from build_rules.compiler.frontends.load import load_graph
+from tests.compiler.host import Compiled
+from tests.compiler.onnx_models import node, normal, save_onnx
 
 TYPES = {"int8": QuantType.QInt8, "uint8": QuantType.QUInt8}
 

@@ -8,8 +8,8 @@ import pytest
 from build_rules.backends.kmodel.program import build_program
 from build_rules.backends.nncase import caffe_source
 from build_rules.backends.nncase.source import Normaliser
-from build_rules.backends.tvm.frontends.tflite_file import read_tflite
-from build_rules.backends.tvm.frontends.tflite_int8 import int8_graph, is_quantized, refuse_dynamic_range
+from build_rules.compiler.frontends.tflite.file import read_tflite
+from build_rules.compiler.frontends.tflite.int8 import int8_graph, is_quantized, refuse_dynamic_range
 from build_rules.model.convert import kmodel_file, tflite_file
 from build_rules.model.convert.kmodel.container import read_kmodel
 from build_rules.model.samples.arrays import load_arrays

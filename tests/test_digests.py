@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.backends.kmodel import handmade
-from tests.backends.medleys import medley
+from tests.compiler.medleys import medley
 from tests.projects import REPOSITORY, Project
 
 pytestmark = pytest.mark.slow

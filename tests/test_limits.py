@@ -16,17 +16,17 @@ from onnx import helper
 
 from build_rules.backends.nncase.caffe_format import field, read_prototxt
 from build_rules.backends.tvm.codegen import generate
-from build_rules.backends.tvm.frontends import onnx_folding
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.base.text import read_text
+from build_rules.compiler.frontends.onnx import folding as onnx_folding
 from build_rules.model.convert import onnx_file, tflite_file
 from build_rules.model.samples.arrays import load_arrays
 from build_rules.model.samples.images import read_image
 from build_rules.model.sniff import require_format
 from build_rules.project.document import Document
 from build_rules.project.models import bare_model, load_models
-from tests.backends.onnx_models import node, save_onnx
+from tests.compiler.onnx_models import node, save_onnx
 from tests.projects import REPOSITORY
 from tests.tflite_models import Net
 

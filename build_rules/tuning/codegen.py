@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from build_rules.backends.tvm import schedules
-from build_rules.backends.tvm.frontends.load import load_graph
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
+from build_rules.compiler.frontends.load import load_graph
+from build_rules.compiler.plan import schedules
 from build_rules.project.model import Preprocessing
 from build_rules.rules.tune import Space
 from build_rules.tuning.kernels import Kernel, counted, review

@@ -14,7 +14,7 @@ from build_rules.platforms.toolchain.compile import compile_model
 from build_rules.rules.tune import Space
 
 if TYPE_CHECKING:
-    from build_rules.backends.tvm.schedules import Tunable
+    from build_rules.compiler.plan.schedules import Tunable
 
 TRIALS = "trials"  # The model that holds a batch of one-kernel programs.
 DIGEST_WORDS = 24  # With one more, they fit in a frame of the serial protocol.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.backends.onnx_models import node, save_onnx
+from tests.compiler.onnx_models import node, save_onnx
 from tests.projects import DODO, REPOSITORY, Project
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.backends.host import STRICT, run_tool, tflite_micro
+from tests.compiler.host import STRICT, run_tool, tflite_micro
 from tests.corpus import corpus
 from tests.projects import Project
 

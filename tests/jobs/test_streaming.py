@@ -6,7 +6,7 @@ import tflite
 from PIL import Image
 
 from build_rules.model.convert.reference import read_signature
-from tests.backends.host import tflite_micro
+from tests.compiler.host import tflite_micro
 from tests.corpus import corpus
 from tests.projects import Project
 from tests.tflite_layers import KINDS, LITERT_KINDS, add_layer

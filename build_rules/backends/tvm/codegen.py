@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from build_rules.backends.tvm.c.files import write_c
-from build_rules.backends.tvm.describe import describe
 from build_rules.backends.tvm.models import Model, emit_each, summary
-from build_rules.backends.tvm.program import build_program
-from build_rules.backends.tvm.schedules import Schedule, Tunable
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.result import Result
+from build_rules.compiler.c.files import write_c
+from build_rules.compiler.plan.describe import describe
+from build_rules.compiler.plan.program import build_program
+from build_rules.compiler.plan.schedules import Schedule, Tunable
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Preference
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from build_rules.backends.refusals import naming_users_file
-from build_rules.backends.tvm.frontends.load import load_graph
-from build_rules.backends.tvm.graph import Graph
 from build_rules.base.signature import ModelCode
+from build_rules.compiler.frontends.load import load_graph
+from build_rules.compiler.graph import Graph
 from build_rules.model.c_interface.model_files import check_names
 from build_rules.model.c_interface.picture_header import preprocessing_in_c
 from build_rules.project.model import Preprocessing

@@ -15,7 +15,7 @@ from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec
 from tests.backends.cambricon.cards import MOCKS
 from tests.backends.cambricon.mocks import offline_model
-from tests.backends.host import STRICT, run_tool
+from tests.compiler.host import STRICT, run_tool
 from tests.projects import REPOSITORY
 
 pytestmark = pytest.mark.slow

@@ -12,7 +12,7 @@ import tvm
 import tvm_ffi
 
 from build_rules.base.signature import ModelCode
-from tests.backends.host import oracle, run_tool
+from tests.compiler.host import oracle, run_tool
 from tests.projects import REPOSITORY
 
 EMITTERS = ("llvm", "vm", "opencl")

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 
-from tests.backends.onnx_models import node, normal, save_onnx
-from tests.backends.test_onnx import CASES, IMAGE
+from tests.compiler.onnx_models import node, normal, save_onnx
+from tests.compiler.test_onnx import CASES, IMAGE
 
 # TVM writes these by hand, with loops of their own.
 IRREGULAR = {

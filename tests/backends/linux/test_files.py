@@ -12,9 +12,9 @@ from elftools.elf.elffile import ELFFile
 
 from build_rules.base.errors import EdgeError
 from build_rules.rules.tvm_linux import RUNTIMES
-from tests.backends.host import run_tool
 from tests.backends.linux.host import EMITTERS, STRICT, compiled, generate, link
 from tests.backends.linux.models import one_convolution, residual_network
+from tests.compiler.host import run_tool
 from tests.projects import REPOSITORY
 
 GENERATE = """

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import tvm
 
-from tests.backends.host import oracle
 from tests.backends.linux.host import BASELINE, EMITTERS, Loaded, assert_close, compiled, generate, link
 from tests.backends.linux.models import OPERATORS, one_convolution, residual_network, side_by_side
-from tests.backends.onnx_models import node, normal, save_onnx
+from tests.compiler.host import oracle
+from tests.compiler.onnx_models import node, normal, save_onnx
 from tests.corpus import corpus
 from tests.tflite_models import Net
 

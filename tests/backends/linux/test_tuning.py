@@ -6,9 +6,9 @@ import json
 import numpy as np
 import pytest
 
-from build_rules.backends.tvm.frontends.load import load_graph
 from build_rules.backends.tvm.parallel.machine import MALI, cpu_machine, llvm_target
 from build_rules.backends.tvm.parallel.tuning import tunables
+from build_rules.compiler.frontends.load import load_graph
 from tests.backends.linux.host import ARCH, BASELINE, Loaded, assert_close, compiled, generate, link
 from tests.backends.linux.models import one_convolution, residual_network
 

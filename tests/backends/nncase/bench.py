@@ -15,7 +15,7 @@ from build_rules.engine.resolve import Resolver
 from build_rules.engine.state import State
 from build_rules.engine.store import Store
 from build_rules.rules.all import project_nodes
-from tests.backends.onnx_models import node, normal, save_onnx
+from tests.compiler.onnx_models import node, normal, save_onnx
 from tests.projects import Project
 
 MEAN, STD = np.array([0.9, 0.4, 0.1]), np.array([0.2, 0.5, 0.3])

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.backends.nncase.bench import BY_CHANNEL, PICTURE, assert_close, normalised, onnx_answers, pixels
-from tests.backends.onnx_models import node, normal
+from tests.compiler.onnx_models import node, normal
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from build_rules.model.accuracy import compare
 from build_rules.model.accuracy.expected import Expected
 from build_rules.model.convert import kmodel_file
 from tests.backends.nncase.bench import BY_CHANNEL, PICTURE, assert_close, onnx_answers, pixels, reals
-from tests.backends.onnx_models import node, normal
+from tests.compiler.onnx_models import node, normal
 from tests.corpus import corpus
 
 pytestmark = pytest.mark.slow

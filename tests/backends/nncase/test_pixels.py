@@ -25,7 +25,7 @@ from tests.backends.nncase.bench import (
     pixels,
     reals,
 )
-from tests.backends.onnx_models import node, normal, save_onnx
+from tests.compiler.onnx_models import node, normal, save_onnx
 from tests.tflite_models import Net
 
 INTERLEAVED = (1, 8, 10, 3)

@@ -4,7 +4,7 @@ import pytest
 
 from build_rules.backends.nncase import kpu
 from tests.backends.nncase.bench import assert_close, onnx_answers, reals
-from tests.backends.onnx_models import node, normal
+from tests.compiler.onnx_models import node, normal
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,7 @@ import pytest
 
 from build_rules.backends.nncase import onnx_source
 from tests.backends.nncase.bench import BY_CHANNEL, PICTURE, assert_close, normalised, onnx_answers, pixels, reals
-from tests.backends.onnx_models import node, normal, save_onnx
+from tests.compiler.onnx_models import node, normal, save_onnx
 from tests.corpus import corpus
 from tests.projects import REPOSITORY
 

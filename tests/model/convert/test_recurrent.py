@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from build_rules.backends.tvm.frontends.load import load_graph
+from build_rules.compiler.frontends.load import load_graph
 from build_rules.model.convert import onnx_file
 from build_rules.model.convert.int8 import to_int8
 from build_rules.model.convert.reference import read_signature

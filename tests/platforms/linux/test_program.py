@@ -14,7 +14,7 @@ from build_rules.platforms.linux.client import serve
 from build_rules.platforms.linux.launcher import Launcher, native
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec
-from tests.backends.onnx_models import node, save_onnx
+from tests.compiler.onnx_models import node, save_onnx
 
 pytestmark = pytest.mark.slow
 

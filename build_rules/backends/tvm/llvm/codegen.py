@@ -8,10 +8,6 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from build_rules.backends.tvm.arena import plan_arena
-from build_rules.backends.tvm.c.files import write_c
-from build_rules.backends.tvm.describe import describe
-from build_rules.backends.tvm.graph import Value
 from build_rules.backends.tvm.llvm.sharing import share
 from build_rules.backends.tvm.models import Model, emit_each, summary
 from build_rules.backends.tvm.parallel.lower import lower
@@ -19,11 +15,15 @@ from build_rules.backends.tvm.parallel.machine import cpu_machine, llvm_target
 from build_rules.backends.tvm.parallel.models import copy_support, describe_float
 from build_rules.backends.tvm.parallel.plan import Plan, integer_layers, plan_calls
 from build_rules.backends.tvm.parallel.storage import ALIGNMENT, lifetimes, pack_constants
-from build_rules.backends.tvm.program import build_program
-from build_rules.backends.tvm.schedules import Schedule
 from build_rules.base.result import Result
 from build_rules.base.signature import c_prefix
 from build_rules.base.templates import environment
+from build_rules.compiler.c.files import write_c
+from build_rules.compiler.graph import Value
+from build_rules.compiler.plan.arena import plan_arena
+from build_rules.compiler.plan.describe import describe
+from build_rules.compiler.plan.program import build_program
+from build_rules.compiler.plan.schedules import Schedule
 from build_rules.model.c_interface.model_files import write_model
 from build_rules.project.model import Preprocessing
 

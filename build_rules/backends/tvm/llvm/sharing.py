@@ -12,11 +12,11 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from build_rules.backends.tvm.graph import Conv
-from build_rules.backends.tvm.lower import Routine, buffer_bytes
 from build_rules.backends.tvm.parallel.threads import LEAST_SHARED_WORK
-from build_rules.backends.tvm.program import Call, Program
-from build_rules.backends.tvm.schedules import multiply_accumulates
+from build_rules.compiler.graph import Conv
+from build_rules.compiler.kernels.lower import Routine, buffer_bytes
+from build_rules.compiler.plan.program import Call, Program
+from build_rules.compiler.plan.schedules import multiply_accumulates
 
 _LANES = 4
 _MOST_STACK_BYTES = 128 << 10  # Each thread keeps the kernel's scratch buffers on its own stack.

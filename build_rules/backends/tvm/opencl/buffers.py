@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from build_rules.backends.tvm.graph import Value
 from build_rules.backends.tvm.parallel.storage import aligned, lifetimes, pack_constants
+from build_rules.compiler.graph import Value
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from build_rules.backends.tvm.parallel.machine import MALI
 from build_rules.backends.tvm.parallel.models import copy_support, describe_float, require_float
 from build_rules.backends.tvm.parallel.plan import plan_calls
 from build_rules.backends.tvm.parallel.storage import ALIGNMENT, interface_offsets
-from build_rules.backends.tvm.schedules import Schedule
 from build_rules.base.result import Result
 from build_rules.base.signature import c_prefix
+from build_rules.compiler.plan.schedules import Schedule
 from build_rules.model.c_interface.model_files import write_model
 from build_rules.platforms.linux.needs import BoardLibrary, Needs, write_needs
 from build_rules.project.model import Preprocessing

@@ -11,10 +11,10 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from build_rules.backends.tvm.graph import Value
-from build_rules.backends.tvm.kernels.loops import mentions
 from build_rules.backends.tvm.parallel.lower import lower
 from build_rules.backends.tvm.parallel.plan import Scheduled
+from build_rules.compiler.graph import Value
+from build_rules.compiler.kernels.loops import mentions
 
 _TARGET = tvm.target.Target({"kind": "opencl", "device": "mali"})
 # TVM calls these by the names that C has for floats, such as `atanf`. OpenCL has one name for every type.

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from tvm import s_tir, te, tirx
 
-from build_rules.backends.tvm.graph import Array, Clamp, Filters
-from build_rules.backends.tvm.kernels.kernel import Expr, Schedule, Tensor
-from build_rules.backends.tvm.kernels.sums import clamp_float
-from build_rules.backends.tvm.kernels.tiling import tiles
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.threads import spread
 from build_rules.backends.tvm.parallel.tiles import Convolution, Tile
+from build_rules.compiler.graph import Array, Clamp, Filters
+from build_rules.compiler.kernels.kernel import Expr, Schedule, Tensor
+from build_rules.compiler.kernels.sums import clamp_float
+from build_rules.compiler.kernels.tiling import tiles
 
 
 def pack(filters: Filters, shape: Convolution, tile: Tile) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from build_rules.backends.tvm.kernels.kernel import Expr
+from build_rules.compiler.kernels.kernel import Expr
 
 _LEAST, _GREATEST = -104.0, 89.0  # Beyond these the result is 0 or infinite.
 _LN2_HIGH = 355 / 512  # So few bits of ln 2 that its multiples are exact.

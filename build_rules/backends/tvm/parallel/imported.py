@@ -8,11 +8,11 @@ from typing import Any
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from build_rules.backends.tvm.kernels.kernel import Schedule
-from build_rules.backends.tvm.kernels.loops import mentions
 from build_rules.backends.tvm.parallel.exponential import inline_exponentials
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.threads import spread
+from build_rules.compiler.kernels.kernel import Schedule
+from build_rules.compiler.kernels.loops import mentions
 
 _LEAST_TASKS = 48  # Outer loops are fused until they have this many turns, which leaves the inner ones simple.
 

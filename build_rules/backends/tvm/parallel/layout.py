@@ -5,9 +5,9 @@ No layer is added for it. Each kernel reads and writes the layouts that it is gi
 
 from dataclasses import replace
 
-from build_rules.backends.tvm.graph import Conv, Dense, Graph, Imported, Layer, Value, Window
 from build_rules.backends.tvm.parallel.imported import is_regular
 from build_rules.backends.tvm.parallel.tiles import Convolution
+from build_rules.compiler.graph import Conv, Dense, Graph, Imported, Layer, Value, Window
 
 
 def channels_last(graph: Graph) -> set[Value]:

@@ -8,7 +8,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from build_rules.backends.tvm.graph import Value
+from build_rules.compiler.graph import Value
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,13 +4,13 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from build_rules.backends.tvm.describe import as_tensor
-from build_rules.backends.tvm.frontends.refusals import printable
 from build_rules.backends.tvm.models import Model
 from build_rules.backends.tvm.parallel.plan import Call, integer_layers
-from build_rules.backends.tvm.schedules import multiply_accumulates
 from build_rules.base.errors import EdgeError
 from build_rules.base.outline import LayerOutline, OutlinedCode
+from build_rules.compiler.frontends.refusals import printable
+from build_rules.compiler.plan.describe import as_tensor
+from build_rules.compiler.plan.schedules import multiply_accumulates
 
 
 def describe_float(model: Model, arena_bytes: int, weight_bytes: int, hooked: Sequence[Call] = ()) -> OutlinedCode:

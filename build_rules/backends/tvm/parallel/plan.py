@@ -7,13 +7,13 @@ from typing import Any
 
 import tvm_ffi
 
-from build_rules.backends.tvm.graph import Conv, Dense, Graph, Imported, Layer, Reshape, Value
 from build_rules.backends.tvm.parallel.convolution import convolution, pack
 from build_rules.backends.tvm.parallel.imported import imported
 from build_rules.backends.tvm.parallel.layout import channels_last, convolution_of
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.tiles import Convolution, Tile, candidates
-from build_rules.backends.tvm.schedules import Schedule
+from build_rules.compiler.graph import Conv, Dense, Graph, Imported, Layer, Reshape, Value
+from build_rules.compiler.plan.schedules import Schedule
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from build_rules.backends.tvm.arena import Lifetime
-from build_rules.backends.tvm.graph import Graph, Value
+from build_rules.compiler.graph import Graph, Value
+from build_rules.compiler.plan.arena import Lifetime
 
 ALIGNMENT = 64  # A cache line, so that no vector straddles two.
 

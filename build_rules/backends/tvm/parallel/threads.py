@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from build_rules.backends.tvm.kernels.kernel import Schedule
 from build_rules.backends.tvm.parallel.machine import Machine
+from build_rules.compiler.kernels.kernel import Schedule
 
 # Waking the other cores costs about as much as this many vector operations.
 LEAST_SHARED_WORK = 16_384

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from itertools import product
 
-from build_rules.backends.tvm.kernels.geometry import Sizes
-from build_rules.backends.tvm.kernels.tiling import tiles
 from build_rules.backends.tvm.parallel.machine import Machine
+from build_rules.compiler.kernels.geometry import Sizes
+from build_rules.compiler.kernels.tiling import tiles
 
 _MOST_PIXELS = 8  # Each needs a register for its address.
 _MOST_VECTORS = 4

@@ -18,11 +18,11 @@ candidates instead: see `backends.tvm.schedules`.
 
 from dataclasses import asdict
 
-from build_rules.backends.tvm.graph import Conv, Dense, Graph, Layer
 from build_rules.backends.tvm.parallel.layout import channels_last, convolution_of
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.tiles import Convolution, candidates
-from build_rules.backends.tvm.schedules import Tunable, multiply_accumulates
+from build_rules.compiler.graph import Conv, Dense, Graph, Layer
+from build_rules.compiler.plan.schedules import Tunable, multiply_accumulates
 
 
 def tunables(graph: Graph, machine: Machine) -> list[Tunable]:

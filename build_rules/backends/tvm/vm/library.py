@@ -7,9 +7,9 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from build_rules.backends.tvm.graph import Graph, Shape, Value
 from build_rules.backends.tvm.parallel.plan import Plan
 from build_rules.base.errors import ToolError
+from build_rules.compiler.graph import Graph, Shape, Value
 from build_rules.tools import zig
 
 

@@ -1,0 +1,1 @@
+"""Turns a model into kernels, a memory plan and C."""

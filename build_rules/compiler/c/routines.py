@@ -1,0 +1,268 @@
+"""A lowered kernel as a C function.
+
+TVM's own C printer is not used: it rounds floats to 7 digits, misspells infinity, and has no `const` or `restrict`.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from build_rules.compiler.c.expressions import MATH_FUNCTIONS, Expressions, c_type, cannot_print, dtype_of
+from build_rules.compiler.kernels.loops import COUNTER_NAME
+from build_rules.compiler.kernels.lower import Routine
+
+# TVM names buffers after the model's own inputs, so any word of C or its headers may turn up.
+_RESERVED = {
+    *("auto", "break", "case", "char", "const", "continue", "default", "do", "double", "else", "enum", "extern"),
+    *("float", "for", "goto", "if", "inline", "int", "long", "register", "restrict", "return", "short", "signed"),
+    *("sizeof", "static", "struct", "switch", "typedef", "union", "unsigned", "void", "volatile", "while"),
+    *("asm", "bool", "clamp", "false", "isinf", "isnan", "linux", "true", "typeof", "unix"),
+    *MATH_FUNCTIONS,
+}
+_RESERVED_FORMS = re.compile(r"\d.*|.*_t|(min|max|math|add|subtract|multiply)_.*|")
+_STRAIGHT = tirx.BufferStore | tirx.Bind
+
+
+@dataclass(frozen=True)
+class Parameter:
+    type: str  # Of the elements, with `const` if the function only reads them.
+    name: str
+    used: bool
+    restrict: bool
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    parameters: tuple[Parameter, ...]
+    body: tuple[str, ...]
+    calls: frozenset[str]
+
+
+def print_routine(routine: Routine, *, names_floats: bool = False) -> Function:
+    return _Printer(routine, names_floats).function()
+
+
+class _Printer:
+    def __init__(self, routine: Routine, names_floats: bool) -> None:
+        self._routine = routine
+        self._expressions = Expressions(lambda variable: self._names[variable], self._element, names_floats)
+        self._lines: list[str] = []
+        self._depth = 0
+        self._names: dict[Any, str] = {}
+        self._taken = set(_RESERVED)
+        self._cursors: dict[tuple[str, str], tuple[str, int]] = {}  # By buffer and base: name and offset.
+        self._views: dict[Any, Any] = {}  # Each flat buffer, and the buffer whose memory it is.
+        self._written: set[Any] = set()
+        self._used: set[Any] = set()
+        self._scalars: set[Any] = set()  # Local buffers of one element, which are printed as plain variables.
+
+        body = routine.function.body
+        tvm_ffi.structural_walk(body, [(tirx.DeclBuffer, self._note_view)])
+        tvm_ffi.structural_walk(body, [(tirx.BufferStore, lambda store: self._written.add(self._owner(store.buffer)))])
+        tvm_ffi.structural_walk(body, [(tirx.Evaluate, self._note_writes)])
+
+    def function(self) -> Function:
+        buffers = [*self._routine.function.params, *self._routine.scratch]
+        for buffer in buffers:
+            self._declare(buffer)
+        self._block(self._routine.function.body)
+        parameters = tuple(
+            Parameter(self._pointee(buffer), self._names[buffer], buffer in self._used, at not in self._routine.shared)
+            for at, buffer in enumerate(buffers)
+        )
+        return Function(self._routine.name, parameters, tuple(self._lines), frozenset(self._expressions.functions))
+
+    def _note_view(self, declaration: Any) -> None:
+        if not isinstance(declaration.data, tvm.ir.Call) or declaration.data.op.name != "tirx.buffer_data":
+            raise cannot_print("views memory through a pointer")
+        self._views[declaration.buffer] = declaration.data.args[0]
+
+    def _note_writes(self, statement: Any) -> None:
+        if _calls_a_micro_kernel(statement):
+            name, *arguments = statement.value.args
+            micro = next(micro for micro in self._routine.micros if micro.name == name.value)
+            self._written.update(self._owner(arguments[at].args[0].source) for at in micro.writes)
+
+    def _owner(self, buffer: Any) -> Any:
+        return self._owner(self._views[buffer]) if buffer in self._views else buffer
+
+    def _pointee(self, buffer: Any) -> str:
+        return f"{'' if buffer in self._written else 'const '}{c_type(str(buffer.dtype))}"
+
+    def _fresh(self, hint: str) -> str:
+        stem = re.sub(r"[^a-z0-9]+", "_", hint.lower()).strip("_")
+        stem = re.sub(r"^t_|(_intermediate|_\d+)+$", "", stem)
+        stem = f"v{stem.replace('_', '')}" if _RESERVED_FORMS.fullmatch(stem) else stem
+        name, number = stem, 1
+        while name in self._taken:
+            number += 1
+            name = f"{stem}_{number}"
+        self._taken.add(name)
+        return name
+
+    def _declare(self, variable: Any) -> str:
+        self._names[variable] = self._fresh(variable.name)
+        return self._names[variable]
+
+    def _line(self, text: str) -> None:
+        self._lines.append("    " * self._depth + text)
+
+    @contextmanager
+    def _scope(self, head: str) -> Iterator[None]:
+        taken, cursors = set(self._taken), dict(self._cursors)
+        self._line(f"{head} {{")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self._line("}")
+        self._taken, self._cursors = taken, cursors
+
+    def _block(self, body: Any) -> None:
+        for are_stores, run in groupby(_flatten(body), lambda statement: isinstance(statement, _STRAIGHT)):
+            statements = list(run)
+            if are_stores:
+                self._declare_cursors(statements)
+            for statement in statements:
+                self._statement(statement)
+
+    def _statement(self, node: Any) -> None:
+        text = self._expressions.text
+        match type(node).__name__:
+            case "For":
+                self._loop(node)
+            case "IfThenElse":
+                with self._scope(f"if ({text(node.condition)})"):
+                    self._block(node.then_case)
+                if node.else_case is not None:
+                    self._lines.pop()
+                    with self._scope("} else"):
+                        self._block(node.else_case)
+            case "BufferStore":
+                self._store(node)
+            case "AllocBuffer":
+                if not any(node.buffer.same_as(buffer) for buffer in self._routine.scratch):
+                    self._local(node.buffer)
+            case "Bind":
+                value = text(node.value)
+                self._line(f"const {c_type(dtype_of(node.var))} {self._declare(node.var)} = {value};")
+            case "DeclBuffer":
+                pass
+            case "Evaluate" if isinstance(node.value, tirx.IntImm):
+                pass
+            case "Evaluate" if _calls_a_micro_kernel(node):
+                name, *arguments = node.value.args
+                self._line(f"{name.value}({', '.join(map(text, arguments))});")
+            case kind:
+                raise cannot_print(f"needs TVM's {kind}")
+
+    def _local(self, buffer: Any) -> None:
+        size = int(buffer.shape[0])
+        if size <= 1:
+            self._scalars.add(buffer)
+        self._line(f"{c_type(str(buffer.dtype))} {self._declare(buffer)}{f'[{size}]' if size > 1 else ''};")
+
+    def _loop(self, node: Any) -> None:
+        if node.step is not None:
+            raise cannot_print("has a loop with a step")
+        start, end = self._expressions.text(node.min), self._expressions.text(node.min + node.extent)
+        counter = self._names[node.loop_var] = self._fresh(self._counter_name(node))
+        with self._scope(
+            f"for ({c_type(dtype_of(node.loop_var))} {counter} = {start}; {counter} < {end}; ++{counter})"
+        ):
+            self._block(node.body)
+        self._taken.remove(counter)
+
+    def _counter_name(self, loop: Any) -> str:
+        """Scheduling renames most counters to ax0, ax1 and so on, which tells a reader nothing."""
+        name = str(loop.annotations.get(COUNTER_NAME, loop.loop_var.name))
+        if re.match(r"(ax|rv|i|k)\d", name):
+            return next((letter for letter in "ijklmnpq" if letter not in self._taken), "i")
+        return name
+
+    def _store(self, node: Any) -> None:
+        target, value = self._element(node.buffer, node.indices[0]), node.value
+        is_plain_sum = isinstance(value, tirx.Add) and not self._expressions.is_named(value)
+        if is_plain_sum and self._expressions.text(value.a) == target:
+            self._line(f"{target} += {self._expressions.text(value.b)};")
+        else:
+            self._line(f"{target} = {self._expressions.text(value)};")
+
+    def _declare_cursors(self, stores: Sequence[Any]) -> None:
+        """Name each address from which a run of stores reaches several elements, at constant offsets.
+
+        That makes an unrolled tile legible, and tells the compiler that the offsets belong in its loads.
+        """
+        offsets: dict[tuple[Any, str], set[int]] = {}
+        for store in stores:
+            for buffer, index in _accesses(store):
+                base, offset = _split_offset(index)
+                if base is not None:
+                    offsets.setdefault((self._owner(buffer), self._expressions.term(base)), set()).add(offset)
+        for (buffer, base), reached in offsets.items():
+            name = self._names[buffer]
+            if len(reached) > 1 and (name, base) not in self._cursors:
+                cursor, origin = self._fresh(f"{name}_at"), min(0, *reached)
+                self._cursors[name, base] = cursor, origin
+                index = f"{base} - {-origin}" if origin else base
+                self._line(f"{self._pointee(buffer)} *{cursor} = &{name}[{index}];")
+
+    def _element(self, buffer: Any, index: Any) -> str:
+        owner = self._owner(buffer)
+        if str(owner.dtype) != str(buffer.dtype) and "bool" not in (str(owner.dtype), str(buffer.dtype)):
+            raise cannot_print("views memory as another type")
+        self._used.add(owner)
+        name = self._names[owner]
+        if owner in self._scalars:
+            return name
+        base, offset = _split_offset(index)
+        if base is not None and (cursor := self._cursors.get((name, self._expressions.term(base)))):
+            return f"{cursor[0]}[{offset - cursor[1]}]"
+        return f"{name}[{self._expressions.text(index)}]"
+
+
+def _calls_a_micro_kernel(statement: Any) -> bool:
+    return isinstance(statement.value, tvm.ir.Call) and statement.value.op.name == "tirx.call_extern"
+
+
+def _flatten(statement: Any) -> Iterator[Any]:
+    if isinstance(statement, tirx.SeqStmt):
+        for child in statement.seq:
+            yield from _flatten(child)
+    elif isinstance(statement, tirx.AttrStmt):
+        yield from _flatten(statement.body)
+    else:
+        yield statement
+
+
+def _split_offset(index: Any) -> tuple[Any, int]:
+    """An index as a part that varies, or None, plus a constant."""
+    if isinstance(index, tirx.IntImm):
+        return None, index.value
+    if isinstance(index, tirx.Add | tirx.Sub) and isinstance(index.b, tirx.IntImm):
+        return index.a, index.b.value if isinstance(index, tirx.Add) else -index.b.value
+    return index, 0
+
+
+def _accesses(store: Any) -> Iterator[tuple[Any, Any]]:
+    """The elements that a store is sure to touch. An address that a condition guards may be out of bounds."""
+    if isinstance(store, tirx.BufferStore):
+        yield store.buffer, store.indices[0]
+    pending = [store.value]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, tvm.ir.TensorLoad):
+            yield node.source, node.indices[0]
+        elif isinstance(node, tirx.Cast):
+            pending.append(node.value)
+        elif isinstance(node, tirx.Add | tirx.Sub | tirx.Mul | tirx.Min | tirx.Max | tirx.BitwiseXor):
+            pending += [node.b, node.a]
+        elif isinstance(node, tvm.ir.Call) and node.op.name == "tirx.call_pure_extern":
+            pending += reversed(node.args[1:])

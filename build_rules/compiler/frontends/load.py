@@ -1,0 +1,64 @@
+"""Choose the front end for a model file."""
+
+from pathlib import Path
+
+from build_rules.base.errors import EdgeError
+from build_rules.compiler.frontends.refusals import printable
+from build_rules.compiler.frontends.tflite.file import read_tflite
+from build_rules.compiler.frontends.tflite.int8 import int8_graph, is_quantized, refuse_dynamic_range
+from build_rules.compiler.graph import Graph
+from build_rules.model.sniff import refuse_placeholder
+
+_INTERFACE_TYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32")
+
+
+def load_graph(path: Path) -> Graph:
+    """Read a model, or say all that stands in the way of compiling it. Only a float model makes this import TVM."""
+    try:
+        graph = _read(path)
+        _check_interface(graph)
+    except EdgeError as error:
+        error.where = str(path)
+        raise
+    return graph
+
+
+def _read(path: Path) -> Graph:
+    refuse_placeholder(path)
+    content = path.read_bytes()
+    if path.suffix.lower() == ".onnx":
+        return _read_onnx(content)
+    if path.suffix.lower() != ".tflite":
+        raise EdgeError("the tvm backend reads only .tflite and .onnx files", fix="convert the model to one of them")
+
+    model = read_tflite(content)
+    refuse_dynamic_range(model)
+    if is_quantized(model):
+        return int8_graph(model)
+    from build_rules.compiler.frontends.tflite.float import float_graph
+
+    return float_graph(model, content)
+
+
+def _read_onnx(content: bytes) -> Graph:
+    from build_rules.compiler.frontends.onnx import file as onnx_file
+    from build_rules.compiler.frontends.onnx import folding as onnx_folding
+    from build_rules.compiler.frontends.onnx import int8 as onnx_int8
+
+    model = onnx_folding.fold(onnx_file.read_onnx(content))
+    onnx_int8.refuse_dynamic(model)
+    if onnx_int8.is_quantised(model):
+        return onnx_int8.int8_graph(model)
+    from build_rules.compiler.frontends.onnx.float import float_graph
+
+    return float_graph(model)
+
+
+def _check_interface(graph: Graph) -> None:
+    for role, values in (("input", graph.inputs), ("output", graph.outputs)):
+        for value in values:
+            if value.dtype not in _INTERFACE_TYPES or value.elements == 0:
+                raise EdgeError(
+                    f'the {role} "{printable(value.name)}" is {value}, which generated code cannot hold',
+                    fix=f"give it at least one element, and one of these types: {', '.join(_INTERFACE_TYPES)}",
+                )

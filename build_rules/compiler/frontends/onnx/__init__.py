@@ -1,0 +1,1 @@
+"""Translates an ONNX model to a graph."""

@@ -1,0 +1,179 @@
+"""The operators of a quantised ONNX model that combine elements without weights."""
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from build_rules.compiler import graph
+from build_rules.compiler.frontends.onnx import layout
+from build_rules.compiler.frontends.onnx.builder import ANY_BYTE, Builder, Held, constant_grid
+from build_rules.compiler.frontends.onnx.filters import affine, is_affine
+from build_rules.compiler.frontends.onnx.grids import Grid, next_grid
+from build_rules.compiler.frontends.onnx.layout import Order
+from build_rules.compiler.frontends.onnx.model import Node, Tensor
+from build_rules.compiler.frontends.onnx.movement import common_grid, copy, read_on
+from build_rules.compiler.frontends.onnx.pointwise import is_pointwise, is_rising, pointwise
+from build_rules.compiler.frontends.onnx.windows import NHWC, image_shape, window_of
+from build_rules.compiler.frontends.refusals import Unsupported
+from build_rules.compiler.graph import MOST_CLASSES, Value
+
+_COMBINATIONS: dict[str, graph.Operator] = {
+    "Add": graph.Add(ANY_BYTE),
+    "Mul": graph.Multiply(ANY_BYTE),
+    "PRelu": graph.Prelu(),
+    "Sub": graph.Subtract(ANY_BYTE),
+}
+
+
+def binary(builder: Builder, node: Node) -> None:
+    """Add, Sub, Mul, Div and PRelu."""
+    if is_pointwise(builder, node):
+        return pointwise(builder, node)
+    constants = [tensor for tensor in node.inputs if tensor and tensor.data is not None]
+    is_rounded = next_grid(builder.model, node.result) and all(map(constant_grid, constants))
+    if node.operator == "Div" or (is_affine(node) and not is_rounded):
+        return affine(builder, node)
+
+    grid = builder.output_grid(node.result)
+    (a, b), order = _broadcast(builder, node, [_rounded(builder, node.operand(position)) for position in (0, 1)])
+    finest = {"Mul": a.scale * b.scale, "PRelu": a.scale * max(b.scale, 1)}.get(node.operator, max(a.scale, b.scale))
+    _check_factor(finest / grid.scale)
+    return builder.compute(node, _COMBINATIONS[node.operator], [a, b], order, grid)
+
+
+def extreme(builder: Builder, node: Node) -> None:
+    """Max and Min."""
+    if is_pointwise(builder, node):
+        return pointwise(builder, node)
+    if len(node.inputs) != 2:
+        raise Unsupported("of more than two tensors")
+    grid = common_grid(builder, node)
+    operands = [read_on(builder, node.operand(position), grid) for position in (0, 1)]
+    values, order = _broadcast(builder, node, operands, grid)
+    return builder.compute(node, graph.Extreme("max" if node.operator == "Max" else "min"), values, order, grid)
+
+
+def _rounded(builder: Builder, tensor: Tensor) -> Held:
+    """An operand. A constant that the file leaves in float, such as the slopes of a PRelu, gets a grid of its own."""
+    if tensor.data is None or constant_grid(tensor):
+        return builder.read(tensor)
+    low, high = min(float(tensor.data.min()), 0), max(float(tensor.data.max()), 0)
+    if not math.isfinite(high - low):
+        raise Unsupported("with a constant that is not finite")
+    scale = float(np.float32((high - low) / 255)) or 1.0
+    return read_on(builder, tensor, Grid(scale, round(-128 - low / scale)))
+
+
+def _broadcast(builder: Builder, node: Node, held: list[Held], grid: Grid | None = None) -> tuple[list[Value], Order]:
+    """Operands of one rank, all in the order that the largest already has."""
+    places = [each.places.reshape((1,) * (node.result.rank - each.places.ndim) + each.places.shape) for each in held]
+    sizes = [(each.storage.data is None, each.places.size) for each in held]
+    orders = [layout.cheapest_order(each) for each, size in zip(places, sizes, strict=True) if size == max(sizes)]
+    preferred = layout.channels_last(node.result.rank)
+    order = preferred if preferred in orders else orders[0]
+    return [builder.operand(each, order, seen.shape, grid) for each, seen in zip(held, places, strict=True)], order
+
+
+def _check_factor(factor: float) -> None:
+    if factor >= 2**14:  # The product of two bytes would overflow an int32 when shifted so far.
+        raise Unsupported("with an output scale thousands of times finer than its inputs'")
+
+
+def average_pool(builder: Builder, node: Node) -> None:
+    shape = image_shape(node.source)
+    window, after = _pool_window(node)
+    if window.dilation != (1, 1):
+        raise Unsupported("with dilation")
+    source, grid = builder.operand(builder.read(node.source), NHWC, shape), builder.output_grid(node.result)
+    _check_factor(source.scale / grid.scale)
+    counted = (*window.padding, *after) if node.attributes.get("count_include_pad") else (0, 0, 0, 0)
+    pool = graph.Pool("average", window, ANY_BYTE, counted)
+    builder.compute(node, pool, [source], NHWC, grid, image_shape(node.result))
+
+
+def max_pool(builder: Builder, node: Node) -> None:
+    if any(builder.model.readers(indices) or indices in builder.model.outputs for indices in node.outputs[1:]):
+        raise Unsupported("that gives indices")
+    shape, held = image_shape(node.source), _ordered(builder, node.source)
+    pool = graph.Pool("max", _pool_window(node)[0], ANY_BYTE)
+    result = copy(builder, node, pool, held, NHWC, shape, image_shape(node.result))
+    builder.held[node.result] = replace(result, places=result.places.reshape(node.result.shape))
+
+
+def _pool_window(node: Node) -> tuple[graph.Window, tuple[int, int]]:
+    window, after = window_of(node, node.attributes["kernel_shape"])
+    if any(max(window.padding[axis], after[axis]) >= window.reach(axis, 1) for axis in (0, 1)):
+        raise Unsupported("with a window that lies wholly in the padding")
+    return window, after
+
+
+def _ordered(builder: Builder, tensor: Tensor) -> Held:
+    """A tensor whose bytes can be compared in place of their meanings."""
+    held = builder.settled(builder.read(tensor))
+    if not is_rising(held):
+        raise Unsupported("whose input is not quantised")
+    return held
+
+
+def _reduced_axes(node: Node) -> list[int]:
+    rank = node.source.rank
+    if node.operator.startswith("Global"):
+        return list(range(2, rank))
+    axes = [int(axis) % rank for axis in np.ravel(node.setting("axes", 1, ()))]
+    return axes or ([] if node.attributes.get("noop_with_empty_axes") else list(range(rank)))
+
+
+def reduction(kind: Literal["mean", "sum", "max", "min"], builder: Builder, node: Node) -> None:
+    axes, held = _reduced_axes(node), builder.read(node.source)
+    if not axes:
+        builder.held[node.result] = held
+        return
+    order = layout.cheapest_order(held.places)
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(node.source.shape))
+    operator = graph.Reduce(kind, tuple(sorted({order.index(axis) for axis in axes})))
+    if kind in ("max", "min"):
+        result = copy(builder, node, operator, _ordered(builder, node.source), order, node.source.shape, kept)
+        builder.held[node.result] = replace(result, places=result.places.reshape(node.result.shape))
+        return
+    source, grid = builder.operand(held, order), builder.output_grid(node.result)
+    count, first, last = source.elements // node.result.elements, operator.axes[0], operator.axes[-1]
+    if count * max(source.scale / grid.scale, 1) >= 2**22:
+        raise Unsupported("whose sums may overflow 32 bits")
+    if kind == "mean" and math.prod(source.shape[first : last + 1]) == count:
+        # A pool rounds as onnxruntime does. Reduce rounds twice like TFLite, which biases the mean of a few elements.
+        outer, inner = math.prod(source.shape[:first]), math.prod(source.shape[last + 1 :])
+        row = builder.view(source, replace(source, shape=(outer, 1, count, inner)))
+        pool = graph.Pool("average", graph.Window((1, count)), ANY_BYTE)
+        means = builder.emit(node.name, pool, [row], Value("", "int8", (outer, 1, 1, inner), *grid))
+        builder.held[node.result] = Held.of(means, layout.places_of(kept, order).reshape(node.result.shape), grid)
+    else:
+        builder.compute(node, operator, [source], order, grid, kept)
+
+
+def arg_extreme(kind: Literal["max", "min"], builder: Builder, node: Node) -> None:
+    if node.attributes.get("select_last_index"):
+        raise Unsupported("with select_last_index")
+    axis, held = node.axis(0), builder.read(node.source)
+    order = layout.cheapest_order(held.places)
+    others = [each for each in order if each != axis and node.source.shape[each] > 1]
+    if others != sorted(others):  # The positions are not bytes, so they have to come out in the file's order.
+        order = layout.in_file_order(node.source.rank)
+    result = Value("", node.result.dtype, node.result.shape)
+    operator = graph.ArgExtreme(kind, order.index(axis))
+    builder.values[node.result] = builder.emit(node.name, operator, [builder.operand(held, order)], result)
+
+
+def softmax(builder: Builder, node: Node) -> None:
+    held, shape = builder.read(node.source), node.source.shape
+    axis = node.axis(-1 if node.opset >= 13 else 1)
+    if node.opset < 13:  # It then ran over that axis and all the later ones together.
+        shape = (*shape[:axis], math.prod(shape[axis:]))
+    if not shape or shape[axis] > MOST_CLASSES:
+        raise Unsupported(f"over a scalar or more than {MOST_CLASSES:,} classes")
+    order = (*(other for other in layout.cheapest_order(held.places.reshape(shape)) if other != axis), axis)
+    source, grid = builder.operand(held, order, shape), builder.output_grid(node.result)
+    if min(source.scale, grid.scale) <= 2**-23:
+        raise Unsupported("with a scale at or below 2^-23")
+    builder.compute(node, graph.Softmax(1.0), [source], order, grid, shape)

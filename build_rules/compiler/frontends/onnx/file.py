@@ -1,0 +1,77 @@
+"""Decode and check an ONNX file. Float and quantised models both start here."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from build_rules.base.errors import EdgeError
+from build_rules.compiler.frontends.refusals import damaged, first_line, node_label, printable
+from build_rules.compiler.graph import Value
+
+_STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def read_onnx(content: bytes) -> onnx.ModelProto:
+    try:
+        model = onnx.load_model_from_string(content)
+    except DecodeError:
+        raise damaged("ONNX", "its protobuf cannot be decoded") from None
+    if not model.graph.output or not any(entry.domain in _STANDARD_DOMAINS for entry in model.opset_import):
+        raise damaged("ONNX", "it has no output or no operator set")
+    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in model.graph.initializer):
+        raise EdgeError("the model keeps its weights in other files", fix="save it with save_as_external_data=False")
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        raise damaged("ONNX", first_line(error)) from None
+    return model
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return int(next(entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS))
+
+
+def is_standard(node: onnx.NodeProto) -> bool:
+    return node.domain in _STANDARD_DOMAINS
+
+
+def operator_of(node: onnx.NodeProto) -> str:
+    name = _text(node.op_type)
+    return name if is_standard(node) else f'custom operator "{_text(node.domain)}.{name}"'
+
+
+def labelled_nodes(model: onnx.ModelProto) -> Iterator[tuple[str, onnx.NodeProto]]:
+    for index, node in enumerate(model.graph.node):
+        yield node_label(index, _text(node.name or next(iter(node.output), ""))), node
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    values = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+    return {name: _text(value) if isinstance(value, bytes) else value for name, value in values.items()}
+
+
+def declared(entry: onnx.ValueInfoProto) -> Value:
+    """An input or output as the file describes it, with -1 for a symbolic dimension."""
+    tensor = entry.type.tensor_type
+    name = entry.name if isinstance(entry.name, str) else _text(entry.name)
+    if tensor.elem_type not in onnx.helper.get_all_tensor_dtypes():
+        raise EdgeError(f'"{_text(name)}" is not a tensor', fix="export the model with tensors as inputs and outputs")
+    shape = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim)
+    return Value(name, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape)
+
+
+def fixed_input(entry: onnx.ValueInfoProto) -> Value:
+    value = declared(entry)
+    if min(value.shape, default=1) < 1:
+        raise EdgeError(
+            f'the input "{_text(value.name)}" has a dimension that is not fixed',
+            fix="set shape under [input] in the model's TOML file",
+        )
+    return value
+
+
+def _text(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return printable(field if isinstance(field, str) else field.decode(errors="replace"))

@@ -1,0 +1,195 @@
+"""The layers of a quantised ONNX model that have weights: convolutions, matrix products and channel gains."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from build_rules.compiler.frontends.onnx import layout
+from build_rules.compiler.frontends.onnx.builder import ANY_BYTE, Builder
+from build_rules.compiler.frontends.onnx.grids import Grid
+from build_rules.compiler.frontends.onnx.model import Codes, Node, Tensor
+from build_rules.compiler.frontends.onnx.windows import NHWC, image_shape, window_of
+from build_rules.compiler.frontends.refusals import Malformed, Unsupported
+from build_rules.compiler.graph import Array, Conv, Dense, Filters, TransposeConv, Value, Window
+
+
+@dataclass(frozen=True)
+class _Linear:
+    """A layer in real terms: each channel gives `scales * sum(steps * input) + bias`."""
+
+    steps: Array  # Integer weights less their zero points, in the order of `Filters.weights`.
+    scales: Array
+    bias: Array
+
+    def then(self, gain: Array | float, shift: Array | float) -> "_Linear":
+        return _Linear(self.steps, self.scales * gain, self.bias * gain + shift)
+
+
+def conv(builder: Builder, node: Node) -> None:
+    weights, groups = node.operand(1), node.attributes.get("group", 1)
+    shape, filters = image_shape(node.source), image_shape(weights)
+    if groups < 1 or filters[1] * groups != shape[1] or filters[0] % groups:
+        raise Malformed(f"has filters {list(weights.shape)} in {groups} groups for {shape[1]} channels")
+    linear = _weights(Codes(*(array.reshape(filters).transpose(NHWC) for array in _codes(weights))))
+    source = builder.operand(builder.read(node.source), NHWC, shape)
+    linear, last = _absorb(builder, node, linear.then(1, _bias(node, len(linear.steps))), axis=1)
+    grid = builder.output_grid(last.result)
+    operator = Conv(_filters(linear, source, grid), window_of(node, weights.shape[2:])[0], groups)
+    builder.compute(last, operator, [source], NHWC, grid, image_shape(node.result))
+
+
+def conv_transpose(builder: Builder, node: Node) -> None:
+    weights, groups = node.operand(1), node.attributes.get("group", 1)
+    shape, filters = image_shape(node.source), image_shape(weights)
+    window, _ = window_of(node, weights.shape[2:])
+    if groups != 1 or window.dilation != (1, 1):
+        raise Unsupported("with groups or dilation")
+    if filters[0] != shape[1]:
+        raise Malformed(f"has filters {list(weights.shape)} for {shape[1]} channels")
+    linear = _weights(Codes(*(array.reshape(filters).transpose(1, 2, 3, 0) for array in _codes(weights))))
+    source = builder.operand(builder.read(node.source), NHWC, shape)
+    linear, last = _absorb(builder, node, linear.then(1, _bias(node, len(linear.steps))), axis=1)
+    grid = builder.output_grid(last.result)
+    operator = TransposeConv(_filters(linear, source, grid), window)
+    builder.compute(last, operator, [source], NHWC, grid, image_shape(node.result))
+
+
+def dense(builder: Builder, node: Node) -> None:
+    """Gemm and MatMul."""
+    attributes, weights = node.attributes, node.operand(1)
+    codes = _codes(weights)
+    if weights.rank != 2:
+        raise Unsupported(f"with weights of rank {weights.rank}")
+    linear = _weights(Codes(*((a if attributes.get("transB") else a.T)[:, None, None, :] for a in codes)))
+    channels, _, _, depth = linear.steps.shape
+    linear = linear.then(attributes.get("alpha", 1.0), attributes.get("beta", 1.0) * _bias(node, channels))
+
+    held = builder.read(node.source)
+    held = builder.transposed(held, (1, 0)) if attributes.get("transA") else held
+    if held.places.shape[-1] != depth:
+        raise Malformed(f"has weights {list(weights.shape)} for the input {list(node.source.shape)}")
+    rows = held.places.reshape(-1, depth)
+    columns = np.argsort(rows[0])
+    if layout.is_sequential(rows[:, columns]):  # As after the Flatten of an image: the weights can move instead.
+        held, linear = replace(held, places=rows[:, columns]), replace(linear, steps=linear.steps[..., columns])
+    source = builder.operand(held, (0, 1), rows.shape)
+    linear, last = _absorb(builder, node, linear, axis=node.result.rank - 1)
+    grid = builder.output_grid(last.result)
+    builder.compute(last, Dense(_filters(linear, source, grid)), [source], (0, 1), grid, (len(rows), channels))
+
+
+def affine(builder: Builder, node: Node) -> None:
+    """`gain * x + shift` with constants, as a depthwise convolution of size 1. The constants lose no precision."""
+    if (terms := _terms(node)) is None:
+        raise Unsupported("by a tensor that is not constant" if node.operator == "Div" else "with these operands")
+    gain, shift = terms
+    last = node
+    while (reader := builder.model.only_reader(last.result)) and (terms := _terms(reader)):
+        gain, shift, last = gain * terms[0], shift * terms[0] + terms[1], reader
+    gain, shift = np.broadcast_arrays(gain, shift)
+
+    shape, held = node.result.shape, builder.read(node.variables[0])
+    order = tuple(sorted(layout.cheapest_order(held.places.reshape(shape)), key=lambda axis: gain.shape[axis] > 1))
+    gain, shift = gain.transpose(order).ravel(), shift.transpose(order).ravel()
+    stored = builder.operand(held, order, shape)
+    source = builder.view(stored, replace(stored, shape=(1, 1, stored.elements // len(gain), len(gain))))
+    grid = builder.output_grid(last.result)
+    # The greatest weight gives the bias its finest unit.
+    filters = _filters(_Linear(np.full((len(gain), 1, 1, 1), 127), gain / 127, shift), source, grid)
+    builder.compute(last, Conv(filters, Window(), len(gain)), [source], (0, 1, 2, 3), grid, source.shape)
+    builder.held[last.result] = replace(builder.held[last.result], places=layout.places_of(shape, order))
+
+
+def is_affine(node: Node) -> bool:
+    return _terms(node) is not None
+
+
+def _terms(node: Node) -> tuple[Array, Array] | None:
+    """The gain and the shift, in the rank of the result, of a node that does no more to its one variable."""
+    constants = [tensor.data.astype(np.float64) for tensor in node.inputs if tensor and tensor.data is not None]
+    if len(node.variables) != 1 or node.variables[0].elements != node.result.elements or len(node.outputs) != 1:
+        return None
+    rank, comes_first = node.result.rank, node.variables[0] is node.source
+    with np.errstate(all="ignore"):
+        if node.operator == "BatchNormalization" and comes_first:
+            gamma, beta, mean, variance = (array.reshape(-1, *[1] * (rank - 2)) for array in constants)
+            gain = gamma / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
+            terms = gain, beta - mean * gain
+        elif node.operator == "Add":
+            terms = 1, constants[0]
+        elif node.operator == "Sub":
+            terms = (1, -constants[0]) if comes_first else (-1, constants[0])
+        elif node.operator == "Mul":
+            terms = constants[0], 0
+        elif node.operator == "Div" and comes_first:
+            terms = 1 / constants[0], 0
+        else:
+            return None
+    gain, shift = np.broadcast_arrays(*terms, np.empty((1,) * rank))[:2]
+    return gain, shift
+
+
+def _absorb(builder: Builder, node: Node, linear: _Linear, axis: int) -> tuple[_Linear, Node]:
+    """Take in a bias or a batch norm that follows with no rounding between. The node returned gives their result."""
+    last = node
+    while (reader := builder.model.only_reader(last.result)) and (terms := _terms(reader)):
+        if reader.result.shape != node.result.shape or terms[0].size != terms[0].shape[axis]:
+            break
+        linear, last = linear.then(terms[0].ravel(), terms[1].ravel()), reader
+    return linear, replace(node, outputs=last.outputs)
+
+
+def _codes(weights: Tensor) -> Codes:
+    if weights.codes is None:
+        raise Unsupported("with weights that are not constant" if weights.data is None else "with float weights")
+    return weights.codes
+
+
+def _weights(codes: Codes) -> _Linear:
+    scales = codes.scales.reshape(len(codes.scales), -1).astype(np.float64)
+    if (scales != scales[:, :1]).any():
+        raise Unsupported("with weights that have neither one scale nor one for each output channel")
+    return _Linear(codes.integers - codes.zero_points, scales[:, 0], np.zeros(len(scales)))
+
+
+def _bias(node: Node, channels: int) -> Array:
+    if (bias := node.optional(2)) is None:
+        return np.zeros(channels)
+    if bias.data is None or bias.elements not in (1, channels) or bias.elements != (1, *bias.shape)[-1]:
+        raise Unsupported("with a bias that is not one constant for each channel")
+    if codes := bias.codes:
+        return np.ravel((codes.integers - codes.zero_points) * codes.scales.astype(np.float64))
+    return bias.data.astype(np.float64).ravel()
+
+
+def _filters(linear: _Linear, source: Value, grid: Grid) -> Filters:
+    """Put a layer in the terms of the kernels, which sum in 32 bits and scale by a positive factor."""
+    if not (np.isfinite(linear.scales).all() and np.isfinite(linear.bias).all()):
+        raise Unsupported("with a constant that is not finite")
+    steps = linear.steps.reshape(len(linear.steps), -1) * np.sign(linear.scales).astype(int)[:, None]
+    factors = np.where(steps.any(axis=1), np.abs(linear.scales) * source.scale / grid.scale, 2.0**-10)
+    reach = 255.0 * np.abs(steps).sum(axis=1)
+    saturating = reach + 512 / factors
+    bias = np.clip(linear.bias / grid.scale / factors, -saturating, saturating)
+    if (reach >= 2**29).any() or ((reach + np.abs(bias)) * factors >= 2**29).any():
+        raise Unsupported("whose sums may overflow 32 bits")
+
+    # Training can leave a channel with weights so small that its bias, in their units, fills an int32. Coarser units
+    # make room for the sum, and what they round away is a minute part of an output step.
+    coarser = np.maximum(np.ceil(np.abs(bias) / 2**30), 1)
+    steps, bias, factors = np.rint(steps / coarser[:, None]), np.rint(bias / coarser), factors * coarser
+
+    low, high = steps.min(axis=1), steps.max(axis=1)
+    if (high - low > 255).any():
+        raise Unsupported("with weights of more than 8 bits")
+    zero_points = np.clip(0, -128 - low, 127 - high).astype(int)
+    weights = (steps + zero_points[:, None]).astype(np.int8).reshape(linear.steps.shape)
+    # onnxruntime rounds once. TFLite's second rounding would move a few results in each thousand by a step.
+    return Filters(
+        weights, bias.astype(np.int32), ANY_BYTE, _one_or_all(factors), _one_or_all(zero_points), rounds_once=True
+    )
+
+
+def _one_or_all(numbers: Array) -> tuple[Any, ...]:
+    return tuple((numbers[:1] if (numbers == numbers[0]).all() else numbers).tolist())

@@ -1,0 +1,170 @@
+"""The operators of a quantised ONNX model that only move elements about."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from build_rules.compiler.frontends.onnx import layout
+from build_rules.compiler.frontends.onnx.builder import Builder, Held
+from build_rules.compiler.frontends.onnx.grids import Grid, next_grid
+from build_rules.compiler.frontends.onnx.layout import Order
+from build_rules.compiler.frontends.onnx.model import Node, Tensor
+from build_rules.compiler.frontends.refusals import Malformed, Unsupported
+from build_rules.compiler.graph import Concatenate, Operator, Pad, Shape, Slice, Value
+
+_MOST_PIECES = 16  # Each is a layer of its own.
+
+
+def reshape(builder: Builder, node: Node) -> None:
+    held = builder.read(node.source)
+    if node.operator == "Dropout" and node.setting("training_mode", 2, False):
+        raise Unsupported("in training mode")
+    if node.result.elements != node.source.elements:
+        raise Malformed(f"cannot take {list(node.source.shape)} to {list(node.result.shape)}")
+    builder.held[node.result] = replace(held, places=held.places.reshape(node.result.shape))
+
+
+def transpose(builder: Builder, node: Node) -> None:
+    order = tuple(node.attributes.get("perm", reversed(range(node.source.rank))))
+    builder.held[node.result] = builder.transposed(builder.read(node.source), order)
+
+
+def shuffle_blocks(builder: Builder, node: Node) -> None:
+    """DepthToSpace and SpaceToDepth, by the reshapes and transpositions with which ONNX defines them."""
+    (n, c, h, w), block = node.source.shape, node.attributes["blocksize"]
+    is_crd = node.attributes.get("mode") == "CRD"
+    if node.operator == "SpaceToDepth":
+        shape, order = (
+            (n, c, h // block, block, w // block, block),
+            (0, 1, 3, 5, 2, 4) if is_crd else (0, 3, 5, 1, 2, 4),
+        )
+    elif is_crd:
+        shape, order = (n, c // block**2, block, block, h, w), (0, 1, 4, 2, 5, 3)
+    else:
+        shape, order = (n, block, block, c // block**2, h, w), (0, 3, 4, 1, 5, 2)
+    if node.result.elements != node.source.elements:
+        raise Malformed(f"cannot divide {list(node.source.shape)} into blocks of {block}")
+    held = builder.transposed(builder.read(node.source), order, shape)
+    builder.held[node.result] = replace(held, places=held.places.reshape(node.result.shape))
+
+
+def copy(builder: Builder, node: Node, operator: Operator, held: Held, order: Order, seen: Shape, shape: Shape) -> Held:
+    """Add a layer that picks bytes from a tensor, seen under the shape `seen`. They keep their meanings."""
+    held = builder.settled(held)
+    source = builder.arranged(held, order, seen)
+    result = builder.emit(node.name, operator, [source], replace(source, shape=layout.permuted(shape, order)))
+    return replace(held, storage=result, places=layout.places_of(shape, order))
+
+
+def _sliced(builder: Builder, node: Node, held: Held, picks: dict[int, range]) -> Held:
+    shape = held.places.shape
+    ranges = [picks.get(axis, range(extent)) for axis, extent in enumerate(shape)]
+    if ranges == [range(extent) for extent in shape]:
+        return held
+    order = layout.cheapest_order(held.places)
+    starts, steps, counts = zip(*((each.start, each.step, len(each)) for each in ranges), strict=True)
+    operator = Slice(*(layout.permuted(numbers, order) for numbers in (starts, steps, counts)))
+    return copy(builder, node, operator, held, order, shape, counts)
+
+
+def slice_(builder: Builder, node: Node) -> None:
+    starts, ends = node.setting("starts", 1), node.setting("ends", 2)
+    axes, steps = node.setting("axes", 3, range(len(starts))), node.setting("steps", 4, [1] * len(starts))
+    picks = {}
+    for axis, start, end, step in np.array([axes, starts, ends, steps], np.int64).T.tolist():
+        extent = node.source.shape[axis]
+        # ONNX clamps as Python does, except that a start before the first element is the first in either direction.
+        picks[axis % node.source.rank] = range(extent)[max(start, -extent) : end : step]
+    builder.held[node.result] = _sliced(builder, node, builder.read(node.source), picks)
+
+
+def split(builder: Builder, node: Node) -> None:
+    axis, start = node.axis(0), 0
+    for part in node.outputs:
+        pick = range(start, start := start + part.shape[axis])
+        if builder.model.readers(part) or part in builder.model.outputs:
+            builder.held[part] = _sliced(builder, node, builder.read(node.source), {axis: pick})
+
+
+def gather(builder: Builder, node: Node) -> None:
+    axis, indices = node.axis(0), np.ravel(node.setting("indices", 1))
+    extent = node.source.shape[axis]
+    if indices.min() < -extent or indices.max() >= extent:
+        raise Malformed(f"has an index beyond {extent} elements")
+    held = _taken(builder, node, builder.read(node.source), axis, (indices % extent).tolist())
+    builder.held[node.result] = replace(held, places=held.places.reshape(node.result.shape))
+
+
+def _taken(builder: Builder, node: Node, held: Held, axis: int, indices: Sequence[int]) -> Held:
+    """Any elements along an axis, as a row of slices."""
+    runs: list[range] = []
+    for index in indices:
+        step = runs and (runs[-1].step if len(runs[-1]) > 1 else index - runs[-1][0])
+        if step and runs[-1][-1] + step == index:
+            runs[-1] = range(runs[-1].start, index + step, step)
+        else:
+            runs.append(range(index, index + 1))
+    if len(runs) > _MOST_PIECES:
+        raise Unsupported(f"that takes more than {_MOST_PIECES} slices")
+    held = builder.settled(held)
+    pieces = {run: _sliced(builder, node, held, {axis: run}) for run in dict.fromkeys(runs)}
+    if len(runs) == 1:
+        return pieces[runs[0]]
+    order = layout.cheapest_order(held.places)
+    shape = (*held.places.shape[:axis], len(indices), *held.places.shape[axis + 1 :])
+    parts = [builder.arranged(pieces[run], order) for run in runs]
+    whole = replace(parts[0], shape=layout.permuted(shape, order))
+    builder.emit(node.name, Concatenate(order.index(axis)), parts, whole)
+    return replace(held, storage=whole, places=layout.places_of(shape, order))
+
+
+def read_on(builder: Builder, tensor: Tensor, grid: Grid) -> Held:
+    """An operand that is about to be rounded to `grid`, which a float constant can be at once."""
+    if tensor.data is None:
+        return builder.read(tensor)
+    places = layout.places_of(tensor.shape, layout.in_file_order(tensor.rank))
+    return Held.of(Value("", "int8", tensor.shape, *grid, data=grid.codes(tensor.data)), places, grid)
+
+
+def common_grid(builder: Builder, node: Node, constants: Sequence[float] | None = None) -> Grid:
+    """The grid of a result that is made of its inputs' elements: the next one, or else one that holds them all."""
+    if node.result.dtype == "float32" and (grid := next_grid(builder.model, node.result)):
+        return grid
+    held = [builder.read(tensor) for tensor in node.variables]
+    given = [t.data for t in node.inputs if t and t.data is not None] if constants is None else [np.array(constants)]
+    if not all(map(held[0].grid.holds, (*given, *(each.meanings for each in held)))):
+        raise Unsupported("whose result is not quantised")
+    return held[0].grid
+
+
+def concat(builder: Builder, node: Node) -> None:
+    grid = common_grid(builder, node)
+    parts = [read_on(builder, tensor, grid) for tensor in node.inputs if tensor and tensor.elements]
+    order = layout.cheapest_order(max(parts, key=lambda part: (part.storage.data is None, part.places.size)).places)
+    values = [builder.operand(part, order, grid=grid) for part in parts]
+    builder.compute(node, Concatenate(order.index(node.axis(0))), values, order, grid)
+
+
+def pad(builder: Builder, node: Node) -> None:
+    rank, mode = node.source.rank, node.attributes.get("mode", "constant")
+    widths = np.zeros((2, rank), int)
+    widths[:, node.setting("axes", 3, list(range(rank)))] = np.reshape(node.setting("pads", 1), (2, -1))
+    cuts = enumerate(zip(node.source.shape, *np.maximum(-widths, 0).tolist(), strict=True))
+    kept = {axis: range(first, extent - last) for axis, (extent, first, last) in cuts}
+    if not all(kept.values()):
+        raise Unsupported("that cuts away its whole input")
+    held = _sliced(builder, node, builder.read(node.source), kept)
+    before, after = np.maximum(widths, 0).tolist()
+
+    if mode == "constant" and any(before + after):
+        value = np.asarray(node.setting("value", 2, 0), np.float32).reshape(-1)[:1]
+        grid, order = common_grid(builder, node, value.tolist()), layout.cheapest_order(held.places)
+        operator = Pad(layout.permuted(before, order), int(grid.codes(value)[0]))
+        builder.compute(node, operator, [builder.operand(held, order, grid=grid)], order, grid)
+        return
+    if mode not in ("constant", "edge", "reflect", "wrap"):
+        raise Unsupported(f'in the mode "{mode}"')
+    for axis, extent in enumerate(held.places.shape):
+        held = _taken(builder, node, held, axis, np.pad(np.arange(extent), (before[axis], after[axis]), mode).tolist())
+    builder.held[node.result] = held

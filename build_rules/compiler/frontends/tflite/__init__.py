@@ -1,0 +1,1 @@
+"""Translates a TFLite model to a graph."""

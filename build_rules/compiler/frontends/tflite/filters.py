@@ -1,0 +1,121 @@
+"""Quantised TFLite operators that have weights. A source's path is relative to tensorflow/lite/ in tflite-micro."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from build_rules.compiler.frontends.refusals import Malformed, Unsupported
+from build_rules.compiler.frontends.tflite.file import Node, Tensor
+from build_rules.compiler.frontends.tflite.rules import (
+    check_factor,
+    fused_clamp,
+    layer,
+    operand,
+    optional,
+    result,
+    setting,
+    shaped,
+    window,
+)
+from build_rules.compiler.graph import Array, Conv, Dense, Filters, Layer, TransposeConv
+
+
+class Weights(NamedTuple):
+    data: Array
+    scales: tuple[float, ...]
+    zero_point: int
+
+
+def conv(node: Node) -> list[Layer]:
+    source = operand(node, 0, rank=4)
+    weights = weights_of(node, 1, source, rank=4)
+    groups, rest = divmod(source.shape[3], weights.data.shape[3])
+    if rest or len(weights.data) % groups:
+        raise Malformed(f"has filters {list(weights.data.shape)} for an input of {source.shape[3]} channels")
+    return _convolution(node, source, weights, groups)
+
+
+def depthwise(node: Node) -> list[Layer]:
+    source = operand(node, 0, rank=4)
+    weights = weights_of(node, 1, source, rank=4, channel_axis=3)
+    shape = weights.data.shape
+    if shape[0] != 1 or shape[3] != source.shape[3] * node.options.get("DepthMultiplier", 0):
+        raise Malformed(f"has filters {list(shape)} that do not suit its input and depth multiplier")
+    return _convolution(node, source, weights._replace(data=weights.data.transpose(3, 1, 2, 0)), source.shape[3])
+
+
+def _convolution(node: Node, source: Tensor, weights: Weights, groups: int) -> list[Layer]:
+    slide, size = window(node, source.shape, weights.data.shape[1:3])
+    output = result(node, [source.dtype], (source.shape[0], *size, len(weights.data)))
+    return layer(node, Conv(_filters(node, source, weights, output), slide, groups), source)
+
+
+def transpose_conv(node: Node) -> list[Layer]:
+    """Source: micro/kernels/transpose_conv.cc. The padding is that of the convolution from the output to the input."""
+    source = operand(node, 2, rank=4)
+    weights = weights_of(node, 1, source, rank=4)
+    output = result(node, [source.dtype], tuple(setting(node, 0, "an output shape", count=4)))
+    channels, height, width, depth = weights.data.shape
+    if (source.shape[0], channels, depth) != (output.shape[0], output.shape[3], source.shape[3]):
+        raise Malformed(f"cannot take {source.value} to {output.value} with filters {list(weights.data.shape)}")
+    slide, _ = window(node, output.shape, (height, width))
+    return layer(node, TransposeConv(_filters(node, source, weights, output, bias_position=3), slide), source)
+
+
+def dense(node: Node) -> list[Layer]:
+    source = operand(node, 0)
+    output, weights = result(node, [source.dtype]), weights_of(node, 1, source, rank=2)
+    channels, depth = weights.data.shape
+    if output.is_free:
+        rows = source.shape[:-1] if node.options.get("KeepNumDims") else (math.prod(source.shape) // depth,)
+        shaped(output, (*rows, channels))
+    if output.shape[-1:] != (channels,) or math.prod(output.shape[:-1]) * depth != math.prod(source.shape):
+        raise Malformed(f"cannot take {list(source.shape)} to {list(output.shape)} with weights {[channels, depth]}")
+    filters = _filters(node, source, weights._replace(data=weights.data.reshape(channels, 1, 1, depth)), output)
+    return layer(node, Dense(filters), source)
+
+
+def weights_of(node: Node, position: int, source: Tensor, rank: int, channel_axis: int = 0) -> Weights:
+    tensor = optional(node, position)
+    if tensor is None or len(tensor.shape) != rank or 0 in tensor.shape:
+        raise Malformed(f"has no weights of rank {rank}")
+    if tensor.dtype != source.dtype:
+        raise Unsupported(f"with {tensor.dtype} weights for {source.dtype} input")
+    if tensor.data is None:
+        raise Unsupported("with weights that are not constant")
+    if tensor.dtype == "int8" and any(tensor.zero_points):
+        raise Unsupported("with int8 weights whose zero point is not 0")
+    if tensor.dtype == "uint8" and (len(tensor.scales) != 1 or not 0 <= tensor.value.zero_point <= 255):
+        raise Unsupported("with uint8 weights that do not have one scale and one zero point from 0 to 255")
+    per_channel = len(tensor.scales) == tensor.shape[channel_axis] and tensor.channel_axis == channel_axis
+    if not (len(tensor.scales) == 1 or per_channel):
+        raise Unsupported("with weights that have neither one scale nor one for each output channel")
+    if not all(0 <= scale < math.inf for scale in tensor.scales):
+        raise Malformed("has a weight scale that is negative or not finite")
+    return Weights(tensor.data, tensor.scales, tensor.value.zero_point)
+
+
+def bias_of(node: Node, position: int, channels: int) -> Array:
+    bias = optional(node, position)
+    if bias is None:
+        return np.zeros(channels, np.int32)
+    if bias.dtype != "int32" or bias.data is None:
+        raise Unsupported("with a bias that is not constant int32")
+    if bias.data.size != channels:
+        raise Malformed(f"has {bias.data.size} biases for {channels} channels")
+    return bias.data.ravel()
+
+
+def _filters(node: Node, source: Tensor, weights: Weights, output: Tensor, bias_position: int = 2) -> Filters:
+    bias = bias_of(node, bias_position, len(weights.data))
+    # Source: PopulateConvolutionQuantizationParams in kernels/kernel_util.cc. For a dense layer with one scale, that
+    # file as of August 2026 rounds the product to single precision. The tflite-micro wheel that we require does not.
+    products = [source.scales[0] * scale for scale in weights.scales]
+    check_factor(max(products) / output.scales[0])
+    # For uint8, LiteRT does round it in a convolution, but takes a dense layer's sums to the output in doubles.
+    rounds_once = source.dtype == "uint8" and node.operator == "FULLY_CONNECTED"
+    if source.dtype == "uint8" and not rounds_once:
+        products = [float(np.float32(product)) for product in products]
+    factors = tuple(product / output.scales[0] for product in products)
+    return Filters(weights.data, bias, fused_clamp(node, output), factors, (weights.zero_point,), rounds_once)

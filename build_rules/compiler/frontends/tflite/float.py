@@ -1,0 +1,95 @@
+"""Float TFLite models, through TVM's importer."""
+
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import tflite
+from tvm import relax
+from tvm.relax.frontend.tflite import tflite_frontend
+
+from build_rules.compiler.frontends.refusals import Refusals, Unsupported
+from build_rules.compiler.frontends.relax_graph import FLOAT_FIX, graph_from_relax, import_failure
+from build_rules.compiler.frontends.tflite.file import Model, Node
+from build_rules.compiler.frontends.tflite.layout import nearest_pixels
+from build_rules.compiler.frontends.tflite.rules import activation, check_storage
+from build_rules.compiler.graph import Graph
+
+# TVM imports these, but they need control flow, state, or shapes that only the run reveals.
+_NOT_STATIC = {
+    *("CALL", "CALL_ONCE", "IF", "WHILE", "STABLEHLO_WHILE"),
+    *("ASSIGN_VARIABLE", "READ_VARIABLE", "VAR_HANDLE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"),
+    *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "UNIQUE", "WHERE"),
+}
+
+
+class _Converter(tflite_frontend.OperatorConverter):  # type: ignore[misc]
+    def get_input_tensors(self, op: Any) -> list[Any]:
+        """A bias that is left out may be listed as tensor -1, which TVM's convolutions do not expect."""
+        tensors: list[Any] = super().get_input_tensors(op)
+        return tensors[:2] if len(tensors) == 3 and tensors[2].tensor_idx == -1 else tensors
+
+    def convert_resize_nearest_neighbor(self, op: Any) -> Any:
+        """TVM rounds some positions the other way."""
+        image, size = self.get_input_tensors(op)
+        options = tflite.ResizeNearestNeighborOptions()
+        options.Init(op.BuiltinOptions().Bytes, op.BuiltinOptions().Pos)
+        result = self.get_tensor_expr(image)
+        for axis, after in enumerate(self.get_tensor_value(size).tolist(), start=1):
+            nearest = nearest_pixels(
+                image.tensor.Shape(axis), after, options.AlignCorners(), options.HalfPixelCenters()
+            )
+            result = relax.op.take(result, relax.const(np.array(nearest, np.int32)), axis)
+        return result
+
+
+def float_graph(model: Model, content: bytes) -> Graph:
+    root = tflite.Model.GetRootAs(content)
+    _refuse_unsupported(model, root)
+    imported: dict[str, Any] = {}
+
+    def converter(model: Any, subgraph: Any, table: Any, *rest: Any) -> Any:
+        nonlocal imported
+        imported = table.exprs
+        return _Converter(model, subgraph, table, *rest)
+
+    # The importer tells tensors apart by name, but a file may repeat names or have none.
+    with mock.patch.object(tflite_frontend, "get_tensor_name", lambda _, index: f"t{index}"):
+        try:
+            module = tflite_frontend.from_tflite(root, op_converter=converter)
+        except Exception as error:  # The importer fails with every kind of exception.
+            pending = (node for node in model.nodes if _key(node) not in imported)
+            raise import_failure(next((node.name for node in pending), "the model"), error) from None
+
+    names = [(imported[_key(node)], node.name) for node in model.nodes if _key(node) in imported]
+    return graph_from_relax(module, [t.value for t in model.inputs], [t.value for t in model.outputs], names)
+
+
+def _key(node: Node) -> str:
+    return f"t{node.outputs[0].index}" if node.outputs else ""
+
+
+def _refuse_unsupported(model: Model, root: Any) -> None:
+    importer = tflite_frontend.OperatorConverter(root, root.Subgraphs(0), None, relax.BlockBuilder())
+    refusals = Refusals()
+    for node in model.nodes:
+        try:
+            if node.operator not in importer.convert_map or node.operator in _NOT_STATIC:
+                raise Unsupported
+            check_storage(node)
+            activation(node)
+            if node.operator == "SOFTMAX" and node.options.get("Beta") != 1:
+                raise Unsupported("in float with a beta other than 1")  # The importer ignores beta.
+            if node.operator == "MIRROR_PAD" and node.options.get("Mode") != tflite.MirrorPadMode.REFLECT:
+                raise Unsupported("in SYMMETRIC mode")
+            for tensor in node.tensors:
+                if tensor.data is None and tensor.dtype in ("float16", "float64", "complex64", "string"):
+                    raise Unsupported(f"on {tensor.dtype}")
+        except Unsupported as reason:
+            refusals.add(node.operator, node.label, str(reason))
+    if any(node.operator == "WHILE" for node in model.nodes):
+        refusals.raise_any("give the .keras file, whose recurrent layers are unrolled, or set unroll=True on them")
+    has_state = any(
+        tensor.peculiarity == "state" or tensor.dtype == "resource" for n in model.nodes for tensor in n.tensors
+    )
+    refusals.raise_any("quantise the model to int8, in which state is supported" if has_state else FLOAT_FIX)

@@ -1,0 +1,117 @@
+"""TFLite's int8 LSTM as a scan of two dense layers and a cell.
+
+Source: lstm_eval.h, lstm_eval_common.cc and lstm_shared.h in tflite-micro's tensorflow/lite/micro/kernels/.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import tflite
+
+from build_rules.compiler.frontends.refusals import Malformed, Unsupported
+from build_rules.compiler.frontends.tflite.file import Node, Tensor
+from build_rules.compiler.frontends.tflite.filters import bias_of, weights_of
+from build_rules.compiler.frontends.tflite.rules import check_factor, check_same_scale, operand, optional, result
+from build_rules.compiler.frontends.tflite.variables import Variables
+from build_rules.compiler.graph import (
+    Array,
+    Copy,
+    Dense,
+    Filters,
+    Layer,
+    LstmCell,
+    Operator,
+    Reshape,
+    Scan,
+    Transpose,
+    Value,
+)
+from build_rules.compiler.integers import limits
+
+# Positions of inputs. A range has the gates in the order input, forget, cell, output.
+_INPUT_WEIGHTS, _HIDDEN_WEIGHTS, _BIASES = range(1, 5), range(5, 9), range(12, 16)
+STATE_INPUTS = _HIDDEN, _CELL = 18, 19
+_VARIANTS = {"peepholes": range(9, 12), "a projection": range(16, 18), "layer normalisation": range(20, 24)}
+
+_GATE_SCALE = 2**-12
+
+
+def lstm(variables: Variables, node: Node) -> list[Layer]:
+    _refuse_variants(node)
+    source = operand(node, 0, ["int8"], rank=3)
+    hidden, cell = operand(node, _HIDDEN, ["int8"], rank=2), operand(node, _CELL, ["int16"])
+    time_major, (batch, units) = node.options.get("TimeMajor"), hidden.shape
+    output = result(node, ["int8"], (*source.shape[:2], units))
+    if source.shape[1 if time_major else 0] != batch or cell.value.elements != batch * units:
+        raise Malformed(f"has the state {hidden.value} and {cell.value} for the input {source.value}")
+    _check_state(hidden, cell, output)
+
+    x, y = (_by_time(tensor.value, time_major) for tensor in (source, output))
+    x_now, y_now = replace(x, shape=x.shape[1:]), replace(y, shape=y.shape[1:], scale=hidden.value.scale)
+    h, c = variables.of_tensor(hidden), variables.of_tensor(cell)
+    from_x, from_h = (Value("", "int16", (batch, 4 * units), _GATE_SCALE) for _ in range(2))
+    bias, next_c = np.concatenate([bias_of(node, at, units) for at in _BIASES]), replace(c)
+    clip = node.options.get("CellClip", 0.0)
+    limit = int(min(clip / c.scale, 2**15 - 1)) if clip > 0 else None
+    step = (
+        Layer("gates from the input", _gates(node, _INPUT_WEIGHTS, source, bias), (x_now,), (from_x,)),
+        Layer("gates from the last output", _gates(node, _HIDDEN_WEIGHTS, hidden, bias * 0), (h,), (from_h,)),
+        Layer(
+            "cell",
+            LstmCell((-limit, limit) if limit is not None else limits("int16")),
+            (from_x, from_h, c),
+            (next_c, y_now),
+        ),
+        Layer("keep the cell", Copy(), (next_c,), (c,)),
+        Layer("keep the output", Copy(), (y_now,), (h,)),
+    )
+    swap: Operator = Reshape() if time_major or batch == 1 else Transpose((1, 0, 2))
+    return [
+        Layer(node.name, swap, (source.value,), (x,)),
+        Layer(node.name, Scan(step, x_now, y_now), (x,), (y,)),
+        Layer(node.name, swap, (y,), (output.value,)),
+    ]
+
+
+def _refuse_variants(node: Node) -> None:
+    """TFLite Micro has none of these either."""
+    for variant, positions in _VARIANTS.items():
+        if any(optional(node, at) for at in positions):
+            raise Unsupported(f"with {variant}")
+    if not optional(node, _INPUT_WEIGHTS[0]):
+        raise Unsupported("with coupled input and forget gates")
+    if node.options.get("DiagonalRecurrentTensors"):
+        raise Unsupported("with diagonal recurrent weights")
+    if node.options.get("FusedActivationFunction") != tflite.ActivationFunctionType.TANH:
+        raise Unsupported("with an activation other than TANH")
+
+
+def _check_state(hidden: Tensor, cell: Tensor, output: Tensor) -> None:
+    if hidden.peculiarity != "state" or cell.peculiarity != "state":
+        raise Unsupported("with state that is not held in variable tensors")
+    fraction, exponent = math.frexp(cell.value.scale)
+    if fraction != 0.5 or not -15 <= exponent - 1 <= 0 or cell.value.zero_point:
+        raise Unsupported("with a cell whose scale is not a power of two from 2^-15 to 1, or whose zero point is not 0")
+    if hidden.value.scale < 2**-30:
+        raise Unsupported("with an output scale below 2^-30")
+    check_same_scale(hidden, output)
+
+
+def _by_time(sequence: Value, time_major: bool | None) -> Value:
+    first, second, features = sequence.shape
+    return replace(sequence, shape=sequence.shape if time_major else (second, first, features), data=None)
+
+
+def _gates(node: Node, positions: range, source: Tensor, bias: Array) -> Dense:
+    """All four gates as one dense layer."""
+    gates, units = [weights_of(node, at, source, rank=2) for at in positions], len(bias) // 4
+    for gate in gates:
+        if gate.data.shape != (units, source.shape[-1]):
+            raise Malformed(f"has weights {list(gate.data.shape)} for {units} units and {source.shape[-1]} inputs")
+        if len(gate.scales) != 1:
+            raise Unsupported("with a weight scale for each unit")
+    factors = tuple(source.scales[0] * gate.scales[0] / _GATE_SCALE for gate in gates for _ in range(units))
+    check_factor(max(factors))
+    weights = np.concatenate([gate.data for gate in gates]).reshape(len(bias), 1, 1, -1)
+    return Dense(Filters(weights, bias, limits("int16"), factors))

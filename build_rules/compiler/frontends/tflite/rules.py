@@ -1,0 +1,158 @@
+"""What TFLite's tensors and options mean. A source's path is relative to tensorflow/lite/ in tflite-micro."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+import tflite
+
+from build_rules.compiler.frontends.refusals import Malformed, Unsupported
+from build_rules.compiler.frontends.tflite.file import MOST_ELEMENTS, Node, Tensor, enum_names
+from build_rules.compiler.graph import UNCLAMPED, Clamp, Layer, Operator, Shape, Window
+from build_rules.compiler.integers import clamp, limits, round_away
+
+BYTES = ("int8", "uint8")
+
+_ACTIVATION_NAMES = enum_names(tflite.ActivationFunctionType)
+_ACTIVATIONS: dict[str, Clamp] = {"NONE": UNCLAMPED, "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+
+
+class Resized(Exception):
+    """The shape that a node gives is not the stand-in that its output has in the file."""
+
+    def __init__(self, output: Tensor, shape: Shape) -> None:
+        self.output, self.shape = output, shape
+
+
+def layer(node: Node, operator: Operator, *inputs: Tensor) -> list[Layer]:
+    """A node as one layer, which reads these of its inputs at run time."""
+    return [Layer(node.name, operator, tuple(x.value for x in inputs), tuple(y.value for y in node.outputs))]
+
+
+def check_storage(node: Node, state: Collection[int] = ()) -> None:
+    """Refuse tensors whose bytes are not simply their elements. Inputs at the positions `state` may be variables."""
+    for position, tensor in enumerate((*node.inputs, *node.outputs)):
+        if tensor is None or (tensor.peculiarity == "state" and position in state):
+            continue
+        if tensor.peculiarity == "state":
+            raise Unsupported("with state that lasts between runs")
+        if tensor.peculiarity:
+            raise Unsupported(f"with {'sparse' if tensor.peculiarity == 'sparse' else tensor.dtype} weights")
+    if node.options.get("WeightsFormat"):
+        raise Unsupported("with shuffled weights")
+
+
+def optional(node: Node, position: int) -> Tensor | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def required(node: Node, position: int) -> Tensor:
+    if (tensor := optional(node, position)) is None:
+        raise Malformed(f"lacks input {position}")
+    return tensor
+
+
+def operand(node: Node, position: int, dtypes: Collection[str] = BYTES, rank: int | None = None) -> Tensor:
+    return checked(required(node, position), "input", dtypes, rank)
+
+
+def setting(node: Node, position: int, meaning: str, count: int | None = None) -> list[int]:
+    """The integers in an input that says what the node is to do, such as its axes."""
+    tensor = required(node, position)
+    if tensor.data is None:
+        raise Unsupported(f"with {meaning} that only the run reveals")
+    if tensor.dtype not in ("int32", "int64") or count not in (None, tensor.data.size):
+        raise Malformed(f"has {tensor.value} where {meaning} should be")
+    return [int(number) for number in tensor.data.flat]
+
+
+def axis_of(number: int, rank: int) -> int:
+    if not -rank <= number < rank:
+        raise Malformed(f"has the axis {number} for a tensor of rank {rank}")
+    return number % rank
+
+
+def result(node: Node, dtypes: Collection[str], shape: Shape | None = None) -> Tensor:
+    if len(node.outputs) != 1:
+        raise Malformed(f"has {len(node.outputs)} outputs")
+    return shaped(checked(node.outputs[0], "output", dtypes), shape)
+
+
+def shaped(output: Tensor, shape: Shape | None) -> Tensor:
+    if shape is not None and output.shape != shape:
+        if output.is_free and min(shape, default=1) > 0 and math.prod(shape) <= MOST_ELEMENTS:
+            raise Resized(output, shape)
+        raise Malformed(f"gives the shape {list(shape)}, but its output has {list(output.shape)}")
+    return output
+
+
+def check_same_scale(source: Tensor, output: Tensor) -> None:
+    """For operators that TFLite Micro runs on the stored numbers, whatever they stand for."""
+    if not source.value.has_units_of(output.value):
+        raise Unsupported("with a change of scale or zero point")
+
+
+def check_factor(factor: float, largest_operand: int = 2**8) -> None:
+    """TFLite Micro shifts an operand left before it multiplies by a factor above 1, and that must fit an int32."""
+    if factor * largest_operand >= 2**30:
+        times = "millions" if factor >= 2**21 else "thousands"
+        raise Unsupported(f"with an output scale {times} of times finer than its input's")
+
+
+def checked(tensor: Tensor, role: str, dtypes: Collection[str], rank: int | None = None) -> Tensor:
+    if tensor.dtype not in dtypes:
+        raise Unsupported(f"with {tensor.dtype} {role}")
+    if 0 in tensor.shape:
+        raise Unsupported(f"with an empty {role}")
+    if rank is not None and len(tensor.shape) != rank:
+        raise Malformed(f"needs an {role} of rank {rank}, but has {list(tensor.shape)}")
+    if tensor.dtype in BYTES:
+        if len(tensor.scales) != 1:
+            raise Unsupported(f"with an {role} that has {len(tensor.scales) or 'no'} scales")
+        value, (least, greatest) = tensor.value, limits(tensor.dtype)
+        if not (0 < value.scale < math.inf and least <= value.zero_point <= greatest):
+            raise Malformed(f"has an {role} with scale {value.scale:g} and zero point {value.zero_point}")
+    return tensor
+
+
+def activation(node: Node) -> Clamp:
+    """The range of real numbers that a node's fused activation lets through."""
+    number = node.options.get("FusedActivationFunction", 0)
+    name = _ACTIVATION_NAMES.get(number, str(number))
+    if name not in _ACTIVATIONS:
+        raise Unsupported(f"with the fused activation {name}")
+    return _ACTIVATIONS[name]
+
+
+def fused_clamp(node: Node, output: Tensor) -> tuple[int, int]:
+    return quantized_range(activation(node), output)
+
+
+def quantized_range(reals: Clamp, output: Tensor) -> tuple[int, int]:
+    """Source: CalculateActivationRangeQuantized in kernels/kernel_util.cc, which divides in single precision."""
+    with np.errstate(over="ignore"):
+        steps = np.clip(np.array(reals, np.float32) / np.float32(output.value.scale), -256, 256)
+    low, high = (clamp(output.value.zero_point + round_away(step), limits(output.dtype)) for step in steps)
+    return low, high
+
+
+def window(node: Node, image: Shape, size: tuple[int, int]) -> tuple[Window, tuple[int, int]]:
+    """A node's window, and the height and width of its output. Source: kernels/padding.h."""
+    options = node.options
+    stride = options.get("StrideH", 0), options.get("StrideW", 0)
+    dilation = options.get("DilationHFactor", 1), options.get("DilationWFactor", 1)
+    same = options.get("Padding") == tflite.Padding.SAME
+    if not all(0 < number < 2**15 for number in (*size, *stride, *dilation)):
+        raise Malformed(f"has the window {list(size)}, stride {list(stride)} and dilation {list(dilation)}")
+    if not same and options.get("Padding") != tflite.Padding.VALID:
+        raise Malformed("has an unknown kind of padding")
+
+    unpadded = Window(size, stride, dilation)
+
+    def along(axis: int) -> tuple[int, int]:
+        extent = image[1 + axis]
+        outputs = (extent - (1 if same else unpadded.reach(axis, 1))) // stride[axis] + 1
+        return outputs, max(unpadded.reach(axis, outputs) - extent, 0) // 2
+
+    (height, above), (width, left) = along(0), along(1)
+    return Window(size, stride, dilation, (above, left)), (height, width)

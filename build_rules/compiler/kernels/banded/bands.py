@@ -1,0 +1,96 @@
+"""How an image divides into bands: of whole rows or, if the output has only one row, of columns."""
+
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from build_rules.compiler.kernels.geometry import Geometry
+
+
+@dataclass(frozen=True)
+class Span:
+    """Along one axis, `count` neighbouring bands that have the same size and the same padding."""
+
+    first: int  # The first output.
+    outputs: int  # Of each band.
+    count: int
+    inside: range  # The band's cells that lie in the image.
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The rows or the columns. A cell is one of them as it is staged, which may be padding."""
+
+    source: int
+    result: int
+    size: int
+    stride: int
+    dilation: int
+    padding: int
+
+    @classmethod
+    def of(cls, geometry: Geometry, axis: int) -> "Axis":
+        window = geometry.window
+        pairs = geometry.source, geometry.result, window.size, window.stride, window.dilation, window.padding
+        return cls(*(pair[axis] for pair in pairs))
+
+    @property
+    def skip(self) -> int:
+        """From one cell to the next in the source. What a filter of size 1 strides over is not staged."""
+        return self.stride if self.size == 1 else 1
+
+    @property
+    def step(self) -> int:
+        """From one output to the next, in cells."""
+        return self.stride // self.skip
+
+    def cells(self, outputs: int) -> int:
+        return (outputs - 1) * self.step + (self.size - 1) * self.dilation + 1
+
+    def start(self, output: int) -> int:
+        """Where in the source the first cell of a band lies."""
+        return output * self.stride - self.padding
+
+    def bands(self, size: int) -> list[Span]:
+        """Each band as a span of its own."""
+        found = []
+        for first in range(0, self.result, size):
+            outputs, start = min(size, self.result - first), self.start(first)
+            end = min(self.cells(outputs), -((start - self.source) // self.skip))
+            found.append(Span(first, outputs, 1, range(max(0, -(start // self.skip)), end)))
+        return found
+
+    def spans(self, size: int) -> list[Span]:
+        alike = (list(group) for _, group in groupby(self.bands(size), lambda band: (band.outputs, band.inside)))
+        return [replace(group[0], count=len(group)) for group in alike]
+
+
+def banded_axis(geometry: Geometry) -> int:
+    return 0 if geometry.result[0] > 1 else 1
+
+
+def band_shape(geometry: Geometry, band: int) -> tuple[int, int]:
+    """The rows and columns of outputs in a whole band."""
+    return (band, geometry.result[1]) if banded_axis(geometry) == 0 else (1, band)
+
+
+def may_overwrite(geometry: Geometry, band: int, *, backwards: bool) -> bool:
+    """Whether an output that starts where the input does would cover only elements that are staged already."""
+    along = banded_axis(geometry)
+    axis = Axis.of(geometry, along)
+    bands = axis.bands(band)
+    if len(bands) == 1:
+        # One group at a time is staged. Its outputs land on its own inputs, or on those of earlier groups and images.
+        shrinks = geometry.result[0] * geometry.result[1] * geometry.channels <= (
+            geometry.source[0] * geometry.source[1] * geometry.depth
+        )
+        if geometry.groups == 1:
+            return geometry.batch == 1 or shrinks
+        return shrinks and (geometry.channels_first or geometry.channels == geometry.depth)
+    if geometry.batch > 1 or geometry.groups > 1 or geometry.channels_first or (along and geometry.source[0] > 1):
+        return False
+    read = geometry.depth * (1 if along else geometry.source[1])
+    written = geometry.channels * (1 if along else geometry.result[1])
+    if backwards:
+        reach = (axis.cells(band) - 1) * axis.skip + 1
+        return all(later.first * written >= (axis.start(later.first - band) + reach) * read for later in bands[1:])
+    return all(later.first * written <= axis.start(later.first) * read for later in bands[1:])

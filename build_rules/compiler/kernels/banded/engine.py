@@ -1,0 +1,168 @@
+"""The Python side of a micro-kernel that multiplies a band by a block of filters."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from build_rules.compiler.graph import Array, Filters
+from build_rules.compiler.kernels.banded.bands import Axis, band_shape
+from build_rules.compiler.kernels.geometry import Geometry
+from build_rules.compiler.kernels.kernel import Micro
+from build_rules.compiler.kernels.tiling import Tiling, tiles
+
+# A word of bytes widens to the halves (0, 2) and (1, 3).
+WIDENED_ORDER = [0, 2, 1, 3]
+
+
+def round_up(number: int, multiple: int) -> int:
+    return tiles(number, multiple) * multiple
+
+
+def padded(array: Array, axis: int, multiple: int) -> Array:
+    """With zeros after the end of an axis, up to a multiple."""
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = (0, -array.shape[axis] % multiple)
+    return np.pad(array, widths)
+
+
+def in_widened_order(array: Array) -> Array:
+    """Along the last axis. It is its own inverse."""
+    return array.reshape(-1, 4)[:, WIDENED_ORDER].reshape(array.shape)
+
+
+def centred_weights(filters: Filters) -> Array:
+    """Integer weights less their zero points."""
+    return filters.weights.astype(np.int16) - np.array(filters.zero_points, np.int16).reshape(-1, 1, 1, 1)
+
+
+class Engine(ABC):
+    """The staged band is [row, column, channel of the group]. The sums are [pixel, filter of the block].
+
+    The micro-kernel is called with the band, the block's weights and bias, the sums, the workspace if it has any,
+    and the band's rows and columns of outputs. It may write up to a tile of sums beyond the end of a row.
+    """
+
+    staged_type: ClassVar[str]
+    unsigned: ClassVar[bool] = False  # Whether bytes are staged as 0 to 255, or as -128 to 127.
+    lanes: ClassVar[int] = 1  # The pixels that share a staged element.
+    staging_cost: ClassVar[float] = 3.5  # Instructions for an element.
+
+    def __init__(self, geometry: Geometry, tiling: Tiling, *, centres: bool = False) -> None:
+        """`centres` says that the weights have zero points."""
+        self.geometry, self.tiling, self.centres = geometry, tiling, centres
+        self.down, self.across = Axis.of(geometry, 0), Axis.of(geometry, 1)
+        self.rows, self.columns = band_shape(geometry, tiling.band)
+
+    @abstractmethod
+    def pack(self, filters: Filters) -> Array:
+        """The weights as the micro-kernel reads them, with a row for each block of each group."""
+
+    @abstractmethod
+    def micro(self) -> Micro: ...
+
+    @abstractmethod
+    def instructions(self, rows: int, columns: int) -> float:
+        """An estimate for one call."""
+
+    @property
+    def depth(self) -> int:
+        """The staged elements of a pixel."""
+        return self.geometry.depth
+
+    @property
+    def by_words(self) -> bool:
+        """Whether four bytes are widened at once, which leaves them in WIDENED_ORDER."""
+        return False
+
+    @property
+    def bias_offset(self) -> int:
+        """What the micro-kernel adds to each sum beside the products."""
+        return 0
+
+    @property
+    def workspace_words(self) -> int:
+        return 0
+
+    @property
+    def slack(self) -> int:
+        """How many elements the micro-kernel may read beyond the band."""
+        return 0
+
+    def lane_width(self, columns: int) -> int:
+        """The outputs of a row that each lane works out: a whole number of tiles."""
+        return round_up(tiles(columns, self.lanes), self.tiling.pixels)
+
+    @cached_property
+    def pitch(self) -> int:
+        """From one staged row to the next. It is even, so that each row of int16 starts on a word."""
+        return round_up(self.across.cells(self.lane_width(self.columns)) * self.depth, 2)
+
+    @property
+    def step(self) -> int:
+        """From one output's elements to those of the next."""
+        return self.across.step * self.depth
+
+    @property
+    def row_step(self) -> int:
+        return self.down.step * self.pitch
+
+    @property
+    def runs(self) -> tuple[int, int, int]:
+        """The taps as rows of runs of neighbouring elements: the rows, the runs in a row, and the length of a run."""
+        if self.across.dilation == 1:
+            return self.down.size, 1, self.across.size * self.depth
+        return self.down.size, self.across.size, self.depth
+
+    @property
+    def run_strides(self) -> tuple[int, int]:
+        return self.down.dilation * self.pitch, self.across.dilation * self.depth
+
+    @property
+    def run_starts(self) -> list[int]:
+        (rows, runs, _), (down, across) = self.runs, self.run_strides
+        return [row * down + run * across for row in range(rows) for run in range(runs)]
+
+    @property
+    def blocks(self) -> int:
+        return tiles(self.geometry.channels, self.tiling.channels)
+
+    @property
+    def staged_elements(self) -> int:
+        return round_up(self.down.cells(self.rows) * self.pitch + self.slack, 4)
+
+    @property
+    def sum_elements(self) -> int:
+        pixels = (self.rows - 1) * self.columns + self.lanes * self.lane_width(self.columns)
+        return pixels * self.tiling.channels
+
+    @property
+    def scratch_bytes(self) -> int:
+        staged = self.staged_elements * np.dtype(self.staged_type).itemsize
+        return staged + 4 * (self.sum_elements + self.workspace_words)
+
+    def by_run(self, weights: Array, multiple: int = 1) -> Array:
+        """As [filter, tap], in the order of the staged elements. Each run has zeros up to a multiple."""
+        deep = np.pad(weights, [(0, 0)] * 3 + [(0, self.depth - self.geometry.depth)])
+        runs = (in_widened_order(deep) if self.by_words else deep).reshape(len(weights), -1, self.runs[2])
+        return padded(runs, 2, multiple).reshape(len(weights), -1)
+
+    def by_block(self, filters: Array) -> Array:
+        """From [filter, tap] to a row for each block, which holds [tap, filter of the block]."""
+        taps, block = filters.shape[1], self.tiling.channels
+        groups = padded(filters.reshape(self.geometry.groups, -1, taps), 1, block)
+        return groups.reshape(-1, block, taps).transpose(0, 2, 1).reshape(-1, taps * block)
+
+    def walk(self, run_multiple: int = 1) -> dict[str, int]:
+        """What a template needs to find each tap. A stride that is never taken is 0, so that more layers share code."""
+        (rows, runs, length), (down, across) = self.runs, self.run_strides
+        return {
+            "step": self.step,
+            "row_step": self.row_step if self.rows > 1 else 0,
+            "tap_rows": rows,
+            "tap_row_stride": down if rows > 1 else 0,
+            "runs": runs,
+            "run_stride": across if runs > 1 else 0,
+            "run": round_up(length, run_multiple),
+        }

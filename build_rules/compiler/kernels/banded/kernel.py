@@ -1,0 +1,142 @@
+"""The loops of a banded kernel."""
+
+from collections.abc import Callable, Sequence
+
+from tvm import tirx
+
+from build_rules.compiler.graph import Filters, Layer
+from build_rules.compiler.kernels.banded.bands import Span, banded_axis, may_overwrite
+from build_rules.compiler.kernels.banded.engine import Engine
+from build_rules.compiler.kernels.banded.finish import FloatFinish, IntegerFinish, Strided
+from build_rules.compiler.kernels.banded.nest import Nest, address, buffer, table
+from build_rules.compiler.kernels.banded.staging import Staging
+from build_rules.compiler.kernels.followers import Followers
+from build_rules.compiler.kernels.kernel import Expr, Kernel
+from build_rules.compiler.kernels.lower import buffer_bytes
+from build_rules.compiler.kernels.strides import runs_of
+from build_rules.compiler.kernels.tiling import tiles
+
+# From an output's image, row, column and channel to whether the layer keeps it, and its index there.
+Scatter = Callable[[Expr, Expr, Expr, Expr], tuple[Expr, Expr]]
+
+
+def banded_kernel(
+    name: str,
+    engine: Engine,
+    filters: Filters,
+    layer: Layer,
+    followers: Sequence[Layer] = (),
+    scatter: Scatter | None = None,
+) -> Kernel:
+    return _Builder(engine, filters, layer, Followers(layer, followers), scatter).kernel(name)
+
+
+class _Builder:
+    def __init__(
+        self, engine: Engine, filters: Filters, layer: Layer, followers: Followers, scatter: Scatter | None
+    ) -> None:
+        (source,), (result,) = layer.inputs, layer.outputs
+        self._engine, self._followers, self._nest = engine, followers, Nest()
+        self._scatter, self._is_no_wider = scatter, followers.result.element_bytes <= source.element_bytes
+        self._staging = Staging(engine, source, unroll=1 if engine.tiling.compact else 4)
+        is_float = source.dtype == "float32"
+        self._finish = (
+            FloatFinish(filters, engine)
+            if is_float
+            else IntegerFinish(filters, engine, source, result, self._staging.zero)
+        )
+        self._packed = engine.pack(filters)
+        self._micro = engine.micro()
+        self._contents = {"weights": self._packed, **self._finish.tables}
+        self._tables = {name: table(name, content) for name, content in self._contents.items()}
+        self._y = buffer("y", followers.result.dtype, result.elements)
+        # One pixel more, because the loop that finishes them loads a sum ahead.
+        self._sums = buffer("sums", "float32" if is_float else "int32", engine.sum_elements + engine.tiling.channels)
+        self._workspace = [buffer("filter", "uint32", engine.workspace_words)] if engine.workspace_words else []
+        self._bytes = (
+            [buffer("bytes", result.dtype, engine.rows * engine.columns)] if followers.layers or scatter else []
+        )
+
+    def kernel(self, name: str) -> Kernel:
+        engine, nest, followers = self._engine, self._nest, self._followers
+        geometry, band = engine.geometry, engine.tiling.band
+        in_place = not self._scatter and self._is_no_wider
+        forwards = in_place and may_overwrite(geometry, band, backwards=False)
+        backwards = in_place and not forwards and may_overwrite(geometry, band, backwards=True)
+        along = banded_axis(geometry)
+        extent = geometry.result[along]
+        bands = tiles(extent, band)
+
+        with nest.loop("n", geometry.batch) as image, nest.loop("band", bands) as turn:
+            number = bands - 1 - turn if backwards else turn
+            size = band if extent % band == 0 else tirx.min(extent - number * band, band)
+            first, shape = ((0, number * band), (1, size)) if along else ((number * band, 0), (size, engine.columns))
+            for span, rows, columns in self._spans():
+                if self._staging.needs_clearing(rows, columns):
+                    with nest.when(number == span.first // band + (span.count - 1 if backwards else 0)):
+                        self._staging.clear(nest)
+            with nest.loop("g", geometry.groups) as group:
+                self._stage(image, group, number, first)
+                self._multiply(image, group, first, shape)
+
+        scratch = [self._staging.band, self._sums, *self._workspace, *self._bytes]
+        inputs = [self._staging.source, *followers.inputs]
+        return Kernel(
+            "_".join([name, *followers.names]),
+            nest.function([*inputs, *self._tables.values(), *followers.buffers, self._y, *scratch]),
+            (*self._contents.values(), *followers.tables),
+            workspace=tuple(map(buffer_bytes, scratch)),
+            micros=tuple(nest.micros.values()),
+            overwrites=tuple(range(0 if forwards or backwards else 1, len(inputs))),
+        )
+
+    def _spans(self) -> list[tuple[Span, Span, Span]]:
+        """Each span of the banded axis, and then the same with the whole of the other axis, as rows and columns."""
+        engine = self._engine
+        along, axes = banded_axis(engine.geometry), (engine.down, engine.across)
+        (whole,) = axes[1 - along].spans(engine.geometry.result[1 - along])
+        return [(span, whole, span) if along else (span, span, whole) for span in axes[along].spans(engine.tiling.band)]
+
+    def _stage(self, image: Expr, group: Expr, number: Expr, first: tuple[Expr, Expr]) -> None:
+        """Bands at the edges have copies of their own, so that no copy tests for padding."""
+        engine, spans = self._engine, self._spans()
+        origin = engine.down.start(first[0]), engine.across.start(first[1])
+        for span, rows, columns in spans:
+            start = span.first // engine.tiling.band
+            with self._nest.when(len(spans) == 1 or tirx.all(number >= start, number < start + span.count)):
+                self._staging.copy(self._nest, image, group, origin, rows, columns)
+
+    def _multiply(self, image: Expr, group: Expr, first: tuple[Expr, Expr], shape: tuple[Expr, Expr]) -> None:
+        engine, nest = self._engine, self._nest
+        geometry, block_size = engine.geometry, engine.tiling.channels
+        rows, columns = shape
+        count = rows * columns
+        strides = geometry.named(tuple(run.stride for run in runs_of(geometry.result_shape)))
+        start = sum(at * stride for at, stride in zip((image, *first, group), strides, strict=False))
+        with nest.loop("block", engine.blocks) as block:
+            number = group * engine.blocks + block
+            nest.call(
+                self._micro,
+                address(self._staging.band),
+                address(self._tables["weights"], number * self._packed.shape[1]),
+                address(self._tables["bias"], number * block_size),
+                address(self._sums),
+                *map(address, self._workspace),
+                rows,
+                columns,
+            )
+            with nest.loop("c", min(block_size, geometry.channels)) as c:
+                channel = block * block_size + c
+                with nest.when(geometry.channels % block_size == 0 or channel < geometry.channels):
+                    y = Strided(self._y, start + channel * strides[4], strides[2])
+                    sums = Strided(self._sums, c, block_size)
+                    target = Strided(self._bytes[0], 0, 1) if self._bytes else y
+                    self._finish.emit(nest, count, sums, self._tables, number * block_size + c, target)
+                    if self._scatter:
+                        with nest.loop("oy", rows) as oy, nest.loop("ox", columns) as ox:
+                            is_kept, index = self._scatter(image, first[0] + oy, first[1] + ox, channel)
+                            with nest.when(is_kept):
+                                nest.store(self._y, index, target.buffer[oy * columns + ox])
+                    elif self._bytes:
+                        with nest.loop("i", count) as i:
+                            nest.store(self._y, y.at(i), self._followers.apply(target.buffer[i], y.at(i)))

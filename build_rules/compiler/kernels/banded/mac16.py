@@ -1,0 +1,218 @@
+"""Integer micro-kernels for Xtensa's MAC16 unit, which multiplies, adds and loads a word in one instruction.
+
+It has one accumulator, and four registers of two int16 each. A first operand is m0 or m1, and a second m2 or m3.
+"""
+
+from itertools import groupby
+
+import numpy as np
+
+from build_rules.compiler.graph import Array, Filters
+from build_rules.compiler.kernels.banded.engine import (
+    Engine,
+    centred_weights,
+    in_widened_order,
+    padded,
+    round_up,
+)
+from build_rules.compiler.kernels.banded.xtensa import Listing
+from build_rules.compiler.kernels.kernel import Micro
+
+_HALVES = "LH"
+_WINDOW_REGISTERS = 6
+_LOAD_REACH = 1020  # Of L32I.
+
+
+class _Widening(Engine):
+    staged_type = "int16"
+    unsigned = True
+
+    @property
+    def by_words(self) -> bool:
+        return self.geometry.depth % 4 == 0 and not self.geometry.channels_first
+
+
+class Dot(_Widening):
+    """Widens one filter to int16, and then takes one instruction for each product."""
+
+    staging_cost = 2.5
+
+    @property
+    def depth(self) -> int:
+        """Each run must start on a word."""
+        depth, across = self.geometry.depth, self.across
+        return round_up(depth, 2) if across.step % 2 or across.dilation > 1 else depth
+
+    @property
+    def _taps(self) -> int:
+        rows, runs, length = self.runs
+        return round_up(rows * runs * round_up(length, 2), 4)
+
+    @property
+    def workspace_words(self) -> int:
+        return self._taps // 2
+
+    @property
+    def slack(self) -> int:
+        return self.step + 8
+
+    def pack(self, filters: Filters) -> Array:
+        """As unsigned bytes, after a word with their zero point if they have one.
+
+        They are late by one, so that a word of weights is never due together with a word of inputs.
+        """
+        weights = padded(self.by_run(centred_weights(filters), 2), 1, 4)
+        zeros = np.broadcast_to(filters.zero_points, len(weights))[:, None] + 128
+        stored = in_widened_order(np.roll(weights + zeros, 1, axis=1))
+        return (np.hstack([padded(zeros, 1, 4), stored]) if self.centres else stored).astype(np.uint8)
+
+    def instructions(self, rows: int, columns: int) -> float:
+        looping = 4 * self._taps / (4 * self.tiling.unroll) ** 2 if self._taps > 8 * self.tiling.unroll else 0
+        return 30 + 3 * self._taps + rows * (16 + columns * (self._taps + len(self.run_starts) + looping + 7))
+
+    def micro(self) -> Micro:
+        values = {"taps": self._taps, "centres": self.centres, "listing": self._listing()}
+        return Micro.of("dot", self.walk(2) | values, writes=(3, 4))
+
+    def _listing(self) -> tuple[str, ...]:
+        """For one row. The loads run two words ahead, and carry on from one pixel into the next."""
+        words = self._taps // 2
+        offsets = [2 * (start + i) for start in self.run_starts for i in range(0, self.runs[2], 2)]
+        offsets += [offsets[-1] + 4] * (words - len(offsets))
+        offsets += [offset + 2 * self.step for offset in offsets[:2]]
+
+        def jumps(word: int) -> tuple[int, int]:
+            """How far the weights' and the inputs' pointers jump before this word, beside LDINC's own step."""
+            return -4 * words if word == words else 0, offsets[word] - offsets[word - 1] - 4
+
+        def four_products(first: tuple[int, int], second: tuple[int, int]) -> None:
+            for m, (w_jump, x_jump) in enumerate((first, second)):
+                code.advance("w", w_jump)
+                code.macro("MULA_DD_LDINC", "LH", 2 + m, "w", m, 2 + m)
+                code.advance("x", x_jump)
+                code.macro("MULA_DD_LDINC", "HL", m, "x", m, 3 - m)
+
+        code = Listing()
+        code.advance("x", -4)
+        code.advance("w", -4)
+        code.macro("LDINC", 0, "x")
+        code.advance("x", jumps(1)[1])
+        code.macro("LDINC", 1, "x")
+        code.macro("LDINC", 2, "w")
+        code.macro("LDINC", 3, "w")
+        with code.loop("count"):
+            code.macro("WRITE_ACCLO", "bias")
+            for quad, alike in groupby((jumps(word), jumps(word + 1)) for word in range(2, words + 2, 2)):
+                times, unroll = len(list(alike)), self.tiling.unroll
+                if times > 2 * unroll:
+                    with code.loop("t", times // min(unroll, 16)), code.unrolled(min(unroll, 16)):
+                        four_products(*quad)
+                    times %= min(unroll, 16)
+                with code.unrolled(times):
+                    four_products(*quad)
+            code.macro("READ_ACCLO", "t")
+            code.native("s32i", "t", "sums", 0)
+            code.advance("sums", 4)
+        return tuple(code.lines)
+
+
+class Stream(_Widening):
+    """For one pixel, where a weight is used once. Weights go from flash to the multiplier, a word at a time."""
+
+    @property
+    def _words(self) -> int:
+        return round_up(self.depth, 4) // 4
+
+    @property
+    def slack(self) -> int:
+        return 8
+
+    def pack(self, filters: Filters) -> Array:
+        return in_widened_order(padded(self.by_run(filters.weights), 1, 4))
+
+    def instructions(self, rows: int, columns: int) -> float:
+        return 30 + self._words * (8 + 1 / self.tiling.unroll)
+
+    def micro(self) -> Micro:
+        def products(words: int, *, is_last: bool = False) -> None:
+            for word in range(words):
+                code.native("slli", "even", "word", 8)
+                code.native("and", "odd", "word", "mask")
+                if not is_last or word + 1 < words:
+                    code.native("l32i", "word", "w", 4 * word + 4)
+                code.native("and", "even", "even", "mask")
+                for m, weights in enumerate(("even", "odd")):
+                    code.macro("MULA_DA", "LL", m, weights)
+                    code.macro("MULA_DA_LDINC", "HH", m, "x", m, weights)
+
+        code = Listing()
+        code.native("l32i", "word", "w", 0)
+        code.advance("x", -4)
+        code.macro("LDINC", 0, "x")
+        code.macro("LDINC", 1, "x")
+        turns, rest = divmod(self._words - 1, self.tiling.unroll)
+        if turns:
+            with code.loop("count", turns):
+                products(self.tiling.unroll)
+                code.advance("w", 4 * self.tiling.unroll)
+        products(rest + 1, is_last=True)
+        return Micro.of("stream", {"taps": 4 * self._words, "listing": tuple(code.lines)}, writes=(3,))
+
+
+class Window(Engine):
+    """Depthwise. Two neighbouring outputs share their loads of the plane, and the weights cycle through m0 and m1."""
+
+    staged_type = "int16"
+    unsigned = True
+    staging_cost = 5
+
+    @property
+    def _offsets(self) -> list[int]:
+        return [start + i for start in self.run_starts for i in range(self.runs[2])]
+
+    def pack(self, filters: Filters) -> Array:
+        return padded(self.by_run(centred_weights(filters)), 1, 2)
+
+    def instructions(self, rows: int, columns: int) -> float:
+        return 30 + rows * (14 + self.lane_width(columns) * (1.5 * self.geometry.taps + 4))
+
+    def micro(self) -> Micro:
+        """Inputs are loaded in bursts that fill the registers, and then used in the same order."""
+        taps = self._offsets
+        words = round_up(len(taps), 2) // 2
+        products = [(pixel, tap, offset + pixel * self.step) for pixel in (0, 1) for tap, offset in enumerate(taps)]
+        code = Listing()
+
+        def load_weights(word: int, macro: str, *operands: str | int) -> None:
+            code.advance("w", -4 * words if word and word % words == 0 else 0)
+            code.macro(macro, *operands)
+
+        code.advance("w", -4)
+        for word in (0, 1):
+            load_weights(word, "LDINC", word, "w")
+        with code.loop("count"):
+            held: list[int] = []
+            moved = 0
+            for at, (pixel, tap, element) in enumerate(products):
+                if element // 2 not in held:
+                    held = list(dict.fromkeys(later // 2 for _, _, later in products[at:]))[:_WINDOW_REGISTERS]
+                    for register, word in enumerate(held):
+                        if not 0 <= 4 * word - moved <= _LOAD_REACH:
+                            code.advance("x", 4 * word // 256 * 256 - moved)
+                            moved = 4 * word // 256 * 256
+                        code.native("l32i", f"x{register}", "x", 4 * word - moved)
+                if tap == 0:
+                    code.macro("WRITE_ACCLO", "bias")
+                word, is_last = pixel * words + tap // 2, tap == len(taps) - 1
+                halves, inputs = _HALVES[tap % 2] + _HALVES[element % 2], f"x{held.index(element // 2)}"
+                if tap % 2 or is_last:
+                    load_weights(word + 2, "MULA_DA_LDINC", halves, word % 2, "w", word % 2, inputs)
+                else:
+                    code.macro("MULA_DA", halves, word % 2, inputs)
+                if is_last:
+                    code.macro("READ_ACCLO", "t")
+                    code.advance("x", 4 * self.step - moved if pixel else 0)
+                    code.native("s32i", "t", "sums", 4 * pixel)
+            code.advance("sums", 8)
+        registers = min(len({element // 2 for _, _, element in products}), _WINDOW_REGISTERS)
+        return Micro.of("window", self.walk() | {"registers": registers, "listing": tuple(code.lines)}, writes=(3,))

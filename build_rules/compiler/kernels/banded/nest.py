@@ -1,0 +1,78 @@
+"""Build a PrimFunc's loops directly. A schedule cannot see into a micro-kernel, so there is little left to derive."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tvm import tirx
+
+from build_rules.compiler.graph import Array
+from build_rules.compiler.kernels.kernel import Expr, Micro
+
+Buffer = Any
+
+
+def buffer(name: str, dtype: str, size: int) -> Buffer:
+    return tirx.decl_buffer((size,), dtype, name)
+
+
+def table(name: str, content: Array) -> Buffer:
+    return buffer(name, str(content.dtype), content.size)
+
+
+def address(of: Buffer, index: Expr = 0) -> Expr:
+    return tirx.address_of(of[index])
+
+
+class Nest:
+    def __init__(self) -> None:
+        self._blocks: list[list[Any]] = [[]]
+        self.micros: dict[str, Micro] = {}
+
+    @contextmanager
+    def loop(self, name: str, turns: Expr) -> Iterator[Expr]:
+        if isinstance(turns, int) and turns == 1:
+            yield 0
+            return
+        counter = tirx.Var(name, "int32")
+        self._blocks.append([])
+        yield counter
+        body = self._close()
+        self._blocks[-1].append(tirx.For(counter, 0, turns, tirx.ForKind.SERIAL, body))
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        if condition is True:
+            yield
+            return
+        self._blocks.append([])
+        yield
+        body = self._close()
+        self._blocks[-1].append(tirx.IfThenElse(condition, body, None))
+
+    def batches(self, name: str, count: int, size: int) -> Iterator[list[Expr]]:
+        """The numbers below `count`, as a loop over `size` at a time, and then the rest."""
+        if count >= size:
+            with self.loop(name, count // size) as turn:
+                yield [turn * size + i for i in range(size)]
+        if count % size:
+            yield list(range(count - count % size, count))
+
+    def let(self, name: str, value: Expr) -> Expr:
+        variable = tirx.Var(name, str(value.ty.dtype))
+        self._blocks[-1].append(tirx.Bind(variable, value))
+        return variable
+
+    def store(self, target: Buffer, index: Expr, value: Expr) -> None:
+        self._blocks[-1].append(tirx.BufferStore(target, value, [index]))
+
+    def call(self, micro: Micro, *arguments: Expr) -> None:
+        self.micros[micro.name] = micro
+        self._blocks[-1].append(tirx.Evaluate(tirx.call_extern("int32", micro.name, *arguments)))
+
+    def function(self, parameters: Sequence[Buffer]) -> Any:
+        return tirx.PrimFunc(list(parameters), self._close())
+
+    def _close(self) -> Any:
+        statements = self._blocks.pop()
+        return tirx.SeqStmt(statements) if len(statements) > 1 else next(iter(statements), tirx.Evaluate(0))

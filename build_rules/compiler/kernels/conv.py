@@ -1,0 +1,118 @@
+"""Convolutions and dense layers, in integers or floats."""
+
+from dataclasses import astuple, replace
+
+from tvm import s_tir, te
+
+from build_rules.compiler.graph import Conv, Dense, Filters, Layer, Value, Window, unfused
+from build_rules.compiler.isa import machine_of
+from build_rules.compiler.kernels.banded.choice import banded_tilings, engine_for
+from build_rules.compiler.kernels.banded.kernel import banded_kernel
+from build_rules.compiler.kernels.depthwise import depthwise_kernel
+from build_rules.compiler.kernels.geometry import Geometry
+from build_rules.compiler.kernels.kernel import Expr, Kernel
+from build_rules.compiler.kernels.loops import compute
+from build_rules.compiler.kernels.patches import Product
+from build_rules.compiler.kernels.sums import signed, sums_for
+from build_rules.compiler.kernels.tiling import Tiling, conv_tiling, depthwise_tiling, largest_divisor
+from build_rules.project.schema import Preference
+
+# A default schedule is banded unless that takes more scratch space than this, and more than the layer's own tensors.
+_MODEST_SCRATCH_BYTES = 24 << 10
+_MODEST_SCRATCH_BYTES_TO_SPARE_RAM = 2 << 10
+
+
+def tilings(layer: Layer, isa: str, prefer: Preference) -> list[Tiling]:
+    """The default first."""
+    first, followers = unfused(layer)
+    name, geometry, filters = _shape(first)
+    banded = banded_tilings(geometry, filters, machine_of(isa), prefer)
+    if followers:
+        return banded
+    plain = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, _is_integer(first), isa)
+    if banded:
+        scratch = scratch_bytes(first, isa, banded[0])
+        tensors = first.inputs[0].bytes + first.outputs[0].bytes
+        if scratch <= max(_MODEST_SCRATCH_BYTES_TO_SPARE_RAM if prefer == "ram" else _MODEST_SCRATCH_BYTES, tensors):
+            return [*banded, plain]
+    if prefer == "size":
+        plain = replace(plain, channels=min(plain.channels, 4), unroll=1)
+    others = (
+        replace(plain, channels=channels, unroll=largest_divisor(plain.unroll, most))
+        for channels in (
+            (1,) if name == "depthwise" else (plain.channels, plain.channels * 3 // 4, plain.channels // 2)
+        )
+        for most in (plain.unroll, 2)
+        if channels
+    )
+    return list(dict.fromkeys([plain, *banded, *others]))
+
+
+def kernel(layer: Layer, isa: str, tiling: Tiling) -> Kernel:
+    first, followers = unfused(layer)
+    (source,), (result,) = first.inputs, first.outputs
+    name, geometry, filters = _shape(first)
+    if tiling.band:
+        engine = engine_for(geometry, filters, machine_of(isa), tiling)
+        return banded_kernel(name, engine, filters, first, followers)
+    if name == "depthwise":
+        return depthwise_kernel(geometry, filters.weights, source.dtype, sums_for(filters, source, result), tiling)
+    return _tiled_kernel(name, geometry, filters, layer, tiling)
+
+
+def scratch_bytes(layer: Layer, isa: str, tiling: Tiling) -> int:
+    """Of a banded schedule."""
+    first, followers = unfused(layer)
+    _, geometry, filters = _shape(first)
+    engine = engine_for(geometry, filters, machine_of(isa), tiling)
+    return engine.scratch_bytes + bool(followers) * engine.rows * engine.columns
+
+
+def _is_integer(layer: Layer) -> bool:
+    return layer.inputs[0].dtype != "float32"
+
+
+def _shape(layer: Layer) -> tuple[str, Geometry, Filters]:
+    """The kind of a layer's kernel, its sizes and its filters."""
+    operator, source, result = layer.operator, layer.inputs[0], layer.outputs[0]
+    assert isinstance(operator, Conv | Dense)
+    filters = signed(operator.filters)
+    channels, _, _, depth = filters.weights.shape
+    if isinstance(operator, Dense) or _is_pointwise(operator, source, result):
+        pixels = (1, source.elements // depth)  # As one long row, they have only one partial tile.
+        name = "dense" if isinstance(operator, Dense) else "pointwise"
+        return name, Geometry(1, pixels, pixels, Window(), 1, depth, channels), filters
+
+    geometry = replace(Geometry.of(operator, source, result), channels_first=operator.channels_first)
+    if geometry.source[1] == geometry.result[1] == geometry.window.size[1] == 1 and not geometry.window.padding[1]:
+        # One column has the same bytes as one row, along which the tiles lie.
+        window = Window(*(pair[::-1] for pair in astuple(geometry.window)))
+        geometry = replace(geometry, source=geometry.source[::-1], result=geometry.result[::-1], window=window)
+        filters = replace(filters, weights=filters.weights.swapaxes(1, 2))
+    return "depthwise" if geometry.is_depthwise else "conv", geometry, filters
+
+
+def _is_pointwise(operator: Conv, source: Value, result: Value) -> bool:
+    pixel_for_pixel = operator.window == Window() and source.shape[:3] == result.shape[:3]
+    return pixel_for_pixel and operator.groups == 1 and not operator.channels_first
+
+
+def _tiled_kernel(name: str, geometry: Geometry, filters: Filters, layer: Layer, tiling: Tiling) -> Kernel:
+    (source,), (result,) = layer.inputs, layer.outputs
+    sums = sums_for(filters, source, result)
+    product = Product(filters.weights, geometry, sums, tiling)
+    x = te.placeholder(geometry.source_shape, source.dtype, "x")
+
+    def read(n: Expr, oy: Expr, ox: Expr, g: Expr, ky: Expr, kx: Expr, ic: Expr) -> tuple[Expr, Expr]:
+        row, column = geometry.position(0, oy, ky), geometry.position(1, ox, kx)
+        return geometry.inside(row, column), x[geometry.stored(n, row, column, g, ic)]
+
+    def finish(*axes: Expr) -> Expr:
+        n, oy, ox, g, c = geometry.named(axes)
+        return product.output(n, oy, ox, g, c, channel=g * geometry.channels + c)
+
+    product.define(read, lambda oy, g: g)
+    y = compute(geometry.result_shape, finish, "y", geometry.stored("n", "oy", "ox", "g", "oc"))
+    schedule = s_tir.Schedule(te.create_prim_func([x, product.weights, *sums.placeholders, y]))
+    product.schedule(schedule, geometry.named(tuple(schedule.get_loops(schedule.get_sblock("y")))))
+    return Kernel(name, schedule.mod["main"], (product.packed, *sums.tables))

@@ -1,0 +1,160 @@
+"""Integer operators that work on one element at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+from tvm import s_tir, te, tirx
+
+from build_rules.compiler.graph import (
+    Add,
+    Array,
+    Clamp,
+    Convert,
+    Extreme,
+    Layer,
+    Lookup,
+    Multiply,
+    Precision,
+    Prelu,
+    Subtract,
+    Value,
+)
+from build_rules.compiler.integers import limits
+from build_rules.compiler.kernels.fixed_point import centred, requantize, saturate, scale_by
+from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
+from build_rules.compiler.kernels.loops import compute, counters, unroll_innermost
+
+# Addends gain this many fractional bits before they are brought to a common scale.
+ADD_FRACTION_BITS = 20
+
+
+def add(operator: Add, layer: Layer, isa: str) -> Kernel:
+    return _broadcast("add", sum_of(operator, layer), layer)
+
+
+def sum_of(operator: Add, layer: Layer) -> Callable[[Expr, Expr], Expr]:
+    """Source: CalculateOpDataAdd in micro/kernels/add_common.cc, and kernels/internal/reference/integer_ops/add.h."""
+    return _on_a_common_scale(lambda a, b: a + b, operator.clamp, layer)
+
+
+def subtract(operator: Subtract, layer: Layer, isa: str) -> Kernel:
+    """Source: CalculateOpDataSub in micro/kernels/sub_common.cc.
+
+    As of August 2026 that file divides the scales in single precision. The tflite-micro wheel that we require does not.
+    """
+    return _broadcast("subtract", _on_a_common_scale(lambda a, b: a - b, operator.clamp, layer), layer)
+
+
+def _on_a_common_scale(combine: Callable[[Expr, Expr], Expr], clamp: Clamp, layer: Layer) -> Callable[..., Expr]:
+    (result,) = layer.outputs
+    common_scale = 2 * max(source.scale for source in layer.inputs)
+
+    def total(*elements: Expr) -> Expr:
+        a, b = (
+            scale_by(centred(element, source) * 2**ADD_FRACTION_BITS, source.scale / common_scale)
+            for element, source in zip(elements, layer.inputs, strict=True)
+        )
+        scaled = scale_by(combine(a, b), common_scale / (2**ADD_FRACTION_BITS * result.scale))
+        return saturate(scaled, result.zero_point, clamp, result.dtype)
+
+    return total
+
+
+def multiply(operator: Multiply, layer: Layer, isa: str) -> Kernel:
+    """Source: CalculateOpDataMul in micro/kernels/mul_common.cc, and kernels/internal/reference/integer_ops/mul.h."""
+    return _broadcast("multiply", lambda a, b: _product(a, b, operator.clamp, operator.precision, layer), layer)
+
+
+def prelu(operator: Prelu, layer: Layer, isa: str) -> Kernel:
+    """Source: CalculatePreluParams in micro/kernels/prelu_common.cc, and kernels/internal/reference/prelu.h."""
+    (source, _), (result,) = layer.inputs, layer.outputs
+
+    def rectify(x: Expr, slope: Expr) -> Expr:
+        scaled = scale_by(centred(x, source), _factor(operator.precision, source.scale, 1, result.scale))
+        above = saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
+        below = _product(x, slope, limits(result.dtype), operator.precision, layer)
+        return tirx.if_then_else(x.astype("int32") >= source.zero_point, above, below)
+
+    return _broadcast("prelu", rectify, layer)
+
+
+def _product(a: Expr, b: Expr, clamp: Clamp, precision: Precision, layer: Layer) -> Expr:
+    (first, second), (result,) = layer.inputs, layer.outputs
+    factor = _factor(precision, first.scale, second.scale, result.scale)
+    return saturate(scale_by(centred(a, first) * centred(b, second), factor), result.zero_point, clamp, result.dtype)
+
+
+def _factor(precision: Precision, *scales: float) -> float:
+    first, second, result = np.array(scales, precision)
+    return float(first * second / result)
+
+
+def extreme(operator: Extreme, layer: Layer, isa: str) -> Kernel:
+    choose, dtype = tirx.max if operator.kind == "max" else tirx.min, layer.outputs[0].dtype
+    return _broadcast(f"{operator.kind}imum", lambda a, b: choose(a, b).astype(dtype), layer)
+
+
+def _broadcast(name: str, combine: Callable[[Expr, Expr], Expr], layer: Layer) -> Kernel:
+    (result,) = layer.outputs
+    broadcasts = any(source.elements != result.elements for source in layer.inputs)
+    shape = result.shape if broadcasts else (result.elements,)
+    tensors = [
+        te.placeholder((1,) * (len(shape) - len(x.shape)) + x.shape if broadcasts else shape, x.dtype, letter)
+        for x, letter in zip(layer.inputs, "ab", strict=True)
+    ]
+
+    def element(tensor: Tensor, axes: tuple[Expr, ...]) -> Expr:
+        return tensor(*(axis if int(size) > 1 else 0 for axis, size in zip(axes, tensor.shape, strict=True)))
+
+    y = compute(shape, lambda *axes: combine(*(element(tensor, axes) for tensor in tensors)), "y", counters(shape))
+    whole = tuple(
+        at
+        for at, source in enumerate(layer.inputs)
+        if (source.elements, source.bytes) == (result.elements, result.bytes)
+    )
+    return Kernel(name, te.create_prim_func([*tensors, y]), overwrites=whole)
+
+
+def lookup(operator: Lookup, layer: Layer, isa: str) -> Kernel:
+    (source,), (result,) = layer.inputs, layer.outputs
+    x = te.placeholder((source.elements,), "uint8", "x")
+    table = te.placeholder((256,), result.dtype, "table")
+    y = te.compute(x.shape, lambda i: table[x[i].astype("int32")], "y")
+    schedule = s_tir.Schedule(te.create_prim_func([x, table, y]))
+    unroll_innermost(schedule, "y")
+    tables = (by_byte(operator.table.astype(result.dtype), source),)
+    return Kernel(operator.name, schedule.mod["main"], tables, overwrites=(0,) if source.bytes == result.bytes else ())
+
+
+def by_byte(table: Array, source: Value) -> Array:
+    """Order a table from the least input to the greatest by the input's byte, which then needs no sign or offset."""
+    return np.roll(table, limits(source.dtype)[0])
+
+
+def convert(operator: Convert, layer: Layer, isa: str) -> Kernel:
+    (source,), (result,) = layer.inputs, layer.outputs
+    rule: Callable[[Expr, Value, Value], Expr]
+    if source.dtype == "float32":
+        name, rule = "quantize", _quantize
+    elif result.dtype == "float32":
+        name, rule = "dequantize", _dequantize
+    else:
+        name, rule = "requantize", requantize
+    x = te.placeholder((source.elements,), source.dtype, "x")
+    y = te.compute(x.shape, lambda i: rule(x[i], source, result), "y")
+    return Kernel(name, te.create_prim_func([x, y]), overwrites=(0,) if result.element_bytes == 1 else ())
+
+
+def _quantize(element: Expr, source: Value, result: Value) -> Expr:
+    """Source: AffineQuantize in kernels/internal/reference/quantize.h.
+
+    The clamp comes before the cast to an integer, which C leaves undefined for a float that is out of range.
+    """
+    low, high = (tirx.const(limit - result.zero_point, "float32") for limit in limits(result.dtype))
+    steps = tirx.min(tirx.max(element / tirx.const(result.scale, "float32"), low), high)
+    return (tirx.call_pure_extern("float32", "roundf", steps).astype("int32") + result.zero_point).astype(result.dtype)
+
+
+def _dequantize(element: Expr, source: Value, result: Value) -> Expr:
+    """Source: kernels/internal/reference/dequantize.h. Its product of doubles is exact, so floats round alike."""
+    return centred(element, source).astype("float32") * tirx.const(source.scale, "float32")

@@ -1,0 +1,56 @@
+"""Small steps that the definitions and schedules share."""
+
+from collections.abc import Callable, Sequence, Sized
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import te
+
+from build_rules.compiler.kernels.kernel import Expr, Schedule, Tensor
+from build_rules.compiler.kernels.tiling import largest_divisor
+
+Loop = Any
+
+COUNTER_NAME = "counter_name"  # The annotation of a loop that `name_loops` sets.
+
+
+def compute(shape: Sequence[int], element: Callable[..., Expr], name: str, axes: Sequence[str]) -> Tensor:
+    """`te.compute` for a function of `*axes`. Their names become those of the loop counters."""
+    return te.compute(tuple(shape), element, name, varargs_names=list(axes))
+
+
+def counters(axes: Sized) -> list[str]:
+    """Names for axes that have no meaning of their own. The emitted code calls them i, j, k and so on."""
+    return [f"i{axis}" for axis in range(len(axes))]
+
+
+def split(schedule: Schedule, loop: Loop, size: int) -> tuple[Loop, Loop]:
+    outer, inner = schedule.split(loop, [None, size])
+    return outer, inner
+
+
+def unroll_by(schedule: Schedule, loop: Loop, turns: int) -> Loop:
+    """Do several turns of a loop in one, and return the loop that is left."""
+    outer, inner = split(schedule, loop, turns)
+    schedule.unroll(inner)
+    return outer
+
+
+def unroll_innermost(schedule: Schedule, stage: str) -> None:
+    """For a stage that does so little in a turn that counting the turns would cost as much."""
+    loop = schedule.get_loops(schedule.get_sblock(stage))[-1]
+    unroll_by(schedule, loop, largest_divisor(int(schedule.get(loop).extent), 4))
+
+
+def mentions(node: Any, variable: Any) -> bool:
+    """Whether a variable appears in an expression or a statement."""
+    found: list[bool] = []
+    tvm_ffi.structural_walk(node, [(tvm.ir.Var, lambda other: found.append(variable.same_as(other)))])
+    return any(found)
+
+
+def name_loops(schedule: Schedule, **loops: Loop) -> None:
+    """Say what the emitted code is to call each loop's counter. A named loop can no longer be split."""
+    for name, loop in loops.items():
+        schedule.annotate(loop, COUNTER_NAME, name)

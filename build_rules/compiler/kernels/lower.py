@@ -1,0 +1,95 @@
+"""Lower a scheduled kernel to plain loops over flat buffers, with no call of TVM's runtime."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from build_rules.compiler.kernels.kernel import Micro
+
+# Temporaries up to this size stay local, where the compiler can keep them in registers. Larger ones go in the arena.
+LOCAL_BYTES = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """A lowered kernel. It is called with a pointer for each of `function.params`, then one for each of `scratch`."""
+
+    name: str
+    function: Any
+    scratch: tuple[Any, ...]  # The buffers that `function` allocates, but that its caller is to provide.
+    micros: tuple[Micro, ...] = ()
+    shared: frozenset[int] = frozenset()  # The parameters that may point at the same bytes.
+
+
+def buffer_bytes(buffer: Any) -> int:
+    return math.prod(int(extent) for extent in buffer.shape) * np.dtype(str(buffer.dtype)).itemsize
+
+
+def lower(name: str, function: Any) -> Routine:
+    passes = [
+        tirx.transform.BindTarget(tvm.target.Target("c")),
+        s_tir.transform.CanonicalizeLoop(),
+        s_tir.transform.LowerInitBlock(),
+        s_tir.transform.PlanAndUpdateBufferAllocationLocation(),
+        s_tir.transform.ConvertBlocksToOpaque(),
+        s_tir.transform.CompactBufferAllocation(),
+        s_tir.transform.LowerMatchBuffer(),
+        s_tir.transform.LowerOpaqueBlock(),
+        tirx.transform.FlattenBuffer(),
+        tirx.transform.NarrowDataType(32),
+        tirx.transform.StmtSimplify(),
+        tirx.transform.prim_func_pass(_branch_early, opt_level=0),
+        tirx.transform.ConvertSSA(),
+        tirx.transform.UnrollLoop(),
+        tirx.transform.StmtSimplify(),
+        tirx.transform.RemoveNoOp(),
+        tirx.transform.LowerIntrin(),
+    ]
+    module = tvm.IRModule({"main": function.with_attr("global_symbol", "main")})
+    lowered = tvm.transform.Sequential(passes)(module)["main"]
+
+    allocated: list[Any] = []
+    tvm_ffi.structural_walk(lowered.body, [(tirx.AllocBuffer, lambda node: allocated.append(node.buffer))])
+    return Routine(name, lowered, tuple(buffer for buffer in allocated if buffer_bytes(buffer) > LOCAL_BYTES))
+
+
+def _branch_early(function: Any, module: Any, context: Any) -> Any:
+    """Turn each store of a choice into a branch, and move branches out of the loops that do not affect them.
+
+    So padding is tested once for a pixel, not for each of its channels. TVM's HoistExpression does the same, but
+    leaves the choice standing in the else branch.
+    """
+
+    def branch(store: Any) -> Any:
+        if not isinstance(store.value, tvm.ir.Call) or not store.value.op.name.endswith(".if_then_else"):
+            return store
+        condition, *choices = store.value.args
+        return tirx.IfThenElse(condition, *(tirx.BufferStore(store.buffer, value, store.indices) for value in choices))
+
+    def swap(loop: Any) -> Any:
+        inner = loop.body
+        if not isinstance(inner, tirx.IfThenElse) or inner.else_case is None or _varies(inner.condition, loop):
+            return loop
+        loops = (
+            tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, body, annotations=loop.annotations)
+            for body in (inner.then_case, inner.else_case)
+        )
+        return tirx.IfThenElse(inner.condition, *loops)
+
+    return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.BufferStore, branch), (tirx.For, swap)]))
+
+
+def _varies(condition: Any, loop: Any) -> bool:
+    """Whether a condition may change in a loop: it reads the counter, or any memory."""
+    found: list[bool] = []
+    tests = [
+        (tvm.ir.TensorLoad, lambda _: found.append(True)),
+        (tvm.ir.Var, lambda variable: found.append(variable.same_as(loop.loop_var))),
+    ]
+    tvm_ffi.structural_walk(condition, tests)
+    return any(found)

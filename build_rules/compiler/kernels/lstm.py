@@ -1,0 +1,122 @@
+"""The cell of an integer LSTM. Source: LstmStep in micro/kernels/lstm_eval.h, and lstm_eval.cc beside it.
+
+Gates enter their activations as Q3.12 and leave them as Q0.15. Both activations interpolate in one table of the
+sigmoid, since tanh(x) is 2 * sigmoid(2 * x) - 1.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from tvm import s_tir, te, tirx
+
+from build_rules.compiler.graph import Array, Layer, LstmCell
+from build_rules.compiler.integers import limits
+from build_rules.compiler.kernels.fixed_point import primitive, saturate, scale_by
+from build_rules.compiler.kernels.kernel import Expr, Kernel, Schedule, Tensor
+
+_INT16 = limits("int16")
+_GATE_EXPONENT = -12
+_STEP = 2**-15  # Of an activation's result.
+_LAST = 255  # Of the table's entries.
+
+_Element = Callable[[Expr, Expr], Expr]  # Of a sample in the batch, and a unit.
+
+
+def lstm_cell(operator: LstmCell, layer: Layer, isa: str) -> Kernel:
+    (shares, _, state), (_, result) = layer.inputs, layer.outputs
+    shape = batch, units = shares.shape[0], shares.shape[1] // 4
+    from_x, from_y = (te.placeholder((batch, 4, units), "int16", name) for name in ("from_x", "from_y"))
+    cell = te.placeholder(shape, "int16", "cell")
+    stages = _Stages(shape)
+
+    def gate(number: int) -> _Element:
+        return lambda n, u: primitive("clamp", from_x[n, number, u].astype("int32") + from_y[n, number, u], *_INT16)
+
+    admit, forget = stages.sigmoid("admit", gate(0)), stages.sigmoid("forget", gate(1))
+    candidate = stages.tanh("candidate", gate(2), _GATE_EXPONENT)
+
+    def update(n: Expr, u: Expr) -> Expr:
+        kept = scale_by(forget[n, u] * cell[n, u], _STEP)  # No more than the cell was, so still an int16.
+        added = primitive("clamp", scale_by(admit[n, u] * candidate[n, u], _STEP**2 / state.scale), *_INT16)
+        return saturate(kept + added, 0, operator.clamp, "int16")
+
+    next_cell = stages.finish("next_cell", update)
+    squashed = stages.tanh("squashed", lambda n, u: next_cell[n, u].astype("int32"), round(math.log2(state.scale)))
+    release = stages.sigmoid("release", gate(3))
+
+    def emit(n: Expr, u: Expr) -> Expr:
+        scaled = scale_by(squashed[n, u] * release[n, u], _STEP**2 / result.scale)
+        return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
+
+    y = stages.finish("y", emit)
+    schedule = s_tir.Schedule(te.create_prim_func([from_x, from_y, cell, stages.table, next_cell, y]))
+    stages.schedule(schedule)
+    return Kernel("lstm_cell", schedule.mod["main"], (_sigmoid_table(),))
+
+
+class _Stages:
+    """Named values, each of which the kernel works out once for a unit.
+
+    Source: the int16 Logistic and Tanh in kernels/internal/reference/integer_ops/.
+    """
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self._shape = shape
+        self._pending: list[str] = []
+        self._before: dict[str, list[str]] = {}  # The stages that lead to each output.
+        self.table = te.placeholder((_LAST + 1,), "uint16", "sigmoid")
+
+    def add(self, name: str, element: _Element) -> Tensor:
+        self._pending.append(name)
+        return te.compute(self._shape, element, name)
+
+    def finish(self, name: str, element: _Element) -> Tensor:
+        self._before[name], self._pending = self._pending, []
+        return te.compute(self._shape, element, name)
+
+    def schedule(self, schedule: Schedule) -> None:
+        for output, names in self._before.items():
+            unit = schedule.get_loops(schedule.get_sblock(output))[-1]
+            for name in reversed(names):
+                schedule.compute_at(schedule.get_sblock(name), unit)
+
+    def sigmoid(self, name: str, argument: _Element) -> Tensor:
+        # A Q3.12 stays below 8, so it never reaches the table's end.
+        x = self.add(f"{name}_x", lambda n, u: argument(n, u) * 3)
+        height = self._height(name, x, bits=9)
+        return self.add(
+            name, lambda n, u: tirx.Select(x[n, u] >= 0, height[n, u] + 512, 2**25 + 511 - height[n, u]) >> 10
+        )
+
+    def tanh(self, name: str, argument: _Element, exponent: int) -> Tensor:
+        """The argument is in steps of `2**exponent`."""
+        up, down = max(exponent - _GATE_EXPONENT, 0), max(_GATE_EXPONENT - exponent, 0)
+        x = self.add(f"{name}_x", lambda n, u: (argument(n, u) * (3 << up) + (1 << down) // 2) >> down)
+        height = self._height(name, x, bits=8)
+        return self.add(
+            name, lambda n, u: tirx.Select(x[n, u] >= 0, height[n, u] - 2**23 + 128, 2**23 + 127 - height[n, u]) >> 8
+        )
+
+    def _height(self, name: str, x: Tensor, bits: int) -> Tensor:
+        """The table at |x|. Both x and the result have `bits` more fractional bits than the table has."""
+        at = self.add(f"{name}_at", lambda n, u: tirx.min(tirx.max(x[n, u], -x[n, u]), _LAST << bits))
+
+        def between(n: Expr, u: Expr) -> Expr:
+            entry, fraction = at[n, u] >> bits, at[n, u] & (2**bits - 1)
+            low, high = (self.table[index].astype("int32") for index in (entry, tirx.min(entry + 1, _LAST)))
+            return low * 2**bits + fraction * (high - low)
+
+        return self.add(f"{name}_height", between)
+
+
+def _sigmoid_table() -> Array:
+    """sigmoid(i / 24) in steps of 2^-16, equal to sigmoid_table_uint16 in kernels/internal/common.h.
+
+    The chords between entries would all lie below the curve, so each entry is raised by half of their error.
+    """
+    at = np.arange(_LAST + 1)
+    before, here, after = (2**16 / (1 + np.exp(-(at + shift) / 24)) for shift in (-0.5, 0, 0.5))
+    table: Array = np.round(here + (here - (before + after) / 2) / 2)
+    table[_LAST] = 2**16 - 1
+    return table.astype(np.uint16)

@@ -1,0 +1,111 @@
+"""Join layers, so that the tensors between them need no place in the arena."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from build_rules.compiler.graph import Add, Conv, Dense, Fused, Graph, Layer, Lookup, Pad, Reshape, Value, unfused
+
+
+def fuse(graph: Graph, takes_followers: Callable[[Layer], bool]) -> Graph:
+    """Move padding into the convolution after it, and residual adds and lookups into the layer before them."""
+    layers = _fuse_followers(graph, _fuse_padding(graph), takes_followers)
+    return replace(graph, layers=tuple(layers))
+
+
+def _read_once(graph: Graph) -> set[Value]:
+    """The values that one layer reads, and that nothing outside the run sees."""
+    readers = Counter(value for layer in graph.layers for value in layer.inputs)
+    seen = {*graph.outputs, *(state.value for state in graph.state)}
+    return {value for value, count in readers.items() if count == 1} - seen
+
+
+def _changing(graph: Graph) -> set[Value]:
+    """State and its views. A read of these must not move to a later layer."""
+    found = {state.value for state in graph.state}
+    for layer in graph.layers:
+        if isinstance(layer.operator, Reshape) and layer.inputs[0] in found:
+            found.update(layer.outputs)
+    return found
+
+
+def _fuse_padding(graph: Graph) -> list[Layer]:
+    private, changing = _read_once(graph), _changing(graph)
+    pads = {
+        layer.outputs[0]: layer
+        for layer in graph.layers
+        if isinstance(layer.operator, Pad) and layer.outputs[0] in private and layer.inputs[0] not in changing
+    }
+    layers, absorbed = [], set()
+    for layer in graph.layers:
+        pad = pads.get(layer.inputs[0]) if layer.inputs else None
+        joined = pad and _padded_conv(pad, layer)
+        layers.append(joined or layer)
+        if pad and joined:
+            absorbed.add(pad.outputs[0])
+    return [layer for layer in layers if absorbed.isdisjoint(layer.outputs)]
+
+
+def _padded_conv(pad: Layer, layer: Layer) -> Layer | None:
+    """The convolution that pads for itself, if the padding is real zeros around the rows and columns."""
+    conv, (source,), (wider,) = layer.operator, pad.inputs, pad.outputs
+    assert isinstance(pad.operator, Pad)
+    if not isinstance(conv, Conv) or conv.channels_first or len(source.shape) != 4 or layer.inputs != (wider,):
+        return None
+    same_units = (source.dtype, source.zero_point) == (wider.dtype, wider.zero_point)
+    if not same_units or pad.operator.value != wider.zero_point or source.shape[::3] != wider.shape[::3]:
+        return None
+    (above, left), before = conv.window.padding, pad.operator.before
+    window = replace(conv.window, padding=(above + before[1], left + before[2]))
+    return replace(layer, operator=replace(conv, window=window), inputs=(source,))
+
+
+def _fuse_followers(graph: Graph, layers: list[Layer], takes_followers: Callable[[Layer], bool]) -> list[Layer]:
+    """The joined layer runs where its first part did, so a residual must have been made before that."""
+    private, changing = _read_once(graph), _changing(graph)
+    done: list[Layer] = []
+    made_at: dict[Value, int] = {}  # A view counts as made with the bytes that it shows.
+    listed_at = dict.fromkeys(graph.inputs, -1)  # Where in `done` each value, or view, is an output.
+    for layer in layers:
+        if isinstance(layer.operator, Reshape):
+            if layer.inputs[0] in made_at:
+                made_at[layer.outputs[0]] = made_at[layer.inputs[0]]
+            if layer.inputs[0] not in private:
+                private.discard(layer.outputs[0])
+        elif follower := _as_follower(layer, made_at):
+            first, *others = follower.inputs
+            at = made_at[first]
+            ready = all((listed_at.get(x, at) < at or x.data is not None) and x not in changing for x in others)
+            if ready and first in private and (joined := _followed(done[at], follower, takes_followers)):
+                views = [index for index in range(at + 1, len(done)) if made_at[done[index].outputs[0]] == at]
+                done[at] = joined
+                for index in views:  # They stay as views of the new output, which nothing reads.
+                    done[index] = replace(done[index], inputs=joined.outputs)
+                made_at[joined.outputs[0]] = listed_at[joined.outputs[0]] = at
+                continue
+        if not isinstance(layer.operator, Reshape):
+            made_at |= dict.fromkeys(layer.outputs, len(done))
+        else:
+            made_at.setdefault(layer.outputs[0], -1)
+        listed_at |= dict.fromkeys(layer.outputs, len(done))
+        done.append(layer)
+    return done
+
+
+def _as_follower(layer: Layer, made_at: dict[Value, int]) -> Layer | None:
+    """The layer with its most recent input first, if it works element by element on tensors of one size.
+
+    A table may give floats. Written in place, those would overtake the bytes that are still to be read.
+    """
+    if not isinstance(layer.operator, Add | Lookup) or any(x.bytes != layer.outputs[0].bytes for x in layer.inputs):
+        return None
+    inputs = sorted(layer.inputs, key=lambda value: -made_at.get(value, -1))
+    return replace(layer, inputs=tuple(inputs)) if made_at.get(inputs[0], -1) >= 0 else None
+
+
+def _followed(layer: Layer, follower: Layer, takes_followers: Callable[[Layer], bool]) -> Layer | None:
+    first, earlier = unfused(layer)
+    if not isinstance(first.operator, Conv | Dense) or not takes_followers(first):
+        return None
+    operator = Fused(first, (*earlier, follower))
+    return Layer(f"{layer.name}, {follower.name}", operator, (*layer.inputs, *follower.inputs[1:]), follower.outputs)

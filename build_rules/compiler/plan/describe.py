@@ -1,0 +1,58 @@
+"""What `P.json` says of a program."""
+
+from build_rules.base.outline import BufferOutline, LayerOutline, OutlinedCode
+from build_rules.base.signature import Tensor
+from build_rules.compiler.graph import Graph, Value
+from build_rules.compiler.plan.program import Call, Program
+from build_rules.compiler.plan.schedules import key_of, multiply_accumulates
+
+
+def describe(name: str, graph: Graph, program: Program) -> OutlinedCode:
+    return OutlinedCode(
+        name=name,
+        inputs=tuple(map(as_tensor, graph.inputs)),
+        outputs=tuple(map(as_tensor, graph.outputs)),
+        arena_bytes=program.arena.size,
+        weight_bytes=len(program.weights),
+        layers=tuple(map(_layer, program.calls)),
+        buffers=_buffers(program),
+    )
+
+
+def as_tensor(value: Value) -> Tensor:
+    return Tensor(value.name, value.dtype, value.shape, value.scale, value.zero_point)
+
+
+def _layer(call: Call) -> LayerOutline:
+    return LayerOutline(
+        name=call.layer.name,
+        kind=call.routine.name.rpartition("_")[0],
+        function=call.routine.name,
+        inputs=tuple(map(str, call.layer.inputs)),
+        outputs=tuple(map(str, call.layer.outputs)),
+        macs=multiply_accumulates(call.layer),
+        weight_bytes=call.weight_bytes,
+        turns=call.loop.turns if call.loop else 1,
+        key=key_of(call.layer),
+    )
+
+
+def _buffers(program: Program) -> tuple[BufferOutline, ...]:
+    last = max(len(program.calls) - 1, 0)
+    planned = (
+        BufferOutline(
+            life.name or "scratch",
+            "scratch" if life.name is None else "tensor",
+            offset,
+            life.size,
+            min(life.first, last),
+            min(life.last, last),
+        )
+        for life, offset in zip(program.lifetimes, program.arena.offsets, strict=True)
+    )
+    start = program.arena.size - program.state_bytes
+    kept = (
+        BufferOutline(reset.value.name, "state", start + reset.place.offset, reset.value.bytes, 0, last)
+        for reset in program.resets
+    )
+    return (*planned, *kept)

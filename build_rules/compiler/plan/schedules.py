@@ -1,0 +1,123 @@
+"""Which kernels of a model can be tuned, what a tuning log calls them, and the schedules to choose from."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+
+from build_rules.compiler.graph import Conv, Dense, Fused, Graph, Layer, Scan, TransposeConv
+from build_rules.compiler.isa import machine_of
+from build_rules.compiler.kernels.conv import scratch_bytes
+from build_rules.compiler.kernels.table import tilings_for
+from build_rules.compiler.kernels.tiling import Tiling
+from build_rules.compiler.passes.fusion import fuse
+from build_rules.compiler.passes.state import read_in_place
+from build_rules.compiler.plan.lifetimes import spare_bytes
+from build_rules.project.schema import Preference
+
+Schedule = Mapping[str, int]  # Plain data, for a log to keep. Only this package reads its fields.
+
+
+@dataclass(frozen=True, eq=False)
+class Tunable:
+    """A kernel, and the layers that use it."""
+
+    key: str
+    layers: tuple[Layer, ...]
+    macs: int  # Of one layer.
+    candidates: tuple[Schedule, ...]  # The default first, and then the likeliest to beat it.
+
+    def alone(self) -> Graph:
+        """A model of the first layer and no more."""
+        layer = self.layers[0]
+        return Graph(tuple(dict.fromkeys(x for x in layer.inputs if x.data is None)), layer.outputs, (layer,))
+
+
+def as_scheduled(graph: Graph, isa: str, prefer: Preference) -> Graph:
+    """The graph with a layer for each kernel. Which layers are fused never depends on a tuning log."""
+    graph = read_in_place(graph)
+    if not machine_of(isa).is_microcontroller:
+        return graph
+    return fuse(graph, takes_followers=lambda layer: tilings_for(layer, isa, prefer)[0].band > 0)
+
+
+def tunables(graph: Graph, isa: str, prefer: Preference = "speed") -> list[Tunable]:
+    """In the order of their first use."""
+    graph = as_scheduled(graph, isa, prefer)
+    choices = Choices(graph, isa, prefer)
+    users: dict[str, list[Layer]] = {}
+    for layer in _flattened(graph.layers):
+        if key := key_of(layer):
+            users.setdefault(key, []).append(layer)
+    return [
+        Tunable(key, tuple(layers), multiply_accumulates(layers[0]), tuple(map(_plain, tilings)))
+        for key, layers in users.items()
+        if (tilings := choices.candidates(layers[0]))
+    ]
+
+
+class Choices:
+    """The schedules for the layers of a graph that `as_scheduled` has given."""
+
+    def __init__(self, graph: Graph, isa: str, prefer: Preference) -> None:
+        self._isa, self._prefer = isa, prefer
+        # A kernel that is far from the arena's peak would spare RAM for nothing.
+        verdicts: dict[str, bool] = {}
+        for layer, spare in zip(graph.layers, spare_bytes(graph), strict=True) if prefer == "ram" else ():
+            if isinstance(layer.operator, Conv | Dense | Fused):
+                fastest = tilings_for(layer, isa)[0]
+                fits = fastest.band > 0 and scratch_bytes(layer, isa, fastest) <= spare
+                verdicts[key_of(layer)] = fits and verdicts.get(key_of(layer), True)
+        self._roomy = {key for key, fits in verdicts.items() if fits}
+
+    def candidates(self, layer: Layer) -> list[Tiling]:
+        """The default first."""
+        return tilings_for(layer, self._isa, "speed" if key_of(layer) in self._roomy else self._prefer)
+
+    def chosen(self, layer: Layer, schedules: Mapping[str, Schedule]) -> Tiling | None:
+        """The layer's entry in `schedules` if it can have that, else its default. None if it has no choice."""
+        tilings = self.candidates(layer)
+        if wanted := schedules.get(key_of(layer)):
+            # A kernel on trial is a model by itself, and so is always at the peak.
+            possible = tilings + tilings_for(layer, self._isa) if self._prefer == "ram" else tilings
+            tilings = [tiling for tiling in possible if _plain(tiling) == wanted] + tilings
+        return next(iter(tilings), None)
+
+
+def key_of(layer: Layer) -> str:
+    """The kind and shapes of a layer that can be tuned, else "". Nothing that training changes is part of it."""
+    operator = layer.operator
+    if isinstance(operator, Fused):
+        return " then ".join([key_of(operator.first), *(type(x.operator).__name__.lower() for x in operator.followers)])
+    if not isinstance(operator, Conv | TransposeConv | Dense):
+        return ""
+    words = [{Conv: "conv", TransposeConv: "transpose_conv", Dense: "dense"}[type(operator)]]
+    words += [" + ".join(map(str, layer.inputs)), "->", str(layer.outputs[0])]
+    if not isinstance(operator, Dense):
+        plain = type(operator.window)()
+        words += [
+            f"{name} {pair[0]}x{pair[1]}"
+            for name, pair in asdict(operator.window).items()
+            if pair != getattr(plain, name)
+        ]
+    if isinstance(operator, Conv):
+        words += [f"groups {operator.groups}"] * (operator.groups > 1) + ["channels first"] * operator.channels_first
+    return " ".join(words)
+
+
+def multiply_accumulates(layer: Layer) -> int:
+    operator = layer.operator
+    if isinstance(operator, Fused):
+        return multiply_accumulates(operator.first)
+    if isinstance(operator, TransposeConv):
+        return layer.inputs[0].elements * int(operator.filters.weights[..., 0].size)
+    if isinstance(operator, Conv | Dense):
+        return layer.outputs[0].elements * int(operator.filters.weights[0].size)
+    return 0
+
+
+def _plain(tiling: Tiling) -> Schedule:
+    return {name: int(value) for name, value in asdict(tiling).items() if value}
+
+
+def _flattened(layers: Iterable[Layer]) -> Iterator[Layer]:
+    for layer in layers:
+        yield from layer.operator.layers if isinstance(layer.operator, Scan) else (layer,)

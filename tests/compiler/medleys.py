@@ -1,0 +1,136 @@
+"""Seeded models of many short, separate chains of layers: the shapes that bands, tiles and fusion must get right."""
+
+import numpy as np
+
+from build_rules.compiler.frontends.load import load_graph
+from build_rules.compiler.plan.schedules import tunables
+from tests.tflite_models import ACTIVATIONS, Net
+
+
+class _Medley(Net):
+    def __init__(self, seed, dtype):
+        super().__init__(seed)
+        self.dtype = dtype
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def number(self, low, high):
+        return int(self.rng.integers(low, high, endpoint=True))
+
+    def image(self, depth=None, batch=1):
+        depth = depth or self.pick(1, 2, 3, 4, 5, 8, 12)
+        return self.input((batch, self.number(3, 12), self.number(3, 13), depth), self.dtype)
+
+    def filters(self):
+        return {"activation": self.pick(*ACTIVATIONS), "per_channel": self.pick(True, True, False)}
+
+    def sliding(self):
+        stride = self.pick((1, 1), (1, 1), (2, 2), (1, 2), (3, 1))
+        return {"stride": stride, "dilation": self.pick((1, 1), (1, 1), (1, 1), (2, 3)), **self.filters()}
+
+    def size(self):
+        return self.pick((3, 3), (3, 3), (1, 1), (5, 5), (2, 4), (1, 3), (4, 1))
+
+    def plain(self):
+        return self.conv(self.image(batch=self.pick(1, 1, 2)), self.number(1, 11), self.size(), **self.sliding())
+
+    def grouped(self):
+        depth = self.pick(2, 3, 4)
+        return self.conv(self.image(2 * depth), 2 * self.pick(1, depth, 5), self.size(), groups=2, **self.sliding())
+
+    def separable(self):
+        x = self.depthwise(self.image(batch=self.pick(1, 2)), self.pick(1, 1, 2), self.size(), **self.sliding())
+        return self.conv(x, self.number(1, 20), (1, 1), **self.filters())
+
+    def signal(self):
+        """One long row or column, or two long rows, which are further apart than a load can reach."""
+        length, depth, taps = self.number(300, 600), self.pick(1, 2), self.pick(1, 3, 6)
+        shape, size = self.pick(((1, length), (1, taps)), ((length, 1), (taps, 1)), ((2, length), (2, taps)))
+        x, stride = self.input((1, *shape, depth), self.dtype), self.pick((1, 1), (2, 2))
+        if depth > 1 and self.pick(True, False):
+            return self.depthwise(x, 1, size, stride=stride, **self.filters())
+        return self.conv(x, self.number(1, 3), size, stride=stride, **self.filters())
+
+    def deep(self):
+        x = self.input((1, 2, self.number(2, 5), self.pick(67, 132, 300)), self.dtype)
+        return self.conv(x, self.number(1, 5), self.pick((1, 1), (2, 3)), **self.filters())
+
+    def vector(self):
+        x = self.input((self.pick(1, 1, 3), self.pick(1, 7, 64, 150)), self.dtype)
+        return self.dense(self.dense(x, self.number(3, 21), **self.filters()), self.pick(1, 2), **self.filters())
+
+    def residual(self):
+        x = self.image()
+        block = self.conv(self.pick(x, self.conv(x, 3)), x.shape[3], self.size(), **self.filters())
+        return self.add(*self.pick((block, x), (x, block)), activation=self.pick(*ACTIVATIONS))
+
+    def arithmetic(self):
+        a, b = (self.input((1, 9), self.dtype) for _ in range(2))
+        difference = self.node("SUB", [a, b], self.like(a), "SubOptions")
+        return self.add(self.node("MUL", [difference, a], self.like(a), "MulOptions"), b, activation="RELU_N1_TO_1")
+
+    def padded(self):
+        x, frame = self.image(), np.array([[0, 0], *self.rng.integers(0, 4, (2, 2)), [0, 0]])
+        wider = self.node("PAD", [x, self.integers(frame)], self.like(x, (x.shape + frame.sum(axis=1)).tolist()))
+        y = self.conv(wider, self.number(1, 6), self.pick((3, 3), (1, 1)), stride=self.pick((1, 1), (2, 2)))
+        return self.node("HARD_SWISH", [y], self.tensor(y.shape, self.dtype))
+
+    def transposed(self):
+        x, stride = self.image(), self.pick((2, 2), (1, 3))
+        result = [size * step - self.number(0, step - 1) for size, step in zip(x.shape[1:3], stride, strict=True)]
+        return self.transpose_conv(x, self.number(1, 4), self.pick((2, 2), (3, 3), (4, 5)), result, stride=stride)
+
+
+def medley(seed, dtype="int8"):
+    """The bytes of a model with an output for each chain."""
+    net = _Medley(seed, dtype)
+    chains = [net.plain, net.separable, net.signal, net.deep, net.vector]
+    if dtype == "int8":
+        chains += [net.grouped, net.residual, net.padded, net.transposed]
+    if dtype == "float32":
+        chains.append(net.arithmetic)
+    return net.build(*(chain() for chain in chains))
+
+
+def extremes():
+    """The bytes of a model with each kind of micro-kernel at each limit of its arithmetic.
+
+    An input that is all one extreme meets a filter that is too. One filter outside the short form of rescaling takes
+    its whole layer out of it, so each range of factors has layers of its own.
+    """
+    net = Net()
+    image, vector = (net.input(shape, zero_point=zero) for shape, zero in (((1, 3, 5, 3), 127), ((2, 27), -128)))
+
+    def filters(taps, exponents, most_bias):
+        count = len(exponents)
+        weights = np.array([[-128] * taps, [127] * taps, net.rng.choice([-128, 127], taps)])[:count]
+        bias = np.array([1, -1, net.rng.uniform(-1, 1)])[:count] * most_bias
+        return {"factors": 2.0 ** np.array(exponents), "bias": bias, "weights": weights}
+
+    outputs = []
+    for exponents, most_bias in (
+        ((-13.1, -13.5, -12.2), 0),  # The largest products just fail to saturate the output.
+        ((-21.99, -21.9, -21.01), 2**29 - 2**20),  # The largest shift and sum of the short form.
+        ((-21.99, -21.9, -21.01), 2**29 + 2**20),  # Too large a sum for it.
+        ((-1.01, -2, -1.5), 100),  # Its smallest shift.
+        ((-23, -23, -33), 2**22 - 2**16),  # Too large a shift, with sums on both sides of a rounding.
+        ((-22.5, -33, -24), 2**30),  # One output whatever the input, as training leaves some filters.
+        ((-0.5, 1.9, 0), 100),
+    ):
+        planes = filters(9, exponents, most_bias)
+        outputs += [
+            net.conv(image, 3, **filters(27, exponents, most_bias)),
+            net.depthwise(image, **planes | {"weights": planes["weights"].T}),
+            net.dense(vector, 2, **filters(27, exponents[:2], most_bias)),
+        ]
+    return net.build(*outputs, net.dense(net.input((1, 1001), zero_point=127), 1, **filters(1001, (-18.2,), 0)))
+
+
+def any_schedules(path, isa, prefer, seed):
+    """A candidate for each kernel, as a tuning log might have it."""
+    rng = np.random.default_rng(seed)
+    return {
+        each.key: each.candidates[rng.integers(len(each.candidates))]
+        for each in tunables(load_graph(path), isa, prefer)
+    }

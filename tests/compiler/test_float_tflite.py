@@ -1,0 +1,85 @@
+"""Float TFLite models agree with TFLite Micro."""
+
+import numpy as np
+import pytest
+
+from tests.compiler.host import Compiled, assert_close
+from tests.tflite_models import LAYER_KINDS, Net, random_layer
+
+SHAPE = (1, 4, 6, 4)
+OTHER = np.random.default_rng(0).uniform(0.5, 2, 4).astype(np.float32)
+MARGINS = np.int32([[0, 0], [1, 2], [2, 0], [0, 0]])
+
+# Each operator's constant inputs, the shape of its output, and its options.
+OPERATORS = {
+    **dict.fromkeys(["ABS", "ELU", "HARD_SWISH", "LOGISTIC", "RELU6", "TANH"], ([], SHAPE, None, {})),
+    **dict.fromkeys(["MAXIMUM", "SQUARED_DIFFERENCE"], ([OTHER], SHAPE, None, {})),
+    "CONCATENATION": ([np.ones(SHAPE, np.float32)], (1, 4, 12, 4), "ConcatenationOptions", {"Axis": 2}),
+    "DEPTH_TO_SPACE": ([], (1, 8, 12, 1), "DepthToSpaceOptions", {"BlockSize": 2}),
+    "DIV": ([OTHER], SHAPE, "DivOptions", {}),
+    "L2_NORMALIZATION": ([], SHAPE, "L2NormOptions", {}),
+    "LEAKY_RELU": ([], SHAPE, "LeakyReluOptions", {"Alpha": 0.3}),
+    "MEAN": ([np.int32([1, 2])], (1, 4), "ReducerOptions", {}),
+    "MIRROR_PAD": ([MARGINS], (1, 7, 8, 4), "MirrorPadOptions", {}),
+    "MUL": ([OTHER], SHAPE, "MulOptions", {"FusedActivationFunction": 1}),
+    "PAD": ([MARGINS], (1, 7, 8, 4), None, {}),
+    "PRELU": ([OTHER.reshape(1, 1, 4)], SHAPE, None, {}),
+    "STRIDED_SLICE": (
+        [np.int32([0, 1, 5, 0]), np.int32([1, 3, 0, 4]), np.int32([1, 1, -2, 1])],
+        (1, 2, 3, 4),
+        "StridedSliceOptions",
+        {},
+    ),
+    "SUB": ([OTHER], SHAPE, "SubOptions", {}),
+    "TRANSPOSE": ([np.int32([0, 3, 1, 2])], (1, 4, 4, 6), None, {}),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1, 5))
+@pytest.mark.parametrize("kind", LAYER_KINDS)
+def test_random_layer_is_close(kind, seed, tmp_path):
+    path = tmp_path / "model.tflite"
+    path.write_bytes(random_layer(kind, seed, "float32"))
+    assert_close(path, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_operator_is_close(operator, tmp_path):
+    constants, shape, options, fields = OPERATORS[operator]
+    net = Net()
+    inputs = [net.input(SHAPE, "float32"), *map(net.constant, constants)]
+    net.node(operator, inputs, net.tensor(shape, "float32"), options, **fields)
+    assert_close(net.save(tmp_path), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fields", [{"AlignCorners": True}, {"HalfPixelCenters": True}, {}], ids=str)
+@pytest.mark.parametrize("kind", ["Bilinear", "NearestNeighbor"])
+def test_resizing_samples_where_the_reference_does(kind, fields, tmp_path):
+    net = Net()
+    inputs = [net.input(SHAPE, "float32"), net.constant(np.int32([7, 4]))]
+    operator = "RESIZE_BILINEAR" if kind == "Bilinear" else "RESIZE_NEAREST_NEIGHBOR"
+    net.node(operator, inputs, net.tensor((1, 7, 4, 4), "float32"), f"Resize{kind}Options", **fields)
+    assert_close(net.save(tmp_path), tmp_path)
+
+
+@pytest.mark.slow
+def test_float16_weights_are_widened_at_build_time(tmp_path):
+    net = Net()
+    x, weights = net.input((2, 5), "float32"), net.rng.normal(size=(3, 5)).astype(np.float16)
+    inputs = [x, net.dequantize(net.constant(weights)), None]
+    net.node("FULLY_CONNECTED", inputs, net.tensor((2, 3), "float32"), "FullyConnectedOptions")
+    model = Compiled(net.save(tmp_path), tmp_path)
+    ((sample,),) = model.samples(1)
+    np.testing.assert_allclose(model(sample)[0], sample @ np.float32(weights).T, rtol=1e-5)
+
+
+def test_tensors_of_the_same_name_stay_apart(tmp_path):
+    net = Net()
+    a, b = (net.input((1, 5, 5, 3), "float32", name="same") for _ in range(2))
+    first = net.conv(a, 3, activation="RELU6", name="same")
+    last = net.add(net.depthwise(b, name="same"), first, name="same")
+    model = assert_close(net.save(tmp_path, last, first, b), tmp_path)
+    assert "3 layers," in model.summary
