@@ -5,8 +5,8 @@ import io
 import numpy as np
 import pytest
 
-from build_rules.backends.kmodel.program import build_program
 from build_rules.backends.nncase import caffe_source
+from build_rules.backends.nncase.emit.program import build_program
 from build_rules.backends.nncase.source import Normaliser
 from build_rules.compiler.frontends.tflite.file import read_tflite
 from build_rules.compiler.frontends.tflite.int8 import int8_graph, is_quantized, refuse_dynamic_range
@@ -16,7 +16,7 @@ from build_rules.model.samples.arrays import load_arrays
 from build_rules.project.document import Document
 from build_rules.project.model import Preprocessing
 from build_rules.project.models import declared_model
-from tests.backends.kmodel import handmade
+from tests.backends.nncase.emit import handmade
 from tests.backends.nncase.test_caffe import NETWORK, WEIGHTS, caffemodel
 from tests.fuzzing import damage_text, fuzz
 from tests.tflite_layers import KINDS, side_by_side

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.backends.kmodel import handmade
+from tests.backends.nncase.emit import handmade
 from tests.compiler.medleys import medley
 from tests.projects import REPOSITORY, Project
 

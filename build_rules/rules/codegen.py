@@ -39,7 +39,7 @@ def _from_kmodels(target: Target) -> Step:
     return Step(
         name=f"codegen:{target.name}",
         doc=_DOC,
-        action="build_rules.backends.kmodel.codegen:generate",
+        action="build_rules.backends.nncase.emit.codegen:generate",
         inputs={
             "kmodels": {model.name: target.output(f"{model.name}.kmodel") for model in target.models},
             "interfaces": {model.name: target.output(f"{model.name}.kmodel.json") for model in target.models},

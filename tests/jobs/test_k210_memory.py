@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.backends.kmodel import handmade
+from tests.backends.nncase.emit import handmade
 from tests.k210 import K210Project
 
 pytestmark = pytest.mark.slow

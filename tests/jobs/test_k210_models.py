@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from build_rules.platforms.k210 import kpu_arithmetic
-from tests.backends.kmodel import vendor
-from tests.backends.kmodel.writer import tapped
+from tests.backends.nncase.emit import vendor
+from tests.backends.nncase.emit.writer import tapped
 from tests.corpus import corpus
 from tests.k210 import K210Project
 

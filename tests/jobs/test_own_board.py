@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from build_rules.project.firmware import SHIPPED
-from tests.backends.kmodel import handmade
+from tests.backends.nncase.emit import handmade
 from tests.projects import REPOSITORY, Project
 
 pytestmark = pytest.mark.slow

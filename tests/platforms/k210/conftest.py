@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.backends.kmodel import handmade
+from tests.backends.nncase.emit import handmade
 from tests.k210 import K210Project
 
 

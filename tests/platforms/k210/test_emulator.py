@@ -7,7 +7,7 @@ import pytest
 from build_rules.platforms.devices import console
 from build_rules.platforms.devices.image import Image
 from build_rules.platforms.k210 import kpu
-from tests.backends.kmodel import handmade
+from tests.backends.nncase.emit import handmade
 from tests.firmware.workshop import read_until
 
 pytestmark = pytest.mark.slow

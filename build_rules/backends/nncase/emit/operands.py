@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from build_rules.backends.kmodel.memory import Block, Frame, Memory, View, dense_strides
+from build_rules.backends.nncase.emit.memory import Block, Frame, Memory, View, dense_strides
 from build_rules.model.convert.kmodel.bytecode import Instruction
 from build_rules.model.convert.kmodel.container import Shape, UnsupportedError, dtype_name, require
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from build_rules.backends.kmodel.loops import CpuLayer, Loop, loop
-from build_rules.backends.kmodel.memory import Memory, View, dense
-from build_rules.backends.kmodel.operands import FLOAT32, INT32, Operands
+from build_rules.backends.nncase.emit.loops import CpuLayer, Loop, loop
+from build_rules.backends.nncase.emit.memory import Memory, View, dense
+from build_rules.backends.nncase.emit.operands import FLOAT32, INT32, Operands
 from build_rules.model.convert.kmodel.bytecode import Padding
 from build_rules.model.convert.kmodel.container import require
 

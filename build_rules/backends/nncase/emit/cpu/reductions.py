@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from build_rules.backends.kmodel.loops import CpuLayer, loop
-from build_rules.backends.kmodel.memory import View, dense
-from build_rules.backends.kmodel.operands import FLOAT32, Operands
+from build_rules.backends.nncase.emit.loops import CpuLayer, loop
+from build_rules.backends.nncase.emit.memory import View, dense
+from build_rules.backends.nncase.emit.operands import FLOAT32, Operands
 from build_rules.model.convert.kmodel.container import Shape, require
 
 REDUCTIONS = ("mean", "min", "max", "sum")  # reduce_op_t in include/nncase/runtime/datatypes.h.

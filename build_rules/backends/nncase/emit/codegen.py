@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from build_rules.backends.kmodel.kpu import Convolution, Transfer
-from build_rules.backends.kmodel.loops import CpuLayer
-from build_rules.backends.kmodel.program import Program, Work, build_program
+from build_rules.backends.nncase.emit.kpu import Convolution, Transfer
+from build_rules.backends.nncase.emit.loops import CpuLayer
+from build_rules.backends.nncase.emit.program import Program, Work, build_program
 from build_rules.backends.nncase.placement import Layer, Placement
 from build_rules.backends.refusals import naming_users_file
 from build_rules.base.errors import EdgeError

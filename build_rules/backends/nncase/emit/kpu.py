@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from build_rules.backends.kmodel.cpu.movement import copied
-from build_rules.backends.kmodel.loops import CpuLayer
-from build_rules.backends.kmodel.memory import Block, Frame, Memory, View, check_shape, dense
+from build_rules.backends.nncase.emit.cpu.movement import copied
+from build_rules.backends.nncase.emit.loops import CpuLayer
+from build_rules.backends.nncase.emit.memory import Block, Frame, Memory, View, check_shape, dense
 from build_rules.model.convert.kmodel.container import Cursor, Location, Range, Shape, UnsupportedError, require
 from build_rules.model.convert.kmodel.kpu_layer import (
     ACTIVATION_ALIGNMENT,

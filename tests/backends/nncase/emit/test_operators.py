@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from build_rules.backends.kmodel.cpu import OPERATORS
+from build_rules.backends.nncase.emit.cpu import OPERATORS
 from build_rules.model.convert.kmodel.bytecode import instructions
 from build_rules.model.convert.kmodel.container import read_kmodel
-from tests.backends.kmodel import handmade, vendor
+from tests.backends.nncase.emit import handmade, vendor
 from tests.compiler.onnx_models import node, normal, save_onnx
 from tests.k210 import K210Project
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from build_rules.backends.kmodel.cpu.movement import picked
-from build_rules.backends.kmodel.cpu.reductions import REDUCTIONS
-from build_rules.backends.kmodel.loops import CpuLayer, loop
-from build_rules.backends.kmodel.memory import View
-from build_rules.backends.kmodel.operands import Operands
+from build_rules.backends.nncase.emit.cpu.movement import picked
+from build_rules.backends.nncase.emit.cpu.reductions import REDUCTIONS
+from build_rules.backends.nncase.emit.loops import CpuLayer, loop
+from build_rules.backends.nncase.emit.memory import View
+from build_rules.backends.nncase.emit.operands import Operands
 from build_rules.model.convert.kmodel.bytecode import Padding
 from build_rules.model.convert.kmodel.container import require
 

@@ -7,8 +7,8 @@ src/kernels/cpu/reference/.
 
 from collections.abc import Callable, Mapping
 
-from build_rules.backends.kmodel.cpu import elementwise, movement, reductions, windows
-from build_rules.backends.kmodel.loops import CpuLayer
+from build_rules.backends.nncase.emit.cpu import elementwise, movement, reductions, windows
+from build_rules.backends.nncase.emit.loops import CpuLayer
 
 OPERATORS: Mapping[str, Callable[..., CpuLayer]] = {
     "binary": elementwise.binary,

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from build_rules.backends.kmodel.loops import CpuLayer, loop
-from build_rules.backends.kmodel.memory import View
-from build_rules.backends.kmodel.operands import FLOAT32, UINT8, Operands
+from build_rules.backends.nncase.emit.loops import CpuLayer, loop
+from build_rules.backends.nncase.emit.memory import View
+from build_rules.backends.nncase.emit.operands import FLOAT32, UINT8, Operands
 from build_rules.model.convert.kmodel.container import require
 
 _UNARY = (

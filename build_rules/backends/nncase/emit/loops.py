@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from build_rules.backends.kmodel.memory import View
+from build_rules.backends.nncase.emit.memory import View
 from build_rules.model.c_interface.model_files import float_literal
 from build_rules.model.convert.kmodel.container import Shape, require
 

@@ -6,15 +6,15 @@ import subprocess
 
 import pytest
 
-from build_rules.backends.kmodel import codegen
-from build_rules.backends.kmodel.program import build_program
+from build_rules.backends.nncase.emit import codegen
+from build_rules.backends.nncase.emit.program import build_program
 from build_rules.backends.nncase.placement import Layer
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import KmodelInterface, Tensor
 from build_rules.model.convert.kmodel.container import Module, read_kmodel
 from build_rules.project.firmware import SHIPPED
-from tests.backends.kmodel import handmade
-from tests.backends.kmodel.writer import INPUT, OUTPUT, RDATA, address, by_hand, copy, tensor_function
+from tests.backends.nncase.emit import handmade
+from tests.backends.nncase.emit.writer import INPUT, OUTPUT, RDATA, address, by_hand, copy, tensor_function
 from tests.corpus import corpus
 
 COPY = copy(address(INPUT), address(OUTPUT), [4])

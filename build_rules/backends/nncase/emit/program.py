@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from build_rules.backends.kmodel.cpu import OPERATORS
-from build_rules.backends.kmodel.kpu import Convolution, Transfer, kpu_work
-from build_rules.backends.kmodel.loops import CpuLayer
-from build_rules.backends.kmodel.memory import Block, Frame, Memory, View, check_shape, dense
-from build_rules.backends.kmodel.operands import Operands
+from build_rules.backends.nncase.emit.cpu import OPERATORS
+from build_rules.backends.nncase.emit.kpu import Convolution, Transfer, kpu_work
+from build_rules.backends.nncase.emit.loops import CpuLayer
+from build_rules.backends.nncase.emit.memory import Block, Frame, Memory, View, check_shape, dense
+from build_rules.backends.nncase.emit.operands import Operands
 from build_rules.base.errors import EdgeError
 from build_rules.model.c_interface.model_files import C_TYPES
 from build_rules.model.convert.kmodel.bytecode import instructions

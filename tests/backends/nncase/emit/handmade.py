@@ -6,8 +6,19 @@ import struct
 import numpy as np
 
 from build_rules.model.convert.kmodel.container import Function, Module, Range
-from tests.backends.kmodel import writer
-from tests.backends.kmodel.writer import DATA, INPUT, KPU, OUTPUT, RDATA, address, numbers, pack_range, shape, strides
+from tests.backends.nncase.emit import writer
+from tests.backends.nncase.emit.writer import (
+    DATA,
+    INPUT,
+    KPU,
+    OUTPUT,
+    RDATA,
+    address,
+    numbers,
+    pack_range,
+    shape,
+    strides,
+)
 
 SHAPE = (1, 3, 9, 13)
 _FILTERS = 5
