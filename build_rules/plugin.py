@@ -14,8 +14,8 @@ def project_tasks(steps: Iterable[Step] = ()) -> tuple[Callable[[], Iterator[Any
 
     def task_edge() -> Iterator[Any]:
         # Imported here, since a worker that loads dodo.py for a user's action needs none of it.
+        from build_rules.deliver.release import lock
         from build_rules.engine.doit_command import doit_tasks
-        from build_rules.release import lock
         from build_rules.rules.all import project_nodes
 
         yield from doit_tasks(lambda: project_nodes(steps), lock.review)

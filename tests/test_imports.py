@@ -50,7 +50,7 @@ def test_only_tools_starts_processes():
 def test_the_graph_is_made_with_nothing_heavier_than_msgspec():
     code = (
         "import sys, doit.doit_cmd; before = set(sys.modules)\n"
-        "import build_rules.engine.doit_command, build_rules.release.lock, build_rules.rules.all\n"
+        "import build_rules.engine.doit_command, build_rules.deliver.release.lock, build_rules.rules.all\n"
         "list(build_rules.rules.all.project_nodes([]))\n"
         "print(*{name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from build_rules.base.errors import EdgeError, as_edge_error
 from build_rules.cli import cache, init, inspection, machine, memory
-from build_rules.release import commands as releases
+from build_rules.deliver.release import commands as releases
 
 
 class _Version(argparse.Action):

@@ -46,7 +46,7 @@ def _export(target: Target) -> Step:
     return Step(
         name=f"export:{target.name}",
         doc=_DOC,
-        action="build_rules.export.library:export",
+        action="build_rules.deliver.export.library:export",
         inputs={
             "codegen": target.output("codegen"),
             "selftests": {model.prefix: model.selftest for model in target.models},

@@ -42,7 +42,7 @@ def _of_sdk(target: Target) -> Step:
     return Step(
         name=f"memory:{target.name}",
         doc=_DOC,
-        action="build_rules.sdks.check:check_firmware",
+        action="build_rules.deliver.sdks.check:check_firmware",
         inputs={
             "elf": target.output("firmware.elf"),
             "map_file": target.output("firmware.map"),

@@ -40,7 +40,7 @@ def _release(target: Target | LinuxTarget, named: Mapping[str, Node]) -> Command
     return Command(
         name=f"release:{target.name}",
         doc=_DOC,
-        action="build_rules.release.make:release",
+        action="build_rules.deliver.release.make:release",
         needs=[*([memory] if memory in named else []), image, *([verify] if verified else [])],
         options={"target": target, "verified": verified},
         flags=_FLAGS,
@@ -51,7 +51,7 @@ def _release(target: Target | LinuxTarget, named: Mapping[str, Node]) -> Command
 def _flash(target: Target | LinuxTarget, command: Command) -> Command:
     return replace(
         command,
-        action="build_rules.release.flash:flash",
+        action="build_rules.deliver.release.flash:flash",
         options={"target": target, "command": command},
         flags=[*command.flags, _FROM_RELEASE],
     )

@@ -20,7 +20,7 @@ def with_reports(project: Project, nodes: Iterable[Node]) -> Iterator[Node]:
         yield Command(
             name=f"report:{target.name}",
             doc=_DOC,
-            action="build_rules.report.make:report",
+            action="build_rules.deliver.report.make:report",
             needs=[task for task in stages if task in unattended],
             options={"target": target},
             sees_run=True,

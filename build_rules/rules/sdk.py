@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from build_rules.deliver.sdks.settings import Settings
 from build_rules.engine.step import Input, Step, normalise
 from build_rules.project.firmware import firmware_folder
 from build_rules.project.model import Named, Target
 from build_rules.rules.export import library_name
-from build_rules.sdks.settings import Settings
 from build_rules.tools.programs import Program
 
 _DOC = "Compile and link a target's firmware"
@@ -43,7 +43,7 @@ def _application(target: Target) -> Step:
     return Step(
         name=f"firmware:{target.name}",
         doc=_DOC,
-        action=f"build_rules.sdks.{settings.sdk.replace('-', '_')}:build",
+        action=f"build_rules.deliver.sdks.{settings.sdk.replace('-', '_')}:build",
         inputs={
             "export": target.output("export"),
             "sources": [Input(path, origin=app.origin) for app in [target.app] if app for path in _sources(app.path)],
@@ -85,7 +85,7 @@ def _image(target: Target) -> Step:
     return Step(
         name=f"image:{target.name}",
         doc="Pack a target's firmware for flashing",
-        action="build_rules.sdks.image:make_image",
+        action="build_rules.deliver.sdks.image:make_image",
         inputs={"linked": target.output("linked"), "memory": target.output("memory.json")},
         outputs={
             "whole": target.output("firmware.bin"),
@@ -102,7 +102,7 @@ def _with_our_app(target: Target) -> Step:
     return Step(
         name=f"firmware:{target.name}",
         doc=_DOC,
-        action=f"build_rules.sdks.{target.sdk}:build",
+        action=f"build_rules.deliver.sdks.{target.sdk}:build",
         inputs={
             "kmodels": [model.deployed for model in target.models],
             "exported": [model.exported for model in target.models],

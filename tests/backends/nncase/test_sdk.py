@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from build_rules.base.errors import EdgeError
-from build_rules.sdks import cmake
+from build_rules.deliver.sdks import cmake
 from tests.backends.nncase.bench import BY_CHANNEL, pixels
 
 pytestmark = pytest.mark.slow

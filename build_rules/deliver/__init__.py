@@ -1,0 +1,1 @@
+"""What leaves a build: exports, SDK builds, releases and reports."""

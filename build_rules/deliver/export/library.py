@@ -1,0 +1,81 @@
+"""The action of `export:T`: one folder that CMake, ESP-IDF, Zephyr, Arduino and PlatformIO each take as a library."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from build_rules.base.result import Result
+from build_rules.base.signature import ModelCode, SelfTest
+from build_rules.base.templates import environment
+from build_rules.deliver.export.flags import Flags
+from build_rules.model.c_interface.model_files import comment, float_literal
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_BYTES_TO_A_LINE = 24
+
+
+@dataclass(frozen=True)
+class _Model:
+    prefix: str
+    code: ModelCode
+    test: SelfTest
+    inputs: list[bytes]  # Of the self-test's sample.
+    outputs: list[bytes]
+
+
+def export(
+    *,
+    codegen: Path,
+    selftests: dict[str, Path],
+    folder: Path,
+    name: str,
+    chip: str,
+    model_flags: str,
+    arena_section: str | None,
+    shown_as: str,
+) -> Result:
+    """`selftests` is by C prefix, and `name` is the library's."""
+    jinja = environment(_TEMPLATES, comment=comment, float_literal=float_literal, initialiser=_initialiser)
+    models = [_read_model(prefix, codegen, sample) for prefix, sample in selftests.items()]
+    flags = Flags.among(model_flags)
+    values = {"name": name, "models": models, "flags": flags, "arena_section": arena_section}
+    values["chip"] = re.sub(r"\W", "_", chip, flags=re.ASCII).upper()
+
+    def write(template: str, path: str, **more: object) -> None:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(jinja.get_template(template).render(values | more).encode("ascii"))
+
+    for template in jinja.list_templates():
+        if template.startswith("library/"):
+            write(template, template.removeprefix("library/").removesuffix(".j2"))
+    (folder / "include").mkdir()
+    for model in models:
+        prefix = model.prefix
+        shutil.copyfile(codegen / f"{prefix}.h", folder / "include" / f"{prefix}.h")
+        write("model/forward.h.j2", f"src/{prefix}.h", model=model)
+        write("model/code.c.j2", f"src/{prefix}.c", model=model, code=(codegen / f"{prefix}.c").read_text("ascii"))
+        # No model's prefix has a hyphen, so this name is no other model's.
+        weights = (codegen / f"{prefix}_weights.bin").read_bytes()
+        write("model/weights.c.j2", f"src/{prefix}-weights.c", model=model, weights=weights)
+    warnings = [f"the export leaves out these of the board's model_flags: {' '.join(flags.left_out)}"]
+    return Result(f"the library {name} is in {shown_as}; see its README.md", tuple(warnings * bool(flags.left_out)))
+
+
+def _read_model(prefix: str, codegen: Path, sample: Path) -> _Model:
+    code = msgspec.json.decode((codegen / f"{prefix}.json").read_bytes(), type=ModelCode)
+    return _Model(
+        prefix,
+        code,
+        msgspec.json.decode((sample / "selftest.json").read_bytes(), type=SelfTest),
+        [(sample / f"input_{index}.bin").read_bytes() for index in range(len(code.inputs))],
+        [(sample / f"output_{index}.bin").read_bytes() for index in range(len(code.outputs))],
+    )
+
+
+def _initialiser(data: bytes) -> str:
+    data = data or b"\0"  # C has no empty array.
+    rows = (data[at : at + _BYTES_TO_A_LINE] for at in range(0, len(data), _BYTES_TO_A_LINE))
+    return "{\n" + "".join(f"    {','.join(map(str, row))},\n" for row in rows) + "}"

@@ -1,0 +1,121 @@
+"""What is known of each model: its plan, its cost and its answers."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from build_rules.backends.nncase.placement import Placement
+from build_rules.base.outline import LayerOutline, OutlinedCode
+from build_rules.deliver.report.tasks import Build
+from build_rules.deliver.report.verified import Measured, Verified
+from build_rules.project.linux import LinuxTarget
+from build_rules.project.model import Target
+from build_rules.project.schema import Gates
+
+
+class Layer(Struct, frozen=True):
+    number: int
+    outline: LayerOutline
+    live: int  # The bytes of the arena that are in use while it runs.
+    instructions: int | None
+    cycles: int | None
+    cost: int  # In the model's unit.
+
+
+class Figure(Struct, frozen=True):
+    key: str  # Of its gate, under [verify].
+    value: float | None
+    gate: float | None
+
+    @property
+    def passes(self) -> bool:
+        if self.gate is None or self.value is None:
+            return self.gate is None
+        return self.value >= self.gate if self.key.startswith("min_") else self.value <= self.gate
+
+
+class Model(Struct, frozen=True, kw_only=True):
+    name: str
+    gates: Gates = Gates()
+    code: OutlinedCode | None = None
+    code_lack: str = ""
+    measured: Measured | None = None
+    measured_lack: str = ""
+    on_board: Measured | None = None
+    placement: Placement | None = None
+
+    @property
+    def unit(self) -> str:
+        """The best measure of a layer's cost that there is."""
+        if self.on_board and self.on_board.layers:
+            return "cycles"
+        return "instructions" if self.measured and self.measured.layers else "MACs"
+
+    def layers(self) -> list[Layer]:
+        assert self.code
+        emulated, real = (dict(enumerate(each.layers)) if each else {} for each in (self.measured, self.on_board))
+        live = _live_bytes(self.code)
+        rows = []
+        for number, outline in enumerate(self.code.layers):
+            instructions = emulated[number].instructions if number in emulated else None
+            cycles = real[number].cycles if number in real else None
+            cost = {"cycles": cycles, "instructions": instructions, "MACs": outline.macs}[self.unit]
+            rows.append(Layer(number, outline, live[number], instructions, cycles, cost or 0))
+        return rows
+
+    def cost_by_kind(self) -> list[tuple[str, int]]:
+        costs: Counter[str] = Counter()
+        for layer in self.layers():
+            costs[layer.outline.kind] += layer.cost
+        return (+costs).most_common()
+
+    def figures(self) -> list[Figure]:
+        assert self.measured
+        values = {
+            "min_accuracy": self.measured.accuracy,
+            "min_top1_agreement": self.measured.top1_agreement,
+            "min_cosine": self.measured.min_cosine,
+            "max_abs_error": self.measured.max_abs_error,
+        }
+        figures = (Figure(key, value, getattr(self.gates, key)) for key, value in values.items())
+        return [each for each in figures if each.value is not None or each.gate is not None]
+
+
+class _Placements(Struct):
+    models: dict[str, Placement]
+
+
+def models_of(
+    target: Target | LinuxTarget, build: Build, verified: Verified | None, lack: str, on_board: Verified | None
+) -> Iterator[Model]:
+    """`lack` says why `verified` is None."""
+    placed = target.output("placement.json")
+    placements = {}
+    if f"kmodel:{target.name}" in build.tasks and not build.lack_of(placed):
+        placements = msgspec.json.decode(placed.read_bytes(), type=_Placements).models
+    for model in target.models:
+        description = target.output("codegen") / f"{model.prefix}.json"
+        code_lack = build.lack_of(description)
+        yield Model(
+            name=model.name,
+            gates=model.gates,
+            code=None if code_lack else msgspec.json.decode(description.read_bytes(), type=OutlinedCode),
+            code_lack=code_lack,
+            measured=verified.models.get(model.name) if verified else None,
+            measured_lack=lack or f"verify:{target.name} stopped before it had this model's answers.",
+            on_board=on_board.models.get(model.name) if on_board else None,
+            placement=placements.get(model.name),
+        )
+
+
+def _live_bytes(code: OutlinedCode) -> list[int]:
+    """For each layer. Bytes count once where an output lies over an input."""
+    live, ends = [0] * len(code.layers), [0] * len(code.layers)
+    for buffer in sorted(code.buffers, key=lambda each: each.offset):
+        end = buffer.offset + buffer.bytes
+        for number in range(max(buffer.first, 0), min(buffer.last + 1, len(live))):
+            live[number] += max(0, end - max(buffer.offset, ends[number]))
+            ends[number] = max(ends[number], end)
+    return live

@@ -1,0 +1,67 @@
+"""`verify.json`, as a report reads it."""
+
+import contextlib
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from build_rules.deliver.report.confusion import Confusion
+
+
+class LayerCost(Struct, frozen=True):
+    instructions: int | None = None
+    cycles: int | None = None
+
+
+class Deployed(Struct, frozen=True):
+    reference: str
+    max_abs_error: float | None
+
+
+class Measured(Struct, frozen=True):
+    """One model. JSON has no infinity, so an error without bound is null too."""
+
+    samples: int
+    reference: str
+    deployed: Deployed
+    max_abs_error: float | None = None
+    min_cosine: float | None = None
+    top1_agreement: float | None = None
+    accuracy: float | None = None
+    instructions: int | None = None
+    instructions_leave_out: str | None = None
+    cycles: int | None = None
+    microseconds: float | None = None
+    code_bytes: int | None = None
+    stack_bytes: int | None = None
+    layers: list[LayerCost] = []
+    confusion: Confusion | None = None
+
+
+class Stack(Struct, frozen=True):
+    size: int
+    used: int | None  # None after an overflow.
+
+
+class Verified(Struct, frozen=True):
+    ok: bool
+    ran_on: str
+    firmware: str
+    models: dict[str, Measured]
+    build_id: str = ""
+    stack: Stack | None = None
+    faults: list[str] = []
+
+
+def read_verified(path: Path) -> Verified:
+    return msgspec.json.decode(path.read_bytes(), type=Verified)
+
+
+def verified_earlier(path: Path, build_id: str) -> Verified | None:
+    """The findings of a verify with a port, if they are about this very build. No step vouches for such a file."""
+    with contextlib.suppress(OSError, ValueError):
+        found = read_verified(path)
+        if build_id and found.build_id == build_id:
+            return found
+    return None

@@ -1,0 +1,76 @@
+"""The action of `memory:T` where the regions are an SDK's, and so come from its map."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
+from build_rules.deliver.sdks.linked import Linked
+from build_rules.platforms.memory.advice import occupant
+from build_rules.platforms.memory.analysis import RegionUse, analyse
+from build_rules.platforms.memory.check import publish
+from build_rules.platforms.memory.partition_file import USUAL_OFFSET, read_partitions
+from build_rules.platforms.memory.partitions import fit, flash_faults
+from build_rules.platforms.memory.report import Findings, ImageSize
+from build_rules.platforms.memory.verdict import budget_in, faults_in, limit_of, symbol_sizes
+
+
+def check_firmware(
+    *,
+    elf: Path,
+    map_file: Path,
+    linked: Path,
+    partitions: list[Path],
+    report: Path,
+    budget: dict[str, str],
+    prefixes: list[str],
+    psram_is_free: bool,
+    flash_size: int,
+    file: str,
+) -> Result:
+    """`partitions` has the target's own table, if it names one. The image must fit that and the SDK's."""
+    analysis, record = analyse(elf, map_file), Linked.read(linked)
+    try:
+        limits = budget_in(budget, analysis)
+    except EdgeError as error:
+        raise EdgeError(error.what, where=file, fix=error.fix) from None
+    arenas = {f"{prefix}_arena" for prefix in prefixes}
+    of_models = arenas | {f"{prefix}_weights" for prefix in prefixes}
+    faults = faults_in(
+        analysis,
+        limits,
+        lambda region: _advice(region, limit_of(region, limits), arenas if psram_is_free else (), file),
+        lambda symbol: occupant(symbol, of_models),
+    )
+    warnings, table = list(analysis.warnings), None
+    # Link-time optimisation adds to a name after a dot.
+    present = {name.partition(".")[0] for region in analysis.regions for name in symbol_sizes(region)}
+    warnings += [
+        f"the application never runs {prefix}, so the linker dropped it and these figures leave it out"
+        for prefix in prefixes
+        if present.isdisjoint({f"{prefix}_run", f"{prefix}_weights"})
+    ]
+    offset = next((part.offset for part in record.parts if part.file == record.table), USUAL_OFFSET)
+    image = ImageSize((linked / record.app).stat().st_size, exact=True) if record.app else None
+    for path in [*partitions, *([linked / record.table] if record.table else [])]:
+        table = read_partitions(path, offset)
+        too_large, doubts = fit(table, image.size, exact=True) if image else ([], [])
+        beyond = flash_faults(table, flash_size, f"shrink the partitions, or raise `flash_size` in {file}")
+        faults, warnings = faults or too_large + beyond, [*warnings, *table.warnings, *doubts]
+    if not faults and not record.complete:
+        faults = [
+            EdgeError("the SDK found the firmware too large for its partition", fix="see the firmware task's log")
+        ]
+    findings = Findings(analysis=analysis, budget=limits, table=table, image=image, faults=faults, warnings=warnings)
+    return publish(findings, report, total=True)
+
+
+def _advice(region: RegionUse, limit: int, movable: Collection[str], file: str) -> str:
+    excess = region.used - limit
+    if sum(size for name, size in symbol_sizes(region).items() if name in movable) >= excess:
+        return (
+            f'free {excess:,} bytes; or, if the module has PSRAM, set arena_section = "psram" under [memory] in {file}'
+        )
+    if not region.overflow:
+        return f"free {excess:,} bytes, or raise the budget to {region.used} under [memory] in {file}"
+    return f"free {excess:,} bytes; `doit-edge memory --by archive`, given firmware.map, shows who has them"

@@ -1,0 +1,97 @@
+"""Builds with `west`. Files and options are as in Zephyr 4; each comment names its source there."""
+
+import functools
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from build_rules.base.errors import EdgeError, ToolError
+from build_rules.deliver.sdks import application
+from build_rules.deliver.sdks.application import Job, Plan, Products
+from build_rules.deliver.sdks.settings import Settings
+from build_rules.project.document import Document
+from build_rules.project.firmware import firmware_folder
+
+
+class _Zephyr:
+    title = "Zephyr"
+    links_in = "zephyr"
+
+    def plan(self, job: Job) -> Plan:
+        """scripts/west_commands/build.py runs CMake again whenever it is given options for it, so only once here."""
+        if not (west := shutil.which("west")):
+            fix = "activate the Python environment that has it; or take the library from the export task"
+            raise EdgeError('sdk = "zephyr" needs west, which is not on PATH', fix=fix)
+        # cmake/modules/zephyr_module.cmake merges this with the application's own list.
+        definitions = {"EXTRA_ZEPHYR_MODULES": ";".join(folder.as_posix() for folder in job.modules)}
+        for name in ("EXTRA_CFLAGS", "EXTRA_CXXFLAGS", "EXTRA_AFLAGS"):
+            definitions[name] = f"{os.environ.get(name, '')} {_prefix_maps(job)}".strip()
+        if job.settings.psram:
+            definitions["CONFIG_ESP_SPIRAM"] = "y"
+        again = [
+            west,
+            "build",
+            "-b",
+            _board(job.settings),
+            "-d",
+            str(job.build),
+            "--no-sysbuild",
+            "-p",
+            "never",
+            str(job.app),
+        ]
+        first = [*again, "--", *(f"-D{name}={value}" for name, value in definitions.items())]
+        unused = ["Zephyr's devicetree sets the clock, and not the target's `cpu_mhz`"] * bool(job.settings.cpu_mhz)
+        return Plan(first, again, os.environ.get("ZEPHYR_BASE", ""), tuple(unused))
+
+    def check(self, job: Job, log: str) -> None:
+        if 'unknown command "build"' in log:
+            fix = "put the project within your Zephyr workspace, or set ZEPHYR_BASE to the workspace's zephyr folder"
+            raise EdgeError("west finds no workspace here", fix=fix)
+        chip = job.settings.chip
+        if (soc := _found(r'^CONFIG_SOC="(\w+)"', job.build / "zephyr" / ".config")) not in ("", chip):
+            what = f"{_board(job.settings)} has an {soc}, and the target's board an {chip}"
+            raise EdgeError(what, where=job.settings.file, fix="change `sdk_board` or `board`")
+
+    def library(self, job: Job) -> str:
+        """Of two modules with one name, the later prevails (scripts/zephyr_module.py)."""
+        return _found(rf'^"{job.settings.library}":"(.*)":', job.build / "zephyr_modules.txt")
+
+    def products(self, job: Job) -> Products:
+        """What `west flash` would write (cmake/flash/CMakeLists.txt, soc/espressif/common/CMakeLists.txt)."""
+        folder = job.build / "zephyr"
+        runners = folder / "runners.yaml"
+        elf, image = (_found(rf"^ +{kind}_file: (.+)", runners) for kind in ("elf", "bin"))
+        if not (elf and image and (address := _found(r"--esp-app-address=(0x[0-9a-fA-F]+|0\b|[1-9]\d*)", runners))):
+            what = "the build names no ELF file, binary or --esp-app-address to flash"
+            raise ToolError(what, where=str(runners), fix="choose an Espressif board, and keep CONFIG_BUILD_OUTPUT_BIN")
+        return Products(folder / elf, {int(address, 0): folder / image}, folder / image)
+
+    def version(self, job: Job) -> str:
+        return _found(r'KERNEL_VERSION_STRING\s+"(.*)"', job.build / "zephyr/include/generated/zephyr/version.h")
+
+
+def _prefix_maps(job: Job) -> str:
+    """Flags that make the ELF file the same wherever the sources lie. Of several that match, GCC takes the last."""
+    project = Path.cwd()
+    names = {folder: f"module-{index}" for index, folder in enumerate(job.modules)} | {job.app: "app"}
+    names = {folder: name for folder, name in names.items() if not folder.is_relative_to(project)} | {project: "."}
+    return shlex.join(f"-ffile-prefix-map={folder.as_posix()}={names[folder]}" for folder in sorted(names))
+
+
+def _board(settings: Settings) -> str:
+    usual = Document(firmware_folder("sdks/zephyr") / "boards.toml").data
+    if not (board := settings.board or usual.get(settings.chip)):
+        fix = "set `sdk_board` to a name from `west boards`"
+        raise EdgeError(f"no Zephyr board is known for the {settings.chip}", where=settings.file, fix=fix)
+    return str(board)
+
+
+def _found(pattern: str, file: Path) -> str:
+    match = re.search(pattern, file.read_text(errors="replace"), re.MULTILINE) if file.is_file() else None
+    return match[1].strip() if match else ""
+
+
+build = functools.partial(application.build, _Zephyr())
