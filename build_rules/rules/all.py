@@ -10,12 +10,12 @@ from build_rules.project.formats import CAMBRICON
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.load import Project, load_project
 from build_rules.project.model import Target
+from build_rules.rules.backends.kmodel import import_step, kmodel_steps
 from build_rules.rules.codegen import codegen_steps
 from build_rules.rules.export import export_nodes
 from build_rules.rules.firmware import firmware_steps
 from build_rules.rules.flash import flash_steps
 from build_rules.rules.image import image_steps
-from build_rules.rules.kmodel import import_step, kmodel_steps
 from build_rules.rules.linux import linux_steps
 from build_rules.rules.memory import memory_steps
 from build_rules.rules.model import model_steps, reference_steps, refusing_tasks, source_answers_step

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from build_rules.engine.step import Node
 from build_rules.platforms import catalog
 from build_rules.project.linux import OLDEST_GLIBC, LinuxTarget, Platform, host_arch
-from build_rules.rules.cambricon import CAMBRICON_BACKEND
-from build_rules.rules.interpreted import ON_LITERT, ON_ONNXRUNTIME
+from build_rules.rules.backends.cambricon import CAMBRICON_BACKEND
+from build_rules.rules.backends.interpreted import ON_LITERT, ON_ONNXRUNTIME
+from build_rules.rules.backends.tvm_linux import TVM_BACKEND, TVM_OPENCL_BACKEND, TVM_VM_BACKEND
 from build_rules.rules.linux_backend import Backend
 from build_rules.rules.linux_build import Build, build_steps
 from build_rules.rules.linux_run import flash_steps, verify_steps
-from build_rules.rules.tvm_linux import TVM_BACKEND, TVM_OPENCL_BACKEND, TVM_VM_BACKEND
 
 BACKENDS: dict[str, Backend] = {
     "cambricon": CAMBRICON_BACKEND,
