@@ -18,7 +18,7 @@ from build_rules.project.linux import LinuxBoard
 from build_rules.project.targets import load_board
 from build_rules.rules.linux import BACKENDS
 from build_rules.tools import apt, environments, zig
-from build_rules.tools.built_tools import HomeMade
+from build_rules.tools.built_tools import BuiltTool
 from build_rules.tools.programs import Package, Program
 
 _PACKAGES = ("doit", "apache-tvm", "onnx", "onnxruntime", "esptool", "kflash")
@@ -26,8 +26,8 @@ _PACKAGES = ("doit", "apache-tvm", "onnx", "onnxruntime", "esptool", "kflash")
 Finding = tuple[str, str]  # What was found, and the fix if it needs one.
 
 
-def _tools_of(boards: Sequence[str]) -> list[Program | HomeMade]:
-    programs: list[Program | HomeMade] = []
+def _tools_of(boards: Sequence[str]) -> list[Program | BuiltTool]:
+    programs: list[Program | BuiltTool] = []
     for name in boards:
         if name not in board_names():
             raise EdgeError(unknown("board", name, board_names()))
@@ -52,7 +52,7 @@ def setup(boards: Sequence[str]) -> None:
             raise EdgeError(f"{program.name} is not installed", fix=program.advice())
         print(program.version())
     for tool in tools:
-        if boards and isinstance(tool, HomeMade):  # Otherwise they wait for their first use.
+        if boards and isinstance(tool, BuiltTool):  # Otherwise they wait for their first use.
             print(f"{tool.name} in {tool.path()}")
     if any(isinstance(load_board(name), LinuxBoard) for name in boards):
         print(f"zig in {zig.ZIG.prepare(Path(os.devnull), print)[0]}")
@@ -77,7 +77,7 @@ def _python() -> Iterator[Finding]:
 
 def _tools() -> Iterator[Finding]:
     for program in _tools_of(board_names()):
-        if isinstance(program, HomeMade):
+        if isinstance(program, BuiltTool):
             yield f"{program.name}: {'installed' if program.installed() else 'will be compiled on first use'}", ""
         elif program.missing():
             yield f"{program.name} is not installed, or not whole", program.advice()

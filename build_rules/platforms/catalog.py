@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from build_rules.base.errors import EdgeError, unknown
-from build_rules.tools.built_tools import HomeMade, InstructionCounter
+from build_rules.tools.built_tools import BuiltTool, InstructionCounter
 from build_rules.tools.programs import Package, Program, SharedLibrary
 from build_rules.tools.sysroot import RV32IMC, Sysroot
 
@@ -96,7 +96,7 @@ FLASHERS = {
         parts={"package": "firmware.kfpkg"},
     ),
 }
-EMULATORS: dict[str, Program | HomeMade] = {
+EMULATORS: dict[str, Program | BuiltTool] = {
     "qemu-esp32": Program("qemu-system-xtensa", packages=("qemu-system-misc",), elsewhere=_USE_WSL),
     "qemu-k210": Program("qemu-system-riscv64", packages=("qemu-system-misc",), elsewhere=_USE_WSL),
     "unicorn-esp32c3": InstructionCounter(),
@@ -121,7 +121,7 @@ def toolchain(name: str) -> Toolchain | Sysroot:
     return look_up("toolchain", name, TOOLCHAINS)
 
 
-def build_tools(board: NamesTools) -> tuple[Program | HomeMade, ...]:
+def build_tools(board: NamesTools) -> tuple[Program | BuiltTool, ...]:
     tools = toolchain(board.toolchain)
     return (tools.gcc if isinstance(tools, Toolchain) else tools,)
 
@@ -134,5 +134,5 @@ def flasher_tools(board: NamesTools) -> tuple[Package, ...]:
     return (flasher(board).package,)
 
 
-def emulator_tools(board: NamesTools) -> tuple[Program | HomeMade, ...]:
+def emulator_tools(board: NamesTools) -> tuple[Program | BuiltTool, ...]:
     return (look_up("emulator", board.emulator, EMULATORS),)

@@ -17,7 +17,7 @@ from build_rules.tools.programs import Package
 SOURCES = Path(__file__).with_name("c")
 
 
-class HomeMade(ABC):
+class BuiltTool(ABC):
     """A folder of files that Zig makes."""
 
     name: str
@@ -73,7 +73,7 @@ class HomeMade(ABC):
             raise ToolError(f"cannot compile {self.name}", details=output.splitlines()[-8:], fix=fix)
 
 
-class InstructionCounter(HomeMade):
+class InstructionCounter(BuiltTool):
     """A library for this machine, which Unicorn calls."""
 
     name = "instruction-counter"

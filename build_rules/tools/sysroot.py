@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from build_rules.tools import zig
-from build_rules.tools.built_tools import SOURCES, HomeMade
+from build_rules.tools.built_tools import SOURCES, BuiltTool
 from build_rules.tools.environments import LOCKS, Environment
 
 PICOLIBC = Environment("picolibc", LOCKS / "picolibc.txt", "30 MB")
@@ -35,7 +35,7 @@ RV32IMC = Core(
 )
 
 
-class Sysroot(HomeMade):
+class Sysroot(BuiltTool):
     """A folder with `include/`, Clang's own headers in `clang/`, `libc.a` and `builtins.a`."""
 
     environments = (zig.ENVIRONMENT, PICOLIBC)

@@ -7,9 +7,9 @@ import numpy as np
 from build_rules.backends.cambricon import build, interface, vendor
 from build_rules.base.result import Result
 from build_rules.model.convert import foreign
-from build_rules.model.convert.examiner import Examiner
 from build_rules.model.convert.int8 import calibration_columns, missing_calibration
 from build_rules.model.convert.local_imports import module_name, search_folders
+from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.project.linux import Mlu
 from build_rules.project.model import Preprocessing, Recipe
 
@@ -33,7 +33,7 @@ def compile_model(
     """`exported` is the module as the user's own PyTorch exported it, which tells its inputs and outputs."""
     if calibration is None:
         raise missing_calibration("the MLU computes in 8 bits, which takes calibration data", preprocessing)
-    original = Examiner(exported, exported, preprocessing, labels)
+    original = ReferenceModel(exported, exported, preprocessing, labels)
     columns, warnings = calibration_columns(original, calibration, preprocessing)
     np.savez(_SAMPLES, *columns)
     foreign.call(

@@ -25,9 +25,9 @@ from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
 from build_rules.base.signature import KmodelInterface, Tensor
 from build_rules.model.convert import kmodel_file
-from build_rules.model.convert.examiner import Examiner
 from build_rules.model.convert.int8 import calibration_columns, missing_calibration
 from build_rules.model.convert.reference import read_signature
+from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.samples.values import quantise
 from build_rules.project.formats import KMODEL
 from build_rules.project.model import Preprocessing
@@ -121,7 +121,7 @@ def unquantised_from_caffe(source: Path, weights: Path, model: Path, preprocessi
 
 def _adopt(order: _Order, kmodel: Path) -> _Built:
     kmodel.write_bytes(kmodel_file.canonical(order.exported.read_bytes()))
-    ready = Examiner(kmodel, kmodel, order.preprocessing, order.labels)  # Which runs it once.
+    ready = ReferenceModel(kmodel, kmodel, order.preprocessing, order.labels)  # Which runs it once.
     line = f"a ready kmodel of {kmodel.stat().st_size:,} bytes, with no float model to compare it with"
     interface = KmodelInterface(ready.signature.inputs, ready.signature.outputs)
     return _Built(interface, Placement("as the kmodel was compiled", None), [line], [])
@@ -135,7 +135,7 @@ def _compile(order: _Order, kmodel: Path) -> _Built:
         raise missing_calibration(
             "without calibration data, nncase would run every layer on the CPU", order.preprocessing
         )
-    original = Examiner(order.exported, order.exported, order.preprocessing, order.labels)
+    original = ReferenceModel(order.exported, order.exported, order.preprocessing, order.labels)
     columns, warnings = calibration_columns(original, order.calibration, order.preprocessing)
     plan = pixels.plan(original.reader.feeds, columns)
     folding = plan if isinstance(plan, pixels.Folding) else None
@@ -153,7 +153,7 @@ def _compile(order: _Order, kmodel: Path) -> _Built:
         )
 
     layers = placement.place(operations, source.names)
-    compiled = Examiner(kmodel, order.exported, order.preprocessing, order.labels)
+    compiled = ReferenceModel(kmodel, order.exported, order.preprocessing, order.labels)
     closeness, fault = judge.compare_with_float(compiled, original, order.test, order.calibration, order.gates)
     fed = str(folding or "real values, as the source takes them")
     if plan and not folding:
@@ -169,7 +169,7 @@ def _compile(order: _Order, kmodel: Path) -> _Built:
     return _Built(_interface(compiled, original, folding), Placement(fed, layers), lines, warnings, fault)
 
 
-def _interface(compiled: Examiner, original: Examiner, folding: pixels.Folding | None) -> KmodelInterface:
+def _interface(compiled: ReferenceModel, original: ReferenceModel, folding: pixels.Folding | None) -> KmodelInterface:
     """The kmodel's types and shapes, under the source's names."""
     inputs, outputs = (
         tuple(replace(ours, name=theirs.name) for ours, theirs in zip(*pair, strict=True))

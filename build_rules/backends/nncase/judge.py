@@ -10,10 +10,10 @@ from build_rules.backends.nncase.source import Source
 from build_rules.base.errors import EdgeError
 from build_rules.model.accuracy import compare
 from build_rules.model.accuracy.expected import Expected, describe
-from build_rules.model.convert.examiner import Examiner
 from build_rules.model.convert.int8 import least_cosine
 from build_rules.model.convert.parity import cosine, require_parity
 from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.samples.dataset import as_columns
 from build_rules.model.samples.values import Array, real_rows
 from build_rules.project.schema import Gates
@@ -21,7 +21,7 @@ from build_rules.project.schema import Gates
 _SAMPLES_IN_FLOAT = 2
 
 
-def require_faithful_import(source: Source, original: Examiner, columns: Sequence[Array], folder: Path) -> None:
+def require_faithful_import(source: Source, original: ReferenceModel, columns: Sequence[Array], folder: Path) -> None:
     """Quantisation noise would hide an operator that nncase misreads, so its float build is compared first."""
     kmodel = folder / "float.kmodel"
     compile_float(source, kmodel, folder)
@@ -40,7 +40,7 @@ def require_faithful_import(source: Source, original: Examiner, columns: Sequenc
 
 
 def compare_with_float(
-    compiled: Examiner, original: Examiner, test: Path | None, calibration: Path, gates: Gates
+    compiled: ReferenceModel, original: ReferenceModel, test: Path | None, calibration: Path, gates: Gates
 ) -> tuple[str, EdgeError | None]:
     """A line on how close the kmodel is, and the fault if that is not close enough."""
     samples = list(original.test_samples(test, calibration))

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.base.signature import SelfTest, Tensor
-from build_rules.model.convert.examiner import Examiner
 from build_rules.model.convert.reference import float_tolerance, read_signature
+from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.samples.dataset import Sample, as_columns
 from build_rules.model.samples.values import Array
 from build_rules.project.model import Preprocessing, Recipe
@@ -67,9 +67,9 @@ def tolerance(expected: Array, slack: float, float_bound: float | None = None) -
     return max(float_bound, 2 * float(np.spacing(np.abs(expected[np.isfinite(expected)]).max(initial=0))))
 
 
-def _slack(examiner: Examiner, outputs: Sequence[Array]) -> tuple[float, ...]:
-    if examiner.signature.precision != "dynamic":
-        return examiner.reference.slack
+def _slack(reference_model: ReferenceModel, outputs: Sequence[Array]) -> tuple[float, ...]:
+    if reference_model.signature.precision != "dynamic":
+        return reference_model.reference.slack
     largest = [np.abs(each[np.isfinite(each)]).max(initial=0) if each.dtype.kind == "f" else 0 for each in outputs]
     return tuple(_DYNAMIC_SLACK * float(value) for value in largest)
 
@@ -90,25 +90,26 @@ def write_selftest(
         what = f'the model is {actual}, and a target asks for precision = "{precision}"'
         fix = f"remove `precision` from the target, or give a {precision} model"
         raise EdgeError(what, where=preprocessing.file, fix=fix)
-    examiner = Examiner(model, exported, preprocessing, labels, runtime)
+    reference_model = ReferenceModel(model, exported, preprocessing, labels, runtime)
     # The first sample would be of class 0, which is also the answer of a model that computes nothing.
-    sample = next(examiner.test_samples(test, calibration, from_the_middle=True))
-    reference = examiner.reference
+    sample = next(reference_model.test_samples(test, calibration, from_the_middle=True))
+    reference = reference_model.reference
     outputs = reference.run(sample.inputs)
     for stem, arrays in (("input", sample.inputs), ("output", outputs)):
         for index, array in enumerate(arrays):
             (folder / f"{stem}_{index}.bin").write_bytes(array.tobytes())
     selftest = SelfTest(
         tolerances=tuple(
-            tolerance(*pair, reference.float_bound) for pair in zip(outputs, _slack(examiner, outputs), strict=True)
+            tolerance(*pair, reference.float_bound)
+            for pair in zip(outputs, _slack(reference_model, outputs), strict=True)
         ),
         sample=sample.name,
-        classifier=examiner.classifier,
-        labels=examiner.labels if examiner.classifier else (),
-        true_class=sample.true_class if examiner.classifier else None,
+        classifier=reference_model.classifier,
+        labels=reference_model.labels if reference_model.classifier else (),
+        true_class=sample.true_class if reference_model.classifier else None,
     )
     (folder / "selftest.json").write_bytes(msgspec.json.encode(selftest))
-    return Result(warnings=tuple(examiner.reader.warnings))
+    return Result(warnings=tuple(reference_model.reader.warnings))
 
 
 def write_expected(
@@ -125,28 +126,28 @@ def write_expected(
     runtime: str = "",
 ) -> Result:
     """The answers of `model` on its reference interpreter; or, given a `recipe`, of `source` in its framework."""
-    examiner = Examiner(model, exported, preprocessing, labels, runtime)
-    samples = list(examiner.test_samples(test, calibration))
+    reference_model = ReferenceModel(model, exported, preprocessing, labels, runtime)
+    samples = list(reference_model.test_samples(test, calibration))
     inputs = as_columns(samples)
     if recipe and source:
         from build_rules.model.convert.export import frameworks_answers
 
         name, outputs = recipe.format.framework, frameworks_answers(source, weights, recipe, inputs)
     else:
-        name, outputs = examiner.reference.name, examiner.reference.run_all(inputs)
-    about = replace(describe(name, examiner, samples), slack=_slack(examiner, outputs))
+        name, outputs = reference_model.reference.name, reference_model.reference.run_all(inputs)
+    about = replace(describe(name, reference_model, samples), slack=_slack(reference_model, outputs))
     Expected(about, inputs, outputs).save(archive)
-    return Result(warnings=tuple(examiner.reader.warnings))
+    return Result(warnings=tuple(reference_model.reader.warnings))
 
 
-def describe(reference: str, examiner: Examiner, samples: Sequence[Sample]) -> About:
+def describe(reference: str, reference_model: ReferenceModel, samples: Sequence[Sample]) -> About:
     return About(
         reference=reference,
-        tensors=examiner.outputs,
-        slack=examiner.reference.slack,
-        classifier=examiner.classifier,
+        tensors=reference_model.outputs,
+        slack=reference_model.reference.slack,
+        classifier=reference_model.classifier,
         names=[sample.name for sample in samples],
         true_classes=[sample.true_class for sample in samples],
-        float_bound=examiner.reference.float_bound,
-        threshold=examiner.threshold,
+        float_bound=reference_model.reference.float_bound,
+        threshold=reference_model.threshold,
     )

@@ -9,9 +9,9 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.model.convert import canonical, foreign, onnx_int8
 from build_rules.model.convert.divergence import first_divergence
-from build_rules.model.convert.examiner import Examiner
 from build_rules.model.convert.parity import cosine
 from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.convert.suitability import range_warnings
 from build_rules.model.convert.tflite_file import flex_operators
 from build_rules.model.samples.dataset import as_columns
@@ -51,8 +51,8 @@ def to_int8(
     if calibration is None:
         raise missing_calibration("a float model needs calibration data to become int8", preprocessing)
 
-    examiner = Examiner(source, exported or source, preprocessing, labels)
-    columns, warnings = calibration_columns(examiner, calibration, preprocessing)
+    reference_model = ReferenceModel(source, exported or source, preprocessing, labels)
+    columns, warnings = calibration_columns(reference_model, calibration, preprocessing)
 
     if source.suffix == ".onnx":
         onnx_int8.quantise(source, columns, model)
@@ -65,7 +65,7 @@ def to_int8(
 
     checked = [column[spread(len(column), _SAMPLES_CHECKED)] for column in columns]
     least = least_cosine(min_cosine)
-    summary, fault = _compare(examiner, source, deployed, checked, least, file)
+    summary, fault = _compare(reference_model, source, deployed, checked, least, file)
     return Result(f"calibrated on {len(columns[0])} samples; {summary}", tuple(warnings), fault)
 
 
@@ -80,21 +80,26 @@ def missing_calibration(what: str, preprocessing: Preprocessing) -> EdgeError:
     return EdgeError(what, where=file, fix=f"set `calibration` under [data] in {place} to a hundred or so real samples")
 
 
-def calibration_columns(examiner: Examiner, data: Path, preprocessing: Preprocessing) -> tuple[list[Array], list[str]]:
+def calibration_columns(
+    reference_model: ReferenceModel, data: Path, preprocessing: Preprocessing
+) -> tuple[list[Array], list[str]]:
     """The samples for each input of a float model, and warnings about them."""
-    samples = list(examiner.calibration_samples(data))
+    samples = list(reference_model.calibration_samples(data))
     if spoilt := [sample.name for sample in samples if not all(np.isfinite(array).all() for array in sample.inputs)]:
         raise EdgeError("the sample holds NaN or infinity", where=spoilt[0], fix="remove it from the calibration data")
-    return as_columns(samples), [*examiner.reader.warnings, *range_warnings(examiner, samples, preprocessing)]
+    return as_columns(samples), [
+        *reference_model.reader.warnings,
+        *range_warnings(reference_model, samples, preprocessing),
+    ]
 
 
 def _compare(
-    examiner: Examiner, source: Path, model: Path, columns: list[Array], least: float, file: str
+    reference_model: ReferenceModel, source: Path, model: Path, columns: list[Array], least: float, file: str
 ) -> tuple[str, str]:
     signature = read_signature(model)
     inputs = [quantise(column, tensor) for column, tensor in zip(columns, signature.inputs, strict=True)]
     ours = real_rows(open_reference(model).run_all(inputs), signature.outputs)
-    theirs = real_rows(examiner.reference.run_all(columns), examiner.outputs)
+    theirs = real_rows(reference_model.reference.run_all(columns), reference_model.outputs)
     likeness = cosine(ours, theirs)
     errors = np.abs(ours - theirs).max(axis=1)
     summary = f"against the float model, cosine {likeness:.4f} and largest error {errors.max():.3g}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from build_rules.model.convert.examiner import Examiner
+from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.samples.dataset import Sample, as_columns
 from build_rules.model.samples.values import Array, spread
 from build_rules.project.model import Preprocessing
@@ -14,10 +14,12 @@ _PIXEL_SIZED = 32  # No normalisation leaves values this large.
 _RESCALINGS = {"255 times as large": 255.0, "255 times as small": 1 / 255}
 
 
-def range_warnings(examiner: Examiner, samples: Sequence[Sample], preprocessing: Preprocessing) -> Iterator[str]:
+def range_warnings(
+    reference_model: ReferenceModel, samples: Sequence[Sample], preprocessing: Preprocessing
+) -> Iterator[str]:
     check = f"check the data, and `range`, `mean` and `std` in {preprocessing.file}"
     columns = as_columns(samples)
-    for feed, column in zip(examiner.reader.feeds, columns, strict=True):
+    for feed, column in zip(reference_model.reader.feeds, columns, strict=True):
         low, high = float(column.min()), float(column.max())
         spans = f'the calibration data for "{feed.tensor.name}" spans {low:.4g}..{high:.4g}'
         if low == high:
@@ -28,20 +30,20 @@ def range_warnings(examiner: Examiner, samples: Sequence[Sample], preprocessing:
             if low < declared[0] - width / 10 or high > declared[1] + width / 10 or high - low < width / 20:
                 yield f"{spans}, but the declared range is {declared[0]:.4g}..{declared[1]:.4g}; {check}"
                 return
-    if examiner.classifier and len(samples) >= 4 and columns[0].dtype.kind == "f":
+    if reference_model.classifier and len(samples) >= 4 and columns[0].dtype.kind == "f":
         tried = samples[spread(len(samples), _SAMPLES_TRIED)]
-        if sign := _better_rescaled(examiner, tried):
+        if sign := _better_rescaled(reference_model, tried):
             spans = f"{columns[0].min():.4g}..{columns[0].max():.4g}"
             yield f"the calibration data's range, {spans}, does not seem to suit the model: {sign}; {check}"
 
 
-def _better_rescaled(examiner: Examiner, samples: Sequence[Sample]) -> str:
+def _better_rescaled(reference_model: ReferenceModel, samples: Sequence[Sample]) -> str:
     """A classifier that is fed at the wrong scale gives one answer to everything, or saturates, or is often wrong."""
     first, *others = as_columns(samples)
     truths = np.array([-1 if sample.true_class is None else sample.true_class for sample in samples])
 
     def scores(factor: float) -> Array:
-        outputs = examiner.reference.run_all([(first * factor).astype(first.dtype), *others])
+        outputs = reference_model.reference.run_all([(first * factor).astype(first.dtype), *others])
         return np.asarray(outputs[0].reshape(len(samples), -1))
 
     def certain(scores: Array) -> int:

@@ -10,10 +10,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
-from build_rules.model.convert.examiner import Examiner
 from build_rules.model.convert.int8 import least_cosine
 from build_rules.model.convert.parity import cosine
 from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.convert.tflite_edit import (
     add_constant,
     builtin_of,
@@ -63,11 +63,11 @@ def narrow_weights(
     if read_signature(model).precision != precision:
         return Result(warnings=(f'no layer has weights that precision = "{precision}" narrows, so it stays float32',))
 
-    examiner = Examiner(source, exported, preprocessing, labels, "litert")
-    columns = as_columns(list(itertools.islice(examiner.test_samples(test, calibration), _SAMPLES_CHECKED)))
+    reference_model = ReferenceModel(source, exported, preprocessing, labels, "litert")
+    columns = as_columns(list(itertools.islice(reference_model.test_samples(test, calibration), _SAMPLES_CHECKED)))
     ours, theirs = (
-        real_rows(reference.run_all(columns), examiner.outputs)
-        for reference in (open_reference(model, "litert"), examiner.reference)
+        real_rows(reference.run_all(columns), reference_model.outputs)
+        for reference in (open_reference(model, "litert"), reference_model.reference)
     )
     likeness, least = cosine(ours, theirs), least_cosine(min_cosine)
     sizes = f"{source.stat().st_size:,} bytes became {model.stat().st_size:,}"

@@ -4,7 +4,7 @@ import codecs
 import re
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.devices import symbolise as places
+from build_rules.platforms.devices import symbolise
 from build_rules.platforms.devices.image import Image
 
 BANNER = re.compile(r"edge: build (?P<build_id>[0-9a-f]{16}), CPU at (?P<cpu_mhz>\d+) MHz")
@@ -65,4 +65,4 @@ def fault_in(text: str, image: Image | None, toolchain: str) -> EdgeError | None
 
 
 def _place(address: int, image: Image | None, toolchain: str) -> str:
-    return places.place(address, image.elf, toolchain) if image and address > 0 else ""
+    return symbolise.place(address, image.elf, toolchain) if image and address > 0 else ""

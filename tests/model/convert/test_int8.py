@@ -7,9 +7,9 @@ import pytest
 
 from build_rules.base.errors import EdgeError
 from build_rules.model.convert.divergence import first_divergence
-from build_rules.model.convert.examiner import Examiner
 from build_rules.model.convert.int8 import to_int8
 from build_rules.model.convert.reference import read_signature
+from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.convert.suitability import range_warnings
 from build_rules.model.samples.dataset import Sample
 from build_rules.project.model import Preprocessing
@@ -111,12 +111,12 @@ def test_calibration_data_outside_the_declared_range_is_warned_of(quantise, tmp_
 )
 def test_a_real_model_shows_that_its_data_is_scaled_wrongly(model, samples, dtype, right, wrong):
     source, preprocessing = corpus(f"mlperf-tiny/{model}.tflite"), Preprocessing({}, "m.toml")
-    examiner = Examiner(source, source, preprocessing, None)
-    shape = examiner.signature.inputs[0].shape
+    reference_model = ReferenceModel(source, source, preprocessing, None)
+    shape = reference_model.signature.inputs[0].shape
     arrays = [np.fromfile(file, dtype).reshape(shape) for file in corpus(f"mlonmcu-models/{samples}/input").iterdir()]
     for factor, count in ((right, 0), (wrong, 1)):
         scaled = [Sample("", (np.float32(array) * np.float32(factor),)) for array in arrays]
-        assert len(list(range_warnings(examiner, scaled, preprocessing))) == count
+        assert len(list(range_warnings(reference_model, scaled, preprocessing))) == count
 
 
 def test_a_dynamic_range_model_cannot_be_calibrated(quantise):
@@ -151,7 +151,7 @@ def test_verify_names_the_first_layer_that_diverges_when_a_gate_is_missed(tmp_pa
 def test_a_hundred_samples_of_a_large_calibration_file_stand_in_for_test_data(tmp_path):
     model = network(tmp_path / "m.onnx")
     np.save(tmp_path / "c.npy", np.zeros((1000, 8), np.float32))
-    examiner = Examiner(model, model, Preprocessing({}, "m.toml"), None)
-    names = [sample.name for sample in examiner.test_samples(None, tmp_path / "c.npy")]
+    reference_model = ReferenceModel(model, model, Preprocessing({}, "m.toml"), None)
+    names = [sample.name for sample in reference_model.test_samples(None, tmp_path / "c.npy")]
     assert names == [f"c.npy[{index}]" for index in range(0, 1000, 10)]
-    assert len(list(examiner.test_samples(tmp_path / "c.npy", None))) == 1000
+    assert len(list(reference_model.test_samples(tmp_path / "c.npy", None))) == 1000

@@ -38,7 +38,7 @@ class Tensor:
     zero_points: tuple[int, ...]
     channel_axis: int
     data: Array | None
-    peculiarity: str  # "state" for a variable, "sparse" for compressed weights, "opaque" for other unreadable data.
+    storage: str  # "state" for a variable, "sparse" for compressed weights, "opaque" for other unreadable data.
     is_free: bool = False  # Whether a dimension is left to the run. `shape` then has a stand-in for it.
 
     @cached_property
@@ -168,13 +168,13 @@ def _tensor(root: Any, entry: Any, index: int, content: bytes) -> Tensor:
         raise Malformed(f"tensor {index} refers to buffer {entry.Buffer()} of {root.BuffersLength()}")
 
     raw = _buffer(root.Buffers(entry.Buffer()), content) if root.BuffersLength() else b""
-    data, peculiarity = None, ""
+    data, storage = None, ""
     if entry.IsVariable():
-        peculiarity = "state"
+        storage = "state"
     elif entry.Sparsity() is not None:
-        peculiarity = "sparse"
+        storage = "sparse"
     elif raw and dtype not in _NUMBERS:
-        peculiarity = "opaque"
+        storage = "opaque"
     elif raw or (dtype in _NUMBERS and math.prod(shape) == 0):
         layout = np.dtype(dtype).newbyteorder("<")
         if len(raw) != math.prod(shape) * layout.itemsize:
@@ -186,7 +186,7 @@ def _tensor(root: Any, entry: Any, index: int, content: bytes) -> Tensor:
     zero_points = _vector(quantization.ZeroPointAsNumpy()) if quantization else ()
     axis = quantization.QuantizedDimension() if quantization else 0
     is_free = -1 in _vector(entry.ShapeSignatureAsNumpy())
-    return Tensor(index, _text(entry.Name()), dtype, shape, scales, zero_points, axis, data, peculiarity, is_free)
+    return Tensor(index, _text(entry.Name()), dtype, shape, scales, zero_points, axis, data, storage, is_free)
 
 
 def _buffer(buffer: Any, content: bytes) -> memoryview:
@@ -206,7 +206,7 @@ def _check_order(model: Model) -> None:
         written.add(tensor)
 
     def read(tensor: Tensor) -> None:
-        if tensor not in written and tensor.data is None and not tensor.peculiarity:
+        if tensor not in written and tensor.data is None and not tensor.storage:
             raise Malformed(f"tensor {tensor.index} is read, but has no value")
 
     for tensor in model.inputs:

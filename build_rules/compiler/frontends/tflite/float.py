@@ -90,6 +90,6 @@ def _refuse_unsupported(model: Model, root: Any) -> None:
     if any(node.operator == "WHILE" for node in model.nodes):
         refusals.raise_any("give the .keras file, whose recurrent layers are unrolled, or set unroll=True on them")
     has_state = any(
-        tensor.peculiarity == "state" or tensor.dtype == "resource" for n in model.nodes for tensor in n.tensors
+        tensor.storage == "state" or tensor.dtype == "resource" for n in model.nodes for tensor in n.tensors
     )
     refusals.raise_any("quantise the model to int8, in which state is supported" if has_state else FLOAT_FIX)

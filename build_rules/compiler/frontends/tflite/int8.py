@@ -38,7 +38,7 @@ def int8_graph(model: Model) -> Graph:
     refusals.raise_any(
         fix="keep to the operators in doit-edge's docs/operators.md, all in int8, or use the float model"
     )
-    if any(tensor.peculiarity for tensor in (*model.inputs, *model.outputs)):
+    if any(tensor.storage for tensor in (*model.inputs, *model.outputs)):
         raise EdgeError("an input or output is state or compressed data", fix="export the model with plain ones")
     inputs, outputs = (tuple(translator.latest(t).value for t in tensors) for tensors in (model.inputs, model.outputs))
     return Graph(inputs, outputs, tuple(layers), tuple(translator.variables))

@@ -88,7 +88,7 @@ def _refuse_variants(node: Node) -> None:
 
 
 def _check_state(hidden: Tensor, cell: Tensor, output: Tensor) -> None:
-    if hidden.peculiarity != "state" or cell.peculiarity != "state":
+    if hidden.storage != "state" or cell.storage != "state":
         raise Unsupported("with state that is not held in variable tensors")
     fraction, exponent = math.frexp(cell.value.scale)
     if fraction != 0.5 or not -15 <= exponent - 1 <= 0 or cell.value.zero_point:

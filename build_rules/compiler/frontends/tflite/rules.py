@@ -32,12 +32,12 @@ def layer(node: Node, operator: Operator, *inputs: Tensor) -> list[Layer]:
 def check_storage(node: Node, state: Collection[int] = ()) -> None:
     """Refuse tensors whose bytes are not simply their elements. Inputs at the positions `state` may be variables."""
     for position, tensor in enumerate((*node.inputs, *node.outputs)):
-        if tensor is None or (tensor.peculiarity == "state" and position in state):
+        if tensor is None or (tensor.storage == "state" and position in state):
             continue
-        if tensor.peculiarity == "state":
+        if tensor.storage == "state":
             raise Unsupported("with state that lasts between runs")
-        if tensor.peculiarity:
-            raise Unsupported(f"with {'sparse' if tensor.peculiarity == 'sparse' else tensor.dtype} weights")
+        if tensor.storage:
+            raise Unsupported(f"with {'sparse' if tensor.storage == 'sparse' else tensor.dtype} weights")
     if node.options.get("WeightsFormat"):
         raise Unsupported("with shuffled weights")
 

@@ -15,7 +15,7 @@ _RANDOM_SAMPLES = 8
 _STAND_INS = 100  # The most calibration samples that stand in for test data.
 
 
-class Examiner:
+class ReferenceModel:
     def __init__(
         self, model: Path, source: Path, preprocessing: Preprocessing, labels: Path | None, runtime: str = ""
     ) -> None:
