@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 
-from build_rules.platforms.devices import drivers
+from build_rules.platforms.devices import bench
 from build_rules.platforms.devices.device import open_device
 from build_rules.platforms.devices.image import Image
 from build_rules.project.load import load_project
@@ -34,6 +34,6 @@ class K210Project(Project):
         return open_device(*self.built(name), None, print)
 
     def boot(self, name="k", exact_uart=False):
-        bench, files = self.built(name)
-        flash = drivers.flasher(bench.board).as_written(Image.among(files))
-        return drivers.emulator(bench.board)(flash, bench.board, exact_uart=exact_uart)
+        hardware, files = self.built(name)
+        flash = bench.as_written(Image.among(files), hardware.board)
+        return bench.boot(flash, hardware.board, exact_uart=exact_uart)

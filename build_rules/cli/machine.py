@@ -33,7 +33,7 @@ def _tools_of(boards: Sequence[str]) -> list[Program | BuiltTool]:
             raise EdgeError(unknown("board", name, board_names()))
         board = load_board(name)
         if isinstance(board, Board):
-            programs += [*catalog.build_tools(board), *catalog.emulator_tools(board)]
+            programs += [*catalog.build_tools(board), *catalog.emulator(board).tools]
         else:
             programs += [catalog.QEMU_USER, *catalog.QEMU_LIBRARIES] if board.emulator == "qemu-user" else []
             programs += [driver for each in board.backends if each in BACKENDS for driver in BACKENDS[each].stand_in]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+from build_rules.base.dotted import Dotted
 from build_rules.base.errors import EdgeError, unknown
 from build_rules.tools.built_tools import BuiltTool, InstructionCounter
 from build_rules.tools.programs import Package, Program, SharedLibrary
@@ -42,9 +43,24 @@ class Toolchain:
 
 @dataclass(frozen=True)
 class Flasher:
-    package: Package
-    packer: str  # The action that makes of an ELF what this flasher takes.
-    parts: Mapping[str, str]  # The files that it writes beside firmware.bin and image.json, by role.
+    """A way to put firmware on a chip."""
+
+    tools: tuple[Package, ...]
+    parts: Mapping[str, str]  # The files that `pack` writes besides firmware.bin and image.json, by argument name.
+    pack: Dotted  # The action of `image:T`, which turns the ELF file into the files that `write` takes.
+    write: Dotted  # (image, hardware, port, say) -> None: writes the image through a port.
+    as_written: Dotted  # (image) -> bytes: the contents of a blank flash after `write`.
+    virtual_chip: Dotted | None  # (chip) -> MakeLoader: the chip's side of the protocol, for `--port virtual`.
+
+
+@dataclass(frozen=True)
+class Emulator:
+    """A way to run a chip's firmware on this machine."""
+
+    tools: tuple[Program | BuiltTool, ...]
+    # (flash, board, *, exact_uart) -> a context manager that gives an EmulatorLink. With `exact_uart` the firmware's
+    # own UART driver runs, which is slow.
+    boot: Dotted
 
 
 _GCC_PARTS = (
@@ -86,20 +102,32 @@ TOOLCHAINS: dict[str, Toolchain | Sysroot] = {
 }
 FLASHERS = {
     "esptool": Flasher(
-        Package("esptool"),
-        packer="build_rules.platforms.toolchain.image:make_image",
+        tools=(Package("esptool"),),
         parts={"boot": "boot.bin", "weights": "weights.bin", "constants": "constants.bin"},
+        pack="build_rules.platforms.espressif.image:make_image",
+        write="build_rules.platforms.espressif.esptool:write",
+        as_written="build_rules.platforms.devices.image:Image.flash_contents",
+        virtual_chip="build_rules.platforms.espressif.virtual_chip:loader_for",
     ),
     "kflash": Flasher(
-        Package("kflash"),
-        packer="build_rules.platforms.toolchain.image:make_ram_image",
+        tools=(Package("kflash"),),
         parts={"package": "firmware.kfpkg"},
+        pack="build_rules.platforms.k210.image:make_image",
+        write="build_rules.platforms.k210.kflash:write",
+        as_written="build_rules.platforms.k210.kflash:as_written",
+        virtual_chip="build_rules.platforms.k210.virtual_chip:loader_for",
     ),
 }
-EMULATORS: dict[str, Program | BuiltTool] = {
-    "qemu-esp32": Program("qemu-system-xtensa", packages=("qemu-system-misc",), elsewhere=_USE_WSL),
-    "qemu-k210": Program("qemu-system-riscv64", packages=("qemu-system-misc",), elsewhere=_USE_WSL),
-    "unicorn-esp32c3": InstructionCounter(),
+EMULATORS = {
+    "qemu-esp32": Emulator(
+        tools=(Program("qemu-system-xtensa", packages=("qemu-system-misc",), elsewhere=_USE_WSL),),
+        boot="build_rules.platforms.espressif.emulator:boot",
+    ),
+    "qemu-k210": Emulator(
+        tools=(Program("qemu-system-riscv64", packages=("qemu-system-misc",), elsewhere=_USE_WSL),),
+        boot="build_rules.platforms.k210.emulator:boot",
+    ),
+    "unicorn-esp32c3": Emulator(tools=(InstructionCounter(),), boot="build_rules.platforms.espressif.c3.emulator:boot"),
 }
 
 # For Linux boards: the emulator, and the libraries that it gives a program where the target has no sysroot.
@@ -130,9 +158,5 @@ def flasher(board: NamesTools) -> Flasher:
     return look_up("flasher", board.flasher, FLASHERS)
 
 
-def flasher_tools(board: NamesTools) -> tuple[Package, ...]:
-    return (flasher(board).package,)
-
-
-def emulator_tools(board: NamesTools) -> tuple[Program | BuiltTool, ...]:
-    return (look_up("emulator", board.emulator, EMULATORS),)
+def emulator(board: NamesTools) -> Emulator:
+    return look_up("emulator", board.emulator, EMULATORS)

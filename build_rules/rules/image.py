@@ -61,9 +61,9 @@ def image_steps(target: Target) -> Iterator[Node]:
         yield Step(
             name=image.task,
             doc="Pack a target's firmware for flashing",
-            action=image.flasher.packer,
+            action=image.flasher.pack,
             inputs={"elf": image.folder / "firmware.elf", "memory": image.folder / "memory.json"},
             outputs=image.outputs,
             options={"board": target.board, "flash_size": target.flash_size},
-            tools=[*catalog.flasher_tools(target.board), Package("pyelftools")],
+            tools=[*image.flasher.tools, Package("pyelftools")],
         )

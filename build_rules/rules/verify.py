@@ -36,7 +36,7 @@ def verify_steps(target: Target) -> Iterator[Command]:
             "stack": target.memory.stack,
             **gates_of(target.models),
         },
-        tools=[*catalog.emulator_tools(target.board), Package("numpy")],
+        tools=[*catalog.emulator(target.board).tools, Package("numpy")],
     )
     yield Command(
         name=emulated.name,

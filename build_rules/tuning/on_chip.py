@@ -56,7 +56,7 @@ class ChipBench:
             with open_port(self._port, self._whole.baud):
                 pass  # So that a wrong port is told before minutes of compiling.
         else:
-            for program in catalog.emulator_tools(self._whole.board):
+            for program in catalog.emulator(self._whole.board).tools:
                 program.path()
         steps = self._build_whole({})
         runtime = self._workbench.key(steps[f"_compile:{self._whole.name}:runtime"])

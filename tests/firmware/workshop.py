@@ -16,11 +16,11 @@ import msgspec
 
 from build_rules.base.outline import LayerOutline, OutlinedCode
 from build_rules.base.signature import SelfTest, Tensor
-from build_rules.platforms.devices import drivers
+from build_rules.platforms.devices import bench
 from build_rules.platforms.devices.device import open_device
 from build_rules.platforms.devices.image import Image
+from build_rules.platforms.espressif.image import make_image
 from build_rules.platforms.toolchain import compile as compiling
-from build_rules.platforms.toolchain.image import make_image
 from build_rules.platforms.toolchain.link import link
 from build_rules.project.board import Hardware
 from build_rules.project.firmware import SHIPPED
@@ -136,7 +136,7 @@ class Firmware:
 
     def boot(self, flash=None, exact_uart=False, **options):
         board = self.hardware.board
-        return drivers.emulator(board)(flash or self.image.flash_contents(), board, exact_uart=exact_uart, **options)
+        return bench.boot(flash or self.image.flash_contents(), board, exact_uart=exact_uart, **options)
 
     def run(self, typed=b"", **options):
         """What an app prints after the banner, up to the line that says how it ended."""

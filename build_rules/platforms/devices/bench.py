@@ -2,34 +2,50 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import cast
 
+from build_rules.base import dotted
 from build_rules.base.errors import EdgeError
 from build_rules.platforms import catalog
-from build_rules.platforms.devices import drivers, loader_port, ports
+from build_rules.platforms.devices import loader_port, ports
 from build_rules.platforms.devices.image import ERASED, Image
-from build_rules.platforms.devices.link import Link, Say
-from build_rules.project.board import Hardware
+from build_rules.platforms.devices.link import EmulatorLink, Link, Say
+from build_rules.project.board import Board, Hardware
 
 
 def write_image(image: Image, hardware: Hardware, port: str, say: Say) -> None:
-    flasher = drivers.flasher(hardware.board)
+    flasher = catalog.flasher(hardware.board)
+    write = dotted.load(flasher.write)
     if port != ports.VIRTUAL:
         with ports.open_port(port, hardware.baud):
             pass  # Our advice on a port that will not open is better than what the flasher's message allows.
-        flasher.write(image, hardware, port, say)
+        write(image, hardware, port, say)
         return
-    for program in catalog.emulator_tools(hardware.board):
+    if flasher.virtual_chip is None:
+        raise EdgeError(f"there is no virtual {hardware.board.chip.name}", fix="name a board's serial port")
+    for program in catalog.emulator(hardware.board).tools:
         program.path()  # Without the emulator the chip could not be started, so say that first.
     file = Path(hardware.virtual_flash)
     flash = bytearray(_stored(file)[: hardware.flash_size].ljust(hardware.flash_size, ERASED))
-    with loader_port.serve(flasher.virtual_chip(hardware.board.chip), flash) as address:
-        flasher.write(image, hardware, address, say)
+    with loader_port.serve(dotted.load(flasher.virtual_chip)(hardware.board.chip), flash) as address:
+        write(image, hardware, address, say)
     # By rename, so that the file is whole wherever this process is killed.
     unfinished = file.with_suffix(".new")
     unfinished.write_bytes(flash.rstrip(ERASED))
     os.replace(unfinished, file)
+
+
+def as_written(image: Image, board: Board) -> bytes:
+    """The contents of a blank flash after the board's flasher has written the image."""
+    return cast(bytes, dotted.load(catalog.flasher(board).as_written)(image))
+
+
+def boot(flash: bytes, board: Board, *, exact_uart: bool = False) -> AbstractContextManager[EmulatorLink]:
+    """Start the board's emulator with this flash."""
+    emulator = dotted.load(catalog.emulator(board).boot)(flash, board, exact_uart=exact_uart)
+    return cast(AbstractContextManager[EmulatorLink], emulator)
 
 
 def virtual_flash(hardware: Hardware) -> bytes:
@@ -43,7 +59,7 @@ def virtual_flash(hardware: Hardware) -> bytes:
 def start(hardware: Hardware, port: str, *, exact_uart: bool = False) -> Iterator[Link]:
     """Start whatever is in flash, and listen from its first word."""
     if port == ports.VIRTUAL:
-        with drivers.emulator(hardware.board)(virtual_flash(hardware), hardware.board, exact_uart=exact_uart) as link:
+        with boot(virtual_flash(hardware), hardware.board, exact_uart=exact_uart) as link:
             yield link
     else:
         with ports.open_port(port, hardware.baud) as serial_link:

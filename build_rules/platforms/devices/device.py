@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.devices import bench, console, drivers, ports
+from build_rules.platforms.devices import bench, console, ports
 from build_rules.platforms.devices.client import PATIENCE, Client, Greeting, NoAnswerError, Verdict
 from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import EmulatorLink, Link, Say
@@ -137,8 +137,8 @@ def open_device(
         if port:
             say(f"flashing build {image.build_id} to the virtual chip")
             bench.write_image(image, hardware, port, say)
-        flash = bench.virtual_flash(hardware) if port else drivers.flasher(board).as_written(image)
-        with drivers.emulator(board)(flash, board, exact_uart=False) as emulator:
+        flash = bench.virtual_flash(hardware) if port else bench.as_written(image, board)
+        with bench.boot(flash, board) as emulator:
             yield connect(emulator, image, hardware, port, patience)
         return
 

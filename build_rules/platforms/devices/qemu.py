@@ -135,7 +135,7 @@ def emulate(
     board: Board, arguments: Sequence[str], chip: Callable[[Qemu], Chip], pass_fds: Sequence[int] = ()
 ) -> Iterator[Chip]:
     """Start the board's QEMU with these further arguments, and power on the chip that is built around it."""
-    (program,) = catalog.emulator_tools(board)
+    (program,) = catalog.emulator(board).tools
     ours, theirs = socket.socketpair()
     with ours, theirs, tempfile.TemporaryFile() as log:
         debugged = ("-S", "-chardev", f"socket,id=debugger,fd={theirs.fileno()}", "-gdb", "chardev:debugger")

@@ -11,6 +11,7 @@ from enum import IntEnum
 
 from build_rules.platforms.devices import loader_port
 from build_rules.platforms.devices.image import ERASED
+from build_rules.project.board import Chip
 
 _SECTOR = 0x1000
 _HEAD = struct.Struct("<BxxxIII")  # The command, a CRC-32 of all after it, an address and a length.
@@ -77,3 +78,7 @@ class Loader:
         data += ERASED * (-len(data) % _SECTOR)
         self._flash[address : address + len(data)] = data
         return _OK
+
+
+def loader_for(chip: Chip) -> loader_port.MakeLoader:
+    return Loader

@@ -8,7 +8,7 @@ import threading
 import tty
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.devices import drivers
+from build_rules.platforms.devices import bench
 from build_rules.platforms.espressif.virtual_chip import Loader
 from tests.firmware.workshop import BOARD, FLASH_SIZE
 
@@ -62,7 +62,7 @@ class MockBoard:
             with contextlib.ExitStack() as stack:
                 self._reset.clear()
                 try:
-                    firmware = stack.enter_context(drivers.emulator(BOARD)(bytes(self.flash), BOARD, exact_uart=False))
+                    firmware = stack.enter_context(bench.boot(bytes(self.flash), BOARD))
                 except EdgeError:
                     firmware = None
                 self._send(GARBLED_BANNER)

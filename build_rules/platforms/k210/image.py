@@ -1,0 +1,30 @@
+"""Packs linked firmware into the file that kflash writes."""
+
+from pathlib import Path
+
+from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
+from build_rules.platforms.devices.image import Part
+from build_rules.platforms.k210 import kflash
+from build_rules.platforms.toolchain import elf_file
+from build_rules.platforms.toolchain.image import describe, require_room
+from build_rules.project.board import Board
+
+
+def make_image(
+    *, elf: Path, memory: Path, whole: Path, manifest: Path, package: Path, board: Board, flash_size: int
+) -> Result:
+    """Write the one block that the ROM loads into RAM, both bare and as kflash's package."""
+    require_room(memory)
+    ram = next(region for region in board.regions if region.name == board.placement.weights)
+    data = bytearray()
+    for section in sorted(elf_file.sections(elf), key=lambda section: section.address):
+        if section.data and not section.lies_in(ram):
+            raise EdgeError(f"the section {section.name} has contents, and the ROM loads only {ram.name}")
+        if section.data:
+            data = data.ljust(section.address - ram.origin, b"\0") + section.data
+    if board.chip.boot_offset + len(data) > flash_size:
+        raise EdgeError(f"the image has {len(data):,} bytes, and the flash {flash_size:,}", fix="raise `flash_size`")
+    whole.write_bytes(data)
+    package.write_bytes(kflash.package(bytes(data)))
+    return describe(elf, manifest, board, (Part(whole.name, board.chip.boot_offset, len(data)),))
