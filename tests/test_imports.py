@@ -60,4 +60,5 @@ def test_the_graph_is_made_with_nothing_heavier_than_msgspec():
         "doit",
         "msgspec",
         "typing_extensions",
+        "webencodings",  # Three small modules, which load in a fraction of msgspec's time.
     }

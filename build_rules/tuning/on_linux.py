@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.text import read_output
 from build_rules.engine.step import Step
 from build_rules.platforms.devices.device import Inference
 from build_rules.platforms.devices.link import Say
@@ -113,7 +114,7 @@ class LinuxBench:
         printed.write_bytes(b"")
         self._run(_TRIAL_RUNS, printed)
 
-        lines = [list(map(int, line.split())) for line in _TIMES.findall(printed.read_text("utf-8", "replace"))]
+        lines = [list(map(int, line.split())) for line in _TIMES.findall(read_output(printed))]
         times: Counter[str] = Counter()
         for model in reversed(target.models):
             if layers := code_of(model, target.output("codegen")).layers:

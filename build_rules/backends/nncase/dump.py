@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from build_rules.backends.nncase.kpu import Shape
+from build_rules.base.text import read_output
 
 # [Conv2D] name
 _LISTED = re.compile(r"^\[(\w+)\0?\] (.*)$", re.MULTILINE)
@@ -62,4 +63,4 @@ def _shapes(text: str) -> tuple[Shape, ...]:
 
 
 def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8", errors="replace")
+    return read_output(path)

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from build_rules.base.text import read_output
 from build_rules.deliver.release.pins import managed_version
 from build_rules.engine.files import sha256
 from build_rules.tools import process
@@ -75,7 +76,7 @@ def _of_sdk(file: Path) -> Iterator[Library]:
 
 def _of_map(file: Path) -> Iterator[Library]:
     """Any other archive, such as an SDK's, is only named: one that was built on the way has another hash each time."""
-    for archive in sorted(set(_ARCHIVE.findall(file.read_text("utf-8", "replace")))):
+    for archive in sorted(set(_ARCHIVE.findall(read_output(file)))):
         name = re.split(r"[/\\]", archive)[-1]
         if archive in _MANAGED:
             project, licence, environment = _MANAGED[archive]

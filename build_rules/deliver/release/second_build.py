@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.text import read_output
 from build_rules.deliver.release import shadow
 from build_rules.deliver.release.git import Repository
 from build_rules.deliver.release.recipe import Recipe, outputs_of, tasks_before
@@ -62,7 +63,7 @@ def _build(run: Run, goal: str, root: Path, folder: Path) -> None:
             finally:
                 doit.kill()
     if doit.returncode != 0:
-        lines = [line for line in log.read_text("utf-8", "replace").splitlines() if not _PROGRESS.match(line)]
+        lines = [line for line in read_output(log).splitlines() if not _PROGRESS.match(line)]
         raise EdgeError(
             "the second build, in a copy of the project and with an empty cache, failed",
             details=[*lines[-_SHOWN_LINES:], f"log: {log.as_posix()}"],

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
+from build_rules.base.text import read_output
 from build_rules.deliver.sdks import cmake
 from build_rules.deliver.sdks.linked import RECORD, Linked
 from build_rules.deliver.sdks.settings import Settings
@@ -94,7 +95,7 @@ def build(
     job = _job(settings, export, include, partitions)
     plan = sdk.plan(job)
     failed = not _run(plan, job, log)
-    said = log.read_text(errors="replace")
+    said = read_output(log)
     sdk.check(job, said)
     if (taken := sdk.library(job)) and os.path.isdir(taken) and not os.path.samefile(taken, job.modules[0]):
         what = f"{sdk.title} takes this copy of {settings.library}, and not the one that has just been exported"

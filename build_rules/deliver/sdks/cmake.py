@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError, ToolError
+from build_rules.base.text import read_output
 from build_rules.tools import process
 
 _ERRORS_SHOWN = 8
@@ -59,6 +60,6 @@ def succeeds(command: process.Arguments, log: Path) -> bool:
 
 
 def failure(log: Path) -> ToolError:
-    lines = [line.strip() for line in log.read_text(errors="replace").splitlines() if line.strip()]
+    lines = [line.strip() for line in read_output(log).splitlines() if line.strip()]
     first = next((at for at, line in enumerate(lines) if _ERROR.search(line)), max(0, len(lines) - _ERRORS_SHOWN))
     return ToolError("the SDK's build failed", details=lines[first : first + _ERRORS_SHOWN])

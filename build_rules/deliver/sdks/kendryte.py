@@ -14,6 +14,7 @@ import msgspec
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.base.signature import KmodelInterface, ModelCode, c_prefix
+from build_rules.base.text import read_output
 from build_rules.deliver.sdks import cmake
 from build_rules.model.c_interface.model_files import check_names, write_model
 from build_rules.model.c_interface.picture_header import preprocessing_in_c
@@ -97,7 +98,7 @@ def _find_sdk() -> Path:
 def _check_runtime(sdk: Path) -> str:
     """A runtime of another release loads the kmodel, since the format's version is the same, and then misreads it."""
     header = sdk / _RUNTIME_FOLDER / "include" / "nncase" / "version.h"
-    text = header.read_text(errors="replace") if header.is_file() else ""
+    text = read_output(header) if header.is_file() else ""
     found = re.search(r'#\s*define\s+NNCASE_VERSION\s+"([^"]*)"', text)
     if not found or found[1] != _RUNTIME:
         has = f"nncase runtime {found[1]}" if found else "no nncase runtime that tells its version"

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError, ToolError
+from build_rules.base.text import read_output
 from build_rules.deliver.sdks import application
 from build_rules.deliver.sdks.application import Job, Plan, Products
 from build_rules.deliver.sdks.settings import Settings
@@ -90,7 +91,7 @@ def _board(settings: Settings) -> str:
 
 
 def _found(pattern: str, file: Path) -> str:
-    match = re.search(pattern, file.read_text(errors="replace"), re.MULTILINE) if file.is_file() else None
+    match = re.search(pattern, read_output(file), re.MULTILINE) if file.is_file() else None
     return match[1].strip() if match else ""
 
 

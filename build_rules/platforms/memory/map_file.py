@@ -1,11 +1,11 @@
 """Reads the layout in a map of GNU ld or of lld."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.text import decode
 from build_rules.platforms.memory.files import read_at_most
 from build_rules.platforms.memory.layout import Bounds, Layout, Piece, Symbol
 from build_rules.platforms.memory.listing import Listed, outputs
@@ -30,9 +30,8 @@ _LLD_INDENT = 8
 
 def read_map(path: Path) -> Layout:
     data = read_at_most(path, _MOST_MEGABYTES, "a map", "name the ELF file and its script instead")
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     # The linker copies file names byte for byte, in whatever encoding the system has.
-    lines = [line.rstrip() for line in data.decode(encoding, "replace").split("\n")]
+    lines = [line.rstrip() for line in decode(data).split("\n")]
     if lines[0].split() == _LLD_HEADING:
         if lines[-1]:
             raise _cut_short(path)

@@ -12,6 +12,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.signature import SelfTest
 from build_rules.base.templates import environment
+from build_rules.base.text import read_text
 from build_rules.project.board import Uart
 
 # Each end of a serial line may be this far out before the last bit of a byte is misread.
@@ -48,7 +49,7 @@ def check_baud(uart: Uart, cpu_mhz: int, baud: int, file: str) -> None:
 def render(template: Path, made: Path, **values: object) -> None:
     jinja = environment(c_string=c_string, c_float=_c_float)
     try:
-        text = jinja.from_string(template.read_text(encoding="utf-8")).render(values)
+        text = jinja.from_string(read_text(template)).render(values)
     except FileNotFoundError:
         raise EdgeError("this file is missing", where=template.as_posix()) from None
     except (jinja2.TemplateError, TypeError) as error:
