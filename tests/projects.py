@@ -10,15 +10,21 @@ import textwrap
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[1]
+SHARED_STORE = "EDGE_TESTS_STORE"  # The variable that names the shared store: see conftest.py.
 DODO = "from build_rules import project_tasks\n\ntask_edge, DOIT_CONFIG = project_tasks()\n"
 
 
 class Project:
-    """A project in `folder`. Its store is beside it unless `cache` is given."""
+    """A project in `folder`.
 
-    def __init__(self, folder, cache=None):
+    By default all the projects of a test run share one store, so that each distinct step runs once. A test that asserts
+    which steps ran, or that changes the store, passes `empty_store=True` or names a store of its own in `cache`.
+    """
+
+    def __init__(self, folder, cache=None, *, empty_store=False):
         self.folder = Path(folder)
-        self.cache = Path(cache or self.folder.with_name(self.folder.name + "-cache"))
+        shared = None if empty_store else os.environ.get(SHARED_STORE)
+        self.cache = Path(cache or shared or self.folder.with_name(self.folder.name + "-cache"))
         self.write("dodo.py", DODO)
 
     def __truediv__(self, name):
