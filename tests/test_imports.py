@@ -1,15 +1,14 @@
-"""Imports point one way: down the table of docs/architecture.md."""
+"""Imports point one way. import-linter checks the contracts in pyproject.toml."""
 
 import ast
 import re
 import subprocess
 import sys
+import tomllib
 
 from tests.projects import REPOSITORY
 
 PACKAGE = REPOSITORY / "build_rules"
-ORDER = re.findall(r"^\| `(\w+)` \|", (REPOSITORY / "docs/architecture.md").read_text(encoding="utf-8"), re.MULTILINE)
-ENTRIES = ("__init__", "__main__")
 
 
 def imports():
@@ -23,24 +22,17 @@ def imports():
                 yield from ((file.relative_to(PACKAGE), each.name) for each in node.names)
 
 
-def height(name):
-    """The small modules that the table leaves out are the lowest, and the entry points the highest."""
-    return len(ORDER) + 1 if name in ENTRIES else len(ORDER) - ORDER.index(name) if name in ORDER else 0
+def test_the_contracts_hold():
+    command = [sys.executable, "-c", "from importlinter.cli import lint_imports_command as lint; lint()", "--no-cache"]
+    done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_table_has_every_package():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(ORDER) - {"plugin"}
-
-
-def test_no_package_imports_one_above_it():
-    ours = [(file, module) for file, module in imports() if module.startswith("build_rules.")]
-    upward = [
-        f"{file}: {module}"
-        for file, module in ours
-        if height(module.split(".")[1]) > height(file.parts[0].removesuffix(".py"))
-    ]
-    assert ours
-    assert upward == []
+def test_the_manual_lists_the_packages_in_the_order_that_is_checked():
+    manual = (REPOSITORY / "docs/architecture.md").read_text(encoding="utf-8")
+    table = manual.partition("## Packages")[2].partition("\n## ")[0]
+    contracts = tomllib.loads((REPOSITORY / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["importlinter"]
+    assert re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE) == contracts["contracts"][0]["layers"]
 
 
 def test_only_tools_starts_processes():
