@@ -12,10 +12,17 @@ _ADVICE = {
 
 
 class EdgeError(Exception):
-    """A fault that the user can mend. It is shown as it stands, with no traceback."""
+    """A fault that the user can mend. It is shown as it stands, with no traceback.
 
-    def __init__(self, what: str, *, where: str = "", details: Iterable[str] = (), fix: str = "") -> None:
+    A `skippable` fault says nothing against the results, as when a tool is not installed. A task that only `wants` the
+    failed one goes on without it.
+    """
+
+    def __init__(
+        self, what: str, *, where: str = "", details: Iterable[str] = (), fix: str = "", skippable: bool = False
+    ) -> None:
         super().__init__(what)
+        self.skippable = skippable
         self.what = what
         self.where = where
         self.details = tuple(details)

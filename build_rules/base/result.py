@@ -14,3 +14,4 @@ class Result(Struct, frozen=True):
     summary: str = ""
     warnings: tuple[str, ...] = ()
     fault: str = ""
+    skippable: bool = False  # Of the fault: see EdgeError.

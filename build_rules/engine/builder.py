@@ -120,7 +120,7 @@ class Builder:
         """The earliest step that a task needs and cannot trust: this run has not built it, and it is not current."""
         for need in reversed(self.graph.upstream(name)):
             record = self._records.get(need)
-            if record.outcome == "failed" if record else self.status(need).reason:
+            if record.outcome in ("failed", "skipped") if record else self.status(need).reason:
                 return need
         return None
 
@@ -151,13 +151,13 @@ class Builder:
             result = status.resolved.result_with_real_paths(entry.result)
             self._keep(name, Receipt(job, Entry(entry.outputs, result), shared))
         except (EdgeError, OSError):
-            self._discard([name, *self.graph.downstream(name)])
+            self.discard([name, *self.graph.downstream(name)])
             raise
         else:
             self.tell(name, result, with_summary=done == "ran" or name in self.named or bool(result.fault))
             if result.fault:
-                self._discard(self.graph.downstream(name))
-                raise EdgeError(result.fault)
+                self.discard(self.graph.downstream(name))
+                raise EdgeError(result.fault, skippable=result.skippable)
             outcome = done
         finally:
             self.record(name, outcome, status.reason, start)
@@ -231,7 +231,7 @@ class Builder:
             texts = (error.what, error.where, error.fix, *error.details)
             what, where, fix, *details = map(resolved.with_real_paths, texts)
             details += [f"log: {log.as_posix()}"] if isinstance(error, ToolError) else []
-            raise EdgeError(what, where=where, details=details, fix=fix) from None
+            raise EdgeError(what, where=where, details=details, fix=fix, skippable=error.skippable) from None
 
     def _run_external(self, name: str, reason: str) -> Entry:
         from build_rules.engine import external
@@ -247,7 +247,7 @@ class Builder:
     def _refuse_foreign_files(self, path: str, coming: Tree | None = None) -> None:
         outputs.refuse_foreign_files(path, self.state.written.get(path, ()), coming or {}, self.state.digests)
 
-    def _discard(self, names: list[str]) -> None:
+    def discard(self, names: list[str]) -> None:
         """Remove results that no longer follow from the sources, so that nobody flashes them by hand."""
         for name in names:
             outputs.remove(*filter(outputs.is_disposable, output_paths(self.graph.steps[name])))

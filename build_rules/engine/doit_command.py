@@ -140,7 +140,7 @@ def _had_only_steps(chosen: list[str], builder: Builder, tasks: dict[str, Task])
     queue, seen = list(chosen), set(chosen)
     for name in queue:
         task = tasks.get(name)  # A word may also be a plain task's flag or target.
-        if not isinstance(task, EdgeTask) or task.is_live():
+        if not isinstance(task, EdgeTask) or task.is_live() or task.skipped_for:
             return False
         if (step := builder.graph.steps.get(name)) and (step.external or not builder.record_of(name)):
             return False

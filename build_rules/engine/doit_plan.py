@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from doit.cmd_base import DoitCmdBase
@@ -11,7 +12,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.engine.builder import Builder
 from build_rules.engine.command_order import take_turns
 from build_rules.engine.doit_tasks import EdgeTask, Run
-from build_rules.engine.graph import Makers
+from build_rules.engine.graph import Graph, Makers
 from build_rules.engine.selection import select
 from build_rules.engine.step import input_paths, normalise
 
@@ -27,18 +28,42 @@ def prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task], 
         raise EdgeError("without default tasks, a bare `doit` would flash", fix="keep DOIT_CONFIG in dodo.py")
     command.sel_tasks, chosen = select(command.sel_tasks, tasks, builder.graph.makers)
     builder.named = {name for name, task in tasks.items() if name in chosen or task.subtask_of in chosen}
-    graph = builder.graph
-    running = {step for name in chosen if name in graph.nodes for step in (name, *graph.upstream(name))}
-    for name, step in graph.steps.items():
+    running = _add_wanted_tasks(command.sel_tasks, builder.graph, tasks)
+    for name, step in builder.graph.steps.items():
         tasks[name].task_dep += [earlier for earlier in step.after if earlier in running]
     run = Run(builder, tasks, command.loader.namespace.get("__file__", "dodo.py"), tuple(sys.modules))
     for task in tasks.values():
         if isinstance(task, EdgeTask):
             task.run = run
-            if task.needs_nothing():
-                task.task_dep.clear()
     if arguments["num_process"]:
         take_turns(chosen, tasks)
+
+
+def _add_wanted_tasks(words: Sequence[str], graph: Graph, tasks: dict[str, Task]) -> set[str]:
+    """Add the edges of `wants`, and mark the tasks that only those edges lead to. Return all the tasks of the run."""
+    typed = set(words)
+    named = [name for name, task in tasks.items() if name in typed or not typed.isdisjoint(task.targets)]
+    alone = {name for name in named if isinstance(task := tasks[name], EdgeTask) and task.needs_nothing()}
+    for name in alone:
+        tasks[name].task_dep.clear()
+    required = _reached(named, tasks)
+    for name, wanted in graph.wants.items():
+        tasks[name].task_dep += wanted if name not in alone else ()
+    running = _reached(named, tasks)
+    wanted_by_name = {each for name in running for each in graph.wants.get(name, ())}
+    for name in running - required:
+        if isinstance(task := tasks[name], EdgeTask):
+            task.is_optional, task.is_wanted = True, name in wanted_by_name
+    return running
+
+
+def _reached(names: Sequence[str], tasks: dict[str, Task]) -> set[str]:
+    queue, seen = list(names), set(names)
+    for name in queue:
+        found = {need for need in tasks[name].task_dep if need in tasks} - seen
+        seen |= found
+        queue += found
+    return seen
 
 
 def _link_users_tasks(builder: Builder, tasks: dict[str, Task]) -> None:

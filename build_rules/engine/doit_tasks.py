@@ -93,6 +93,9 @@ class EdgeTask(Task):  # type: ignore[misc]
         self.given: dict[str, str | bool] = {}  # Flags from the command line.
         self.run: Run | None = None
         self.complaint = ""  # Why it failed in this run.
+        self.is_optional = False  # Whether this run reaches the task only through `wants`.
+        self.is_wanted = False  # Whether `wants` names this very task, which then tells the user if it is skipped.
+        self.skipped_for: EdgeError | None = None
         self.refusal = node.refusal if isinstance(node, Group) else ""
         super().__init__(
             node.name,
@@ -149,12 +152,18 @@ class EdgeTask(Task):  # type: ignore[misc]
         try:
             if self.refusal:
                 raise EdgeError(self.refusal)
+            if cause := self._skipped_need():
+                raise cause
             if isinstance(self.node, Command) and self.is_live():
                 self._run_command(self.node)
             elif not isinstance(self.node, Group):
                 self.builder.build(self.name, self.status)
         except (EdgeError, OSError) as caught:
             error = as_edge_error(caught)
+            if self.is_optional and error.skippable:
+                self._skip(error)
+                return None
+            self.builder.discard(self.builder.graph.downstream(self.name, wanting=True))
             message = str(error)
             if not message.startswith(f"{self.name}:"):
                 message = f"{self.name}: {message}"
@@ -164,6 +173,18 @@ class EdgeTask(Task):  # type: ignore[misc]
         finally:
             self._lock.leave(self.name)
         return None
+
+    def _skipped_need(self) -> EdgeError | None:
+        if not (self.is_optional and self.run):
+            return None
+        causes = (self.run.tasks[need].skipped_for for need in self.builder.graph.needs[self.name])
+        return next(filter(None, causes), None)
+
+    def _skip(self, cause: EdgeError) -> None:
+        self.skipped_for = cause
+        self.builder.record(self.name, "skipped", cause.what.partition("\n")[0], time.monotonic())
+        if self.is_wanted:
+            self.builder.console.complain(f'warning: skipped {self.name} ("{self.doc}"): {cause}')
 
     def _run_command(self, command: Command) -> None:
         builder = self.builder

@@ -45,8 +45,10 @@ class Graph:
             self._add(node)
         self._add_families()
         self.needs = {name: self._needs_of(node) for name, node in self.nodes.items()}
+        self.wants = {name: node.wants for name, node in self.nodes.items() if not isinstance(node, Group)}
+        self._before = {name: [*needs, *self.wants.get(name, ())] for name, needs in self.needs.items()}
         try:
-            graphlib.TopologicalSorter(self.needs).prepare()
+            graphlib.TopologicalSorter(self._before).prepare()
         except graphlib.CycleError as error:
             cycle = " -> ".join(error.args[1])
             fix = "let no task read a file or folder that holds its own results"
@@ -56,9 +58,10 @@ class Graph:
         """The steps that a task needs, however indirectly. The search enters only the tasks that `through` accepts."""
         return self._reach(name, lambda each: filter(through, self.needs[each]))
 
-    def downstream(self, name: str) -> list[str]:
+    def downstream(self, name: str, *, wanting: bool = False) -> list[str]:
+        """The steps that need a task, however indirectly. With `wanting`, also those that only want it."""
         users = defaultdict(list)
-        for user, needs in self.needs.items():
+        for user, needs in (self._before if wanting else self.needs).items():
             for need in needs:
                 users[need].append(user)
         return self._reach(name, lambda each: users[each])
@@ -104,7 +107,7 @@ class Graph:
 
     def _needs_of(self, node: Node) -> list[str]:
         needs = list(node.members if isinstance(node, Group) else node.needs if isinstance(node, Command) else ())
-        for need in needs:
+        for need in [*needs, *(() if isinstance(node, Group) else node.wants)]:
             if need not in self.nodes:
                 raise EdgeError(unknown("task", need, self.nodes), where=node.name)
         if step := self.steps.get(node.name):

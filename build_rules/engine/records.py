@@ -13,7 +13,7 @@ from build_rules.engine.state import write_whole
 
 _LAST_RUN = Path("build", "last-run.json")
 
-Outcome = Literal["ran", "restored", "current", "failed"]
+Outcome = Literal["ran", "restored", "current", "failed", "skipped"]
 
 
 class Record(Struct, frozen=True):

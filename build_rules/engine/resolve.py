@@ -45,7 +45,7 @@ class Resolved(Struct, frozen=True):
 
     def result_with_real_paths(self, result: Result) -> Result:
         summary, fault, *warnings = map(self.with_real_paths, (result.summary, result.fault, *result.warnings))
-        return Result(summary, tuple(warnings), fault)
+        return Result(summary, tuple(warnings), fault, result.skippable)
 
 
 class Resolver:

@@ -55,7 +55,7 @@ class Shortcut:
         wanted = set(self._note.witnesses if self._note else ())
         nodes = (node for node in self._nodes if node.name in wanted)
         steps = (node.without_flags if isinstance(node, Command) else node for node in nodes)
-        return [step for step in steps if isinstance(step, Step)]
+        return [replace(step, wants=()) for step in steps if isinstance(step, Step)]
 
     def take(self, builder: Builder, setting: object) -> list[tuple[Step, Job]]:
         """If nothing has changed, do and say what the run would, and return the witnesses with their jobs."""

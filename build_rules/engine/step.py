@@ -49,6 +49,8 @@ class Step(Struct, frozen=True):
     doc: str = ""
     external: bool = False
     after: Sequence[str] = ()  # Tasks that go first if the command runs them anyway. No part of the key.
+    # Tasks that go first, and whose failure stops this one unless it is skippable (see EdgeError). No part of the key.
+    wants: Sequence[str] = ()
 
 
 class Flag(Struct, frozen=True):
@@ -72,6 +74,7 @@ class Command(Struct, frozen=True):
     name: str
     action: str
     needs: Sequence[str] = ()
+    wants: Sequence[str] = ()  # As for a Step.
     options: Mapping[str, object] = {}
     flags: Sequence[Flag] = ()
     doc: str = ""

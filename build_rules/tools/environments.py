@@ -102,9 +102,8 @@ class Environment(Struct, frozen=True):
                 stream.write(output)
             if code != 0:
                 shutil.rmtree(folder, ignore_errors=True)
-                raise ToolError(
-                    f"cannot install the {self.name} environment", details=output.splitlines()[-4:], fix=fix
-                )
+                what = f"cannot install the {self.name} environment"
+                raise ToolError(what, details=output.splitlines()[-4:], fix=fix, skippable=True)
         (self._home / "ready.new").write_text(folder.name)
         os.replace(self._home / "ready.new", self._home / "ready")
         return _python_of(folder)

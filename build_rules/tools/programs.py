@@ -67,7 +67,7 @@ class Program(Struct, frozen=True):
         if self.packages and apt.allowed() and apt.available():
             apt.install(self.packages)
         if self.missing():
-            raise EdgeError(complaint, fix=self.advice())
+            raise EdgeError(complaint, fix=self.advice(), skippable=True)
 
 
 class SharedLibrary(Program, frozen=True):

@@ -53,7 +53,7 @@ class Toy(Project):
 
 @pytest.fixture
 def toy(tmp_path):
-    project = Toy(tmp_path / "project").declare()
+    project = Toy(tmp_path / "project", empty_store=True).declare()
     project.write("in.txt", "abc")
     return project
 

@@ -1,0 +1,50 @@
+"""A step that wants another goes on without it only if that one's failure is skippable."""
+
+import pytest
+
+STEPS = """
+Step("shout", "actions:shout", {"source": "in.txt"}, {"result": "build/loud.txt"}, {"counter": COUNTER}, %s),
+Step("judge", "actions:judge", {"source": "build/loud.txt"}, {"result": "build/verdict.txt"}, doc="Judge it"),
+Step("ship", "actions:reverse", {"source": "plain.txt"}, {"result": "build/back.txt"}, {"counter": COUNTER},
+     wants=["judge"]),
+"""
+JUDGE = """
+from build_rules.base.result import Result
+
+
+def judge(source, result):
+    result.write_text("judged")
+    word = source.read_text()
+    return Result(fault="" if word == "ABC" else f"it is {word}", skippable=word == "LARGE")
+"""
+
+
+@pytest.fixture
+def wanting(toy):
+    toy.write("plain.txt", "xyz")
+    return toy.declare(STEPS % "()", JUDGE)
+
+
+def test_what_is_wanted_runs_first_and_its_fault_withdraws_the_result(wanting):
+    wanting.doit("ship")
+    assert list(wanting.outcomes()) == ["shout", "judge", "ship"]
+    wanting.doit("ship")
+    assert wanting.runs() == ["shout", "reverse"]
+    wanting.write("in.txt", "wrong")
+    assert "judge: it is WRONG" in wanting.fails("ship")
+    assert not (wanting / "build/back.txt").exists()
+
+
+def test_a_skippable_fault_is_a_warning_each_time_unless_the_task_is_needed(wanting):
+    wanting.write("in.txt", "large")
+    for outcome in ("ran", "current", "current"):
+        assert 'warning: skipped judge ("Judge it"): it is LARGE' in wanting.doit("ship")
+        assert (wanting.outcomes()["judge"], wanting.outcomes()["ship"]) == ("skipped", outcome)
+    assert "judge: it is LARGE" in wanting.fails("ship", "judge")
+
+
+def test_a_missing_tool_further_up_is_named_once(wanting):
+    wanting.declare(STEPS % '["no-such-program"]', JUDGE)
+    assert wanting.doit("-n", 2, "ship").count("no-such-program is not installed") == 1
+    assert wanting.outcomes() == {"shout": "skipped", "judge": "skipped", "ship": "ran"}
+    assert (wanting / "build/back.txt").read_text() == "zyx"
