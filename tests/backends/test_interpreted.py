@@ -7,7 +7,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from build_rules.backends.litert.codegen import generate
 from build_rules.base.errors import EdgeError
-from build_rules.model.convert.reference import invoke_litert
+from build_rules.model.convert.interpreters import invoke_litert
 from build_rules.project.model import Preprocessing
 from tests.corpus import corpus
 from tests.interpreted import add_target, running

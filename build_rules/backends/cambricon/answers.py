@@ -12,7 +12,8 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.base.signature import SelfTest
 from build_rules.model.accuracy.expected import Expected, write_expected, write_selftest
-from build_rules.model.convert.reference import APPROXIMATE_STEPS, read_signature
+from build_rules.model.convert.interpreters import APPROXIMATE_STEPS
+from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.dataset import Reader, sample_files
 from build_rules.model.samples.labels import is_classifier, read_labels
 from build_rules.project.model import Preprocessing

@@ -13,7 +13,8 @@ from build_rules.base.signature import ModelCode, Signature, Tensor, c_prefix
 from build_rules.model.c_interface.model_files import write_model
 from build_rules.model.c_interface.picture_header import preprocessing_in_c
 from build_rules.model.convert.frameworks.network import Port, probes
-from build_rules.model.convert.reference import Reference, read_signature
+from build_rules.model.convert.interpreters import Reference
+from build_rules.model.convert.reference import read_signature
 from build_rules.platforms.linux.literal import whole_string
 from build_rules.project.model import Preprocessing
 

@@ -44,7 +44,7 @@ def generate(
     lines = []
     for name, model in models.items():
         signature, operators = read_signature(model), flex_operators[name]
-        outputs = measured_outputs(signature, open_reference(model, "litert"), preprocessing[name].file)
+        outputs = measured_outputs(signature, open_reference(model, interpreted=True), preprocessing[name].file)
         file = shutil.copyfile(model, bundled_file(folder, name, ".tflite"))
         with edit_tflite(file) as tree:
             indices, builtin_kernels = pin_ports(tree, outputs), _has_uint8_filters(tree)

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.base.signature import SelfTest, Tensor
-from build_rules.model.convert.reference import float_tolerance, read_signature
+from build_rules.model.convert.interpreters import float_tolerance
+from build_rules.model.convert.reference import read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.samples.dataset import Sample, as_columns
 from build_rules.model.samples.values import Array
@@ -90,7 +91,7 @@ def write_selftest(
         what = f'the model is {actual}, and a target asks for precision = "{precision}"'
         fix = f"remove `precision` from the target, or give a {precision} model"
         raise EdgeError(what, where=preprocessing.file, fix=fix)
-    reference_model = ReferenceModel(model, exported, preprocessing, labels, runtime)
+    reference_model = ReferenceModel(model, exported, preprocessing, labels, interpreted=bool(runtime))
     # The first sample would be of class 0, which is also the answer of a model that computes nothing.
     sample = next(reference_model.test_samples(test, calibration, from_the_middle=True))
     reference = reference_model.reference
@@ -126,7 +127,7 @@ def write_expected(
     runtime: str = "",
 ) -> Result:
     """The answers of `model` on its reference interpreter; or, given a `recipe`, of `source` in its framework."""
-    reference_model = ReferenceModel(model, exported, preprocessing, labels, runtime)
+    reference_model = ReferenceModel(model, exported, preprocessing, labels, interpreted=bool(runtime))
     samples = list(reference_model.test_samples(test, calibration))
     inputs = as_columns(samples)
     if recipe and source:

@@ -10,8 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.base.errors import EdgeError
 from build_rules.model.convert import foreign
+from build_rules.model.convert.interpreters import Reference
 from build_rules.model.convert.parity import load_columns
-from build_rules.model.convert.reference import Reference
 from build_rules.model.convert.tflite_edit import builtin_of, edit_tflite, replace_input, widen_first
 from build_rules.model.convert.tflite_file import has_state
 from build_rules.model.samples.values import Array

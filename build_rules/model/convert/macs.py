@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from build_rules.model.convert.interpreters import onnx_values
+
 Shape = Sequence[int]
 
 
@@ -44,13 +46,15 @@ def _tflite_macs(path: Path) -> int:
 def _onnx_macs(path: Path) -> int:
     import onnx
 
-    from build_rules.model.convert.onnx_file import every_tensor, signature
+    from build_rules.model.convert.onnx_file import signature
 
     # Shape inference knows nothing of onnxruntime's own operators, so the model is run.
-    graph = onnx.load(path).graph
-    zeros = [np.zeros(tensor.shape, tensor.dtype) for tensor in signature(path).inputs]
+    model = onnx.load(path)
+    graph = model.graph
+    zeros = {tensor.name: np.zeros(tensor.shape, tensor.dtype) for tensor in signature(path).inputs}
+    values = zeros | onnx_values(model, zeros, [name for node in graph.node for name in node.output if name])
     shapes: dict[str, Shape] = {tensor.name: tensor.dims for tensor in graph.initializer}
-    shapes |= {name: array.shape for name, (_, array) in every_tensor(path, zeros).items()}
+    shapes |= {name: array.shape for name, array in values.items()}
     total = 0
     for node in graph.node:
         inputs = [shapes.get(name, ()) for name in node.input]

@@ -1,6 +1,5 @@
 """Reads an ONNX file, and writes it out whole and with static shapes."""
 
-from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -14,10 +13,9 @@ from build_rules.base.signature import Signature, Tensor
 from build_rules.model.convert import recurrent
 from build_rules.model.convert.canonical import strip_notes
 from build_rules.model.convert.frameworks.network import Port, probes
+from build_rules.model.convert.interpreters import onnx_reference
 from build_rules.model.convert.onnx_limits import constants, graphs, require_limits
 from build_rules.model.convert.parity import require_parity
-from build_rules.model.convert.reference import onnx_reference, onnx_session
-from build_rules.model.samples.values import Array
 from build_rules.model.shapes import by_input, missing_shape, pin_shape
 from build_rules.model.sniff import damaged, refuse_placeholder, require_format
 
@@ -149,19 +147,6 @@ def signature(path: Path) -> Signature:
         operators=operators,
         output_steps=tuple(grids.get(value.name, (0.0, 0))[0] for value in graph.output),
     )
-
-
-def every_tensor(path: Path, inputs: Sequence[Array]) -> dict[str, tuple[str, Array]]:
-    """Run a model, and return its tensors in the order of running, each with the operator that made it."""
-    proto = onnx.load(path)
-    graph = proto.graph
-    feed = {value.name: array for value, array in zip(fed_inputs(graph), inputs, strict=True)}
-    makers = {name: node.op_type for node in graph.node for name in node.output if name}
-    known = {value.name for value in graph.output}
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in makers if name not in known)
-    values = zip(makers, onnx_session(proto.SerializeToString()).run(list(makers), feed), strict=True)
-    tensors = {name: ("the input", array) for name, array in feed.items()}
-    return tensors | {name: (makers[name], array) for name, array in values if isinstance(array, np.ndarray)}
 
 
 def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

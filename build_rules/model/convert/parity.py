@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from build_rules.base.errors import EdgeError
-from build_rules.model.convert.reference import Reference, float_tolerance
+from build_rules.model.convert.interpreters import Reference, float_tolerance
 from build_rules.model.samples.values import Array
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from build_rules.model.convert.reference import onnx_session
+from build_rules.model.convert.interpreters import onnx_values, varying_onnx_tensors
 from build_rules.model.samples.values import Array
 
 _ACTIVATIONS = {"LSTM": [b"Sigmoid", b"Tanh", b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "RNN": [b"Tanh"]}
@@ -25,12 +25,11 @@ def unroll(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> bool:
     layers = [node for node in graph.node if node.op_type in OPERATORS and not node.domain]
     if not layers or any(each.version < _LEAST_OPSET for each in model.opset_import if not each.domain):
         return False
-    values = _values(model, inputs, sorted({name for node in layers for name in node.input if name}))
-    varying = set(inputs)
+    # Exporters compute a layer's weights from other tensors, and need not record their shapes, so the model is run.
+    values = onnx_values(model, inputs, sorted({name for node in layers for name in node.input if name}))
+    varying = varying_onnx_tensors(graph, list(inputs))
     nodes, changed = [], False
     for node in graph.node:
-        if node.op_type != "Shape" and varying.intersection(node.input):
-            varying.update(filter(None, node.output))
         if node in layers and (layer := _Layer(graph, node, values, varying)).is_plain():
             nodes += layer.unrolled()
             changed = True
@@ -39,15 +38,6 @@ def unroll(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> bool:
     if changed:
         _keep_what_is_used(graph, nodes)
     return changed
-
-
-def _values(model: onnx.ModelProto, inputs: Mapping[str, Array], names: list[str]) -> dict[str, Array]:
-    """Exporters compute a layer's weights from others, and need not record its shapes."""
-    probe = onnx.ModelProto()
-    probe.CopyFrom(model)
-    del probe.graph.output[:]
-    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    return dict(zip(names, onnx_session(probe.SerializeToString()).run(names, dict(inputs)), strict=True))
 
 
 def _keep_what_is_used(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:

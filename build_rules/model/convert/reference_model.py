@@ -17,11 +17,11 @@ _STAND_INS = 100  # The most calibration samples that stand in for test data.
 
 class ReferenceModel:
     def __init__(
-        self, model: Path, source: Path, preprocessing: Preprocessing, labels: Path | None, runtime: str = ""
+        self, model: Path, source: Path, preprocessing: Preprocessing, labels: Path | None, *, interpreted: bool = False
     ) -> None:
-        """`source` is the model before the build quantised it, or the same file. For `runtime`, see open_reference."""
+        """`source` is the file that the build quantised, or else `model`. For `interpreted`, see `open_reference`."""
         self.signature = signature = read_signature(model)
-        self.reference = open_reference(model, runtime)
+        self.reference = open_reference(model, interpreted=interpreted)
         original = read_signature(source)
         self.reader = Reader(signature.inputs, preprocessing, original.inputs)
         # A file need not record the shapes of its outputs.

@@ -1,8 +1,9 @@
 """Changes a TFLite file."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import flatbuffers
 import numpy as np
@@ -15,16 +16,25 @@ _LAST_SHORT_CODE = 127  # PLACEHOLDER_FOR_GREATER_OP_CODES
 
 @contextlib.contextmanager
 def edit_tflite(path: Path) -> Iterator[schema.ModelT]:
-    content = path.read_bytes()
+    """Yield a file's contents as objects, and then write them back."""
+    model = unpack(path.read_bytes())
+    yield model
+    path.write_bytes(pack(model))
+
+
+def unpack(content: bytes) -> schema.ModelT:
     model = schema.ModelT.InitFromPackedBuf(content, 0)
     for buffer in model.buffers:
-        if buffer.offset > 1:  # Its data lies after the flatbuffer, at a place that is about to change.
+        if buffer.offset > 1:  # The data lies after the flatbuffer, at an offset that an edit would change.
             buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
             buffer.offset = buffer.size = 0
-    yield model
+    return model
+
+
+def pack(model: schema.ModelT) -> bytes:
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    path.write_bytes(builder.Output())
+    return bytes(builder.Output())
 
 
 def builtin_of(code: schema.OperatorCodeT) -> int:
@@ -64,3 +74,15 @@ def widen_first(model: schema.ModelT, graph: schema.SubGraphT, narrow: int, vers
 
 def replace_input(operator: schema.OperatorT, at: int, tensor: int) -> None:
     operator.inputs = [tensor if place == at else index for place, index in enumerate(operator.inputs)]
+
+
+def indices(field: Iterable[int] | None) -> list[int]:
+    """Return a field that lists tensors, such as an operator's inputs. It may be an array, a list or missing."""
+    return [] if field is None else [int(index) for index in field]
+
+
+def record_shapes(graph: schema.SubGraphT, interpreter: Any) -> None:
+    """Give each operator's outputs the shapes that they have in a LiteRT interpreter that has run the graph."""
+    found = {details["index"]: details["shape"] for details in interpreter.get_tensor_details()}
+    for index in (index for operator in graph.operators or () for index in indices(operator.outputs)):
+        graph.tensors[index].shape = found.get(index, graph.tensors[index].shape)

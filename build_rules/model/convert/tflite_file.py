@@ -14,7 +14,7 @@ from build_rules.model.shapes import by_input, pin_shape
 from build_rules.model.sniff import damaged, require_format
 
 _DTYPES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()}
-_OPERATORS = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
+OPERATOR_NAMES = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
 _IS_VARIABLE = 14  # The place of that field of Tensor in its vtable.
 STATEFUL = {"VAR_HANDLE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF", "FlexVarHandleOp"}
 
@@ -31,7 +31,7 @@ def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file:
     if pinned != [tensor.shape for tensor in inputs]:
         from build_rules.model.convert.tflite_resize import resize
 
-        resize(model, pinned, file)
+        resize(model, pinned, file, has_flex=bool(flex_operators(model)))
 
 
 def signature(path: Path) -> Signature:
@@ -104,7 +104,7 @@ def operator_name(code: Any) -> str:
     number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
     if number == tflite.BuiltinOperator.CUSTOM:
         return str((code.CustomCode() or b"CUSTOM").decode(errors="replace"))
-    return str(_OPERATORS.get(number, f"operator {number}"))
+    return str(OPERATOR_NAMES.get(number, f"operator {number}"))
 
 
 def _describe(tensor: Any) -> Tensor:

@@ -63,11 +63,11 @@ def narrow_weights(
     if read_signature(model).precision != precision:
         return Result(warnings=(f'no layer has weights that precision = "{precision}" narrows, so it stays float32',))
 
-    reference_model = ReferenceModel(source, exported, preprocessing, labels, "litert")
+    reference_model = ReferenceModel(source, exported, preprocessing, labels, interpreted=True)
     columns = as_columns(list(itertools.islice(reference_model.test_samples(test, calibration), _SAMPLES_CHECKED)))
     ours, theirs = (
         real_rows(reference.run_all(columns), reference_model.outputs)
-        for reference in (open_reference(model, "litert"), reference_model.reference)
+        for reference in (open_reference(model, interpreted=True), reference_model.reference)
     )
     likeness, least = cosine(ours, theirs), least_cosine(min_cosine)
     sizes = f"{source.stat().st_size:,} bytes became {model.stat().st_size:,}"

@@ -10,7 +10,7 @@ from PIL import Image
 
 from build_rules.base.signature import ModelCode, Tensor
 from build_rules.model.c_interface.picture_header import preprocessing_in_c
-from build_rules.model.convert.reference import invoke_litert, litert_interpreter
+from build_rules.model.convert.interpreters import invoke_litert, litert_interpreter
 from build_rules.model.samples.dataset import Reader
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec

@@ -3,7 +3,7 @@ import onnx
 
 from build_rules.model.convert import onnx_file
 from build_rules.model.convert.canonical import renumber
-from build_rules.model.convert.reference import onnx_reference
+from build_rules.model.convert.interpreters import onnx_reference
 
 # The body uses a constant and a value of the graph around it.
 LOOP = """

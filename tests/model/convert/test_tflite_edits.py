@@ -9,7 +9,8 @@ from build_rules.base.errors import EdgeError
 from build_rules.model.accuracy.compare import drifts, mismatches
 from build_rules.model.accuracy.expected import Expected, write_expected
 from build_rules.model.convert import flex, tflite_file
-from build_rules.model.convert.reference import float_tolerance, invoke_litert, open_reference, read_signature
+from build_rules.model.convert.interpreters import float_tolerance, invoke_litert
+from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.tflite_edit import builtin_of, edit_tflite
 from build_rules.model.convert.weights import narrow, narrow_weights
 from build_rules.project.model import Preprocessing
@@ -48,7 +49,7 @@ def test_verify_allows_a_dynamic_model_what_the_last_bit_of_its_input_can_do_and
     narrow(model := three_layers(tmp_path), "dynamic")
     np.save(samples := tmp_path / "x.npy", np.random.default_rng(0).normal(0, 1, (300, *SAMPLE.shape)).astype("f"))
     write_expected(model, model, tmp_path / "e.npz", Preprocessing({}, "m.toml"), samples, runtime="litert")
-    expected, reference = Expected.load(tmp_path / "e.npz"), open_reference(model, "litert")
+    expected, reference = Expected.load(tmp_path / "e.npz"), open_reference(model, interpreted=True)
     nudged = reference.run_all([np.nextafter(expected.inputs[0], np.float32(9))])
     assert np.abs(nudged[0] - expected.outputs[0]).max() > float_tolerance(expected.outputs[0])
     assert not [*mismatches(nudged, expected), *drifts(nudged, expected)]

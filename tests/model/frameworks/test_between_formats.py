@@ -5,7 +5,8 @@ import onnx
 import onnxruntime
 import pytest
 
-from build_rules.model.convert.reference import invoke_litert, litert_interpreter, read_signature
+from build_rules.model.convert.interpreters import invoke_litert, litert_interpreter
+from build_rules.model.convert.reference import read_signature
 from tests.corpus import corpus
 from tests.projects import Project
 

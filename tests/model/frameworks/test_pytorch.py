@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from build_rules.model.convert.reference import invoke_litert, litert_interpreter
+from build_rules.model.convert.interpreters import invoke_litert, litert_interpreter
 from build_rules.tools.interpreter import TorchInterpreter
 from tests.model.frameworks.conftest import assert_firmware_agrees, assert_same_bytes_elsewhere, project_around, trained
 from tests.waiting import is_running

@@ -9,8 +9,8 @@ import numpy as np
 
 from build_rules.base.signature import Signature
 from build_rules.model.convert import foreign
+from build_rules.model.convert.interpreters import Reference
 from build_rules.model.convert.parity import load_columns
-from build_rules.model.convert.reference import Reference
 from build_rules.model.samples.values import Array
 from build_rules.project.formats import CAFFE
 

@@ -1,0 +1,109 @@
+"""Chooses the reference interpreter for a TFLite model: TFLite Micro where it is right, and otherwise LiteRT."""
+
+import contextlib
+import importlib.util
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from build_rules.base.signature import Signature
+from build_rules.model.convert import interpreters
+from build_rules.model.convert.flex import flex_reference
+from build_rules.model.convert.interpreters import Intermediate, Reference, Run, approximate_slack, invoke_litert
+from build_rules.model.convert.tflite_edit import builtin_of, indices, unpack
+from build_rules.model.convert.tflite_file import OPERATOR_NAMES, flex_operators, has_state
+from build_rules.model.samples.values import Array
+
+_OP, _TYPE = schema.BuiltinOperator, schema.TensorType
+
+
+def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) -> Reference:
+    """For `interpreted`, see `open_reference`."""
+    content, slack = model.read_bytes(), approximate_slack(signature)
+    if operators := flex_operators(model):
+        return flex_reference(model, operators, slack)
+    stateful = has_state(model)
+    if interpreted:
+        return Reference("litert", _runner(lambda: _litert_as_on_the_board(content), invoke_litert, stateful), slack)
+    if _suits_tflite_micro(signature):
+        with contextlib.suppress(RuntimeError):  # TFLite Micro lacks one of the model's operators.
+            return _micro_reference(content, len(signature.outputs), stateful)
+
+    def trace(inputs: Sequence[Array]) -> list[Intermediate]:
+        interpreter = interpreters.litert_interpreter(model, keep_tensors=True)
+        invoke_litert(interpreter, inputs)
+        return list(_intermediates(unpack(content), interpreter.get_tensor))
+
+    run = _runner(lambda: interpreters.litert_interpreter(model), invoke_litert, stateful)
+    return Reference("litert", run, slack, trace=trace)
+
+
+def _suits_tflite_micro(signature: Signature) -> bool:
+    """TFLite Micro has no uint8 arithmetic and no int64 ARG_MAX, gets RELU6 wrong, and lacks many float kernels."""
+    dtypes = {tensor.dtype for tensor in (*signature.inputs, *signature.outputs)}
+    return (
+        signature.precision == "int8"
+        and "int64" not in dtypes
+        and not ("uint8" in dtypes and "QUANTIZE" not in signature.operators)
+        and "RELU6" not in signature.operators
+        and importlib.util.find_spec("tflite_micro") is not None
+    )
+
+
+def _micro_reference(content: bytes, output_count: int, stateful: bool) -> Reference:
+    def invoke(interpreter: Any, inputs: Sequence[Array]) -> list[Array]:
+        return interpreters.invoke_micro(interpreter, inputs, output_count)
+
+    def trace(inputs: Sequence[Array]) -> list[Intermediate]:
+        model = unpack(content)
+        shapes = [each.shape for graph in model.subgraphs for each in graph.tensors if each.shape is not None]
+        # No two tensors share memory, and no element is larger than 8 bytes.
+        arena_bytes = interpreters.MICRO_ARENA_BYTES + 8 * sum(math.prod(map(int, shape)) for shape in shapes)
+        interpreter = interpreters.micro_interpreter(content, arena_bytes, keep_tensors=True)
+        invoke(interpreter, inputs)
+        return list(_intermediates(model, lambda index: interpreter.GetTensor(index, 0)["tensor_data"]))
+
+    run = _runner(lambda: interpreters.micro_interpreter(content), invoke, stateful)
+    return Reference("tflite-micro", run, (0,) * output_count, trace=trace)
+
+
+def _litert_as_on_the_board(content: bytes) -> Any:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_content=content, num_threads=1)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+def _runner(start: Callable[[], Any], invoke: Callable[[Any, Sequence[Array]], list[Array]], stateful: bool) -> Run:
+    """A model with state gets a new interpreter for each run, because a reset does not restore initial values."""
+    interpreter = start()
+    return lambda inputs: invoke(start() if stateful else interpreter, inputs)
+
+
+def _intermediates(model: schema.ModelT, read_tensor: Callable[[int], Array]) -> Iterator[Intermediate]:
+    """Yield each tensor of the main subgraph that an operator writes, unless it is the same in every run."""
+    graph = model.subgraphs[0]
+    varying = {*indices(graph.inputs), *(index for index, tensor in enumerate(graph.tensors) if tensor.isVariable)}
+    for operator in graph.operators or ():
+        builtin = builtin_of(model.operatorCodes[operator.opcodeIndex])
+        inputs, outputs = indices(operator.inputs), indices(operator.outputs)
+        if builtin == _OP.VAR_HANDLE or (builtin not in (_OP.SHAPE, _OP.RANK) and varying.intersection(inputs)):
+            varying.update(outputs)
+            for index in outputs:
+                tensor = graph.tensors[index]
+                if tensor.type not in (_TYPE.RESOURCE, _TYPE.VARIANT, _TYPE.STRING):
+                    name = (tensor.name or b"").decode(errors="replace")
+                    yield Intermediate(name, OPERATOR_NAMES[builtin], np.array(read_tensor(index)), *_scaling(tensor))
+
+
+def _scaling(tensor: schema.TensorT) -> tuple[float, int]:
+    """Return the scale and zero point of a tensor that has one of each, and zeros for any other."""
+    quantisation = tensor.quantization
+    if quantisation is None or quantisation.scale is None or len(quantisation.scale) != 1:
+        return 0.0, 0
+    return float(quantisation.scale[0]), 0 if quantisation.zeroPoint is None else int(quantisation.zeroPoint.sum())
