@@ -11,7 +11,7 @@ from build_rules.compiler.kernels.kernel import Kernel, Schedule
 
 def imported(operator: Imported, layer: Layer, isa: str) -> Kernel:
     schedule = s_tir.Schedule(operator.function, error_render_level="none")
-    # TVM checks each step, and refuses one that would change the result. The kernel is then merely less tidy.
+    # If TVM refuses a transformation, the kernel is still correct. It only needs more scratch space or more time.
     for step in (_inline, _finish_in_place, _hoist_start):
         for block in _blocks(schedule):
             with suppress(s_tir.ScheduleError):
@@ -35,8 +35,31 @@ def _finish_in_place(schedule: Schedule, block: Any) -> None:
     """Use each result of a reduction as soon as it is complete."""
     consumers = schedule.get_consumers(block)
     kept, reduced = _loops(schedule, block)
-    if kept and reduced and len(consumers) == 1 and not _loops(schedule, consumers[0])[1]:
+    if not (kept and reduced and len(consumers) == 1) or _loops(schedule, consumers[0])[1]:
+        return
+    if _reads_one_result_each(schedule.get(consumers[0]), schedule.get(block)):
         schedule.reverse_compute_at(consumers[0], kept[-1], preserve_unit_loops=True)
+
+
+def _reads_one_result_each(consumer: Any, reduction: Any) -> bool:
+    """Whether each element of the consumer reads one result, along axes that are as long in both stages.
+
+    TVM does not check this. It runs a moved stage only at the indices that the reduction covers, so a stage that pads
+    or concatenates the results would leave the rest of its output unwritten.
+    """
+    lengths = {axis.var.__chandle__(): int(axis.dom.extent) for axis in consumer.iter_vars}
+    results = [write.source for write in reduction.writes]
+    found = set()
+    for read in consumer.reads:
+        if any(map(read.source.same_as, results)):
+            spans = [(span, int(n)) for span, n in zip(read.region, read.source.shape, strict=True) if int(n) > 1]
+            axes = tuple(span.min.__chandle__() for span, _ in spans)
+            if len(set(axes)) < len(axes) or [lengths.get(axis) for axis in axes] != [n for _, n in spans]:
+                return False
+            if not all(isinstance(span.extent, tirx.IntImm) and int(span.extent) == 1 for span, _ in spans):
+                return False
+            found.add(axes)
+    return len(found) == 1
 
 
 def _hoist_start(schedule: Schedule, block: Any) -> None:
