@@ -11,9 +11,9 @@ from build_rules.base.templates import environment
 from build_rules.cli.boards import backend_for
 from build_rules.engine.files import walk
 from build_rules.model.sniff import require_format
+from build_rules.project.backends import BACKENDS, backend_named
 from build_rules.project.board import Board
 from build_rules.project.firmware import SHIPPED, board_names, shipped_folder
-from build_rules.project.formats import CAMBRICON, KMODEL
 from build_rules.project.linux import LinuxBoard
 from build_rules.project.model import Model
 from build_rules.project.models import bare_model, name_fault
@@ -21,7 +21,6 @@ from build_rules.project.targets import load_board
 
 _EXAMPLE = "digits"
 _FLOAT_EXAMPLE = "digits_torch"
-_QUANTISERS = {"nncase": "nncase", "cambricon": "Cambricon's compiler"}  # Backends that take no quantised model.
 _APP = "firmware/apps/example"
 
 
@@ -31,7 +30,9 @@ def start_project(folder: Path, board: str, model: Path | None) -> None:
     own = bare_model(model) if model else None
     described = load_board(board)
     backend = _backend(board, described, own)
-    name = own.name if own else _FLOAT_EXAMPLE if backend in _QUANTISERS else _EXAMPLE
+    is_linux = isinstance(described, LinuxBoard)
+    accelerator = backend_named(backend, "linux" if is_linux else "microcontroller").accelerator
+    name = own.name if own else _FLOAT_EXAMPLE if accelerator else _EXAMPLE
     files = _users_model(own) if own else _example_model(name)
     for path, content in files.items():
         if (folder / path).exists() and (folder / path).read_bytes() != content and not path.endswith((".toml", ".md")):
@@ -39,9 +40,9 @@ def start_project(folder: Path, board: str, model: Path | None) -> None:
 
     prefix = c_prefix(name)
     files["dodo.py"] = _render("dodo.py.j2")
-    template = "linux_target.toml.j2" if isinstance(described, LinuxBoard) else "target.toml.j2"
+    template = "linux_target.toml.j2" if is_linux else "target.toml.j2"
     files[f"targets/{board}.toml"] = _render(
-        template, name=board, board=described, backend=backend, model=name, app=_APP
+        template, name=board, board=described, backend=backend, accelerator=accelerator, model=name, app=_APP
     )
     files[f"{_APP}/main.c"] = _render("main.c.j2", prefix=prefix, PREFIX=prefix.upper())
     files[".gitignore"] = _render("gitignore.j2")
@@ -57,10 +58,10 @@ def start_project(folder: Path, board: str, model: Path | None) -> None:
         print(f"\nAdd these lines to dodo.py:\n\n{files['dodo.py'].decode()}", end="")
     if name == _FLOAT_EXAMPLE:
         print("\nThe example is a PyTorch model: `pip install torch`, or set DOIT_EDGE_PYTHON to a Python that has it.")
-    elif own and backend in _QUANTISERS and own.format not in (KMODEL, CAMBRICON):
-        print(f"\n{_QUANTISERS[backend]} needs calibration data: set `calibration` in {folder / 'models' / name}.toml.")
-    if backend == "cambricon":
-        print("\nSet NEUWARE_HOME, and to compile a model DOIT_EDGE_CAMBRICON: docs/cambricon.md says how.")
+    elif own and accelerator and own.format is not accelerator.format:
+        print(f"\n{accelerator.compiler} needs calibration data: set `calibration` in {folder / 'models' / name}.toml.")
+    if accelerator and accelerator.setup:
+        print(f"\n{accelerator.setup}")
     if own and (own.format.framework == "mxnet" or own.source.path.suffix.lower() == ".pt"):
         print(f"\nThe file does not record its input: set `shape` in {folder / 'models' / name}.toml.")
     first = f"flash:{board} --port virtual" if described.emulator else f"build:{board}"
@@ -75,7 +76,8 @@ def _backend(name: str, board: Board | LinuxBoard, model: Model | None) -> str:
     if model.format.backend:
         what = f"only the {model.format.backend} backend reads this model, and {name} has {board.backend}"
         raise EdgeError(what, where=model.file)
-    fix = 'start with no --model, and then give source = "net.py:build" with `weights`, a .prototxt or a .cambricon'
+    accelerator = BACKENDS[board.backend].accelerator if board.backend in BACKENDS else None
+    fix = f"start with no --model, and then give {accelerator.sources}" if accelerator else ""
     raise EdgeError(f"the {board.backend} backend of {name} cannot read this model", where=model.file, fix=fix)
 
 
@@ -97,8 +99,8 @@ def _users_model(model: Model) -> dict[str, bytes]:
     else:
         require_format(source)
         parts = [source.name, *([model.weights.path.name] if model.weights else [])]
-    if model.format is CAMBRICON:
-        parts.append(source.with_suffix(".cambricon_twins").name)
+    if model.format.companion:
+        parts.append(source.with_suffix(model.format.companion).name)
     if model.format.framework == "onnx":
         from build_rules.model.convert.onnx_file import external_data
 

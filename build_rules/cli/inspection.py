@@ -17,9 +17,9 @@ from build_rules.engine.console import Console
 from build_rules.engine.graph import Graph
 from build_rules.model.convert.macs import count_macs
 from build_rules.model.convert.reference import read_signature
+from build_rules.project.backends import BACKENDS
 from build_rules.project.document import Document
 from build_rules.project.firmware import board_names
-from build_rules.project.formats import CAMBRICON
 from build_rules.project.linux import LinuxBoard, LinuxTarget
 from build_rules.project.load import Project
 from build_rules.project.model import Model, Target
@@ -40,7 +40,7 @@ def inspect(model: Path) -> None:
         builder = Builder(Graph(nodes_of(Project((source,), tuple(trials.values())))), Console())
         builder.console.out = None
         try:
-            if source.format is CAMBRICON:
+            if source.export_task not in builder.graph.nodes:
                 _describe_offline(builder, trials.values())
             else:
                 builder.make(source.export_task)
@@ -60,7 +60,7 @@ def _trials(model: Model) -> dict[str, Target | LinuxTarget]:
         if not (backend := backend_for(described, model.format)):
             continue
         # Where memory is plentiful, int8 changes no verdict.
-        may_quantise = model.calibration and backend != "nncase" and not isinstance(described, LinuxBoard)
+        may_quantise = model.calibration and not BACKENDS[backend].accelerator and not isinstance(described, LinuxBoard)
         for precision in (None, "int8") if may_quantise else (None,):
             file = Path(f"{board}-{precision}.toml" if precision else f"{board}.toml")
             keys = {"board": board, "backend": backend, "models": [_NAME]} | (
@@ -88,8 +88,9 @@ def _describe_offline(builder: Builder, targets: Iterable[Target | LinuxTarget])
     """Only a target whose card suits the model reads its twins file. The verdicts tell why the others do not."""
     for target in targets:
         with contextlib.suppress(EdgeError):
-            builder.make(f"cambricon:{target.name}")
-            _describe(target.models[0].exported)
+            description = target.models[0].exported
+            builder.make(*builder.graph.makers.of(description.as_posix()))
+            _describe(description)
             return
 
 

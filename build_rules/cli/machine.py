@@ -12,16 +12,18 @@ from serial.tools.list_ports import comports
 from build_rules.base.errors import EdgeError, unknown
 from build_rules.engine.store import cache_folder
 from build_rules.platforms import catalog
+from build_rules.project.backends import BACKENDS
 from build_rules.project.board import Board
 from build_rules.project.firmware import board_names
 from build_rules.project.linux import LinuxBoard
 from build_rules.project.targets import load_board
-from build_rules.rules.linux import BACKENDS
+from build_rules.rules.codegen import rule_of
+from build_rules.rules.linux_run import emulator_tools
 from build_rules.tools import apt, environments, zig
 from build_rules.tools.built_tools import BuiltTool
 from build_rules.tools.programs import Package, Program
 
-_PACKAGES = ("doit", "apache-tvm", "onnx", "onnxruntime", "esptool", "kflash")
+_PACKAGES = ("doit", "apache-tvm", "onnx", "onnxruntime")
 
 Finding = tuple[str, str]  # What was found, and the fix if it needs one.
 
@@ -35,8 +37,8 @@ def _tools_of(boards: Sequence[str]) -> list[Program | BuiltTool]:
         if isinstance(board, Board):
             programs += [*catalog.build_tools(board), *catalog.emulator(board).tools]
         else:
-            programs += [catalog.QEMU_USER, *catalog.QEMU_LIBRARIES] if board.emulator == "qemu-user" else []
-            programs += [driver for each in board.backends if each in BACKENDS for driver in BACKENDS[each].stand_in]
+            programs += emulator_tools(board.emulator)
+            programs += [driver for each in board.backends if each in BACKENDS for driver in rule_of(each).stand_in]
             programs.append(catalog.SSH)
     return list(dict.fromkeys(programs))
 
@@ -68,7 +70,7 @@ def doctor() -> None:
 
 def _python() -> Iterator[Finding]:
     yield f"Python {platform.python_version()} at {sys.executable}", ""
-    for name in _PACKAGES:
+    for name in (*_PACKAGES, *(package.name for flasher in catalog.FLASHERS.values() for package in flasher.tools)):
         version = Package(name).version()
         yield f"{name} {version or 'is not installed'}", "" if version else "install doit-edge again"
     micro = Package("tflite-micro").version()

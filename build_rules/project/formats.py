@@ -12,6 +12,7 @@ class Format(Struct, frozen=True):
     loader: str = ""  # The class in convert.frameworks that opens it, unless it is that file already.
     takes_weights: bool = False
     backend: str = ""  # The one that opens it, if it cannot become ONNX or TFLite.
+    companion: str = ""  # The suffix of a file that must lie beside it.
 
 
 _TORCH, _KERAS = "pytorch:TorchNetwork", "keras_network:KerasNetwork"
@@ -20,7 +21,7 @@ MXNET = Format("mxnet", "onnx", "mxnet_network:MxnetNetwork", takes_weights=True
 MXNET_END = "-symbol.json"
 CAFFE = Format("caffe", "unquantised.kmodel", takes_weights=True, backend="nncase")
 KMODEL = Format("kmodel", "kmodel", backend="nncase")
-CAMBRICON = Format("cambricon", "cambricon", backend="cambricon")
+CAMBRICON = Format("cambricon", "cambricon", backend="cambricon", companion=".cambricon_twins")
 _SAVED_MODEL = Format("tensorflow", "tflite", _KERAS)
 _BY_SUFFIX = {
     ".onnx": Format("onnx", "onnx"),
@@ -33,6 +34,8 @@ _BY_SUFFIX = {
     ".kmodel": KMODEL,
     ".cambricon": CAMBRICON,
 }
+# The formats that can become ONNX or TFLite.
+CONVERTIBLE = frozenset(each for each in (TORCH_CODE, MXNET, _SAVED_MODEL, *_BY_SUFFIX.values()) if not each.backend)
 KNOWN = f'{", ".join(_BY_SUFFIX)}, a SavedModel folder, NAME{MXNET_END}, or "net.py:build" with `weights` for PyTorch'
 
 

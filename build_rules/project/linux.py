@@ -8,10 +8,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from build_rules.project.backends import BACKENDS
 from build_rules.project.model import BUILD, Model, Named
 
 Arch = Literal["aarch64", "x86_64"]
 Emulator = Literal["qemu-user", "host"]  # "host": this machine runs the board's programs itself.
+_ONLY_ARCH: dict[Emulator | None, Arch] = {"qemu-user": "aarch64"}  # The emulators that run only one architecture.
 
 OLDEST_GLIBC = "2.17"  # The first for aarch64.
 
@@ -61,10 +63,11 @@ class LinuxBoard(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     mlu: Mlu | None = None
 
     def __post_init__(self) -> None:
-        if "cambricon" in self.backends and self.mlu is None:
-            raise ValueError('backend "cambricon" needs an [mlu] table, with `version` and `cores`')
-        if self.emulator == "qemu-user" and self.linux.arch != "aarch64":
-            raise ValueError('emulator "qemu-user" is for aarch64; an x86_64 board takes "host"')
+        for name, backend in BACKENDS.items():
+            if name in self.backends and backend.uses_card and self.mlu is None:
+                raise ValueError(f'backend "{name}" needs an [mlu] table, with `version` and `cores`')
+        if (arch := _ONLY_ARCH.get(self.emulator, self.linux.arch)) != self.linux.arch:
+            raise ValueError(f'emulator "{self.emulator}" is for {arch}; an {self.linux.arch} board takes "host"')
 
     @property
     def backend(self) -> str:

@@ -1,30 +1,24 @@
 """Reads a file of `targets/` whose board runs Linux."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
+from build_rules.project.backends import BACKENDS, Backend, backend_named
 from build_rules.project.document import Document
 from build_rules.project.linux import FORMS, OLDEST_GLIBC, LinuxBoard, LinuxTarget, Platform
 from build_rules.project.model import Model
 from build_rules.project.schema import LinuxTargetFile
-from build_rules.project.target_models import choose_models
+from build_rules.project.target_models import check_precision, choose_models
 
 
 def load_linux_target(document: Document, board: LinuxBoard, models: Mapping[str, Model | EdgeError]) -> LinuxTarget:
     file = document.convert(LinuxTargetFile)
     backend = board.backend if file.backend is None else file.backend
     document.choose(("backend",), f"{file.board} backend", backend, list(board.backends))
-    _check_card(document, file, board, backend)
-    if backend != "litert":
-        other = ', or set backend = "litert"' if "litert" in board.backends else ""
-        if file.precision in ("float16", "dynamic"):
-            what = f'backend "{backend}" cannot run precision "{file.precision}"'
-            raise document.error(("precision",), what, f'choose "int8" or "float32"{other}')
-        if file.flex:
-            raise document.error(("flex",), f'backend "{backend}" has no Flex operators', f"remove `flex`{other}")
+    _check_backend(document, file, board, backend)
     if file.libraries and (file.sysroot is None or file.app is None):
         fix = "set `app` and `sysroot`; or put the library's own file in the app's folder, and remove `libraries`"
         raise document.error(("libraries",), "`libraries` links an app of your own with those of a sysroot", fix)
@@ -39,20 +33,28 @@ def load_linux_target(document: Document, board: LinuxBoard, models: Mapping[str
         backend=backend,
         flex=file.flex,
         mlu_cores=file.mlu_cores,
-        models=tuple(model.for_backend(backend, file.flex) for model in choose_models(document, file, backend, models)),
+        models=choose_models(document, file, backend, models),
         app=None if file.app is None else document.named(file.app, "app"),
         include=tuple(document.named(folder, "include") for folder in file.include),
         default=file.default,
     )
 
 
-def _check_card(document: Document, file: LinuxTargetFile, board: LinuxBoard, backend: str) -> None:
-    if backend != "cambricon" or board.mlu is None:
+def _check_backend(document: Document, file: LinuxTargetFile, board: LinuxBoard, backend: str) -> None:
+    """Refuse the keys that the backend cannot honour, and name another backend of the board that can."""
+
+    def advice(suits: Callable[[Backend], bool]) -> str:
+        others = (name for name in board.backends if name in BACKENDS and suits(BACKENDS[name]))
+        return next((f', or set backend = "{name}"' for name in others), "")
+
+    record, subject = backend_named(backend, "linux"), f'backend "{backend}"'
+    check_precision(document, file, backend, subject, advice(lambda other: file.precision in other.precisions))
+    if file.flex and not record.flex:
+        fix = "remove `flex`" + advice(lambda other: other.flex)
+        raise document.error(("flex",), f"{subject} has no Flex operators", fix)
+    if not record.uses_card or board.mlu is None:
         if file.mlu_cores:
-            raise document.error(("mlu_cores",), f'backend "{backend}" uses no MLU', "remove `mlu_cores`")
-    elif file.precision not in (None, "int8"):
-        what = f'{file.board} cannot run precision "{file.precision}": its MLU computes in 8 bits'
-        raise document.error(("precision",), what, "remove `precision`")
+            raise document.error(("mlu_cores",), f"{subject} uses no MLU", "remove `mlu_cores`")
     elif (file.mlu_cores or 0) > board.mlu.cores:
         what = f"the {board.mlu.version} has {board.mlu.cores} cores, not {file.mlu_cores}"
         raise document.error(("mlu_cores",), what, f"give at most {board.mlu.cores}")

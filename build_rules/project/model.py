@@ -4,16 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from build_rules.base.signature import c_prefix
+from build_rules.project.backends import BACKENDS
 from build_rules.project.board import Board, Region
 from build_rules.project.formats import KMODEL, Format
 from build_rules.project.schema import Gates, InputSpec, Preference
+from build_rules.project.sdks import owns_layout
 
 BUILD = Path("build")
-RUNTIME_FORMATS = {"litert": "tflite", "onnxruntime": "onnx"}  # What each interpreting backend runs as it is.
-SDKS_WITH_OWN_LAYOUT = ("esp-idf", "zephyr")
 
 
 class Named(Struct, frozen=True):
@@ -53,12 +52,11 @@ class Model(Struct, frozen=True, kw_only=True):
     test: Named | None = None
     gates: Gates = Gates()
     precision: str | None = None  # What a target asks for; None leaves the source's.
-    kmodel_for: str = ""  # The target that makes a kmodel of it. That, and its answers, then belong to the target.
+    # For an accelerator, the model is compiled for one target. The result and its answers lie in that target's folder.
+    compiled_for: str = ""
+    compiled_format: str = ""
     runtime: str = ""  # The backend that interprets its file on the board, if it is not compiled.
     flex: bool = False  # Whether that may have TensorFlow's own operators.
-
-    def for_backend(self, backend: str, flex: bool) -> "Model":
-        return replace(self, runtime=backend, flex=flex) if backend in RUNTIME_FORMATS else self
 
     @property
     def prefix(self) -> str:
@@ -97,13 +95,13 @@ class Model(Struct, frozen=True, kw_only=True):
     @property
     def converted(self) -> Path:
         """The source, at its own precision, in the format that the backend takes."""
-        return self.output(f"{self.name}.{RUNTIME_FORMATS.get(self.runtime, self.format.exports)}")
+        return self.output(f"{self.name}.{BACKENDS[self.runtime].interprets if self.runtime else self.format.exports}")
 
     @property
     def deployed(self) -> Path:
         """The file that becomes code, or is bundled."""
-        if self.kmodel_for:
-            return BUILD / self.kmodel_for / f"{self.name}.kmodel"
+        if self.compiled_for:
+            return BUILD / self.compiled_for / f"{self.name}.{self.compiled_format}"
         if self.precision in (None, "float32"):
             return self.converted
         stem = ".firmware" if self.precision == "int8" and self.converted == self.exported else self.variant
@@ -138,13 +136,13 @@ class Model(Struct, frozen=True, kw_only=True):
     @property
     def variant(self) -> str:
         """A suffix that tells one deployed file's steps from another's."""
-        if self.kmodel_for:
-            return f":{self.kmodel_for}"
+        if self.compiled_for:
+            return f":{self.compiled_for}"
         return "".join(f".{part}" for part in ("flex" if self.flex else self.runtime, self.precision) if part)
 
     def _answers(self, stem: str, suffix: str = "") -> Path:
-        if self.kmodel_for:
-            return BUILD / self.kmodel_for / stem / f"{self.name}{suffix}"
+        if self.compiled_for:
+            return BUILD / self.compiled_for / stem / f"{self.name}{suffix}"
         return self.output(f"{stem}{self.variant}{suffix}")
 
 
@@ -180,9 +178,13 @@ class Target(Struct, frozen=True):
     sdk_board: str | None = None  # Zephyr's name for the board.
 
     @property
+    def backend(self) -> str:
+        return self.board.backend
+
+    @property
     def sdk_owns_layout(self) -> bool:
         """Whether the regions, the start-up and the image of the firmware that ships are an SDK's, not the board's."""
-        return self.sdk in SDKS_WITH_OWN_LAYOUT
+        return owns_layout(self.sdk)
 
     @property
     def needs_harness(self) -> bool:

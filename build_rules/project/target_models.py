@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from build_rules.base.errors import EdgeError
-from build_rules.project.cambricon import for_card
+from build_rules.project.backends import BACKENDS
+from build_rules.project.cambricon import CardModel
 from build_rules.project.document import Document
 from build_rules.project.model import Model
-from build_rules.project.schema import CommonTargetFile
+from build_rules.project.schema import CommonTargetFile, LinuxTargetFile
 
 
 def choose_models(
@@ -22,13 +23,7 @@ def choose_models(
         model = models[document.choose(keys, "model", name, list(models))]
         if isinstance(model, EdgeError):
             raise EdgeError(model.what, where=model.where or document.where(*keys), fix=model.fix)
-        if backend == "cambricon":
-            model = for_card(document, model)
-        elif model.format.backend not in ("", backend):
-            what = (
-                f'"{name}" is a {model.source.path.suffix} model, which only the {model.format.backend} backend reads'
-            )
-            raise document.error(keys, what, f"give {file.board} the model as ONNX or TFLite, or in its framework")
+        _check_format(document, file, backend, model)
         # Macros are upper case, so names that differ only in case collide too.
         macro = model.prefix.upper()
         if other := chosen.get(macro):
@@ -37,10 +32,39 @@ def choose_models(
             raise document.error(keys, f'"{other.name}" and "{name}" would both be {macro}_ in C', "rename one")
         if macro.partition("_")[0] == "EDGE":
             raise document.error(keys, f'"{name}" would collide in C with the edge_ names of the runtime', "rename it")
-        if backend == "nncase":
-            chosen[macro] = replace(model, kmodel_for=document.path.stem)
-        elif backend == "cambricon":
-            chosen[macro] = model
-        else:
-            chosen[macro] = replace(model, precision=file.precision)
+        chosen[macro] = _for_backend(model, document.path.stem, file, backend)
     return tuple(chosen.values())
+
+
+def check_precision(document: Document, file: CommonTargetFile, backend: str, subject: str, advice: str = "") -> None:
+    """Refuse a precision that the backend lacks. `subject` starts the message, and `advice` ends its fix."""
+    record = BACKENDS[backend]
+    if file.precision is None or file.precision in record.precisions:
+        return
+    what = f'cannot run precision "{file.precision}"'
+    if record.accelerator:
+        what = f"{file.board} {what}: its {record.accelerator.name} computes in 8 bits"
+        raise document.error(("precision",), what, "remove `precision`")
+    choices = " or ".join(f'"{each}"' for each in record.precisions)
+    raise document.error(("precision",), f"{subject} {what}", f"choose {choices}{advice}")
+
+
+def _check_format(document: Document, file: CommonTargetFile, backend: str, model: Model) -> None:
+    if model.format in BACKENDS[backend].reads:
+        return
+    source, accelerator = model.source.path, BACKENDS[backend].accelerator
+    if accelerator and accelerator.sources:
+        what = f'{accelerator.compiler} cannot read "{model.name}", which is {source.name}'
+        raise document.error(("models",), what, f"give {accelerator.sources}")
+    what = f'"{model.name}" is a {source.suffix} model, which only the {model.format.backend} backend reads'
+    raise document.error(("models",), what, f"give {file.board} the model as ONNX or TFLite, or in its framework")
+
+
+def _for_backend(model: Model, target: str, file: CommonTargetFile, backend: str) -> Model:
+    if accelerator := BACKENDS[backend].accelerator:
+        model = replace(model, compiled_for=target, compiled_format=accelerator.format.exports)
+        return CardModel(**asdict(model)) if accelerator.is_card else model
+    runtime = backend if BACKENDS[backend].interprets else ""
+    return replace(
+        model, precision=file.precision, runtime=runtime, flex=isinstance(file, LinuxTargetFile) and file.flex
+    )

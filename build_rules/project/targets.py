@@ -4,16 +4,18 @@ import re
 from collections.abc import Mapping
 
 from build_rules.base.errors import EdgeError
+from build_rules.project.backends import backend_named
 from build_rules.project.board import Board
 from build_rules.project.document import Document
 from build_rules.project.firmware import board_names, firmware_folder
 from build_rules.project.linux import LinuxBoard, LinuxTarget
 from build_rules.project.linux_targets import load_linux_target
-from build_rules.project.model import SDKS_WITH_OWN_LAYOUT, Memory, Model, Target
+from build_rules.project.model import Memory, Model, Target
 from build_rules.project.models import name_fault
 from build_rules.project.schema import LinuxTargetFile, TargetFile
+from build_rules.project.sdks import SDKS, owns_layout
 from build_rules.project.sizes import parse_size, show_size
-from build_rules.project.target_models import choose_models
+from build_rules.project.target_models import check_precision, choose_models
 
 _SMALLEST_STACK = 1024
 _LARGEST_RESERVE = 1 << 28  # Beyond this, addresses wrap and the linker's own figures mean nothing.
@@ -77,23 +79,20 @@ def _microcontroller_target(document: Document, board: Board, models: Mapping[st
 
 
 def _check_choices(document: Document, file: TargetFile, board: Board) -> None:
+    backend = backend_named(board.backend, "microcontroller")
     if file.backend is not None:
         document.choose(("backend",), f"{file.board} backend", file.backend, [board.backend])
     if file.sdk is not None:
         _check_sdk(document, file, board)
-    if file.sdk_board is not None and file.sdk != "zephyr":
-        raise document.error(("sdk_board",), '`sdk_board` is for sdk = "zephyr"', "remove `sdk_board`")
-    if file.partitions is not None and file.sdk not in SDKS_WITH_OWN_LAYOUT:
+    if file.sdk_board is not None and not (file.sdk and SDKS[file.sdk].names_boards):
+        takers = " or ".join(f'"{name}"' for name, sdk in SDKS.items() if sdk.names_boards)
+        raise document.error(("sdk_board",), f"`sdk_board` is for sdk = {takers}", "remove `sdk_board`")
+    if file.partitions is not None and not owns_layout(file.sdk):
         what = "only the image of ESP-IDF or Zephyr goes into a partition"
         raise document.error(("partitions",), what, "set `sdk`, or remove `partitions`")
-    if board.backend == "nncase" and file.precision not in (None, "int8"):
-        what = f'{file.board} cannot run precision "{file.precision}": its KPU computes in 8 bits'
-        raise document.error(("precision",), what, "remove `precision`")
-    if board.backend != "nncase" and not file.cpu_convolutions:
+    check_precision(document, file, board.backend, file.board)
+    if not file.cpu_convolutions and not backend.has_cpu_fallback:
         raise document.error(("cpu_convolutions",), f"{file.board} has only its CPU", "remove `cpu_convolutions`")
-    if file.precision in ("float16", "dynamic"):
-        what = f'{file.board} cannot run precision "{file.precision}"'
-        raise document.error(("precision",), what, 'choose "int8" or "float32"')
     if file.cpu_mhz is not None and file.cpu_mhz not in board.cpu_mhz:
         fix = f"choose from {', '.join(map(str, board.cpu_mhz))}"
         raise document.error(("cpu_mhz",), f"{file.board} cannot run at {file.cpu_mhz} MHz", fix)
@@ -147,7 +146,7 @@ def _memory(document: Document, file: TargetFile, board: Board, flash_size: int)
     budget, sdk_budget = {}, {}
     for name, limit in table.budget.items():
         keys = ("memory", "budget", name)
-        if file.sdk in SDKS_WITH_OWN_LAYOUT:
+        if owns_layout(file.sdk):
             parse_size(document, keys, limit, whole=0)
             sdk_budget[name] = str(limit)
         else:

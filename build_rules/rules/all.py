@@ -5,36 +5,24 @@ from pathlib import Path
 
 from build_rules.base.errors import EdgeError
 from build_rules.engine.step import Group, Node, Step, output_paths
-from build_rules.project.cambricon import CardModel
-from build_rules.project.formats import CAMBRICON
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.load import Project, load_project
 from build_rules.project.model import Target
-from build_rules.rules.backends.kmodel import import_step, kmodel_steps
-from build_rules.rules.codegen import codegen_steps
+from build_rules.rules.codegen import rule_of
 from build_rules.rules.export import export_nodes
 from build_rules.rules.firmware import firmware_steps
 from build_rules.rules.flash import flash_steps
 from build_rules.rules.image import image_steps
 from build_rules.rules.linux import linux_steps
 from build_rules.rules.memory import memory_steps
-from build_rules.rules.model import model_steps, reference_steps, refusing_tasks, source_answers_step
+from build_rules.rules.model import model_steps, refusing_tasks
 from build_rules.rules.release import with_releases
 from build_rules.rules.report import with_reports
 from build_rules.rules.sdk import sdk_steps
 from build_rules.rules.tune import TUNE_DOC, with_tuning
 from build_rules.rules.verify import verify_steps
 
-_MICROCONTROLLER_RULES = (
-    kmodel_steps,
-    codegen_steps,
-    firmware_steps,
-    sdk_steps,
-    memory_steps,
-    image_steps,
-    flash_steps,
-    verify_steps,
-)
+_MICROCONTROLLER_RULES = (firmware_steps, sdk_steps, memory_steps, image_steps, flash_steps, verify_steps)
 _NEED_A_TARGET = {
     "flash": "Flash a target to a board, or to a virtual chip",
     "monitor": "Show what a board prints",
@@ -54,17 +42,12 @@ def project_nodes(users_steps: Iterable[Step]) -> Iterator[Node]:
 
 def nodes_of(project: Project) -> Iterator[Node]:
     for model in project.models:
-        if model.format is CAMBRICON:
-            continue  # Only a card opens it.
-        yield from [import_step(model)] if model.format.backend else model_steps(model)
-        yield source_answers_step(model)
+        yield from rule_of(model.format.backend).source_steps(model) if model.format.backend else model_steps(model)
     for name, error in project.refused.items():
         yield from refusing_tasks(name, error)
     for model in {(model.name, model.variant): model for each in project.targets for model in each.models}.values():
-        if isinstance(model, CardModel):
-            continue  # Its backend knows what a card should answer.
         users = [target for target in project.targets if model in target.models]
-        yield from reference_steps(model, [f"codegen:{target.name}" for target in users])
+        yield from rule_of(users[0].backend).reference_steps(model, [f"codegen:{target.name}" for target in users])
     for target in project.targets:
         yield from with_tuning(target, target_nodes(target))
         yield Group(f"build:{target.name}", [f"image:{target.name}"], doc="Build a target")
@@ -73,6 +56,7 @@ def nodes_of(project: Project) -> Iterator[Node]:
 
 
 def target_nodes(target: Target | LinuxTarget) -> Iterator[Node]:
+    yield from rule_of(target.backend).steps(target)
     if isinstance(target, LinuxTarget):
         yield from linux_steps(target)
     else:

@@ -1,52 +1,70 @@
-"""From models to C."""
+"""What the backends' rules in `rules/backends/` share: the `Rule` record, and the step `codegen:T`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from build_rules.engine.step import Step
-from build_rules.platforms import catalog
-from build_rules.project.model import Target
-from build_rules.rules.sources import TVM_COMPILER
-from build_rules.tools.programs import Package
-
-_DOC = "Compile a target's models to C"
-
-
-def codegen_steps(target: Target) -> Iterator[Step]:
-    """Turn the target's models into C, by its board's backend."""
-    yield catalog.look_up("backend", target.board.backend, {"tvm": _with_tvm, "nncase": _from_kmodels})(target)
+from build_rules.base import dotted
+from build_rules.engine.step import Node, Step
+from build_rules.platforms.linux.runtime import Kit, Runtime
+from build_rules.project.backends import BACKENDS
+from build_rules.project.linux import LinuxTarget
+from build_rules.project.model import Model, Target
+from build_rules.rules.model import reference_steps
+from build_rules.tools.identity import Tool
+from build_rules.tools.programs import Program
 
 
-def _with_tvm(target: Target) -> Step:
+@dataclass(frozen=True)
+class Rule:
+    """The steps that a backend adds to the graph, and what they need."""
+
+    # Takes a target of a kind that the backend runs on. Gives `codegen:T`, and any steps before it.
+    steps: Callable[[Any], Iterable[Node]]
+    # The steps of a model in a format that only this backend opens. They do not depend on a target.
+    source_steps: Callable[[Model], Iterable[Step]] = lambda model: ()
+    # The steps that work out what a target's model should answer. It also takes the `codegen` tasks that use the model.
+    reference_steps: Callable[[Any, Sequence[str]], Iterable[Step]] = reference_steps
+    # On Linux: every library that `needs.json` may name.
+    libraries: Callable[[LinuxTarget], Sequence[Runtime | Kit]] = lambda target: ()
+    # On Linux, if the code needs a driver that QEMU lacks: the programs that stand in for it on this machine. `verify`
+    # and `infer` then compile the generated folder for this machine, so the folder must hold no `.o` file.
+    stand_in: Sequence[Program] = ()
+
+
+def rule_of(backend: str) -> Rule:
+    rule: Rule = dotted.load(BACKENDS[backend].rule)
+    return rule
+
+
+def codegen_step(
+    target: Target | LinuxTarget,
+    package: str,
+    inputs: Mapping[str, Path | Mapping[str, Path]],
+    tools: Sequence[Tool],
+    **options: object,
+) -> Step:
+    """Declare `codegen:T`, whose action is `generate` in `backends/PACKAGE/codegen.py`.
+
+    It writes `build/T/codegen/`, with `P.h` and `P.json` for each model, where P is the model's C prefix. For Linux,
+    each `.c`, `.cc` and `.S` file there is compiled, each `.o` file is linked, and `models/` goes into the bundle. A
+    `needs.json` may list libraries: see platforms/linux/needs.py.
+    """
     return Step(
         name=f"codegen:{target.name}",
-        doc=_DOC,
-        action="build_rules.backends.tvm.codegen:generate",
-        inputs={
-            "models": {model.name: model.deployed for model in target.models},
-            "sources": {model.name: model.exported for model in target.models},
-        },
+        doc="Generate the code for a target's models",
+        action=f"build_rules.backends.{package}.codegen:generate",
+        inputs=inputs,
         outputs={"folder": f"{target.output('codegen')}/"},
-        options={
-            "isa": target.board.isa,
-            "prefer": target.prefer,
-            "preprocessing": {model.name: model.preprocessing for model in target.models},
-        },
-        tools=TVM_COMPILER,
+        options={"preprocessing": {model.name: model.preprocessing for model in target.models}, **options},
+        tools=tools,
     )
 
 
-def _from_kmodels(target: Target) -> Step:
-    return Step(
-        name=f"codegen:{target.name}",
-        doc=_DOC,
-        action="build_rules.backends.nncase.emit.codegen:generate",
-        inputs={
-            "kmodels": {model.name: target.output(f"{model.name}.kmodel") for model in target.models},
-            "interfaces": {model.name: target.output(f"{model.name}.kmodel.json") for model in target.models},
-            "placement": target.output("placement.json"),
-            "sources": {model.name: model.exported for model in target.models},
-        },
-        outputs={"folder": f"{target.output('codegen')}/"},
-        options={"preprocessing": {model.name: model.preprocessing for model in target.models}},
-        tools=[Package(name) for name in ("numpy", "onnx", "tflite", "jinja2")],
-    )
+def model_files(target: Target | LinuxTarget) -> dict[str, dict[str, Path]]:
+    """The inputs that most backends take: each model at the target's precision, and at its own."""
+    return {
+        "models": {model.name: model.deployed for model in target.models},
+        "sources": {model.name: model.exported for model in target.models},
+    }

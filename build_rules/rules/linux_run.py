@@ -6,13 +6,17 @@ from msgspec.structs import replace
 
 from build_rules.engine.step import Command, Flag, Step
 from build_rules.platforms import catalog
-from build_rules.project.linux import LinuxHardware, LinuxTarget
+from build_rules.project.linux import Emulator, LinuxHardware, LinuxTarget
 from build_rules.rules.linux_build import Build
 from build_rules.rules.verify import INFER_FLAGS, answers_of, gates_of
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Package, Program
 
 PORT = Flag("port", "user@host:folder, a folder of this machine, or `virtual`", shared=True)
+# For each emulator: its programs, and the libraries that it uses where the target has no sysroot.
+_EMULATOR_TOOLS: dict[Emulator | None, tuple[Sequence[Program], Sequence[Program]]] = {
+    "qemu-user": ([catalog.QEMU_USER], catalog.QEMU_LIBRARIES)
+}
 
 
 def hardware(target: LinuxTarget) -> LinuxHardware:
@@ -41,15 +45,14 @@ def flash_steps(shipped: Build) -> Iterator[Command]:
     )
 
 
-def emulator_tools(build: Build) -> list[Program]:
-    if build.emulator != "qemu-user":
-        return []
-    return [catalog.QEMU_USER, *(() if build.root else catalog.QEMU_LIBRARIES)]
+def emulator_tools(emulator: Emulator | None, *, has_sysroot: bool = False) -> list[Program]:
+    programs, libraries = _EMULATOR_TOOLS.get(emulator, ((), ()))
+    return [*programs, *(() if has_sysroot else libraries)]
 
 
 def verify_steps(builds: Sequence[Build], drivers: Sequence[Tool]) -> Iterator[Command]:
     """The first of `builds` goes to a port. The last runs without one, on these `drivers` if it is a stand-in."""
-    target, codegen = builds[0].target, builds[0].target.output("codegen")
+    target, local, codegen = builds[0].target, builds[-1], builds[0].target.output("codegen")
     files, images = [build.output("bundle") for build in builds], [build.task("image") for build in builds]
     device = {"hardware": hardware(target), "firmware": "harness" if builds[0].has_app else "shipped"}
     judging = gates_of(target.models)
@@ -60,10 +63,10 @@ def verify_steps(builds: Sequence[Build], drivers: Sequence[Tool]) -> Iterator[C
         outputs={"report": target.output("verify.json")},
         options={
             "hardware": replace(hardware(target), sysroot=""),
-            "firmware": device["firmware"] if builds[-1].ships else "harness",
+            "firmware": device["firmware"] if local.ships else "harness",
             **judging,
         },
-        tools=[*emulator_tools(builds[-1]), *builds[-1].root, *drivers, Package("numpy")],
+        tools=[*emulator_tools(local.emulator, has_sysroot=bool(local.root)), *local.root, *drivers, Package("numpy")],
     )
     answers = [f"_expected:{model.name}{model.variant}" for model in target.models]
     answers += [model.source_task for model in target.models if model.source_answers != model.expected]

@@ -41,6 +41,7 @@ def model_steps(model: Model) -> Iterator[Step]:
         tools=[*INTERPRETERS, ONNX2TF if first == "onnx" else TENSORFLOW],
     )
     yield _int8_step(replace(model, precision="int8"), f"int8:{model.name}", _DOCS["int8"])
+    yield source_answers_step(model)
 
 
 def refusing_tasks(name: str, error: EdgeError) -> Iterator[Group]:
@@ -119,7 +120,7 @@ def reference_steps(model: Model, compilers: Sequence[str]) -> Iterator[Step]:
 def source_answers_step(model: Model) -> Step:
     """Ask the source itself, in its own framework, what it answers to the test samples."""
     recipe = model.recipe
-    frameworks = [framework_tool(model)] if recipe else [NNCASE] if model.format.backend == "nncase" else []
+    frameworks = [framework_tool(model)] if recipe else []
     stand_in = model.converted if recipe else model.exported  # Beside a framework, it only tells the outputs' shapes.
     return Step(
         name=model.source_task,
@@ -132,7 +133,8 @@ def source_answers_step(model: Model) -> Step:
 
 
 def _readers(model: Model) -> list[Tool]:
-    return [*_READERS, *([NNCASE] if model.kmodel_for else [FLEX] if model.flex else [])]
+    """The tools that run the model's deployed file. A kmodel needs nncase's simulator."""
+    return [*_READERS, *([NNCASE] if model.deployed.suffix == ".kmodel" else [FLEX] if model.flex else [])]
 
 
 def _sample_inputs(model: Model) -> dict[str, Input]:

@@ -7,6 +7,7 @@ from build_rules.deliver.sdks.settings import Settings
 from build_rules.engine.step import Input, Step, normalise
 from build_rules.project.firmware import firmware_folder
 from build_rules.project.model import Named, Target
+from build_rules.project.sdks import SDKS
 from build_rules.rules.export import library_name
 from build_rules.tools.programs import Program
 
@@ -43,7 +44,7 @@ def _application(target: Target) -> Step:
     return Step(
         name=f"firmware:{target.name}",
         doc=_DOC,
-        action=f"build_rules.deliver.sdks.{settings.sdk.replace('-', '_')}:build",
+        action=SDKS[settings.sdk].build,
         inputs={
             "export": target.output("export"),
             "sources": [Input(path, origin=app.origin) for app in [target.app] if app for path in _sources(app.path)],
@@ -102,7 +103,7 @@ def _with_our_app(target: Target) -> Step:
     return Step(
         name=f"firmware:{target.name}",
         doc=_DOC,
-        action=f"build_rules.deliver.sdks.{target.sdk}:build",
+        action=SDKS[str(target.sdk)].build,
         inputs={
             "kmodels": [model.deployed for model in target.models],
             "exported": [model.exported for model in target.models],

@@ -13,7 +13,6 @@ from build_rules.tools.interpreter import TorchInterpreter
 from build_rules.tools.programs import Package
 
 INTERPRETERS = [Package(name) for name in ("numpy", "onnx", "onnxruntime", "tflite", "tflite-micro", "ai-edge-litert")]
-TVM_COMPILER = [Package(name) for name in ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "tflite", "jinja2")]
 
 
 def users_inputs(**paths: Named | None) -> dict[str, Input]:

@@ -7,13 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from build_rules.engine.step import Command, Flag, Group, Node, Step
+from build_rules.project.backends import BACKENDS
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 from build_rules.project.schema import Preference
 from build_rules.rules import flash, linux_run
 
 TUNE_DOC = "Measure the schedules of a target's kernels, and keep the fastest"
-_TUNABLE = ("tvm", "tvm-vm", "tvm-opencl")
 _TRIALS = Flag("trials", "how many schedules to try for each kernel, beside its default (default: all)")
 
 
@@ -34,13 +34,13 @@ def log_of(target: Target | LinuxTarget) -> Path:
 def space_of(target: Target | LinuxTarget) -> Space:
     if isinstance(target, LinuxTarget):
         return Space(target.board_name, target.backend, target.platform.arch, target.platform.cpu)
-    return Space(target.board_name, target.board.backend, target.board.isa, prefer=target.prefer)
+    return Space(target.board_name, target.backend, target.board.isa, prefer=target.prefer)
 
 
 def with_tuning(target: Target | LinuxTarget, nodes: Iterable[Node]) -> Iterator[Node]:
     """The target's nodes, with its log, if it has one, as an input of `codegen:T`; and then `tune:T`."""
     name, space, log = f"tune:{target.name}", space_of(target), log_of(target)
-    if space.backend not in _TUNABLE:
+    if not BACKENDS[target.backend].tunable:
         yield from nodes
         refusal = f'there is nothing to tune: backend "{space.backend}" chooses its own kernels, and only TVM\'s'
         yield Group(name, doc=TUNE_DOC, refusal=f"{refusal} have schedules to search")

@@ -7,7 +7,7 @@ from build_rules.platforms.linux.runtime import Kit
 from build_rules.project.cambricon import CardModel
 from build_rules.project.formats import CAFFE, CAMBRICON
 from build_rules.project.linux import LinuxTarget
-from build_rules.rules.linux_backend import Backend
+from build_rules.rules.codegen import Rule, codegen_step
 from build_rules.rules.sources import INTERPRETERS, framework_tool, sample_data, source_inputs, users_inputs
 from build_rules.tools.cambricon import VendorEnvironment
 from build_rules.tools.programs import Package
@@ -22,27 +22,18 @@ _NEUWARE = Kit(
 )
 
 
-def cambricon_steps(target: LinuxTarget) -> Iterator[Node]:
+def _steps(target: LinuxTarget) -> Iterator[Node]:
     """Each model has a step of its own, since the vendor's compiler takes minutes."""
     models = [model for model in target.models if isinstance(model, CardModel)]
     compilers = [_offline_model(target, model) for model in models]
     yield from compilers
     yield Group(f"cambricon:{target.name}", [step.name for step in compilers], "Make a target's offline models")
-    for model in models:
-        yield from _answers(model)
-    yield Step(
-        name=f"codegen:{target.name}",
-        doc="Compile a target's models to C",
-        action=f"{_PACKAGE}.codegen:generate",
-        inputs={
-            "models": {model.name: model.deployed for model in models},
-            "descriptions": {model.name: model.description for model in models},
-            "signatures": {model.name: model.signature for model in models},
-        },
-        outputs={"folder": f"{target.output('codegen')}/"},
-        options={"preprocessing": {model.name: model.preprocessing for model in models}, "kit": _NEUWARE.name},
-        tools=[Package("numpy"), Package("jinja2")],
-    )
+    inputs = {
+        "models": {model.name: model.deployed for model in models},
+        "descriptions": {model.name: model.description for model in models},
+        "signatures": {model.name: model.signature for model in models},
+    }
+    yield codegen_step(target, "cambricon", inputs, [Package("numpy"), Package("jinja2")], kit=_NEUWARE.name)
 
 
 def _offline_model(target: LinuxTarget, model: CardModel) -> Step:
@@ -51,7 +42,7 @@ def _offline_model(target: LinuxTarget, model: CardModel) -> Step:
     options = {"card": target.board.mlu, "cores": target.mlu_cores, "preprocessing": model.preprocessing}
     if model.format is CAMBRICON:
         source = model.source
-        twins = Input(source.path.with_suffix(".cambricon_twins"), origin=source.origin or model.file)
+        twins = Input(source.path.with_suffix(CAMBRICON.companion), origin=source.origin or model.file)
         inputs = {**source_inputs(model), "twins": twins}
         return Step(name, f"{_PACKAGE}.build:adopt", inputs, outputs, options)
     inputs = {**source_inputs(model), **users_inputs(calibration=model.calibration)}
@@ -84,4 +75,4 @@ def _answers(model: CardModel) -> Iterator[Step]:
         )
 
 
-CAMBRICON_BACKEND = Backend(cambricon_steps, libraries=lambda target: (_NEUWARE,))
+RULE = Rule(_steps, reference_steps=lambda model, _: _answers(model), libraries=lambda target: (_NEUWARE,))

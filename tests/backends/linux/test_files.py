@@ -11,7 +11,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from build_rules.base.errors import EdgeError
-from build_rules.rules.backends.tvm_linux import RUNTIMES
+from build_rules.rules.backends.tvm import RUNTIMES
 from tests.backends.linux.host import EMITTERS, STRICT, compiled, generate, link
 from tests.backends.linux.models import one_convolution, residual_network
 from tests.compiler.host import run_tool

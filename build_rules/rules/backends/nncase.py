@@ -1,19 +1,20 @@
-"""From models to kmodels, with nncase."""
+"""The backend `nncase`, which compiles the models to kmodels for the K210, and those to C."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from build_rules.engine.step import Input, Step
 from build_rules.project.formats import CAFFE
 from build_rules.project.model import Model, Named, Target
+from build_rules.rules.codegen import Rule, codegen_step
+from build_rules.rules.model import source_answers_step
 from build_rules.rules.sources import INTERPRETERS, source_inputs, users_inputs
 from build_rules.tools.environments import NNCASE
 from build_rules.tools.programs import Package
 
 
-def kmodel_steps(target: Target) -> Iterator[Step]:
+def _kmodel_step(target: Target) -> Step:
     """Compile the target's models for the KPU, and compare each with its float model."""
-    if target.board.backend != "nncase":
-        return
     models = {model.name: model for model in target.models}
     caffe = {name: model for name, model in models.items() if model.format is CAFFE}
 
@@ -22,7 +23,7 @@ def kmodel_steps(target: Target) -> Iterator[Step]:
         return users_inputs(**paths)
 
     files = [f"{name}.kmodel{end}" for name in models for end in ("", ".json")]
-    yield Step(
+    return Step(
         name=f"kmodel:{target.name}",
         doc="Compile a target's models with nncase, show where each layer runs, and check the result",
         action="build_rules.backends.nncase.build:write_kmodels",
@@ -44,10 +45,22 @@ def kmodel_steps(target: Target) -> Iterator[Step]:
     )
 
 
-def import_step(model: Model) -> Step:
+def _codegen_step(target: Target) -> Step:
+    inputs: dict[str, Path | dict[str, Path]] = {
+        "kmodels": {model.name: model.deployed for model in target.models},
+        "interfaces": {model.name: target.output(f"{model.name}.kmodel.json") for model in target.models},
+        "placement": target.output("placement.json"),
+        "sources": {model.name: model.exported for model in target.models},
+    }
+    return codegen_step(
+        target, "nncase.emit", inputs, [Package(name) for name in ("numpy", "onnx", "tflite", "jinja2")]
+    )
+
+
+def _source_steps(model: Model) -> Iterator[Step]:
     """Open a source that only nncase reads."""
     is_caffe = model.format is CAFFE
-    return Step(
+    yield Step(
         name=model.export_task,
         action="build_rules.backends.nncase.build:" + ("unquantised_from_caffe" if is_caffe else "check_ready"),
         inputs=source_inputs(model),
@@ -55,3 +68,7 @@ def import_step(model: Model) -> Step:
         options={"preprocessing": model.preprocessing} if is_caffe else {},
         tools=[NNCASE] if is_caffe else [],
     )
+    yield source_answers_step(model)
+
+
+RULE = Rule(lambda target: [_kmodel_step(target), _codegen_step(target)], _source_steps)

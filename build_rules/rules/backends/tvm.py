@@ -1,0 +1,62 @@
+"""The backends `tvm`, `tvm-vm` and `tvm-opencl`, which compile the models with TVM."""
+
+from collections.abc import Iterator
+
+from build_rules.base.errors import EdgeError
+from build_rules.engine.step import Step
+from build_rules.platforms.linux.runtime import Runtime
+from build_rules.project.linux import LinuxTarget
+from build_rules.project.model import Target
+from build_rules.rules.codegen import Rule, codegen_step, model_files
+from build_rules.tools.programs import Package, Program
+from build_rules.tools.zig import ZIG
+
+_COMPILER = [Package(name) for name in ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "tflite", "jinja2")]
+# The virtual machine reads what the compiler writes, so these have the versions that pyproject.toml pins.
+RUNTIMES = (
+    Runtime(
+        name="apache-tvm",
+        version="0.27.0.post1",
+        licence="Apache-2.0",
+        sha256="4acfdb7653e4e1ba7a707bdf2833db72eb8fda7d04d99141f2a4e1da43171fb7",
+        platform="aarch64-manylinux_2_28",
+        size="95 MB",
+        libraries={"libtvm_runtime.so": "tvm/lib/libtvm_runtime.so"},
+    ),
+    Runtime(
+        name="apache-tvm-ffi",
+        version="0.1.14.post1",
+        licence="Apache-2.0",
+        sha256="3fd2255a2e363a40c51ec1eeedb1110a2c74e443f95ae351ee5a81b5ff6808cf",
+        platform="aarch64-manylinux_2_28",
+        size="3 MB",
+        libraries={"libtvm_ffi.so": "tvm_ffi/lib/libtvm_ffi.so"},
+        headers=("tvm_ffi/include",),
+    ),
+)
+_POCL = Program(
+    "clinfo",
+    packages=("clinfo", "pocl-opencl-icd"),
+    elsewhere="install clinfo and an OpenCL driver, such as PoCL; or give the board with --port",
+)
+
+
+def _compiled(target: Target | LinuxTarget) -> Iterator[Step]:
+    files = model_files(target)
+    if isinstance(target, LinuxTarget):
+        yield codegen_step(target, "tvm.llvm", files, _COMPILER, arch=target.platform.arch, cpu=target.platform.cpu)
+    else:
+        yield codegen_step(target, "tvm", files, _COMPILER, isa=target.board.isa, prefer=target.prefer)
+
+
+def _virtual_machine(target: LinuxTarget) -> Iterator[Step]:
+    arch, cpu, names = target.platform.arch, target.platform.cpu, [runtime.name for runtime in RUNTIMES]
+    if arch != "aarch64":
+        what = f'backend "tvm-vm" has a runtime for aarch64, but none for {arch}'
+        raise EdgeError(what, where=target.file, fix='set backend = "tvm"')
+    yield codegen_step(target, "tvm.vm", model_files(target), [*_COMPILER, ZIG], arch=arch, cpu=cpu, runtimes=names)
+
+
+COMPILED = Rule(_compiled)
+VIRTUAL_MACHINE = Rule(_virtual_machine, libraries=lambda target: RUNTIMES)
+OPENCL = Rule(lambda target: [codegen_step(target, "tvm.opencl", model_files(target), _COMPILER)], stand_in=(_POCL,))
