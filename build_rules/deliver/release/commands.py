@@ -57,7 +57,7 @@ def check_release(folder: Path, rebuild: bool) -> None:
         if not Path("targets", f"{manifest.target}.toml").is_file():
             fix = "run this in a checkout of the project that made the release"
             raise EdgeError(f"{Path.cwd()} has no target {manifest.target}", fix=fix)
-        if DoitMain().run(["run", f"release:{manifest.target}", "--against", str(whole)]):
+        if DoitMain().run(["run", f"release:{manifest.target}", f"--against={whole}"]):
             raise EdgeError("the release was not reproduced", where=str(folder))
 
 

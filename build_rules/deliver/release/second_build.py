@@ -51,7 +51,8 @@ def reproduced(
 
 def _build(run: Run, goal: str, root: Path, folder: Path) -> None:
     log = empty_log(f"second-{goal}")
-    words = ["run", "--file", os.path.relpath(run.dodo), "--dir", str(folder), "--db-file", str(root / "doit.db"), goal]
+    # Each value is joined to its flag, because doit takes a separate word with "=" in it for a variable.
+    words = ["run", f"--file={os.path.relpath(run.dodo)}", f"--dir={folder}", f"--db-file={root / 'doit.db'}", goal]
     with open(log, "wb") as stream, run.builder.console.progress("the second build", log) as tick:
         command = [sys.executable, "-P", str(_LAUNCHER), str(folder), *words]
         with process.start(command, stdout=stream, env=_environment(root / "store"), tethered=True) as doit:

@@ -42,7 +42,7 @@ def salt(header):
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    home = tmp_path_factory.mktemp("quick")
+    home = tmp_path_factory.mktemp("quick") / "lr=0.1"  # doit takes a word with "=" in it for a variable.
     project = Checkout(home / "top", home / "cache")
     files = {"dodo.py": DODO, "packing.py": PACKING, "describing.py": DESCRIBING, "app/main.c": "main"}
     files |= {"targets/t.toml": 'board = "mlu270"\nmodels = ["m"]', "models/m.cambricon": "model", "../lib/a.h": "a"}

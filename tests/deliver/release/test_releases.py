@@ -56,11 +56,12 @@ def sha256(path):
 
 
 def test_another_clone_gives_the_same_bytes(released, tmp_path):
-    """It shares the store, but what ships is from its second build, which has none."""
-    other = released.clone(tmp_path / "another 目录")
+    """It shares the store, but what ships is from its second build, which has none. doit gives "=" a meaning."""
+    other = released.clone(tmp_path / "another=目录")
+    (temporary := tmp_path / "lr=0.1").mkdir()
     other.write("../README", "Edited.\n")
     git(other.top, "stash")
-    other.doit("-n", "2", "release:esp32", env={"TZ": "Asia/Tokyo"}, umask=0o027)
+    other.doit("-n", "2", "release:esp32", env={"TZ": "Asia/Tokyo", "TMPDIR": str(temporary)}, umask=0o027)
     assert other.digests("dist") == released.digests("dist")
     assert b"app/main.c\0" in (other / "dist/esp32/firmware.bin").read_bytes()
 
