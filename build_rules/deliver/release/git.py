@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.text import decode
 from build_rules.tools import process
 
 # A hook that runs doit has these set for a repository that need not be the project's.
@@ -76,7 +77,7 @@ class Repository:
         with process.start(["git", "-C", self.top, *words], stderr=process.PIPE, env=env) as git:
             output, errors = git.communicate()
         if git.returncode != 0:
-            lines = [line for line in errors.decode(errors="replace").splitlines() if line.strip()]
+            lines = [line for line in decode(errors).splitlines() if line.strip()]
             raise EdgeError("git cannot read the repository", where=str(self.top), details=lines)
         return os.fsdecode(output)
 

@@ -97,7 +97,7 @@ def build(
     failed = not _run(plan, job, log)
     said = read_output(log)
     sdk.check(job, said)
-    if (taken := sdk.library(job)) and os.path.isdir(taken) and not os.path.samefile(taken, job.modules[0]):
+    if os.path.isdir(taken := cmake.text_to_path(sdk.library(job))) and not os.path.samefile(taken, job.modules[0]):
         what = f"{sdk.title} takes this copy of {settings.library}, and not the one that has just been exported"
         shutil.rmtree(job.build, ignore_errors=True)  # It would remember the copy.
         raise EdgeError(what, where=taken, fix="remove the copy: the build is given the models without it")
@@ -138,11 +138,11 @@ def _job(settings: Settings, export: Path, include: list[Path], partitions: list
 
 def _run(plan: Plan, job: Job, log: Path) -> bool:
     """A build folder remembers its settings, so with others it is made anew."""
-    record, wanted = job.home / "configured-with.txt", "\n".join([*plan.first, plan.also_depends_on])
-    same = record.is_file() and record.read_text(encoding="utf-8") == wanted
+    record, wanted = job.home / "configured-with.txt", os.fsencode("\n".join([*plan.first, plan.also_depends_on]))
+    same = record.is_file() and record.read_bytes() == wanted
     if fresh := not (same and _is_configured(job.build)):
         shutil.rmtree(job.build, ignore_errors=True)
-        record.write_text(wanted, encoding="utf-8")
+        record.write_bytes(wanted)
     return cmake.succeeds(plan.first if fresh else plan.again, log)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError, ToolError
-from build_rules.base.text import read_output
+from build_rules.base.text import decode, read_output
 from build_rules.tools import process
 
 _ERRORS_SHOWN = 8
@@ -15,9 +15,19 @@ _FIXED_DATE = "315532800"  # For __DATE__ and __TIME__, so that a release builds
 _ERROR = re.compile(r"[Ee]rror: |CMake Error|undefined reference|overflowed")
 
 
+def path_to_text(path: Path) -> str:
+    """Return a path as it must stand in a UTF-8 file. Python's own form of a path depends on the locale."""
+    return decode(os.fsencode(path.as_posix()))
+
+
+def text_to_path(text: str) -> str:
+    """Return the path that a UTF-8 file names, in Python's own form."""
+    return os.fsdecode(text.encode())
+
+
 def quote(path: Path) -> str:
     """A bracket argument, in which CMake expands nothing. What a list of sources would still expand is refused."""
-    text = path.absolute().as_posix()
+    text = path_to_text(path.absolute())
     if found := re.search(r"[;$\\\[\]]", text):
         raise EdgeError(f'CMake cannot take a path with "{found[0]}" in it', where=str(path), fix="rename it")
     return f"[[{text}]]"
@@ -38,12 +48,12 @@ def mirror(source: Path, folder: Path) -> None:
 def build(project: Path, folder: Path, definitions: Mapping[str, str], log: Path) -> None:
     """Build `project` in `folder`. CMake would keep the compiler that it once found, so other settings start anew."""
     settings = [f"-D{name}={value}" for name, value in definitions.items()]
-    record, wanted = folder / "configured-with.txt", "\n".join([str(project.absolute()), *settings])
-    if not record.is_file() or record.read_text(encoding="utf-8") != wanted:
+    record, wanted = folder / "configured-with.txt", os.fsencode("\n".join([str(project.absolute()), *settings]))
+    if not record.is_file() or record.read_bytes() != wanted:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         _run(["cmake", "-S", project, "-B", folder, *settings], log)
-        record.write_text(wanted, encoding="utf-8")
+        record.write_bytes(wanted)
     _run(["cmake", "--build", folder, "--parallel", str(os.cpu_count() or 1)], log)
 
 
