@@ -14,6 +14,7 @@ from build_rules.deliver.sdks.application import Job, Plan, Products
 from build_rules.deliver.sdks.settings import Settings
 from build_rules.project.document import Document
 from build_rules.project.firmware import firmware_folder
+from build_rules.tools import process
 
 
 class _Zephyr:
@@ -31,18 +32,8 @@ class _Zephyr:
             definitions[name] = f"{os.environ.get(name, '')} {_prefix_maps(job)}".strip()
         if job.settings.psram:
             definitions["CONFIG_ESP_SPIRAM"] = "y"
-        again = [
-            west,
-            "build",
-            "-b",
-            _board(job.settings),
-            "-d",
-            str(job.build),
-            "--no-sysbuild",
-            "-p",
-            "never",
-            str(job.app),
-        ]
+        board = job.settings.board or _default_board(job.settings, west)
+        again = [west, "build", "-b", board, "-d", str(job.build), "--no-sysbuild", "-p", "never", str(job.app)]
         first = [*again, "--", *(f"-D{name}={value}" for name, value in definitions.items())]
         unused = ["Zephyr's devicetree sets the clock, and not the target's `cpu_mhz`"] * bool(job.settings.cpu_mhz)
         return Plan(first, again, os.environ.get("ZEPHYR_BASE", ""), tuple(unused))
@@ -53,7 +44,7 @@ class _Zephyr:
             raise EdgeError("west finds no workspace here", fix=fix)
         chip = job.settings.chip
         if (soc := _found(r'^CONFIG_SOC="(\w+)"', job.build / "zephyr" / ".config")) not in ("", chip):
-            what = f"{_board(job.settings)} has an {soc}, and the target's board an {chip}"
+            what = f"{job.settings.board or 'the Zephyr board'} has an {soc}, and the target's board an {chip}"
             raise EdgeError(what, where=job.settings.file, fix="change `sdk_board` or `board`")
 
     def library(self, job: Job) -> str:
@@ -82,12 +73,35 @@ def _prefix_maps(job: Job) -> str:
     return shlex.join(f"-ffile-prefix-map={folder.as_posix()}={names[folder]}" for folder in sorted(names))
 
 
-def _board(settings: Settings) -> str:
-    usual = Document(firmware_folder("sdks/zephyr") / "boards.toml").data
-    if not (board := settings.board or usual.get(settings.chip)):
+def _default_board(settings: Settings, west: str) -> str:
+    """Return the name that the installed Zephyr has for the chip's usual board."""
+    names = Document(firmware_folder("sdks/zephyr") / "boards.toml").data
+    board, installed = names.get(settings.chip), _installed_version(west)
+    earlier = {tuple(map(int, version.split("."))): each for version, each in names.get("before", {}).items()}
+    for version in sorted(earlier, reverse=True):
+        if installed and installed < version:
+            board = earlier[version].get(settings.chip, board)
+    if not board:
         fix = "set `sdk_board` to a name from `west boards`"
         raise EdgeError(f"no Zephyr board is known for the {settings.chip}", where=settings.file, fix=fix)
     return str(board)
+
+
+def _installed_version(west: str) -> tuple[int, ...]:
+    """Return the major and minor version of the Zephyr that west will use. It is empty if west has no workspace.
+
+    The order of the choices is that of set_zephyr_base in west's src/west/app/main.py.
+    """
+
+    def ask(*words: str) -> str:
+        with process.start([west, *words], stderr=process.NOTHING) as program:
+            return os.fsdecode(program.communicate()[0]).strip()
+
+    base = os.environ.get("ZEPHYR_BASE")
+    if not base or ask("config", "zephyr.base-prefer") == "configfile":
+        base = os.path.join(ask("topdir"), ask("config", "zephyr.base") or "zephyr")
+    numbers = (_found(rf"^VERSION_{part} *= *(\d+)", Path(base, "VERSION")) for part in ("MAJOR", "MINOR"))
+    return tuple(int(number) for number in numbers if number)
 
 
 def _found(pattern: str, file: Path) -> str:
@@ -95,4 +109,5 @@ def _found(pattern: str, file: Path) -> str:
     return match[1].strip() if match else ""
 
 
-build = functools.partial(application.build, _Zephyr())
+ZEPHYR = _Zephyr()
+build = functools.partial(application.build, ZEPHYR)

@@ -12,7 +12,7 @@ import pytest
 from tests.backends.cambricon.cards import MOCKS
 from tests.backends.cambricon.mocks import offline_model
 from tests.backends.nncase import bench as k210
-from tests.deliver.sdks.test_applications import Bench
+from tests.deliver.sdks.bench import Bench
 from tests.platforms.linux.conftest import Bench as LinuxBench
 from tests.projects import Project
 
@@ -178,9 +178,8 @@ def test_cycles_are_shown_only_for_the_build_that_a_board_ran(project, browser):
     assert "Cycles" not in browser.table("Layers")[0]
 
 
-def test_an_sdks_failed_link_is_drawn_from_its_map(built, browser, tmp_path):
-    project = Bench(tmp_path / "project", built.cache)
-    shutil.copytree(built / "models", project / "models")
+def test_an_sdks_failed_link_is_drawn_from_its_map(browser, tmp_path):
+    project = Bench(tmp_path / "project")
     project.target("esp-idf", 'app = "../my app"')
     project.app("esp-idf", 400_000)
     project.fails("report:t")

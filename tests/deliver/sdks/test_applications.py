@@ -2,81 +2,21 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from tests.projects import Project
+from tests.deliver.sdks.bench import Bench
 
 pytestmark = pytest.mark.slow
 
-STAND_INS = Path(__file__).with_name("stand_ins")
 both = pytest.mark.parametrize("sdk", ["esp-idf", "zephyr"])
-MAIN = """
-    #include "digits.h"
-    volatile char frame[{size}];
-    int {entry}(void) {{ frame[0] = 1; return digits_run(); }}
-"""
-
-
-class Bench(Project):
-    """A project with the stand-ins in its environment."""
-
-    installed = True
-
-    def environment(self, **extra):
-        tools = self.cache.with_name("tools")
-        found = {
-            "IDF_PATH": str(STAND_INS / "esp-idf"),
-            "IDF_PYTHON_ENV_PATH": sys.prefix,
-            "ZEPHYR_BASE": str(STAND_INS / "zephyr"),
-            "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}",
-        }
-        return super().environment(**(found if self.installed else {"IDF_PATH": ""}) | extra)
-
-    def target(self, sdk, more="", board="esp32"):
-        self.write("targets/t.toml", f'board = "{board}"\nmodels = ["digits"]\nsdk = "{sdk}"\n{more}')
-
-    def app(self, sdk, size, lines=""):
-        """Write an application with `size` bytes of its own in RAM."""
-        if sdk == "zephyr":
-            build = "find_package(Zephyr REQUIRED HINTS $ENV{ZEPHYR_BASE})\nproject(mine)\n"
-            build += "target_sources(app PRIVATE main/main.c)"
-        else:
-            build = "include($ENV{IDF_PATH}/tools/cmake/project.cmake)\nproject(mine)"
-            self.write("my app/main/CMakeLists.txt", "idf_component_register(SRCS main.c)")
-        self.write("my app/CMakeLists.txt", f"cmake_minimum_required(VERSION 3.20)\n{lines}\n{build}\n")
-        self.write("my app/main/main.c", MAIN.format(size=size, entry="main" if sdk == "zephyr" else "app_main"))
-
-    @property
-    def log(self):
-        return (self / "build/logs/firmware-t.log").read_text()
-
-    @property
-    def regions(self):
-        return {region["name"]: region for region in self.json("build/t/memory.json")["regions"]}
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sdks")
-    (folder / "tools").mkdir()
-    west = folder / "tools" / "west"
-    west.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(STAND_INS / "zephyr/west.py")])} "$@"\n')
-    west.chmod(0o755)
-    return folder / "cache"
 
 
 @pytest.fixture
-def bench(tmp_path, cache):
-    bench = Bench(tmp_path / "project", cache).add_example()
-    for target in (bench / "targets").iterdir():
-        target.unlink()
-    return bench
+def bench(tmp_path):
+    return Bench(tmp_path / "project")
 
 
 @both
@@ -196,3 +136,21 @@ def test_a_missing_sdk_is_named(bench, sdk, program):
     bench.target(sdk)
     bench.installed = False
     assert f'sdk = "{sdk}" needs {program}' in bench.fails("firmware:t")
+
+
+def test_paths_and_messages_that_are_not_ascii_survive_a_locale_that_is(tmp_path):
+    """Without the last two variables, Python would switch to UTF-8 by itself."""
+    bench, env = Bench(tmp_path / "项目"), {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    env["PYTHONIOENCODING"] = "utf-8"  # So that the test can read what doit prints.
+    bench.write("table.csv", "factory, app, factory, 0x10000, 512K")
+    bench.target("esp-idf", 'app = "../my app"\npartitions = "../table.csv"')
+    bench.app("esp-idf", 1)
+    bench.doit("export:t")
+    bench.write("my app/main/main.c", '#error "größe 错误"')
+    assert '#error "größe 错误"' in bench.fails("firmware:t", env=env)
+    assert f'FILENAME="{bench / "table.csv"}"'.encode() in (bench / "build/t/sdk/sdkconfig.defaults").read_bytes()
+
+    bench.write("my app/components/digits_model/CMakeLists.txt", "idf_component_register(SRCS old.c)")
+    bench.write("my app/components/digits_model/old.c", "")
+    shutil.rmtree(bench / "build/t/sdk/build")
+    assert "ESP-IDF takes this copy of digits_model" in bench.fails("firmware:t", env=env)

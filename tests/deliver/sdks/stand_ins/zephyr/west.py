@@ -1,12 +1,20 @@
 import argparse
+import configparser
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
-
 words = sys.argv[1:]
+if words[0] in ("topdir", "config"):
+    top = next((folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / ".west").is_dir()), None)
+    config = configparser.ConfigParser()
+    config.read([top / ".west/config"] if top else [])
+    answer = top if words[0] == "topdir" else config.get(*words[1].split("."), fallback=None)
+    sys.exit(print(answer) if answer else "ERROR: it is unset, or this is no workspace")
+
+from elftools.elf.elffile import ELFFile  # noqa: E402 (it is slow to load)
+
 end = words.index("--") if "--" in words else len(words)
 parser = argparse.ArgumentParser()
 parser.add_argument("command", choices=["build"])

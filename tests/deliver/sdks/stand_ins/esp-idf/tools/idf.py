@@ -1,6 +1,7 @@
 import argparse
 import hashlib
 import json
+import os
 import re
 import struct
 import subprocess
@@ -8,6 +9,9 @@ import sys
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
+
+if not sys.flags.utf8_mode and sys.getfilesystemencoding() != "utf-8":
+    os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.argv])  # ESP-IDF's files are UTF-8 in any locale.
 
 parser = argparse.ArgumentParser()
 parser.add_argument("-C", type=Path, required=True)
