@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.text import read_text
-from build_rules.deliver.release.pins import Pin, pins_of
+from build_rules.deliver.release.pins import PLUGIN, Pin, pins_of
 from build_rules.engine.job import Job
 from build_rules.engine.step import Step
 
@@ -59,7 +59,7 @@ def differences(expected: Sequence[Pin], found: Iterable[Pin], source: str = "th
         namesakes = [each for each in expected if each.name == pin.name]
         alike = [each for each in namesakes if each.version == pin.version]
         if not namesakes:
-            yield f"{pin.name}: {pin.version or 'a program'} here, and none in {source}"
+            yield f"{pin.name}: {pin.version or 'a program'} is used here, and is not in {source}"
         elif not alike:
             yield f"{pin.name}: {pin.version} here, and {' or '.join(each.version for each in namesakes)} in {source}"
         elif pin.sha256 and pin.sha256 not in [each.sha256 for each in alike]:
@@ -67,20 +67,25 @@ def differences(expected: Sequence[Pin], found: Iterable[Pin], source: str = "th
             yield f"{pin.name}: {f'the same version, {pin.version}, but ' if pin.version else ''}other files: {hashes}"
 
 
-def require(found: Iterable[Pin]) -> None:
-    """Refuse a release with other tools than the locked ones."""
-    if (locked := read()) is not None and (lines := list(differences(locked, found))):
-        fix = "install the locked tools; or adopt these with `doit-edge lock`, and commit that"
-        raise EdgeError(f"the tools differ from {FILE}", details=lines, fix=fix)
+def require(found: Sequence[Pin], consequence: str = "") -> None:
+    """Raise an error if the project has a lock, and these tools differ from it."""
+    if (locked := read()) is None or not (lines := list(differences(locked, found))):
+        return
+    fix = "install the locked tools; or run `doit-edge lock` to adopt these, and commit the lock"
+    if plugin_differs(locked, found):
+        # Another doit-edge may use other tools, so it explains the other lines too.
+        fix = "after an upgrade, run `doit-edge lock` and commit the lock; otherwise install the locked doit-edge"
+    raise EdgeError(f"the tools differ from {FILE}{consequence}", details=lines, fix=fix)
+
+
+def plugin_differs(expected: Sequence[Pin], found: Iterable[Pin]) -> bool:
+    return any(differences(expected, [pin for pin in found if pin.name == PLUGIN]))
 
 
 def review(used: Iterable[tuple[Step, Job]]) -> Iterator[str]:
-    """The warning of an ordinary build. It opens no tool: the steps' keys have identified them already."""
+    """Yield the warning that an ordinary build gives. No tool is opened, because the steps' keys identify them."""
     try:
-        locked = read()
+        if FILE.exists():
+            require(pins_of(used), ", so a release would be refused")
     except EdgeError as error:
         yield str(error)
-        return
-    if locked is not None and (lines := list(differences(locked, pins_of(used)))):
-        fix = "install the locked tools, or run `doit-edge lock` to adopt these; until then a release is refused"
-        yield str(EdgeError(f"the tools differ from {FILE}", details=lines, fix=fix))

@@ -15,6 +15,11 @@ from build_rules.engine.files import sha256
 def require_same_recipe(earlier: Manifest, now: Manifest) -> None:
     if earlier.target != now.target:
         raise EdgeError(f"that is a release of {earlier.target}", fix=f"run release:{earlier.target}")
+    tools = list(lock.differences(earlier.tools, now.tools, "the release"))
+    # This comes first, because doit-edge's own C files are among the sources.
+    if lock.plugin_differs(earlier.tools, now.tools):
+        fix = "rebuild it with the doit-edge that made it; to check its files only, leave out --rebuild"
+        raise EdgeError("another doit-edge made this release", details=tools, fix=fix)
     before, after = ({source.path for source in each.sources} for each in (earlier, now))
     lines = [
         f"{path} {'is gone' if path not in after else 'is new' if path not in before else 'has changed'}"
@@ -27,8 +32,8 @@ def require_same_recipe(earlier: Manifest, now: Manifest) -> None:
         elif earlier.git:
             fix = f"check out the release's commit, {earlier.git.commit}"
         raise EdgeError("the project's sources are not those of the release", details=abridged(lines), fix=fix)
-    if lines := list(lock.differences(earlier.tools, now.tools, "the release")):
-        raise EdgeError("the tools are not those of the release", details=lines, fix="install the release's versions")
+    if tools:
+        raise EdgeError("the tools are not those of the release", details=tools, fix="install the release's versions")
 
 
 def verdict(folder: Path, earlier: Manifest, rebuilt: Path, now: Manifest, repository: Repository | None) -> Result:
