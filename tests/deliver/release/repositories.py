@@ -3,8 +3,9 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
-from tests.projects import Project
+from tests.projects import SHARED_STORE, Project
 
 COMMIT_TIME = 1_700_000_000
 _ENVIRONMENT = {
@@ -48,8 +49,8 @@ def commit_all(folder):
 class Checkout(Project):
     """A project that is a sub-folder of its repository."""
 
-    def __init__(self, top, cache):
-        self.top, self.folder, self.cache = top, top / "project", cache
+    def __init__(self, top, cache=None):
+        self.top, self.folder, self.cache = top, top / "project", Path(cache or os.environ[SHARED_STORE])
 
     def clone(self, top, cache=None):
         git(self.top, "clone", "-q", ".", top)

@@ -1,0 +1,62 @@
+/* UART0, polled. The ROM has given it its pins and set it to 8N1.
+ * The ways round the FIFO's faults are those of ESP-IDF 5.5.1, hal/esp32/include/hal/uart_ll.h. */
+#include <stdbool.h>
+
+#include "esp32.h"
+
+#define TX_FIFO_LIMIT 100 /* Well short of its 128 bytes. */
+
+void edge_esp32_drain_uart(void) {
+    uint32_t status;
+
+    do {
+        status = UART_STATUS;
+    } while (UART_TXFIFO_CNT(status) != 0 || UART_ST_UTX_OUT(status) != 0);
+}
+
+void edge_esp32_start_uart(uint32_t bus_mhz) {
+    const uint32_t sixteenths = (bus_mhz * 16000000 + EDGE_BAUD / 2) / EDGE_BAUD;
+
+    UART_CLKDIV = (sixteenths & 0xF) << UART_CLKDIV_FRAG_SHIFT | sixteenths >> 4;
+}
+
+/* The count cannot be trusted when the FIFO is read through DPORT. It only tells a full FIFO from an empty one. */
+static bool byte_waiting(void) {
+    const uint32_t count = UART_RXFIFO_CNT(UART_STATUS);
+    const uint32_t pointers = UART_MEM_RX_STATUS;
+
+    return UART_MEM_RX_RD_ADDR(pointers) != UART_MEM_RX_WR_ADDR(pointers) || count != 0;
+}
+
+/* An interrupt during this read would hang the peripherals' bus for good, in every revision of the chip: CPU-3.21 in
+ * Espressif's ESP32 Series SoC Errata. */
+static uint8_t take_byte(void) {
+    uint32_t state, byte;
+
+    __asm__ volatile("rsil %0, 15\n"
+                     "memw\n"
+                     "l32i %1, %2, 0\n"
+                     "wsr.ps %0\n"
+                     "rsync"
+                     : "=&a"(state), "=a"(byte)
+                     : "a"(&UART_FIFO)
+                     : "memory");
+    return (uint8_t)byte;
+}
+
+/* One byte at a time leaves the rest in the FIFO, which is as good a place as any. */
+size_t edge_board_read(void *data, size_t size) {
+    (void)size;
+    while (!byte_waiting()) {
+    }
+    *(uint8_t *)data = take_byte();
+    return 1;
+}
+
+void edge_board_write(const void *data, size_t size) {
+    for (const uint8_t *byte = data; size > 0; size--) {
+        while (UART_TXFIFO_CNT(UART_STATUS) > TX_FIFO_LIMIT) {
+        }
+        UART_FIFO_AHB = *byte++; /* Writes in quick succession to UART_FIFO can be lost. */
+    }
+}
