@@ -10,7 +10,7 @@ import struct
 from dataclasses import dataclass
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.espressif.chips import Rom
+from build_rules.platforms.espressif.chips import EspressifChip
 
 _HEADER = struct.Struct("<BBxxI4xH9x?")
 _SEGMENT = struct.Struct("<II")
@@ -29,16 +29,16 @@ def checksum(data: bytes) -> int:
     return functools.reduce(operator.xor, data, _CHECKSUM_SEED)
 
 
-def load(flash: bytes, rom: Rom) -> BootImage:
-    image = flash[rom.image_offset :]
+def load(flash: bytes, chip: EspressifChip) -> BootImage:
+    image = flash[chip.image_offset :]
     try:
         magic, count, entry, chip_id, has_digest = _HEADER.unpack_from(image)
-        _require(magic == _MAGIC, f"there is no image at {rom.image_offset:#x}")
-        _require(chip_id == rom.chip_id, "the image is for another chip")
+        _require(magic == _MAGIC, f"there is no image at {chip.image_offset:#x}")
+        _require(chip_id == chip.chip_id, "the image is for another chip")
         segments, end = {}, _HEADER.size
         for _ in range(count):
             address, size = _SEGMENT.unpack_from(image, end)
-            fits = any(address in ram and address + size <= ram.stop for ram in rom.loadable)
+            fits = any(address in ram and address + size <= ram.stop for ram in chip.loadable)
             _require(fits, f"the image has a segment at {address:#x}, where the ROM cannot load it")
             end += _SEGMENT.size + size
             segments[address] = image[end - size : end]

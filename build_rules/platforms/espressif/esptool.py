@@ -8,13 +8,14 @@ from pathlib import Path
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import Say
+from build_rules.platforms.espressif.chips import CHIPS, Pins
 from build_rules.project.board import Chip, Hardware
 from build_rules.tools import process
 
 _MEGABYTE = 1 << 20
 # Most USB bridges and cables manage the first. The second is the ROM's own rate.
 _BAUDS = (460_800, 115_200)
-_HOLD_BOOT = "hold the board's BOOT button ({boot} low), tap EN, and keep BOOT down until the writing starts"
+_HOLD_BOOT = "hold the board's BOOT button ({pins.boot} low), tap EN, and keep BOOT down until the writing starts"
 
 # What esptool says (its loader.py and cmds.py), what that means, and what to do.
 _ADVICE = (
@@ -27,7 +28,7 @@ _ADVICE = (
     (
         r"TX path seems to be down",
         "the chip is in download mode, but hears nothing",
-        "check the wire from the adapter's TX to the chip's RX ({rx})",
+        "check the wire from the adapter's TX to the chip's RX ({pins.rx})",
     ),
     (
         r"No serial data received",
@@ -42,12 +43,6 @@ _ADVICE = (
     ),
     (r"Could not open", "the port cannot be opened", "close any monitor that has it open, and check the cable"),
 )
-# The pins that the advice names, from each chip's data sheet.
-_PINS = {
-    "esp32": {"boot": "GPIO0", "rx": "GPIO3", "flash": "GPIO6 to GPIO11, and that GPIO12 is low at reset"},
-    "esp32c3": {"boot": "GPIO9", "rx": "GPIO20", "flash": "GPIO11 to GPIO17"},
-}
-_ANY_PINS = {"boot": "its pin", "rx": "U0RXD", "flash": "the flash's pins"}
 _BAD_LINE = "try a shorter cable or another USB socket: a weak supply breaks off a write"
 
 
@@ -93,7 +88,7 @@ def _check_chip(report: str, hardware: Hardware, port: str) -> None:
             fix=f"use a module with a {wanted} MHz crystal",
         )
     if re.search(r"Manufacturer: (?:ff|00)\s", report):
-        fix = f"check that nothing else is wired to {_PINS.get(hardware.board.chip.name, _ANY_PINS)['flash']}"
+        fix = f"check that nothing else is wired to {_pins(hardware.board.chip).flash}"
         raise EdgeError("the chip cannot reach its flash", where=port, fix=fix)
     if (size := re.search(r"Detected flash size: (\d+)MB", report)) and int(size[1]) * _MEGABYTE < hardware.flash_size:
         raise EdgeError(
@@ -108,9 +103,13 @@ def _explained(output: str, chip: Chip, port: str) -> EdgeError | None:
     error = " ".join(re.split(r"(?i)\berror(?: occurred)?:", output, maxsplit=1)[-1].split())
     for pattern, what, fix in _ADVICE:
         if match := re.search(pattern, error):
-            advice = fix.format(*match.groups(), **_PINS.get(chip.name, _ANY_PINS))
+            advice = fix.format(*match.groups(), pins=_pins(chip))
             return EdgeError(what.format(*match.groups()), where=port, fix=advice)
     return None
+
+
+def _pins(chip: Chip) -> Pins:
+    return CHIPS[chip.name].pins if chip.name in CHIPS else Pins()
 
 
 def _last_lines(output: str) -> list[str]:

@@ -15,7 +15,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices import loader_port
 from build_rules.platforms.devices.image import ERASED
 from build_rules.platforms.espressif.boot_rom import checksum
-from build_rules.platforms.espressif.chips import ESP32, ROMS, Rom
+from build_rules.platforms.espressif.chips import CHIPS, ESP32, EspressifChip
 from build_rules.project.board import Chip
 
 _SECTOR = 0x1000
@@ -51,9 +51,9 @@ _WITH_DATA = (_Command.FLASH_DATA, _Command.MEM_DATA, _Command.FLASH_DEFL_DATA)
 class Loader:
     """Takes the bytes that the host sends, and answers through `send`."""
 
-    def __init__(self, flash: bytearray, send: Callable[[bytes], object], rom: Rom = ESP32) -> None:
-        self.registers = dict(rom.registers)
-        self._rom = rom
+    def __init__(self, flash: bytearray, send: Callable[[bytes], object], chip: EspressifChip = ESP32) -> None:
+        self.registers = dict(chip.registers)
+        self._chip = chip
         self._flash = flash
         self._send = send
         self._packets = loader_port.Slip()
@@ -95,8 +95,8 @@ class Loader:
             case _Command.SPI_FLASH_MD5:
                 digest = hashlib.md5(self._read(words[0], words[1]), usedforsecurity=False)
                 self._answer(command, data=digest.digest() if self._stub_runs else digest.hexdigest().encode())
-            case _Command.GET_SECURITY_INFO if self._rom.tells_chip_id:
-                self._answer(command, data=struct.pack("<12xII", self._rom.chip_id, 0))  # No security is turned on.
+            case _Command.GET_SECURITY_INFO if self._chip.tells_chip_id:
+                self._answer(command, data=struct.pack("<12xII", self._chip.chip_id, 0))  # No security is turned on.
             case _Command.READ_FLASH_SLOW if not self._stub_runs:
                 self._answer(command, data=self._read(words[0], words[1]).ljust(64, b"\0"))
             case _Command.READ_FLASH if self._stub_runs:
@@ -119,7 +119,7 @@ class Loader:
                 self._answer(command, error=_BAD_COMMAND)
 
     def _write_register(self, address: int, value: int) -> None:
-        spi_command, spi_user2, spi_data = self._rom.spi
+        spi_command, spi_user2, spi_data = self._chip.spi
         if address != spi_command:
             self.registers[address] = value
         elif self.registers.get(spi_user2, 0) & 0xFF == _READ_JEDEC_ID:
@@ -157,6 +157,6 @@ class Loader:
 
 
 def loader_for(chip: Chip) -> loader_port.MakeLoader:
-    if chip.name not in ROMS:
+    if chip.name not in CHIPS:
         raise EdgeError(f"there is no virtual {chip.name}", fix="name a board's serial port")
-    return partial(Loader, rom=ROMS[chip.name])
+    return partial(Loader, chip=CHIPS[chip.name])
