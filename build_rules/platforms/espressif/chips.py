@@ -17,6 +17,17 @@ class Pins:
 
 
 @dataclass(frozen=True)
+class SecurityEfuse:
+    """An eFuse field that turns a security feature on when an odd number of its bits are set."""
+
+    name: str
+    feature: str
+    address: int
+    mask: int
+    first_revision: int = 0  # Chips of an earlier major revision ignore the field.
+
+
+@dataclass(frozen=True)
 class EspressifChip:
     chip_id: int  # The number in an image's header.
     image_offset: int  # The flash offset from which the ROM boots.
@@ -26,6 +37,7 @@ class EspressifChip:
     spi: tuple[int, int, int]  # The flash controller's registers CMD, USER2 and W0.
     tells_chip_id: bool  # Whether the ROM answers GET_SECURITY_INFO. If not, esptool identifies it by CHIP_MAGIC.
     pins: Pins
+    security_efuses: tuple[SecurityEfuse, ...]
 
 
 CHIP_MAGIC = 0x40001000
@@ -47,6 +59,11 @@ ESP32 = EspressifChip(
     spi=(0x3FF42000, 0x3FF42024, 0x3FF42080),
     tells_chip_id=False,
     pins=Pins(boot="GPIO0", rx="GPIO3", flash="GPIO6 to GPIO11, and that GPIO12 is low at reset"),
+    security_efuses=(
+        SecurityEfuse("FLASH_CRYPT_CNT", "flash encryption", 0x3FF5A000, 0x7F << 20),
+        SecurityEfuse("ABS_DONE_0", "secure boot", 0x3FF5A018, 1 << 4),
+        SecurityEfuse("ABS_DONE_1", "secure boot", 0x3FF5A018, 1 << 5, first_revision=3),
+    ),
 )
 ESP32_C3 = EspressifChip(
     chip_id=5,
@@ -60,6 +77,10 @@ ESP32_C3 = EspressifChip(
     spi=(0x60002000, 0x60002020, 0x60002058),
     tells_chip_id=True,
     pins=Pins(boot="GPIO9", rx="GPIO20", flash="GPIO11 to GPIO17"),
+    security_efuses=(
+        SecurityEfuse("SPI_BOOT_CRYPT_CNT", "flash encryption", 0x60008834, 7 << 18),
+        SecurityEfuse("SECURE_BOOT_EN", "secure boot", 0x60008838, 1 << 20),
+    ),
 )
 
 # The key is esptool's name for the chip. A board may name a chip that is not here; it then has no virtual chip.

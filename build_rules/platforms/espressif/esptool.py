@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
@@ -16,6 +17,7 @@ _MEGABYTE = 1 << 20
 # Most USB bridges and cables manage the first. The second is the ROM's own rate.
 _BAUDS = (460_800, 115_200)
 _HOLD_BOOT = "hold the board's BOOT button ({pins.boot} low), tap EN, and keep BOOT down until the writing starts"
+_SECURED_FIX = "use a board without these features, or build with an SDK and flash with the SDK's own tool"
 
 # What esptool says (its loader.py and cmds.py), what that means, and what to do.
 _ADVICE = (
@@ -39,7 +41,7 @@ _ADVICE = (
     (
         r"(?i)secure boot|flash encryption|secure download",
         "the chip has secure boot or flash encryption turned on, so its bootloader must not be replaced",
-        "use a board without them",
+        _SECURED_FIX,
     ),
     (r"Could not open", "the port cannot be opened", "close any monitor that has it open, and check the cable"),
 )
@@ -57,10 +59,15 @@ def pack(elf: Path, made: Path, chip: Chip, flash_size: int) -> None:
 def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
     """Check that the chip is the one that the image is for, then write the parts that it does not hold already."""
     chip, parts = hardware.board.chip, image.manifest.parts
-    code, output = _run(chip, ["--port", port, "--after", "no-reset", "--no-stub", "flash-id"])
-    if code != 0:
-        raise _explained(output, chip, port) or EdgeError("esptool failed", where=port, details=_last_lines(output))
-    _check_chip(output, hardware, port)
+    report = _query(chip, port, "flash-id")
+    _check_chip(report, hardware, port)
+    # esptool itself refuses only release-mode encryption and secure boot V1: see write_flash in its cmds.py.
+    if features := _security_features(report, chip, port):
+        raise EdgeError(
+            f"the chip has {' and '.join(features)} turned on, so it could not boot this image; nothing was written",
+            where=port,
+            fix=_SECURED_FIX,
+        )
 
     say(f"writing with esptool; this replaces the board's bootloader at {chip.boot_offset:#x}, and any partition table")
     files = [word for part in parts for word in (f"{part.offset:#x}", image.folder / part.file)]
@@ -77,6 +84,34 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
     for part in parts:
         outcome = "unchanged, skipped" if part.offset in skipped else "written and verified"
         say(f"  {part.file}, {part.size:,} bytes at {part.offset:#x}: {outcome}")
+
+
+def _query(chip: Chip, port: str, *command: str | Path) -> str:
+    """Run an esptool command that only reads from the chip, and return its output. The chip stays in download mode."""
+    code, output = _run(chip, ["--port", port, "--after", "no-reset", "--no-stub", *command])
+    if code != 0:
+        raise _explained(output, chip, port) or EdgeError("esptool failed", where=port, details=_last_lines(output))
+    return output
+
+
+def _security_features(report: str, chip: Chip, port: str) -> list[str]:
+    """Name the security features that the chip's eFuses turn on. `report` is the output of `flash-id`."""
+    if chip.name not in CHIPS:  # Every ROM after the ESP32's can report them itself.
+        enabled = re.findall(r"(Secure Boot|Flash Encryption): Enabled", _query(chip, port, "get-security-info"))
+        return [feature.lower() for feature in enabled]
+    efuses = CHIPS[chip.name].security_efuses
+    first, last = min(efuse.address for efuse in efuses), max(efuse.address for efuse in efuses)
+    with tempfile.TemporaryDirectory() as folder:
+        dump = Path(folder, "efuses.bin")
+        _query(chip, port, "dump-mem", f"{first:#x}", str(last + 4 - first), dump)
+        bits = int.from_bytes(dump.read_bytes(), "little")
+    revision = re.search(r"revision v(\d+)", report)
+    return [
+        f"{efuse.feature} (eFuse {efuse.name})"
+        for efuse in efuses
+        if (bits >> 8 * (efuse.address - first) & efuse.mask).bit_count() % 2
+        and not (revision and int(revision[1]) < efuse.first_revision)
+    ]
 
 
 def _check_chip(report: str, hardware: Hardware, port: str) -> None:
