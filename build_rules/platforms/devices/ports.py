@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import serial
-from serial.tools import list_ports
 
 from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices import usb
 from build_rules.platforms.devices.link import Say
 from build_rules.project.board import Wiring
 
@@ -44,18 +44,18 @@ def choose(given: str | None, say: Say, twin_port: int | None = None) -> str:
     """
     if named := given or os.environ.get("DOIT_EDGE_PORT"):
         return named
-    usb = sorted((port for port in list_ports.comports() if port.vid is not None), key=lambda port: port.device)
-    likely = [port for port in usb if port.vid in _BRIDGE_VENDORS]
+    found = usb.serial_ports()
+    likely = [port for port in found if port.vid in _BRIDGE_VENDORS]
     if twin_port is not None and len(likely) == 2 and len({(port.pid, port.serial_number) for port in likely}) == 1:
         likely = [likely[twin_port]]
     if len(likely) == 1:
         say(f"using {likely[0].device} ({likely[0].description})")
         return likely[0].device
-    if not usb:
+    if not found:
         raise EdgeError("no serial port was found", fix=_PLUG_IN)
     raise EdgeError(
         "several serial ports could be the board" if likely else "no serial port looks like a board's",
-        details=[f"{port.device} ({port.description})" for port in usb],
+        details=[f"{port.device} ({port.description})" for port in found],
         fix="name one with --port, or in DOIT_EDGE_PORT",
     )
 
@@ -110,7 +110,9 @@ class SerialLink:
 def open_port(name: str, baud: int) -> Iterator[SerialLink]:
     """Open a device or a pyserial URL. The board may reset at that, although we ask for neither reset line."""
     try:
-        port = serial.serial_for_url(name, baud, timeout=_POLL_SECONDS, exclusive=True, do_not_open=True)
+        port = serial.serial_for_url(
+            usb.current_name(name), baud, timeout=_POLL_SECONDS, exclusive=True, do_not_open=True
+        )
         port.dtr = port.rts = False
         port.open()
     except (OSError, ValueError) as error:
@@ -125,5 +127,5 @@ def _cannot_open(name: str, error: Exception) -> EdgeError:
     if number is None and (quoted := re.search(r"\((\d+), '", str(error))):
         number = errno.EBUSY if "PermissionError" in str(error) else int(quoted[1])
     what, fix = _ADVICE.get(number or 0, (f"the port cannot be opened: {error}", "check its name and the cable"))
-    others = [port.device for port in list_ports.comports() if port.vid is not None] if number == errno.ENOENT else []
-    return EdgeError(what, where=name, details=[f"there is {', '.join(sorted(others))}"] if others else [], fix=fix)
+    others = [port.device for port in usb.serial_ports()] if number == errno.ENOENT else []
+    return EdgeError(what, where=name, details=[f"there is {', '.join(others)}"] if others else [], fix=fix)

@@ -37,6 +37,7 @@ class EspressifChip:
     spi: tuple[int, int, int]  # The flash controller's registers CMD, USER2 and W0.
     tells_chip_id: bool  # Whether the ROM answers GET_SECURITY_INFO. If not, esptool identifies it by CHIP_MAGIC.
     pins: Pins
+    resets_by_watchdog: bool  # Whether esptool supports `--after watchdog-reset` on it.
     security_efuses: tuple[SecurityEfuse, ...]
 
 
@@ -59,6 +60,7 @@ ESP32 = EspressifChip(
     spi=(0x3FF42000, 0x3FF42024, 0x3FF42080),
     tells_chip_id=False,
     pins=Pins(boot="GPIO0", rx="GPIO3", flash="GPIO6 to GPIO11, and that GPIO12 is low at reset"),
+    resets_by_watchdog=False,
     security_efuses=(
         SecurityEfuse("FLASH_CRYPT_CNT", "flash encryption", 0x3FF5A000, 0x7F << 20),
         SecurityEfuse("ABS_DONE_0", "secure boot", 0x3FF5A018, 1 << 4),
@@ -77,6 +79,7 @@ ESP32_C3 = EspressifChip(
     spi=(0x60002000, 0x60002020, 0x60002058),
     tells_chip_id=True,
     pins=Pins(boot="GPIO9", rx="GPIO20", flash="GPIO11 to GPIO17"),
+    resets_by_watchdog=True,
     security_efuses=(
         SecurityEfuse("SPI_BOOT_CRYPT_CNT", "flash encryption", 0x60008834, 7 << 18),
         SecurityEfuse("SECURE_BOOT_EN", "secure boot", 0x60008838, 1 << 20),

@@ -6,7 +6,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from esp_pylib.constants import ESPRESSIF_VID, USB_JTAG_SERIAL_PID
+
 from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices import usb
 from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import Say
 from build_rules.platforms.espressif.chips import CHIPS, Pins
@@ -71,12 +74,20 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
 
     say(f"writing with esptool; this replaces the board's bootloader at {chip.boot_offset:#x}, and any partition table")
     files = [word for part in parts for word in (f"{part.offset:#x}", image.folder / part.file)]
+    by_watchdog = _needs_watchdog_reset(chip, port)
+    if by_watchdog:
+        usb.track(port)
     for baud in _BAUDS:
-        code, output = _run(chip, ["--port", port, "--baud", str(baud), "write-flash", "--skip-flashed", *files])
+        name = usb.current_name(port)
+        settings = ["--port", name, "--baud", str(baud), *(["--after", "watchdog-reset"] if by_watchdog else [])]
+        code, output = _run(chip, [*settings, "write-flash", "--skip-flashed", *files])
+        if code != 0 and (error := _explained(output, chip, port)):
+            raise error
+        # esptool resets the chip after a failed write too.
+        if by_watchdog and (new_name := usb.wait_for(port)) != name:
+            say(f"the chip's USB port is now {new_name}")
         if code == 0:
             break
-        if error := _explained(output, chip, port):
-            raise error
         say(f"the write failed at {baud:,} baud")
     else:
         raise EdgeError("esptool could not write the flash", where=port, details=_last_lines(output), fix=_BAD_LINE)
@@ -86,9 +97,20 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
         say(f"  {part.file}, {part.size:,} bytes at {part.offset:#x}: {outcome}")
 
 
+def _needs_watchdog_reset(chip: Chip, port: str) -> bool:
+    """Whether the port is the chip's own USB-Serial-JTAG, and the chip can be reset by its watchdog instead.
+
+    A reset through that port does not sample the boot pin again, so a chip that was started with BOOT held stays in
+    download mode. A watchdog reset does sample the pin, but it makes the port reconnect. The source is "Leaving
+    Download Mode in USB-Serial/JTAG Mode" in esptool's docs/en/troubleshooting.rst.
+    """
+    is_supported = chip.name in CHIPS and CHIPS[chip.name].resets_by_watchdog
+    return is_supported and usb.ids(port) == (ESPRESSIF_VID, USB_JTAG_SERIAL_PID)
+
+
 def _query(chip: Chip, port: str, *command: str | Path) -> str:
     """Run an esptool command that only reads from the chip, and return its output. The chip stays in download mode."""
-    code, output = _run(chip, ["--port", port, "--after", "no-reset", "--no-stub", *command])
+    code, output = _run(chip, ["--port", usb.current_name(port), "--after", "no-reset", "--no-stub", *command])
     if code != 0:
         raise _explained(output, chip, port) or EdgeError("esptool failed", where=port, details=_last_lines(output))
     return output

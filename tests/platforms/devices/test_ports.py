@@ -9,7 +9,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices import ports
 from build_rules.project.targets import load_board
 
-CP2102 = SimpleNamespace(device="/dev/ttyUSB0", description="CP2102", vid=0x10C4)
+CP2102 = SimpleNamespace(device="/dev/ttyUSB0", description="CP2102", vid=0x10C4, pid=0xEA60)
 CH340 = SimpleNamespace(device="/dev/ttyUSB1", description="CH340", vid=0x1A86)
 MODEM = SimpleNamespace(device="/dev/ttyACM0", description="a modem", vid=0x1199)
 BUILT_IN = SimpleNamespace(device="/dev/ttyS0", description="n/a", vid=None)
@@ -103,6 +103,8 @@ def test_a_preset_picks_one_port_of_a_twin_bridge_but_not_one_of_two_boards(atta
     presets = load_board("k210").presets
     assert ports.choose(None, print, presets["maixduino"].twin_port) == "/dev/ttyUSB1"
     assert ports.choose(None, print, presets["trainer"].twin_port) == "/dev/ttyUSB0"
+    attach(ftdi(10, "A"), ftdi(9, "A"))
+    assert ports.choose(None, print, presets["trainer"].twin_port) == "/dev/ttyUSB9"
     attach(ftdi(1, "A"), ftdi(0, "B"))
     with pytest.raises(EdgeError, match="several serial ports"):
         ports.choose(None, print, presets["maixduino"].twin_port)
