@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import serial
+from esp_pylib import serial_reset
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices import usb
@@ -89,6 +90,10 @@ class SerialLink:
     def restart(self, wiring: Wiring) -> None:
         """Reset the board through the lines that it wires to the chip."""
         with suppress(OSError):  # Not every port has them.
+            if wiring.reset == Wiring().reset and _has_flow_control(self._name):
+                self._port.reset_input_buffer()
+                serial_reset.hard_reset(self._port, flow_control=True)
+                return
             for number, asserted in enumerate(wiring.reset):
                 if number:
                     time.sleep(_RESET_SECONDS)
@@ -108,17 +113,25 @@ class SerialLink:
 
 @contextmanager
 def open_port(name: str, baud: int) -> Iterator[SerialLink]:
-    """Open a device or a pyserial URL. The board may reset at that, although we ask for neither reset line."""
+    """Open a device or a pyserial URL. The board may reset as the port opens, although we do not ask it to."""
     try:
         port = serial.serial_for_url(
             usb.current_name(name), baud, timeout=_POLL_SECONDS, exclusive=True, do_not_open=True
         )
-        port.dtr = port.rts = False
+        port.dtr, port.rts = _has_flow_control(name), False
         port.open()
     except (OSError, ValueError) as error:
         raise _cannot_open(name, error) from None
     with port:
         yield SerialLink(port, name)
+
+
+def _has_flow_control(name: str) -> bool:
+    """Whether the port's USB bridge drives RTS by itself whenever data arrives, as the CP2102C does.
+
+    RTS then resets the chip unless DTR stays asserted: see `hard_reset` in Espressif's esp_pylib/serial_reset.py.
+    """
+    return serial_reset.uses_hardware_flow_control(usb.ids(name))
 
 
 def _cannot_open(name: str, error: Exception) -> EdgeError:

@@ -1,8 +1,10 @@
 import errno
 import os
+import termios
 from types import SimpleNamespace
 
 import pytest
+import serial
 from serial.tools import list_ports
 
 from build_rules.base.errors import EdgeError
@@ -128,4 +130,28 @@ def test_a_restart_pulses_the_line_that_the_board_wires_to_reset(wiring, states)
             assert len(seen) == 1, "only while the chip is held, or its banner could be lost"
 
     ports.SerialLink(MockPort(), "mock").restart(wiring)
+    assert seen == states
+
+
+@pytest.mark.parametrize(
+    ("product", "states", "hangs_up"),
+    [(0xEA64, ["dtr", "", "rts", "dtr rts", "dtr"], False), (0xEA60, ["", "rts", ""], True)],
+)
+def test_a_cp2102c_gets_espressifs_sequence_and_keeps_dtr_asserted(attach, pty, monkeypatch, product, states, hangs_up):
+    """A pty has no DTR or RTS, so the two lines are mocks. The states are those of HardReset in esptool's reset.py."""
+    seen = []
+
+    def record(port):
+        if (state := " ".join(["dtr"] * port.dtr + ["rts"] * port.rts)) not in seen[-1:]:
+            seen.append(state)
+
+    monkeypatch.setattr(serial.Serial, "_update_dtr_state", record)
+    monkeypatch.setattr(serial.Serial, "_update_rts_state", record)
+    attach(SimpleNamespace(device=pty, vid=0x10C4, pid=product))
+    with ports.open_port(pty, 115_200) as link:
+        settings = termios.tcgetattr(link._port)
+        settings[2] |= termios.HUPCL
+        termios.tcsetattr(link._port, termios.TCSANOW, settings)
+        link.restart(load_board("esp32").wiring)
+        assert bool(termios.tcgetattr(link._port)[2] & termios.HUPCL) == hangs_up
     assert seen == states
