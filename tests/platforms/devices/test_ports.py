@@ -103,7 +103,9 @@ def test_a_preset_picks_one_port_of_a_twin_bridge_but_not_one_of_two_boards(atta
 
     attach(ftdi(1, "A"), ftdi(0, "A"))
     presets = load_board("k210").presets
-    assert ports.choose(None, print, presets["maixduino"].twin_port) == "/dev/ttyUSB1"
+    # The table in U-Boot's doc/board/sipeed/maix.rst.
+    for preset, number in {"bit_mic": 0, "maixduino": 0, "goE": 1}.items():
+        assert ports.choose(None, print, presets[preset].twin_port) == f"/dev/ttyUSB{number}"
     assert ports.choose(None, print, presets["trainer"].twin_port) == "/dev/ttyUSB0"
     attach(ftdi(10, "A"), ftdi(9, "A"))
     assert ports.choose(None, print, presets["trainer"].twin_port) == "/dev/ttyUSB9"
