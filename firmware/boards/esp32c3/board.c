@@ -17,11 +17,22 @@ static void stop_watchdogs(void) {
     RTC_CNTL_SWD_WPROTECT = 0;
 }
 
-/* These two resets misfire on early revisions: see bootloader_ana_reset_config in esp32c3/bootloader_esp32c3.c. */
-static void stop_analogue_resets(void) {
+/* Returns 100 * major + minor, as efuse_hal_chip_revision in hal/efuse_hal.c does. */
+static uint32_t chip_revision(void) {
+    const uint32_t word3 = EFUSE_RD_MAC_SPI_SYS_3, word5 = EFUSE_RD_MAC_SPI_SYS_5;
+    const uint32_t minor = EFUSE_WAFER_VERSION_MINOR_HI(word5) << 3 | EFUSE_WAFER_VERSION_MINOR_LO(word3);
+
+    return 100 * EFUSE_WAFER_VERSION_MAJOR(word5) + minor;
+}
+
+/* The brown-out reset works from revision 0.2, and the clock-glitch reset from 0.3. On earlier chips they misfire.
+ * See bootloader_ana_reset_config in esp32c3/bootloader_esp32c3.c. */
+static void set_analogue_resets(void) {
+    const uint32_t revision = chip_revision();
+
     RTC_CNTL_FIB_SEL &= ~(RTC_CNTL_FIB_GLITCH_RST | RTC_CNTL_FIB_BOD_RST);
-    RTC_CNTL_ANA_CONF &= ~RTC_CNTL_GLITCH_RST_EN;
-    RTC_CNTL_BROWN_OUT &= ~RTC_CNTL_BROWN_OUT_ANA_RST_EN;
+    set_field(&RTC_CNTL_BROWN_OUT, RTC_CNTL_BROWN_OUT_ANA_RST_EN, revision >= 2);
+    set_field(&RTC_CNTL_ANA_CONF, RTC_CNTL_GLITCH_RST_EN, revision >= 3);
 }
 
 /* As set_cache_and_start_app in bootloader_utility.c. To disable the cache also empties it. */
@@ -37,7 +48,7 @@ static void map_flash(void) {
 
 void edge_board_init(void) {
     stop_watchdogs();
-    stop_analogue_resets();
+    set_analogue_resets();
     edge_esp32c3_drain_uart(); /* A change of clock would garble the end of the ROM's banner. */
     edge_esp32c3_start_clock();
     edge_esp32c3_start_uart();

@@ -44,6 +44,13 @@
 #define WDT_WKEY_VALUE 0x50D83AA1
 #define SWD_WKEY_VALUE 0x8F1D312A
 
+/* register/soc/efuse_reg.h */
+#define EFUSE_RD_MAC_SPI_SYS_3 REG(0x60008850)
+#define EFUSE_WAFER_VERSION_MINOR_LO(word) ((word) >> 18 & 7)
+#define EFUSE_RD_MAC_SPI_SYS_5 REG(0x60008858)
+#define EFUSE_WAFER_VERSION_MINOR_HI(word) ((word) >> 23 & 1)
+#define EFUSE_WAFER_VERSION_MAJOR(word) ((word) >> 24 & 3)
+
 /* include/soc/regi2c_defs.h */
 #define I2C_MST_ANA_CONF0 REG(0x6000E040)
 #define I2C_MST_BBPLL_STOP_FORCE_HIGH BIT(2)

@@ -7,6 +7,7 @@ from collections import deque
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.espressif.c3.core import Core
+from build_rules.platforms.espressif.chips import ESP32_C3
 
 REGISTERS = range(0x60000000, 0x600D1000)
 
@@ -28,6 +29,7 @@ _LOCKS = {
     _SUPER_WATCHDOG: (0x600080B0, 0x8F1D312A),
 }
 _AFTER_THE_ROM = {
+    **ESP32_C3.registers,
     _RTC_WATCHDOG: _RTC_GUARDS_BOOT,
     _TIMER_WATCHDOG: _TIMER_GUARDS_BOOT,
     _CACHE_BUSES: 3,

@@ -7,6 +7,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices.device import connect
 from build_rules.platforms.espressif.c3 import emulator
 from tests.firmware.workshop import HANG, MIX, SPIN, Probe, order, read_until
+from tests.platforms.espressif.efuses import efuse_words
 
 pytestmark = pytest.mark.slow
 
@@ -40,6 +41,24 @@ def test_the_protocol_runs_through_the_firmwares_own_drivers(workshop, usb):
     with firmware.boot(exact_uart=True, usb=usb) as link:
         device = connect(link, firmware.image, firmware.hardware, None)
         assert device.run(0, [order(MIX), DATA]).outputs[0] == Probe().mix(DATA)
+
+
+@pytest.mark.parametrize("was_on", [False, True])
+@pytest.mark.parametrize(
+    ("major", "minor", "brown_out", "glitch"),
+    [(0, 0, 0, 0), (0, 1, 0, 0), (0, 2, 1, 0), (0, 3, 1, 1), (0, 4, 1, 1), (0, 8, 1, 1), (1, 1, 1, 1)],
+)
+def test_each_revision_gets_the_resets_that_work_on_it(workshop, major, minor, brown_out, glitch, was_on):
+    """The table is that of bootloader_ana_reset_config in ESP-IDF, and the registers are from its rtc_cntl_reg.h."""
+    ana_conf, brown_out_conf, fib_sel = 0x60008034, 0x600080D8, 0x6000810C
+    revision = {"WAFER_VERSION_MAJOR": major, "WAFER_VERSION_MINOR_HI": minor >> 3, "WAFER_VERSION_MINOR_LO": minor & 7}
+    with workshop.standard.boot() as link:
+        registers = link.peripherals._values
+        registers |= efuse_words("esp32c3", **revision)
+        registers |= {ana_conf: was_on << 20 | 1, brown_out_conf: was_on << 28 | 1, fib_sel: 7}
+        read_until(link, lambda data: b"\n" in data)
+    assert (registers[brown_out_conf], registers[ana_conf]) == (brown_out << 28 | 1, glitch << 20 | 1)
+    assert registers[fib_sel] & 3 == 0, "otherwise the two bits have no effect"
 
 
 def test_a_model_that_hangs_times_out(workshop):
