@@ -9,6 +9,9 @@ import struct
 from build_rules.base.errors import EdgeError
 
 RAM = range(0x80000000, 0x80600000)
+# While the ROM loads an image, it keeps its own variables and stacks in the top 16 KB of RAM. Kendryte does not
+# document this. The source is an annotated disassembly: r2/k210_rom/rc in github.com/laanwj/k210-sdk-stuff.
+LOADABLE = range(RAM.start, 0x805FC000)
 
 _HEADER = struct.Struct("<BI")
 _ENCRYPTED, _DUAL_SPI = 1, 2
@@ -29,6 +32,8 @@ def load(flash: bytes) -> bytes:
         raise _refusal("the image's SHA-256 is wrong")
     if flags & _ENCRYPTED:
         raise _refusal("the image is encrypted, and the emulator has no key")
+    if size > len(LOADABLE):
+        raise _refusal(f"the image would overwrite the ROM's own data at {LOADABLE.stop:#x}")
     return flash[_HEADER.size : end]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.platforms.devices.image import Part
-from build_rules.platforms.k210 import kflash
+from build_rules.platforms.k210 import boot_rom, kflash
 from build_rules.platforms.toolchain import elf_file
 from build_rules.platforms.toolchain.image import describe, require_room
 from build_rules.project.board import Board
@@ -23,6 +23,12 @@ def make_image(
             raise EdgeError(f"the section {section.name} has contents, and the ROM loads only {ram.name}")
         if section.data:
             data = data.ljust(section.address - ram.origin, b"\0") + section.data
+    if (excess := len(data) - len(boot_rom.LOADABLE)) > 0:
+        raise EdgeError(
+            f"the image has {len(data):,} bytes, which is {excess:,} more than the boot ROM can load",
+            details=[f"while it loads, the ROM keeps its own data in the RAM from {boot_rom.LOADABLE.stop:#x} up"],
+            fix="use smaller or fewer models, less in the app, or a smaller `stack`; arenas and heap do not count",
+        )
     if board.chip.boot_offset + len(data) > flash_size:
         raise EdgeError(f"the image has {len(data):,} bytes, and the flash {flash_size:,}", fix="raise `flash_size`")
     whole.write_bytes(data)
