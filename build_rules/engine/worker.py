@@ -1,6 +1,7 @@
 """The worker process. It reads a request a line from its standard input, and answers on its standard output."""
 
 import contextlib
+import gc
 import os
 import queue
 import sys
@@ -16,6 +17,8 @@ from build_rules.engine import scratch
 from build_rules.engine.job import Entry, Job
 from build_rules.engine.store import Damaged, Store
 from build_rules.tools import identity, process
+
+_DEFAULT_GC_THRESHOLD = gc.get_threshold()[0]
 
 
 class Request(Struct, frozen=True):
@@ -74,6 +77,9 @@ def main() -> None:
 
 
 def _serve(request: Request) -> Reply:
+    # Importing TVM or ONNX makes many long-lived objects, which Python would otherwise scan again and again. A user's
+    # action keeps the default, because it may rely on the collector to free large arrays.
+    gc.set_threshold(_DEFAULT_GC_THRESHOLD if request.job.action_file else 100_000)
     identity.prepared.clear()
     identity.prepared.update(request.prepared)
     if request.job.action_file:
