@@ -52,6 +52,11 @@ class Flasher:
     as_written: Dotted  # (image) -> bytes: the contents of a blank flash after `write`.
     virtual_chip: Dotted | None  # (chip) -> MakeLoader: the chip's side of the protocol, for `--port virtual`.
 
+    @property
+    def files(self) -> dict[str, str]:
+        """All the files that `pack` writes, by argument name."""
+        return {"whole": "firmware.bin", "manifest": "image.json", **self.parts}
+
 
 @dataclass(frozen=True)
 class Emulator:
@@ -61,6 +66,8 @@ class Emulator:
     # (flash, board, *, exact_uart) -> a context manager that gives an EmulatorLink. With `exact_uart` the firmware's
     # own UART driver runs, which is slow.
     boot: Dotted
+    # Addresses that the chip does not use, where the emulator can add RAM for arenas that do not fit the chip.
+    extra_ram: range | None = None
 
 
 _GCC_PARTS = (
@@ -118,16 +125,23 @@ FLASHERS = {
         virtual_chip="build_rules.platforms.k210.virtual_chip:loader_for",
     ),
 }
+EXTRA_RAM = "extra_ram"  # The name of the region that an emulator adds.
+_UNUSED_BY_ESPRESSIF = range(0x48000000, 0x50000000)
 EMULATORS = {
     "qemu-esp32": Emulator(
         tools=(Program("qemu-system-xtensa", packages=("qemu-system-misc",), elsewhere=_USE_WSL),),
         boot="build_rules.platforms.espressif.emulator:boot",
+        extra_ram=_UNUSED_BY_ESPRESSIF,
     ),
     "qemu-k210": Emulator(
         tools=(Program("qemu-system-riscv64", packages=("qemu-system-misc",), elsewhere=_USE_WSL),),
         boot="build_rules.platforms.k210.emulator:boot",
     ),
-    "unicorn-esp32c3": Emulator(tools=(InstructionCounter(),), boot="build_rules.platforms.espressif.c3.emulator:boot"),
+    "unicorn-esp32c3": Emulator(
+        tools=(InstructionCounter(),),
+        boot="build_rules.platforms.espressif.c3.emulator:boot",
+        extra_ram=_UNUSED_BY_ESPRESSIF,
+    ),
 }
 
 # For Linux boards: the emulator, and the libraries that it gives a program where the target has no sysroot.

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from build_rules.engine.step import Group, Node, Step
+from build_rules.project.backends import BACKENDS
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
+from build_rules.rules.flash import self_test_task
 from build_rules.tools.programs import Package
 
 _DOC = "Write a target's models as a library for CMake, ESP-IDF, Zephyr, Arduino and PlatformIO"
@@ -21,7 +23,7 @@ def export_nodes(targets: Sequence[Target | LinuxTarget]) -> Iterator[Node]:
     members = []
     for target in targets:
         name = f"export:{target.name}"
-        if isinstance(target, Target) and target.board.backend == "tvm":
+        if isinstance(target, Target) and BACKENDS[target.backend].exportable:
             members.append(name)
             yield _export(target)
         else:
@@ -60,4 +62,5 @@ def _export(target: Target) -> Step:
             "shown_as": target.output("export").as_posix(),
         },
         tools=[Package("jinja2")],
+        wants=[self_test_task(target)],
     )

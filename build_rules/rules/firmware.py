@@ -83,9 +83,17 @@ def _compile(
     )
 
 
+def link_inputs(target: Target, app: str) -> dict[str, Input | list[Path]]:
+    parts = ["runtime", *(f"models/{model.prefix}" for model in target.models), app]
+    return {
+        "objects": [target.output("objects") / part for part in parts],
+        "runtime": _shipped("runtime"),
+        "template": _board_file(target, "firmware.ld.j2"),
+    }
+
+
 def _link(target: Target, name: str, folder: Path, app: str, heap: int, stack: int) -> Step:
     board = target.board
-    parts = ["runtime", *(f"models/{model.prefix}" for model in target.models), app]
     remark = f", CPU at {target.cpu_mhz} MHz"
     if target.cpu_mhz_is_default and target.cpu_mhz < max(board.cpu_mhz):
         remark += f" (the default; for more speed set cpu_mhz = {max(board.cpu_mhz)} in {target.file})"
@@ -93,11 +101,7 @@ def _link(target: Target, name: str, folder: Path, app: str, heap: int, stack: i
         name=name,
         doc="Compile and link a target's firmware",
         action="build_rules.platforms.toolchain.link:link",
-        inputs={
-            "objects": [target.output("objects") / part for part in parts],
-            "runtime": _shipped("runtime"),
-            "template": _board_file(target, "firmware.ld.j2"),
-        },
+        inputs=link_inputs(target, app),
         outputs={
             "elf": folder / "firmware.elf",
             "map_file": folder / "firmware.map",

@@ -9,6 +9,11 @@ from build_rules.rules.image import hardware, shipped_image
 PORT = Flag("port", "a serial port, or `virtual` for a virtual chip", shared=True)
 
 
+def self_test_task(target: Target) -> str:
+    """The check in the emulator that `flash:T` and `export:T` run first. rules/verify.py declares it."""
+    return f"_check:{target.name}"
+
+
 def flash_steps(target: Target) -> Iterator[Node]:
     """Offer `flash:T` and `monitor:T`."""
     image = shipped_image(target)
@@ -18,6 +23,7 @@ def flash_steps(target: Target) -> Iterator[Node]:
         doc="Flash a target to a board, or to a virtual chip",
         action="build_rules.platforms.devices.flash:flash",
         needs=[image.task],
+        wants=[self_test_task(target)],
         options={
             **options,
             "own_app": target.app is not None,

@@ -23,8 +23,7 @@ class BuiltImage:
 
     @property
     def outputs(self) -> Mapping[str, Path]:
-        names = {"whole": "firmware.bin", "manifest": "image.json", **self.flasher.parts}
-        return {role: self.folder / name for role, name in names.items()}
+        return {role: self.folder / name for role, name in self.flasher.files.items()}
 
     @property
     def files(self) -> list[Path]:
@@ -40,7 +39,7 @@ def shipped_image(target: Target) -> BuiltImage:
 
 
 def serving_image(target: Target) -> BuiltImage:
-    """The image that serves inferences: the one that ships, unless that has the user's own app or an SDK."""
+    """The built-in app, linked for the chip. It is the image that ships, unless the target has an app or an SDK."""
     if not target.needs_harness:
         return shipped_image(target)
     return BuiltImage(

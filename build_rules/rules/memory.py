@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from build_rules.engine.step import Input, Step
+from build_rules.project.board import Region
 from build_rules.project.model import Target
 from build_rules.tools.programs import Package
 
@@ -29,13 +30,16 @@ def memory_step(target: Target, name: str, folder: Path) -> Step:
         options={
             "regions": target.regions,
             "budget": dict(target.memory.budget) if folder == target.output(".") else {},
-            "larger_flash": {
-                size: target.board.regions_with(size) for size in target.board.flash_sizes if size > target.flash_size
-            },
+            "larger_flash": larger_flash(target),
             "file": target.file,
         },
         tools=_TOOLS,
     )
+
+
+def larger_flash(target: Target) -> dict[int, tuple[Region, ...]]:
+    """The regions for each larger size of flash, so that an overflow can advise one that is enough."""
+    return {size: target.board.regions_with(size) for size in target.board.flash_sizes if size > target.flash_size}
 
 
 def _of_sdk(target: Target) -> Step:

@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from build_rules.engine.step import Command, Flag, Step
+from build_rules.engine.step import Command, Flag, Node, Step
 from build_rules.platforms import catalog
 from build_rules.project.model import Model, Target
-from build_rules.rules.flash import PORT
+from build_rules.rules.firmware import link_inputs
+from build_rules.rules.flash import PORT, self_test_task
 from build_rules.rules.image import hardware, serving_image
+from build_rules.rules.memory import larger_flash
+from build_rules.rules.sources import INTERPRETERS
 from build_rules.tools.programs import Package
 
 INFER_FLAGS = (
@@ -18,30 +21,46 @@ INFER_FLAGS = (
 )
 
 
-def verify_steps(target: Target) -> Iterator[Command]:
-    """Offer `verify:T`, which is cached unless it is given a port, and `infer:T`."""
-    image, codegen = serving_image(target), target.output("codegen")
+def verify_steps(target: Target) -> Iterator[Node]:
+    """Offer `verify:T`, which is cached unless it is given a port, and `infer:T`; and the check before shipping."""
+    image, codegen, runnable = serving_image(target), target.output("codegen"), _runnable_step(target)
+    files = [target.output("runnable")]
     device = {"hardware": hardware(target), "firmware": image.firmware}
+    # A target that does not fit its chip has no image, and yet its models can run in the emulator.
+    wants = [] if target.needs_harness else [image.task]
+    emulator = [*catalog.emulator(target.board).tools, Package("numpy")]
+    answers = answers_of(target.models, codegen)
+    yield runnable
+    yield Step(
+        name=self_test_task(target),
+        doc="Run each model's self-test sample in the emulator",
+        action="build_rules.verify.self_test:check",
+        inputs={
+            "files": files,
+            "descriptions": answers["descriptions"],
+            "deployed": answers["deployed"],
+            "selftests": {model.name: model.selftest for model in target.models},
+        },
+        options={"hardware": hardware(target)},
+        tools=[*emulator, *INTERPRETERS],
+    )
     emulated = Step(
         name=f"verify:{target.name}",
         action="build_rules.verify.check:verify",
         inputs={
-            "files": image.files,
-            **answers_of(target.models, codegen),
+            "files": files,
+            **answers,
             "objects": {model.name: target.output("objects") / "models" / model.prefix for model in target.models},
         },
         outputs={"report": target.output("verify.json")},
-        options={
-            **device,
-            "stack": target.memory.stack,
-            **gates_of(target.models),
-        },
-        tools=[*catalog.emulator(target.board).tools, Package("numpy")],
+        options={**device, "stack": target.memory.stack, **gates_of(target.models)},
+        tools=emulator,
     )
     yield Command(
         name=emulated.name,
         doc="Run a target's firmware, and compare it with the reference interpreter",
         action="build_rules.verify.check:verify",
+        wants=wants,
         options={**emulated.inputs, **emulated.outputs, **emulated.options},
         flags=[PORT],
         without_flags=emulated,
@@ -50,9 +69,30 @@ def verify_steps(target: Target) -> Iterator[Command]:
         name=f"infer:{target.name}",
         doc="Run a target's model on your samples",
         action="build_rules.verify.infer:infer",
-        needs=[image.task],
-        options={**device, "files": image.files, "models": target.models, "codegen": codegen},
+        needs=[runnable.name],
+        wants=wants,
+        options={**device, "files": files, "models": target.models, "codegen": codegen},
         flags=[*INFER_FLAGS, PORT],
+    )
+
+
+def _runnable_step(target: Target) -> Step:
+    board, memory = target.board, target.memory
+    return Step(
+        name=f"_image:{target.name}:runnable",
+        action="build_rules.platforms.runnable:make_image",
+        inputs={"elf": serving_image(target).folder / "firmware.elf", **link_inputs(target, "builtin")},
+        outputs={"folder": f"{target.output('runnable')}/"},
+        options={
+            "board": board,
+            "flash_size": target.flash_size,
+            "larger_flash": larger_flash(target),
+            "heap": 0 if target.needs_harness else memory.heap,
+            "stack": memory.stack,
+            "file": target.file,
+        },
+        tools=[*catalog.build_tools(board), *catalog.flasher(board).tools, Package("jinja2"), Package("pyelftools")],
+        after=[f"memory:{target.name}"],  # An overflow is reported there, under the name that users know.
     )
 
 

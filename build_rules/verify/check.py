@@ -68,6 +68,8 @@ def verify(
     if served.is_in_place_of_app(hardware, firmware):
         (say if port else lines.append)(served.HARNESS_NOTE)
     findings: dict[str, Any] = {"schema": 1, "ran_on": "emulator" if port in (None, VIRTUAL) else "board"}
+    if runnable := served.runnable_of(hardware, files):
+        findings["extra_ram_bytes"] = runnable.extra_ram_bytes
     used, overflow = None, list[str]()
     try:
         with served.start(hardware, files, port, say) as device:
@@ -106,7 +108,7 @@ def verify(
     report.write_bytes(json_bytes(findings))
     if findings["ran_on"] == "board":  # The next verify without a port replaces the report.
         report.with_name("verify-board.json").write_bytes(json_bytes(findings))
-    return Result(summary="\n".join(lines), fault="\n".join(map(str, faults)))
+    return Result("\n".join(lines), runnable.notes if runnable else (), "\n".join(map(str, faults)))
 
 
 def _verify_model(
@@ -126,7 +128,7 @@ def _verify_model(
         fix = (
             "run this without --port: if the emulator agrees with the reference, suspect the board's supply or clock"
             if device.ran_on == "board"
-            else "do not ship this firmware; please report the fault, with the model"
+            else served.REPORT_THE_FAULT
         )
         faults.append(EdgeError(what, details=details, fix=fix))
     if missed := list(compare.missed_gates(against_source, subject.gates)):

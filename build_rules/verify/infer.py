@@ -61,7 +61,8 @@ def infer(
     if output is not None:
         _save(Path(output), answers)
         summary += f"\nwrote {output}"
-    return Result(summary, tuple(reader.warnings))
+    runnable = served.runnable_of(hardware, files)
+    return Result(summary, (*reader.warnings, *(runnable.notes if runnable else ())))
 
 
 def _choose(names: list[str], asked: str | None) -> int:

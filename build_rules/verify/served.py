@@ -6,7 +6,9 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.signature import ModelCode
 from build_rules.model.samples.values import Array
@@ -14,19 +16,33 @@ from build_rules.platforms.devices.device import Device, Inference, open_device
 from build_rules.platforms.devices.link import Say
 from build_rules.platforms.linux.client import Served
 from build_rules.platforms.linux.device import open_bundle
+from build_rules.platforms.runnable import Runnable
 from build_rules.project.board import Hardware
 from build_rules.project.linux import LinuxHardware
 
 HARNESS_NOTE = "the target has its own app or an SDK, so the built-in app runs the same models in its place"
+REPORT_THE_FAULT = "do not ship this firmware; please report the fault, with the model"
 
 AnyHardware = Hardware | LinuxHardware
 Running = Device | Served
 
 
 def start(hardware: AnyHardware, files: Sequence[Path], port: str | None, say: Say) -> AbstractContextManager[Running]:
+    """`files` are a Linux target's bundles, or the one folder that `platforms.runnable` wrote."""
     if isinstance(hardware, LinuxHardware):
         return open_bundle(hardware, files, port, say)
-    return open_device(hardware, files, port, say)
+    runnable = Runnable.of(files[0])
+    if port and runnable.extra_ram_bytes:
+        raise EdgeError(
+            "the arenas do not fit the chip's own RAM, so the built-in app cannot run on a board or a virtual chip",
+            where="--port",
+            fix="leave out --port, to run the models in an emulator with more RAM",
+        )
+    return open_device(replace(hardware, board=runnable.board), list(files[0].iterdir()), port, say)
+
+
+def runnable_of(hardware: AnyHardware, files: Sequence[Path]) -> Runnable | None:
+    return Runnable.of(files[0]) if isinstance(hardware, Hardware) else None
 
 
 def is_in_place_of_app(hardware: AnyHardware, firmware: str) -> bool:

@@ -19,6 +19,7 @@ _DONE, _NOT_GREETED = 0, 1
 _FIFO_BYTES = 128
 _MOST_MODELS = _MOST_TENSORS = 256  # A request numbers each in one byte.
 _LONGEST_VERDICT = 300
+_NO_LAYER = 0x7FFFFFFF
 
 # How long a model may run, in seconds: at 40 MHz that is some billions of instructions.
 PATIENCE = 120.0
@@ -37,6 +38,8 @@ class _Command(IntEnum):
     RUN = 6
     READ = 7
     PROFILE = 8
+    STEP = 9
+    ARENA = 10
 
 
 class NoAnswerError(EdgeError):
@@ -134,6 +137,16 @@ class Client:
         if len(data := self._fetch(_Command.READ, model, tensor, most=size)) != size:
             raise _nonsense(_Command.READ)
         return data
+
+    def step(self, model: int, layer: int | None) -> None:
+        """Start or continue a run that pauses after this layer. With None, it runs to its end."""
+        self._ask(_Command.STEP, model, offset=_NO_LAYER if layer is None else layer)
+
+    def read_arena(self, model: int, start: int, size: int) -> bytes:
+        """The firmware answers once the run has paused."""
+        offsets = range(start, start + size, _CHUNK)
+        chunks = [self._ask(_Command.ARENA, model, offset=at, allowance=lambda: self._patience) for at in offsets]
+        return b"".join(chunks)[:size]
 
     def _fetch(
         self, command: _Command, model: int, tensor: int = 0, *, most: int, allowance: Callable[[], float] | None = None

@@ -83,6 +83,20 @@ class Device:
         cycles = self._client.profile(model_index, layers)
         return list(map(self._emulator.instructions, cycles)) if self._emulator else cycles
 
+    def trace(self, model_index: int, inputs: Sequence[bytes], parts: Sequence[tuple[int, int, int]]) -> list[bytes]:
+        """Run a model on one sample, and read parts of its arena between its layers.
+
+        Each part is a layer's number, an offset and a size. The parts are in the order of the layers.
+        """
+        self._give(model_index, inputs, reset=True)
+        contents, paused_after = [], None
+        for layer, offset, size in parts:
+            if layer != paused_after:
+                self._client.step(model_index, paused_after := layer)
+            contents.append(self._client.read_arena(model_index, offset, size))
+        self._client.step(model_index, None)
+        return contents
+
     def _give(self, model_index: int, inputs: Sequence[bytes], reset: bool) -> None:
         if model_index >= len(self._sizes):
             raise EdgeError(f"the firmware has {len(self._sizes)} models, and so none of number {model_index}")
@@ -108,9 +122,12 @@ def connect(link: Link, image: Image, hardware: Hardware, port: str | None, pati
     client = _client(link, image, hardware, patience)
     try:
         greeting = client.hello(image.build_id, START_SECONDS if link.baud else None)
-    except NoAnswerError:
+    except EdgeError as error:
         if client.announced_build is None:
-            raise not_started(port or "") from None
+            # No model has run yet. A copied board's start-up code may drive hardware that the emulator lacks.
+            cause = not_started(port or "") if isinstance(error, NoAnswerError) else error
+            cause.skippable = True
+            raise cause from None
         check_build(client.announced_build, image)
         raise
     check_build(greeting.build_id, image)

@@ -1,6 +1,8 @@
-"""The action of `memory:T`: the table, the report and the verdict."""
+"""The action of `memory:T`: print each region's use, write `memory.json`, and fail if a region is too full."""
 
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
@@ -38,7 +40,12 @@ def check_firmware(
     )
     holds = {region.name: region.holds for region in regions}
     findings = Findings(analysis=analysis, budget=budget, holds=holds, faults=faults, warnings=analysis.warnings)
-    return publish(findings, report, total=False)
+    # If only the arenas are too large, the models can still run in an emulator with more RAM.
+    fits_without_arenas = all(
+        usage.used - (sum(usage.symbols[arena] for arena in usage.arenas) if usage.overflow else 0) <= limits[name]
+        for name, usage in usages.items()
+    )
+    return replace(publish(findings, report, total=False), skippable=fits_without_arenas)
 
 
 def publish(findings: Findings, report: Path, total: bool) -> Result:

@@ -11,7 +11,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the protocol's number
 #define PROTOCOL_VERSION 1
 #define REPLY_BIT 0x80
 
-enum command { HELLO = 1, SIZES, VERDICT, RESET, WRITE, RUN, READ, PROFILE };
+enum command { HELLO = 1, SIZES, VERDICT, RESET, WRITE, RUN, READ, PROFILE, STEP, ARENA };
 enum status { DONE, NOT_GREETED, BAD_REQUEST };
 
 typedef struct {
@@ -86,6 +86,24 @@ static enum status profile(const edge_model *model, uint32_t offset) {
     return add_chunk(edge_layer_cycles, model->layer_count * sizeof edge_layer_cycles[0], offset);
 }
 
+/* The model that STEP runs, the layer after which it is to pause, and whether it is paused now. */
+static const edge_model *stepped;
+static uint32_t pause_after;
+static bool paused;
+
+static enum status step(const edge_model *model, uint32_t layer) {
+    stepped = model;
+    pause_after = layer;
+    paused = false;
+    return DONE;
+}
+
+static enum status read_arena(const edge_model *model, uint32_t offset) {
+    const uintptr_t start = (uintptr_t)model->guard_before + EDGE_GUARD_BYTES;
+
+    return paused ? add_chunk((const void *)start, (uintptr_t)model->guard_past - start, offset) : BAD_REQUEST;
+}
+
 static enum status obey(const request_head *head) {
     /* A board that has restarted has lost its inputs and its state. The host must learn that, not get an answer. */
     static bool greeted;
@@ -112,6 +130,8 @@ static enum status obey(const request_head *head) {
     case RUN: return run(model);
     case READ: return read_output(model, head);
     case PROFILE: return profile(model, head->offset);
+    case STEP: return step(model, head->offset);
+    case ARENA: return read_arena(model, head->offset);
     default: return BAD_REQUEST;
     }
 }
@@ -135,6 +155,13 @@ static void serve_one(void) {
     edge_frame_send(&reply);
 }
 
+static void serve_while_paused(int layer) {
+    paused = (uint32_t)layer == pause_after;
+    while (paused) {
+        serve_one();
+    }
+}
+
 int main(void) {
     for (size_t i = 0; i < edge_model_count; i++) {
         edge_self_test(&edge_models[i], &edge_verdicts[i]);
@@ -143,5 +170,9 @@ int main(void) {
     edge_say("ready");
     for (;;) {
         serve_one();
+        if (stepped) {
+            stepped->profile(serve_while_paused);
+            stepped = NULL;
+        }
     }
 }

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 import unicorn
 
 from build_rules.base.errors import EdgeError
+from build_rules.platforms.catalog import EXTRA_RAM
 from build_rules.platforms.devices.console import emulators_fault
 from build_rules.platforms.devices.image import ERASED
 from build_rules.platforms.devices.link import CONSOLE_MARK, STALE_RAM
@@ -22,6 +23,7 @@ _DRAM = range(0x3FC80000, 0x3FCE0000)
 _ROM = range(0x40000000, 0x40060000)
 _WINDOW, _PAGE = 0x3C000000, 0x10000
 _GRAIN = 0x1000  # Of Unicorn's memory map.
+_READ_WRITE = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
 
 # The ROM holds zeros, which are illegal instructions, and so each call of it comes to Python. The addresses are those
 # of esp_rom/esp32c3/ld/esp32c3.rom.ld, and then two of ours, for the console.
@@ -54,7 +56,7 @@ class Esp32C3:
 
         # The code's part of the RAM is left out of the data bus, where the start-up code forbids it too.
         ram = _DRAM[-(-len(code) // _GRAIN) * _GRAIN :]
-        core.map(ram, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE, STALE_RAM * len(ram))
+        core.map(ram, _READ_WRITE, STALE_RAM * len(ram))
         for address, data in image.segments.items():
             if address in _DRAM:
                 if address not in ram:
@@ -157,4 +159,8 @@ class Esp32C3:
 
 def boot(flash: bytes, board: Board, *, exact_uart: bool, usb: bool = False) -> AbstractContextManager[Esp32C3]:
     """Do what the ROM does with this flash. With `usb`, the exact console is USB-Serial-JTAG and not the UART."""
-    return nullcontext(Esp32C3(flash, exact_uart=exact_uart, usb=usb))
+    chip = Esp32C3(flash, exact_uart=exact_uart, usb=usb)
+    for region in board.regions:
+        if region.name == EXTRA_RAM:
+            chip.core.map(range(region.origin, region.origin + region.length), _READ_WRITE)
+    return nullcontext(chip)

@@ -1,0 +1,72 @@
+"""The check before `flash:T` and `export:T`: each model's self-test sample, run with the chip's own instructions."""
+
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from build_rules.base.errors import EdgeError
+from build_rules.base.outline import OutlinedCode
+from build_rules.base.result import Result
+from build_rules.base.signature import SelfTest, Tensor
+from build_rules.model.convert.parity import distance
+from build_rules.model.samples.values import Array
+from build_rules.platforms.devices.console import StackOverflowError
+from build_rules.platforms.devices.device import Device, StrayWriteError
+from build_rules.platforms.memory.names import printable
+from build_rules.platforms.runnable import Runnable
+from build_rules.project.board import Hardware
+from build_rules.verify import served
+from build_rules.verify.wrong_layer import first_wrong_layer
+
+
+def check(
+    *,
+    files: list[Path],
+    descriptions: dict[str, Path],
+    deployed: dict[str, Path],
+    selftests: dict[str, Path],
+    hardware: Hardware,
+) -> Result:
+    notes, faults = Runnable.of(files[0]).notes, []
+    try:
+        with served.start(hardware, files, None, print) as device:
+            assert isinstance(device, Device)
+            for index, (name, description) in enumerate(descriptions.items()):
+                code = served.read_code(description)
+                try:
+                    details = _differences(device, index, code, selftests[name], deployed[name])
+                except StrayWriteError as error:
+                    return Result(fault=str(EdgeError(error.what, where=name, fix=error.fix)))
+                if details:
+                    what = f"{name} gives a wrong answer to its self-test sample in the emulator"
+                    faults.append(EdgeError(what, details=details, fix=served.REPORT_THE_FAULT))
+    except EdgeError as error:
+        # The stack is sized for the user's app, which may need less than the built-in one.
+        if not (error.skippable or isinstance(error, StackOverflowError)):
+            raise
+        return Result(fault=str(error), skippable=True)
+    summary = "" if faults else f"the self-test passed in the emulator for {', '.join(descriptions)}"
+    return Result(summary, notes, "\n".join(map(str, faults)))
+
+
+def _differences(device: Device, index: int, code: OutlinedCode, selftest: Path, model: Path) -> list[str]:
+    """Nothing if the model is right. Otherwise the element that is furthest off, and the first layer that differs."""
+    tolerances = msgspec.json.decode((selftest / "selftest.json").read_bytes(), type=SelfTest).tolerances
+    inputs = [_read(selftest / f"input_{at}.bin", tensor) for at, tensor in enumerate(code.inputs)]
+    outputs, _ = served.run(device, index, code, inputs)
+    for at, (ours, tensor) in enumerate(zip(outputs, code.outputs, strict=True)):
+        expected = _read(selftest / f"output_{at}.bin", tensor)
+        errors = distance(ours.ravel(), expected.ravel())
+        if errors.max(initial=0) > tolerances[at]:
+            worst = errors.argmax()
+            element = f"output {at}[{worst}] is {ours.flat[worst]!s}, and the reference gives {expected.flat[worst]!s}"
+            if (number := first_wrong_layer(device, index, code, model, inputs, outputs)) is None:
+                return [element]
+            layer = code.layers[number]
+            return [element, f"the first layer that differs is layer {number} ({layer.kind}): {printable(layer.name)}"]
+    return []
+
+
+def _read(file: Path, tensor: Tensor) -> Array:
+    return np.frombuffer(file.read_bytes(), tensor.dtype).reshape(tensor.shape)
