@@ -12,6 +12,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.compiler.frontends.load import load_graph
 from build_rules.compiler.plan import schedules
+from build_rules.project.backends import BACKENDS
 from build_rules.project.model import Preprocessing
 from build_rules.rules.tune import Space
 from build_rules.tuning.kernels import Kernel, counted, review
@@ -65,7 +66,7 @@ def tunables_of(path: Path, space: Space) -> list[schedules.Tunable]:
         from build_rules.backends.tvm.parallel import machine, plan, tuning
 
         if not (plan.integer_layers(graph) or graph.state):
-            on_gpu = space.backend == "tvm-opencl"
+            on_gpu = BACKENDS[space.backend].on_gpu
             target = machine.MALI if on_gpu else machine.cpu_machine(machine.llvm_target(space.isa, space.cpu))
             return tuning.tunables(graph, target)
     return schedules.tunables(graph, space.isa, space.prefer)

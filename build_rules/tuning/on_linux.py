@@ -22,6 +22,7 @@ from build_rules.platforms.linux.device import launcher_at
 from build_rules.platforms.linux.launcher import runs_here
 from build_rules.platforms.linux.manifest import read_manifest
 from build_rules.platforms.linux.site import Site, find_site
+from build_rules.project.backends import BACKENDS
 from build_rules.project.linux import LinuxTarget
 from build_rules.tuning.bench import RejectedError, Whole, checked_runs, code_of
 from build_rules.tuning.journal import Outcome, Trial
@@ -54,8 +55,7 @@ class LinuxBench:
     ) -> None:
         self._kernels, self._workbench, self._site, self._say = kernels, workbench, site, say
         self._whole = replace(variant(target, "whole"), app=None)
-        # The virtual machine has no hook, and the same kernels.
-        self._timed = replace(self._whole, backend="tvm") if target.backend == "tvm-vm" else self._whole
+        self._timed = replace(self._whole, backend=BACKENDS[target.backend].timed_with or target.backend)
         self._patience = PATIENCE
 
     def check(self) -> str:

@@ -16,6 +16,7 @@ from build_rules.engine.step import Command
 from build_rules.project.board import Hardware
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
+from build_rules.project.sdks import owns_layout
 
 
 def flash(
@@ -38,7 +39,7 @@ def flash(
     with tempfile.TemporaryDirectory() as temporary:
         _copy(Path(release), manifest, copy := Path(temporary))
         options = {name: _from_copy(value, built, copy) for name, value in command.options.items()}
-        return action(say=say, **_as_released(options, target, manifest.settings), **flags)
+        return action(say=say, **_as_released(options, manifest.settings), **flags)
 
 
 def _copy(folder: Path, manifest: Manifest, to: Path) -> None:
@@ -61,11 +62,10 @@ def _from_copy(value: object, built: Path, copy: Path, *, listed: bool = False) 
     return value
 
 
-def _as_released(options: dict[str, object], target: Target | LinuxTarget, settings: Settings) -> dict[str, object]:
+def _as_released(options: dict[str, object], settings: Settings) -> dict[str, object]:
     """The target's file may have changed since the release."""
     released: dict[str, object] = {"own_app": settings.own_app, "by_sdk": settings.sdk is not None}
-    if isinstance(target, Target):
-        released["has_banner"] = not replace(target, sdk=settings.sdk).sdk_owns_layout
+    released["has_banner"] = not owns_layout(settings.sdk)
     if isinstance(hardware := options.get("hardware"), Hardware) and settings.baud and settings.flash_size:
         released["hardware"] = replace(hardware, baud=settings.baud, flash_size=settings.flash_size)
     return {name: released.get(name, value) for name, value in options.items()}

@@ -10,6 +10,7 @@ from build_rules.backends.nncase.placement import Placement
 from build_rules.base.outline import LayerOutline, OutlinedCode
 from build_rules.deliver.report.tasks import Build
 from build_rules.deliver.report.verified import Measured, Verified
+from build_rules.project.backends import BACKENDS
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 from build_rules.project.schema import Gates
@@ -93,7 +94,7 @@ def models_of(
     """`lack` says why `verified` is None."""
     placed = target.output("placement.json")
     placements = {}
-    if f"kmodel:{target.name}" in build.tasks and not build.lack_of(placed):
+    if BACKENDS[target.backend].has_cpu_fallback and not build.lack_of(placed):
         placements = msgspec.json.decode(placed.read_bytes(), type=_Placements).models
     for model in target.models:
         description = target.output("codegen") / f"{model.prefix}.json"
