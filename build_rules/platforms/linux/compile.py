@@ -24,6 +24,8 @@ from build_rules.tools import identity, zig
 _OWN_CODE = ("-Wall", "-Wextra", "-ffp-contract=off")
 # Zig takes -O2 to mean NDEBUG. The lines are for the linker's messages; it strips them.
 _USERS_CODE = ("-Wall", "-UNDEBUG", "-gline-tables-only", "-Wno-date-time")
+# Hidden symbols cannot replace those of a runtime that has its own copy of the library, as TensorFlow has of zlib.
+_LIBRARY_CODE = ("-w", "-O1", "-fvisibility=hidden")
 _SHARED = re.compile(r".+\.so(\.\d+)*")
 
 
@@ -31,8 +33,7 @@ def compile_models(
     *, codegen: Path, runtime: Path, objects: Path, platform: Platform, runtimes: list[Runtime], kits: list[Kit]
 ) -> Result:
     """Compile a backend's folder. Its own objects and its needs pass on beside ours."""
-    headers = [Path(identity.prepared[each.name][0], "include") for each in runtimes if each.headers]
-    headers += [Path(identity.prepared[kit.name][0], kit.include) for kit in kits]
+    headers = [*map(_include_folder, runtimes), *(Path(identity.prepared[kit.name][0], kit.include) for kit in kits)]
     flags = [*search("-I", [codegen, runtime]), *search("-isystem", headers)]
     warnings = _compile_folder(real_platform(platform), codegen, objects, flags)
     for ready in sorted(codegen.glob("*.o")):
@@ -41,11 +42,30 @@ def compile_models(
     return Result(warnings=tuple(warnings))
 
 
-def compile_own(*, folder: Path, runtime: Path, objects: Path, platform: Platform, needs: Needs) -> Result:
-    """Compile the runtime, or all of the built-in program that no model changes."""
-    write_needs(needs, objects)
-    flags = [*_OWN_CODE, f"-DEDGE_CORES={platform.cores}", *search("-I", [runtime])]
-    return Result(warnings=tuple(_compile_folder(real_platform(platform), folder, objects, flags)))
+def compile_own(
+    *,
+    folder: Path,
+    runtime: Path,
+    objects: Path,
+    platform: Platform,
+    needs: Needs | None = None,
+    runtimes: tuple[Runtime, ...] = (),
+) -> Result:
+    """Compile `edge.c`, or the part of the built-in program that is the same for all models, with its `runtimes`."""
+    write_needs(needs or Needs(runtimes=tuple(each.name for each in runtimes)), objects)
+    platform = real_platform(platform)
+    for each in runtimes:
+        for library in each.compiled:
+            for name in library.files:
+                source, made = _include_folder(each) / f"{name}.c", objects / library.name / f"{name}.c.o"
+                compile_file(platform, source, made, [*_LIBRARY_CODE, *library.flags])
+    headers = [_include_folder(each) for each in runtimes if each.headers]
+    flags = [*_OWN_CODE, f"-DEDGE_CORES={platform.cores}", *search("-I", [runtime]), *search("-isystem", headers)]
+    return Result(warnings=tuple(_compile_folder(platform, folder, objects, flags)))
+
+
+def _include_folder(runtime: Runtime) -> Path:
+    return Path(identity.prepared[runtime.name][0], "include")
 
 
 def compile_table(

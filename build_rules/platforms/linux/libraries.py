@@ -1,6 +1,6 @@
 """The shared libraries of a bundle: those that it carries, and those that it expects of the board."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +39,7 @@ def carried_by(objects: Sequence[Path], runtimes: Sequence[Runtime]) -> list[Car
     for name in dict.fromkeys(needs_of(objects).runtimes):
         if name not in by_name:
             raise EdgeError(unknown("runtime", name, by_name), where="needs.json")
-        carried.append(_from_wheel(by_name[name]))
+        carried += _from_package(by_name[name])
     for file in (file for folder in objects for file in sorted((folder / USERS_OWN).glob("*"))):
         carried.append(Carried(Library(file.name, "", "NOASSERTION", (f"lib/{file.name}",)), {file.name: file}))
     names = [name for each in carried for name in each.files]
@@ -60,9 +60,12 @@ def expected_of_board(objects: Sequence[Path], kits: Sequence[Kit], arch: Arch) 
     return [kits_copy(each, kits, arch)[0] if each.kit else each.soname for each in needs_of(objects).board_libraries]
 
 
-def _from_wheel(runtime: Runtime) -> Carried:
-    folder = Path(identity.prepared[runtime.name][0], "lib")
-    name, version = runtime.component or (runtime.name, runtime.version)
-    paths = tuple(f"lib/{soname}" for soname in runtime.libraries)
-    library = Library(name, version, runtime.licence, paths, f"{runtime.name}=={runtime.version}", runtime.sha256)
-    return Carried(library, {soname: folder / soname for soname in runtime.libraries}, runtime.indirect)
+def _from_package(runtime: Runtime) -> Iterator[Carried]:
+    origin = runtime.requirement, runtime.sha256
+    if runtime.libraries:
+        folder = Path(identity.prepared[runtime.name][0], "lib")
+        name, version = runtime.component or (runtime.name, runtime.version)
+        library = Library(name, version, runtime.licence, tuple(f"lib/{each}" for each in runtime.libraries), *origin)
+        yield Carried(library, {soname: folder / soname for soname in runtime.libraries}, runtime.indirect)
+    for each in runtime.compiled:
+        yield Carried(Library(each.name, each.version, each.licence, (), *origin, linked="statically"), {})

@@ -24,8 +24,9 @@ class Library(Struct, frozen=True):
     version: str
     licence: str  # An SPDX expression, or NOASSERTION for a user's own.
     files: tuple[str, ...]
-    wheel: str = ""  # The one that they come from, as "name==version".
-    sha256: str = ""  # Of the wheel.
+    wheel: str = ""  # The PyPI package that it comes from, as "name==version".
+    sha256: str = ""  # Of that package's wheel or source distribution.
+    linked: str = "dynamically"  # Or "statically", into the built-in program. It then has no `files`.
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""Libraries that a backend's code is linked with: runtimes out of wheels, and vendors' kits on this machine."""
+"""Libraries that a program is linked with: runtimes from PyPI, and vendors' kits that are installed on this machine."""
 
 import hashlib
 import os
@@ -13,20 +13,31 @@ from build_rules.tools.environments import tools_folder
 from build_rules.tools.identity import Memory
 
 
-class Runtime(Struct, frozen=True, kw_only=True):
-    """Shared libraries taken from one hash-pinned wheel. They are fetched on first use, and shared by all projects."""
+class SourceLibrary(Struct, frozen=True):
+    """A C library that is compiled into the program."""
 
-    name: str  # The distribution.
+    name: str
     version: str
     licence: str  # An SPDX expression.
-    sha256: str  # Of the wheel.
-    platform: str  # With `python`, chooses that wheel: as `uv --python-platform` takes it.
-    python: str = "3.12"
-    size: str  # In words, for the announcement.
-    libraries: dict[str, str]  # The wheel's members, by the name that each has in the bundle's lib/: its soname.
-    indirect: tuple[str, ...] = ()  # Those of them that only the others need. The program is not linked to them.
-    headers: tuple[str, ...] = ()  # Folders of the wheel that go on the include path of the generated code.
-    component: tuple[str, str] | None = None  # Their own name and version, where the wheel merely carries them.
+    files: tuple[str, ...]  # Its C files, without ".c". They lie among the runtime's headers.
+    flags: tuple[str, ...] = ()
+
+
+class Runtime(Struct, frozen=True, kw_only=True):
+    """Libraries and headers from one hash-pinned PyPI package. They are fetched on first use, for all projects."""
+
+    name: str  # The package.
+    version: str
+    licence: str  # An SPDX expression.
+    sha256: str  # Of the wheel or source distribution.
+    platform: str | None  # Chooses the wheel, as `uv --python-platform` takes it. None for the source distribution.
+    python: str = "3.12"  # The Python version of the wheel.
+    size: str  # The size to announce before the download.
+    libraries: dict[str, str] = {}  # The path of each shared library in the wheel, by its soname.
+    indirect: tuple[str, ...] = ()  # Sonames that only the other libraries need. The program is not linked to them.
+    headers: tuple[str, ...] = ()  # Folders of the package that go on the include path.
+    component: tuple[str, str] | None = None  # The libraries' own name and version, if not the package's.
+    compiled: tuple[SourceLibrary, ...] = ()
 
     def identity(self, memory: Memory) -> str:
         return self._digest
@@ -34,10 +45,33 @@ class Runtime(Struct, frozen=True, kw_only=True):
     def prepare(self, log: Path, say: Callable[[str], None]) -> list[str]:
         """Fetch the runtime unless it is there, and return its folder, which has `lib/` and `include/`."""
         if not self.folder.is_dir():
-            from build_rules.platforms.linux.wheels import fetch
-
-            fetch(self, log, say)
+            self._fetch(log, say)
         return [str(self.folder)]
+
+    def _fetch(self, log: Path, say: Callable[[str], None]) -> None:
+        import shutil
+
+        from build_rules.platforms.linux import download
+
+        with download.workspace(self.folder) as temporary:
+            if self.folder.is_dir():  # Another build fetched it while we waited for the lock.
+                return
+            say(f"fetching {self.name} {self.version} for the board (about {self.size}, once) into {self.folder}")
+            if self.platform:
+                package = download.wheel(self.requirement, self.sha256, self.python, self.platform, temporary, log)
+            else:
+                package = download.source(self.requirement, self.sha256, self.headers, temporary, log)
+            kept = temporary / "kept"
+            (kept / "lib").mkdir(parents=True)
+            for soname, member in self.libraries.items():
+                os.replace(package / member, kept / "lib" / soname)
+            for headers in self.headers:
+                shutil.copytree(package / headers, kept / "include", dirs_exist_ok=True)
+            os.replace(kept, self.folder)
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.name}=={self.version}"
 
     @property
     def folder(self) -> Path:

@@ -10,7 +10,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
-from build_rules.model.convert.reference import invoke_litert, litert_interpreter
+from build_rules.model.convert.interpreters import invoke_litert, litert_interpreter
 from build_rules.model.convert.tflite_edit import edit_tflite
 from build_rules.platforms.linux.launcher import under_qemu
 from build_rules.platforms.linux.manifest import read_manifest
