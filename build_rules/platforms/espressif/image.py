@@ -52,4 +52,4 @@ def make_image(
         data = data.ljust(offset - board.chip.boot_offset, ERASED) + file.read_bytes()
     whole.write_bytes(data)
     parts = tuple(Part(file.name, offset, file.stat().st_size) for file, offset in offsets.items())
-    return describe(elf, manifest, board, parts)
+    return describe(elf, manifest, parts)

@@ -33,4 +33,4 @@ def make_image(
         raise EdgeError(f"the image has {len(data):,} bytes, and the flash {flash_size:,}", fix="raise `flash_size`")
     whole.write_bytes(data)
     package.write_bytes(kflash.package(bytes(data)))
-    return describe(elf, manifest, board, (Part(whole.name, board.chip.boot_offset, len(data)),))
+    return describe(elf, manifest, (Part(whole.name, board.chip.boot_offset, len(data)),))

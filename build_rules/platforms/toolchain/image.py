@@ -9,7 +9,6 @@ from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
 from build_rules.platforms.devices.image import Manifest, Part
 from build_rules.platforms.toolchain import elf_file
-from build_rules.project.board import Board
 
 
 class _MemoryReport(msgspec.Struct):
@@ -22,7 +21,7 @@ def require_room(memory: Path, *, complete: bool = True) -> None:
         raise EdgeError("the firmware failed its memory check, so there is no image", where=memory.as_posix())
 
 
-def describe(elf: Path, manifest: Path, board: Board, parts: tuple[Part, ...]) -> Result:
-    described = Manifest(build_id=elf_file.build_id(elf), offset=board.chip.boot_offset, parts=parts)
+def describe(elf: Path, manifest: Path, parts: tuple[Part, ...]) -> Result:
+    described = Manifest(build_id=elf_file.build_id(elf), offset=parts[0].offset, parts=parts)
     manifest.write_bytes(json_bytes(described))
     return Result(summary=", ".join(f"{part.file} {part.size:,} bytes at {part.offset:#x}" for part in parts))
