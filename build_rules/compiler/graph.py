@@ -5,6 +5,7 @@ constant. A front end checks shapes and scales; the kernels trust them.
 """
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -330,3 +331,21 @@ class Graph:
     outputs: tuple[Value, ...]
     layers: tuple[Layer, ...]  # In the order in which they run.
     state: tuple[State, ...] = ()
+
+
+def flattened(layers: Iterable[Layer]) -> Iterator[tuple[Layer, Layer | None]]:
+    """Each layer in the order of execution, with a Scan replaced by its body. The second item is that Scan, or None."""
+    for layer in layers:
+        if isinstance(layer.operator, Scan):
+            yield from ((inner, layer) for inner in layer.operator.layers)
+        else:
+            yield layer, None
+
+
+def owners(graph: Graph) -> dict[Value, Value]:
+    """For each view, the value that owns its bytes. A view is the output of a Reshape."""
+    found: dict[Value, Value] = {}
+    for layer, _ in flattened(graph.layers):
+        if isinstance(layer.operator, Reshape):
+            found[layer.outputs[0]] = found.get(layer.inputs[0], layer.inputs[0])
+    return found

@@ -1,26 +1,52 @@
-"""What the schedules need to know of a processor."""
+"""The instruction sets (ISAs) that the compiler writes C for. A board names one in the `isa` key of its board.toml.
+
+To add one, put its micro-kernels and their C templates in a new folder under micro_kernels/, and list it in ISAS.
+"""
 
 from dataclasses import dataclass
 
+from build_rules.base.dotted import Dotted
+from build_rules.base.errors import EdgeError
+
 
 @dataclass(frozen=True)
-class Machine:
-    registers: int  # For sums and operands, once pointers and the stack have theirs.
-    loads_signed_bytes: bool = True
-    # A microcontroller gets micro-kernels, and layers that are fused and work in place.
-    is_microcontroller: bool = False
-    has_mac16: bool = False
+class Isa:
+    registers: int = 11  # How many are left for sums and operands, after the pointers and the stack.
+    loads_signed_bytes: bool = True  # If not, the plain schedule stores its weights as unsigned bytes.
     cached_bytes: int = 2**31  # Weights up to this size stay in the flash cache while a layer runs.
+    saves_ram: bool = False  # Whether layers are fused, and may write their output over their input.
+    # A function from a layer's Geometry and Filters to its MicroKernel class. Without one, TVM schedules all the loops.
+    micro_kernels: Dotted | None = None
+    # The C that comes before the kernels: c/templates/support.c.j2, or a template in micro_kernels/ that extends it.
+    c_support: str = "support.c.j2"
+    # Whether float +, - and * are printed as calls of add_float32, subtract_float32 and multiply_float32.
+    # `c_support` then defines those, and can use an FPU that the C compiler does not know of.
+    calls_float_functions: bool = False
 
 
-_MACHINES = {
-    # 16 registers, and the only load of a byte is the unsigned L8UI. The ESP32's cache has 32 KB, in two ways.
-    "xtensa": Machine(11, loads_signed_bytes=False, is_microcontroller=True, has_mac16=True, cached_bytes=16 << 10),
-    # The ESP32-C3's cache has 16 KB, which an SDK's code shares.
-    "riscv32": Machine(11, is_microcontroller=True, cached_bytes=10 << 10),
-    "riscv64": Machine(11, is_microcontroller=True),
+_RISCV = "build_rules.compiler.micro_kernels.riscv:choose"
+
+ISAS: dict[str, Isa] = {
+    # Xtensa's only byte load is the unsigned L8UI. The ESP32's flash cache has 32 KB, in two ways.
+    "xtensa": Isa(
+        loads_signed_bytes=False,
+        cached_bytes=16 << 10,
+        saves_ram=True,
+        micro_kernels="build_rules.compiler.micro_kernels.xtensa:choose",
+        c_support="xtensa/support.c.j2",
+        calls_float_functions=True,
+    ),
+    # The ESP32-C3's flash cache has 16 KB, which the weights share with an SDK's code.
+    "riscv32": Isa(cached_bytes=10 << 10, saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2"),
+    "riscv64": Isa(saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2"),
+    "aarch64": Isa(),
+    "x86_64": Isa(),
+    "generic": Isa(),
 }
 
 
-def machine_of(isa: str) -> Machine:
-    return _MACHINES.get(isa, Machine(11))
+def isa_named(name: str) -> Isa:
+    if name not in ISAS:
+        fix = f'set isa to one of {", ".join(ISAS)}; "generic" gives portable C for any processor'
+        raise EdgeError(f'unknown instruction set "{name}"', where="board.toml", fix=fix)
+    return ISAS[name]

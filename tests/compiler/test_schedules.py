@@ -11,10 +11,12 @@ import pytest
 
 from build_rules.backends.tvm.codegen import generate, generate_trial
 from build_rules.base.outline import OutlinedCode
+from build_rules.compiler import isa as isas
 from build_rules.compiler.frontends.load import load_graph
 from build_rules.compiler.graph import Layer, Lookup, Value
+from build_rules.compiler.passes.table import run_passes
 from build_rules.compiler.plan.program import build_program
-from build_rules.compiler.plan.schedules import as_scheduled, tunables
+from build_rules.compiler.plan.schedules import tunables
 from tests.compiler.host import assert_exact, run_tool
 from tests.tflite_models import Net
 
@@ -119,7 +121,7 @@ def test_only_a_table_of_bytes_joins_a_convolution(dtype, layers, tmp_path):
     result = Value("", dtype, graph.outputs[0].shape)
     table = Layer("table", Lookup("table", np.arange(256).astype(dtype)), graph.outputs, (result,))
     graph = replace(graph, layers=(*graph.layers, table), outputs=(result,))
-    assert len(as_scheduled(graph, "xtensa", "speed").layers) == layers
+    assert len(run_passes(graph, isas.ISAS["xtensa"], "speed").layers) == layers
 
 
 def test_only_the_layers_near_the_peak_give_up_speed_for_ram(tmp_path):

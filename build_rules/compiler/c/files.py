@@ -1,21 +1,24 @@
 """Write a program as a header, a C file and its weights."""
 
+from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import ModelCode
+from build_rules.base.templates import environment
 from build_rules.compiler.c.routines import Function, print_routine
-from build_rules.compiler.isa import machine_of
 from build_rules.compiler.kernels.lower import Routine
 from build_rules.compiler.plan.program import InArena, InState, Place, Program, Stepped
-from build_rules.model.c_interface.model_files import write_model
+from build_rules.model.c_interface.model_files import C_TYPES, write_model
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_ISA_TEMPLATES = Path(__file__).parents[1] / "micro_kernels"
 
 
 def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str = "", after_kernels: str = "") -> None:
     """`after_kernels` is C that defines whatever the program calls beside its own routines."""
-    for_lx6 = machine_of(program.isa).has_mac16
-    functions = {routine.name: _function(routine, program, for_lx6) for routine in program.routines}
+    functions = {routine.name: _function(routine, program) for routine in program.routines}
 
     def address(place: Place, more: str = "") -> str:
         if isinstance(place, Stepped):
@@ -29,17 +32,14 @@ def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str 
         "stretches": [
             (loop, list(calls)) for loop, calls in groupby(enumerate(program.calls), lambda item: item[1].loop)
         ],
-        "micros": list({micro.name: micro for routine in program.routines for micro in routine.micros}.values()),
-        "for_lx6": for_lx6,
+        "support": _support(program, functions.values()),
         "after_kernels": after_kernels,
         "functions": functions.values(),
-        "called": sorted({name for function in functions.values() for name in function.calls}),
     }
-    templates = Path(__file__).with_name("templates")
     write_model(
         code,
         folder,
-        templates=templates,
+        templates=_TEMPLATES,
         context=context,
         filters={"address": address},
         weights=program.weights,
@@ -48,9 +48,17 @@ def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str 
     )
 
 
-def _function(routine: Routine, program: Program, names_floats: bool) -> Function:
+def _support(program: Program, functions: Iterable[Function]) -> str:
+    """The macros, arithmetic functions and micro-kernels that the program's kernels call."""
+    micros = {micro.name: micro for routine in program.routines for micro in routine.c_functions}
+    called = sorted({name for function in functions for name in function.calls})
+    jinja = environment(_TEMPLATES, _ISA_TEMPLATES, c_type=C_TYPES.get)
+    return jinja.get_template(program.isa.c_support).render(micros=list(micros.values()), called=called)
+
+
+def _function(routine: Routine, program: Program) -> Function:
     try:
-        return print_routine(routine, names_floats=names_floats)
+        return print_routine(routine, names_floats=program.isa.calls_float_functions)
     except EdgeError as error:
         layer = next(call.layer for call in program.calls if call.routine is routine)
         raise EdgeError(f"the layer {layer.name} {error.what}", fix=error.fix) from None

@@ -88,7 +88,7 @@ class _Printer:
     def _note_writes(self, statement: Any) -> None:
         if _calls_a_micro_kernel(statement):
             name, *arguments = statement.value.args
-            micro = next(micro for micro in self._routine.micros if micro.name == name.value)
+            micro = next(micro for micro in self._routine.c_functions if micro.name == name.value)
             self._written.update(self._owner(arguments[at].args[0].source) for at in micro.writes)
 
     def _owner(self, buffer: Any) -> Any:

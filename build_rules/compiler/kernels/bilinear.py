@@ -4,6 +4,7 @@ import numpy as np
 from tvm import te
 
 from build_rules.compiler.graph import Array, Layer, ResizeBilinear
+from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.fixed_point import primitive
 from build_rules.compiler.kernels.kernel import Expr, Kernel
 
@@ -11,7 +12,7 @@ _FRACTION_BITS = 10
 _PIXEL = 1 << _FRACTION_BITS
 
 
-def resize_bilinear(operator: ResizeBilinear, layer: Layer, isa: str) -> Kernel:
+def resize_bilinear(operator: ResizeBilinear, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     tables = _neighbours(operator.rows, source.shape[1]), _neighbours(operator.columns, source.shape[2])
     x = te.placeholder(source.shape, source.dtype, "x")

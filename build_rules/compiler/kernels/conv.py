@@ -4,9 +4,9 @@ from dataclasses import astuple, replace
 
 from tvm import s_tir, te
 
-from build_rules.compiler.graph import Conv, Dense, Filters, Layer, Value, Window, unfused
-from build_rules.compiler.isa import machine_of
-from build_rules.compiler.kernels.banded.choice import banded_tilings, engine_for
+from build_rules.compiler.graph import Conv, Dense, Filters, Fused, Layer, Value, Window, unfused
+from build_rules.compiler.isa import Isa
+from build_rules.compiler.kernels.banded.choice import banded_tilings, micro_kernel_for
 from build_rules.compiler.kernels.banded.kernel import banded_kernel
 from build_rules.compiler.kernels.depthwise import depthwise_kernel
 from build_rules.compiler.kernels.geometry import Geometry
@@ -22,11 +22,11 @@ _MODEST_SCRATCH_BYTES = 24 << 10
 _MODEST_SCRATCH_BYTES_TO_SPARE_RAM = 2 << 10
 
 
-def tilings(layer: Layer, isa: str, prefer: Preference) -> list[Tiling]:
+def tilings(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, prefer: Preference) -> list[Tiling]:
     """The default first."""
     first, followers = unfused(layer)
     name, geometry, filters = _shape(first)
-    banded = banded_tilings(geometry, filters, machine_of(isa), prefer)
+    banded = banded_tilings(geometry, filters, isa, prefer)
     if followers:
         return banded
     plain = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, _is_integer(first), isa)
@@ -48,24 +48,24 @@ def tilings(layer: Layer, isa: str, prefer: Preference) -> list[Tiling]:
     return list(dict.fromkeys([plain, *banded, *others]))
 
 
-def kernel(layer: Layer, isa: str, tiling: Tiling) -> Kernel:
+def kernel(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, tiling: Tiling) -> Kernel:
     first, followers = unfused(layer)
     (source,), (result,) = first.inputs, first.outputs
     name, geometry, filters = _shape(first)
     if tiling.band:
-        engine = engine_for(geometry, filters, machine_of(isa), tiling)
-        return banded_kernel(name, engine, filters, first, followers)
+        micro = micro_kernel_for(geometry, filters, isa, tiling)
+        return banded_kernel(name, micro, filters, first, followers)
     if name == "depthwise":
         return depthwise_kernel(geometry, filters.weights, source.dtype, sums_for(filters, source, result), tiling)
     return _tiled_kernel(name, geometry, filters, layer, tiling)
 
 
-def scratch_bytes(layer: Layer, isa: str, tiling: Tiling) -> int:
+def scratch_bytes(layer: Layer, isa: Isa, tiling: Tiling) -> int:
     """Of a banded schedule."""
     first, followers = unfused(layer)
     _, geometry, filters = _shape(first)
-    engine = engine_for(geometry, filters, machine_of(isa), tiling)
-    return engine.scratch_bytes + bool(followers) * engine.rows * engine.columns
+    micro = micro_kernel_for(geometry, filters, isa, tiling)
+    return micro.scratch_bytes + bool(followers) * micro.rows * micro.columns
 
 
 def _is_integer(layer: Layer) -> bool:

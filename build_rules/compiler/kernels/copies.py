@@ -8,6 +8,7 @@ from tvm import s_tir, te, tirx
 
 from build_rules.compiler.graph import Array, Concatenate, Copy, Layer, Pad, ResizeNearest, Slice, Transpose, Value
 from build_rules.compiler.integers import clamp, limits, round_away
+from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.elementwise import by_byte
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
 from build_rules.compiler.kernels.loops import compute, counters, unroll_innermost
@@ -27,19 +28,19 @@ def _kernel(name: str, tensors: list[Tensor], tables: tuple[Array, ...] = ()) ->
     return Kernel(name, schedule.mod["main"], tables)
 
 
-def copy(operator: Copy, layer: Layer, isa: str) -> Kernel:
+def copy(operator: Copy, layer: Layer, isa: Isa) -> Kernel:
     (source,) = layer.inputs
     return _walk("copy", source, [Run(source.bytes, 1)])
 
 
-def slice_(operator: Slice, layer: Layer, isa: str) -> Kernel:
+def slice_(operator: Slice, layer: Layer, isa: Isa) -> Kernel:
     (source,) = layer.inputs
     *axes, element = runs_of((*source.shape, source.element_bytes))
     runs = [Run(n, step * axis.stride) for n, step, axis in zip(operator.count, operator.step, axes, strict=True)]
     return _walk("slice", source, [*runs, element], offset(axes, operator.start))
 
 
-def transpose(operator: Transpose, layer: Layer, isa: str) -> Kernel:
+def transpose(operator: Transpose, layer: Layer, isa: Isa) -> Kernel:
     (source,) = layer.inputs
     *axes, element = runs_of((*source.shape, source.element_bytes))
     return _walk("transpose", source, [*(axes[axis] for axis in operator.order), element])
@@ -55,7 +56,7 @@ def _walk(name: str, source: Value, byte_runs: list[Run], start: int = 0) -> Ker
     return _kernel(name, [x, y])
 
 
-def pad(operator: Pad, layer: Layer, isa: str) -> Kernel:
+def pad(operator: Pad, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     # The axes after the last padded one form a block, which is all input or all padding.
     rank = max((axis + 1 for axis, size in enumerate(source.shape) if size != result.shape[axis]), default=0)
@@ -74,7 +75,7 @@ def pad(operator: Pad, layer: Layer, isa: str) -> Kernel:
     return Kernel("pad", te.create_prim_func([x, compute(shape, element, "y", counters(shape))]))
 
 
-def concatenate(operator: Concatenate, layer: Layer, isa: str) -> Kernel:
+def concatenate(operator: Concatenate, layer: Layer, isa: Isa) -> Kernel:
     (result,) = layer.outputs
     rows = math.prod(result.shape[: operator.axis])
     tables = {at: table for at, x in enumerate(layer.inputs) if (table := _rescaling(x, result)) is not None}
@@ -114,7 +115,7 @@ def _rescaling(source: Value, result: Value) -> Array | None:
     return by_byte(np.array(table, result.dtype), source).view(np.uint8)
 
 
-def resize_nearest(operator: ResizeNearest, layer: Layer, isa: str) -> Kernel:
+def resize_nearest(operator: ResizeNearest, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     pixel = source.shape[3] * source.element_bytes
     word = _word(pixel)

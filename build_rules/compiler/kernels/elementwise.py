@@ -20,6 +20,7 @@ from build_rules.compiler.graph import (
     Value,
 )
 from build_rules.compiler.integers import limits
+from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.fixed_point import centred, requantize, saturate, scale_by
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
 from build_rules.compiler.kernels.loops import compute, counters, unroll_innermost
@@ -28,7 +29,7 @@ from build_rules.compiler.kernels.loops import compute, counters, unroll_innermo
 ADD_FRACTION_BITS = 20
 
 
-def add(operator: Add, layer: Layer, isa: str) -> Kernel:
+def add(operator: Add, layer: Layer, isa: Isa) -> Kernel:
     return _broadcast("add", sum_of(operator, layer), layer)
 
 
@@ -37,7 +38,7 @@ def sum_of(operator: Add, layer: Layer) -> Callable[[Expr, Expr], Expr]:
     return _on_a_common_scale(lambda a, b: a + b, operator.clamp, layer)
 
 
-def subtract(operator: Subtract, layer: Layer, isa: str) -> Kernel:
+def subtract(operator: Subtract, layer: Layer, isa: Isa) -> Kernel:
     """Source: CalculateOpDataSub in micro/kernels/sub_common.cc.
 
     As of August 2026 that file divides the scales in single precision. The tflite-micro wheel that we require does not.
@@ -60,12 +61,12 @@ def _on_a_common_scale(combine: Callable[[Expr, Expr], Expr], clamp: Clamp, laye
     return total
 
 
-def multiply(operator: Multiply, layer: Layer, isa: str) -> Kernel:
+def multiply(operator: Multiply, layer: Layer, isa: Isa) -> Kernel:
     """Source: CalculateOpDataMul in micro/kernels/mul_common.cc, and kernels/internal/reference/integer_ops/mul.h."""
     return _broadcast("multiply", lambda a, b: _product(a, b, operator.clamp, operator.precision, layer), layer)
 
 
-def prelu(operator: Prelu, layer: Layer, isa: str) -> Kernel:
+def prelu(operator: Prelu, layer: Layer, isa: Isa) -> Kernel:
     """Source: CalculatePreluParams in micro/kernels/prelu_common.cc, and kernels/internal/reference/prelu.h."""
     (source, _), (result,) = layer.inputs, layer.outputs
 
@@ -89,7 +90,7 @@ def _factor(precision: Precision, *scales: float) -> float:
     return float(first * second / result)
 
 
-def extreme(operator: Extreme, layer: Layer, isa: str) -> Kernel:
+def extreme(operator: Extreme, layer: Layer, isa: Isa) -> Kernel:
     choose, dtype = tirx.max if operator.kind == "max" else tirx.min, layer.outputs[0].dtype
     return _broadcast(f"{operator.kind}imum", lambda a, b: choose(a, b).astype(dtype), layer)
 
@@ -115,7 +116,7 @@ def _broadcast(name: str, combine: Callable[[Expr, Expr], Expr], layer: Layer) -
     return Kernel(name, te.create_prim_func([*tensors, y]), overwrites=whole)
 
 
-def lookup(operator: Lookup, layer: Layer, isa: str) -> Kernel:
+def lookup(operator: Lookup, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     x = te.placeholder((source.elements,), "uint8", "x")
     table = te.placeholder((256,), result.dtype, "table")
@@ -131,7 +132,7 @@ def by_byte(table: Array, source: Value) -> Array:
     return np.roll(table, limits(source.dtype)[0])
 
 
-def convert(operator: Convert, layer: Layer, isa: str) -> Kernel:
+def convert(operator: Convert, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     rule: Callable[[Expr, Value, Value], Expr]
     if source.dtype == "float32":

@@ -14,7 +14,7 @@ Schedule = Any
 
 
 @dataclass(frozen=True, eq=False)
-class Micro:
+class CFunction:
     """A function that a kernel calls, and that the emitter writes from c/templates/micro/."""
 
     name: str
@@ -23,10 +23,10 @@ class Micro:
     writes: tuple[int, ...]  # The positions of the pointers that it writes through.
 
     @classmethod
-    def of(cls, template: str, values: Mapping[str, object], writes: tuple[int, ...]) -> "Micro":
+    def of(cls, template: str, values: Mapping[str, object], writes: tuple[int, ...]) -> "CFunction":
         """It is named after its values, so that all the kernels that need it share one copy."""
         digest = hashlib.sha256(repr(sorted(values.items())).encode()).hexdigest()
-        return cls(f"{template}_{digest[:10]}", template, values, writes)
+        return cls(f"{template.rpartition('/')[2]}_{digest[:10]}", template, values, writes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,5 +40,5 @@ class Kernel:
     function: Any
     tables: tuple[Array, ...] = ()
     workspace: tuple[int, ...] = ()  # The bytes of each buffer of scratch space.
-    micros: tuple[Micro, ...] = ()
+    c_functions: tuple[CFunction, ...] = ()
     overwrites: tuple[int, ...] = ()  # The inputs at whose address the output may start, if nothing else needs them.

@@ -9,7 +9,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from build_rules.compiler.kernels.kernel import Micro
+from build_rules.compiler.kernels.kernel import CFunction
 
 # Temporaries up to this size stay local, where the compiler can keep them in registers. Larger ones go in the arena.
 LOCAL_BYTES = 64
@@ -22,7 +22,7 @@ class Routine:
     name: str
     function: Any
     scratch: tuple[Any, ...]  # The buffers that `function` allocates, but that its caller is to provide.
-    micros: tuple[Micro, ...] = ()
+    c_functions: tuple[CFunction, ...] = ()
     shared: frozenset[int] = frozenset()  # The parameters that may point at the same bytes.
 
 

@@ -12,6 +12,7 @@ from tvm import s_tir, te, tirx
 
 from build_rules.compiler.graph import Array, Layer, LstmCell
 from build_rules.compiler.integers import limits
+from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.fixed_point import primitive, saturate, scale_by
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Schedule, Tensor
 
@@ -23,7 +24,7 @@ _LAST = 255  # Of the table's entries.
 _Element = Callable[[Expr, Expr], Expr]  # Of a sample in the batch, and a unit.
 
 
-def lstm_cell(operator: LstmCell, layer: Layer, isa: str) -> Kernel:
+def lstm_cell(operator: LstmCell, layer: Layer, isa: Isa) -> Kernel:
     (shares, _, state), (_, result) = layer.inputs, layer.outputs
     shape = batch, units = shares.shape[0], shares.shape[1] // 4
     from_x, from_y = (te.placeholder((batch, 4, units), "int16", name) for name in ("from_x", "from_y"))

@@ -4,13 +4,14 @@ from tvm import s_tir, te, tirx
 
 from build_rules.compiler.graph import Layer, Pool
 from build_rules.compiler.integers import limits
+from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.fixed_point import primitive, requantize, saturate, scale_by
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import Expr, Kernel
 from build_rules.compiler.kernels.loops import name_loops
 
 
-def pool(operator: Pool, layer: Layer, isa: str) -> Kernel:
+def pool(operator: Pool, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     batch, height, width, channels = source.shape
     window = operator.window

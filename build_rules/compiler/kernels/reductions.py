@@ -6,6 +6,7 @@ from tvm import s_tir, te, tirx
 
 from build_rules.compiler.graph import ArgExtreme, Layer, Reduce
 from build_rules.compiler.integers import Multiplier, limits
+from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.fixed_point import requantize, saturate, scale_by
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
 from build_rules.compiler.kernels.loops import compute, counters, unroll_by
@@ -15,7 +16,7 @@ from build_rules.compiler.kernels.tiling import largest_divisor
 _REDUCERS = {"mean": te.sum, "sum": te.sum, "max": te.max, "min": te.min}
 
 
-def reduce(operator: Reduce, layer: Layer, isa: str) -> Kernel:
+def reduce(operator: Reduce, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     axes = list(enumerate(runs_of(source.shape)))
     kept = merged(run for axis, run in axes if axis not in operator.axes)
@@ -47,7 +48,7 @@ def _share(factor: float, count: int) -> Multiplier:
     return Multiplier((mantissa << shift) // count, exponent - shift)
 
 
-def arg_extreme(operator: ArgExtreme, layer: Layer, isa: str) -> Kernel:
+def arg_extreme(operator: ArgExtreme, layer: Layer, isa: Isa) -> Kernel:
     """Source: ArgMinMax in kernels/internal/reference/arg_min_max.h, where the first of equal elements wins."""
     (source,), (result,) = layer.inputs, layer.outputs
     length = source.shape[operator.axis]

@@ -9,6 +9,7 @@ from tvm import s_tir, te
 
 from build_rules.compiler.graph import Array, Layer, Softmax
 from build_rules.compiler.integers import Multiplier, exp, limits
+from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.fixed_point import primitive, saturate, scale_by
 from build_rules.compiler.kernels.kernel import Expr, Kernel
 
@@ -17,7 +18,7 @@ _SUM_INTEGER_BITS = 12  # The sum of a row is Q12.19.
 _FINE_BITS = 24  # TFLite has only the output scale 1/256. On the way to any other, a share is Q7.24.
 
 
-def softmax(operator: Softmax, layer: Layer, isa: str) -> Kernel:
+def softmax(operator: Softmax, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     classes = source.shape[-1]
     rows = source.elements // classes

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from build_rules.compiler.isa import machine_of
+from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.geometry import Geometry
 
 
@@ -30,9 +30,8 @@ def tiles(extent: int, size: int) -> int:
     return -(-extent // size)
 
 
-def conv_tiling(geometry: Geometry, integer: bool, isa: str) -> Tiling:
+def conv_tiling(geometry: Geometry, integer: bool, isa: Isa) -> Tiling:
     """The tile that fits the registers and takes the fewest instructions, counting those wasted at the edges."""
-    machine = machine_of(isa)
 
     def instructions(tile: tuple[int, int]) -> int:
         pixels, channels = tile
@@ -42,10 +41,10 @@ def conv_tiling(geometry: Geometry, integer: bool, isa: str) -> Tiling:
     # Beside the sums, the registers hold every operand along the tile's shorter side and one along its longer.
     sizes = range(1, _MOST_IN_A_TILE + 1)
     pixels, channels = min(
-        ((p, c) for p in sizes for c in sizes if p * c + min(p, c) + 1 <= machine.registers), key=instructions
+        ((p, c) for p in sizes for c in sizes if p * c + min(p, c) + 1 <= isa.registers), key=instructions
     )
     unroll = largest_divisor(geometry.taps, _MOST_UNROLLED_PRODUCTS // max(pixels * channels, 8))
-    unsigned = integer and not machine.loads_signed_bytes and geometry.taps <= _MOST_UNSIGNED_TAPS
+    unsigned = integer and not isa.loads_signed_bytes and geometry.taps <= _MOST_UNSIGNED_TAPS
     return Tiling(pixels, channels, unroll, weight_offset=128 if unsigned else 0)
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from tvm import s_tir, te, tirx
 
 from build_rules.compiler.graph import Array, Filters, Layer, TransposeConv, Window
-from build_rules.compiler.isa import machine_of
-from build_rules.compiler.kernels.banded.choice import banded_tilings, engine_for
+from build_rules.compiler.isa import Isa
+from build_rules.compiler.kernels.banded.choice import banded_tilings, micro_kernel_for
 from build_rules.compiler.kernels.banded.kernel import banded_kernel
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import Expr, Kernel
@@ -25,11 +25,13 @@ from build_rules.project.schema import Preference
 T = TypeVar("T")
 
 
-def tilings(operator: TransposeConv, layer: Layer, isa: str, prefer: Preference) -> list[Tiling]:
-    return banded_tilings(*_as_conv(operator, layer), machine_of(isa), prefer)
+def tilings(operator: TransposeConv, layer: Layer, isa: Isa, prefer: Preference) -> list[Tiling]:
+    return banded_tilings(*_as_conv(operator, layer), isa, prefer)
 
 
-def banded(operator: TransposeConv, layer: Layer, isa: str, tiling: Tiling) -> Kernel:
+def kernel(operator: TransposeConv, layer: Layer, isa: Isa, tiling: Tiling | None = None) -> Kernel:
+    if tiling is None:
+        return _without_micro_kernels(operator, layer, isa)
     geometry, filters = _as_conv(operator, layer)
     _, height, width, channels = layer.outputs[0].shape
     (down, across), (above, left) = operator.window.stride, operator.window.padding
@@ -40,8 +42,8 @@ def banded(operator: TransposeConv, layer: Layer, isa: str, tiling: Tiling) -> K
         is_kept = tirx.all(*(tirx.const(True) & test for test in (row >= 0, row < height, column >= 0, column < width)))
         return is_kept, ((n * height + row) * width + column) * channels + channel // (down * across)
 
-    engine = engine_for(geometry, filters, machine_of(isa), tiling)
-    return banded_kernel("transpose_conv", engine, filters, layer, scatter=scatter)
+    micro = micro_kernel_for(geometry, filters, isa, tiling)
+    return banded_kernel("transpose_conv", micro, filters, layer, scatter=scatter)
 
 
 def _as_conv(operator: TransposeConv, layer: Layer) -> tuple[Geometry, Filters]:
@@ -72,8 +74,7 @@ def _as_conv(operator: TransposeConv, layer: Layer) -> tuple[Geometry, Filters]:
     )
 
 
-def transpose_conv(operator: TransposeConv, layer: Layer, isa: str) -> Kernel:
-    """For a machine that has no micro-kernels."""
+def _without_micro_kernels(operator: TransposeConv, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     filters, window = signed(operator.filters), operator.window
     (down, across), (above, left) = window.stride, window.padding

@@ -1,16 +1,25 @@
 """Join layers, so that the tensors between them need no place in the arena."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 
-from build_rules.compiler.graph import Add, Conv, Dense, Fused, Graph, Layer, Lookup, Pad, Reshape, Value, unfused
-
-
-def fuse(graph: Graph, takes_followers: Callable[[Layer], bool]) -> Graph:
-    """Move padding into the convolution after it, and residual adds and lookups into the layer before them."""
-    layers = _fuse_followers(graph, _fuse_padding(graph), takes_followers)
-    return replace(graph, layers=tuple(layers))
+from build_rules.compiler.graph import (
+    Add,
+    Conv,
+    Dense,
+    Fused,
+    Graph,
+    Layer,
+    Lookup,
+    Pad,
+    Reshape,
+    Value,
+    owners,
+    unfused,
+)
+from build_rules.compiler.isa import Isa
+from build_rules.compiler.kernels.table import spec_for, tilings_for
+from build_rules.project.schema import Preference
 
 
 def _read_once(graph: Graph) -> set[Value]:
@@ -22,14 +31,14 @@ def _read_once(graph: Graph) -> set[Value]:
 
 def _changing(graph: Graph) -> set[Value]:
     """State and its views. A read of these must not move to a later layer."""
-    found = {state.value for state in graph.state}
-    for layer in graph.layers:
-        if isinstance(layer.operator, Reshape) and layer.inputs[0] in found:
-            found.update(layer.outputs)
-    return found
+    state = {each.value for each in graph.state}
+    return state | {view for view, owner in owners(graph).items() if owner in state}
 
 
-def _fuse_padding(graph: Graph) -> list[Layer]:
+def fuse_padding(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
+    """Remove each Pad that the convolution after it can do as its own padding."""
+    if not isa.saves_ram:
+        return graph
     private, changing = _read_once(graph), _changing(graph)
     pads = {
         layer.outputs[0]: layer
@@ -43,7 +52,7 @@ def _fuse_padding(graph: Graph) -> list[Layer]:
         layers.append(joined or layer)
         if pad and joined:
             absorbed.add(pad.outputs[0])
-    return [layer for layer in layers if absorbed.isdisjoint(layer.outputs)]
+    return replace(graph, layers=tuple(layer for layer in layers if absorbed.isdisjoint(layer.outputs)))
 
 
 def _padded_conv(pad: Layer, layer: Layer) -> Layer | None:
@@ -60,13 +69,18 @@ def _padded_conv(pad: Layer, layer: Layer) -> Layer | None:
     return replace(layer, operator=replace(conv, window=window), inputs=(source,))
 
 
-def _fuse_followers(graph: Graph, layers: list[Layer], takes_followers: Callable[[Layer], bool]) -> list[Layer]:
-    """The joined layer runs where its first part did, so a residual must have been made before that."""
+def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
+    """Join each Add and Lookup to the convolution or dense layer that makes its input.
+
+    The fused layer runs where its first part did, so the other input of an Add must exist by then.
+    """
+    if not isa.saves_ram:
+        return graph
     private, changing = _read_once(graph), _changing(graph)
     done: list[Layer] = []
     made_at: dict[Value, int] = {}  # A view counts as made with the bytes that it shows.
     listed_at = dict.fromkeys(graph.inputs, -1)  # Where in `done` each value, or view, is an output.
-    for layer in layers:
+    for layer in graph.layers:
         if isinstance(layer.operator, Reshape):
             if layer.inputs[0] in made_at:
                 made_at[layer.outputs[0]] = made_at[layer.inputs[0]]
@@ -76,7 +90,7 @@ def _fuse_followers(graph: Graph, layers: list[Layer], takes_followers: Callable
             first, *others = follower.inputs
             at = made_at[first]
             ready = all((listed_at.get(x, at) < at or x.data is not None) and x not in changing for x in others)
-            if ready and first in private and (joined := _followed(done[at], follower, takes_followers)):
+            if ready and first in private and (joined := _followed(done[at], follower, isa, prefer)):
                 views = [index for index in range(at + 1, len(done)) if made_at[done[index].outputs[0]] == at]
                 done[at] = joined
                 for index in views:  # They stay as views of the new output, which nothing reads.
@@ -89,7 +103,7 @@ def _fuse_followers(graph: Graph, layers: list[Layer], takes_followers: Callable
             made_at.setdefault(layer.outputs[0], -1)
         listed_at |= dict.fromkeys(layer.outputs, len(done))
         done.append(layer)
-    return done
+    return replace(graph, layers=tuple(done))
 
 
 def _as_follower(layer: Layer, made_at: dict[Value, int]) -> Layer | None:
@@ -103,9 +117,10 @@ def _as_follower(layer: Layer, made_at: dict[Value, int]) -> Layer | None:
     return replace(layer, inputs=tuple(inputs)) if made_at.get(inputs[0], -1) >= 0 else None
 
 
-def _followed(layer: Layer, follower: Layer, takes_followers: Callable[[Layer], bool]) -> Layer | None:
+def _followed(layer: Layer, follower: Layer, isa: Isa, prefer: Preference) -> Layer | None:
     first, earlier = unfused(layer)
-    if not isinstance(first.operator, Conv | Dense) or not takes_followers(first):
-        return None
+    if not isinstance(first.operator, Conv | Dense) or not tilings_for(first, isa, prefer)[0].band:
+        return None  # Only a banded kernel can apply followers.
+    spec_for(follower)  # Refuses dtypes that the follower's own kernel would refuse.
     operator = Fused(first, (*earlier, follower))
     return Layer(f"{layer.name}, {follower.name}", operator, (*layer.inputs, *follower.inputs[1:]), follower.outputs)

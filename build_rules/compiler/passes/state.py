@@ -1,30 +1,25 @@
 """Spare the copies of state that a model makes only to read them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from build_rules.compiler.graph import Copy, Graph, Layer, Reshape, Scan, Value
+from build_rules.compiler.graph import Copy, Graph, Reshape, Value, flattened, owners
+from build_rules.compiler.isa import Isa
+from build_rules.project.schema import Preference
 
 
-def read_in_place(graph: Graph) -> Graph:
-    """Turn a copy of state into a view of it, where the state does not change until the last use of the copy."""
-    state = {each.value for each in graph.state}
+def read_in_place(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
+    """Turn a Copy of state into a view of it, if the state is not written before the copy's last reader ends."""
+    state, owner = {each.value for each in graph.state}, owners(graph)
+    # An output must stay a copy, because it must not change on a reset.
+    last_read = {owner.get(value, value): len(graph.layers) for value in graph.outputs}
+    next_write: dict[Value, int] = dict.fromkeys(state, len(graph.layers))
     layers = list(graph.layers)
-    for at, layer in enumerate(layers):
-        reads_state = isinstance(layer.operator, Copy) and layer.inputs[0] in state and layer.outputs[0] not in state
-        if reads_state and not _outlives_its_source(layer, layers[at + 1 :], graph.outputs):
-            layers[at] = replace(layer, operator=Reshape())
+    for at, layer in reversed(list(enumerate(layers))):
+        if isinstance(layer.operator, Copy):
+            (source,), (copy,) = layer.inputs, layer.outputs
+            if source in state and copy not in state and last_read.get(copy, at) < next_write[source]:
+                layers[at] = replace(layer, operator=Reshape())
+        for value in layer.inputs:
+            last_read.setdefault(owner.get(value, value), at)
+        next_write |= {value: at for part, _ in flattened([layer]) for value in part.outputs if value in state}
     return replace(graph, layers=tuple(layers))
-
-
-def _outlives_its_source(copy: Layer, later: Sequence[Layer], outputs: Sequence[Value]) -> bool:
-    views, stale = set(copy.outputs), False
-    for layer in later:
-        parts = layer.operator.layers if isinstance(layer.operator, Scan) else (layer,)
-        stale |= any(copy.inputs[0] in part.outputs for part in parts)
-        if views.intersection(layer.inputs):
-            if stale:
-                return True
-            if isinstance(layer.operator, Reshape):
-                views.update(layer.outputs)
-    return bool(views.intersection(outputs))  # An output must also outlive a reset.

@@ -35,8 +35,8 @@ _ORDERS: tuple[Callable[[Lifetime], int], ...] = (
 )
 
 
-def align(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def align(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
 
 
 def plan_arena(buffers: Sequence[Lifetime]) -> Plan:

@@ -1,30 +1,56 @@
-"""Which layers decide the size of the arena. Only those need to spare RAM."""
+"""When each tensor is needed. Every memory plan, for microcontrollers and for Linux, starts from `lifetimes`."""
 
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
-from build_rules.compiler.graph import Graph, Reshape, Value
+from build_rules.compiler.graph import Graph, Layer, Reshape, Scan, Value, flattened, owners
+from build_rules.compiler.plan.arena import Lifetime
 
 
-def spare_bytes(graph: Graph) -> list[int]:
-    """For each layer, scratch space that it can take while it stays below what another layer is sure to need."""
-    owners: dict[Value, Value] = {}  # A view has the bytes of another value.
-    first = dict.fromkeys(graph.inputs, -1)
-    last: dict[Value, int] = {}
-    for at, layer in enumerate(graph.layers):
-        last |= {owners.get(value, value): at for value in layer.inputs}
-        if isinstance(layer.operator, Reshape):
-            owners[layer.outputs[0]] = owners.get(layer.inputs[0], layer.inputs[0])
-        else:
-            first |= dict.fromkeys(layer.outputs, at)
-    last |= {owners.get(value, value): len(graph.layers) for value in graph.outputs}
-    for state in graph.state:
-        first.pop(state.value, None)
+def calls_of(graph: Graph) -> list[tuple[Layer, Layer | None]]:
+    """The layers that need a kernel, each with its Scan or None. A lifetime is a range of indices into this list."""
+    return [(layer, scan) for layer, scan in flattened(graph.layers) if not isinstance(layer.operator, Reshape)]
 
-    # In a layer an output may share bytes with an input. Between two layers every value has its own.
-    made, spent = ([0] * (len(graph.layers) + 2) for _ in range(2))  # Bytes that come and go just before each layer.
-    for value, born in first.items():
-        made[born + 1] += value.bytes
-        spent[last.get(value, born) + 1] += value.bytes
-    before = list(accumulate(more - less for more, less in zip(made, spent, strict=True)))
-    peak = max(before[:-1])
-    return [peak - before[at] - made[at + 1] for at in range(len(graph.layers))]
+
+def lifetimes(graph: Graph, scratch: Mapping[int, Sequence[Value]] = {}) -> dict[Value, Lifetime]:
+    """The first and last call that need each buffer, in the order of first use. `scratch` lists each call's own.
+
+    Views, constants, state, and the item and result of a Scan have no buffer of their own.
+    """
+    owner, found, now = owners(graph), dict[Value, Lifetime](), 0
+    elsewhere = {each.value for each in graph.state}
+
+    def use(values: Iterable[Value], *, named: bool = True) -> None:
+        for value in (owner.get(value, value) for value in values):
+            if value in found:
+                found[value] = replace(found[value], last=now)
+            elif value.data is None and value not in elsewhere:
+                found[value] = Lifetime(value.bytes, now, now, value.name if named else None)
+
+    use(graph.inputs)
+    for layer, scan in flattened(graph.layers):
+        if scan:  # Every iteration needs the whole input and output of the loop.
+            assert isinstance(scan.operator, Scan)
+            elsewhere |= {scan.operator.item, scan.operator.result}
+            use((*scan.inputs, *scan.outputs))
+        use((*layer.inputs, *layer.outputs))
+        if not isinstance(layer.operator, Reshape):
+            use(scratch.get(now, ()), named=False)
+            now += 1
+    use(graph.outputs)
+    return found
+
+
+def free_scratch_bytes(graph: Graph) -> list[int]:
+    """For each call, the scratch bytes that it can use without raising the arena's peak."""
+    # During a call, an output may share the bytes of an input. So the peak is measured between calls, where none does.
+    count = len(calls_of(graph))
+    made, freed = [0] * (count + 2), [0] * (count + 2)  # The bytes that come and go just before each call.
+    inputs = set(graph.inputs)
+    for value, life in lifetimes(graph).items():
+        made[0 if value in inputs else life.first + 1] += life.size
+        freed[life.last + 1] += life.size
+    live = list(accumulate(more - less for more, less in zip(made, freed, strict=True)))
+    peak = max(live[:-1])
+    return [peak - live[at] - made[at + 1] for at in range(count)]

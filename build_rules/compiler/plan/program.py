@@ -7,13 +7,16 @@ from typing import Any
 
 import tvm_ffi
 
-from build_rules.compiler.graph import Array, Graph, Layer, Reshape, Scan, State, Value
-from build_rules.compiler.isa import machine_of
+from build_rules.compiler.graph import Array, Graph, Layer, Scan, State, Value, owners
+from build_rules.compiler.isa import Isa, isa_named
 from build_rules.compiler.kernels.kernel import Kernel
 from build_rules.compiler.kernels.lower import Routine, buffer_bytes, lower
 from build_rules.compiler.kernels.table import kernel_for
+from build_rules.compiler.passes.table import run_passes
 from build_rules.compiler.plan.arena import Lifetime, Plan, align, plan_arena
-from build_rules.compiler.plan.schedules import Choices, Schedule, as_scheduled
+from build_rules.compiler.plan.lifetimes import calls_of, lifetimes
+from build_rules.compiler.plan.schedules import Choices, Schedule
+from build_rules.compiler.plan.weights import Weights
 from build_rules.project.schema import Preference
 
 
@@ -77,125 +80,88 @@ class Program:
     arena: Plan
     state_bytes: int  # At the end of the arena, and counted in its size.
     weights: bytes
-    lifetimes: tuple[Lifetime, ...] = ()  # Of the buffers whose offsets `arena` has.
-    isa: str = ""
+    lifetimes: tuple[Lifetime, ...]  # One for each offset in `arena`.
+    isa: Isa
 
 
 def build_program(
-    graph: Graph, isa: str, prefer: Preference = "speed", schedules: Mapping[str, Schedule] = {}
+    graph: Graph, isa_name: str, prefer: Preference = "speed", schedules: Mapping[str, Schedule] = {}
 ) -> Program:
     """`schedules` overrides the default of each kernel whose key it has."""
-    graph = as_scheduled(graph, isa, prefer)
-    choices = Choices(graph, isa, prefer)
-    memory = _Memory()
-    routines = _Routines()
+    isa = isa_named(isa_name)
+    graph = run_passes(graph, isa, prefer)
+    choices, routines = Choices(graph, isa, prefer), _Routines()
+    built, scratch = [], dict[int, list[Value]]()
+    for now, (layer, scan) in enumerate(calls_of(graph)):
+        kernel = kernel_for(layer, isa, choices.chosen(layer, schedules))
+        if scan or not isa.saves_ram:
+            kernel = replace(kernel, overwrites=())
+        routine = routines.share(kernel, output=len(layer.inputs) + len(kernel.tables))
+        scratch[now] = [Value("", "uint8", (n,)) for n in (*kernel.workspace, *map(buffer_bytes, routine.scratch))]
+        built.append((layer, scan, kernel, routine))
+
+    memory = _Memory(graph, lifetimes(graph, scratch))
+    resets = tuple(map(memory.add_state, graph.state))
     calls: list[Call] = []
-    overwritable: list[tuple[Place, list[Place]]] = []  # For each call, its output and the inputs that it may cover.
+    for now, (layer, scan, kernel, routine) in enumerate(built):
+        loop = memory.loop_of(scan) if scan else None
+        sources = [memory.place(value) for value in layer.inputs]
+        arguments = (
+            *sources,
+            *map(memory.constant, kernel.tables),
+            *map(memory.place, (*layer.outputs, *scratch[now])),
+        )
+        read_once = [sources[at] for at in kernel.overwrites if sources.count(sources[at]) == 1]
+        memory.allow_overwriting(read_once, memory.place(layer.outputs[0]), now)
+        constants = (*kernel.tables, *(value.data for value in layer.inputs if value.data is not None))
+        calls.append(Call(layer, routine, arguments, loop, sum(table.nbytes for table in constants)))
 
-    def add(layer: Layer, loop: Loop | None = None) -> None:
-        now = len(calls)
-        if isinstance(layer.operator, Reshape):
-            memory.alias(layer.outputs[0], memory.place(layer.inputs[0], now))
-        elif isinstance(layer.operator, Scan):
-            add_scan(layer.operator, layer)
-        else:
-            kernel = kernel_for(layer, isa, choices.chosen(layer, schedules))
-            if not machine_of(isa).is_microcontroller or loop:
-                kernel = replace(kernel, overwrites=())
-            routine = routines.share(kernel, output=len(layer.inputs) + len(kernel.tables))
-            arguments = (
-                *(memory.place(value, now) for value in layer.inputs),
-                *(memory.constant(table) for table in kernel.tables),
-                *(memory.place(value, now) for value in layer.outputs),
-                *(memory.allocate(size, now) for size in (*kernel.workspace, *map(buffer_bytes, routine.scratch))),
-            )
-            sources = arguments[: len(layer.inputs)]
-            alone = [sources[at] for at in kernel.overwrites if sources.count(sources[at]) == 1]
-            overwritable.append((memory.place(layer.outputs[0], now), alone))
-            constants = (*kernel.tables, *(value.data for value in layer.inputs if value.data is not None))
-            calls.append(Call(layer, routine, arguments, loop, sum(table.nbytes for table in constants)))
-
-    def add_scan(scan: Scan, layer: Layer) -> None:
-        wholes = (*layer.inputs, *layer.outputs)
-        for whole, part in zip(wholes, (scan.item, scan.result), strict=True):
-            memory.alias(part, Stepped(memory.place(whole, len(calls)), part.bytes))
-        loop = Loop(layer, turns=wholes[0].shape[0])
-        for inner in scan.layers:
-            add(inner, loop)
-        for whole in wholes:  # Each turn needs both, so they last for the whole of the loop.
-            memory.place(whole, len(calls) - 1)
-
-    resets = tuple(map(memory.keep, graph.state))
-    inputs = tuple(memory.place(value, 0) for value in graph.inputs)
-    for layer in graph.layers:
-        add(layer)
-    outputs = tuple(memory.place(value, len(calls)) for value in graph.outputs)
-
-    for now, (output, sources) in enumerate(overwritable):
-        memory.allow_over(output, sources, now)
+    inputs, outputs = (tuple(map(memory.place, values)) for values in (graph.inputs, graph.outputs))
     plan = plan_arena(memory.lifetimes)
-    arena = replace(plan, size=plan.size + memory.state_bytes)
+    arena, weights = replace(plan, size=plan.size + memory.state_bytes), bytes(memory.weights.packed)
+    buffers = tuple(memory.lifetimes)
     return Program(
-        inputs,
-        outputs,
-        routines.all(),
-        tuple(calls),
-        resets,
-        arena,
-        memory.state_bytes,
-        bytes(memory.weights),
-        tuple(memory.lifetimes),
-        isa,
+        inputs, outputs, routines.all(), tuple(calls), resets, arena, memory.state_bytes, weights, buffers, isa
     )
 
 
 class _Memory:
-    """Notes how long each buffer lives, and lays out the constants in the order of their first use."""
+    """Gives each value its address: in the arena, the state or the weights."""
 
-    def __init__(self) -> None:
-        self.lifetimes: list[Lifetime] = []
-        self.weights = bytearray()
+    def __init__(self, graph: Graph, buffers: Mapping[Value, Lifetime]) -> None:
+        self.lifetimes = list(buffers.values())
+        self.weights = Weights()
         self.state_bytes = 0
-        self._places: dict[Value, Place] = {}
-        self._constants: dict[bytes, InWeights] = {}
+        self._owners = owners(graph)
+        self._places: dict[Value, Place] = {value: InArena(at) for at, value in enumerate(buffers)}
+        self._loops: dict[Value, Loop] = {}  # By the output of the Scan.
 
-    def place(self, value: Value, now: int) -> Place:
-        """Where a value is. It stays there at least until call `now` has returned."""
-        if value not in self._places:
-            self._places[value] = (
-                self.allocate(value.bytes, now, value.name) if value.data is None else self.constant(value.data)
-            )
-        place = self._places[value]
-        if isinstance(place, InArena):
-            life = self.lifetimes[place.buffer]
-            self.lifetimes[place.buffer] = replace(life, last=now)
-        return place
+    def place(self, value: Value) -> Place:
+        owner = self._owners.get(value, value)
+        return self._places[owner] if owner.data is None else self.constant(owner.data)
 
-    def allow_over(self, output: Place, sources: Sequence[Place], now: int) -> None:
-        """Once all lifetimes are known, let an output start where an input does that no later call needs."""
-        spent = [x.buffer for x in sources if isinstance(x, InArena) and self.lifetimes[x.buffer].last == now]
-        if spent and isinstance(output, InArena):
-            self.lifetimes[output.buffer] = replace(self.lifetimes[output.buffer], over=spent[-1])
+    def constant(self, array: Array) -> InWeights:
+        return InWeights(self.weights.offset_of(array))
 
-    def keep(self, state: State) -> Reset:
+    def add_state(self, state: State) -> Reset:
         place = self._places[state.value] = InState(self.state_bytes)
         self.state_bytes += align(state.value.bytes)
         distinct = set(state.initial.tobytes())
         return Reset(state.value, place, distinct.pop() if len(distinct) == 1 else self.constant(state.initial))
 
-    def alias(self, value: Value, place: Place) -> None:
-        self._places[value] = place
+    def loop_of(self, layer: Layer) -> Loop:
+        """The loop of a Scan. This also gives the Scan's item and result their addresses."""
+        scan, (source,), (result,) = layer.operator, layer.inputs, layer.outputs
+        assert isinstance(scan, Scan)
+        for whole, part in ((source, scan.item), (result, scan.result)):
+            self._places[part] = Stepped(self.place(whole), part.bytes)
+        return self._loops.setdefault(result, Loop(layer, turns=source.shape[0]))
 
-    def allocate(self, size: int, now: int, name: str | None = None) -> InArena:
-        self.lifetimes.append(Lifetime(size, now, now, name))
-        return InArena(len(self.lifetimes) - 1)
-
-    def constant(self, array: Array) -> InWeights:
-        data = array.astype(array.dtype.newbyteorder("<")).tobytes()
-        if data not in self._constants:
-            self._constants[data] = InWeights(len(self.weights))
-            self.weights += data.ljust(align(len(data)), b"\0")
-        return self._constants[data]
+    def allow_overwriting(self, sources: Sequence[Place], output: Place, now: int) -> None:
+        """Let the output of call `now` start at the address of one of `sources`, if no later call reads that."""
+        dead = [x.buffer for x in sources if isinstance(x, InArena) and self.lifetimes[x.buffer].last == now]
+        if dead and isinstance(output, InArena):
+            self.lifetimes[output.buffer] = replace(self.lifetimes[output.buffer], over=dead[-1])
 
 
 class _Routines:
@@ -215,7 +181,7 @@ class _Routines:
                 return routine
         self._names[kernel.name] += 1
         routine = lower(f"{kernel.name}_{self._names[kernel.name]}", kernel.function)
-        routine = replace(routine, micros=kernel.micros, shared=shared)
+        routine = replace(routine, c_functions=kernel.c_functions, shared=shared)
         alike.append((kernel.function, routine))
         self._routines.append(routine)
         return routine

@@ -1,16 +1,15 @@
 """Which kernels of a model can be tuned, what a tuning log calls them, and the schedules to choose from."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
-from build_rules.compiler.graph import Conv, Dense, Fused, Graph, Layer, Scan, TransposeConv
-from build_rules.compiler.isa import machine_of
+from build_rules.compiler.graph import Conv, Dense, Fused, Graph, Layer, TransposeConv
+from build_rules.compiler.isa import Isa, isa_named
 from build_rules.compiler.kernels.conv import scratch_bytes
 from build_rules.compiler.kernels.table import tilings_for
 from build_rules.compiler.kernels.tiling import Tiling
-from build_rules.compiler.passes.fusion import fuse
-from build_rules.compiler.passes.state import read_in_place
-from build_rules.compiler.plan.lifetimes import spare_bytes
+from build_rules.compiler.passes.table import run_passes
+from build_rules.compiler.plan.lifetimes import calls_of, free_scratch_bytes
 from build_rules.project.schema import Preference
 
 Schedule = Mapping[str, int]  # Plain data, for a log to keep. Only this package reads its fields.
@@ -31,20 +30,13 @@ class Tunable:
         return Graph(tuple(dict.fromkeys(x for x in layer.inputs if x.data is None)), layer.outputs, (layer,))
 
 
-def as_scheduled(graph: Graph, isa: str, prefer: Preference) -> Graph:
-    """The graph with a layer for each kernel. Which layers are fused never depends on a tuning log."""
-    graph = read_in_place(graph)
-    if not machine_of(isa).is_microcontroller:
-        return graph
-    return fuse(graph, takes_followers=lambda layer: tilings_for(layer, isa, prefer)[0].band > 0)
-
-
-def tunables(graph: Graph, isa: str, prefer: Preference = "speed") -> list[Tunable]:
+def tunables(graph: Graph, isa_name: str, prefer: Preference = "speed") -> list[Tunable]:
     """In the order of their first use."""
-    graph = as_scheduled(graph, isa, prefer)
+    isa = isa_named(isa_name)
+    graph = run_passes(graph, isa, prefer)
     choices = Choices(graph, isa, prefer)
     users: dict[str, list[Layer]] = {}
-    for layer in _flattened(graph.layers):
+    for layer, _ in calls_of(graph):
         if key := key_of(layer):
             users.setdefault(key, []).append(layer)
     return [
@@ -55,16 +47,18 @@ def tunables(graph: Graph, isa: str, prefer: Preference = "speed") -> list[Tunab
 
 
 class Choices:
-    """The schedules for the layers of a graph that `as_scheduled` has given."""
+    """The schedules for the layers of a graph that `run_passes` has returned."""
 
-    def __init__(self, graph: Graph, isa: str, prefer: Preference) -> None:
+    def __init__(self, graph: Graph, isa: Isa, prefer: Preference) -> None:
         self._isa, self._prefer = isa, prefer
         # A kernel that is far from the arena's peak would spare RAM for nothing.
         verdicts: dict[str, bool] = {}
-        for layer, spare in zip(graph.layers, spare_bytes(graph), strict=True) if prefer == "ram" else ():
-            if isinstance(layer.operator, Conv | Dense | Fused):
+        for (layer, scan), free in (
+            zip(calls_of(graph), free_scratch_bytes(graph), strict=True) if prefer == "ram" else ()
+        ):
+            if isinstance(layer.operator, Conv | Dense | Fused) and not scan:
                 fastest = tilings_for(layer, isa)[0]
-                fits = fastest.band > 0 and scratch_bytes(layer, isa, fastest) <= spare
+                fits = fastest.band > 0 and scratch_bytes(layer, isa, fastest) <= free
                 verdicts[key_of(layer)] = fits and verdicts.get(key_of(layer), True)
         self._roomy = {key for key, fits in verdicts.items() if fits}
 
@@ -116,8 +110,3 @@ def multiply_accumulates(layer: Layer) -> int:
 
 def _plain(tiling: Tiling) -> Schedule:
     return {name: int(value) for name, value in asdict(tiling).items() if value}
-
-
-def _flattened(layers: Iterable[Layer]) -> Iterator[Layer]:
-    for layer in layers:
-        yield from layer.operator.layers if isinstance(layer.operator, Scan) else (layer,)

@@ -14,7 +14,7 @@ from build_rules.backends.tvm.parallel.lower import lower
 from build_rules.backends.tvm.parallel.machine import cpu_machine, llvm_target
 from build_rules.backends.tvm.parallel.models import copy_support, describe_float
 from build_rules.backends.tvm.parallel.plan import Plan, integer_layers, plan_calls
-from build_rules.backends.tvm.parallel.storage import ALIGNMENT, lifetimes, pack_constants
+from build_rules.backends.tvm.parallel.storage import ALIGNMENT, buffers_of, pack_constants
 from build_rules.base.result import Result
 from build_rules.base.signature import c_prefix
 from build_rules.base.templates import environment
@@ -72,11 +72,10 @@ def _write_object(model: Model, plan: Plan, folder: Path, target: Any) -> str:
     # Each call gets scratch buffers of its own, which live no longer than it does.
     arguments = [(*call.arguments, *map(replace, routines[call.kernel].scratch)) for call in plan.calls]
 
-    steps = [plan.inputs, *arguments, plan.outputs]
-    lives = lifetimes(steps)
+    lives = buffers_of(model.graph, arguments)
     arena = plan_arena(list(lives.values()))
     in_arena = dict(zip(lives, arena.offsets, strict=True))
-    in_weights, weights = pack_constants(steps)
+    in_weights, weights = pack_constants(plan)
 
     def address(value: Value) -> str:
         return f"ARENA({in_arena[value]})" if value in in_arena else f"WEIGHTS({in_weights[value]})"

@@ -1,10 +1,12 @@
 """Give each tensor a buffer on the GPU. There is no arena: OpenCL leaves the use of overlapping parts undefined."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from build_rules.backends.tvm.parallel.storage import aligned, lifetimes, pack_constants
+from build_rules.backends.tvm.parallel.plan import Plan
+from build_rules.backends.tvm.parallel.storage import aligned, pack_constants
 from build_rules.compiler.graph import Value
+from build_rules.compiler.plan.arena import Lifetime
 
 
 @dataclass(frozen=True)
@@ -20,18 +22,17 @@ class Buffers:
     weights: bytes
 
 
-def assign_buffers(steps: Sequence[Sequence[Value]]) -> Buffers:
+def assign_buffers(plan: Plan, lives: Mapping[Value, Lifetime]) -> Buffers:
     """Tensors that are never needed together share a buffer. The largest choose first, so none has to grow."""
     buffers: list[Buffer] = []
     index: dict[Value, int] = {}
-    lives = lifetimes(steps)
     for value, life in sorted(lives.items(), key=lambda item: -item[1].size):
         taken = {at for other, at in index.items() if life.meets(lives[other])}
         index[value] = next(at for at in range(len(buffers) + 1) if at not in taken)
         if index[value] == len(buffers):
             buffers.append(Buffer(life.size))
 
-    offsets, weights = pack_constants(steps)
+    offsets, weights = pack_constants(plan)
     holding: dict[int, int] = {}
     for value, offset in offsets.items():
         if offset not in holding:

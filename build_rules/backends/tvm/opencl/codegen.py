@@ -11,7 +11,7 @@ from build_rules.backends.tvm.opencl.kernels import source, split
 from build_rules.backends.tvm.parallel.machine import MALI
 from build_rules.backends.tvm.parallel.models import copy_support, describe_float, require_float
 from build_rules.backends.tvm.parallel.plan import plan_calls
-from build_rules.backends.tvm.parallel.storage import ALIGNMENT, interface_offsets
+from build_rules.backends.tvm.parallel.storage import ALIGNMENT, buffers_of, interface_offsets
 from build_rules.base.result import Result
 from build_rules.base.signature import c_prefix
 from build_rules.compiler.plan.schedules import Schedule
@@ -49,7 +49,7 @@ def _write(model: Model, folder: Path, schedules: Mapping[str, Schedule]) -> str
 
     # Each call gets scratch buffers of its own, which live no longer than it does.
     arguments = [(*call.arguments, *map(replace, kernels[call.kernel].scratch)) for call in plan.calls]
-    buffers = assign_buffers([plan.inputs, *arguments, plan.outputs])
+    buffers = assign_buffers(plan, buffers_of(model.graph, arguments))
     offsets, size = interface_offsets(model.graph)
     code = describe_float(model, size, len(buffers.weights), plan.calls)
     calls = [

@@ -12,7 +12,9 @@ from build_rules.backends.tvm.parallel.imported import imported
 from build_rules.backends.tvm.parallel.layout import channels_last, convolution_of
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.tiles import Convolution, Tile, candidates
-from build_rules.compiler.graph import Conv, Dense, Graph, Imported, Layer, Reshape, Value
+from build_rules.compiler.graph import Conv, Dense, Graph, Imported, Layer, Reshape, Value, owners
+from build_rules.compiler.passes.check import check
+from build_rules.compiler.plan.lifetimes import calls_of
 from build_rules.compiler.plan.schedules import Schedule
 
 
@@ -57,15 +59,13 @@ def integer_layers(graph: Graph) -> list[Layer]:
 
 
 def plan_calls(graph: Graph, machine: Machine, schedules: Mapping[str, Schedule]) -> Plan:
-    moved = channels_last(graph)
-    owners: dict[Value, Value] = {}
+    check(graph)
+    moved, owner = channels_last(graph), owners(graph)
     kernels = _Kernels(machine)
     calls = []
-    for layer in graph.layers:
-        operator, inputs = layer.operator, tuple(owners.get(value, value) for value in layer.inputs)
-        if isinstance(operator, Reshape):
-            owners[layer.outputs[0]] = inputs[0]
-        elif isinstance(operator, Conv | Dense):
+    for layer, _ in calls_of(graph):
+        operator, inputs = layer.operator, tuple(owner.get(value, value) for value in layer.inputs)
+        if isinstance(operator, Conv | Dense):
             shape = convolution_of(layer, moved)
             tile = _tile(shape, machine, schedules)
             constants = (Value("", "float32", data.shape, data=data) for data in pack(operator.filters, shape, tile))
@@ -75,7 +75,7 @@ def plan_calls(graph: Graph, machine: Machine, schedules: Mapping[str, Schedule]
             assert isinstance(operator, Imported)
             kernel = kernels.imported(operator, [value in moved for value in (*layer.inputs, *layer.outputs)])
             calls.append(Call(layer, kernel, (*inputs, *layer.outputs)))
-    return Plan(graph.inputs, tuple(owners.get(value, value) for value in graph.outputs), tuple(calls))
+    return Plan(graph.inputs, tuple(owner.get(value, value) for value in graph.outputs), tuple(calls))
 
 
 def _tile(shape: Convolution, machine: Machine, schedules: Mapping[str, Schedule]) -> Tile:

@@ -39,7 +39,7 @@ def generate(
         plan = plan_calls(model.graph, cpu_machine(target), schedules)
         write_library(model.graph, plan, target, folder / "models" / f"{c_prefix(model.name)}.so")
         offsets, size = interface_offsets(model.graph)
-        _, weights = pack_constants([*(call.arguments for call in plan.calls), plan.outputs])
+        _, weights = pack_constants(plan)
         code = describe_float(model, size, len(weights))
         preprocessing_in_c = model.preprocessing_in_c(code)
         write_model(code, folder, templates=_TEMPLATES, context=offsets, weights=b"", preprocessing=preprocessing_in_c)

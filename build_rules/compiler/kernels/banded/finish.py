@@ -7,11 +7,10 @@ import numpy as np
 
 from build_rules.compiler.graph import Array, Filters, Value
 from build_rules.compiler.integers import Multiplier, limits
-from build_rules.compiler.kernels.banded.engine import Engine, centred_weights, padded
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, centred_weights, padded
 from build_rules.compiler.kernels.banded.nest import Buffer, Nest, address
-from build_rules.compiler.kernels.banded.xtensa import Listing
 from build_rules.compiler.kernels.fixed_point import saturate, scale, scale_once
-from build_rules.compiler.kernels.kernel import Expr, Micro
+from build_rules.compiler.kernels.kernel import CFunction, Expr
 from build_rules.compiler.kernels.sums import clamp_float
 
 # Within these limits, nothing overflows in the short form: see c/templates/micro/finish.c.j2.
@@ -30,15 +29,15 @@ class Strided(NamedTuple):
         return self.start + index * self.stride
 
 
-def _by_block(rows: Array, engine: Engine) -> Array:
-    groups = rows.reshape(engine.geometry.groups, engine.geometry.channels, -1)
-    return padded(groups, 1, engine.tiling.channels).reshape(-1, groups.shape[2])
+def _by_block(rows: Array, micro: MicroKernel) -> Array:
+    groups = rows.reshape(micro.geometry.groups, micro.geometry.channels, -1)
+    return padded(groups, 1, micro.tiling.channels).reshape(-1, groups.shape[2])
 
 
 class FloatFinish:
-    def __init__(self, filters: Filters, engine: Engine) -> None:
+    def __init__(self, filters: Filters, micro: MicroKernel) -> None:
         self._clamp = filters.clamp
-        self.tables = {"bias": _by_block(filters.bias.astype(np.float32), engine)}
+        self.tables = {"bias": _by_block(filters.bias.astype(np.float32), micro)}
 
     def emit(
         self, nest: Nest, count: Expr, sums: Strided, tables: Mapping[str, Buffer], row: Expr, target: Strided
@@ -50,8 +49,8 @@ class FloatFinish:
 class IntegerFinish:
     """A row of `scales` is a mantissa and an exponent, or their short form. Filters that are alike share one row."""
 
-    def __init__(self, filters: Filters, engine: Engine, source: Value, result: Value, staged_zero: int) -> None:
-        self._filters, self._result, self._for_lx6 = filters, result, engine.unsigned
+    def __init__(self, filters: Filters, micro: MicroKernel, source: Value, result: Value, staged_zero: int) -> None:
+        self._filters, self._result, self._micro = filters, result, micro
         self._clamp = int(filters.clamp[0]), int(filters.clamp[1])
         self._is_rectified = self._clamp[0] >= result.zero_point  # Then it does not matter how negative sums round.
         weights = centred_weights(filters).reshape(len(filters.weights), -1)
@@ -67,11 +66,11 @@ class IntegerFinish:
         self._is_short = None not in short
         rows = np.array(short if self._is_short else multipliers, np.int32)
 
-        first = bias - staged_zero * (gains + losses) - engine.bias_offset
+        first = bias - staged_zero * (gains + losses) - micro.bias_offset
         is_shared = (rows == rows[0]).all()
         self._row_size = 0 if is_shared else rows.shape[1]
-        scales = rows[:1] if is_shared else _by_block(rows, engine)
-        self.tables = {"bias": _by_block(first.astype(np.int32), engine), "scales": scales}
+        scales = rows[:1] if is_shared else _by_block(rows, micro)
+        self.tables = {"bias": _by_block(first.astype(np.int32), micro), "scales": scales}
 
     def _short_form(self, multiplier: Multiplier, least: int, most: int) -> tuple[int, int] | None:
         """The mantissa, and a word with the zero point above the shift. None if only the general form will do."""
@@ -95,7 +94,9 @@ class IntegerFinish:
         scales, at = tables["scales"], row * self._row_size
         if self._is_short:
             arguments = address(sums.buffer, sums.start), address(scales, at)
-            nest.call(self._micro(sums.stride, target.stride), *arguments, address(target.buffer, target.start), count)
+            nest.call(
+                self._function(sums.stride, target.stride), *arguments, address(target.buffer, target.start), count
+            )
             return
         rescale = scale_once if self._filters.rounds_once else scale
         with nest.loop("i", count) as i:
@@ -103,7 +104,7 @@ class IntegerFinish:
             result = saturate(scaled, self._result.zero_point, self._clamp, self._result.dtype)
             nest.store(target.buffer, target.at(i), result)
 
-    def _micro(self, sums_stride: int, stride: int) -> Micro:
+    def _function(self, sums_stride: int, stride: int) -> CFunction:
         once = self._filters.rounds_once
         values = {
             "dtype": self._result.dtype,
@@ -114,38 +115,4 @@ class IntegerFinish:
             "sums_stride": sums_stride,
             "stride": stride,
         }
-        listing = self._listing(stride, signed=bool(values["signed"])) if self._for_lx6 else ()
-        return Micro.of("finish", values | {"listing": listing}, writes=(2,))
-
-    def _listing(self, stride: int, *, signed: bool) -> tuple[str, ...]:
-        """The product is put together from four of 16 bits by 16, since not every LX6 emulator has MULSH."""
-        code = Listing()
-        code.native("ssr", "u")
-        code.native("l32i", "a", "sums", 0)
-        with code.loop("t"):
-            code.native("srai", "h", "a", 16)
-            code.native("mul16u", "t", "a", "m_low")
-            code.native("mul16u", "u", "a", "m_high")
-            code.native("mull", "a", "h", "m_low")
-            code.native("mull", "h", "h", "m_high")
-            code.native("extui", "t", "t", 16, 16)
-            code.native("add", "u", "u", "a")
-            code.native("l32i", "a", "sums", 4)
-            code.native("add", "t", "t", "u")
-            code.native("add", "t", "t", "nudge")
-            code.native("srai", "t", "t", 15)
-            if signed:
-                code.native("srai", "u", "h", 31)
-                code.native("add", "t", "t", "u")
-            code.native("addx2", "h", "h", "t")
-            code.native("add", "h", "h", "offset")
-            code.native("sra", "h", "h")
-            if self._clamp == limits("int8"):
-                code.macro("CLAMPS_TO_INT8", "h", "h")
-            else:
-                code.macro("MAXIMUM", "h", "h", "low")
-                code.macro("MINIMUM", "h", "h", "high")
-            code.native(f"s{8 * self._result.element_bytes}i", "h", "y", 0)  # An LSTM's gates are int16.
-            code.advance("sums", 4)
-            code.advance("y", stride * self._result.element_bytes)
-        return tuple(code.lines)
+        return self._micro.finishing_function(values)

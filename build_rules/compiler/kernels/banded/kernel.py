@@ -6,11 +6,11 @@ from tvm import tirx
 
 from build_rules.compiler.graph import Filters, Layer
 from build_rules.compiler.kernels.banded.bands import Span, banded_axis, may_overwrite
-from build_rules.compiler.kernels.banded.engine import Engine
 from build_rules.compiler.kernels.banded.finish import FloatFinish, IntegerFinish, Strided
+from build_rules.compiler.kernels.banded.followers import Followers
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
 from build_rules.compiler.kernels.banded.nest import Nest, address, buffer, table
 from build_rules.compiler.kernels.banded.staging import Staging
-from build_rules.compiler.kernels.followers import Followers
 from build_rules.compiler.kernels.kernel import Expr, Kernel
 from build_rules.compiler.kernels.lower import buffer_bytes
 from build_rules.compiler.kernels.strides import runs_of
@@ -22,44 +22,42 @@ Scatter = Callable[[Expr, Expr, Expr, Expr], tuple[Expr, Expr]]
 
 def banded_kernel(
     name: str,
-    engine: Engine,
+    micro: MicroKernel,
     filters: Filters,
     layer: Layer,
     followers: Sequence[Layer] = (),
     scatter: Scatter | None = None,
 ) -> Kernel:
-    return _Builder(engine, filters, layer, Followers(layer, followers), scatter).kernel(name)
+    return _Builder(micro, filters, layer, Followers(layer, followers), scatter).kernel(name)
 
 
 class _Builder:
     def __init__(
-        self, engine: Engine, filters: Filters, layer: Layer, followers: Followers, scatter: Scatter | None
+        self, micro: MicroKernel, filters: Filters, layer: Layer, followers: Followers, scatter: Scatter | None
     ) -> None:
         (source,), (result,) = layer.inputs, layer.outputs
-        self._engine, self._followers, self._nest = engine, followers, Nest()
+        self._micro, self._followers, self._nest = micro, followers, Nest()
         self._scatter, self._is_no_wider = scatter, followers.result.element_bytes <= source.element_bytes
-        self._staging = Staging(engine, source, unroll=1 if engine.tiling.compact else 4)
+        self._staging = Staging(micro, source, unroll=1 if micro.tiling.compact else 4)
         is_float = source.dtype == "float32"
         self._finish = (
-            FloatFinish(filters, engine)
+            FloatFinish(filters, micro)
             if is_float
-            else IntegerFinish(filters, engine, source, result, self._staging.zero)
+            else IntegerFinish(filters, micro, source, result, self._staging.zero)
         )
-        self._packed = engine.pack(filters)
-        self._micro = engine.micro()
+        self._packed = micro.pack(filters)
+        self._function = micro.c_function()
         self._contents = {"weights": self._packed, **self._finish.tables}
         self._tables = {name: table(name, content) for name, content in self._contents.items()}
         self._y = buffer("y", followers.result.dtype, result.elements)
         # One pixel more, because the loop that finishes them loads a sum ahead.
-        self._sums = buffer("sums", "float32" if is_float else "int32", engine.sum_elements + engine.tiling.channels)
-        self._workspace = [buffer("filter", "uint32", engine.workspace_words)] if engine.workspace_words else []
-        self._bytes = (
-            [buffer("bytes", result.dtype, engine.rows * engine.columns)] if followers.layers or scatter else []
-        )
+        self._sums = buffer("sums", "float32" if is_float else "int32", micro.sum_elements + micro.tiling.channels)
+        self._workspace = [buffer("filter", "uint32", micro.workspace_words)] if micro.workspace_words else []
+        self._bytes = [buffer("bytes", result.dtype, micro.rows * micro.columns)] if followers.layers or scatter else []
 
     def kernel(self, name: str) -> Kernel:
-        engine, nest, followers = self._engine, self._nest, self._followers
-        geometry, band = engine.geometry, engine.tiling.band
+        micro, nest, followers = self._micro, self._nest, self._followers
+        geometry, band = micro.geometry, micro.tiling.band
         in_place = not self._scatter and self._is_no_wider
         forwards = in_place and may_overwrite(geometry, band, backwards=False)
         backwards = in_place and not forwards and may_overwrite(geometry, band, backwards=True)
@@ -70,7 +68,7 @@ class _Builder:
         with nest.loop("n", geometry.batch) as image, nest.loop("band", bands) as turn:
             number = bands - 1 - turn if backwards else turn
             size = band if extent % band == 0 else tirx.min(extent - number * band, band)
-            first, shape = ((0, number * band), (1, size)) if along else ((number * band, 0), (size, engine.columns))
+            first, shape = ((0, number * band), (1, size)) if along else ((number * band, 0), (size, micro.columns))
             for span, rows, columns in self._spans():
                 if self._staging.needs_clearing(rows, columns):
                     with nest.when(number == span.first // band + (span.count - 1 if backwards else 0)):
@@ -86,37 +84,37 @@ class _Builder:
             nest.function([*inputs, *self._tables.values(), *followers.buffers, self._y, *scratch]),
             (*self._contents.values(), *followers.tables),
             workspace=tuple(map(buffer_bytes, scratch)),
-            micros=tuple(nest.micros.values()),
+            c_functions=tuple(nest.c_functions.values()),
             overwrites=tuple(range(0 if forwards or backwards else 1, len(inputs))),
         )
 
     def _spans(self) -> list[tuple[Span, Span, Span]]:
         """Each span of the banded axis, and then the same with the whole of the other axis, as rows and columns."""
-        engine = self._engine
-        along, axes = banded_axis(engine.geometry), (engine.down, engine.across)
-        (whole,) = axes[1 - along].spans(engine.geometry.result[1 - along])
-        return [(span, whole, span) if along else (span, span, whole) for span in axes[along].spans(engine.tiling.band)]
+        micro = self._micro
+        along, axes = banded_axis(micro.geometry), (micro.down, micro.across)
+        (whole,) = axes[1 - along].spans(micro.geometry.result[1 - along])
+        return [(span, whole, span) if along else (span, span, whole) for span in axes[along].spans(micro.tiling.band)]
 
     def _stage(self, image: Expr, group: Expr, number: Expr, first: tuple[Expr, Expr]) -> None:
         """Bands at the edges have copies of their own, so that no copy tests for padding."""
-        engine, spans = self._engine, self._spans()
-        origin = engine.down.start(first[0]), engine.across.start(first[1])
+        micro, spans = self._micro, self._spans()
+        origin = micro.down.start(first[0]), micro.across.start(first[1])
         for span, rows, columns in spans:
-            start = span.first // engine.tiling.band
+            start = span.first // micro.tiling.band
             with self._nest.when(len(spans) == 1 or tirx.all(number >= start, number < start + span.count)):
                 self._staging.copy(self._nest, image, group, origin, rows, columns)
 
     def _multiply(self, image: Expr, group: Expr, first: tuple[Expr, Expr], shape: tuple[Expr, Expr]) -> None:
-        engine, nest = self._engine, self._nest
-        geometry, block_size = engine.geometry, engine.tiling.channels
+        micro, nest = self._micro, self._nest
+        geometry, block_size = micro.geometry, micro.tiling.channels
         rows, columns = shape
         count = rows * columns
         strides = geometry.named(tuple(run.stride for run in runs_of(geometry.result_shape)))
         start = sum(at * stride for at, stride in zip((image, *first, group), strides, strict=False))
-        with nest.loop("block", engine.blocks) as block:
-            number = group * engine.blocks + block
+        with nest.loop("block", micro.blocks) as block:
+            number = group * micro.blocks + block
             nest.call(
-                self._micro,
+                self._function,
                 address(self._staging.band),
                 address(self._tables["weights"], number * self._packed.shape[1]),
                 address(self._tables["bias"], number * block_size),

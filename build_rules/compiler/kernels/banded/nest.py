@@ -7,7 +7,7 @@ from typing import Any
 from tvm import tirx
 
 from build_rules.compiler.graph import Array
-from build_rules.compiler.kernels.kernel import Expr, Micro
+from build_rules.compiler.kernels.kernel import CFunction, Expr
 
 Buffer = Any
 
@@ -27,7 +27,7 @@ def address(of: Buffer, index: Expr = 0) -> Expr:
 class Nest:
     def __init__(self) -> None:
         self._blocks: list[list[Any]] = [[]]
-        self.micros: dict[str, Micro] = {}
+        self.c_functions: dict[str, CFunction] = {}
 
     @contextmanager
     def loop(self, name: str, turns: Expr) -> Iterator[Expr]:
@@ -66,8 +66,8 @@ class Nest:
     def store(self, target: Buffer, index: Expr, value: Expr) -> None:
         self._blocks[-1].append(tirx.BufferStore(target, value, [index]))
 
-    def call(self, micro: Micro, *arguments: Expr) -> None:
-        self.micros[micro.name] = micro
+    def call(self, micro: CFunction, *arguments: Expr) -> None:
+        self.c_functions[micro.name] = micro
         self._blocks[-1].append(tirx.Evaluate(tirx.call_extern("int32", micro.name, *arguments)))
 
     def function(self, parameters: Sequence[Buffer]) -> Any:

@@ -8,31 +8,31 @@ from tvm import tirx
 
 from build_rules.compiler.graph import Value
 from build_rules.compiler.kernels.banded.bands import Span
-from build_rules.compiler.kernels.banded.engine import Engine
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
 from build_rules.compiler.kernels.banded.nest import Nest, buffer
 from build_rules.compiler.kernels.kernel import Expr
 from build_rules.compiler.kernels.strides import runs_of
 
 
 class Staging:
-    def __init__(self, engine: Engine, source: Value, unroll: int) -> None:
-        self._engine, self._unroll = engine, unroll
-        geometry = engine.geometry
+    def __init__(self, micro: MicroKernel, source: Value, unroll: int) -> None:
+        self._micro, self._unroll = micro, unroll
+        geometry = micro.geometry
         self._strides = geometry.named(tuple(run.stride for run in runs_of(geometry.source_shape)))
         self._is_float = source.dtype == "float32"
         # Flipping its top bit takes a byte from one signedness to the other, and moves it by 128.
-        self._flips = not self._is_float and (source.dtype == "uint8") != engine.unsigned
-        self.zero = source.zero_point + (128 if engine.unsigned else -128) * self._flips  # Real zero, as staged.
-        if engine.by_words:
+        self._flips = not self._is_float and (source.dtype == "uint8") != micro.unsigned
+        self.zero = source.zero_point + (128 if micro.unsigned else -128) * self._flips  # Real zero, as staged.
+        if micro.by_words:
             self.source = buffer("x", "uint32", source.elements // 4)
-            self.band = buffer("staged", "uint32", engine.staged_elements // 2)
+            self.band = buffer("staged", "uint32", micro.staged_elements // 2)
         else:
-            self.source = buffer("x", "uint8" if engine.unsigned else source.dtype, source.elements)
-            self.band = buffer("staged", engine.staged_type, engine.staged_elements)
+            self.source = buffer("x", "uint8" if micro.unsigned else source.dtype, source.elements)
+            self.band = buffer("staged", micro.staged_type, micro.staged_elements)
 
     def clear(self, nest: Nest) -> None:
         """Make all of the band padding. Copies leave the padding alone, so it lasts while the bands are alike."""
-        both_halves = self._engine.by_words or self._engine.lanes == 2
+        both_halves = self._micro.by_words or self._micro.lanes == 2
         value = tirx.const(self.zero * 0x10001 if both_halves else self.zero, str(self.band.dtype))
         for batch in nest.batches("i", int(self.band.shape[0]), math.gcd(int(self.band.shape[0]), self._unroll)):
             for index in batch:
@@ -40,57 +40,57 @@ class Staging:
 
     def needs_clearing(self, rows: Span, columns: Span) -> bool:
         """Whether there is padding, or a pixel that is only worked out to fill a tile. Other gaps meet zero weights."""
-        engine = self._engine
+        micro = self._micro
         whole = (len(rows.inside), len(columns.inside))
-        in_tiles = engine.lanes * engine.lane_width(columns.outputs)
-        return whole != (engine.down.cells(rows.outputs), engine.across.cells(in_tiles))
+        in_tiles = micro.lanes * micro.lane_width(columns.outputs)
+        return whole != (micro.down.cells(rows.outputs), micro.across.cells(in_tiles))
 
     def copy(self, nest: Nest, image: Expr, group: Expr, origin: tuple[Expr, Expr], rows: Span, columns: Span) -> None:
         """`origin` is the row and column in the source of the band's first cell."""
-        engine = self._engine
+        micro = self._micro
         by_image, by_row, by_column, by_group, _ = self._strides
         segments = list(self._segments(columns))
         if not rows.inside or not segments:
             return
         with nest.loop("row", len(rows.inside)) as turn:
             row = turn + rows.inside.start
-            start = image * by_image + (origin[0] + row * engine.down.skip) * by_row + group * by_group
+            start = image * by_image + (origin[0] + row * micro.down.skip) * by_row + group * by_group
             for cells, lanes in segments:
                 sources = [
                     None
                     if shift is None
-                    else start + (origin[1] + (cells.start + shift) * engine.across.skip) * by_column
+                    else start + (origin[1] + (cells.start + shift) * micro.across.skip) * by_column
                     for shift in lanes
                 ]
-                self._copy_cells(nest, len(cells), sources, row * engine.pitch + cells.start * engine.depth)
+                self._copy_cells(nest, len(cells), sources, row * micro.pitch + cells.start * micro.depth)
 
     def _segments(self, columns: Span) -> Iterator[tuple[range, list[int | None]]]:
         """Stretches of a staged row, each with how many cells further on each lane's pixel is, or None for padding."""
-        engine, inside = self._engine, columns.inside
-        width = engine.lane_width(columns.outputs)
-        cells, shifts = engine.across.cells(width), [lane * width * engine.across.step for lane in range(engine.lanes)]
+        micro, inside = self._micro, columns.inside
+        width = micro.lane_width(columns.outputs)
+        cells, shifts = micro.across.cells(width), [lane * width * micro.across.step for lane in range(micro.lanes)]
         edges = {min(max(edge - shift, 0), cells) for edge in (inside.start, inside.stop) for shift in shifts}
         for first, end in pairwise(sorted(edges)):
             if any(first + shift in inside for shift in shifts):
                 yield range(first, end), [shift if first + shift in inside else None for shift in shifts]
 
     def _copy_cells(self, nest: Nest, cells: int, sources: list[Expr | None], target: Expr) -> None:
-        engine, depth = self._engine, self._engine.geometry.depth
-        by_cell, by_channel = self._strides[2] * engine.across.skip, self._strides[4]
+        micro, depth = self._micro, self._micro.geometry.depth
+        by_cell, by_channel = self._strides[2] * micro.across.skip, self._strides[4]
         if depth == 1:
-            self._copy_run(nest, cells, sources, by_cell, target, engine.depth)
-        elif depth == engine.depth and by_cell == depth * by_channel:
+            self._copy_run(nest, cells, sources, by_cell, target, micro.depth)
+        elif depth == micro.depth and by_cell == depth * by_channel:
             self._copy_run(nest, cells * depth, sources, by_channel, target, 1)
         else:
             with nest.loop("column", cells) as cell:
                 moved = [None if source is None else source + cell * by_cell for source in sources]
-                self._copy_run(nest, depth, moved, by_channel, target + cell * engine.depth, 1)
+                self._copy_run(nest, depth, moved, by_channel, target + cell * micro.depth, 1)
 
     def _copy_run(
         self, nest: Nest, count: int, sources: list[Expr | None], stride: int, target: Expr, gap: int
     ) -> None:
         """A batch's loads come before its stores, so that none is needed at once."""
-        if self._engine.by_words:
+        if self._micro.by_words:
             (source,) = sources
             assert source is not None  # Only a second lane can be padding.
             for batch in nest.batches("i", count // 4, min(self._unroll, 2)):
@@ -104,7 +104,7 @@ class Staging:
             loaded = [[self._load(nest, source, i * stride) for source in sources] for i in batch]
             for i, (value, *second) in zip(batch, loaded, strict=True):
                 both = value + second[0] * 0x10000 if second else value
-                nest.store(self.band, target + i * gap, both.astype(self._engine.staged_type))
+                nest.store(self.band, target + i * gap, both.astype(self._micro.staged_type))
 
     def _load(self, nest: Nest, source: Expr | None, offset: Expr) -> Expr:
         if source is None:
@@ -113,7 +113,7 @@ class Staging:
         if self._is_float:
             return nest.let("value", element)
         value = nest.let("value", element.astype("int32"))
-        return self._flipped(value, 0x80) if self._engine.unsigned else value - 128 * self._flips
+        return self._flipped(value, 0x80) if self._micro.unsigned else value - 128 * self._flips
 
     def _flipped(self, value: Expr, top_bits: int) -> Expr:
         return value ^ tirx.const(top_bits, str(value.ty.dtype)) if self._flips else value

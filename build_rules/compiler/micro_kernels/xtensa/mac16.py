@@ -3,30 +3,70 @@
 It has one accumulator, and four registers of two int16 each. A first operand is m0 or m1, and a second m2 or m3.
 """
 
+from collections.abc import Iterator, Mapping
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from build_rules.compiler.graph import Array, Filters
-from build_rules.compiler.kernels.banded.engine import (
-    Engine,
+from build_rules.compiler.integers import limits
+from build_rules.compiler.kernels.banded.micro_kernel import (
+    MicroKernel,
     centred_weights,
     in_widened_order,
     padded,
     round_up,
 )
-from build_rules.compiler.kernels.banded.xtensa import Listing
-from build_rules.compiler.kernels.kernel import Micro
+from build_rules.compiler.kernels.geometry import Geometry
+from build_rules.compiler.kernels.kernel import CFunction
+from build_rules.compiler.kernels.tiling import Tiling
+from build_rules.compiler.micro_kernels.xtensa.listing import Listing
 
 _HALVES = "LH"
 _WINDOW_REGISTERS = 6
 _LOAD_REACH = 1020  # Of L32I.
 
 
-class _Widening(Engine):
+class _Mac16(MicroKernel):
     staged_type = "int16"
     unsigned = True
 
+    def finishing_function(self, values: Mapping[str, Any]) -> CFunction:
+        """The product is put together from four of 16 bits by 16, since not every LX6 emulator has MULSH."""
+        code, size = Listing(), np.dtype(values["dtype"]).itemsize
+        code.native("ssr", "u")
+        code.native("l32i", "a", "sums", 0)
+        with code.loop("t"):
+            code.native("srai", "h", "a", 16)
+            code.native("mul16u", "t", "a", "m_low")
+            code.native("mul16u", "u", "a", "m_high")
+            code.native("mull", "a", "h", "m_low")
+            code.native("mull", "h", "h", "m_high")
+            code.native("extui", "t", "t", 16, 16)
+            code.native("add", "u", "u", "a")
+            code.native("l32i", "a", "sums", 4 * values["sums_stride"])
+            code.native("add", "t", "t", "u")
+            code.native("add", "t", "t", "nudge")
+            code.native("srai", "t", "t", 15)
+            if values["signed"]:
+                code.native("srai", "u", "h", 31)
+                code.native("add", "t", "t", "u")
+            code.native("addx2", "h", "h", "t")
+            code.native("add", "h", "h", "offset")
+            code.native("sra", "h", "h")
+            if (values["low"], values["high"]) == limits("int8"):
+                code.macro("CLAMPS_TO_INT8", "h", "h")
+            else:
+                code.macro("MAXIMUM", "h", "h", "low")
+                code.macro("MINIMUM", "h", "h", "high")
+            code.native(f"s{8 * size}i", "h", "y", 0)  # An LSTM's gates are int16.
+            code.advance("sums", 4 * values["sums_stride"])
+            code.advance("y", values["stride"] * size)
+        return CFunction.of("xtensa/finish", {**values, "listing": tuple(code.lines)}, writes=(2,))
+
+
+class _Widening(_Mac16):
     @property
     def by_words(self) -> bool:
         return self.geometry.depth % 4 == 0 and not self.geometry.channels_first
@@ -36,6 +76,10 @@ class Dot(_Widening):
     """Widens one filter to int16, and then takes one instruction for each product."""
 
     staging_cost = 2.5
+
+    @classmethod
+    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+        return (Tiling(1, unroll=quads) for quads in ((1,) if compact else (32, 8)))
 
     @property
     def depth(self) -> int:
@@ -64,15 +108,15 @@ class Dot(_Widening):
         weights = padded(self.by_run(centred_weights(filters), 2), 1, 4)
         zeros = np.broadcast_to(filters.zero_points, len(weights))[:, None] + 128
         stored = in_widened_order(np.roll(weights + zeros, 1, axis=1))
-        return (np.hstack([padded(zeros, 1, 4), stored]) if self.centres else stored).astype(np.uint8)
+        return (np.hstack([padded(zeros, 1, 4), stored]) if self.has_zero_points else stored).astype(np.uint8)
 
     def instructions(self, rows: int, columns: int) -> float:
         looping = 4 * self._taps / (4 * self.tiling.unroll) ** 2 if self._taps > 8 * self.tiling.unroll else 0
         return 30 + 3 * self._taps + rows * (16 + columns * (self._taps + len(self.run_starts) + looping + 7))
 
-    def micro(self) -> Micro:
-        values = {"taps": self._taps, "centres": self.centres, "listing": self._listing()}
-        return Micro.of("dot", self.walk(2) | values, writes=(3, 4))
+    def c_function(self) -> CFunction:
+        values = {"taps": self._taps, "centres": self.has_zero_points, "listing": self._listing()}
+        return CFunction.of("xtensa/dot", self.walk(2) | values, writes=(3, 4))
 
     def _listing(self) -> tuple[str, ...]:
         """For one row. The loads run two words ahead, and carry on from one pixel into the next."""
@@ -119,6 +163,10 @@ class Dot(_Widening):
 class Stream(_Widening):
     """For one pixel, where a weight is used once. Weights go from flash to the multiplier, a word at a time."""
 
+    @classmethod
+    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+        return (Tiling(1, unroll=words) for words in ((1,) if compact else (8, 4)))
+
     @property
     def _words(self) -> int:
         return round_up(self.depth, 4) // 4
@@ -133,7 +181,7 @@ class Stream(_Widening):
     def instructions(self, rows: int, columns: int) -> float:
         return 30 + self._words * (8 + 1 / self.tiling.unroll)
 
-    def micro(self) -> Micro:
+    def c_function(self) -> CFunction:
         def products(words: int, *, is_last: bool = False) -> None:
             for word in range(words):
                 code.native("slli", "even", "word", 8)
@@ -156,15 +204,17 @@ class Stream(_Widening):
                 products(self.tiling.unroll)
                 code.advance("w", 4 * self.tiling.unroll)
         products(rest + 1, is_last=True)
-        return Micro.of("stream", {"taps": 4 * self._words, "listing": tuple(code.lines)}, writes=(3,))
+        return CFunction.of("xtensa/stream", {"taps": 4 * self._words, "listing": tuple(code.lines)}, writes=(3,))
 
 
-class Window(Engine):
+class Window(_Mac16):
     """Depthwise. Two neighbouring outputs share their loads of the plane, and the weights cycle through m0 and m1."""
 
-    staged_type = "int16"
-    unsigned = True
     staging_cost = 5
+
+    @classmethod
+    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+        yield Tiling(2)
 
     @property
     def _offsets(self) -> list[int]:
@@ -176,7 +226,7 @@ class Window(Engine):
     def instructions(self, rows: int, columns: int) -> float:
         return 30 + rows * (14 + self.lane_width(columns) * (1.5 * self.geometry.taps + 4))
 
-    def micro(self) -> Micro:
+    def c_function(self) -> CFunction:
         """Inputs are loaded in bursts that fill the registers, and then used in the same order."""
         taps = self._offsets
         words = round_up(len(taps), 2) // 2
@@ -215,4 +265,6 @@ class Window(Engine):
                     code.native("s32i", "t", "sums", 4 * pixel)
             code.advance("sums", 8)
         registers = min(len({element // 2 for _, _, element in products}), _WINDOW_REGISTERS)
-        return Micro.of("window", self.walk() | {"registers": registers, "listing": tuple(code.lines)}, writes=(3,))
+        return CFunction.of(
+            "xtensa/window", self.walk() | {"registers": registers, "listing": tuple(code.lines)}, writes=(3,)
+        )

@@ -1,16 +1,17 @@
 """The Python side of a micro-kernel that multiplies a band by a block of filters."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from build_rules.compiler.graph import Array, Filters
 from build_rules.compiler.kernels.banded.bands import Axis, band_shape
 from build_rules.compiler.kernels.geometry import Geometry
-from build_rules.compiler.kernels.kernel import Micro
-from build_rules.compiler.kernels.tiling import Tiling, tiles
+from build_rules.compiler.kernels.kernel import CFunction
+from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, tiles
 
 # A word of bytes widens to the halves (0, 2) and (1, 3).
 WIDENED_ORDER = [0, 2, 1, 3]
@@ -37,7 +38,13 @@ def centred_weights(filters: Filters) -> Array:
     return filters.weights.astype(np.int16) - np.array(filters.zero_points, np.int16).reshape(-1, 1, 1, 1)
 
 
-class Engine(ABC):
+def unrolls(geometry: Geometry, most: int, *, compact: bool, taps_at_once: int = 1) -> list[int]:
+    """The unroll factors to try for the loop over a run of taps. Each divides that loop, and is at most `most`."""
+    run = geometry.depth * (geometry.window.size[1] if geometry.window.dilation[1] == 1 else 1)
+    return [largest_divisor(tiles(run, taps_at_once), limit) for limit in ((1,) if compact else (most, most // 2 or 1))]
+
+
+class MicroKernel(ABC):
     """The staged band is [row, column, channel of the group]. The sums are [pixel, filter of the block].
 
     The micro-kernel is called with the band, the block's weights and bias, the sums, the workspace if it has any,
@@ -49,22 +56,31 @@ class Engine(ABC):
     lanes: ClassVar[int] = 1  # The pixels that share a staged element.
     staging_cost: ClassVar[float] = 3.5  # Instructions for an element.
 
-    def __init__(self, geometry: Geometry, tiling: Tiling, *, centres: bool = False) -> None:
-        """`centres` says that the weights have zero points."""
-        self.geometry, self.tiling, self.centres = geometry, tiling, centres
+    def __init__(self, geometry: Geometry, tiling: Tiling, *, has_zero_points: bool = False) -> None:
+        """`has_zero_points` says that the weights have zero points."""
+        self.geometry, self.tiling, self.has_zero_points = geometry, tiling, has_zero_points
         self.down, self.across = Axis.of(geometry, 0), Axis.of(geometry, 1)
         self.rows, self.columns = band_shape(geometry, tiling.band)
+
+    @classmethod
+    @abstractmethod
+    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+        """The tile sizes and unroll factors to try, without a band. `compact` asks for those with little code."""
 
     @abstractmethod
     def pack(self, filters: Filters) -> Array:
         """The weights as the micro-kernel reads them, with a row for each block of each group."""
 
     @abstractmethod
-    def micro(self) -> Micro: ...
+    def c_function(self) -> CFunction: ...
 
     @abstractmethod
     def instructions(self, rows: int, columns: int) -> float:
         """An estimate for one call."""
+
+    def finishing_function(self, values: Mapping[str, Any]) -> CFunction:
+        """The C function that rescales one filter's integer sums to outputs. Override this to give it assembly."""
+        return CFunction.of("micro/finish", {**values, "listing": ()}, writes=(2,))
 
     @property
     def depth(self) -> int:

@@ -1,0 +1,44 @@
+"""The float micro-kernel, in plain C. Its tiles are sized for an FPU like the ESP32's."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from build_rules.compiler.graph import Array, Filters
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, unrolls
+from build_rules.compiler.kernels.geometry import Geometry
+from build_rules.compiler.kernels.kernel import CFunction
+from build_rules.compiler.kernels.tiling import Tiling
+
+_LOAD_REACH = 1020  # The largest offset of a float load, in bytes.
+
+
+class Floats(MicroKernel):
+    """The LX6's 16 float registers hold the sums, then an input for each pixel, then a weight for each channel."""
+
+    staged_type = "float32"
+
+    @classmethod
+    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+        for pixels, channels in product(range(1, 6), range(1, min(7, geometry.channels) + 1)):
+            if (registers := pixels * channels + pixels + channels) <= 16:  # Also the instructions for one tap.
+                most = (85 - pixels - 2) // registers  # Keeps the loop within 85 instructions, or 256 bytes.
+                yield from (Tiling(pixels, channels, unroll) for unroll in unrolls(geometry, most, compact=compact))
+
+    def pack(self, filters: Filters) -> Array:
+        return self.by_block(self.by_run(filters.weights))
+
+    def instructions(self, rows: int, columns: int) -> float:
+        pixels, channels = self.tiling.pixels, self.tiling.channels
+        tap = pixels * channels + pixels + channels + (self._pointers + 1) / self.tiling.unroll
+        tile = self.geometry.taps * tap + 6 * len(self.run_starts) + 2 * pixels * channels + 12
+        return 30 + rows * self.lane_width(columns) / pixels * tile
+
+    @property
+    def _pointers(self) -> int:
+        """One, if a load can reach every pixel of the tile from it."""
+        farthest = 4 * ((self.tiling.pixels - 1) * self.step + self.tiling.unroll)
+        return 1 if farthest <= _LOAD_REACH else self.tiling.pixels
+
+    def c_function(self) -> CFunction:
+        tile = {"pixels": self.tiling.pixels, "channels": self.tiling.channels}
+        return CFunction.of("micro/floats", self.walk() | tile, writes=(3,))

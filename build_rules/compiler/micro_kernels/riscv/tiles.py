@@ -1,0 +1,121 @@
+"""CFunction-kernels that keep a tile of sums in registers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from build_rules.compiler.graph import Array, Filters
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, centred_weights, round_up, unrolls
+from build_rules.compiler.kernels.geometry import Geometry
+from build_rules.compiler.kernels.kernel import CFunction
+from build_rules.compiler.kernels.tiling import Tiling
+
+_MOST_RESIDENT_WEIGHTS = 12
+
+
+class Paired(MicroKernel):
+    """Two pixels share a word, so that one multiplication serves both. The second is half a row to the right.
+
+    Two products of int8 lie between -32,512 and 32,768, so with 32,767 more they fit in each half of the word.
+    """
+
+    staged_type = "int32"
+    lanes = 2
+    staging_cost = 6
+
+    @classmethod
+    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+        # A tile must fit in 28 registers: two sums for each word and channel, and two operands for each along its
+        # shorter side.
+        for size in ((2, 2),) if compact else ((2, 4), (2, 3), (3, 2), (4, 2), (1, 8), (1, 4), (4, 1)):
+            yield from (Tiling(*size, unroll) for unroll in unrolls(geometry, 4, compact=compact, taps_at_once=2))
+
+    @property
+    def _pairs(self) -> int:
+        rows, runs, length = self.runs
+        return rows * runs * round_up(length, 2) // 2
+
+    @property
+    def bias_offset(self) -> int:
+        return self._pairs * 0x7FFF
+
+    @property
+    def slack(self) -> int:
+        return 1
+
+    def pack(self, filters: Filters) -> Array:
+        return self.by_block(self.by_run(filters.weights, 2))
+
+    def instructions(self, rows: int, columns: int) -> float:
+        words, channels = self.tiling.pixels, self.tiling.channels
+        pair = 7 * words * channels + 2 * (words + channels) + 3 / self.tiling.unroll
+        tile = self._pairs * pair + 4 * len(self.run_starts) + 6 * words * channels + 3 * channels + 12
+        return 50 + rows * self.lane_width(columns) / words * tile
+
+    def c_function(self) -> CFunction:
+        tile = {"pixels": self.tiling.pixels, "channels": self.tiling.channels, "unroll": self.tiling.unroll}
+        return CFunction.of("riscv/paired", self.walk(2) | tile, writes=(3,))
+
+
+class Tile(MicroKernel):
+    """One product at a time: for a single pixel, or for weights whose zero points make them too wide to pair."""
+
+    staged_type = "int8"
+    staging_cost = 2.5
+
+    @classmethod
+    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+        for pixels, channels in ((4, 3), (3, 4), (1, 8)) if has_zero_points else ((1, 16), (1, 12), (1, 8)):
+            size = min(pixels, geometry.result[1]), min(channels, geometry.channels, 4 if compact else channels)
+            yield from (Tiling(*size, unroll) for unroll in unrolls(geometry, 8 if pixels == 1 else 4, compact=compact))
+
+    def pack(self, filters: Filters) -> Array:
+        taps = self.by_run(filters.weights)
+        zeros = np.broadcast_to(filters.zero_points, len(taps))[:, None].astype(np.int8)
+        return self.by_block(np.hstack([zeros, taps]) if self.has_zero_points else taps)
+
+    def instructions(self, rows: int, columns: int) -> float:
+        pixels, channels = self.tiling.pixels, self.tiling.channels
+        tap = 2 * pixels * channels + pixels + channels * (1 + self.has_zero_points) + 3 / self.tiling.unroll
+        tile = self.geometry.taps * tap + 4 * len(self.run_starts) + 2 * pixels * channels + 12
+        return 40 + rows * self.lane_width(columns) / pixels * tile
+
+    def c_function(self) -> CFunction:
+        tile = {"pixels": self.tiling.pixels, "channels": self.tiling.channels, "unroll": self.tiling.unroll}
+        step = self.step if self.columns > 1 or self.tiling.pixels > 1 else 0
+        return CFunction.of(
+            "riscv/tile", self.walk() | tile | {"centres": self.has_zero_points, "step": step}, writes=(3,)
+        )
+
+
+class Sliding(MicroKernel):
+    """Depthwise. A small filter stays in registers, and each input is loaded once for a run of pixels."""
+
+    staged_type = "int8"
+    staging_cost = 3
+
+    @classmethod
+    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+        sizes = range(1, 3 if compact else 9)
+        return (Tiling(pixels) for pixels in sizes if pixels == 1 or pixels * geometry.taps <= 160)
+
+    def pack(self, filters: Filters) -> Array:
+        return self.by_run(centred_weights(filters))
+
+    def _loads(self) -> list[tuple[int, tuple[tuple[int, int], ...]]]:
+        """Each input of a tile, with every pixel and tap that use it."""
+        uses: dict[int, list[tuple[int, int]]] = {}
+        for tap, offset in enumerate(start + i for start in self.run_starts for i in range(self.runs[2])):
+            for pixel in range(self.tiling.pixels):
+                uses.setdefault(offset + pixel * self.step, []).append((pixel, tap))
+        return [(offset, tuple(users)) for offset, users in sorted(uses.items())]
+
+    def instructions(self, rows: int, columns: int) -> float:
+        pixels, taps = self.tiling.pixels, self.geometry.taps
+        tile = len(self._loads()) + pixels * (2 * taps + 1) + 4 + (taps if taps > _MOST_RESIDENT_WEIGHTS else 0)
+        return 40 + rows * (5 + self.lane_width(columns) / pixels * tile)
+
+    def c_function(self) -> CFunction:
+        resident = self.geometry.taps if self.geometry.taps <= _MOST_RESIDENT_WEIGHTS else 0
+        tile = {"pixels": self.tiling.pixels, "resident": resident, "loads": tuple(self._loads())}
+        return CFunction.of("riscv/sliding", self.walk() | tile, writes=(3,))

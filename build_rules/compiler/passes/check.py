@@ -1,0 +1,124 @@
+"""Check the rules that kernels and the memory plan rely on, so that a faulty front end or pass makes no wrong code."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+
+from build_rules.base.errors import EdgeError
+from build_rules.compiler import graph as ops
+from build_rules.compiler.frontends.refusals import printable
+from build_rules.compiler.graph import Graph, Layer, Value, owners, unfused
+
+
+def check(graph: Graph, after: str = "import") -> None:
+    """Check the order of the layers, their shapes and dtypes, and their use of state. The time is linear."""
+    if fault := next(_faults(graph), None):
+        raise EdgeError(
+            f"after {after}, the model's graph is invalid: {printable(fault)}",
+            fix="if the model runs in its own framework, this is a fault in doit-edge: please report it with the model",
+        )
+
+
+def _faults(graph: Graph) -> Iterator[str]:
+    owner = owners(graph)
+    writes = {each.value: 0 for each in graph.state}  # How often each state tensor has been written so far.
+    viewed_after: dict[Value, int] = {}  # For each view of state, that count when the view was made.
+    written = set(graph.inputs)
+
+    def walk(layers: Iterable[Layer], ready: set[Value]) -> Iterator[str]:
+        for layer in layers:
+            name, operator = f'the layer "{layer.name}"', layer.operator
+            for value in layer.inputs:
+                if value not in ready and value not in writes and value.data is None:
+                    yield f"{name} reads {value} before it is written"
+                if value in viewed_after and viewed_after[value] != writes[owner[value]]:
+                    yield f"{name} reads a view of state that has changed since the view was made"
+            first, followers = unfused(layer)
+            for part in (first, *followers):
+                if not (_shapes_agree(part) and _dtypes_agree(part)):
+                    sources, results = (", ".join(map(str, side)) for side in (part.inputs, part.outputs))
+                    yield f"{name} cannot take {sources} to {results} by {type(part.operator).__name__}"
+            if isinstance(operator, ops.Scan):
+                body = {operator.item}  # Beside this, a loop's body may read only state and constants.
+                yield from walk(operator.layers, body)
+                if operator.result not in body or operator.result in owner:
+                    yield f"{name} does not write its result"
+            for value in layer.outputs:
+                if value in writes:
+                    writes[value] += 1
+                    if not isinstance(operator, ops.Copy):
+                        yield f"{name} writes to state, which only a Copy may do"
+                elif value in written or value.data is not None:
+                    yield f"{name} writes to {value}, which already has a value"
+                if owner.get(value) in writes:
+                    viewed_after[value] = writes[owner[value]]
+                written.add(value)
+                ready.add(value)
+
+    ready = set(graph.inputs)
+    yield from walk(graph.layers, ready)
+    for value in graph.outputs:
+        if owner.get(value, value) in writes:
+            yield f'the output "{value.name}" is state, which a reset would change'
+        if value not in ready and value.data is None:
+            yield f'the output "{value.name}" is never written'
+
+
+def _shapes_agree(layer: Layer) -> bool:
+    if isinstance(layer.operator, ops.Imported):  # TVM has checked these.
+        return True
+    source, result = layer.inputs[0], layer.outputs[0]
+    match layer.operator:
+        case ops.Reshape() | ops.Copy():
+            return source.bytes == result.bytes
+        case ops.Lookup() | ops.Convert() | ops.Softmax() | ops.Transpose():
+            return source.elements == result.elements
+        case ops.Add() | ops.Subtract() | ops.Multiply() | ops.Extreme() | ops.Prelu():
+            axes = zip_longest(*(reversed(value.shape) for value in (result, *layer.inputs)), fillvalue=1)
+            broadcasts = all({1, *sizes} == {1, wanted} for wanted, *sizes in axes)
+            return broadcasts or all(value.elements == result.elements for value in layer.inputs)
+        case ops.Conv(filters, _, groups, channels_first):
+            axis, (channels, _, _, depth) = 1 if channels_first else 3, filters.weights.shape
+            return _are_images(source, result) and (source.shape[axis], result.shape[axis]) == (
+                depth * groups,
+                channels,
+            )
+        case ops.TransposeConv(filters):
+            return _are_images(source, result) and (result.shape[3], source.shape[3]) == filters.weights.shape[::3]
+        case ops.Dense(filters):
+            return source.elements * len(filters.weights) == result.elements * int(filters.weights.shape[3])
+        case ops.Pool() | ops.ResizeNearest() | ops.ResizeBilinear():
+            return _are_images(source, result) and source.shape[3] == result.shape[3]
+        case ops.Reduce(_, axes_reduced):
+            return source.elements == result.elements * math.prod(source.shape[axis] for axis in axes_reduced)
+        case ops.ArgExtreme(_, axis):
+            return source.elements == result.elements * source.shape[axis]
+        case ops.Pad(before):
+            sizes = zip_longest(before, source.shape, result.shape, fillvalue=-1)
+            return all(0 <= start <= outer - inner and inner >= 0 for start, inner, outer in sizes)
+        case ops.Slice(starts, steps, counts):
+            runs = zip(starts, steps, counts, source.shape, strict=True)
+            inside = all(0 <= at < size and 0 <= at + step * (n - 1) < size for at, step, n, size in runs if n)
+            return inside and math.prod(counts) == result.elements
+        case ops.Concatenate():
+            return sum(value.elements for value in layer.inputs) == result.elements
+        case ops.Scan(_, item, part):
+            return (source.bytes, result.bytes) == (source.shape[0] * item.bytes, source.shape[0] * part.bytes)
+        case ops.LstmCell():
+            return [value.elements for value in layer.inputs] == [n * result.elements for n in (4, 4, 1)]
+    return True
+
+
+def _are_images(source: Value, result: Value) -> bool:
+    return len(source.shape) == len(result.shape) == 4 and source.shape[0] == result.shape[0]
+
+
+def _dtypes_agree(layer: Layer) -> bool:
+    """An operator that copies elements cannot convert them. KERNELS lists the dtypes of all the other operators."""
+    match layer.operator:
+        case ops.Copy() | ops.Pad() | ops.Slice() | ops.Transpose() | ops.ResizeNearest() | ops.Extreme():
+            return all(value.dtype == layer.outputs[0].dtype for value in layer.inputs)
+        case ops.Concatenate():  # It rescales through a table of 256 bytes.
+            result = layer.outputs[0]
+            return all(x.has_units_of(result) or x.element_bytes == result.element_bytes == 1 for x in layer.inputs)
+    return True

@@ -1,0 +1,32 @@
+"""The table of passes, in the order in which they run. To add a pass, write it in this package and list it here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from build_rules.compiler.graph import Graph
+from build_rules.compiler.isa import Isa
+from build_rules.compiler.passes import fusion, state
+from build_rules.compiler.passes.check import check
+from build_rules.project.schema import Preference
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str  # Named in the error if the pass breaks the graph.
+    run: Callable[[Graph, Isa, Preference], Graph]
+
+
+PASSES = (
+    Pass("read state in place", state.read_in_place),
+    Pass("fuse padding", fusion.fuse_padding),
+    Pass("fuse adds and lookups", fusion.fuse_followers),
+)
+
+
+def run_passes(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
+    """Return the graph with one layer for each kernel. A tuning log never changes the result."""
+    check(graph)
+    for each in PASSES:
+        graph = each.run(graph, isa, prefer)
+        check(graph, after=f'the pass "{each.name}"')
+    return graph
