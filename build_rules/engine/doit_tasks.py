@@ -122,6 +122,8 @@ class EdgeTask(Task):  # type: ignore[misc]
 
     def _find_status(self) -> Status:
         builder = self.builder
+        if self.refusal:
+            return Status(self.refusal)
         if self.is_live():
             return Status("it always runs")
         if not self.building and (stale := builder.first_unsettled(self.name)):

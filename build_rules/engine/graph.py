@@ -43,6 +43,9 @@ class Graph:
         self.makers = Makers()
         for node in nodes:
             self._add(node)
+        for node in self.nodes.values():
+            for path in node.withholds if isinstance(node, Group) else ():
+                self.makers.add(path, node.name)
         self._add_families()
         self.needs = {name: self._needs_of(node) for name, node in self.nodes.items()}
         self.wants = {name: node.wants for name, node in self.nodes.items() if not isinstance(node, Group)}

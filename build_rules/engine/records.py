@@ -1,6 +1,7 @@
 """What a run leaves for people to read: `build/last-run.json`, and the logs."""
 
 import re
+import urllib.parse
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
@@ -42,7 +43,8 @@ def read_last_run() -> list[Record]:
 
 
 def empty_log(name: str) -> Path:
-    log = Path("build", "logs", re.sub(r"[^\w.-]", "-", name) + ".log")
+    stem = re.sub(r"[^\w.-]", lambda match: urllib.parse.quote(match[0], safe=""), name.replace(":", "-"))
+    log = Path("build", "logs", f"{stem}.log")
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_bytes(b"")
     return log

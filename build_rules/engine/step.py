@@ -91,6 +91,7 @@ class Group(Struct, frozen=True):
     members: Sequence[str] = ()
     doc: str = ""
     refusal: str = ""
+    withholds: Sequence[str] = ()  # With a refusal: paths that no task may use. Their readers need this group.
 
 
 Node = Step | Command | Group

@@ -37,6 +37,7 @@ class Failure(Struct, frozen=True):
     details: tuple[str, ...] = ()
     fix: str = ""
     see_log: bool = False
+    skippable: bool = False
 
 
 class Reply(Struct, frozen=True):
@@ -47,7 +48,9 @@ class Reply(Struct, frozen=True):
         """With neither an entry nor a failure, an input was gone from the store."""
         if failure := self.failure:
             kind = ToolError if failure.see_log else EdgeError
-            raise kind(failure.what, where=failure.where, details=failure.details, fix=failure.fix)
+            raise kind(
+                failure.what, where=failure.where, details=failure.details, fix=failure.fix, skippable=failure.skippable
+            )
         if not self.entry:
             raise Damaged
         return self.entry
@@ -92,7 +95,8 @@ def _serve(request: Request) -> Reply:
     except EdgeError as error:
         with contextlib.suppress(OSError):  # The disk of the log may be full.
             print(error)
-        return Reply(failure=Failure(error.what, error.where, error.details, error.fix, isinstance(error, ToolError)))
+        see_log = isinstance(error, ToolError)
+        return Reply(failure=Failure(error.what, error.where, error.details, error.fix, see_log, error.skippable))
     except BaseException as error:
         with contextlib.suppress(OSError):
             traceback.print_exc()

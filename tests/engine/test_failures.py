@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from build_rules.engine.records import empty_log
 from tests.engine.conftest import STEPS
 from tests.projects import REPOSITORY
 from tests.waiting import is_running, wait_for
@@ -128,3 +129,26 @@ def test_a_file_name_that_is_not_utf_8_is_named(toy):
     toy.declare('Step("odd", "actions:odd", {"source": "data"}, {"result": "build/odd.txt"}),')
     toy.write("data/caf\udce9.txt", "")
     assert "data/caf\\xe9.txt: the name is not UTF-8\n  fix: rename" in toy.fails("odd")
+
+
+def test_a_refused_group_withholds_its_old_files_from_their_readers(toy):
+    toy.write(
+        "dodo.py",
+        """
+        from build_rules.engine.doit_command import doit_tasks
+        from build_rules.engine.step import Group, Step
+
+        def task_edge():
+            reader = Step("read", "actions:shout", {"source": "old/in.txt"})
+            yield from doit_tasks(lambda: [reader, Group("make", refusal="it is broken", withholds=["old"])])
+        """,
+    )
+    toy.write("old/in.txt", "stale")
+    assert "make: it is broken" in toy.fails("read")
+    assert "it is broken" in toy.fails("info", "make")
+
+
+def test_tasks_whose_names_differ_in_a_sign_have_separate_logs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = [empty_log(name).name for name in ("image:a-b", "image:a b", "image:a/b")]
+    assert names == ["image-a-b.log", "image-a%20b.log", "image-a%2Fb.log"]

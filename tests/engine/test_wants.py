@@ -48,3 +48,12 @@ def test_a_missing_tool_further_up_is_named_once(wanting):
     assert wanting.doit("-n", 2, "ship").count("no-such-program is not installed") == 1
     assert wanting.outcomes() == {"shout": "skipped", "judge": "skipped", "ship": "ran"}
     assert (wanting / "build/back.txt").read_text() == "zyx"
+
+
+def test_an_action_can_raise_a_skippable_error(wanting):
+    judge = """
+        def judge(source, result):
+            from build_rules.base.errors import EdgeError
+            raise EdgeError("no room", skippable=True)
+    """
+    assert 'warning: skipped judge ("Judge it"): no room' in wanting.declare(STEPS % "()", judge).doit("ship")

@@ -50,7 +50,7 @@ def test_the_mark_that_windows_copies_along_with_a_path_is_named(project):
 
 def test_a_locale_that_cannot_spell_a_path_is_named(project):
     project.write("models/m.toml", 'source = "模型/m.tflite"')
-    output = project.fails("list", env={"LC_ALL": "C", "PYTHONUTF8": "0"})
+    output = project.fails("tflite:m", env={"LC_ALL": "C", "PYTHONUTF8": "0"})
     assert "models/m.toml:1: this locale has file names in ascii" in output
 
 
