@@ -11,6 +11,7 @@ from build_rules.model.convert.interpreters import invoke_litert
 from build_rules.project.model import Preprocessing
 from tests.corpus import corpus
 from tests.interpreted import add_target, running
+from tests.onnx_models import Qdq
 from tests.projects import Project
 from tests.tflite_models import Net
 
@@ -39,6 +40,19 @@ def sized_as_it_runs():
     net = Net()
     net.node("WHERE", [net.input((4,), "float32")], net.tensor((1, 1), "int64"))
     return net.build()
+
+
+def rounding_cases():
+    """A QDQ model of each pair of 8-bit values, with scales at which Arm's fused kernels round in their own way."""
+    qdq, dice, outputs = Qdq(), np.random.default_rng(0), []
+    for dtype in ("int8", "uint8"):
+        a, b, middle = qdq.input(256, 1, dtype=dtype), qdq.input(1, 256, dtype=dtype), np.iinfo(dtype).max - 120
+        for operator, scales in (("Add", (0.05, 0.025, 0.1)), ("Mul", (0.1, 0.1, 0.2))):
+            real = qdq(operator, qdq.dequantize(a, scales[0], middle, dtype), qdq.dequantize(b, scales[1], 9, dtype))
+            outputs.append(qdq.quantize(real, scales[2], middle, dtype))
+    image = qdq.dequantize(qdq.input(1, 16, 32, 32, dtype="int8"), 0.1)
+    filters = qdq.dequantize(dice.integers(-3, 4, (16, 16, 1, 1), np.int8), 0.1, 0)
+    return qdq, [*outputs, qdq.quantize(qdq("Conv", image, filters), 0.1)]
 
 
 def generated(folder, content):
@@ -72,7 +86,9 @@ def project(tmp_path_factory):
     model.graph.input[0].name = model.graph.node[1].input[0] = model.graph.node[3].input[1] = 'x"??/\n图' * 30
     project.write("models/m.onnx", model.SerializeToString())
     add_target(project, "litert", MODELS)
-    add_target(project, "ort", ["m"], 'backend = "onnxruntime"')
+    qdq, outputs = rounding_cases()
+    project.write("models/fused8.onnx", qdq.save(tmp_path_factory.mktemp("qdq"), *outputs).read_bytes())
+    add_target(project, "ort", ["m", "fused8"], 'backend = "onnxruntime"')
     project.doit("image:litert", "verify:ort")
     return project
 
@@ -118,6 +134,11 @@ def test_onnxruntime_takes_several_inputs_of_any_name_and_is_its_own_reference(p
         got = run("m", x, k)
     assert [each.tolist() for each in got] == [(x * k).tolist(), 18, (x * k > x).tolist()]
     assert project.json("build/ort/verify.json")["models"]["m"]["reference"] == "onnxruntime"
+
+
+@pytest.mark.slow
+def test_the_reference_rounds_a_quantised_model_exactly_as_onnx_runtime_does_on_arm(project):
+    assert project.json("build/ort/verify.json")["models"]["fused8"]["deployed"]["max_abs_error"] == 0
 
 
 @pytest.mark.slow

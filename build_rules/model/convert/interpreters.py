@@ -111,10 +111,14 @@ def onnx_values(model: "onnx.ModelProto", inputs: Mapping[str, Array], names: Se
 def _onnx_session(model: "onnx.ModelProto") -> Any:
     import onnxruntime
 
+    from build_rules.model.convert.onnx_saturation import without_saturation
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # With one thread, the order of the additions is the same in every run.
+    options.log_severity_level = 3  # Errors only. It would warn of each initialiser that no node reads.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    content = without_saturation(model).SerializeToString()
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
 def litert_interpreter(model: Path, *, keep_tensors: bool = False) -> Any:

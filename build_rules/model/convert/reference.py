@@ -49,7 +49,12 @@ def open_reference(model: Path, *, interpreted: bool = False) -> Reference:
         return open_simulator(model, signature)
     try:
         if model.suffix == ".onnx":
-            return onnx_reference(model.read_bytes(), approximate_slack(signature))
+            content = model.read_bytes()
+            if interpreted and signature.precision in ("int8", "dynamic"):
+                from build_rules.model.convert.onnx_on_arm import as_on_arm
+
+                content = as_on_arm(content)
+            return onnx_reference(content, approximate_slack(signature))
         from build_rules.model.convert.tflite_reference import tflite_reference
 
         return tflite_reference(model, signature, interpreted=interpreted)
