@@ -16,6 +16,7 @@ from build_rules.model.convert.flex import flex_reference
 from build_rules.model.convert.interpreters import Intermediate, Reference, Run, approximate_slack, invoke_litert
 from build_rules.model.convert.tflite_edit import builtin_of, indices, unpack
 from build_rules.model.convert.tflite_file import OPERATOR_NAMES, flex_operators, has_state
+from build_rules.model.convert.tflite_shapes import with_constant_shapes
 from build_rules.model.samples.values import Array
 
 _OP, _TYPE = schema.BuiltinOperator, schema.TensorType
@@ -31,7 +32,7 @@ def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) ->
         return Reference("litert", _runner(lambda: _litert_as_on_the_board(content), invoke_litert, stateful), slack)
     if _suits_tflite_micro(signature):
         with contextlib.suppress(RuntimeError):  # TFLite Micro lacks one of the model's operators.
-            return _micro_reference(content, len(signature.outputs), stateful)
+            return _micro_reference(with_constant_shapes(model), len(signature.outputs), stateful)
 
     def trace(inputs: Sequence[Array]) -> list[Intermediate]:
         interpreter = interpreters.litert_interpreter(model, keep_tensors=True)
