@@ -14,6 +14,11 @@ ROUNDS = int(os.environ.get("DOIT_EDGE_FUZZ_ROUNDS", "300"))
 _NUMBERS = [0, 1, 2, 3, 4, 7, 255, 1 << 14, 1 << 16, 1 << 27, 1 << 28, 2**31 - 1, 2**31, 2**32 - 2, 2**32 - 1]
 _WORDS = [b"", b"0", b"-1", b"1e9", b"999999999", b"9" * 5000, b"\0", b"\xff", "²".encode(), b"a {" * 2000]
 _WORDS += b"{ } [ ] \" ' # : \\ layer input top dim".split()
+# What struct, flatbuffers, protobuf, zipfile, zlib, NumPy and Python itself say of a damaged file.
+_INTERNALS = re.compile(
+    "unpack_from|buffer (size|of)|bad number|offset must|NoneType|out of range for|Error parsing|Error -?[0-9]|CRC|"
+    "EOF|[mM]agic|cannot reshape|[hH]eader|descr |codec|Errno|zip file|central directory"
+)
 _HANG_SECONDS = 20  # Of CPU, for a case that takes milliseconds.
 _HUGE_BYTES = 200 << 20
 
@@ -46,27 +51,28 @@ class Hang(BaseException):
 
 def fuzz(path, originals, read, damage=damage_bytes):
     """Write damaged copies to `path`, which keeps the one that fails, and call `read` on each."""
-    dice, refused = random.Random(path.name), 0
+    dice, refusals = random.Random(path.name), []
     for content in originals:
         path.write_bytes(content)
         read(path)
     ceiling = _peak_bytes() + _HUGE_BYTES
     handler = signal.signal(signal.SIGVTALRM, _hang)
     try:
-        for turn in range(ROUNDS):
+        for case in range(ROUNDS):
             path.unlink()  # ext4 flushes a file that is truncated and written again.
             path.write_bytes(damage(dice.choice(originals), dice))
             signal.setitimer(signal.ITIMER_VIRTUAL, _HANG_SECONDS)
             try:
                 read(path)
-            except EdgeError:
-                refused += 1
-            assert _peak_bytes() < ceiling, f"case {turn} took too much memory"
+            except EdgeError as error:
+                refusals.append(str(error))
+            assert _peak_bytes() < ceiling, f"case {case} took too much memory"
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, handler)
-    print(f"{path.name}: {ROUNDS:,} cases, {refused:,} refused")
-    assert ROUNDS / 20 < refused < ROUNDS, "the damage must be neither harmless nor always plain"
+    print(f"{path.name}: {ROUNDS:,} cases, {len(refusals):,} refused")
+    assert not {text for text in refusals if _INTERNALS.search(text)}, "a refusal quotes a library's own words"
+    assert ROUNDS / 20 < len(refusals) < ROUNDS, "the damage must be neither harmless nor always plain"
 
 
 def _hang(*_):

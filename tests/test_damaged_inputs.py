@@ -1,6 +1,7 @@
 """The readers of models, settings and samples give a result or our own error, with no hang and no huge allocation."""
 
 import io
+import zipfile
 
 import numpy as np
 import pytest
@@ -10,15 +11,17 @@ from build_rules.backends.nncase.emit.program import build_program
 from build_rules.backends.nncase.source import Normaliser
 from build_rules.compiler.frontends.tflite.file import read_tflite
 from build_rules.compiler.frontends.tflite.int8 import int8_graph, is_quantized, refuse_dynamic_range
-from build_rules.model.convert import kmodel_file, tflite_file
+from build_rules.model.convert import kmodel_file, onnx_file, tflite_file
 from build_rules.model.convert.kmodel.container import read_kmodel
 from build_rules.model.samples.arrays import load_arrays
+from build_rules.model.sniff import require_format
 from build_rules.project.document import Document
 from build_rules.project.model import Preprocessing
 from build_rules.project.models import declared_model
 from tests.backends.nncase.emit import handmade
 from tests.backends.nncase.test_caffe import NETWORK, WEIGHTS, caffemodel
 from tests.fuzzing import damage_text, fuzz
+from tests.onnx_models import Qdq
 from tests.tflite_layers import KINDS, side_by_side
 
 pytestmark = pytest.mark.slow
@@ -53,6 +56,23 @@ def test_the_reader_of_tflite_graphs(tmp_path, tflite_models):
         return is_quantized(model) and int8_graph(model)
 
     fuzz(tmp_path / "graph.tflite", tflite_models, read)
+
+
+def test_the_reader_of_onnx_interfaces(tmp_path):
+    def read(path):
+        onnx_file.prepare(path, tmp_path / "copy.onnx", {}, "m.toml")
+        return onnx_file.signature(tmp_path / "copy.onnx")
+
+    qdq = Qdq()
+    source = qdq.save(tmp_path, qdq.pair(qdq("Relu", qdq.dequantize(qdq.input(1, 4, dtype="int8")))))
+    fuzz(tmp_path / "interface.onnx", [source.read_bytes()], read)
+
+
+def test_the_reader_of_archives(tmp_path):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("config.json"), "{}")
+    fuzz(tmp_path / "model.keras", [stream.getvalue()], require_format)
 
 
 def test_the_reader_of_kmodel_interfaces(tmp_path):

@@ -60,8 +60,8 @@ def _require_archive(path: Path, suffix: str) -> None:
         with zipfile.ZipFile(path) as archive:
             names = {name.rpartition("/")[2] for name in archive.namelist()}
             unpacked = sum(member.file_size for member in archive.infolist())
-    except zipfile.BadZipFile as error:
-        raise damaged(path, error) from None
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        raise damaged(path, "the zip archive's table of contents cannot be read") from None
     limits.MODEL_BYTES.require(unpacked, "the model unpacks to", path.as_posix())
     marks = {"config.json": ".keras", "constants.pkl": ".pt", "archive_format": ".pt2", _OLD_PT2_MARK: ".pt2"}
     real = next((kind for mark, kind in marks.items() if mark in names), None)
@@ -80,6 +80,7 @@ def _not_a_network(path: Path) -> EdgeError:
     )
 
 
-def damaged(path: Path, cause: object) -> EdgeError:
+def damaged(path: Path, cause: str) -> EdgeError:
+    """`cause` is in our own words: the message of a parsing library means nothing to the user."""
     what = "the model is cut short or damaged"
-    return EdgeError(what, where=path.as_posix(), details=[str(cause)[:200]], fix="copy or export it again")
+    return EdgeError(what, where=path.as_posix(), details=[cause[:200]], fix="copy or export it again")

@@ -30,7 +30,7 @@ def read(path: Path) -> onnx.ModelProto:
     except DecodeError as error:
         if "depth" in str(error).lower():
             raise limits.NESTING.exceeded("its subgraphs or types nest", path.as_posix()) from None
-        raise damaged(path, error) from None
+        raise damaged(path, f"its {path.stat().st_size:,} bytes cannot be decoded as ONNX") from None
     if not model.graph.output or not model.opset_import:
         raise damaged(path, "it has no outputs, or no operator set")
     require_limits(model.graph, path.as_posix())
@@ -74,16 +74,18 @@ def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file:
             for dim in output.type.tensor_type.shape.dim:
                 if dim.dim_value <= 0:
                     dim.Clear()
-    for name in external_data(source):
+    for name in (data_files := external_data(source)):
         if (source.parent / name).exists():
             refuse_placeholder(source.parent / name)
     try:
         load_external_data_for_model(proto, str(source.parent))
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise damaged(source, error) from None
+    except (onnx.checker.ValidationError, ValueError):
+        raise damaged(source, f"its weights cannot all be read from {', '.join(data_files)}") from None
     try:
         proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
         onnx.checker.check_model(proto)
+    except UnicodeDecodeError:  # The checker's message quotes a name from the file.
+        raise damaged(source, "a name in it is not UTF-8 text") from None
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         details = str(error).strip().splitlines()[:3]
         raise EdgeError("this is not a valid ONNX model", where=source.as_posix(), details=details) from None
@@ -120,6 +122,16 @@ def _unrolled(proto: onnx.ModelProto, source: Path) -> onnx.ModelProto:
 def signature(path: Path) -> Signature:
     """Describe a model whose shapes are static."""
     graph = read(path).graph
+    if others := [value.name for value in (*graph.input, *graph.output) if not value.type.HasField("tensor_type")]:
+        fix = "export the model with only tensors as its inputs and outputs"
+        raise EdgeError(f'the input or output "{others[0]}" is not a tensor', where=path.as_posix(), fix=fix)
+    try:
+        return _signature(graph)
+    except (LookupError, TypeError, ValueError):
+        raise damaged(path, "a tensor has an unknown type, or data that does not match its shape") from None
+
+
+def _signature(graph: onnx.GraphProto) -> Signature:
     fixed = {tensor.name: tensor for tensor in graph.initializer}
     fixed |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
     # The scale and zero point of each tensor that enters or leaves the quantised part.

@@ -55,8 +55,8 @@ def signature(path: Path) -> Signature:
             operators=operators,
             output_steps=tuple(_describe(tensors[index]).scale for index in last_integers),
         )
-    except (struct.error, AttributeError, OverflowError, LookupError, TypeError, ValueError) as error:
-        raise damaged(path, error) from None
+    except (struct.error, AttributeError, OverflowError, LookupError, TypeError, ValueError):
+        raise damaged(path, f"it refers to data that is not within its {path.stat().st_size:,} bytes") from None
 
 
 def _check(model: Any, path: Path) -> None:
@@ -66,13 +66,13 @@ def _check(model: Any, path: Path) -> None:
     for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
         nodes, tensors = nodes + graph.OperatorsLength(), tensors + graph.TensorsLength()
     if 4 * (nodes + tensors) > size:
-        raise ValueError("it lists more nodes and tensors than it has room for")
+        raise damaged(path, "it lists more nodes and tensors than it has room for")
     limits.NODES.require(nodes, "the model has", where)
     limits.TENSORS.require(tensors, "the model has", where)
     for buffer in map(model.Buffers, range(model.BuffersLength())):
         buffer.DataAsNumpy()  # Fails if the weights run past the end of the file.
         if buffer.Offset() > 1 and buffer.Offset() + buffer.Size() > size:
-            raise ValueError("its weights run past the end of the file")
+            raise damaged(path, "its weights run past the end of the file")
     for tensor in _tensors(model):
         tensor.IsVariable()
         tensor.ShapeSignatureAsNumpy()
@@ -80,7 +80,7 @@ def _check(model: Any, path: Path) -> None:
         if len(shape) > limits.AXES.most:
             raise limits.AXES.exceeded("a tensor has", where)
         if min(shape, default=0) < 0:
-            raise ValueError(f"a tensor has the shape {shape}")
+            raise damaged(path, f"a tensor has the shape {shape}")
         limits.require_shape(shape, (tensor.Name() or b"").decode(errors="replace"), where)
     _operators(model)
 

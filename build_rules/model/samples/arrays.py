@@ -23,28 +23,31 @@ def load_arrays(file: Path) -> dict[str, Array]:
     try:
         with open(file, "rb") as stream:
             if stream.read(2) != b"PK":
-                return {"": _array(stream, file.stat().st_size)}
+                return {"": _array(file, stream, file.stat().st_size)}
             with zipfile.ZipFile(stream) as archive:
                 members = archive.infolist()
                 unpacked = sum(member.file_size for member in members)
                 limits.SAMPLE_BYTES.require(unpacked, "the archive unpacks to", file.as_posix())
-                return {
-                    each.filename.removesuffix(".npy"): _array(archive.open(each), each.file_size) for each in members
-                }
+                arrays = {each.filename: _array(file, archive.open(each), each.file_size) for each in members}
+                return {name.removesuffix(".npy"): array for name, array in arrays.items()}
     except _DAMAGE as error:
         is_foreign = "pickle" in str(error) or "magic string" in str(error)
-        cause = "it holds pickled objects, or is no NumPy file" if is_foreign else str(error)[:200]
-        fix = "save plain numeric arrays with numpy.save or numpy.savez"
-        raise EdgeError(f"cannot read the samples: {cause}", where=file.as_posix(), fix=fix) from None
+        cause = "it holds pickled objects, or is not a NumPy file" if is_foreign else "the file is cut short or damaged"
+        raise _unreadable(file, cause) from None
 
 
-def _array(stream: IO[bytes], size: int) -> Array:
+def _unreadable(file: Path, cause: str) -> EdgeError:
+    fix = "save plain numeric arrays with numpy.save or numpy.savez"
+    return EdgeError(f"cannot read the samples: {cause}", where=file.as_posix(), fix=fix)
+
+
+def _array(file: Path, stream: IO[bytes], size: int) -> Array:
     """NumPy allocates what the header declares before it reads any of it."""
     stream.seek(0)
     is_first_version = np.lib.format.read_magic(stream) == (1, 0)
     read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
     shape, _, dtype = read_header(stream)
     if not dtype.hasobject and math.prod(shape) * max(dtype.itemsize, 1) > size:
-        raise ValueError(f"an array is declared as {dtype}{list(shape)}, but has only {size:,} bytes")
+        raise _unreadable(file, f"an array is declared as {dtype}{list(shape)}, but has only {size:,} bytes")
     stream.seek(0)
     return np.lib.format.read_array(stream, allow_pickle=False)

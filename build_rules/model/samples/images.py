@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
@@ -23,13 +23,15 @@ def read_image(path: Path, *, height: int, width: int, grey: bool, resize: str) 
     try:
         with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning), Image.open(path) as file:
             ImageOps.exif_transpose(file, in_place=True)
+            if file.mode == "F":
+                raise _unreadable(path, "its pixels are floats of no known range; save them as .npy")
             image = _eight_bit(file).convert("L" if grey else "RGB")
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise limits.PIXELS.exceeded("the picture has", path.as_posix()) from None
+    except UnidentifiedImageError:
+        raise _unreadable(path, "it is damaged, or in a format that cannot be decoded, such as HEIC") from None
     except (OSError, SyntaxError, ValueError) as error:
-        raise EdgeError(
-            f"cannot read the picture: {error}", where=path.as_posix(), fix="replace or remove it"
-        ) from None
+        raise _unreadable(path, getattr(error, "strerror", None) or "the file is cut short or damaged") from None
     size, bilinear = (width, height), Image.Resampling.BILINEAR
     if resize == "crop":
         image = ImageOps.fit(image, size, bilinear)
@@ -42,8 +44,10 @@ def read_image(path: Path, *, height: int, width: int, grey: bool, resize: str) 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Pillow would clip 16-bit grey at 255, and not scale it."""
-    if image.mode == "F":
-        raise ValueError("its pixels are floats of no known range; save them as .npy")
     if not image.mode.startswith("I"):
         return image.convert("RGBA") if image.mode == "P" else image
     return Image.fromarray(np.round(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
+
+
+def _unreadable(path: Path, cause: str) -> EdgeError:
+    return EdgeError(f"cannot read the picture: {cause}", where=path.as_posix(), fix="replace or remove it")

@@ -90,8 +90,8 @@ def test_external_data_must_lie_within_the_models_folder(tmp_path):
     [
         ("m.tflite", b"", "the file is empty"),
         ("m.onnx", b"version https://git-lfs.github.com/spec/v1\noid", "Git LFS pointer"),
-        ("m.tflite", DIGITS[:4000], "cut short or damaged"),
-        ("m.onnx", scaler("1, 4").SerializeToString()[:40], "cut short or damaged"),
+        ("m.tflite", DIGITS[:4000], "damaged\n  it refers to data that is not within its 4,000 bytes\n  fix"),
+        ("m.onnx", scaler("1, 4").SerializeToString()[:40], "damaged\n  its 40 bytes cannot be decoded as ONNX\n"),
         ("m.onnx", DIGITS, "it looks like a TFLite model"),
         ("m.tflite", scaler("1, 4").SerializeToString(), "it looks like an ONNX model"),
         ("m.h5", DIGITS, "this is not a .h5 model; it looks like a TFLite model"),
