@@ -43,12 +43,11 @@ class ReferenceModel:
             return self.reader.random(_RANDOM_SAMPLES)
         files = sample_files(data)
         classes = self._classes(data, files) if test else {}
-        files = files if test else files[spread(len(files), _STAND_INS)]
-        samples = self._read(data, files[len(files) // 2 :] if from_the_middle else files, classes)
         if test or from_the_middle:
-            return samples
-        every = list(samples)  # One file may hold a whole training set.
-        return iter(every[spread(len(every), _STAND_INS)])
+            return self._read(data, files[len(files) // 2 :] if from_the_middle else files, classes)
+        # One file may hold a whole training set, so the samples are thinned out as well as the files.
+        samples = list(self._read(data, [files[index] for index in spread(len(files), _STAND_INS)], classes))
+        return (samples[index] for index in spread(len(samples), _STAND_INS))
 
     def calibration_samples(self, data: Path) -> Iterator[Sample]:
         """Their folders need not name classes; where they do, that helps to judge the preprocessing."""

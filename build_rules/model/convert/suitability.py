@@ -31,7 +31,7 @@ def range_warnings(
                 yield f"{spans}, but the declared range is {declared[0]:.4g}..{declared[1]:.4g}; {check}"
                 return
     if reference_model.classifier and len(samples) >= 4 and columns[0].dtype.kind == "f":
-        tried = samples[spread(len(samples), _SAMPLES_TRIED)]
+        tried = [samples[index] for index in spread(len(samples), _SAMPLES_TRIED)]
         if sign := _better_rescaled(reference_model, tried):
             spans = f"{columns[0].min():.4g}..{columns[0].max():.4g}"
             yield f"the calibration data's range, {spans}, does not seem to suit the model: {sign}; {check}"

@@ -33,9 +33,13 @@ def real_rows(arrays: Sequence[Array], tensors: Sequence[Tensor]) -> Array:
     return np.hstack([dequantise(array, tensor).reshape(len(array), -1) for array, tensor in pairs])
 
 
-def spread(count: int, at_most: int) -> slice:
-    """Picks at most so many of `count` items, at even steps from the first."""
-    return slice(None, None, math.ceil(count / at_most))
+def spread(count: int, at_most: int) -> list[int]:
+    """Pick up to `at_most` of `count` indices: one from each of equally long blocks, at a seeded random offset.
+
+    The blocks cover samples that are sorted by class. A fixed offset would pick one class of samples that alternate.
+    """
+    block, generator = math.ceil(count / at_most), np.random.default_rng(0)
+    return [int(generator.integers(start, min(start + block, count))) for start in range(0, count, block)]
 
 
 def real_range(tensor: Tensor) -> tuple[float, float]:

@@ -119,6 +119,18 @@ def test_a_real_model_shows_that_its_data_is_scaled_wrongly(model, samples, dtyp
         assert len(list(range_warnings(reference_model, scaled, preprocessing))) == count
 
 
+def test_calibration_data_whose_classes_alternate_gets_no_warning(quantise, tmp_path):
+    """Sample i is of class i % 4, and the model is right on all. Scaled down, the bias splits class 0 in two."""
+    text = '<ir_version: 8, opset_import: ["": 17]> m (float[1, 8] x) => (float[1, 4] y) { y = Gemm(x, w, b) }'
+    model, weights = onnx.parser.parse_model(text), np.eye(8, 4, dtype=np.float32) * 5
+    constants = {"w": weights, "b": np.float32([0, 0.015, 0, 0])}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
+    onnx.save(model, tmp_path / "m.onnx")
+    samples = np.float32(np.eye(8)[np.arange(128) % 4] * np.random.default_rng(0).uniform(0.5, 1, (128, 1)))
+    assert quantise(tmp_path / "m.onnx", samples).warnings == ()
+    assert "all 32 samples in one class" in quantise(tmp_path / "m.onnx", samples[::4]).warnings[0]
+
+
 def test_a_dynamic_range_model_cannot_be_calibrated(quantise):
     with pytest.raises(EdgeError, match=r"quantised already \(dynamic\).*\n  fix: give the float32 model"):
         quantise(corpus("mlperf-tiny/kws_ref_model_float32.tflite"))
@@ -153,5 +165,7 @@ def test_a_hundred_samples_of_a_large_calibration_file_stand_in_for_test_data(tm
     np.save(tmp_path / "c.npy", np.zeros((1000, 8), np.float32))
     reference_model = ReferenceModel(model, model, Preprocessing({}, "m.toml"), None)
     names = [sample.name for sample in reference_model.test_samples(None, tmp_path / "c.npy")]
-    assert names == [f"c.npy[{index}]" for index in range(0, 1000, 10)]
+    picked = [int(name.removeprefix("c.npy[").removesuffix("]")) for name in names]
+    assert [index // 10 for index in picked] == list(range(100))
+    assert {index % 10 for index in picked} == set(range(10))  # Ten classes that alternate would all be there.
     assert len(list(reference_model.test_samples(tmp_path / "c.npy", None))) == 1000
