@@ -1,1 +1,1 @@
-"""What leaves a build: exports, SDK builds, releases and reports."""
+"""The products that a build hands on: exports, SDK builds, releases and reports."""

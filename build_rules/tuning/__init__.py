@@ -1,1 +1,1 @@
-"""`tune:T`: measures the schedules of each kernel, and writes the best into a log that `codegen:T` reads."""
+"""`tune:T` measures the schedules of each kernel, and writes the best to a log that `codegen:T` reads."""

@@ -1,4 +1,4 @@
-"""What the search asks of a kind of board, and the part of the answer that all kinds share."""
+"""A bench measures schedules on one kind of board. This is its interface, and the code that benches share."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,12 +22,12 @@ _SAMPLES = 3
 
 
 class RejectedError(EdgeError):
-    """The schedules are at fault, and not the board, its cable or a tool."""
+    """The schedules caused this failure. The board, its cable and the tools did not."""
 
 
 @dataclass(frozen=True)
-class Whole:
-    """What one inference of a model takes."""
+class ModelCost:
+    """The cost and the memory of one inference of a everything model."""
 
     cost: int
     arena_bytes: int = 0
@@ -40,16 +40,16 @@ class Bench(Protocol):
 
     @property
     def margin(self) -> float:
-        """The share of a cost that a gain must exceed, so as not to be noise."""
+        """The fraction of a cost that a gain must exceed. A smaller gain may be noise."""
 
     def check(self) -> str:
-        """Fail unless the target builds untuned. Return a text that changes with all that measurements depend on."""
+        """Fail unless the target builds untuned. Return a text that changes when old measurements no longer hold."""
 
     def measure(self, trials: Sequence[Trial], known: Mapping[Trial, Outcome]) -> Iterator[tuple[Trial, Outcome]]:
-        """A kernel's default comes before its other trials. The caller adds each outcome to `known` at once."""
+        """Each kernel's default must be its first trial. The caller adds each outcome to `known` at once."""
 
-    def confirm(self, schedules: Mapping[str, Schedule]) -> dict[str, Whole]:
-        """Build the target with these schedules, and run each model. Raise a RejectedError if they will not do."""
+    def run_models(self, schedules: Mapping[str, Schedule]) -> dict[str, ModelCost]:
+        """Build the target with these schedules, and run each model. Raise RejectedError if the schedules fail."""
 
 
 def code_of(model: Model, codegen: Path) -> OutlinedCode:
@@ -57,19 +57,19 @@ def code_of(model: Model, codegen: Path) -> OutlinedCode:
 
 
 def checked_runs(device: served.Running, index: int, model: Model, code: OutlinedCode, least: int) -> list[Inference]:
-    """Run a model on its first test samples, at least so many times, and compare it with the reference."""
-    whole = Expected.load(model.expected)
-    names = whole.about.names[:_SAMPLES]
+    """Run a model at least `least` times on its first test samples, and compare it with the reference."""
+    everything = Expected.load(model.expected)
+    names = everything.about.names[:_SAMPLES]
     expected = replace(
-        whole,
-        about=msgspec.structs.replace(whole.about, names=names),
-        outputs=[column[: len(names)] for column in whole.outputs],
+        everything,
+        about=msgspec.structs.replace(everything.about, names=names),
+        outputs=[column[: len(names)] for column in everything.outputs],
     )
     runs = [
-        served.run(device, index, code, [column[turn % len(names)] for column in whole.inputs])
-        for turn in range(max(least, len(names)))
+        served.run(device, index, code, [column[iteration % len(names)] for column in everything.inputs])
+        for iteration in range(max(least, len(names)))
     ]
     outputs = [np.stack(column) for column in zip(*(arrays for arrays, _ in runs[: len(names)]), strict=True)]
     if wrong := next(compare.mismatches(outputs, expected), ""):
-        raise RejectedError(f"{model.name} differs from {whole.about.reference}: {wrong}")
+        raise RejectedError(f"{model.name} differs from {everything.about.reference}: {wrong}")
     return [inference for _, inference in runs]

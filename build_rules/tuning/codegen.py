@@ -1,4 +1,4 @@
-"""The actions that ask the compiler for its kernels: one lists them, and one is `codegen:T` for a target with a log."""
+"""Two actions that run the compiler: one lists the tunable kernels, and one is `codegen:T` for a tuned target."""
 
 import pkgutil
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ def generate(
     preprocessing: Mapping[str, Preprocessing],
     **others: Any,
 ) -> Result:
-    """Call the action `emitter` with the schedules of the log that still hold. `task` writes the log."""
+    """Call the backend's action, `emitter`, with the log's valid schedules. `task` is the task that writes the log."""
     recorded, kernels = read_log(log, task), kernels_of(models, space)
     found = review(recorded, kernels, space.board)
     emit = pkgutil.resolve_name(emitter)
@@ -48,7 +48,7 @@ def kernels_of(models: Mapping[str, Path], space: Space) -> list[Kernel]:
     for name, path in models.items():
         for each in tunables_of(path, space):
             known = kernels.get(each.key, Kernel(each.key, (), each.macs, each.candidates))
-            # Two models may have a key in common and not all its candidates, as when only one has zero points.
+            # Two models may share a key but not all its candidates, for example when only one has zero points.
             common = tuple(candidate for candidate in known.candidates[1:] if candidate in each.candidates)
             users = (*known.models, *[name] * len(each.layers))
             kernels[each.key] = replace(known, models=users, candidates=(known.candidates[0], *common))
@@ -62,7 +62,7 @@ def tunables_of(path: Path, space: Space) -> list[schedules.Tunable]:
         error.where = error.where or str(path)
         raise
     if space.cpu:
-        # Imported here, since a microcontroller's build has no use for them.
+        # Only a Linux target needs these modules.
         from build_rules.backends.tvm.parallel import machine, plan, tuning
 
         if not (plan.integer_layers(graph) or graph.state):

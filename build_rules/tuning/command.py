@@ -46,20 +46,22 @@ def tune(*, target: Target | LinuxTarget, port: str | None, trials: str | None, 
         )
         say(f"{counted(len(kernels), 'kernel')} to tune, by {bench.unit}; building with the default schedules")
         try:
-            setting = bench.check()
+            conditions = bench.check()
         except CheckError as error:
             what = "the target must build with the default schedules, which tuning measures against"
             raise EdgeError(what, details=[error.what, *error.details]) from None
 
-        held = review(earlier, kernels, space.board).schedules if earlier else {}
-        kept = [Trial(at, each.candidates.index(held[each.key])) for at, each in enumerate(kernels) if each.key in held]
+        valid = review(earlier, kernels, space.board).schedules if earlier else {}
+        kept = [
+            Trial(at, each.candidates.index(valid[each.key])) for at, each in enumerate(kernels) if each.key in valid
+        ]
         wanted = [
             Trial(at, candidate)
             for at, kernel in enumerate(kernels)
             for candidate in range(len(kernel.candidates))
             if trials is None or candidate <= int(trials) or (at, candidate) in kept
         ]
-        journal = Journal(workbench.folder / "journal.json", f"{listing_key} {setting} {port}")
+        journal = Journal(workbench.folder / "journal.json", f"{listing_key} {conditions} {port}")
         _search(bench, kernels, wanted, journal, say)
         choice = Choice(bench, kernels, space.prefer, say)
         choice.keep(kept)
@@ -68,7 +70,7 @@ def tune(*, target: Target | LinuxTarget, port: str | None, trials: str | None, 
     log = Log(
         board=space.board,
         unit=bench.unit,
-        models={name: Costs(choice.default[name].cost, whole.cost) for name, whole in choice.best.items()},
+        models={name: Costs(choice.default[name].cost, best.cost) for name, best in choice.best.items()},
         kernels={
             kernel.key: _entry(kernel, Trial(at, choice.chosen.get(at, 0)), journal.outcomes)
             for at, kernel in enumerate(kernels)
@@ -80,7 +82,7 @@ def tune(*, target: Target | LinuxTarget, port: str | None, trials: str | None, 
     lines = [f"{name}: {_gain(costs, log.unit)}" for name, costs in log.models.items()]
     lines.append(f"wrote {file.as_posix()}, with other schedules for {len(choice.chosen)} of the kernels: commit it")
     if log.unit == "cycles":
-        lines.append(f"the board holds a trial's firmware: `doit flash:{target.name}` gives it yours")
+        lines.append(f"the board now holds test firmware: run `doit flash:{target.name}` to restore yours")
     warnings = []
     if failed := sum(bool(journal.outcomes[trial].fault) for trial in wanted):
         warnings.append(f"{counted(failed, 'candidate')} failed, and none of those was chosen")
@@ -109,7 +111,7 @@ def _earlier_log(target: Target | LinuxTarget, port: str | None, say: Say) -> Lo
 
 
 def _list_kernels(target: Target | LinuxTarget, workbench: Workbench) -> tuple[list[Kernel], str]:
-    """Also a key that changes with the models, the compiler and doit-edge."""
+    """Return the kernels, and a key that changes with the models, the compiler and doit-edge."""
     codegen, listing = steps_of(target)[f"codegen:{target.name}"], workbench.folder / "kernels.json"
     step = Step(
         name="kernels",
@@ -132,13 +134,13 @@ def _search(bench: Bench, kernels: Sequence[Kernel], wanted: Sequence[Trial], jo
         say(f"resuming: {done} of {len(wanted)} candidates were measured before")
     for number, (trial, outcome) in enumerate(bench.measure(left, outcomes), done + 1):
         journal.add(trial, outcome)
-        place = f"[{number}/{len(wanted)}] {kernels[trial.kernel].key}"
+        progress = f"[{number}/{len(wanted)}] {kernels[trial.kernel].key}"
         own = [each for each in wanted if each.kernel == trial.kernel]
         if outcome.fault:
-            say(f"{place}: candidate {trial.candidate} failed: {outcome.fault}")
+            say(f"{progress}: candidate {trial.candidate} failed: {outcome.fault}")
         if all(each in outcomes for each in own) and not (default := outcomes[own[0]]).fault:
             best = min(outcomes[each].cost for each in own if not outcomes[each].fault)
-            say(f"{place}: {_gain(Costs(default.cost, best), bench.unit)}")
+            say(f"{progress}: {_gain(Costs(default.cost, best), bench.unit)}")
         elif number % 16 == 0:
             say(f"[{number}/{len(wanted)}] candidates measured")
 

@@ -1,4 +1,4 @@
-"""What has been measured so far. It is kept on disk, so that an interrupted search resumes."""
+"""The measurements so far. They are saved to disk, so that an interrupted search can resume."""
 
 import contextlib
 from pathlib import Path
@@ -11,7 +11,7 @@ from build_rules.engine.state import write_whole
 
 
 class Trial(NamedTuple):
-    """Positions in the list of kernels, and in that kernel's candidates."""
+    """One candidate of one kernel: an index into the list of kernels, and one into that kernel's candidates."""
 
     kernel: int
     candidate: int
@@ -26,24 +26,24 @@ class Outcome(Struct, frozen=True):
     fault: str = ""  # Why the candidate cannot be used, if it cannot.
     arena_bytes: int = 0
     code_bytes: int = 0
-    digest: bytes = b""  # Of its output, on a microcontroller.
+    digest: bytes = b""  # A digest of its output. Only a microcontroller gives one.
 
 
 class _Saved(Struct):
-    setting: str
+    conditions: str
     outcomes: list[tuple[Trial, Outcome]]
 
 
 class Journal:
-    """`setting` stands for all that a measurement depends on. What was saved under another is dropped."""
+    """`conditions` covers all that a measurement depends on. Measurements under other conditions are dropped."""
 
-    def __init__(self, file: Path, setting: str) -> None:
-        self._file, self._setting = file, setting
+    def __init__(self, file: Path, conditions: str) -> None:
+        self._file, self._conditions = file, conditions
         self.outcomes: dict[Trial, Outcome] = {}
         with contextlib.suppress(FileNotFoundError, ValueError):
             saved = msgspec.json.decode(file.read_bytes(), type=_Saved)
-            self.outcomes = dict(saved.outcomes) if saved.setting == setting else {}
+            self.outcomes = dict(saved.outcomes) if saved.conditions == conditions else {}
 
     def add(self, trial: Trial, outcome: Outcome) -> None:
         self.outcomes[trial] = outcome
-        write_whole(self._file, msgspec.json.encode(_Saved(self._setting, list(self.outcomes.items()))))
+        write_whole(self._file, msgspec.json.encode(_Saved(self._conditions, list(self.outcomes.items()))))

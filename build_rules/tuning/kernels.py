@@ -1,4 +1,4 @@
-"""The kernels that a target's models have now, and what a log may say of them."""
+"""The tunable kernels of a target's models, and which entries of a tuning log are still valid for them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ _KEYS_SHOWN = 2
 
 
 class Kernel(Struct, frozen=True):
-    key: str  # Its kind and shapes.
+    key: str  # The layer's kind and shapes.
     models: tuple[str, ...]  # The model of each layer that uses it.
     macs: int
-    candidates: tuple[Schedule, ...]  # The default first, and then the likeliest to beat it.
+    candidates: tuple[Schedule, ...]  # The default schedule first, then the others, most promising first.
 
 
 @dataclass(frozen=True)
 class Review:
-    schedules: dict[str, Schedule]  # Those that still hold, and are not the default.
+    schedules: dict[str, Schedule]  # The log's schedules that are still valid and are not the default.
     complaints: list[str]
 
 

@@ -1,4 +1,4 @@
-"""`targets/T.tuning.json`, a stored format: see docs/tuning.md."""
+"""The tuning log, `targets/T.tuning.json`. Users commit it, so its format must not change: see docs/tuning.md."""
 
 import hashlib
 import re
@@ -27,8 +27,8 @@ class Costs(Struct, frozen=True):
 
 class Entry(Struct, frozen=True):
     schedule: Schedule
-    default_schedule: Schedule  # What it was measured against. The entry holds only while that is the default.
-    cost: Costs | None  # Of the kernel alone. None if its default could not be measured.
+    default_schedule: Schedule  # The entry is valid only while this is still the kernel's default.
+    cost: Costs | None  # The cost of the kernel alone. None if its default could not be measured.
 
 
 class Log(Struct, frozen=True, kw_only=True):
@@ -45,7 +45,7 @@ class Log(Struct, frozen=True, kw_only=True):
 
 
 class NewerLogError(EdgeError):
-    """The log may be sound, and must not be overwritten."""
+    """A newer doit-edge wrote the log. It is not damaged, and must not be overwritten."""
 
 
 class _Versioned(Struct):
@@ -57,12 +57,12 @@ def encode(log: Log) -> bytes:
 
 
 def read_log(path: Path, task: str) -> Log:
-    """`task` is the one that writes it."""
+    """`task` is the task that writes the log, which error messages name."""
     text, where = read_text(path), path.as_posix()
-    afresh = f"run `doit {task}`; or delete it, to build with the default schedules"
+    tune_again = f"run `doit {task}`; or delete it, to build with the default schedules"
     if conflict := re.search(r"^<{7} ", text, re.MULTILINE):
         line = text.count("\n", 0, conflict.start()) + 1
-        what, fix = "the tuning log has a merge conflict", f"take one side whole; or {afresh}"
+        what, fix = "the tuning log has a merge conflict", f"take one side whole; or {tune_again}"
         raise EdgeError(what, where=f"{where}:{line}", fix=fix)
     try:
         schema = msgspec.json.decode(text, type=_Versioned).schema
@@ -73,10 +73,10 @@ def read_log(path: Path, task: str) -> Log:
             raise ValueError(f"there is no schema {schema}")
         return msgspec.json.decode(text, type=Log)
     except (ValueError, RecursionError) as error:
-        fix = f"restore it from version control; or {afresh}"
+        fix = f"restore it from version control; or {tune_again}"
         raise EdgeError("the tuning log is damaged", where=where, details=[str(error)], fix=fix) from None
 
 
 def _checksum(log: Log) -> str:
-    """Of the contents, so that line endings and a formatter do not change it."""
+    """Hash the parsed values, so that other line endings or a JSON formatter do not change the checksum."""
     return hashlib.sha256(msgspec.json.encode(replace(log, checksum=""), order="sorted")).hexdigest()[:16]

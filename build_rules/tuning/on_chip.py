@@ -1,4 +1,4 @@
-"""Measuring on a microcontroller or its emulator: each candidate is a one-kernel program, and many share a firmware."""
+"""Measures on a microcontroller or its emulator. One firmware holds many candidates, each a one-kernel program."""
 
 import itertools
 import statistics
@@ -20,7 +20,7 @@ from build_rules.project.model import Target
 from build_rules.rules.firmware import model_headers
 from build_rules.rules.image import hardware, serving_image
 from build_rules.rules.tune import space_of
-from build_rules.tuning.bench import RejectedError, Whole, checked_runs, code_of
+from build_rules.tuning.bench import ModelCost, RejectedError, checked_runs, code_of
 from build_rules.tuning.journal import Outcome, Trial
 from build_rules.tuning.kernels import Kernel, counted
 from build_rules.tuning.log import Schedule, Unit
@@ -32,7 +32,7 @@ _FILL, _RUN, _DIGEST = 1, 2, 3  # As in trials.c.j2.
 _MOST_IN_A_BATCH = 32
 # A kernel counts as hung after this long. At 40 MHz and with no FPU, a multiply-accumulate takes about 5 us.
 _LEAST_SECONDS, _SECONDS_FOR_A_MAC = 20, 20e-6
-_FLOAT_TOLERANCE = 1e-4  # Of a digest's largest sum.
+_FLOAT_TOLERANCE = 1e-4  # As a fraction of a digest's largest sum.
 
 
 class ChipBench:
@@ -54,7 +54,7 @@ class ChipBench:
     def check(self) -> str:
         if self._port and self._port != VIRTUAL:
             with open_port(self._port, self._whole.baud):
-                pass  # So that a wrong port is told before minutes of compiling.
+                pass  # Report a wrong port now, and not after minutes of compiling.
         else:
             for program in catalog.emulator(self._whole.board).tools:
                 program.path()
@@ -62,7 +62,7 @@ class ChipBench:
         runtime = self._workbench.key(steps[f"_compile:{self._whole.name}:runtime"])
         return f"{runtime} {self._whole.board!r} {self._whole.memory!r}"
 
-    def confirm(self, schedules: Mapping[str, Schedule]) -> dict[str, Whole]:
+    def run_models(self, schedules: Mapping[str, Schedule]) -> dict[str, ModelCost]:
         target, found = self._whole, {}
         try:
             self._build_whole(schedules)
@@ -75,13 +75,13 @@ class ChipBench:
                     runs = checked_runs(device, index, model, code, least=1 if self.unit == "instructions" else 5)
                     cost = statistics.median_low(run.instructions or run.cycles or 0 for run in runs)
                     size = resources.code_bytes(target.output("objects") / "models" / model.prefix, code)
-                    found[model.name] = Whole(cost, code.arena_bytes, size)
+                    found[model.name] = ModelCost(cost, code.arena_bytes, size)
                 if too_small := resources.stack_fault(target.memory.stack, device.stack_peak, target.file):
                     raise too_small
         except EdgeError as error:
             if not schedules or isinstance(error, RejectedError):
                 raise
-            self.confirm({})  # If this fails too, the schedules are not to blame.
+            self.run_models({})  # If this fails too, the schedules are not to blame.
             raise RejectedError(error.what) from None
         return found
 
@@ -91,9 +91,9 @@ class ChipBench:
         return steps
 
     def measure(self, trials: Sequence[Trial], known: Mapping[Trial, Outcome]) -> Iterator[tuple[Trial, Outcome]]:
-        waiting, ready, room = iter(trials), list[Trial](), _MOST_IN_A_BATCH
+        waiting, ready, batch_size = iter(trials), list[Trial](), _MOST_IN_A_BATCH
         while True:
-            if fresh := list(itertools.islice(waiting, max(0, room - len(ready)))):
+            if fresh := list(itertools.islice(waiting, max(0, batch_size - len(ready)))):
                 self._say(f"compiling {counted(len(fresh), 'candidate')}")
             elif not ready:
                 return
@@ -103,22 +103,22 @@ class ChipBench:
                     ready.append(trial)
                 except EdgeError as error:
                     yield trial, Outcome(fault=f"it does not compile: {error.what}")
-            if not (batch := ready[:room]):
+            if not (batch := ready[:batch_size]):
                 continue
             try:
                 self._link(batch)
             except CheckError as error:
-                room = max(1, len(batch) * 2 // 3)
+                batch_size = max(1, len(batch) * 2 // 3)
                 if len(batch) == 1:
                     yield ready.pop(0), Outcome(fault=f"it does not fit: {error.what}")
-                    room = _MOST_IN_A_BATCH // 4
+                    batch_size = _MOST_IN_A_BATCH // 4
                 continue
             yield from self._run_batch(batch, known)
             del ready[: len(batch)]
-            room = min(room + 2, _MOST_IN_A_BATCH)
+            batch_size = min(batch_size + 2, _MOST_IN_A_BATCH)
 
     def _run_batch(self, batch: Sequence[Trial], known: Mapping[Trial, Outcome]) -> Iterator[tuple[Trial, Outcome]]:
-        """A failure is held against its candidate only once the board has come back, as a pulled cable's does not."""
+        """A failure is blamed on a candidate only after the board has restarted. With a pulled cable, it will not."""
         patience = _LEAST_SECONDS + _SECONDS_FOR_A_MAC * max(self._kernels[trial.kernel].macs for trial in batch)
         left, failure = list(enumerate(batch)), None
         while left or failure:
@@ -136,11 +136,11 @@ class ChipBench:
                         yield trial, outcome
 
     def _run(self, device: Device, number: int, trial: Trial, default: Outcome | None) -> Outcome:
-        """Each runs once, and so fetches its weights from flash, as it would in the model."""
+        """Run the candidate only once, so that it reads its weights from flash and not the cache, as in the model."""
         _, run, summary = (device.run(0, [struct.pack("<II", action, number)]) for action in (_FILL, _RUN, _DIGEST))
-        strayed, digest = any(summary.outputs[0][:4]), summary.outputs[0][4:]
+        overran, digest = any(summary.outputs[0][:4]), summary.outputs[0][4:]
         code = served.read_code(self._folder(trial) / "trial.json")
-        if strayed:
+        if overran:
             return Outcome(fault="it wrote past the end of its arena")
         if default and default.fault:
             return Outcome(fault="there is no default to compare it with")
@@ -176,7 +176,7 @@ class ChipBench:
         )
 
     def _link(self, batch: Sequence[Trial]) -> None:
-        """The steps of a target with one model, whose code, sample and further objects come from here."""
+        """Link a batch. It is built as a target with one model, whose code, sample and extra objects are replaced."""
         target, board = self._batch, self._batch.board
         steps, selftest = steps_of(target), target.output("selftest")
         del steps[f"_compile:{target.name}:model:{TRIALS}"]

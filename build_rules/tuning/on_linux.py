@@ -1,6 +1,6 @@
-"""Measuring on a Linux board. A layer's layouts depend on its neighbours, so whole models run, and time their layers.
+"""Measures on a Linux board. A layer's data layout depends on its neighbours, so layers are timed in whole models.
 
-One build tries a candidate of every kernel.
+Each build tries one candidate of every kernel.
 """
 
 import math
@@ -24,14 +24,15 @@ from build_rules.platforms.linux.manifest import read_manifest
 from build_rules.platforms.linux.site import Site, find_site
 from build_rules.project.backends import BACKENDS
 from build_rules.project.linux import LinuxTarget
-from build_rules.tuning.bench import RejectedError, Whole, checked_runs, code_of
+from build_rules.tuning.bench import ModelCost, RejectedError, checked_runs, code_of
 from build_rules.tuning.journal import Outcome, Trial
 from build_rules.tuning.kernels import Kernel, counted
 from build_rules.tuning.log import Schedule, Unit
 from build_rules.tuning.workbench import Workbench, steps_of, variant
 
 _TRIAL_RUNS, _WHOLE_RUNS = 11, 31
-# Once the defaults have been timed, a run counts as hung after this long. The first also compiles a GPU's kernels.
+# A run counts as hung after this many seconds, plus this multiple of the default schedules' time.
+# The seconds allow for the first run, which also compiles a GPU's kernels.
 _LEAST_SECONDS, _TIMES_THE_DEFAULT = 120, 50
 _TIMES = re.compile(r"^edge: layers ([\d ]+)$", re.MULTILINE)
 
@@ -62,17 +63,17 @@ class LinuxBench:
         self._time_layers({})
         return read_manifest(self._whole.output("bundle")).build_id
 
-    def confirm(self, schedules: Mapping[str, Schedule]) -> dict[str, Whole]:
+    def run_models(self, schedules: Mapping[str, Schedule]) -> dict[str, ModelCost]:
         self._workbench.make(steps_of(self._whole, schedules).values(), f"image:{self._whole.name}")
         try:
             runs = self._run(_WHOLE_RUNS)
         except EdgeError as error:
             if not schedules:
                 raise
-            self.confirm({})  # If this fails too, the schedules are not to blame.
+            self.run_models({})  # If this fails too, the schedules are not to blame.
             raise RejectedError(error.what) from None
         return {
-            name: Whole(round(1000 * statistics.median(run.microseconds or 0 for run in each)))
+            name: ModelCost(round(1000 * statistics.median(run.microseconds or 0 for run in each)))
             for name, each in runs.items()
         }
 
@@ -81,7 +82,7 @@ class LinuxBench:
             yield from self._measure_together([trial for trial in trials if trial.candidate == candidate])
 
     def _measure_together(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, Outcome]]:
-        """If they fail together, the halves are tried apart."""
+        """Measure the candidates in one build. If that fails, measure each half separately."""
         kernels = {trial: self._kernels[trial.kernel] for trial in trials}
         self._say(f"building and timing {counted(len(trials), 'candidate')}")
         try:
@@ -98,7 +99,7 @@ class LinuxBench:
                 yield trial, Outcome(times[kernel.key] // len(kernel.models))
 
     def _time_layers(self, schedules: Mapping[str, Schedule]) -> Counter[str]:
-        """By kernel, the sum over its layers of each one's median time."""
+        """Return each kernel's time: the sum of the median times of the layers that use it."""
         target, printed = self._timed, self._workbench.folder / "printed.txt"
         steps, plain = steps_of(target, schedules), target.output("plain")
         codegen = steps[f"codegen:{target.name}"]
@@ -120,7 +121,7 @@ class LinuxBench:
             if layers := code_of(model, target.output("codegen")).layers:
                 lines, runs = lines[:-_TRIAL_RUNS], lines[-_TRIAL_RUNS:]
                 if [len(run) for run in runs] != [len(layers)] * _TRIAL_RUNS:
-                    raise EdgeError(f"the program did not tell the time of each layer of {model.name}")
+                    raise EdgeError(f"the program did not print the time of each layer of {model.name}")
                 for layer, column in zip(layers, zip(*runs, strict=True), strict=True):
                     times[layer.key] += statistics.median_low(column)
         if not schedules:
@@ -128,7 +129,7 @@ class LinuxBench:
         return times
 
     def _run(self, count: int, printed: Path | None = None) -> dict[str, list[Inference]]:
-        """Copy the bundle that was built last beside the board's current one, and run each model so many times."""
+        """Copy the latest bundle to the board without making it the current one, and run each model `count` times."""
         target, site = self._whole, self._site
         manifest = read_manifest(target.output("bundle"))
         site.receive(target.output("bundle"), manifest, lambda text: None)

@@ -1,4 +1,4 @@
-"""The actions that make the code which is measured."""
+"""The actions that build the programs which tuning measures."""
 
 import hashlib
 import shutil
@@ -16,11 +16,11 @@ from build_rules.rules.tune import Space
 if TYPE_CHECKING:
     from build_rules.compiler.plan.schedules import Tunable
 
-TRIALS = "trials"  # The model that holds a batch of one-kernel programs.
-DIGEST_WORDS = 24  # With one more, they fit in a frame of the serial protocol.
+TRIALS = "trials"  # The name of the model that holds a batch of one-kernel programs.
+DIGEST_WORDS = 24  # These words and the overrun flag fit in one frame of the serial protocol.
 
 _TEMPLATES = Path(__file__).with_name("templates")
-# A worker gets hundreds of trials of one model, and reads that only once.
+# A worker process gets hundreds of trials of one model, so it keeps the model's kernels between them.
 _tunables: dict[tuple[bytes, Space], dict[str, "Tunable"]] = {}
 
 
@@ -38,7 +38,7 @@ def compile_trial(
     flags: str,
     model_flags: str,
 ) -> None:
-    """Compile one kernel of a model, with one schedule, as a model that is called `name`."""
+    """Compile one kernel of a model with one schedule. The result is a model called `name`."""
     # Imported here, since the tuner's own process reads this module's constants and needs no TVM.
     from build_rules.backends.tvm.codegen import generate_trial
     from build_rules.tuning.codegen import tunables_of
@@ -60,17 +60,17 @@ def compile_trial(
 def compile_batch(
     *, descriptions: list[Path], codegen: Path, selftest: Path, objects: Path, toolchain: str, flags: str
 ) -> None:
-    """Make the model that runs these programs on order, with what the built-in app needs to know of it."""
+    """Build a model that runs any of these programs on request, and the description that the built-in app needs."""
     codes = [msgspec.json.decode(each.read_bytes(), type=OutlinedCode) for each in descriptions]
     source = codegen / f"{TRIALS}.c"
     configure.render(_TEMPLATES / "trials.c.j2", source, codes=codes, digest_words=DIGEST_WORDS)
     shutil.copy(_TEMPLATES / "trials.h", codegen)
     compile_model(files=[source], objects=objects, toolchain=toolchain, flags=flags, model_flags="-O2")
 
-    order, digest = Tensor("order", "int32", (2,)), Tensor("digest", "int32", (1 + DIGEST_WORDS,))
-    (codegen / f"{TRIALS}.json").write_bytes(msgspec.json.encode(OutlinedCode(TRIALS, (order,), (digest,), 0, 0)))
+    request, digest = Tensor("request", "int32", (2,)), Tensor("digest", "int32", (1 + DIGEST_WORDS,))
+    (codegen / f"{TRIALS}.json").write_bytes(msgspec.json.encode(OutlinedCode(TRIALS, (request,), (digest,), 0, 0)))
     (selftest / "selftest.json").write_bytes(msgspec.json.encode(SelfTest((0,), "zeros", classifier=False)))
-    (selftest / "input_0.bin").write_bytes(bytes(order.bytes))
+    (selftest / "input_0.bin").write_bytes(bytes(request.bytes))
     (selftest / "output_0.bin").write_bytes(bytes(digest.bytes))
 
 

@@ -1,4 +1,4 @@
-"""Builds variants of a target by the target's own rules, apart from its outputs and from the shared store."""
+"""Builds variants of a target with the target's own rules, without touching its outputs or the shared store."""
 
 import shutil
 from collections.abc import Iterable, Mapping
@@ -27,16 +27,16 @@ _Target = TypeVar("_Target", Target, LinuxTarget)
 
 
 class CheckError(EdgeError):
-    """What was built has failed a check, such as that of its memory."""
+    """A variant was built but failed a check, such as the memory check."""
 
 
 def variant(target: _Target, name: str) -> _Target:
-    """The same target, with its outputs in a folder of the workbench's."""
+    """Return a copy of the target whose outputs go in the tuning folder."""
     return replace(target, name=f"{target.name}/tuning/{name}")
 
 
 def steps_of(target: Target | LinuxTarget, schedules: Mapping[str, Schedule] = {}) -> dict[str, Step]:
-    """The steps that build a target with these schedules, whatever its log says."""
+    """Return the steps that build a target with these schedules, ignoring its tuning log."""
     nodes = [*target_nodes(target), *export_nodes([target])]  # An SDK builds from the export.
     steps = {node.name: node for node in nodes if isinstance(node, Step)}
     codegen = steps[f"codegen:{target.name}"]
@@ -44,7 +44,7 @@ def steps_of(target: Target | LinuxTarget, schedules: Mapping[str, Schedule] = {
 
 
 class Workbench:
-    """All that it makes lies in `folder`, and outlasts an interruption. The caller holds the project lock."""
+    """Runs steps. Their outputs and store are in `folder`, and survive an interruption. The caller holds the lock."""
 
     def __init__(self, folder: Path, digests: Digests, log: Path) -> None:
         self.folder = folder
@@ -95,9 +95,9 @@ class Workbench:
         self._resolver.look_again()
         resolved = self._resolver.resolve(step, self._digests)
         if (entry := self._store.lookup(resolved.job)) is None:
-            for place, file in resolved.job.files.items():
+            for staged_at, file in resolved.job.files.items():
                 if not self._store.has(file.digest):
-                    self._store.add(resolved.sources[place])
+                    self._store.add(resolved.sources[staged_at])
             prepared = prepare_all(tools_of(step), self._log, print)
             entry = self._pool.run(resolved.job, prepared, self._log, lambda: None).entry_or_raise()
         outputs.publish(self._store, entry.outputs, self._digests)

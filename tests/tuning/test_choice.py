@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from build_rules.tuning.bench import RejectedError, Whole
+from build_rules.tuning.bench import ModelCost, RejectedError
 from build_rules.tuning.choice import Choice
 from build_rules.tuning.journal import Journal, Outcome, Trial
 from build_rules.tuning.kernels import Kernel
@@ -28,12 +28,12 @@ class MockBench:
             for n, cost in enumerate(row)
         }
 
-    def confirm(self, schedules):
+    def run_models(self, schedules):
         picks = [(at, schedules.get(str(at), {"n": 0})["n"]) for at in range(len(self.kernels))]
         if (ram := sum(self.ram[at][n] for at, n in picks)) > self.room:
             raise RejectedError("it overflows")
         return {
-            name: Whole(sum(self.within[at][n] for at, n in picks[first::2]), ram, ram)
+            name: ModelCost(sum(self.within[at][n] for at, n in picks[first::2]), ram, ram)
             for first, name in enumerate("ab")
         }
 
@@ -86,8 +86,8 @@ def test_whatever_is_measured_no_model_is_slower_and_all_fit():
         draw = random.Random(seed).randint
         alone, within, ram = ([[draw(1, 20) for _ in range(4)] for _ in range(5)] for _ in range(3))
         bench = MockBench(alone, within, ram, room=sum(row[0] for row in ram) + draw(0, 10))
-        tuned = bench.confirm({str(at): {"n": n} for at, n in bench.choose().items()})
-        assert all(tuned[name].cost <= default.cost for name, default in bench.confirm({}).items()), seed
+        tuned = bench.run_models({str(at): {"n": n} for at, n in bench.choose().items()})
+        assert all(tuned[name].cost <= default.cost for name, default in bench.run_models({}).items()), seed
 
 
 def test_a_journal_serves_only_its_own_setting_and_damage_costs_no_more_than_time(tmp_path):

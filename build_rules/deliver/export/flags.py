@@ -1,4 +1,4 @@
-"""The board's `model_flags`, sorted by how another build system can take them."""
+"""Sorts the board's `model_flags` into those that another build system can take and those that it cannot."""
 
 import re
 import shlex
@@ -12,10 +12,10 @@ _MACRO = re.compile(r"-D([A-Za-z_]\w*)(?:=([\w.+-]+))?", re.ASCII)
 class Flags:
     optimisation: list[str]
     macros: dict[str, str]  # They turn on code for the board's own chip.
-    left_out: list[str]  # But for -m flags, since the CPU and the ABI are the other build's to choose.
+    left_out: list[str]  # All other flags, except -m flags: the other build chooses the CPU and the ABI.
 
     @classmethod
-    def among(cls, text: str) -> "Flags":
+    def parse(cls, text: str) -> "Flags":
         words = [word for word in shlex.split(text) if not word.startswith("-m")]
         return cls(
             [word for word in words if _OPTIMISATION.fullmatch(word)],

@@ -1,4 +1,4 @@
-"""The action of `export:T`: one folder that CMake, ESP-IDF, Zephyr, Arduino and PlatformIO each take as a library."""
+"""The action of `export:T`. It writes one library folder for CMake, ESP-IDF, Zephyr, Arduino and PlatformIO."""
 
 import re
 import shutil
@@ -37,10 +37,10 @@ def export(
     arena_section: str | None,
     shown_as: str,
 ) -> Result:
-    """`selftests` is by C prefix, and `name` is the library's."""
+    """`selftests` maps each model's C prefix to its self-test sample. `name` is the library's name."""
     jinja = environment(_TEMPLATES, comment=comment, float_literal=float_literal, initialiser=_initialiser)
     models = [_read_model(prefix, codegen, sample) for prefix, sample in selftests.items()]
-    flags = Flags.among(model_flags)
+    flags = Flags.parse(model_flags)
     values = {"name": name, "models": models, "flags": flags, "arena_section": arena_section}
     values["chip"] = re.sub(r"\W", "_", chip, flags=re.ASCII).upper()
 
@@ -57,7 +57,7 @@ def export(
         shutil.copyfile(codegen / f"{prefix}.h", folder / "include" / f"{prefix}.h")
         write("model/forward.h.j2", f"src/{prefix}.h", model=model)
         write("model/code.c.j2", f"src/{prefix}.c", model=model, code=(codegen / f"{prefix}.c").read_text("ascii"))
-        # No model's prefix has a hyphen, so this name is no other model's.
+        # A C prefix has no hyphen, so this file name cannot clash with another model's.
         weights = (codegen / f"{prefix}_weights.bin").read_bytes()
         write("model/weights.c.j2", f"src/{prefix}-weights.c", model=model, weights=weights)
     warnings = [f"the export leaves out these of the board's model_flags: {' '.join(flags.left_out)}"]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError
 from build_rules.deliver.release import folder as folders
 from build_rules.deliver.release import lock
-from build_rules.deliver.release.pins import whole_pins
+from build_rules.deliver.release.pins import hashed_pins
 from build_rules.engine.doit_tasks import EdgeTask
 from build_rules.engine.files import Digests
 from build_rules.engine.job import Job
@@ -25,11 +25,11 @@ _DODO = "dodo.py"
 
 
 def write_lock(add: bool = False) -> None:
-    """Lock the tools of every step. One that this machine lacks keeps the pin that it had, and with `add` all do."""
+    """Write the lock. A tool that this machine lacks keeps its earlier pin. With `add`, all earlier pins are kept."""
     with contextlib.chdir(_project()):
         before = lock.read() or ()
         lacking: dict[str, str] = {}
-        pins = [*whole_pins(_tools_of(_steps(), lacking)), *(before if add else ())]
+        pins = [*hashed_pins(_tools_of(_steps(), lacking)), *(before if add else ())]
         for name, why in lacking.items():
             kept = [pin for pin in before if pin.name == name]
             pins += kept
@@ -49,20 +49,20 @@ def check_release(folder: Path, rebuild: bool) -> None:
     source = "outside git" if not git else f"commit {git.commit}" + (", with uncommitted changes" if git.dirty else "")
     checked = f"verified on the {manifest.verification.ran_on}" if manifest.verification else "not verified"
     print(f"{manifest.target} {manifest.version} for {manifest.board}: {source}; {checked}")
-    print(f"every file is as {folders.SUMS} and the manifest have it", flush=True)
+    print(f"every file matches {folders.SUMS} and the manifest", flush=True)
     if not rebuild:
         return
-    whole = folder.absolute()
-    with contextlib.chdir(_project(whole)):
+    absolute = folder.absolute()
+    with contextlib.chdir(_project(absolute)):
         if not Path("targets", f"{manifest.target}.toml").is_file():
             fix = "run this in a checkout of the project that made the release"
             raise EdgeError(f"{Path.cwd()} has no target {manifest.target}", fix=fix)
-        if DoitMain().run(["run", f"release:{manifest.target}", f"--against={whole}"]):
+        if DoitMain().run(["run", f"release:{manifest.target}", f"--against={absolute}"]):
             raise EdgeError("the release was not reproduced", where=str(folder))
 
 
 def _project(release: Path | None = None) -> Path:
-    """The project around the current folder; or else the one in whose dist/ the release lies."""
+    """Find the project that holds the current folder, or else the project whose dist/ holds the release."""
     here = Path.cwd()
     owner = [release.parents[1]] if release and release.parent.name == "dist" else []
     for folder in (here, *here.parents, *owner):
@@ -82,13 +82,13 @@ def _steps() -> list[Step]:
 
 
 def _tools_of(steps: list[Step], lacking: dict[str, str]) -> Iterator[tuple[Step, Job]]:
-    """A job for each tool, of a step that has no inputs: those need not be built yet."""
+    """Identify each tool through a step that has no inputs, so that nothing needs to be built first."""
     resolver, digests = Resolver(), Digests()
-    bare = Step("lock", f"{__name__}:write_lock")
-    yield bare, resolver.resolve(bare, digests).job
+    empty = Step("lock", f"{__name__}:write_lock")
+    yield empty, resolver.resolve(empty, digests).job
     tools = {repr(tool): tool for step in steps for tool in step.tools}
     for tool in tools.values():
-        step = replace(bare, tools=[tool])
+        step = replace(empty, tools=[tool])
         try:
             yield step, resolver.resolve(step, digests).job
         except EdgeError as error:

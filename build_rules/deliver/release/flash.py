@@ -1,4 +1,4 @@
-"""The action of `flash:T`: the target's own, on the files of a release if `--release` names one."""
+"""The action of `flash:T`. It calls the target's flash command, with a release's files if `--release` is given."""
 
 import pkgutil
 import shutil
@@ -33,9 +33,9 @@ def flash(
             details=[f"the task is for {target.name}, on the board {target.board_name}"],
             fix=f"run flash:{manifest.target}, or follow the release's FLASHING.md",
         )
-    say(f"release {manifest.version}: every file is as its manifest has it")
+    say(f"release {manifest.version}: every file matches its manifest")
     built = target.output(".")
-    built.mkdir(parents=True, exist_ok=True)  # A virtual board lives there.
+    built.mkdir(parents=True, exist_ok=True)  # The virtual chip keeps its flash in this folder.
     with tempfile.TemporaryDirectory() as temporary:
         _copy(Path(release), manifest, copy := Path(temporary))
         options = {name: _from_copy(value, built, copy) for name, value in command.options.items()}
@@ -43,7 +43,7 @@ def flash(
 
 
 def _copy(folder: Path, manifest: Manifest, to: Path) -> None:
-    """What is flashed is then what was checked, whatever becomes of the folder meanwhile."""
+    """Copy the files and check the copies, so that a later change to the folder cannot alter what is flashed."""
     for artifact in manifest.artifacts:
         (file := to / artifact.path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(folder / artifact.path, file)
@@ -53,7 +53,7 @@ def _copy(folder: Path, manifest: Manifest, to: Path) -> None:
 
 
 def _from_copy(value: object, built: Path, copy: Path, *, listed: bool = False) -> object:
-    """A path of the build, as the release has it. A lone path that it lacks is a place to work in, and stays."""
+    """Redirect a path from the build to the release. A single path that the release lacks is a work folder: keep it."""
     if isinstance(value, list | tuple):
         return [_from_copy(each, built, copy, listed=True) for each in value]
     if isinstance(value, Path) and value.is_relative_to(built):
@@ -63,7 +63,7 @@ def _from_copy(value: object, built: Path, copy: Path, *, listed: bool = False) 
 
 
 def _as_released(options: dict[str, object], settings: Settings) -> dict[str, object]:
-    """The target's file may have changed since the release."""
+    """Use the release's own settings, because the target's file may have changed since."""
     released: dict[str, object] = {"own_app": settings.own_app, "by_sdk": settings.sdk is not None}
     released["has_banner"] = not owns_layout(settings.sdk)
     if isinstance(hardware := options.get("hardware"), Hardware) and settings.baud and settings.flash_size:

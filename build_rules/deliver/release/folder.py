@@ -1,4 +1,4 @@
-"""A release's folder: its checksums and its archive, how it is put in place, and how it is checked."""
+"""Writes a release's checksums and archive, replaces its folder safely, and checks it."""
 
 import contextlib
 import hashlib
@@ -18,7 +18,7 @@ from build_rules.engine import outputs
 from build_rules.engine.files import sha256, walk
 
 SUMS = "SHA256SUMS"
-_SIGNATURES = (".asc", ".sig", ".minisig")  # Detached ones, which may lie beside the files that they sign.
+_SIGNATURES = (".asc", ".sig", ".minisig")  # Detached signatures may be added to a release.
 _LINE = re.compile(rb"([0-9a-f]{64})  ([^\r\n]+)\n")
 _AGAIN = "fetch the release again, or make it again from its commit"
 
@@ -32,7 +32,7 @@ def seal(folder: Path, manifest: Manifest) -> None:
 
 
 def check(folder: Path) -> Manifest:
-    """The manifest of a release whose every file is as it was written. An unpacked archive is a release too."""
+    """Check every file of a release, and return its manifest. The folder may be an unpacked archive."""
     listed = _read_sums(folder)
     found = {member: sha256(folder / member) for member in walk(str(folder)) if member != SUMS}
     _refuse(folder, _differences(listed, found, SUMS))
@@ -48,26 +48,26 @@ def check(folder: Path) -> Manifest:
 
 
 def refuse_foreign_files(folder: Path) -> None:
-    """A release is replaced as a whole, which must not take a file that someone put there."""
+    """Refuse a folder with a file that no release wrote, because replacing the folder would delete that file."""
     if not os.path.lexists(folder):
         return
     if folder.is_symlink() or not folder.is_dir():
         raise EdgeError(f"{folder.as_posix()} is in the way of the release", fix="move it")
     ours = {SUMS, manifests.FILE}
-    # Either list will do, so that a damaged release can be made again.
+    # A file may be in either list, so that a release with one damaged list can still be replaced.
     with contextlib.suppress(EdgeError, OSError):
         ours |= _read_sums(folder).keys()
     with contextlib.suppress(EdgeError, OSError):
         manifest = manifests.read(folder)
         ours |= {manifest.archive, *(artifact.path for artifact in manifest.artifacts)}
     if foreign := [member for member in walk(str(folder)) if member not in ours]:
-        what = f"{folder.as_posix()} holds {foreign[0]}, which is no part of a release"
+        what = f"{folder.as_posix()} holds {foreign[0]}, which is not part of a release"
         raise EdgeError(what, fix="move it: a release replaces the whole folder")
 
 
 @contextlib.contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
-    """Give an empty folder, which takes the place of this one if all goes well. The caller holds the project lock."""
+    """Yield an empty folder, which replaces `folder` if the block succeeds. The caller holds the project lock."""
     new, old = (folder.with_name(f".{folder.name}.edge-{tag}") for tag in ("new", "old"))
     outputs.remove(str(new), str(old))
     new.mkdir(parents=True)
@@ -123,7 +123,7 @@ def _refuse(folder: Path, faults: Iterable[str]) -> None:
 
 
 def _write_archive(folder: Path, manifest: Manifest) -> None:
-    """Its SHA256SUMS lists all but the archive. It is not compressed, since builds of zlib compress differently."""
+    """Write the tar file, with a SHA256SUMS that omits it. It is uncompressed, since zlib's builds differ in output."""
     executables = {each.path for each in manifest.artifacts if each.executable}
     digests = _digests(folder, manifest)
     with tarfile.open(folder / manifest.archive, "w", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:
@@ -137,7 +137,7 @@ def _write_archive(folder: Path, manifest: Manifest) -> None:
 
 
 def _archived(archive: Path) -> dict[str, str] | None:
-    """The digest of each member, or None if it is not an archive of plain files."""
+    """Return the digest of each member, or None if this is not an archive of regular files."""
     try:
         with tarfile.open(archive, "r:", encoding="utf-8") as members:
             if not all(member.isfile() for member in members):

@@ -1,4 +1,4 @@
-"""The libraries in a firmware, from what its link and its packing have written down."""
+"""Lists the libraries in a firmware, from its linker map, its bundle's manifest and its SDK's record."""
 
 import os
 import re
@@ -14,16 +14,16 @@ from build_rules.deliver.release.pins import managed_version
 from build_rules.engine.files import sha256
 from build_rules.tools import process
 
-# GNU ld and LLD both name a member that they take as ARCHIVE(MEMBER).
+# GNU ld and LLD both write a linked member of an archive as ARCHIVE(MEMBER).
 _ARCHIVE = re.compile(r"([^\s()]+\.a)\([^()\s]+\)")
-_PICOLIBC = ("picolibc", "BSD-style: see COPYING.picolibc")  # It has dozens.
+_PICOLIBC = ("picolibc", "BSD-style: see COPYING.picolibc")  # That file lists dozens of licences.
 _LLVM = "Apache-2.0 WITH LLVM-exception"
-# The name and licence of what a Debian package installs, by the first word of the package's name.
+# The name and licence of a library from a Debian package, by the first word of the package's name.
 _KNOWN = {
     "gcc": ("libgcc", "GPL-3.0-or-later WITH GCC-exception-3.1"),
     "picolibc": _PICOLIBC,
 }
-# Those of an archive that Zig compiles, as our maps name it; and the managed environment that has its source.
+# For each archive that Zig compiles, by its path in our maps: its name, its licence and its tool environment.
 _MANAGED = {
     "sysroot/libc.a": (*_PICOLIBC, "picolibc"),
     "sysroot/builtins.a": ("zig-compiler-rt", "MIT", "zig"),
@@ -38,9 +38,9 @@ class Library(Struct, frozen=True):
     version: str = ""
     licence: str = ""
     sha256: str = ""
-    wheel: str = ""  # "name==version", for one that was taken from a wheel.
+    wheel: str = ""  # "name==version", for a library that was taken from a wheel.
     package: str = ""  # The Debian package that it was taken from.
-    archive: str = ""  # The file of it that the linker read.
+    archive: str = ""  # The archive file that the linker read.
     linked: str = "dynamically"
 
 
@@ -75,7 +75,7 @@ def _of_sdk(file: Path) -> Iterator[Library]:
 
 
 def _of_map(file: Path) -> Iterator[Library]:
-    """Any other archive, such as an SDK's, is only named: one that was built on the way has another hash each time."""
+    """An unknown archive, such as an SDK's, gets no hash: if the build made it, its hash differs every time."""
     for archive in sorted(set(_ARCHIVE.findall(read_output(file)))):
         name = re.split(r"[/\\]", archive)[-1]
         if archive in _MANAGED:
@@ -90,7 +90,7 @@ def _of_map(file: Path) -> Iterator[Library]:
 
 
 def _owner(path: str) -> tuple[str, str] | None:
-    """The name and version of the Debian package that installed this file."""
+    """Return the name and version of the Debian package that installed this file."""
     if not (os.path.isabs(path) and os.path.isfile(path) and shutil.which("dpkg-query")):
         return None
     code, output = process.run(["dpkg-query", "--search", os.path.realpath(path)], timeout=60)

@@ -1,4 +1,4 @@
-"""The tool lock: a file, to be committed, that says which tools a project is built with. Every build imports this."""
+"""The tool lock, a committed file that lists the tools that build a project. Every build imports this module."""
 
 import re
 import tomllib
@@ -25,7 +25,7 @@ class _LockFile(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def read() -> tuple[Pin, ...] | None:
-    """The locked tools, or None if the project has no lock."""
+    """Return the locked tools, or None if the project has no lock."""
     if not FILE.exists():
         return None
     text = read_text(FILE)
@@ -43,7 +43,7 @@ def read() -> tuple[Pin, ...] | None:
 
 
 def text_of(pins: Iterable[Pin]) -> str:
-    """Sorted, with a line for each fact, so that a change of tools is a small diff."""
+    """Format the lock. It is sorted and has one value a line, so that a change of tools is a small diff."""
 
     def table(pin: Pin) -> str:
         # A JSON string is a TOML string too.
@@ -54,16 +54,16 @@ def text_of(pins: Iterable[Pin]) -> str:
 
 
 def differences(expected: Sequence[Pin], found: Iterable[Pin], source: str = "the lock") -> Iterator[str]:
-    """A line for each tool found that `source` does not have. A pin without a hash is judged by its version."""
+    """Yield a line for each tool in `found` that `expected` lacks. A pin with no hash is compared by version only."""
     for pin in sorted(found):
-        namesakes = [each for each in expected if each.name == pin.name]
-        alike = [each for each in namesakes if each.version == pin.version]
-        if not namesakes:
+        same_name = [each for each in expected if each.name == pin.name]
+        same_version = [each for each in same_name if each.version == pin.version]
+        if not same_name:
             yield f"{pin.name}: {pin.version or 'a program'} is used here, and is not in {source}"
-        elif not alike:
-            yield f"{pin.name}: {pin.version} here, and {' or '.join(each.version for each in namesakes)} in {source}"
-        elif pin.sha256 and pin.sha256 not in [each.sha256 for each in alike]:
-            hashes = f"SHA-256 {pin.sha256[:12]} here, and {alike[0].sha256[:12]} in {source}"
+        elif not same_version:
+            yield f"{pin.name}: {pin.version} here, and {' or '.join(each.version for each in same_name)} in {source}"
+        elif pin.sha256 and pin.sha256 not in [each.sha256 for each in same_version]:
+            hashes = f"SHA-256 {pin.sha256[:12]} here, and {same_version[0].sha256[:12]} in {source}"
             yield f"{pin.name}: {f'the same version, {pin.version}, but ' if pin.version else ''}other files: {hashes}"
 
 

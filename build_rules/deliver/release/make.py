@@ -14,7 +14,7 @@ from build_rules.deliver.release import folder as folders
 from build_rules.deliver.release import instructions, libraries, lock, origin, rebuild, recipe, sbom, second_build
 from build_rules.deliver.release.git import Repository
 from build_rules.deliver.release.manifest import Artifact, Manifest, Origin, Settings, Source, Verification
-from build_rules.deliver.release.pins import whole_pins
+from build_rules.deliver.release.pins import hashed_pins
 from build_rules.engine.doit_tasks import Run
 from build_rules.engine.files import inside, read_tree, sha256
 from build_rules.project.firmware import firmware_folder
@@ -34,7 +34,7 @@ def release(
     against: str | None,
     say: Callable[[str], None],
 ) -> Result:
-    """All that can refuse a release goes before the second build, which is the slow part."""
+    """Make a release, or compare with one. Every check comes before the second build, which is the slow part."""
     board_file = firmware_folder(f"boards/{target.board_name}") / "board.toml"
     settings = [target.file, *(model.file for model in target.models), str(board_file)]
     made_from = recipe.find(run, run.builder.graph.needs[f"release:{target.name}"], settings)
@@ -55,7 +55,7 @@ def release(
     linked = recipe.outputs_of(run, link) if link in run.tasks else []
     shipped = [*recipe.outputs_of(run, image), *(path for path in linked if path.endswith(".elf"))]
     with second_build.reproduced(run, image, made_from, repository, shipped) as second:
-        # From the second build, where nobody else can have changed a file since it was compared.
+        # Take the files from the second build, where nobody can have changed them since they were compared.
         files = dict(_files(target, shipped, second))
         found = libraries.find(dict(_files(target, linked, second)) | files)
         models = [_model(model, made_from) for model in target.models]
@@ -70,7 +70,7 @@ def release(
 
 
 def _manifest(target: Target | LinuxTarget, stamp: Origin, made_from: recipe.Recipe, verified: bool) -> Manifest:
-    """As yet without artifacts."""
+    """Return the manifest without its artifacts, which `_write` adds."""
     settings = Settings(own_app=target.app is not None)
     if isinstance(target, Target):
         settings = replace(settings, sdk=target.sdk, baud=target.baud, flash_size=target.flash_size)
@@ -85,13 +85,13 @@ def _manifest(target: Target | LinuxTarget, stamp: Origin, made_from: recipe.Rec
         verification=msgspec.json.decode(report.read_bytes(), type=Verification) if verified else None,
         settings=settings,
         artifacts=(),
-        tools=tuple(whole_pins(made_from.jobs)),
+        tools=tuple(hashed_pins(made_from.jobs)),
         sources=tuple(sorted({Source(source.name, source.sha256) for source in made_from.sources})),
     )
 
 
 def _files(target: Target | LinuxTarget, outputs: list[str], project: Path) -> Iterator[tuple[str, Path]]:
-    """The files of these outputs, each with its path within the target's folder."""
+    """Yield each file of these outputs: its path within the target's folder, and its full path."""
     for path in outputs:
         for member in read_tree(str(project / path), lambda file: "") or {}:
             file = Path(inside(path, member))

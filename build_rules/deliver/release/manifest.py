@@ -1,4 +1,4 @@
-"""`manifest.json`: what a release is made of. It holds nothing of the machine or the checkout that wrote it."""
+"""`manifest.json` lists a release's files, sources and tools. It names no machine and no path of the checkout."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ class Git(Struct, frozen=True):
 
 
 class Origin(Struct, frozen=True):
-    """What a release says of itself that does not follow from its sources and tools."""
+    """The facts about a release that do not follow from its sources and tools."""
 
     version: str
     time: int  # In seconds since 1970.
@@ -28,7 +28,7 @@ class Origin(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True):
-    """What it takes to talk to the firmware once it is flashed."""
+    """The settings that `flash --release` needs to talk to the firmware."""
 
     own_app: bool
     sdk: str | None = None
@@ -37,7 +37,7 @@ class Settings(Struct, frozen=True):
 
 
 class Verification(Struct, frozen=True):
-    """As in `verify.json`. Its figures stay out, since a reference's last bits depend on the CPU."""
+    """Keys of `verify.json`. Its measured figures are left out, because a reference's last bits depend on the CPU."""
 
     ran_on: str
     firmware: str

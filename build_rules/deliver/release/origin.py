@@ -1,4 +1,4 @@
-"""A release's version, time and commit; and the refusal of work that is not committed."""
+"""Finds a release's version, time and commit, and refuses inputs that are not committed."""
 
 import os
 import re
@@ -9,8 +9,8 @@ from build_rules.deliver.release.git import Repository
 from build_rules.deliver.release.manifest import Git, Origin
 from build_rules.deliver.release.recipe import PLUGIN_FOLDER, Recipe
 
-_FIXED_TIME = 315_532_800  # 1980, the earliest that FAT and zip can hold.
-_LATEST_TIME = 8**11 - 1  # That of a tar header.
+_FIXED_TIME = 315_532_800  # 1980, the earliest time that FAT and zip can hold.
+_LATEST_TIME = 8**11 - 1  # The latest time that a tar header can hold.
 _SHOWN = 10
 
 
@@ -23,7 +23,7 @@ def find(recipe: Recipe, repository: Repository | None, version: str | None, *, 
 
     own = [source for source in recipe.sources if not source.shipped]
     files = [source.path for source in own] + ([str(lock.FILE)] if lock.FILE.exists() else [])
-    # doit-edge's own files count only where the repository tracks them.
+    # Changes to doit-edge's own files count only if this repository tracks them.
     watched = [*recipe.declared, *(source.path for source in recipe.sources), str(PLUGIN_FOLDER), str(lock.FILE)]
     changes = repository.uncommitted(files, watched)
     if changes and not allow_dirty:

@@ -1,4 +1,4 @@
-"""A tool as people read it in the lock and in a manifest: a name, a version and a hash."""
+"""Describes a tool for the lock and for a manifest. Such a pin is a name, a version and a hash."""
 
 import hashlib
 import re
@@ -18,7 +18,7 @@ from build_rules.tools.interpreter import TorchInterpreter
 from build_rules.tools.programs import Package
 
 PLUGIN = "doit-edge"
-# They write the files of a release that no step makes.
+# These packages write the SBOM and FLASHING.md. No step declares them as its tools.
 _WRITERS = (Package("cyclonedx-python-lib"), Package("jinja2"))
 _HASH = re.compile(r"\b[0-9a-f]{64}\b")
 
@@ -30,12 +30,12 @@ class Pin(Struct, frozen=True, order=True, forbid_unknown_fields=True):
 
 
 def pins_of(used: Iterable[tuple[Step, Job]]) -> list[Pin]:
-    """The tools of these steps, from their keys alone. That leaves a Python package without its hash."""
+    """Return the pins of these steps' tools, from the steps' keys alone. A Python package's pin then has no hash."""
     return sorted({_pin(name, identity, tool) for (name, identity), tool in _identities(used).items()})
 
 
-def whole_pins(used: Iterable[tuple[Step, Job]]) -> list[Pin]:
-    """The tools that it takes to release what these steps make, each with a hash."""
+def hashed_pins(used: Iterable[tuple[Step, Job]]) -> list[Pin]:
+    """Return the pins of all the tools that a release of these steps needs, each with a hash."""
     writers = {(package.name, package.version() or "absent"): package for package in _WRITERS}
     pins = set()
     for (name, identity), tool in (_identities(used) | writers).items():
@@ -52,7 +52,7 @@ def plugin_version() -> str:
 
 
 def managed_version(name: str) -> str:
-    """A managed environment is known by the first package that it pins. Any other name gives ""."""
+    """Return the version of the first package that a tool environment pins, or "" if `name` is no such environment."""
     wanted = LOCKS / f"{name}.in"
     first = re.search(r"^[\w.-]+==([^\s;]+)", wanted.read_text("utf-8"), re.M) if wanted.is_file() else None
     return first[1] if first else ""
@@ -71,7 +71,7 @@ def _identities(used: Iterable[tuple[Step, Job]]) -> dict[tuple[str, str], Tool 
 def _pin(name: str, identity: str, tool: Tool | None) -> Pin:
     digests = _HASH.findall(identity)
     digest = hashlib.sha256(identity.encode()).hexdigest() if len(digests) > 1 else "".join(digests)
-    # A tool that is made of several says the same of each.
+    # A tool that has several parts repeats its version beside each part's hash.
     phrases = dict.fromkeys(phrase.strip() for phrase in _HASH.split(identity))
     version = " ".join(filter(None, phrases)).removeprefix(f"{name} ")
     if isinstance(declared := getattr(tool, "version", None), str):
@@ -79,7 +79,7 @@ def _pin(name: str, identity: str, tool: Tool | None) -> Pin:
     if name == PLUGIN:
         return Pin(name, plugin_version(), digest)
     if isinstance(tool, TorchInterpreter):
-        # Its identity hashes every package of the user's Python, and no two colleagues have quite the same.
+        # Leave out its hash, which covers every package of the user's Python and so differs between colleagues.
         return Pin(name, version.replace(" ", " on Python ", 1), "")
     if digest and (managed := managed_version(name)):
         return Pin(name, f"{managed} on Python {version}", digest)
@@ -87,12 +87,12 @@ def _pin(name: str, identity: str, tool: Tool | None) -> Pin:
 
 
 def _hash_of_files(pin: Pin, tool: Tool | None) -> str:
-    """The hash of a Python package's list of files and their hashes. Of anything else, the hash of its version."""
+    """Hash a Python package's RECORD, which lists its files and their hashes. For any other tool, hash the version."""
     import importlib.metadata
 
     search = tool.search_path() if isinstance(tool, TorchInterpreter) else sys.path if isinstance(tool, Package) else []
     package = next(iter(importlib.metadata.distributions(name=pin.name, path=search)), None)
     record = (package.read_text("RECORD") or "") if package else ""
-    # Installers differ in what they add: scripts, which name the interpreter, byte code, and notes of their own.
+    # Skip what each installer adds in its own way: scripts, which name the interpreter, byte code and metadata.
     lines = [line for line in record.splitlines() if not re.match(r'"?\.\./|[^/]*\.dist-info/|.*\.pyc"?,', line)]
     return hashlib.sha256("\n".join(sorted(lines) or [pin.version]).encode()).hexdigest()

@@ -37,10 +37,10 @@ def require_same_recipe(earlier: Manifest, now: Manifest) -> None:
 
 
 def verdict(folder: Path, earlier: Manifest, rebuilt: Path, now: Manifest, repository: Repository | None) -> Result:
-    """The manifest holds the hash of every other file but the archive."""
+    """Compare the manifests and the archives. A manifest holds the hash of every other file."""
     # An unpacked release has no archive.
-    covers = [name for name in (manifests.FILE, earlier.archive) if (folder / name).exists()]
-    if differing := [name for name in covers if sha256(folder / name) != sha256(rebuilt / name)]:
+    compared = [name for name in (manifests.FILE, earlier.archive) if (folder / name).exists()]
+    if differing := [name for name in compared if sha256(folder / name) != sha256(rebuilt / name)]:
         paths = sorted({each.path for each in set(earlier.artifacts) ^ set(now.artifacts)}) or differing
         raise EdgeError(
             "the release's sources and tools build other bytes here",

@@ -1,4 +1,4 @@
-"""What a task is made from: the tasks before it, in order, and the files that none of them writes."""
+"""Finds a task's recipe: the tasks that it needs, in order, and the source files, which none of them writes."""
 
 import os
 import sys
@@ -19,7 +19,7 @@ PLUGIN_FOLDER = Path(__file__).parents[2]
 
 class SourceFile(Struct, frozen=True, order=True):
     path: str  # Relative to the project if it lies within, else absolute.
-    name: str  # The same in every checkout.
+    name: str  # The name in the manifest, which is the same in every checkout.
     sha256: str
     shipped: bool = False  # Whether it comes with doit-edge.
 
@@ -27,11 +27,11 @@ class SourceFile(Struct, frozen=True, order=True):
 class Recipe(Struct, frozen=True):
     jobs: list[tuple[Step, Job]]
     sources: list[SourceFile]
-    declared: list[str]  # The inputs as steps name them: a folder stands for the files that it has lost, too.
+    declared: list[str]  # The inputs as steps name them. A folder also covers files deleted from it.
 
 
 def tasks_before(run: Run, names: Iterable[str]) -> list[str]:
-    """These tasks and all that they need, each after its own needs. The user's plain tasks are among them."""
+    """Return these tasks and all that they need, in build order. The user's plain doit tasks are included."""
     order: dict[str, None] = {}
 
     def visit(name: str) -> None:
@@ -40,7 +40,7 @@ def tasks_before(run: Run, names: Iterable[str]) -> list[str]:
         task = run.tasks[name]
         needs = [*task.task_dep, *task.setup_tasks]
         if isinstance(task, EdgeTask):
-            # Its `task_dep` also has what merely goes first in this run.
+            # Our tasks' `task_dep` also holds tasks that only come earlier in this run, so use the graph.
             plain = [need for need in needs if not isinstance(run.tasks[need], EdgeTask)]
             needs = [*run.builder.graph.needs[name], *plain]
         for need in needs:
@@ -57,7 +57,7 @@ def outputs_of(run: Run, name: str) -> list[str]:
 
 
 def find(run: Run, goals: Sequence[str], settings: Iterable[str]) -> Recipe:
-    """`settings` are the files that declare these tasks, beside dodo.py."""
+    """Return the recipe of `goals`. `settings` are the TOML files that declare those tasks."""
     order = tasks_before(run, goals)
     made = Makers()
     for name in order:
@@ -76,7 +76,7 @@ def find(run: Run, goals: Sequence[str], settings: Iterable[str]) -> Recipe:
         assert status.resolved
         job, paths = status.resolved.job, status.resolved.sources
         jobs.append((step, job))
-        found += [_source(paths[place], place, file.digest) for place, file in job.files.items()]
+        found += [_source(paths[staged_at], staged_at, file.digest) for staged_at, file in job.files.items()]
     for path in map(normalise, plain):
         for member, file in (read_tree(path, run.builder.state.digests.digest) or {}).items():
             found.append(_source(inside(path, member), inside(f"_outside/{Path(path).name}", member), file.digest))
@@ -84,21 +84,21 @@ def find(run: Run, goals: Sequence[str], settings: Iterable[str]) -> Recipe:
     return Recipe(jobs, sorted(sources.values()), [path for step, _ in jobs for path in input_paths(step)])
 
 
-def _source(path: str, place: str, digest: str) -> SourceFile:
-    # In doit-edge's own repository they are the project's files.
-    if (whole := Path(path).absolute()).is_relative_to(SHIPPED) and SHIPPED.parent != Path.cwd():
-        return SourceFile(path, f"firmware/{whole.relative_to(SHIPPED).as_posix()}", digest, shipped=True)
-    return SourceFile(path, place if is_outside(path) else path, digest)
+def _source(path: str, staged_at: str, digest: str) -> SourceFile:
+    # In doit-edge's own repository, the shipped files count as the project's files.
+    if (absolute := Path(path).absolute()).is_relative_to(SHIPPED) and SHIPPED.parent != Path.cwd():
+        return SourceFile(path, f"firmware/{absolute.relative_to(SHIPPED).as_posix()}", digest, shipped=True)
+    return SourceFile(path, staged_at if is_outside(path) else path, digest)
 
 
 def _own_modules(names: Iterable[str]) -> Iterator[str]:
-    """The files of the modules that dodo.py has imported, less those of Python, of its packages and of doit-edge."""
+    """Yield the files of the modules that dodo.py imported, except Python's, installed packages' and doit-edge's."""
     installed = [Path(folder) for folder in (sys.prefix, sys.base_prefix, os.path.dirname(os.__file__))]
     # A project may itself lie under a prefix, such as /usr.
     installed = [PLUGIN_FOLDER, *(folder for folder in installed if not Path.cwd().is_relative_to(folder))]
     for name in names:
         module = sys.modules.get(name)
-        # The main one is doit's launcher.
+        # The main module is doit's launcher.
         file = None if module is sys.modules["__main__"] else getattr(module, "__dict__", {}).get("__file__")
         if not isinstance(file, str) or {"site-packages", "dist-packages"} & set(Path(file).parts):
             continue

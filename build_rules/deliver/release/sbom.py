@@ -25,12 +25,12 @@ FILE = "sbom.cdx.json"
 class ModelPart(Struct, frozen=True):
     name: str
     source: str
-    sha256: str  # Of the source; or where that is a folder, of the file that it was exported to.
+    sha256: str  # Of the source file. If the source is a folder, of the file that it was exported to.
     facts: dict[str, str]
 
 
 def text_of(manifest: Manifest, models: Sequence[ModelPart], libraries: Sequence[Library]) -> bytes:
-    """`manifest` lists the artifacts that were built, and not yet this one."""
+    """Return the SBOM. `manifest` lists the artifacts that were built, which do not include the SBOM yet."""
     firmware = Component(
         type=ComponentType.FIRMWARE,
         name=manifest.target,
@@ -55,7 +55,7 @@ def text_of(manifest: Manifest, models: Sequence[ModelPart], libraries: Sequence
         for number, pin in enumerate(manifest.tools)
     ]
     bom = Bom(
-        # It would be a random one.
+        # By default the serial number is random, and the release would not be reproducible.
         serial_number=uuid.uuid5(uuid.NAMESPACE_OID, hashlib.sha256(json_bytes(manifest)).hexdigest()),
         metadata=BomMetaData(
             timestamp=datetime.fromtimestamp(manifest.time, UTC),

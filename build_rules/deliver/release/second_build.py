@@ -1,4 +1,4 @@
-"""Builds a task again, elsewhere and from nothing, and compares."""
+"""Builds a task a second time, in another folder and with an empty cache, and compares the outputs."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.text import read_output
-from build_rules.deliver.release import shadow
+from build_rules.deliver.release import project_copy
 from build_rules.deliver.release.git import Repository
 from build_rules.deliver.release.recipe import Recipe, outputs_of, tasks_before
 from build_rules.engine import settings
@@ -21,7 +21,7 @@ from build_rules.engine.records import empty_log
 from build_rules.tools import process
 
 _LAUNCHER = Path(__file__).with_name("second_main.py")
-# For each variable, its value in the second build; and another, for a first build that had the same.
+# Two values for each variable. The second build gets the first value, unless the first build already had it.
 _VARIED = {"TZ": ("FAR-13:45", "FAR+9:30"), "LC_ALL": ("C", "C.UTF-8"), "PYTHONHASHSEED": ("1", "2")}
 _PROGRESS = re.compile(r"\.  |-- |<- |   |warning: ")
 _SHOWN_LINES = 12
@@ -32,20 +32,20 @@ _BLOCK = 1 << 20
 def reproduced(
     run: Run, goal: str, recipe: Recipe, repository: Repository | None, shipped: Collection[str]
 ) -> Iterator[Path]:
-    """Give the folder of a second build of `goal`, once that has proved to be the same as the first."""
+    """Build `goal` again, require the same outputs as the first time, and yield the second build's folder."""
     order = tasks_before(run, [goal])
     made = [path for name in order for path in outputs_of(run, name)]
     with tempfile.TemporaryDirectory(prefix="edge-", ignore_cleanup_errors=True) as temporary:
         root = Path(temporary).resolve()
-        folder = shadow.lay_out(root / "copy", recipe, repository, made, run.builder.graph.steps.values())
+        folder = project_copy.make(root / "copy", recipe, repository, made, run.builder.graph.steps.values())
         _build(run, goal, root, folder)
         for name in order:
             step = run.builder.graph.steps.get(name)
             external = bool(step and step.external)
             for path in outputs_of(run, name):
-                # What an outside build leaves beside the firmware, such as a map, may name its folder.
+                # An external step's other outputs, such as a linker map, may contain the folder's path.
                 if path in shipped or not external:
-                    _compare(name, path, _twin(path, folder), _advice(path, goal, external=external))
+                    _compare(name, path, _in_second_build(path, folder), _advice(path, goal, external=external))
         yield folder
 
 
@@ -82,38 +82,38 @@ def _environment(store: Path) -> dict[str, str]:
     before = env | {"LC_ALL": env.get("LC_ALL") or env.get("LANG") or "C"}
     env |= {name: other if before.get(name) == usual else usual for name, (usual, other) in _VARIED.items()}
     env.pop("PWD", None)
-    # An SDK may have a cache of its own. The log is read as UTF-8.
+    # An SDK may use ccache, which would hide differences. The log is read as UTF-8.
     return env | settings.unaided(store) | {"CCACHE_DISABLE": "1", "PYTHONIOENCODING": "utf-8"}
 
 
-def _twin(path: str, folder: Path) -> str:
-    """A plain task may write outside the project: beside the copy, or to the same fixed path both times."""
+def _in_second_build(path: str, folder: Path) -> str:
+    """Find an output of the second build. A plain task may write beside the copy, or to one fixed path both times."""
     with contextlib.suppress(ValueError):  # It is on another drive.
-        if (twin := folder / os.path.relpath(path)).exists():
-            return str(twin)
+        if (other_path := folder / os.path.relpath(path)).exists():
+            return str(other_path)
     return str(folder / path)
 
 
 def _advice(path: str, goal: str, *, external: bool) -> str:
-    cleanse = "take the time, the folder's name and unseeded random numbers out of that step"
+    make_repeatable = "take the time, the folder's name and unseeded random numbers out of that step"
     if external:
-        # ESP-IDF, for one, asks git for the app's version only when it configures.
+        # For example, ESP-IDF asks git for the app's version only when it configures the build.
         home = Path(path).parent.as_posix()
         again = f"delete {home} and release again" if is_disposable(home) else "clean it and release again"
-        return f"{again}, since an outside build can keep old results; if it still differs, {cleanse}"
+        return f"{again}, since another build system can keep old results; if it still differs, {make_repeatable}"
     doubt = f"if the first build came from a cache that you doubt, run `doit -a {goal}`"
-    return f"{cleanse}, or commit its result as a source; {doubt}"
+    return f"{make_repeatable}, or commit its result as a source; {doubt}"
 
 
-def _compare(name: str, path: str, twin: str, fix: str) -> None:
+def _compare(name: str, path: str, other_path: str, fix: str) -> None:
     first: Tree = read_tree(path, sha256) or {}
-    second: Tree = read_tree(twin, sha256) or {}
+    second: Tree = read_tree(other_path, sha256) or {}
     for member in sorted({*first, *second}):
         if first.get(member) != second.get(member):
             file = inside(path, member)
             raise EdgeError(
                 f"the build is not reproducible: {name} is the first step that differs, in {file}",
-                details=_evidence(Path(file), Path(inside(twin, member))),
+                details=_evidence(Path(file), Path(inside(other_path, member))),
                 fix=fix,
             )
 

@@ -1,4 +1,4 @@
-"""Run as a script: doit, in the folder of the first argument and under another umask."""
+"""The script that starts the second build. It runs doit in the folder of its first argument, with another umask."""
 
 import os
 import sys

@@ -1,1 +1,1 @@
-"""`report:T`: one page about a target, for a browser with no network."""
+"""`report:T` writes one HTML page about a target. The page needs no network."""

@@ -1,4 +1,4 @@
-"""A classifier's answers, by class."""
+"""A classifier's confusion matrix."""
 
 from collections import defaultdict
 
@@ -14,8 +14,8 @@ class Cell(Struct, frozen=True):
 class Class(Struct):
     number: int
     label: str
-    answers: dict[int, int]  # How often its samples got each answer.
-    predicted: int = 0  # How often it was the answer.
+    answers: dict[int, int]  # For each class, how many of this class's samples were given that answer.
+    predicted: int = 0  # How many samples of any class were given this answer.
 
     @property
     def samples(self) -> int:
@@ -28,13 +28,13 @@ class Class(Struct):
 
 class Confusion(Struct, frozen=True):
     labels: list[str]
-    cells: list[Cell]  # Those that are not empty.
+    cells: list[Cell]  # Only the cells that are not zero.
 
     def label(self, number: int) -> str:
         return self.labels[number] if number < len(self.labels) else f"class {number}"
 
     def classes(self) -> list[Class]:
-        """Those that a sample has, or was given."""
+        """Return the classes that occur, as a sample's true class or as an answer."""
         answers: defaultdict[int, dict[int, int]] = defaultdict(dict)
         predicted: defaultdict[int, int] = defaultdict(int)
         for cell in self.cells:
@@ -45,5 +45,5 @@ class Confusion(Struct, frozen=True):
         ]
 
     def mistakes(self) -> list[Cell]:
-        """The commonest first."""
+        """Return the cells off the diagonal, the commonest first."""
         return sorted((cell for cell in self.cells if cell.actual != cell.predicted), key=lambda cell: -cell.samples)

@@ -17,7 +17,7 @@ from build_rules.project.model import Target
 
 
 def report(*, target: Target | LinuxTarget, run: Run, say: Callable[[str], None]) -> Result:
-    """Write the page, whatever became of the tasks that it needs."""
+    """Write the page, even if some of the tasks that it needs have failed."""
     verify, findings = f"verify:{target.name}", target.output("verify.json")
     goals = run.builder.graph.needs[f"report:{target.name}"]
     # A verify that needs a board is part of this build only if the command names it.
@@ -25,51 +25,51 @@ def report(*, target: Target | LinuxTarget, run: Run, say: Callable[[str], None]
     memory = memory_of(target, build)
     build_id = memory.bundle.build_id if memory.bundle else _build_id_of_image(target, build)
     if verify in goals:
-        lack = build.lack_of(findings)
-        verified = None if lack else read_verified(findings)
+        missing = build.why_missing(findings)
+        verified = None if missing else read_verified(findings)
     else:
         verified = verified_earlier(findings, build_id)
-        lack = "" if verified else f"only a board can run this build. Run `doit {verify} --port P`, and report again."
-    # A microcontroller may be verified with a harness, which has an id of its own.
+        missing = "" if verified else f"only a board can run it. Run `doit {verify} --port P`, and report again."
+    # A microcontroller may be verified with a harness, which has its own build id.
     tested_id = verified.build_id if verified and not memory.bundle else build_id
     on_board = verified_earlier(target.output("verify-board.json"), tested_id)
 
     earlier = on_board if verify in goals else verified
-    failed, left_out = build.that("failed"), build.that(NOT_RUN)
-    doubts = []
+    failed, left_out = build.with_outcome("failed"), build.with_outcome(NOT_RUN)
+    warnings = []
     if earlier and not earlier.ok and not any(task.name == verify for task in failed):
-        doubts = ["this build failed its last verify with a port:\n" + "\n".join(earlier.faults)]
+        warnings = ["this build failed its last verify with a port:\n" + "\n".join(earlier.faults)]
     page = Page(
         target=target.name,
         about=[*_about(target), *([f"build {build_id}"] if build_id else [])],
         written=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %z}",
         is_linux=isinstance(target, LinuxTarget),
         memory=memory,
-        models=list(models_of(target, build, verified, lack, on_board)),
+        models=list(models_of(target, build, verified, missing, on_board)),
         tasks=list(build.tasks.values()),
         verified=verified,
         on_board=on_board,
-        warnings=[*doubts, *(f"{task.name}: {text}" for task in build.tasks.values() for text in task.warnings)],
+        warnings=[*warnings, *(f"{task.name}: {text}" for task in build.tasks.values() for text in task.warnings)],
     )
     path = target.output("report.html")
     write_whole(path, render(page).encode())
-    if failed:  # They have set doit's exit code, and said why.
+    if failed:  # The failed tasks have already printed their errors and set doit's exit code.
         return Result(f"{path.as_posix()} explains the failure of {', '.join(task.name for task in failed)}")
     if left_out:
         fix = "leave out --single; or, if another task failed, give doit --continue"
         return Result(fault=f"{path.as_posix()} is incomplete, as {left_out[0].name} did not run\n  fix: {fix}")
-    return Result(f"wrote {path.as_posix()}", tuple(doubts))
+    return Result(f"wrote {path.as_posix()}", tuple(warnings))
 
 
 def _build_id_of_image(target: Target | LinuxTarget, build: Build) -> str:
     manifest = target.output("image.json")
-    return "" if build.lack_of(manifest) else json.loads(manifest.read_bytes()).get("build_id", "")
+    return "" if build.why_missing(manifest) else json.loads(manifest.read_bytes()).get("build_id", "")
 
 
 def _about(target: Target | LinuxTarget) -> list[str]:
     if isinstance(target, LinuxTarget):
         return [target.board.description, f"backend {target.backend}"]
-    if target.sdk_owns_layout:  # The SDK may have a clock of its own.
+    if target.sdk_owns_layout:  # The SDK may set another clock than `cpu_mhz`.
         return [target.board.description, f"built with {target.sdk}"]
     return [
         target.board.description,

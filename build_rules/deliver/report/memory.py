@@ -1,4 +1,4 @@
-"""Where a target's bytes are: in a microcontroller's regions, or in the files of a bundle."""
+"""A target's memory use: by region for a microcontroller, and by file for a Linux bundle."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -26,7 +26,7 @@ class Contents(Struct, frozen=True):
     items: list[Item]  # The largest first.
     noun: str = "symbol"
     group_noun: str = "section"
-    gaps: int = 0  # Between a region's sections. They count as used.
+    gaps: int = 0  # Bytes between a region's sections. They count as used.
 
     @property
     def groups(self) -> dict[str, int]:
@@ -58,7 +58,7 @@ class Partition(Struct, frozen=True):
 
 
 class Loadable(Struct, frozen=True):
-    """A program or library of a bundle, as its check saw it."""
+    """A program or shared library of a bundle, with the findings of its ELF check."""
 
     path: str
     size: int
@@ -77,7 +77,7 @@ class _Image(Struct, frozen=True):
     size: int
 
 
-class Checked(Struct, frozen=True):
+class MemoryFindings(Struct, frozen=True):
     """`memory.json`."""
 
     regions: list[_Limit] = []
@@ -88,19 +88,23 @@ class Checked(Struct, frozen=True):
 
 
 class Memory(Struct, frozen=True):
-    lack: str = ""  # Why a part is left out.
+    why_missing: str = ""  # Why some of the figures are missing, if they are.
     regions: list[Region] = []
     shared: tuple[Sum, ...] = ()
     maps: list[Contents] = []
-    checked: Checked = Checked()
+    checked: MemoryFindings = MemoryFindings()
     bundle: Manifest | None = None
 
 
 def memory_of(target: Target | LinuxTarget, build: Build) -> Memory:
     findings, elf = target.output("memory.json"), target.output("firmware.elf")
-    if lack := build.lack_of(elf):
-        return Memory(f"There is no firmware to measure: {lack}")
-    checked = Checked() if build.lack_of(findings) else msgspec.json.decode(findings.read_bytes(), type=Checked)
+    if missing := build.why_missing(elf):
+        return Memory(f"There is no firmware to measure: {missing}")
+    checked = (
+        MemoryFindings()
+        if build.why_missing(findings)
+        else msgspec.json.decode(findings.read_bytes(), type=MemoryFindings)
+    )
     of_models = {f"{model.prefix}_{part}" for model in target.models for part in ("arena", "weights")}
     try:
         if isinstance(target, LinuxTarget):
@@ -116,7 +120,7 @@ def memory_of(target: Target | LinuxTarget, build: Build) -> Memory:
         Region(use, _of_region(use, of_models), holds.get(use.name, ""), budgets.get(use.name))
         for use in analysis.regions
     ]
-    # The reader of a failed build looks for the region that is too full.
+    # Show a region that is too full first, since the reader of a failed build looks for it.
     maps = [each.contents for each in sorted(regions, key=lambda each: not (each.use.overflow or each.over_budget))]
     maps.append(_contents("In no region", analysis.outside, of_models))
     return Memory("", regions, analysis.shared, [each for each in maps if each.items], checked)
@@ -136,14 +140,14 @@ def _contents(name: str, sections: Iterable[Section], of_models: Collection[str]
             # Padding and strings would otherwise have a row for each object.
             sizes[part.symbol, group, "" if part.symbol.startswith("(") else source] += part.size
     ranked = ((key, size) for key, size in sizes.most_common() if size)
-    return Contents(name, [Item(occupant(symbol, of_models), size, *place) for (symbol, *place), size in ranked])
+    return Contents(name, [Item(occupant(symbol, of_models), size, *origin) for (symbol, *origin), size in ranked])
 
 
-def _of_bundle(target: LinuxTarget, build: Build, checked: Checked, of_models: Collection[str]) -> Memory:
+def _of_bundle(target: LinuxTarget, build: Build, checked: MemoryFindings, of_models: Collection[str]) -> Memory:
     sections = analyse(target.output("firmware.elf"), target.output("firmware.map")).outside
     program = _contents("The program", sections, of_models)
-    if lack := build.lack_of(target.output("bundle")):
-        return Memory(f"There is no bundle: {lack}", maps=[program], checked=checked)
+    if missing := build.why_missing(target.output("bundle")):
+        return Memory(f"There is no bundle: {missing}", maps=[program], checked=checked)
     bundle = read_manifest(target.output("bundle"))
     files = [Item(file.path, file.size, file.path.partition("/")[0] + "/") for file in bundle.files]
     files.sort(key=lambda item: -item.size)

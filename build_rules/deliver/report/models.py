@@ -1,4 +1,4 @@
-"""What is known of each model: its plan, its cost and its answers."""
+"""Gathers each model's memory plan, layer costs and accuracy."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,11 +22,11 @@ class Layer(Struct, frozen=True):
     live: int  # The bytes of the arena that are in use while it runs.
     instructions: int | None
     cycles: int | None
-    cost: int  # In the model's unit.
+    cost: int  # In the unit that `Model.unit` names.
 
 
 class Figure(Struct, frozen=True):
-    key: str  # Of its gate, under [verify].
+    key: str  # The key of its gate under [verify].
     value: float | None
     gate: float | None
 
@@ -41,15 +41,15 @@ class Model(Struct, frozen=True, kw_only=True):
     name: str
     gates: Gates = Gates()
     code: OutlinedCode | None = None
-    code_lack: str = ""
+    why_no_code: str = ""
     measured: Measured | None = None
-    measured_lack: str = ""
+    why_not_measured: str = ""
     on_board: Measured | None = None
     placement: Placement | None = None
 
     @property
     def unit(self) -> str:
-        """The best measure of a layer's cost that there is."""
+        """Return the best measure of a layer's cost that is available."""
         if self.on_board and self.on_board.layers:
             return "cycles"
         return "instructions" if self.measured and self.measured.layers else "MACs"
@@ -89,30 +89,30 @@ class _Placements(Struct):
 
 
 def models_of(
-    target: Target | LinuxTarget, build: Build, verified: Verified | None, lack: str, on_board: Verified | None
+    target: Target | LinuxTarget, build: Build, verified: Verified | None, missing: str, on_board: Verified | None
 ) -> Iterator[Model]:
-    """`lack` says why `verified` is None."""
+    """`missing` says why `verified` is None."""
     placed = target.output("placement.json")
     placements = {}
-    if BACKENDS[target.backend].has_cpu_fallback and not build.lack_of(placed):
+    if BACKENDS[target.backend].has_cpu_fallback and not build.why_missing(placed):
         placements = msgspec.json.decode(placed.read_bytes(), type=_Placements).models
     for model in target.models:
         description = target.output("codegen") / f"{model.prefix}.json"
-        code_lack = build.lack_of(description)
+        why_no_code = build.why_missing(description)
         yield Model(
             name=model.name,
             gates=model.gates,
-            code=None if code_lack else msgspec.json.decode(description.read_bytes(), type=OutlinedCode),
-            code_lack=code_lack,
+            code=None if why_no_code else msgspec.json.decode(description.read_bytes(), type=OutlinedCode),
+            why_no_code=why_no_code,
             measured=verified.models.get(model.name) if verified else None,
-            measured_lack=lack or f"verify:{target.name} stopped before it had this model's answers.",
+            why_not_measured=missing or f"verify:{target.name} stopped before it had this model's answers.",
             on_board=on_board.models.get(model.name) if on_board else None,
             placement=placements.get(model.name),
         )
 
 
 def _live_bytes(code: OutlinedCode) -> list[int]:
-    """For each layer. Bytes count once where an output lies over an input."""
+    """Return the arena bytes in use during each layer. Where an output overwrites an input, the bytes count once."""
     live, ends = [0] * len(code.layers), [0] * len(code.layers)
     for buffer in sorted(code.buffers, key=lambda each: each.offset):
         end = buffer.offset + buffer.bytes

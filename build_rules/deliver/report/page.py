@@ -1,6 +1,6 @@
-"""Turns the facts into HTML.
+"""Renders the report as HTML.
 
-All that is drawn is in the markup, and escaped there. The script holds no data, and only adds sorting and filtering.
+All data is in the markup, where it is escaped. The script holds no data, and only adds sorting and filtering.
 """
 
 import base64
@@ -51,7 +51,7 @@ def render(page: Page) -> str:
 
 
 def _visible(value: object) -> object:
-    """Spell out the characters of a name that would hide, or would turn the text around."""
+    """Escape the characters of a name that are invisible, or that would reverse the direction of the text."""
     return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value
 
 
@@ -60,7 +60,7 @@ def _number(value: int | None) -> str:
 
 
 def _share(value: float) -> str:
-    """Never rounded to none or all."""
+    """Format a percentage. Only an exact 0 or 1 is shown as 0.0% or 100.0%."""
     text = f"{value:.1%}"
     if text == "100.0%" and value != 1:
         return ">99.9%" if value < 1 else ">100%"
@@ -75,6 +75,6 @@ def _size(count: int) -> str:
 
 
 def _ticks(end: int, most: int, binary: bool = False) -> range:
-    """Round numbers below `end`, for an axis."""
-    steps = (step for n in itertools.count() for step in ([2**n] if binary else [10**n, 2 * 10**n, 5 * 10**n]))
-    return range(0, end, next(step for step in steps if step * most >= end))
+    """Return at most `most` round numbers below `end`, for an axis."""
+    gaps = (gap for n in itertools.count() for gap in ([2**n] if binary else [10**n, 2 * 10**n, 5 * 10**n]))
+    return range(0, end, next(gap for gap in gaps if gap * most >= end))

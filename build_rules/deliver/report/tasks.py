@@ -1,4 +1,4 @@
-"""What became of each task that a report rests on."""
+"""The outcome of each task that a report depends on."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,16 +15,16 @@ NOT_RUN = "not run"
 class Task(Struct, frozen=True):
     name: str
     needs: tuple[str, ...]
-    outcome: str  # One of the builder's, or NOT_RUN.
+    outcome: str  # An outcome as the builder records it, or NOT_RUN.
     reason: str = ""
     seconds: float = 0
-    complaint: str = ""  # What it printed as it failed.
+    complaint: str = ""  # The error that it printed, if it failed.
     warnings: tuple[str, ...] = ()
-    before: Record | None = None  # If it is current: what the command before this one did to make it so.
+    before: Record | None = None  # For a current task: its record from the previous doit command, if it has one.
 
 
 class Build:
-    """The tasks that lead to some goals, each after those that it needs."""
+    """The goals and all the tasks that they need, in build order."""
 
     def __init__(self, run: Run, goals: Iterable[str]) -> None:
         self._run = run
@@ -33,11 +33,11 @@ class Build:
         for goal in goals:
             self._add(goal)
 
-    def that(self, outcome: str) -> list[Task]:
+    def with_outcome(self, outcome: str) -> list[Task]:
         return [task for task in self.tasks.values() if task.outcome == outcome]
 
-    def lack_of(self, path: Path) -> str:
-        """Why a step's output cannot be shown, or nothing if it can. A file of an earlier build may well be there."""
+    def why_missing(self, path: Path) -> str:
+        """Say why a step's output cannot be shown, or return "". A file that an earlier build left does not count."""
         makers = self._run.builder.graph.makers.of(normalise(path))
         for task in (self.tasks[name] for name in makers):
             if task.outcome == NOT_RUN:
@@ -60,7 +60,7 @@ class Build:
             if failed := next(self._failures(needs), None):
                 return Task(name, needs, NOT_RUN, f"{failed} failed")
             if any(self.tasks[need].outcome == NOT_RUN for need in needs) or builder.status(name).reason:
-                return Task(name, needs, NOT_RUN, "doit stopped before it, or passed over it")
+                return Task(name, needs, NOT_RUN, "doit stopped before it, or skipped it")
             record = Record(name, "current", "nothing changed", 0)
         task, receipt = self._run.tasks[name], builder.state.receipts.get(name)
         assert isinstance(task, EdgeTask)

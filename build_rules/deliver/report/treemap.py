@@ -1,4 +1,4 @@
-"""Cuts a box into tiles whose areas are as their sizes, and whose shapes are near square.
+"""Lays out a treemap: nearly square tiles whose areas are proportional to the items' sizes.
 
 The method is that of Bruls, Huizing and van Wijk, "Squarified Treemaps".
 """
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-ASPECT = 1.6  # Of a whole map. The style sheet is given it.
+ASPECT = 1.6  # The width of a map over its height. The page's style uses it too.
 _MOST_TILES = 200
 _LEAST_SHARE = 1 / 2000
 
@@ -29,11 +29,11 @@ class Item(Struct, frozen=True):
 
 class Tile(Struct, frozen=True):
     item: Item
-    box: Box  # In shares of the map's width and height.
+    box: Box  # In fractions of the map's width and height.
 
 
 def tiles(items: Sequence[Item]) -> list[Tile]:
-    """Keep each group together. Its items that are too small to see share one tile."""
+    """Keep each group's tiles together. A group's items that are too small to see share one tile."""
     ranked = sorted((item for item in items if item.size), key=lambda item: -item.size)
     least = sum(item.size for item in ranked) * _LEAST_SHARE
     groups: dict[str, tuple[list[Item], list[Item]]] = {}
@@ -78,6 +78,6 @@ def _squarify(sizes: Sequence[int], box: Box) -> Iterator[Box]:
 
 
 def _worst(strip: Sequence[int], total: int, aspect: float) -> float:
-    """The aspect ratio of a strip's least square tile."""
+    """Return the aspect ratio of a strip's least square tile."""
     depth = aspect * sum(strip) / total
     return max(strip[0] / sum(strip) / depth, depth * sum(strip) / strip[-1])

@@ -20,7 +20,7 @@ class Deployed(Struct, frozen=True):
 
 
 class Measured(Struct, frozen=True):
-    """One model. JSON has no infinity, so an error without bound is null too."""
+    """One model's results. JSON has no infinity, so an infinite error is null, like one that was not measured."""
 
     samples: int
     reference: str
@@ -59,7 +59,7 @@ def read_verified(path: Path) -> Verified:
 
 
 def verified_earlier(path: Path, build_id: str) -> Verified | None:
-    """The findings of a verify with a port, if they are about this very build. No step vouches for such a file."""
+    """Read the findings of a verify with a port, if they are for this build. No step keeps that file current."""
     with contextlib.suppress(OSError, ValueError):
         found = read_verified(path)
         if build_id and found.build_id == build_id:

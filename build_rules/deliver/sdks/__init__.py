@@ -1,1 +1,1 @@
-"""Builds in vendors' SDKs, each the action of an external step."""
+"""Builds firmware with vendors' SDKs. Each build is the action of an external step."""

@@ -20,20 +20,20 @@ from build_rules.deliver.sdks.settings import Settings
 from build_rules.platforms.devices.image import Part
 from build_rules.platforms.memory.analysis import analyse
 
-# GNU ld's two ways to say it, and then that of ESP-IDF's check_sizes.py.
+# GNU ld has two messages for a full region. ESP-IDF's check_sizes.py has one for a full partition.
 _OVERFLOW = re.compile(r"region .\S+ overflowed by|will not fit in region")
 _TOO_LARGE = re.compile(r"Error: .* too small for binary")
 
 
 @dataclass(frozen=True)
 class Job:
-    """Its paths are absolute."""
+    """What an SDK is asked to build. All paths are absolute."""
 
     settings: Settings
     app: Path
     modules: list[Path]  # The exported library, and then the folders of `include`.
     partitions: Path | None
-    home: Path  # It lasts from one build to the next.
+    home: Path  # The SDK's work folder, which is kept from one build to the next.
 
     @property
     def build(self) -> Path:
@@ -43,8 +43,8 @@ class Job:
 @dataclass(frozen=True)
 class Plan:
     first: list[str]  # The command for a new build folder.
-    again: list[str]
-    also_depends_on: str = ""  # What the SDK reads only once, and so calls for a new build folder when it changes.
+    again: list[str]  # The command for a build folder that is already configured.
+    also_depends_on: str = ""  # Settings that the SDK reads only once. A change needs a new build folder.
     warnings: tuple[str, ...] = ()
 
 
@@ -58,15 +58,15 @@ class Products:
 
 class Sdk(Protocol):
     title: str
-    links_in: str  # The folder of the maps, within the build's.
+    map_folder: str  # The folder of the linker maps, relative to the build folder.
 
     def plan(self, job: Job) -> Plan: ...
 
     def check(self, job: Job, log: str) -> None:
-        """Raise what the build shows of a faulty set-up, whether or not it failed."""
+        """Raise an error if the build shows that the SDK or the app is set up wrongly, even if the build passed."""
 
     def library(self, job: Job) -> str:
-        """The folder from which the build took the library of the models' name. Empty if it does not say."""
+        """Return the folder in which the SDK found the models' library, or "" if the build does not say."""
 
     def products(self, job: Job) -> Products: ...
 
@@ -86,23 +86,23 @@ def build(
     linked: Path,
     log: Path,
 ) -> Result:
-    """When the link overflows this succeeds with an empty ELF file, so that `memory:T` can explain the map.
+    """Run the SDK. If the link overflows, this succeeds with an empty ELF file, and `memory:T` explains the map.
 
-    `partitions` has one path, or none. The SDK finds the application's `sources` by itself.
+    `partitions` has one path, or none. `sources` is not read here: the SDK finds the application's files itself.
     """
     if settings.psram and not settings.chip_has_psram:
         raise EdgeError(f"the {settings.chip} cannot have PSRAM", where=settings.file, fix="remove `arena_section`")
     job = _job(settings, export, include, partitions)
     plan = sdk.plan(job)
     failed = not _run(plan, job, log)
-    said = read_output(log)
-    sdk.check(job, said)
+    printed = read_output(log)
+    sdk.check(job, printed)
     if os.path.isdir(taken := cmake.text_to_path(sdk.library(job))) and not os.path.samefile(taken, job.modules[0]):
         what = f"{sdk.title} takes this copy of {settings.library}, and not the one that has just been exported"
-        shutil.rmtree(job.build, ignore_errors=True)  # It would remember the copy.
-        raise EdgeError(what, where=taken, fix="remove the copy: the build is given the models without it")
-    overflowed = _overflowed_map(job.build / sdk.links_in) if failed and _OVERFLOW.search(said) else None
-    if failed and not overflowed and not _TOO_LARGE.search(said):
+        shutil.rmtree(job.build, ignore_errors=True)  # The build folder would keep using the copy.
+        raise EdgeError(what, where=taken, fix="remove the copy: doit-edge passes the current models to the SDK")
+    overflowed = _overflowed_map(job.build / sdk.map_folder) if failed and _OVERFLOW.search(printed) else None
+    if failed and not overflowed and not _TOO_LARGE.search(printed):
         raise cmake.failure(log)
 
     shutil.rmtree(linked, ignore_errors=True)
@@ -124,7 +124,7 @@ def build(
 
 def _job(settings: Settings, export: Path, include: list[Path], partitions: list[Path]) -> Job:
     home, example = Path(settings.folder).absolute(), Path("examples", settings.sdk)
-    # ESP-IDF names a component after its folder. And the copy keeps the times of the files that have not changed.
+    # Build from a copy: ESP-IDF names a component after its folder, and unchanged files must keep their times.
     library = home / settings.library
     cmake.mirror(export, library)
     if settings.app and not Path(settings.app, "CMakeLists.txt").is_file():
@@ -137,7 +137,7 @@ def _job(settings: Settings, export: Path, include: list[Path], partitions: list
 
 
 def _run(plan: Plan, job: Job, log: Path) -> bool:
-    """A build folder remembers its settings, so with others it is made anew."""
+    """Run the SDK's build. A build folder keeps its first settings, so it is deleted when they change."""
     record, wanted = job.home / "configured-with.txt", os.fsencode("\n".join([*plan.first, plan.also_depends_on]))
     same = record.is_file() and record.read_bytes() == wanted
     if fresh := not (same and _is_configured(job.build)):
@@ -151,7 +151,7 @@ def _is_configured(folder: Path) -> bool:
 
 
 def _overflowed_map(folder: Path) -> Path | None:
-    """Zephyr links in several passes, each with its own map. And what overflowed may have been a bootloader."""
+    """Return the newest map, since Zephyr links in passes. Return None if something else, a bootloader, overflowed."""
     newest = max(folder.glob("*.map"), key=lambda each: each.stat().st_mtime_ns, default=None)
     return newest if newest and any(region.overflow for region in analyse(None, newest).regions) else None
 

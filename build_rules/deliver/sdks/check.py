@@ -1,4 +1,4 @@
-"""The action of `memory:T` where the regions are an SDK's, and so come from its map."""
+"""The action of `memory:T` for firmware that an SDK links. The regions come from the SDK's linker map."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -28,7 +28,7 @@ def check_firmware(
     flash_size: int,
     file: str,
 ) -> Result:
-    """`partitions` has the target's own table, if it names one. The image must fit that and the SDK's."""
+    """`partitions` holds the target's own table, if it names one. The image must fit that table and the SDK's."""
     analysis, record = analyse(elf, map_file), Linked.read(linked)
     try:
         limits = budget_in(budget, analysis)
@@ -43,7 +43,7 @@ def check_firmware(
         lambda symbol: occupant(symbol, of_models),
     )
     warnings, table = list(analysis.warnings), None
-    # Link-time optimisation adds to a name after a dot.
+    # Link-time optimisation adds a suffix to a symbol, as in digits_run.constprop.0.
     present = {name.partition(".")[0] for region in analysis.regions for name in symbol_sizes(region)}
     warnings += [
         f"the application never runs {prefix}, so the linker dropped it and these figures leave it out"
@@ -54,9 +54,9 @@ def check_firmware(
     image = ImageSize((linked / record.app).stat().st_size, exact=True) if record.app else None
     for path in [*partitions, *([linked / record.table] if record.table else [])]:
         table = read_partitions(path, offset)
-        too_large, doubts = fit(table, image.size, exact=True) if image else ([], [])
+        too_large, fit_warnings = fit(table, image.size, exact=True) if image else ([], [])
         beyond = flash_faults(table, flash_size, f"shrink the partitions, or raise `flash_size` in {file}")
-        faults, warnings = faults or too_large + beyond, [*warnings, *table.warnings, *doubts]
+        faults, warnings = faults or too_large + beyond, [*warnings, *table.warnings, *fit_warnings]
     if not faults and not record.complete:
         faults = [
             EdgeError("the SDK found the firmware too large for its partition", fix="see the firmware task's log")
@@ -73,4 +73,4 @@ def _advice(region: RegionUse, limit: int, movable: Collection[str], file: str) 
         )
     if not region.overflow:
         return f"free {excess:,} bytes, or raise the budget to {region.used} under [memory] in {file}"
-    return f"free {excess:,} bytes; `doit-edge memory --by archive`, given firmware.map, shows who has them"
+    return f"free {excess:,} bytes; `doit-edge memory --by archive`, given firmware.map, shows what uses them"

@@ -1,4 +1,4 @@
-"""Drives a CMake build in a folder that lasts, so that it stays incremental."""
+"""Runs CMake in a build folder that is kept, so that builds are incremental."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def text_to_path(text: str) -> str:
 
 
 def quote(path: Path) -> str:
-    """A bracket argument, in which CMake expands nothing. What a list of sources would still expand is refused."""
+    """Quote a path as a CMake bracket argument. Refuse the characters that a list of sources would still expand."""
     text = path_to_text(path.absolute())
     if found := re.search(r"[;$\\\[\]]", text):
         raise EdgeError(f'CMake cannot take a path with "{found[0]}" in it', where=str(path), fix="rename it")
@@ -34,7 +34,7 @@ def quote(path: Path) -> str:
 
 
 def mirror(source: Path, folder: Path) -> None:
-    """Make `folder` hold the files of `source`. One that is already right keeps its time, and is not compiled again."""
+    """Make `folder` a copy of `source`. An unchanged file keeps its time, so that it is not compiled again."""
     folder.mkdir(parents=True, exist_ok=True)
     for stale in set(os.listdir(folder)) - set(os.listdir(source)):
         shutil.rmtree(folder / stale) if (folder / stale).is_dir() else (folder / stale).unlink()
@@ -46,7 +46,7 @@ def mirror(source: Path, folder: Path) -> None:
 
 
 def build(project: Path, folder: Path, definitions: Mapping[str, str], log: Path) -> None:
-    """Build `project` in `folder`. CMake would keep the compiler that it once found, so other settings start anew."""
+    """Build `project` in `folder`. CMake keeps the compiler that it first found, so new settings get a new folder."""
     settings = [f"-D{name}={value}" for name, value in definitions.items()]
     record, wanted = folder / "configured-with.txt", os.fsencode("\n".join([str(project.absolute()), *settings]))
     if not record.is_file() or record.read_bytes() != wanted:
@@ -63,7 +63,7 @@ def _run(command: process.Arguments, log: Path) -> None:
 
 
 def succeeds(command: process.Arguments, log: Path) -> bool:
-    """Run CMake, or a program that runs it. CMake 4 refuses a project that asks for less than 3.5, unless told."""
+    """Run CMake, or a program that runs it. CMake 4 needs the policy variable for a project that asks for below 3.5."""
     environment = {"CMAKE_POLICY_VERSION_MINIMUM": "3.5", **os.environ, "SOURCE_DATE_EPOCH": _FIXED_DATE}
     with open(log, "ab") as stream, process.start(command, stdout=stream, env=environment) as program:
         return program.wait() == 0

@@ -1,4 +1,4 @@
-"""Builds with `idf.py`. Files, keys and options are as in ESP-IDF 5.5.1; each comment names its source there."""
+"""Builds with `idf.py`. Files, keys and options follow ESP-IDF 5.5.1, and comments name its source files."""
 
 import functools
 import os
@@ -37,7 +37,7 @@ class _FlasherArguments(msgspec.Struct):
 
 class _EspIdf:
     title = "ESP-IDF"
-    links_in = "."
+    map_folder = "."
 
     def plan(self, job: Job) -> Plan:
         """The options are those of tools/idf_py_actions/core_ext.py, and the variables of tools/cmake/project.cmake."""
@@ -49,14 +49,12 @@ class _EspIdf:
         warnings = []
         if (job.app / "sdkconfig").is_file():
             chosen = {"cpu_mhz": job.settings.cpu_mhz, "partitions": job.partitions}
-            warnings = [
-                f"{job.app / 'sdkconfig'} decides, and not the target's `{key}`" for key in chosen if chosen[key]
-            ]
+            warnings = [f"{job.app / 'sdkconfig'} overrides the target's `{key}`" for key in chosen if chosen[key]]
         else:
             defaults = [_write_defaults(job), *_apps_defaults(job.app)]
             definitions["SDKCONFIG"] = (job.build / "sdkconfig").as_posix()
             definitions["SDKCONFIG_DEFAULTS"] = ";".join(file.as_posix() for file in defaults)
-        # ESP-IDF reads defaults, each with its twin for the chip, only while it has no sdkconfig.
+        # ESP-IDF reads each defaults file, and its variant FILE.CHIP, only while there is no sdkconfig.
         read_once = [Path(f"{file}{end}") for file in defaults for end in ("", f".{definitions['IDF_TARGET']}")]
         contents = [file.read_bytes().hex() for file in read_once if file.is_file()]
         command = [*_idf_py(), "-C", str(job.app), "-B", str(job.build)]
@@ -74,7 +72,7 @@ class _EspIdf:
             )
 
     def library(self, job: Job) -> str:
-        """One in the project's components/ prevails (docs/en/api-guides/build-system.rst)."""
+        """A component in the app's components/ overrides ours (docs/en/api-guides/build-system.rst)."""
         paths = _description(job).build_component_paths
         return next((path for path in paths if Path(path).name == job.settings.library), "")
 
@@ -94,7 +92,7 @@ class _EspIdf:
 
 
 def _idf_py() -> list[str]:
-    """With ESP-IDF's own Python, which is no longer first on PATH once ours has been activated."""
+    """Return the command that runs idf.py with ESP-IDF's own Python, which our virtual environment hides on PATH."""
     in_sdk = Path(os.environ.get("IDF_PATH", ""), "tools", "idf.py")
     script = str(in_sdk) if os.environ.get("IDF_PATH") and in_sdk.is_file() else shutil.which("idf.py")
     if not script:

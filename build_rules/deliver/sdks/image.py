@@ -1,4 +1,4 @@
-"""The action of `image:T` where an SDK has made the parts."""
+"""The action of `image:T` for firmware whose flash parts an SDK has made."""
 
 import hashlib
 import shutil
@@ -20,7 +20,7 @@ _ID_DIGITS = 16
 def make_image(
     *, linked: Path, memory: Path, whole: Path, manifest: Path, parts: Path, flash_size: int, file: str
 ) -> Result:
-    """Publish the parts as they are, and all of them as one file."""
+    """Copy the parts unchanged, and also join them into one file."""
     record = Linked.read(linked)
     require_room(memory, complete=record.complete)
     start, data = record.parts[0].offset, b""

@@ -25,9 +25,9 @@ from build_rules.platforms.toolchain.app import library_sources
 from build_rules.project.model import Preprocessing
 
 _SDK, _TOOLCHAIN = "DOIT_EDGE_KENDRYTE_SDK", "DOIT_EDGE_KENDRYTE_TOOLCHAIN"
-_RUNTIME = "1.9.0"  # That of the compiler in tools/locks/nncase.in.
+_RUNTIME = "1.9.0"  # The nncase runtime must have the version of the compiler in tools/locks/nncase.in.
 _RUNTIME_FOLDER = Path("lib/nncase/v1")
-# As docs/USAGE_EN.md in nncase 1.9 has it.
+# This advice follows docs/USAGE_EN.md of nncase 1.9.
 _INSTALL = f"unpack the K210 runtime archive of github.com/kendryte/nncase/releases/tag/v{_RUNTIME} into"
 _SHARED = ("edge.h", "edge_board.h", "edge_console.h", "edge_console.c")
 
@@ -96,19 +96,19 @@ def _find_sdk() -> Path:
 
 
 def _check_runtime(sdk: Path) -> str:
-    """A runtime of another release loads the kmodel, since the format's version is the same, and then misreads it."""
+    """Require the matching runtime. Another version would load the kmodel without an error, and then misread it."""
     header = sdk / _RUNTIME_FOLDER / "include" / "nncase" / "version.h"
     text = read_output(header) if header.is_file() else ""
     found = re.search(r'#\s*define\s+NNCASE_VERSION\s+"([^"]*)"', text)
     if not found or found[1] != _RUNTIME:
-        has = f"nncase runtime {found[1]}" if found else "no nncase runtime that tells its version"
+        has = f"nncase runtime {found[1]}" if found else "no nncase runtime with a version header"
         what = f"the SDK has {has}, and the kmodel needs {_RUNTIME}"
         raise EdgeError(what, where=str(header), fix=f"{_INSTALL} {sdk / _RUNTIME_FOLDER}")
     return found[1]
 
 
 def _check_names(names: list[str], sdk: Path) -> None:
-    """The SDK puts every folder of its headers on the include path."""
+    """Refuse a model whose header has the name of an SDK header. All the SDK's folders are on the include path."""
     check_names(names)
     taken = {header.stem: header for header in (sdk / "lib").rglob("*.h")}
     for name in names:
@@ -117,7 +117,7 @@ def _check_names(names: list[str], sdk: Path) -> None:
 
 
 def _write_model(name: str, declared: Preprocessing, kmodel: Path, source: Path, port: Path, folder: Path) -> int:
-    """Returns the size of the model's working memory."""
+    """Write the model's C files, and return the bytes of heap that it needs."""
     interface = msgspec.json.decode(kmodel.with_name(f"{kmodel.name}.json").read_bytes(), type=KmodelInterface)
     if len(interface.inputs) != 1:
         what = f"{name} has {len(interface.inputs)} inputs, and the SDK's kpu_run_kmodel takes one"

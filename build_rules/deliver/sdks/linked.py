@@ -1,4 +1,4 @@
-"""What an SDK's build leaves for the steps after it: the folder `build/T/linked/`."""
+"""The folder `build/T/linked/`, in which an SDK's build leaves its results for the later steps."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ class Linked(msgspec.Struct, frozen=True, kw_only=True):
     complete: bool  # False where the SDK stopped because the firmware does not fit.
     parts: tuple[Part, ...] = ()  # In order of offset. Their files are in the folder.
     app: str = ""  # The file of the part that is the application.
-    table: str = ""  # That of the partition table, if there is one.
+    table: str = ""  # The file of the part that is the partition table, if there is one.
 
     @classmethod
     def read(cls, folder: Path) -> "Linked":

@@ -5,13 +5,13 @@ from msgspec import Struct
 
 class Settings(Struct, frozen=True, kw_only=True):
     sdk: str
-    file: str  # The target's, for advice.
-    folder: str  # It lasts from one build to the next.
-    app: str | None  # Its folder. None stands for the export's example.
-    library: str  # The export's name.
+    file: str  # The target's TOML file, which error messages name.
+    folder: str  # The SDK's work folder, which is kept from one build to the next.
+    app: str | None  # The application's folder. With None, the export's example is built.
+    library: str  # The name of the exported library.
     chip: str
-    board: str | None  # In Zephyr's terms.
+    board: str | None  # Zephyr's name for the board.
     cpu_mhz: int | None  # None leaves it to the SDK.
     flash_size: int
-    psram: bool  # Whether the arenas go there.
+    psram: bool  # Whether the arenas go in PSRAM.
     chip_has_psram: bool

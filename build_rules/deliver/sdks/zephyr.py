@@ -1,4 +1,4 @@
-"""Builds with `west`. Files and options are as in Zephyr 4; each comment names its source there."""
+"""Builds with `west`. Files and options follow Zephyr 4, and comments name its source files."""
 
 import functools
 import os
@@ -19,10 +19,10 @@ from build_rules.tools import process
 
 class _Zephyr:
     title = "Zephyr"
-    links_in = "zephyr"
+    map_folder = "zephyr"
 
     def plan(self, job: Job) -> Plan:
-        """scripts/west_commands/build.py runs CMake again whenever it is given options for it, so only once here."""
+        """West reruns CMake whenever it gets CMake options (scripts/west_commands/build.py), so pass them only once."""
         if not (west := shutil.which("west")):
             fix = "activate the Python environment that has it; or take the library from the export task"
             raise EdgeError('sdk = "zephyr" needs west, which is not on PATH', fix=fix)
@@ -48,11 +48,11 @@ class _Zephyr:
             raise EdgeError(what, where=job.settings.file, fix="change `sdk_board` or `board`")
 
     def library(self, job: Job) -> str:
-        """Of two modules with one name, the later prevails (scripts/zephyr_module.py)."""
+        """If two modules have the same name, Zephyr uses the later one (scripts/zephyr_module.py)."""
         return _found(rf'^"{job.settings.library}":"(.*)":', job.build / "zephyr_modules.txt")
 
     def products(self, job: Job) -> Products:
-        """What `west flash` would write (cmake/flash/CMakeLists.txt, soc/espressif/common/CMakeLists.txt)."""
+        """Return what `west flash` would write (cmake/flash/CMakeLists.txt, soc/espressif/common/CMakeLists.txt)."""
         folder = job.build / "zephyr"
         runners = folder / "runners.yaml"
         elf, image = (_found(rf"^ +{kind}_file: (.+)", runners) for kind in ("elf", "bin"))
@@ -66,7 +66,7 @@ class _Zephyr:
 
 
 def _prefix_maps(job: Job) -> str:
-    """Flags that make the ELF file the same wherever the sources lie. Of several that match, GCC takes the last."""
+    """Return flags that keep folders' paths out of the ELF file. If several flags match a path, GCC uses the last."""
     project = Path.cwd()
     names = {folder: f"module-{index}" for index, folder in enumerate(job.modules)} | {job.app: "app"}
     names = {folder: name for folder, name in names.items() if not folder.is_relative_to(project)} | {project: "."}

@@ -13,8 +13,8 @@ static uint64_t now(void) {
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
-/* A run is told when the next one starts or the program ends, so that printing takes no layer's time. */
-__attribute__((destructor)) static void tell(void) {
+/* Prints a run's times when the next run starts or the program ends, so that no layer's time includes printing. */
+__attribute__((destructor)) static void print_times(void) {
     if (layers > 0) {
         fputs("\nedge: layers", stderr);
         for (int layer = 0; layer < layers; layer++) {
@@ -28,7 +28,7 @@ __attribute__((destructor)) static void tell(void) {
 
 void edge_layer_passed(int layer) {
     if (layer < 0) {
-        tell();
+        print_times();
     } else {
         nanoseconds[layer] += now() - began;
         layers = layer < layers ? layers : layer + 1;

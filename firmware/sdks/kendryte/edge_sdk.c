@@ -1,4 +1,4 @@
-/* edge.h and the console, over kendryte-standalone-sdk. Paths in comments are the SDK's. */
+/* Implements edge.h and the console with kendryte-standalone-sdk. Paths in comments are within the SDK. */
 #include <encoding.h>
 #include <sysctl.h>
 #include <uart.h>
@@ -6,7 +6,7 @@
 #include "edge_board.h"
 #include "edge_console.h"
 
-/* lib/bsp/entry_user.c has put this one on IO4 and IO5, and made it stdout. */
+/* lib/bsp/entry_user.c has connected this UART to IO4 and IO5, and made it stdout. */
 #define CONSOLE UART_DEVICE_3
 #define MHZ 1000000u
 
@@ -33,7 +33,7 @@ size_t edge_board_read(void *data, size_t size) {
     int count;
 
     do {
-        count = uart_receive_data(CONSOLE, data, size); /* Which does not wait. */
+        count = uart_receive_data(CONSOLE, data, size); /* This call does not block. */
     } while (count <= 0);
     return (size_t)count;
 }
@@ -42,9 +42,9 @@ void edge_board_write(const void *data, size_t size) {
     uart_send_data(CONSOLE, data, size);
 }
 
-/* Before the app's own constructors. The clocks are set as in nncase's examples/yolox/k210. */
+/* Runs before the app's own constructors. The clocks are set as in nncase's examples/yolox/k210. */
 __attribute__((constructor(101))) static void start(void) {
-    sysctl_pll_set_freq(SYSCTL_PLL0, 2 * EDGE_CPU_MHZ * MHZ); /* The CPU takes half. */
+    sysctl_pll_set_freq(SYSCTL_PLL0, 2 * EDGE_CPU_MHZ * MHZ); /* The CPU runs at half of PLL0. */
     sysctl_pll_set_freq(SYSCTL_PLL1, 400 * MHZ);
     sysctl_clock_enable(SYSCTL_CLOCK_AI);
     uart_configure(CONSOLE, EDGE_BAUD, UART_BITWIDTH_8BIT, UART_STOP_1, UART_PARITY_NONE);
