@@ -27,7 +27,7 @@ class RejectedError(EdgeError):
 
 @dataclass(frozen=True)
 class ModelCost:
-    """The cost and the memory of one inference of a everything model."""
+    """The cost and the memory of one inference of a whole model."""
 
     cost: int
     arena_bytes: int = 0

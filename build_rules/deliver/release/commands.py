@@ -47,7 +47,7 @@ def check_release(folder: Path, rebuild: bool) -> None:
     manifest = folders.check(folder)
     git = manifest.git
     source = "outside git" if not git else f"commit {git.commit}" + (", with uncommitted changes" if git.dirty else "")
-    checked = f"verified on the {manifest.verification.ran_on}" if manifest.verification else "not verified"
+    checked = f"verified {manifest.verification.where}" if manifest.verification else "not verified"
     print(f"{manifest.target} {manifest.version} for {manifest.board}: {source}; {checked}")
     print(f"every file matches {folders.SUMS} and the manifest", flush=True)
     if not rebuild:

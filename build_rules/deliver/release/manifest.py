@@ -41,6 +41,12 @@ class Verification(Struct, frozen=True):
 
     ran_on: str
     firmware: str
+    extra_ram_bytes: int = 0  # RAM that the emulator had beyond the chip's own, for arenas that are meant for PSRAM.
+
+    @property
+    def where(self) -> str:
+        more = f", with {self.extra_ram_bytes:,} bytes more RAM than the chip has" if self.extra_ram_bytes else ""
+        return f"on the {self.ran_on}{more}"
 
 
 class Source(Struct, frozen=True, order=True):

@@ -1,4 +1,4 @@
-"""Lays out a graph beside a list of its_needs nodes, as `git log --graph` does. Long names do not widen the drawing."""
+"""Lays out a graph beside a list of its nodes, as `git log --graph` does. Long names do not widen the drawing."""
 
 from collections.abc import Mapping, Sequence
 

@@ -24,7 +24,7 @@ class Task(Struct, frozen=True):
 
 
 class Build:
-    """The goals and all the tasks that they need, in build order."""
+    """The goals and all the tasks that they need or want, in build order."""
 
     def __init__(self, run: Run, goals: Iterable[str]) -> None:
         self._run = run
@@ -48,7 +48,8 @@ class Build:
 
     def _add(self, name: str) -> None:
         if name not in self.tasks:
-            needs = tuple(self._run.builder.graph.needs[name])
+            graph = self._run.builder.graph
+            needs = tuple(dict.fromkeys([*graph.needs[name], *graph.wants.get(name, ())]))
             for need in needs:
                 self._add(need)
             self.tasks[name] = self._task(name, needs)
@@ -76,6 +77,8 @@ class Build:
         )
 
     def _failures(self, needs: Iterable[str]) -> Iterator[str]:
-        graph = self._run.builder.graph
-        names = (name for need in needs for name in (need, *graph.upstream(need)))
-        return (name for name in names if self.tasks[name].outcome == "failed")
+        for task in (self.tasks[need] for need in needs):
+            if task.outcome == "failed":
+                yield task.name
+            elif task.outcome == NOT_RUN:
+                yield from self._failures(task.needs)

@@ -50,6 +50,7 @@ class Verified(Struct, frozen=True):
     firmware: str
     models: dict[str, Measured]
     build_id: str = ""
+    extra_ram_bytes: int = 0
     stack: Stack | None = None
     faults: list[str] = []
 

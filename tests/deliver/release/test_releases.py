@@ -71,7 +71,7 @@ def test_the_manifest_has_the_commit_and_every_hash(released):
     commit = git(released.top, "rev-parse", "HEAD").strip()
     assert manifest["git"] == {"commit": commit, "dirty": False, "uncommitted": [], "outside": []}
     assert [manifest[key] for key in ("schema", "version", "time", "verified")] == [1, "v1.2.0", COMMIT_TIME, True]
-    assert manifest["verification"] == {"ran_on": "emulator", "firmware": "harness"}
+    assert manifest["verification"] == {"ran_on": "emulator", "firmware": "harness", "extra_ram_bytes": 0}
 
     sources = {each["path"]: each["sha256"] for each in manifest["sources"]}
     own = git(released.folder, "ls-files", "d*.py", "app", "targets", "models/digits[.-]*").split()

@@ -229,3 +229,13 @@ def test_a_boards_time_outlasts_the_next_verify_without_it(built, browser, tmp_p
     browser.open(project / "build/t/report.html")
     assert f"On a board{taken / 1000:.2f} ms" in browser.text(".cards")
     assert "digits weights" in [row["Symbol"] for row in browser.table("Contents of The program")]
+
+
+def test_a_check_that_was_skipped_is_shown_as_such(browser, tmp_path):
+    """The SDK's export wants the check in the emulator, which this stack is too small for."""
+    project = Bench(tmp_path / "project")
+    project.target("esp-idf", "[memory]\nstack = 1024")
+    project.fails("report:t")
+    browser.open(project / "build/t/report.html")
+    found = outcomes(browser)
+    assert (found["_check:t"], found["image:t"], found["verify:t"]) == ("skipped", "ran", "failed")
