@@ -19,7 +19,7 @@ from build_rules.engine.files import Digests
 from build_rules.engine.job import Job
 from build_rules.engine.resolve import Resolver
 from build_rules.engine.state import write_whole
-from build_rules.engine.step import Step
+from build_rules.engine.step import Group, Step
 
 _DODO = "dodo.py"
 
@@ -78,6 +78,10 @@ def _steps() -> list[Step]:
         raise EdgeError(str(error)) from None
     if not (ours := next((task for task in tasks if isinstance(task, EdgeTask)), None)):
         raise EdgeError("it does not call project_tasks()", where=_DODO)
+    for node in ours.builder.graph.nodes.values():
+        # A target whose file is broken has no steps, and its tools would silently drop out of the lock.
+        if isinstance(node, Group) and node.refusal and node.name.startswith("build:"):
+            raise EdgeError(node.refusal)
     return list(ours.builder.graph.steps.values())
 
 
