@@ -1,4 +1,4 @@
-/* What the firmware offers an app, beside the C library and each model's own header. */
+/* The functions that the runtime gives an app, besides the C library and each model's own header. */
 #ifndef EDGE_H
 #define EDGE_H
 
@@ -15,16 +15,16 @@ uint64_t edge_micros(void);
 /* CPU cycles since start-up. */
 uint64_t edge_cycles(void);
 
-/* The clock that the CPU runs at. That is less than `cpu_mhz` if the chip is not rated for it. */
+/* The CPU's clock. It is lower than the target's `cpu_mhz` if the chip is not rated for that speed. */
 uint32_t edge_cpu_mhz(void);
 
-/* The most bytes of the stack that have been in use, since start-up or the last edge_stack_paint(). */
+/* The stack's high-water mark in bytes, since start-up or since the last edge_stack_paint(). */
 size_t edge_stack_peak(void);
 
-/* Starts that measurement anew, and returns how many bytes of the stack are in use now. */
+/* Resets the high-water mark, and returns how many bytes of the stack are in use now. */
 size_t edge_stack_paint(void);
 
-/* Sixteen hexadecimal digits: a hash of all that the firmware puts in memory. */
+/* The build id: sixteen hexadecimal digits of a hash of the firmware's memory contents. */
 const char *edge_build_id(void);
 
 #ifdef __cplusplus

@@ -10,8 +10,8 @@
 #define LINE_BYTES 320
 #define INBOX_BYTES 128
 
-/* All traffic passes through this table. An emulator finds it by its mark and may point it at routines of its own,
- * which move a block at a time where a modelled UART would trap on each byte. */
+/* All console traffic goes through this table. An emulator finds the table by its `mark`, and may replace the two
+ * functions with its own. Those move a block at a time, which is much faster than emulating the UART byte by byte. */
 static volatile struct {
     char mark[16];
     size_t (*read)(void *data, size_t size);
@@ -21,7 +21,7 @@ static volatile struct {
 static bool within_line;
 
 uint8_t edge_get(void) {
-    /* Aligned so as to lie in one page: QEMU fills a buffer page by page, and would wait for more at the boundary. */
+    /* Aligned so that it lies in one page. QEMU fills a buffer page by page, and would block at a page boundary. */
     static _Alignas(INBOX_BYTES) uint8_t inbox[INBOX_BYTES];
     static size_t taken, filled;
 
@@ -39,8 +39,8 @@ void edge_put(const void *data, size_t size) {
     }
 }
 
-/* Writes a number backwards from `end`, and returns where it starts. */
-static char *spell(char *end, char conversion, unsigned value) {
+/* Writes a number's text so that it ends just before `end`, and returns its first character's address. */
+static char *format_number(char *end, char conversion, unsigned value) {
     const bool negative = conversion == 'd' && (int)value < 0;
     const unsigned base = conversion == 'x' ? 16 : 10;
     int digits = conversion == 'x' ? 8 : 1;
@@ -65,7 +65,7 @@ static size_t format_list(char *text, size_t size, const char *format, va_list v
         if (*format == '%') {
             format++;
             piece = *format == 's' ? va_arg(values, const char *)
-                                   : spell(scratch + sizeof scratch, *format, va_arg(values, unsigned));
+                                   : format_number(scratch + sizeof scratch, *format, va_arg(values, unsigned));
         }
         while (*piece != '\0' && length + 1 < size) {
             text[length++] = *piece++;
@@ -96,8 +96,8 @@ void edge_say(const char *format, ...) {
     edge_put(line, length + 2);
 }
 
-/* picolibc's standard streams (its doc/os.md). Bytes pass unchanged, and nothing is buffered.
- * An SDK's C library has streams of its own. */
+/* picolibc's standard streams (see its doc/os.md). They are unbuffered, and do not translate line endings. An SDK's C
+ * library has its own streams. */
 #ifdef __PICOLIBC__
 
 static int put_char(char c, FILE *stream) {

@@ -1,5 +1,5 @@
-// What the compiler expects of a C++ library when there are no exceptions, no RTTI and no threads.
-// The names are those of the Itanium C++ ABI. All are weak, so that an app can bring its own.
+// The C++ support functions that the compiler calls when there are no exceptions, no RTTI and no threads. The names are
+// from the Itanium C++ ABI. The definitions are weak, so that an app can replace them.
 #include <malloc.h>
 
 #include <cstdlib>

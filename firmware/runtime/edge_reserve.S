@@ -1,5 +1,5 @@
-/* The stack and the heap, as objects with sizes, so that a memory report can name them.
- * This file is assembled at the link, with the target's sizes defined, so changing them recompiles nothing else. */
+/* Reserves the stack and the heap as symbols with sizes, so that the memory report can name them. The link step
+ * assembles this file with the target's sizes defined, so a change of size recompiles nothing else. */
 
     .section .edge_stack, "aw", %nobits
     .balign 16
@@ -10,7 +10,7 @@ edge_stack:
     .size edge_stack, . - edge_stack
 __stack_top:
 
-/* picolibc's sbrk() hands out what lies between __heap_start and __heap_end. */
+/* picolibc's sbrk() allocates from the memory between __heap_start and __heap_end. */
     .section .edge_heap, "aw", %nobits
     .global edge_heap, __heap_start, __heap_end
     .type edge_heap, %object

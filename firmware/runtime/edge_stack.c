@@ -1,4 +1,4 @@
-/* Measures the stack: what is free is painted, and what is no longer painted has been used. */
+/* Measures stack use. The free stack is painted with a pattern, and any word that loses the pattern has been used. */
 #include "edge.h"
 
 #define PAINT UINT32_C(0x57AC4E3D)
@@ -7,7 +7,7 @@ extern uint32_t edge_stack[], __stack_top[];
 
 register uintptr_t stack_pointer __asm__("sp");
 
-/* It calls nothing, so nothing lies below the stack pointer. */
+/* This function calls no other, so the memory below the stack pointer is free. */
 size_t edge_stack_paint(void) {
     for (volatile uint32_t *word = edge_stack; (uintptr_t)word < stack_pointer; word++) {
         *word = PAINT;

@@ -1,4 +1,4 @@
-/* The life of a firmware: from the board's reset code to main(), and each way of ending. */
+/* Start-up, from the board's reset code to main(), and the three ways to end: exit, a fault and abort. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,7 +11,7 @@ extern void (*__init_array_start[])(void), (*__init_array_end[])(void);
 
 int main(int argc, char **argv);
 
-/* The build writes the id here once the firmware is linked. */
+/* After linking, the build replaces the dots with the build id. */
 char edge_build_id_text[17] = "................";
 
 const char *edge_build_id(void) {
@@ -27,7 +27,7 @@ void edge_start(void) {
 
     memset(__bss_start, 0, (size_t)(__bss_end - __bss_start));
     edge_board_init();
-    /* The arenas may be large, so they wait until the watchdogs are off. */
+    /* Clearing large arenas takes time, so it is done after the watchdogs are off. */
     memset(__arenas_start, 0, (size_t)(__arenas_end - __arenas_start));
     edge_stack_paint();
     edge_say("build %s, CPU at %u MHz", edge_build_id(), (unsigned)edge_cpu_mhz());
@@ -48,7 +48,7 @@ void edge_fault(const char *cause, uint32_t code, uintptr_t pc, uintptr_t addres
     edge_board_halt();
 }
 
-/* In place of the C library's, which raises a signal. */
+/* Replaces the C library's abort(), which raises a signal. */
 void abort(void) {
     edge_say("fault: abort() called at pc 0x%x", (unsigned)(uintptr_t)__builtin_return_address(0) - 1);
     edge_board_halt();

@@ -1,5 +1,5 @@
-/* Helpers that GCC calls and Debian's lx106 libgcc leaves out, because the ESP8266 has them in ROM.
- * These are the ones that the LX6 does in one instruction. Arguments are in a2 and a3, and the result in a2. */
+/* Arithmetic helpers that GCC calls. Debian's lx106 libgcc omits them, because the ESP8266 has them in ROM. The LX6
+ * does each of these in one instruction. The arguments are in a2 and a3, and the result is in a2. */
 #include "lx6.inc"
 
 .macro integer name, operation

@@ -1,13 +1,13 @@
-/* Takes the chip over from its ROM, by register writes alone: the ROM's routines use the windowed ABI. */
+/* Initialises the chip after its boot ROM. It calls no ROM routine, because those use the windowed ABI, not call0. */
 #include "esp32.h"
 
-#define WINDOW_PAGES 64 /* The first entries of the MMU's table are those of the data window, 64 KiB each. */
+#define WINDOW_PAGES 64 /* The first 64 MMU entries map flash as data, in pages of 64 KiB. */
 #define CACHE_IDLE 1
 
-/* Numbers, not addresses. The linker script works them out. */
+/* The linker script defines these symbols. Their addresses are the first flash page and the number of pages. */
 extern char __flash_first_page[], __flash_pages[];
 
-/* The ROM leaves both running when it boots from flash, and expects a bootloader to tend them. */
+/* The ROM leaves both watchdogs running when it boots from flash, and expects a bootloader to feed them. */
 static void stop_watchdogs(void) {
     RTC_CNTL_WDTWPROTECT = WDT_WKEY_VALUE;
     RTC_CNTL_WDTCONFIG0 = 0;
@@ -17,7 +17,7 @@ static void stop_watchdogs(void) {
     TIMG0_WDTWPROTECT = 0;
 }
 
-/* The cache is stopped and started as in ESP-IDF 5.5.1, hal/esp32/include/hal/cache_ll.h. */
+/* Maps the weights and constants. The cache sequence is from ESP-IDF 5.5.1, hal/esp32/include/hal/cache_ll.h. */
 static void map_flash(void) {
     while (DPORT_PRO_CACHE_STATE(DPORT_PRO_DCACHE_DBUG0) != CACHE_IDLE) {
     }

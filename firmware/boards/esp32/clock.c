@@ -7,7 +7,7 @@
 
 #define PLL_BUS_MHZ 80
 
-/* The PLL's own registers lie behind an internal I2C bus: soc/esp32/include/soc/regi2c_bbpll.h. */
+/* The PLL's registers are on an internal I2C bus: see soc/esp32/include/soc/regi2c_bbpll.h. */
 enum pll_register {
     IR_CAL_DELAY = 0,
     IR_CAL_EXT_CAP = 1,
@@ -21,8 +21,8 @@ enum pll_register {
     BBADC_CAL_7_0 = 12,
 };
 
-/* ESP-IDF leaves this bus to the ESP32's ROM, and so does not name its register. The fields are those that it gives
- * for the ESP32-S2, in esp_rom/patches/esp_rom_regi2c_esp32s2.c; the PLL is device 0x66 on host 4. */
+/* On the ESP32, ESP-IDF drives this bus through the ROM, so it does not name the bus's register. The fields here are
+ * those of the ESP32-S2, in esp_rom/patches/esp_rom_regi2c_esp32s2.c. The PLL is device 0x66 on host 4. */
 #define PLL_I2C REG(0x6000E000 + 4 * 4)
 #define PLL_I2C_DEVICE 0x66
 #define PLL_I2C_WRITE BIT(24)
@@ -78,7 +78,7 @@ static void power_pll(void) {
     wait_micros(70);
 }
 
-/* The CPU gets half of the PLL's 480 or 320 MHz. */
+/* Sets the PLL to 480 MHz if `fast`, and otherwise to 320 MHz. The CPU runs at half of that. */
 static void tune_pll(bool fast) {
     set_field(&RTC_CNTL_REG, RTC_CNTL_DIG_DBIAS_WAK, fast ? RTC_CNTL_DBIAS_1V25 : RTC_CNTL_DBIAS_1V10);
     wait_micros(3);

@@ -1,5 +1,5 @@
-/* The double-precision helpers that Debian's lx106 libgcc leaves out: IEEE 754, rounding to nearest even, with
- * subnormals. Floats and doubles travel in integer registers, so here they are declared as their bits. */
+/* The double-precision helpers that Debian's lx106 libgcc omits: IEEE 754, rounding to nearest even, with subnormals.
+ * The ABI passes floats and doubles in integer registers, so they are declared here as integers of the same size. */
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -15,7 +15,7 @@ typedef struct {
 static const format SINGLE = {23, 8};
 static const format DOUBLE = {52, 11};
 
-/* A finite number: significand * 2^exponent. Where bits were dropped from the significand, its lowest bit is set. */
+/* A finite number: significand * 2^exponent. The lowest bit is sticky: it is set if any nonzero bit was dropped. */
 typedef struct {
     bool negative;
     int exponent;
@@ -26,7 +26,7 @@ static bool is_nan(uint64_t x) { return (x & ~SIGN) > INFINITE; }
 static bool is_infinite(uint64_t x) { return (x & ~SIGN) == INFINITE; }
 static bool is_zero(uint64_t x) { return (x & ~SIGN) == 0; }
 
-/* The exponent of the least subnormal. */
+/* The exponent of the smallest subnormal number. */
 static int least_exponent(format f) {
     return 2 - (1 << (f.exponent_bits - 1)) - f.fraction_bits;
 }
@@ -69,7 +69,7 @@ static uint64_t pack(number n, format f) {
     if (n.exponent + dropped < least_exponent(f)) {
         dropped = least_exponent(f) - n.exponent;
     }
-    /* One less than the exponent's field: the hidden bit adds the one, and a carry from rounding adds another. */
+    /* The exponent field minus one. The hidden bit adds the one back, and a carry from rounding adds another. */
     const int field = n.exponent + dropped - least_exponent(f);
     if (field + 1 >= infinite_field) {
         return sign | (uint64_t)infinite_field << f.fraction_bits;
@@ -93,7 +93,7 @@ uint64_t __adddf3(uint64_t x, uint64_t y) {
     if ((x ^ y) == SIGN) {
         return 0;
     }
-    /* Ten spare bits below the significands keep the sticky bit clear of the rounding, even after a borrow. */
+    /* Ten guard bits below the significands keep the sticky bit below the rounding bit, even after a borrow. */
     number sum = unpack(larger, DOUBLE);
     const number other = unpack(smaller, DOUBLE);
     const uint64_t aligned = shift_right_sticky(other.significand << 10, sum.exponent - other.exponent);
@@ -140,7 +140,7 @@ uint64_t __divdf3(uint64_t x, uint64_t y) {
     }
     const number a = normalise(unpack(x, DOUBLE), 52), b = normalise(unpack(y, DOUBLE), 52);
     uint64_t quotient = 0, remainder = a.significand;
-    const int bits = 56; /* The first may be zero; then 53, one to round by, and one to be sticky. */
+    const int bits = 56; /* A leading bit that may be zero, 53 significant bits, a rounding bit and a sticky bit. */
 
     for (int i = 0; i < bits; i++, remainder <<= 1) {
         quotient <<= 1;
@@ -172,7 +172,7 @@ uint64_t __floatsidf(int32_t x) {
     return pack((number){x < 0, 0, x < 0 ? -(uint32_t)x : (uint32_t)x}, DOUBLE);
 }
 
-/* The whole part of the magnitude, or `limit` if that is less. C leaves a value out of range undefined. */
+/* Returns the integer part of the magnitude, capped at `limit`. C leaves an out-of-range conversion undefined. */
 static uint32_t whole_part(uint64_t x, uint32_t limit) {
     const number n = unpack(x, DOUBLE);
     const uint64_t whole = n.exponent >= 0 ? limit : n.exponent <= -64 ? 0 : n.significand >> -n.exponent;

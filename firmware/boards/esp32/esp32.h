@@ -1,5 +1,5 @@
-/* The ESP32's registers, and what this board's files offer each other.
- * Names and values are those of ESP-IDF 5.5.1; each group gives its header under components/soc/esp32/. */
+/* The ESP32's registers, and the functions that this board's files share. Names and values are from ESP-IDF 5.5.1. The
+ * comment on each group names its header in components/soc/esp32/. */
 #ifndef EDGE_ESP32_H
 #define EDGE_ESP32_H
 
@@ -74,7 +74,7 @@
 #define I2C_APLL_M BIT(14)
 #define I2C_BBPLL_M BIT(17)
 
-/* Runs the CPU at EDGE_CPU_MHZ, and returns the clock of the peripherals' bus, in MHz. */
+/* Sets the CPU's clock to EDGE_CPU_MHZ, and returns the peripheral bus (APB) clock in MHz. */
 uint32_t edge_esp32_start_clock(void);
 void edge_esp32_start_counter(void);
 void edge_esp32_drain_uart(void);

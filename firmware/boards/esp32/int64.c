@@ -2,10 +2,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* libgcc has this one. */
+/* libgcc does provide this function. */
 uint64_t __udivmoddi4(uint64_t dividend, uint64_t divisor, uint64_t *remainder);
 
-/* From four 16-bit products, since the compiler has no instruction for the high half of a 32-bit one. */
+/* Uses four 16-bit products, because the compiler has no instruction for the high half of a 32-bit product. */
 static inline uint64_t wide_product(uint32_t a, uint32_t b) {
     const uint32_t low = (a & 0xFFFF) * (b & 0xFFFF);
     const uint32_t middle = (a >> 16) * (b & 0xFFFF) + (low >> 16);

@@ -1,5 +1,5 @@
-/* What the ESP32's LX6 core has and the lx106 assembler does not know, spelled as bytes.
- * Operands are register numbers. The encodings are the Xtensa ISA's; the tests execute each one in QEMU. */
+/* Macros for the instructions of the ESP32's LX6 core that the lx106 assembler does not know. Each emits the bytes of
+ * the Xtensa ISA's encoding, and takes register numbers as operands. The tests execute each one in QEMU. */
 
 /* Special registers: ESP-IDF 5.5.1, xtensa/include/xtensa/specreg.h. */
 #define SR_LCOUNT 2
@@ -38,7 +38,7 @@
 .macro wfr r, s;       rrr 0xF, 0xA, \r, \s, 5; .endm
 .macro wur_fcr t;      rrr 0xF, 0x3, 0xE, 0x8, \t; .endm
 
-/* Each function has a section of its own, so that the linker can drop it. */
+/* Each function has its own section, so that the linker can drop it if it is unused. */
 .macro function name, binding=global
     .section .text.\name, "ax"
     .balign 4

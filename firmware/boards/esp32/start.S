@@ -2,10 +2,10 @@
  * Vector offsets and interrupt numbers: ESP-IDF 5.5.1, xtensa/esp32/include/xtensa/config/core-isa.h. */
 #include "lx6.inc"
 
-#define PS_USER_MODE 0x20           /* With window overflow off, and every interrupt level let through. */
+#define PS_USER_MODE 0x20           /* Window overflow exceptions are off, and no interrupt level is masked. */
 #define PS_NO_INTERRUPTS 15
 #define CAUSE_INTERRUPT 4
-#define CAUSE_BREAK 0x100           /* These two are ours: see fault.c. */
+#define CAUSE_BREAK 0x100           /* This and the next are not hardware causes: see fault.c. */
 #define CAUSE_DOUBLE 0x200
 #define DEBUG_COUNT_BIT 0           /* XCHAL_DEBUGCAUSE_ICOUNT_SHIFT. */
 #define TIMER_INTERRUPT (1 << 6)    /* CCOMPARE0, at level 1. */
@@ -16,11 +16,11 @@
     .type edge_vectors, @function
 edge_vectors:
 
-    .org 0x280                      /* Debug: BREAK, which is how GCC spells __builtin_trap(). */
+    .org 0x280                      /* Debug exception. GCC compiles __builtin_trap() to BREAK, which comes here. */
     wsr_number SR_EXCSAVE6, 2
     rsr_number SR_DEBUGCAUSE, 2
     bbci a2, DEBUG_COUNT_BIT, 1f
-    movi a2, 0                      /* Or the wrap of a count that only the emulator starts: see its emulator.py. */
+    movi a2, 0                      /* ICOUNT has wrapped, so restart it. Only the emulator turns that counter on. */
     wsr_number SR_ICOUNT, 2
     rsr_number SR_EXCSAVE6, 2
     rfi 6
@@ -63,7 +63,7 @@ function _start
     wsr_number SR_CPENABLE, 3       /* FPU on. */
     rsync
     wur_fcr 2                       /* Round to nearest. */
-    movi a3, NO_ACCESS              /* For the 512 MiB at address 0, so that a null pointer faults. */
+    movi a3, NO_ACCESS              /* Protect the 512 MiB at address 0, so that a null pointer faults. */
     wdtlb a3, a2
     witlb a3, a2
     isync
@@ -74,7 +74,7 @@ function _start
     call0 edge_start
 end_function _start
 
-/* a2 is the cause and a3 the pc. The stack starts afresh, because the old one may be what failed. */
+/* Takes the cause in a2 and the pc in a3. It resets the stack pointer, because the stack may have caused the fault. */
 function enter_fault, local
     rsr.excvaddr a4
     mov a5, a0
@@ -90,15 +90,15 @@ function edge_board_halt
     j 1b
 end_function edge_board_halt
 
-/* CCOUNT has 32 bits, and at 240 MHz it wraps every 18 s. Each reading carries into a high word, and sets the timer
- * to force another reading within 2^30 cycles. So no wrap is missed, and shorter work is never interrupted. */
+/* CCOUNT has 32 bits, and at 240 MHz it wraps every 18 s. Each reading extends it to 64 bits, and sets a timer that
+ * forces another reading 2^30 cycles later. So no wrap is missed, and work shorter than that is never interrupted. */
 
     .section .bss.last_reading, "aw", @nobits
     .balign 4
 last_reading:
     .skip 8
 
-/* It has no branch, so that its cost is a constant which can be taken off a measurement. Uses a2 to a6. */
+/* This function has no branch, so its cost is constant and can be subtracted from a measurement. It uses a2 to a6. */
 function edge_cycles
     rsil a6, 1
     movi a4, last_reading

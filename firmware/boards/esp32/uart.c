@@ -1,10 +1,10 @@
-/* UART0, polled. The ROM has given it its pins and set it to 8N1.
- * The ways round the FIFO's faults are those of ESP-IDF 5.5.1, hal/esp32/include/hal/uart_ll.h. */
+/* The console: UART0, polled. The ROM has already routed its pins and set it to 8N1. The workarounds for the FIFO's
+ * hardware bugs are from ESP-IDF 5.5.1, hal/esp32/include/hal/uart_ll.h. */
 #include <stdbool.h>
 
 #include "esp32.h"
 
-#define TX_FIFO_LIMIT 100 /* Well short of its 128 bytes. */
+#define TX_FIFO_LIMIT 100 /* Well below the FIFO's size of 128 bytes. */
 
 void edge_esp32_drain_uart(void) {
     uint32_t status;
@@ -20,7 +20,7 @@ void edge_esp32_start_uart(uint32_t bus_mhz) {
     UART_CLKDIV = (sixteenths & 0xF) << UART_CLKDIV_FRAG_SHIFT | sixteenths >> 4;
 }
 
-/* The count cannot be trusted when the FIFO is read through DPORT. It only tells a full FIFO from an empty one. */
+/* The FIFO's count is unreliable when read through DPORT, so it is used only to tell a full FIFO from an empty one. */
 static bool byte_waiting(void) {
     const uint32_t count = UART_RXFIFO_CNT(UART_STATUS);
     const uint32_t pointers = UART_MEM_RX_STATUS;
@@ -28,8 +28,8 @@ static bool byte_waiting(void) {
     return UART_MEM_RX_RD_ADDR(pointers) != UART_MEM_RX_WR_ADDR(pointers) || count != 0;
 }
 
-/* An interrupt during this read would hang the peripherals' bus for good, in every revision of the chip: CPU-3.21 in
- * Espressif's ESP32 Series SoC Errata. */
+/* Interrupts are masked, because one during this read would hang the peripheral bus permanently. Every revision of the
+ * chip has this bug: see CPU-3.21 in Espressif's ESP32 Series SoC Errata. */
 static uint8_t take_byte(void) {
     uint32_t state, byte;
 
@@ -44,7 +44,7 @@ static uint8_t take_byte(void) {
     return (uint8_t)byte;
 }
 
-/* One byte at a time leaves the rest in the FIFO, which is as good a place as any. */
+/* Reads one byte. Any others wait in the hardware FIFO. */
 size_t edge_board_read(void *data, size_t size) {
     (void)size;
     while (!byte_waiting()) {

@@ -1,10 +1,10 @@
-/* Takes the chip over from its ROM. The steps are those of ESP-IDF 5.5.1's bootloader, in bootloader_support/src/. */
+/* Initialises the chip after its boot ROM, as ESP-IDF 5.5.1's bootloader does in bootloader_support/src/. */
 #include "esp32c3.h"
 
-/* Numbers, not addresses. The linker script works them out. */
+/* The linker script defines these symbols. Their addresses are the first flash page and the number of pages. */
 extern char __flash_first_page[], __flash_pages[];
 
-/* The ROM leaves them running when it boots from flash, and expects a bootloader to tend them. */
+/* The ROM leaves the watchdogs running when it boots from flash, and expects a bootloader to feed them. */
 static void stop_watchdogs(void) {
     RTC_CNTL_WDTWPROTECT = WDT_WKEY_VALUE;
     RTC_CNTL_WDTCONFIG0 = 0;
@@ -35,7 +35,7 @@ static void set_analogue_resets(void) {
     set_field(&RTC_CNTL_ANA_CONF, RTC_CNTL_GLITCH_RST_EN, revision >= 3);
 }
 
-/* As set_cache_and_start_app in bootloader_utility.c. To disable the cache also empties it. */
+/* Follows set_cache_and_start_app in bootloader_utility.c. Disabling the cache also invalidates it. */
 static void map_flash(void) {
     const uint32_t autoload = Cache_Disable_ICache();
 

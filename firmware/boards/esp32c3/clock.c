@@ -6,7 +6,7 @@
 #define CSR_PCCR_MACHINE "0x7E2" /* riscv/include/riscv/rv_utils.h */
 #define SYSTIMER_MHZ 16 /* esp_hw_support/port/esp32c3/systimer.c */
 
-/* The PLL's own registers lie behind an internal I2C bus: soc/esp32c3/include/soc/regi2c_bbpll.h. */
+/* The PLL's registers are on an internal I2C bus: see soc/esp32c3/include/soc/regi2c_bbpll.h. */
 #define I2C_BBPLL 0x66
 #define I2C_BBPLL_HOSTID 0
 enum pll_register { OC_REF_DIV = 2, OC_DIV_7_0 = 3, MODE_HF = 4, OC_DR = 5, OC_DCUR = 6, OC_VCO_DBIAS = 9 };
@@ -27,7 +27,7 @@ static void write_pll_bits(enum pll_register reg, uint8_t highest, uint8_t lowes
     rom_i2c_writeReg_Mask(I2C_BBPLL, I2C_BBPLL_HOSTID, reg, highest, lowest, value);
 }
 
-/* 480 MHz, from which USB gets its clock too. */
+/* Starts the PLL at 480 MHz. It clocks USB as well as the CPU. */
 static void start_pll(void) {
     ANA_CONFIG |= ANA_CONFIG_ALL;
     ANA_CONFIG &= ~ANA_I2C_BBPLL_M;
@@ -46,7 +46,7 @@ static void start_pll(void) {
     write_pll_bits(OC_DCUR, 7, 6, 1);
 }
 
-/* As systimer_hal_get_counter_value in hal/systimer_hal.c. With no interrupts, nothing else takes a snapshot. */
+/* Follows systimer_hal_get_counter_value in hal/systimer_hal.c. No interrupt can latch a new value between reads. */
 static uint64_t ticks(void) {
     SYSTIMER_UNIT0_OP |= SYSTIMER_TIMER_UNIT0_UPDATE;
     while (!(SYSTIMER_UNIT0_OP & SYSTIMER_TIMER_UNIT0_VALUE_VALID)) {
@@ -71,12 +71,12 @@ void edge_esp32c3_start_clock(void) {
     __asm__ volatile("csrw " CSR_PCCR_MACHINE ", zero");
 }
 
-/* The CPU's counter has 32 bits, and at 160 MHz it wraps every 27 s. The system timer has 52 and runs from the same
- * crystal, so it tells how often that has happened. */
+/* The CPU's cycle counter has 32 bits, and at 160 MHz it wraps every 27 s. The system timer has 52 bits and runs from
+ * the same crystal, so it shows how many times the cycle counter has wrapped. */
 uint64_t edge_cycles(void) {
-    const uint64_t roughly = (ticks() - ticks_at_start) * EDGE_CPU_MHZ / SYSTIMER_MHZ;
+    const uint64_t estimate = (ticks() - ticks_at_start) * EDGE_CPU_MHZ / SYSTIMER_MHZ;
     uint32_t low;
 
     __asm__ volatile("csrr %0, " CSR_PCCR_MACHINE : "=r"(low));
-    return roughly + (uint64_t)(int32_t)(low - (uint32_t)roughly);
+    return estimate + (uint64_t)(int32_t)(low - (uint32_t)estimate);
 }

@@ -1,5 +1,5 @@
-/* The ESP32-C3's registers and ROM routines, and what this board's files offer each other.
- * Names and values are those of ESP-IDF 5.5.1; each group gives its header under components/soc/esp32c3/. */
+/* The ESP32-C3's registers and ROM routines, and the functions that this board's files share. Names and values are from
+ * ESP-IDF 5.5.1. The comment on each group names its header in components/soc/esp32c3/. */
 #ifndef EDGE_ESP32C3_H
 #define EDGE_ESP32C3_H
 
@@ -24,7 +24,7 @@
 #define UART_SCLK_DIV_NUM (UINT32_C(0xFF) << 12)
 #define UART_SCLK_SEL (UINT32_C(3) << 20)
 
-/* register/soc/rtc_cntl_reg.h. The keys are in hal/esp32c3/include/hal/rwdt_ll.h; the first fits TIMG0 too. */
+/* register/soc/rtc_cntl_reg.h. The unlock keys are in hal/esp32c3/include/hal/rwdt_ll.h. TIMG0 uses the first too. */
 #define RTC_CNTL_OPTIONS0 REG(0x60008000)
 #define RTC_CNTL_BB_I2C_FORCE_PD BIT(6)
 #define RTC_CNTL_BBPLL_I2C_FORCE_PD BIT(8)
@@ -99,7 +99,7 @@
 #define SOC_MMU_ENTRY_NUM 128
 #define SOC_MMU_INVALID BIT(8)
 
-/* The ROM shares our ABI. The addresses are in components/esp_rom/esp32c3/ld/esp32c3.rom.ld. */
+/* ROM routines, which use the same ABI as the firmware. See components/esp_rom/esp32c3/ld/esp32c3.rom.ld. */
 #define Cache_Disable_ICache ((uint32_t (*)(void))0x4000051C)
 #define Cache_Enable_ICache ((void (*)(uint32_t autoload))0x40000520)
 #define ets_update_cpu_frequency ((void (*)(uint32_t mhz))0x40000588)

@@ -1,4 +1,4 @@
-/* Puts an exception's cause into words. The numbers: ESP-IDF 5.5.1, esp_system/port/arch/riscv/panic_arch.c. */
+/* Names the cause of an exception. The numbers are from ESP-IDF 5.5.1, esp_system/port/arch/riscv/panic_arch.c. */
 #include <stdbool.h>
 
 #include "esp32c3.h"
@@ -6,8 +6,8 @@
 extern char edge_stack[];
 
 static const struct {
-    const char *words;
-    bool has_address; /* Otherwise mtval holds none. */
+    const char *name;
+    bool has_address; /* Whether mtval holds the faulting address. */
 } CAUSES[] = {
     {"jump to an unaligned address", true},
     {"instruction fetch from a bad address", true},
@@ -23,7 +23,7 @@ void edge_esp32c3_fault(uint32_t cause, uintptr_t pc, uintptr_t address, uintptr
     if (cause >= sizeof CAUSES / sizeof CAUSES[0]) {
         edge_fault("exception", cause, pc, pc, caller);
     }
-    const char *words = sp < (uintptr_t)edge_stack ? "stack overflow" : CAUSES[cause].words;
+    const char *name = sp < (uintptr_t)edge_stack ? "stack overflow" : CAUSES[cause].name;
 
-    edge_fault(words, cause, pc, CAUSES[cause].has_address ? address : pc, caller);
+    edge_fault(name, cause, pc, CAUSES[cause].has_address ? address : pc, caller);
 }

@@ -1,7 +1,7 @@
-/* The ESP32-C3's entry point and exception vector.
- * The control registers: ESP-IDF 5.5.1, riscv/include/riscv/csr.h and rv_utils.h. ESP-IDF leaves this chip's
- * performance counter as the ROM has set it. The two bits that start it are those of the ESP32-C6, PCER_CYCLES and
- * PCMR_GLOBAL_EN in esp_hw_support/lowpower/port/esp32c6/sleep_cpu_asm.S. */
+/* The ESP32-C3's entry point and exception vector. The control registers are from ESP-IDF 5.5.1,
+ * riscv/include/riscv/csr.h and rv_utils.h. ESP-IDF never starts this chip's performance counter itself, so the two
+ * bits that start it are from the ESP32-C6: PCER_CYCLES and PCMR_GLOBAL_EN in
+ * esp_hw_support/lowpower/port/esp32c6/sleep_cpu_asm.S. */
 
 #define MSTATUS_MIE 0x8
 #define MTVEC_VECTORED 1            /* The only mode that the chip has. Exceptions take the first slot. */
@@ -10,7 +10,7 @@
 #define SOC_DRAM_LOW 0x3FC80000
 #define SOC_DROM_LOW 0x3C000000
 
-/* A locked entry binds machine mode too. Each covers from the address of the one before it up to its own. */
+/* Memory protection (PMP). L applies an entry to machine mode. TOR makes it start at the previous entry's address. */
 #define PMP_R 0x01
 #define PMP_TOR 0x08
 #define PMP_L 0x80
@@ -37,8 +37,8 @@
     csrw pmpaddr\entry, t0
 .endm
 
-/* First in the region, and so aligned to 256 bytes. Interrupts are off, so every trap is a fault. The stack starts
- * afresh, because the old one may be what failed. */
+/* The vector is first in its region, which aligns it to 256 bytes. Interrupts are off, so every trap is a fault. The
+ * handler resets the stack pointer, because the stack may have caused the fault. */
 function edge_vectors, .vectors
     csrr a0, mcause
     csrr a1, mepc
@@ -53,15 +53,15 @@ function _start, .text._start
     csrci mstatus, MSTATUS_MIE
     la t0, edge_vectors + MTVEC_VECTORED
     csrw mtvec, t0
-    csrwi CSR_PCER_MACHINE, 1       /* The performance counter counts cycles, */
-    csrwi CSR_PCMR_MACHINE, 1       /* and runs. */
+    csrwi CSR_PCER_MACHINE, 1       /* Make the performance counter count cycles. */
+    csrwi CSR_PCMR_MACHINE, 1       /* Start it. */
     la sp, __stack_top
 
-    /* As esp_hw_support/port/esp32c3/cpu_region_protect.c does. Entry 1, for the debugger's region, stays off. */
-    pmp_limit 0, SOC_DEBUG_LOW      /* A null pointer. */
+    /* Follows esp_hw_support/port/esp32c3/cpu_region_protect.c. Entry 1 covers the debugger's region, and stays off. */
+    pmp_limit 0, SOC_DEBUG_LOW      /* No access: this catches null pointers. */
     pmp_limit 1, SOC_DROM_LOW
-    pmp_limit 2, SOC_DRAM_LOW       /* The flash. */
-    pmp_limit 3, edge_stack         /* The code, as data: where the stack would overflow to. */
+    pmp_limit 2, SOC_DRAM_LOW       /* Read-only: the mapped flash. */
+    pmp_limit 3, edge_stack         /* No access: the code on the data bus. This catches a stack overflow. */
     li t0, NO_ACCESS | READ_ONLY << 16 | NO_ACCESS << 24
     csrw pmpcfg0, t0
     tail edge_start

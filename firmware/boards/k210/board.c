@@ -1,4 +1,4 @@
-/* Takes the chip over from its ROM, which has copied the whole firmware into RAM. */
+/* Initialises the chip after its boot ROM, which has copied the whole firmware into RAM. */
 #include "k210.h"
 
 void edge_board_init(void) {

@@ -1,8 +1,8 @@
-/* PLL0 clocks the CPU, and PLL1 the KPU and its RAM. The sources are in the SDK's lib/drivers/sysctl.c. */
+/* PLL0 clocks the CPU, and PLL1 the KPU and its RAM. The sysctl_* functions are in the SDK's lib/drivers/sysctl.c. */
 #include "k210.h"
 
-/* A PLL gives crystal * multiplier / divider (sysctl_pll_get_freq). The CPU gets half of PLL0, and the KPU all of PLL1
- * (sysctl_clock_get_freq). */
+/* A PLL's output is crystal * multiplier / divider (sysctl_pll_get_freq). The CPU runs at half of PLL0's output, and
+ * the KPU at PLL1's (sysctl_clock_get_freq). */
 #define CPU_PLL 0
 #define CPU_DIVIDER 2
 #define CPU_MULTIPLIER (2 * CPU_DIVIDER * EDGE_CPU_MHZ / CRYSTAL_MHZ)
@@ -25,11 +25,11 @@ void edge_k210_wait(uint32_t microseconds) {
     }
 }
 
-/* The steps are those of sysctl_pll_set_freq. The bandwidth follows the multiplier, as it does there. */
+/* Follows sysctl_pll_set_freq, which also sets the bandwidth field (BWADJ) to the multiplier. */
 static void start_pll(unsigned pll, uint32_t multiplier, uint32_t divider) {
     const uint32_t ratio =
         (multiplier - 1) << PLL_CLKF_SHIFT | (divider - 1) << PLL_CLKOD_SHIFT | (multiplier - 1) << PLL_BWADJ_SHIFT;
-    /* sysctl_pll_is_lock wants both of PLL0's lock bits, but only the first of the others'. */
+    /* As in sysctl_pll_is_lock, PLL0 needs both of its lock bits, and the other PLLs only their first. */
     const uint32_t locked = (pll == 0 ? 3u : 1u) << 8 * pll;
 
     SYSCTL_PLL(pll) &= ~PLL_OUT_EN;

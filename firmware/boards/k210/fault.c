@@ -1,4 +1,4 @@
-/* Puts a trap's cause into words. The numbers: CAUSE_* in the SDK's lib/bsp/include/encoding.h. */
+/* Names the cause of a trap. The numbers are the CAUSE_* constants in the SDK's lib/bsp/include/encoding.h. */
 #include <stdbool.h>
 
 #include "k210.h"
@@ -6,8 +6,8 @@
 extern char edge_stack[];
 
 static const struct {
-    const char *words;
-    bool has_address; /* Otherwise mbadaddr means nothing. */
+    const char *name;
+    bool has_address; /* Whether mbadaddr holds the faulting address. */
 } CAUSES[] = {
     {"jump to an unaligned address", true},
     {"instruction fetch from a bad address", true},
@@ -23,7 +23,7 @@ void edge_k210_fault(uint64_t cause, uintptr_t pc, uintptr_t address, uintptr_t 
     if (cause >= sizeof CAUSES / sizeof CAUSES[0]) {
         edge_fault("exception", (uint32_t)cause, pc, pc, caller);
     }
-    const char *words = sp < (uintptr_t)edge_stack ? "stack overflow" : CAUSES[cause].words;
+    const char *name = sp < (uintptr_t)edge_stack ? "stack overflow" : CAUSES[cause].name;
 
-    edge_fault(words, (uint32_t)cause, pc, CAUSES[cause].has_address ? address : pc, caller);
+    edge_fault(name, (uint32_t)cause, pc, CAUSES[cause].has_address ? address : pc, caller);
 }

@@ -12,7 +12,7 @@
 #define REGISTER(address) (*(volatile uint32_t *)(uintptr_t)(address))
 #define REGISTER64(address) (*(volatile uint64_t *)(uintptr_t)(address))
 
-/* All RAM appears twice. The CPU's cache serves 0x80000000 and up; this far below is the same RAM without it. */
+/* All RAM is mapped twice: cached from 0x80000000, and uncached from 0x40000000. */
 #define UNCACHED(pointer) ((uintptr_t)(pointer) - 0x40000000)
 
 /* System control: lib/drivers/include/sysctl.h, and for the crystal lib/drivers/sysctl.c. */
@@ -23,7 +23,7 @@
 #define PLL_CLKOD_SHIFT 10
 #define PLL_BWADJ_SHIFT 14
 #define PLL_RESET (1u << 20)
-#define PLL_PWRD (1u << 21) /* Set for on, despite its name. */
+#define PLL_PWRD (1u << 21) /* Despite its name, setting this bit powers the PLL up. */
 #define PLL_BYPASS (1u << 23)
 #define PLL_OUT_EN (1u << 25)
 #define SYSCTL_PLL_LOCK REGISTER(0x50440018) /* A byte for each PLL. */
@@ -79,10 +79,10 @@ void edge_k210_start_clocks(void);
 void edge_k210_start_uart(void);
 void edge_k210_start_kpu(void);
 
-/* Waits at least this long, at any clock up to the target's. */
+/* Waits at least this long, provided that the CPU runs no faster than EDGE_CPU_MHZ. */
 void edge_k210_wait(uint32_t microseconds);
 
-/* Entered from the trap vector in start.S, with the stack pointer that the trap found. */
+/* The trap vector in start.S jumps here. `sp` is the stack pointer at the time of the trap. */
 _Noreturn void edge_k210_fault(uint64_t cause, uintptr_t pc, uintptr_t address, uintptr_t caller, uintptr_t sp);
 
 #endif

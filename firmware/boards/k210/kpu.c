@@ -1,11 +1,11 @@
-/* The KPU, polled. The sources are in modules/k210/ of nncase 1.9.0, whose runtime does the same by interrupt. */
+/* A polling KPU driver. Paths in comments are in modules/k210/ of nncase 1.9.0, whose runtime uses interrupts. */
 #include "edge_kpu.h"
 #include "k210.h"
 
 /* The largest layer that fits the KPU has about 10^10 multiplications, and takes well under this. */
 #define TIME_LIMIT_MICROSECONDS 500000
 
-/* The words of a layer that the driver completes (include/nncase/runtime/k210/runtime_types.h). */
+/* The indexes of the layer words that the driver modifies (include/nncase/runtime/k210/runtime_types.h). */
 enum { INTERRUPT_ENABLE = 0, POOL_TYPE_CFG = 4, LOAD_CFG = 5, CALC_TYPE_CFG = 7, DMA_PARAMETER = 11, WORDS = 12 };
 #define INT_EN 1u
 #define SEND_DATA_OUT 1u
@@ -20,7 +20,7 @@ static void fence(void) {
     __asm__ volatile("fence" ::: "memory");
 }
 
-/* As in src/runtime/runtime_module.cpp. No interrupt reaches the CPU, which has them all off. */
+/* Follows src/runtime/runtime_module.cpp. The KPU's interrupt is only polled, since the CPU has interrupts off. */
 void edge_k210_start_kpu(void) {
     KPU_INTERRUPT_CLEAR = KPU_ALL_INTERRUPTS;
     KPU_INTERRUPT_MASK = KPU_ALL_INTERRUPTS & ~KPU_CALC_DONE;
@@ -28,8 +28,8 @@ void edge_k210_start_kpu(void) {
     KPU_EIGHT_BIT_MODE = 1;
 }
 
-/* What the ROM loaded may still be only in the cache, and there is no instruction to flush that. So the tables are
- * written again through the uncached view, as in src/runtime/runtime_module.cpp. */
+/* Data that the ROM loaded may still be only in the CPU's cache, and no instruction flushes that cache. So the tables
+ * are copied to their uncached addresses, as in src/runtime/runtime_module.cpp. */
 void edge_kpu_publish(const void *tables, size_t size) {
     const word *cached = tables;
     volatile word *uncached = (volatile word *)UNCACHED(tables);
@@ -53,8 +53,8 @@ static void copy_row(uint8_t *to, const uint8_t *from, unsigned width) {
     }
 }
 
-/* A row takes whole lines of 64 bytes, but narrow rows of two or four channels share one (src/kernels/kpu_upload.cpp,
- * and get_kpu_row_layout in include/nncase/runtime/k210/runtime_op_utility.h). */
+/* In the KPU's RAM a row is padded to whole lines of 64 bytes. Narrow rows of two or four channels share one line. See
+ * src/kernels/kpu_upload.cpp, and get_kpu_row_layout in include/nncase/runtime/k210/runtime_op_utility.h. */
 static size_t row_pitch(unsigned width) {
     return (width + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES;
 }
@@ -89,7 +89,7 @@ void edge_kpu_download(void *dense, const void *map, unsigned channels, unsigned
     }
 }
 
-/* Drops the layer that is stuck, so that the next run starts clean. The pulse is that of the SDK's sysctl_reset. */
+/* Abandons a layer that is stuck, so that the next run can start. The reset pulse follows the SDK's sysctl_reset. */
 static void reset(void) {
     SYSCTL_PERI_RESET |= AI_RESET;
     edge_k210_wait(10);
@@ -97,7 +97,7 @@ static void reset(void) {
     edge_k210_start_kpu();
 }
 
-/* As in src/runtime/ops/kpu_conv2d.cpp: the result stays in the KPU's RAM, and the end of the layer is flagged. */
+/* Follows src/runtime/ops/kpu_conv2d.cpp. The result stays in the KPU's RAM, and a status bit shows completion. */
 int edge_kpu_run(const edge_kpu_layer *layer) {
     fence();
     KPU_INTERRUPT_CLEAR = KPU_ALL_INTERRUPTS;

@@ -23,7 +23,7 @@
 _start:
     tail edge_reset
 
-/* The linker gives thread-local data its own room, and zeros, only if some of it has contents. */
+/* The linker allocates and zeroes thread-local data only if some of it is initialised, so here is one such byte. */
     .section .tdata.edge_first, "awT", @progbits
     .byte 0
 
@@ -37,16 +37,16 @@ function edge_reset
     csrw medeleg, zero
     la t0, edge_trap
     csrw mtvec, t0
-    li t0, MSTATUS_FS               /* FPU on, */
+    li t0, MSTATUS_FS               /* Turn the FPU on. */
     csrs mstatus, t0
-    fscsr zero                      /* and rounding to nearest. */
+    fscsr zero                      /* Round to nearest. */
     csrw mcycle, zero
     la tp, __tls_base               /* picolibc keeps errno there. */
     la sp, __stack_top
     tail edge_start
 end_function edge_reset
 
-/* Interrupts are off, so every trap is a fault. The stack starts afresh, because the old one may be what failed. */
+/* Interrupts are off, so every trap is a fault. The stack pointer is reset, because the stack may be the cause. */
 function edge_trap
     csrr a0, mcause
     csrr a1, mepc

@@ -1,11 +1,11 @@
 /* The console: UARTHS, polled, 8N1, on the pins through which the chip is flashed. */
 #include "k210.h"
 
-/* The SDK's console is on the same two (lib/bsp/entry_user.c). */
+/* The SDK's console uses the same two pins (lib/bsp/entry_user.c). */
 #define RX_PIN 4
 #define TX_PIN 5
 
-/* A function may have one pin only, so it is first taken from any other (fpioa_set_function in lib/drivers/fpioa.c). */
+/* A function can have only one pin, so any other pin loses it first (fpioa_set_function in lib/drivers/fpioa.c). */
 static void route(unsigned pin, uint32_t function, uint32_t pad) {
     for (unsigned other = 0; other < FPIOA_PINS; other++) {
         if (other != pin && (FPIOA_IO(other) & FPIOA_FUNCTION_MASK) == function) {
@@ -16,7 +16,7 @@ static void route(unsigned pin, uint32_t function, uint32_t pad) {
 }
 
 void edge_k210_start_uart(void) {
-    /* The multiplexer hangs on the bus APB0 (sysctl_clock_bus_en). The pads are as in fpioa.c's function_config. */
+    /* The pin multiplexer is on bus APB0 (sysctl_clock_bus_en). The pad settings are from fpioa.c's function_config. */
     SYSCTL_CLK_EN_CENT |= APB0_CLK_EN;
     SYSCTL_CLK_EN_PERI |= FPIOA_CLK_EN;
     route(RX_PIN, FUNC_UARTHS_RX, FPIOA_IE_EN | FPIOA_SCHMITT);
