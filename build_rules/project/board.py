@@ -13,14 +13,14 @@ class Region(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     origin: int
     length: int
-    holds: str  # In words, for the table.
-    ram: bool = False  # Whether it can take an arena.
-    flash_offset: int | None = None  # For a window onto the flash: where in the flash it starts.
-    savings: str = "a smaller or int8 model, fewer models, or less in the app"  # What frees room in it.
+    holds: str  # A description of its contents, for the memory report.
+    ram: bool = False  # Whether an arena can be placed in it.
+    flash_offset: int | None = None  # For memory-mapped flash: the flash offset that appears at `origin`.
+    savings: str = "a smaller or int8 model, fewer models, or less in the app"  # Advice for an overflow.
 
 
 class Placement(Struct, frozen=True, forbid_unknown_fields=True):
-    """The region for each part of a firmware that a target can size or move."""
+    """The region that holds each part of a firmware that a target can size or move."""
 
     arena: str
     heap: str
@@ -29,27 +29,27 @@ class Placement(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Chip(Struct, frozen=True, forbid_unknown_fields=True):
-    """What the flasher must know, and what it must find at the other end of the cable."""
+    """What the flasher needs to know about the chip, and what it checks before it writes."""
 
     name: str
     crystal_mhz: int
     boot_offset: int
     flash_mode: str
-    flash_mhz: int | None = None  # Where the image tells the ROM how fast to read.
-    psram: bool = False  # Whether a module can have it, for an SDK's build to use.
+    flash_mhz: int | None = None  # The flash clock that the image's header tells the ROM to use.
+    psram: bool = False  # Whether modules with this chip can have PSRAM. Only an SDK's build can use it.
 
 
 class Wiring(Struct, frozen=True, forbid_unknown_fields=True):
     """How a development board connects its USB bridge to the chip."""
 
-    reset: tuple[Literal["", "dtr", "rts", "dtr rts"], ...] = ("rts", "")  # The lines to assert, in turn, to restart.
-    twin_port: int | None = None  # Where the bridge has two serial ports: which of them leads to the chip.
+    reset: tuple[Literal["", "dtr", "rts", "dtr rts"], ...] = ("rts", "")  # The lines asserted in each reset phase.
+    twin_port: int | None = None  # If the bridge has two serial ports: the index of the one that leads to the chip.
 
 
 class Uart(Struct, frozen=True, forbid_unknown_fields=True):
-    """How the console's baud rate is made: a clock, and a divider that moves in `steps` to the unit."""
+    """How the console's baud rate is made: a clock, and a divider whose resolution is 1 / `steps`."""
 
-    clock_mhz: dict[str, int]  # By `cpu_mhz`.
+    clock_mhz: dict[str, int]  # The UART's clock for each choice of `cpu_mhz`.
     steps: int = 1
     largest_divider: int | None = None
 
@@ -61,13 +61,13 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     toolchain: str
     flasher: str
     emulator: str
-    cpu_mhz: tuple[int, ...]  # The choices; the first is the default.
-    flash_sizes: tuple[int, ...]  # Likewise, in bytes.
+    cpu_mhz: tuple[int, ...]  # The values that a target may choose. The first is the default.
+    flash_sizes: tuple[int, ...]  # The same for the flash size, in bytes.
     baud: int
-    flags: str  # For every file that is compiled.
-    model_flags: str  # For the models' code, beside `flags`.
+    flags: str  # Compiler flags for every file.
+    model_flags: str  # Further compiler flags for the models' code.
     model_headers: tuple[str, ...] = ()  # The files of the board's folder that the models' code includes.
-    sdks: tuple[Literal["esp-idf", "kendryte", "zephyr"], ...] | None = None  # Those that can build its firmware.
+    sdks: tuple[Literal["esp-idf", "kendryte", "zephyr"], ...] | None = None  # The SDKs that can build its firmware.
     wiring: Wiring = Wiring()
     presets: dict[str, Wiring] = {}  # The development boards that the flasher knows by name.
     chip: Chip
@@ -76,7 +76,7 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     placement: Placement
 
     def __post_init__(self) -> None:
-        """msgspec reports a ValueError from here as it does a wrong type."""
+        """Check the values. msgspec reports a ValueError from here in the same way as a wrong type."""
         names = [region.name for region in self.regions]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two regions are called {twice[0]}")
@@ -99,7 +99,7 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         return self.sdks if self.sdks is not None else ("kendryte",) if self.backend == "nncase" else ()
 
     def regions_with(self, flash_size: int) -> tuple[Region, ...]:
-        """The regions as they are on a module with this much flash."""
+        """Return the regions, with memory-mapped flash cut to fit a flash of this size."""
         return tuple(
             region
             if region.flash_offset is None
@@ -109,12 +109,12 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
 
 class Hardware(Struct, frozen=True, tag=True):
-    """A target's board as it is set up: all that it takes to flash it and talk to it."""
+    """A board with a target's settings: everything that is needed to flash it and talk to it."""
 
     board: Board
     baud: int
     flash_size: int
-    file: str  # The target's file, for advice.
+    file: str  # The target's file, which error messages name.
     virtual_flash: str  # The file in which the virtual chip keeps its flash.
     preset: str | None = None  # One of the board's `presets`.
 

@@ -1,1 +1,1 @@
-"""Flashers, the serial protocol, emulators and virtual chips."""
+"""The code that all chip families share for flashing: serial ports, the serial protocol and emulator plumbing."""

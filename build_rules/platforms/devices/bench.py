@@ -1,4 +1,4 @@
-"""Where a firmware runs when it has a port: on a board, or on a virtual chip."""
+"""Writes and starts a firmware through a port, which leads either to a real board or to a virtual chip."""
 
 import os
 from collections.abc import Iterator
@@ -20,25 +20,25 @@ def write_image(image: Image, hardware: Hardware, port: str, say: Say) -> None:
     write = dotted.load(flasher.write)
     if port != ports.VIRTUAL:
         with ports.open_port(port, hardware.baud):
-            pass  # Our advice on a port that will not open is better than what the flasher's message allows.
+            pass  # If the port cannot be opened, open_port explains why better than the flasher would.
         write(image, hardware, port, say)
         return
     if flasher.virtual_chip is None:
         raise EdgeError(f"there is no virtual {hardware.board.chip.name}", fix="name a board's serial port")
     for program in catalog.emulator(hardware.board).tools:
-        program.path()  # Without the emulator the chip could not be started, so say that first.
+        program.path()  # Fail before writing if the emulator that boots the virtual chip is missing.
     file = Path(hardware.virtual_flash)
     flash = bytearray(_stored(file)[: hardware.flash_size].ljust(hardware.flash_size, ERASED))
     with loader_port.serve(dotted.load(flasher.virtual_chip)(hardware.board.chip), flash) as address:
         write(image, hardware, address, say)
-    # By rename, so that the file is whole wherever this process is killed.
+    # Write and then rename, so that a killed process never leaves half a file.
     unfinished = file.with_suffix(".new")
     unfinished.write_bytes(flash.rstrip(ERASED))
     os.replace(unfinished, file)
 
 
 def as_written(image: Image, board: Board) -> bytes:
-    """The contents of a blank flash after the board's flasher has written the image."""
+    """Return the contents that a blank flash would have after the board's flasher wrote the image."""
     return cast(bytes, dotted.load(catalog.flasher(board).as_written)(image))
 
 
@@ -49,7 +49,7 @@ def boot(flash: bytes, board: Board, *, exact_uart: bool = False) -> AbstractCon
 
 
 def virtual_flash(hardware: Hardware) -> bytes:
-    """What the virtual chip's flash holds."""
+    """Return the contents of the virtual chip's flash."""
     if not (contents := _stored(Path(hardware.virtual_flash))):
         raise EdgeError("the virtual chip is blank", fix="run the target's flash task with --port virtual")
     return contents.ljust(hardware.flash_size, ERASED)
@@ -57,7 +57,7 @@ def virtual_flash(hardware: Hardware) -> bytes:
 
 @contextmanager
 def start(hardware: Hardware, port: str, *, exact_uart: bool = False) -> Iterator[Link]:
-    """Start whatever is in flash, and listen from its first word."""
+    """Start the firmware that is in flash, and yield a link that receives its output from the first byte."""
     if port == ports.VIRTUAL:
         with boot(virtual_flash(hardware), hardware.board, exact_uart=exact_uart) as link:
             yield link

@@ -1,4 +1,4 @@
-"""The lines that the runtime prints: see firmware/runtime/edge_start.c."""
+"""Parses the lines that the firmware's runtime prints: see firmware/runtime/edge_start.c."""
 
 import codecs
 import re
@@ -22,40 +22,40 @@ class StackOverflowError(EdgeError):
 
 
 class Lines:
-    """Cuts a board's output into lines that are safe to show: noise on a wire can hold a terminal's control codes."""
+    """Splits a board's output into lines, and drops control codes, which noise could otherwise send to a terminal."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._open = ""
+        self._unfinished = ""
 
     @property
     def within_line(self) -> bool:
-        return bool(self._open)
+        return bool(self._unfinished)
 
     def feed(self, data: bytes) -> list[str]:
-        *lines, self._open = (self._open + _CONTROL.sub("", self._decoder.decode(data))).split("\n")
+        *lines, self._unfinished = (self._unfinished + _CONTROL.sub("", self._decoder.decode(data))).split("\n")
         return lines
 
     def flush(self) -> list[str]:
-        """The line that has begun but not ended, such as a prompt."""
-        line, self._open = self._open, ""
+        """Return the unfinished last line, such as a prompt, if there is one."""
+        line, self._unfinished = self._unfinished, ""
         return [line] if line else []
 
 
 def emulators_fault(cause: str, pc: int) -> bytes:
-    """In the words of the runtime's own handler, so that a listener needs no others."""
+    """Format a fault that the emulator caught as the runtime's handler would, so that one parser reads both."""
     return f"\nedge: fault: {cause}, caught by the emulator at pc {pc:#010x}\n".encode()
 
 
 def fault_in(text: str, image: Image | None, toolchain: str) -> EdgeError | None:
-    """The fault that this text reports, if any. With the image that is running, its addresses get names."""
+    """Return the fault that this text reports, if any. Given the running image, name the function at each address."""
     if not (fault := _FAULT.search(text)):
         return None
     at_address = f" at address {fault['address']}" if fault["address"] not in (None, fault["pc"]) else ""
-    place = _place(int(fault["pc"], 16), image, toolchain)
-    details = [f"pc {fault['pc']}" + (f" is in {place}" if place else "")]
+    location = _locate(int(fault["pc"], 16), image, toolchain)
+    details = [f"pc {fault['pc']}" + (f" is in {location}" if location else "")]
     # A return address is that of the instruction after the call, which may belong to the next line.
-    if fault["caller"] and (caller := _place(int(fault["caller"], 16) - 1, image, toolchain)):
+    if fault["caller"] and (caller := _locate(int(fault["caller"], 16) - 1, image, toolchain)):
         details.append(f"the last call was made from {caller}")
     what = f"the firmware crashed: {fault['cause']}{at_address}"
     if "stack" in fault["cause"]:
@@ -64,5 +64,5 @@ def fault_in(text: str, image: Image | None, toolchain: str) -> EdgeError | None
     return EdgeError(what, details=details)
 
 
-def _place(address: int, image: Image | None, toolchain: str) -> str:
-    return symbolise.place(address, image.elf, toolchain) if image and address > 0 else ""
+def _locate(address: int, image: Image | None, toolchain: str) -> str:
+    return symbolise.describe(address, image.elf, toolchain) if image and address > 0 else ""

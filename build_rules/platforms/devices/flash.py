@@ -13,7 +13,7 @@ from build_rules.project.board import Hardware
 # An app may run for ever, so only the start of its output is shown.
 _APP_SECONDS = 5.0
 _APP_LINES = 200
-_UNFINISHED_LINE = 200  # Characters.
+_UNFINISHED_LINE = 200  # The most characters to show of a line that the app has not ended.
 
 
 def flash(
@@ -35,7 +35,7 @@ def flash(
         say("written, but not booted: the emulator has no model of the peripherals that the SDK drives")
         return
     say("booting the virtual chip's flash in the emulator" if virtual else "restarting the board")
-    # The built-in app has little to say, so there is time for it to use the same UART driver as on a board.
+    # The built-in app prints little, so the emulator can afford to run the real UART driver, which is slow.
     with bench.start(hardware, port, exact_uart=not own_app) as link:
         if own_app or not has_banner:
             _show_app(link, image, hardware, port, say, has_banner)
@@ -71,7 +71,7 @@ def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say,
             if not shown and not has_banner:
                 deadline = time.monotonic() + _APP_SECONDS
             elif not shown:
-                # What comes before the banner is the ROM's, and perhaps at another baud rate.
+                # The output before the banner is the ROM's, and may be at another baud rate.
                 if not (banner := console.BANNER.search(line)):
                     continue
                 device.check_build(banner["build_id"], image)
@@ -88,4 +88,4 @@ def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say,
     if shown < _APP_LINES:
         for line in lines.flush():
             say(line[:_UNFINISHED_LINE])
-    say("the app runs on; the target's monitor task shows more, and takes input")
+    say("the app runs on; the target's monitor task shows more of its output, and sends it input")

@@ -3,7 +3,7 @@
 import zlib
 
 BODY_BYTES = 120
-_LONGEST = BODY_BYTES + 5  # With the checksum and COBS's one byte.
+_LONGEST = BODY_BYTES + 5  # The body, four bytes of CRC-32, and the one byte that COBS encoding adds.
 _DELIMITER = b"\0"
 
 
@@ -25,29 +25,29 @@ def _decode(stuffed: bytes) -> bytes | None:
 
 
 class Splitter:
-    """Parts what a board sends into frames and the text around them. Noise and broken frames count as text."""
+    """Separates a board's output into frames and the text between them. Noise and broken frames count as text."""
 
     _KEPT_TEXT = 4096
 
     def __init__(self) -> None:
         self._text = b""
-        self._open = b""
-        self.broken_frames = 0  # Since the last sound one.
+        self._unfinished = b""
+        self.broken_frames = 0  # The count since the last valid frame.
 
     @property
     def text(self) -> str:
-        """The latest text."""
-        return (self._text + self._open).decode(errors="replace")
+        """The most recent text that was not part of a valid frame."""
+        return (self._text + self._unfinished).decode(errors="replace")
 
     def feed(self, data: bytes) -> list[bytes]:
         """Take more bytes, and return the bodies of the frames that they complete."""
-        *pieces, rest = (self._open + data).split(_DELIMITER)
-        self._open = rest[-self._KEPT_TEXT :]
+        *pieces, rest = (self._unfinished + data).split(_DELIMITER)
+        self._unfinished = rest[-self._KEPT_TEXT :]
         bodies = []
         for piece in filter(None, pieces):
             if (body := _decode(piece)) is None:
                 self._text = (self._text + piece)[-self._KEPT_TEXT :]
-                self.broken_frames += not piece.isascii()  # Each reply has a byte above 0x7F.
+                self.broken_frames += not piece.isascii()  # Every reply has a byte above 0x7F.
             else:
                 self.broken_frames = 0
                 bodies.append(body)

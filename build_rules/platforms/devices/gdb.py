@@ -1,4 +1,4 @@
-"""Enough of GDB's remote protocol to steer QEMU."""
+"""A client for the part of GDB's remote protocol that is needed to control QEMU."""
 
 import re
 import select
@@ -17,7 +17,7 @@ class Access(IntEnum):
 
 
 class Debugger:
-    """Raises EOFError when the emulator has gone. Memory can be reached only while the CPU is stopped."""
+    """Each method raises EOFError if the emulator has exited. Memory is accessible only while the CPU is stopped."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
@@ -29,7 +29,7 @@ class Debugger:
     def write(self, address: int, data: bytes) -> None:
         for start in range(0, len(data), _BYTES_PER_PACKET):
             chunk = data[start : start + _BYTES_PER_PACKET]
-            self._order(f"M{address + start:x},{len(chunk):x}:{chunk.hex()}")
+            self._expect_ok(f"M{address + start:x},{len(chunk):x}:{chunk.hex()}")
 
     def set_word(self, address: int, value: int) -> None:
         self.write(address, value.to_bytes(4, "little"))
@@ -41,18 +41,18 @@ class Debugger:
         return bytes.fromhex(self._ask("g"))
 
     def set_registers(self, data: bytes) -> None:
-        self._order(f"G{data.hex()}")
+        self._expect_ok(f"G{data.hex()}")
 
     def register(self, number: int) -> int:
-        """One of a CPU whose registers have 32 bits."""
+        """Read one register of a 32-bit CPU."""
         return int.from_bytes(self.registers()[4 * number :][:4], "little")
 
     def watch(self, access: Access, address: int, size: int = 4) -> None:
         """Stop the CPU just before it makes this access."""
-        self._order(f"Z{access:d},{address:x},{size:x}")
+        self._expect_ok(f"Z{access:d},{address:x},{size:x}")
 
     def unwatch(self, access: Access, address: int) -> None:
-        self._order(f"z{access:d},{address:x},4")
+        self._expect_ok(f"z{access:d},{address:x},4")
 
     def step_over(self, access: Access, address: int) -> None:
         """Let the CPU make the access at which it has stopped."""
@@ -64,14 +64,14 @@ class Debugger:
         self._send("c")
 
     def wait(self, timeout: float) -> int | None:
-        """The start of the watched range at which the CPU stops, or None if it runs on for `timeout` seconds."""
+        """Wait for the CPU to stop at a watchpoint, and return that range's first address. Return None on a timeout."""
         if (packet := self._receive(timeout)) is None:
             return None
         if stop := _WATCH_ADDRESS.search(packet):
             return int(stop[1], 16)
         raise EOFError(f"the emulated CPU stopped with {packet}")
 
-    def _order(self, command: str) -> None:
+    def _expect_ok(self, command: str) -> None:
         if (answer := self._ask(command)) != "OK":
             raise EOFError(f"the emulator answered {answer} to {command[:24]}")
 
@@ -84,7 +84,7 @@ class Debugger:
     def _send(self, command: str) -> None:
         data = command.encode()
         try:
-            # The plus acknowledges the last answer. It must come now: any byte stops a CPU that is running.
+            # The "+" acknowledges the previous answer. Sent any earlier, it could stop a running CPU.
             self._connection.sendall(b"+$%s#%02x" % (data, sum(data) & 0xFF))
         except OSError as error:
             raise EOFError("the emulator has stopped") from error

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import msgspec
 
+from build_rules.base.errors import EdgeError
+
 ERASED = b"\xff"
 
 
 class Part(msgspec.Struct, frozen=True):
-    """A file that is flashed by itself, so that it can be skipped when it has not changed."""
+    """One file of an image. Each is flashed separately, so that an unchanged one can be skipped."""
 
     file: str
     offset: int
@@ -18,7 +20,7 @@ class Part(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    """`image.json`. `offset` is where `firmware.bin`, which holds all the parts, belongs in flash."""
+    """The contents of `image.json`. `offset` is the flash offset of `firmware.bin`, which holds all the parts."""
 
     schema: int = 1
     build_id: str
@@ -45,5 +47,9 @@ class Image:
         return self.folder / "firmware.elf"
 
     def flash_contents(self) -> bytes:
-        """`firmware.bin` at its offset in a blank flash. A flasher may wrap it in more."""
+        """Return a blank flash with `firmware.bin` at its offset. This omits any header that the flasher adds."""
         return ERASED * self.manifest.offset + (self.folder / "firmware.bin").read_bytes()
+
+
+def cannot_boot(reason: str) -> EdgeError:
+    return EdgeError(f"the chip cannot boot: {reason}", fix="flash it again")

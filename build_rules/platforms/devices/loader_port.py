@@ -1,4 +1,4 @@
-"""The port of a virtual chip: a socket on the loopback interface, with a serial loader behind it that speaks SLIP."""
+"""A virtual chip's serial port: a loopback socket that leads to a model of the chip's ROM loader."""
 
 import socket
 import threading
@@ -13,29 +13,29 @@ class Loader(Protocol):
     def receive(self, data: bytes) -> None: ...
 
 
-# From a flash, and a function that sends bytes to the host.
+# Makes a loader from the flash contents and a function that sends bytes to the host.
 MakeLoader = Callable[[bytearray, Callable[[bytes], object]], Loader]
 
 
 def slip(packet: bytes) -> bytes:
-    """A packet framed as in RFC 1055."""
+    """Frame a packet with SLIP (RFC 1055), as both chip families' loaders do."""
     return _END + packet.replace(b"\xdb", b"\xdb\xdd").replace(_END, b"\xdb\xdc") + _END
 
 
 class Slip:
-    """Finds the packets in a stream."""
+    """Extracts SLIP packets from a byte stream."""
 
     def __init__(self) -> None:
-        self._open = b""
+        self._unfinished = b""
 
     def feed(self, data: bytes) -> list[bytes]:
-        *packets, self._open = (self._open + data).split(_END)
+        *packets, self._unfinished = (self._unfinished + data).split(_END)
         return [packet.replace(b"\xdb\xdc", _END).replace(b"\xdb\xdd", b"\xdb") for packet in packets if packet]
 
 
 @contextmanager
 def serve(make_loader: MakeLoader, flash: bytearray) -> Iterator[str]:
-    """Serve a chip with this flash, and give the port's name as pyserial takes it."""
+    """Run a virtual chip with this flash, and yield its port as a pyserial URL."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         closing = threading.Event()
         thread = threading.Thread(target=_accept, args=(server, make_loader, flash, closing), daemon=True)

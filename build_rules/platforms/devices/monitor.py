@@ -14,7 +14,7 @@ from build_rules.platforms.devices.link import Link, Say
 from build_rules.project.board import Hardware
 
 _POLL_SECONDS = 0.05
-# A line that has not ended after this long is shown as it stands: it may be a prompt.
+# An unfinished line is shown after this long, because it may be a prompt.
 _PROMPT_SECONDS = 1.0
 
 
@@ -32,7 +32,7 @@ def monitor(*, hardware: Hardware, files: Sequence[Path], port: str | None, say:
                 # Another build's ELF would give the wrong names to a fault's addresses.
                 running = built if built and built.build_id == banner["build_id"] else None
             fault = console.fault_in(f"{line}\n", running, hardware.board.toolchain)
-            # A board can be reset by hand, and then has more to say. The virtual chip has halted for good.
+            # The user can reset a real board, so keep listening to it. A virtual chip has halted permanently.
             if virtual and fault:
                 raise fault
             if virtual and console.EXIT.match(line):
@@ -54,8 +54,8 @@ def _lines(link: Link) -> Iterator[str]:
 
 
 def _forward_input(link: Link) -> None:
-    """Runs in a thread, so that a firmware which reads nothing cannot hold up the showing of what it prints."""
-    # Not sys.stdin: Python cannot exit while a thread waits in its buffer. The link may be closed under us.
+    """Send the user's input to the board. This has its own thread, since it blocks if the firmware reads nothing."""
+    # Python cannot exit while a thread is reading sys.stdin, so use os.read. The link may be closed at any time.
     with suppress(OSError, ValueError, EdgeError):
         while data := os.read(0, 64):
             link.write(data)

@@ -17,7 +17,7 @@ from build_rules.project.board import Wiring
 
 VIRTUAL = "virtual"
 
-# The USB vendors of the bridges on development boards: Silicon Labs, WCH, FTDI, Prolific and Espressif.
+# The USB vendor ids of the serial bridges on development boards: Silicon Labs, WCH, FTDI, Prolific and Espressif.
 _BRIDGE_VENDORS = {0x10C4, 0x1A86, 0x0403, 0x067B, 0x303A}
 _POLL_SECONDS = 0.02
 _RESET_SECONDS = 0.1
@@ -39,9 +39,9 @@ _ADVICE = {
 
 
 def choose(given: str | None, say: Say, twin_port: int | None = None) -> str:
-    """The port that the user named, on the command line or in the environment, or else the only likely one.
+    """Return the port that the user named with --port or DOIT_EDGE_PORT, or else the only port that looks like a board.
 
-    Where a board's bridge has two ports, `twin_port` says which of them leads to the chip.
+    If the board's USB bridge has two ports, `twin_port` says which of them leads to the chip.
     """
     if named := given or os.environ.get("DOIT_EDGE_PORT"):
         return named
@@ -62,7 +62,7 @@ def choose(given: str | None, say: Say, twin_port: int | None = None) -> str:
 
 
 class SerialLink:
-    """A Link."""
+    """A Link over a serial port."""
 
     def __init__(self, port: serial.Serial, name: str) -> None:
         self._port = port
@@ -77,7 +77,7 @@ class SerialLink:
             self._port.write(data)
 
     def read(self, timeout: float) -> bytes:
-        # To set the port's own timeout would configure it anew, which makes some bridges drop bytes.
+        # Changing the port's own timeout would reconfigure the port, which makes some bridges drop bytes.
         deadline = time.monotonic() + timeout
         with self._connected():
             while not (data := self._port.read(self._port.in_waiting or 1)) and time.monotonic() < deadline:
@@ -88,8 +88,8 @@ class SerialLink:
         pass
 
     def restart(self, wiring: Wiring) -> None:
-        """Reset the board through the lines that it wires to the chip."""
-        with suppress(OSError):  # Not every port has them.
+        """Reset the chip with the DTR and RTS lines, in the sequence that the board's wiring needs."""
+        with suppress(OSError):  # Some ports have no DTR or RTS.
             if wiring.reset == Wiring().reset and _has_flow_control(self._name):
                 self._port.reset_input_buffer()
                 serial_reset.hard_reset(self._port, flow_control=True)
@@ -100,7 +100,7 @@ class SerialLink:
                 if number == 1:
                     self._port.reset_input_buffer()
                 self._port.rts = "rts" in asserted
-                self._port.dtr = "dtr" in asserted  # Last: some drivers send a change of RTS only along with DTR.
+                self._port.dtr = "dtr" in asserted  # Set last: some drivers send RTS only when DTR is set.
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
@@ -135,10 +135,10 @@ def _has_flow_control(name: str) -> bool:
 
 
 def _cannot_open(name: str, error: Exception) -> EdgeError:
-    # pyserial passes some errors on only as text. Windows denies access to a port that is in use.
+    # pyserial gives some error numbers only in its message. Windows reports a busy port as a PermissionError.
     number = getattr(error, "errno", None)
     if number is None and (quoted := re.search(r"\((\d+), '", str(error))):
         number = errno.EBUSY if "PermissionError" in str(error) else int(quoted[1])
     what, fix = _ADVICE.get(number or 0, (f"the port cannot be opened: {error}", "check its name and the cable"))
     others = [port.device for port in usb.serial_ports()] if number == errno.ENOENT else []
-    return EdgeError(what, where=name, details=[f"there is {', '.join(others)}"] if others else [], fix=fix)
+    return EdgeError(what, where=name, details=[f"found {', '.join(others)}"] if others else [], fix=fix)

@@ -10,15 +10,15 @@ _SP = 2
 class Transfer:
     """A load or a store of an integer register."""
 
-    register: int  # The one that is loaded or stored.
-    base: int  # The one that holds the address,
-    offset: int  # less this.
+    register: int  # The register that is loaded or stored.
+    base: int  # The register that holds the base address.
+    offset: int  # The address is the base address plus this.
     size: int
-    length: int  # Of the instruction.
+    length: int  # The instruction's length in bytes.
 
 
 def decode(code: int) -> Transfer | None:
-    """The formats are I, S, CL, CS, CI and CSS of the RISC-V Instruction Set Manual, volume 1."""
+    """Decode a load or a store, in the RISC-V manual's formats I, S, CL, CS, CI and CSS. Otherwise return None."""
 
     def bits(low: int, count: int) -> int:
         return code >> low & (1 << count) - 1

@@ -1,4 +1,4 @@
-"""Names the function and the line at an address of a firmware."""
+"""Finds the function and the source line at an address in a firmware."""
 
 import posixpath
 import re
@@ -14,15 +14,17 @@ from build_rules.platforms import catalog
 from build_rules.tools import process
 
 
-def place(address: int, elf: Path, toolchain: str) -> str:
-    """Such as "poke (app/main.c:12)"; or nothing, since a fault matters more than the reason why it has no name."""
+def describe(address: int, elf: Path, toolchain: str) -> str:
+    """Return text such as "poke (app/main.c:12)". A failed look-up returns "", so that it never hides a fault."""
     tools = catalog.toolchain(toolchain)
-    function, line = _ask(tools, elf, address) if isinstance(tools, catalog.Toolchain) else _look_up(elf, address)
+    function, line = (
+        _addr2line(tools, elf, address) if isinstance(tools, catalog.Toolchain) else _read_elf(elf, address)
+    )
     source = re.match(r"(?:\./)*(.+:[1-9]\d*)", line)
     return f"{function} ({source[1]})" if function and source else function
 
 
-def _ask(tools: catalog.Toolchain, elf: Path, address: int) -> tuple[str, str]:
+def _addr2line(tools: catalog.Toolchain, elf: Path, address: int) -> tuple[str, str]:
     try:
         addr2line = tools.binutil("addr2line").path()
         code, answer = process.run([addr2line, "--functions", "--demangle", "-e", elf, f"{address:#x}"])
@@ -32,8 +34,8 @@ def _ask(tools: catalog.Toolchain, elf: Path, address: int) -> tuple[str, str]:
     return ("" if function == "??" else function), line
 
 
-def _look_up(elf: Path, address: int) -> tuple[str, str]:
-    """For Zig, which has no addr2line."""
+def _read_elf(elf: Path, address: int) -> tuple[str, str]:
+    """Read the ELF file's symbols and line table directly, for a toolchain such as Zig that has no addr2line."""
     with open(elf, "rb") as stream:
         file = ELFFile(stream)
         table = file.get_section_by_name(".symtab")

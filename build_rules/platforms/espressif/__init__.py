@@ -1,1 +1,1 @@
-"""Espressif's flasher and ROMs, and the ESP32 in an emulator."""
+"""Espressif's chips: flashing with esptool, models of their ROMs, and their emulators."""

@@ -9,7 +9,7 @@ import operator
 import struct
 from dataclasses import dataclass
 
-from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices.image import cannot_boot
 from build_rules.platforms.espressif.chips import EspressifChip
 
 _HEADER = struct.Struct("<BBxxI4xH9x?")
@@ -25,7 +25,7 @@ class BootImage:
 
 
 def checksum(data: bytes) -> int:
-    """The check byte of an image's segments, and of a block sent to the serial loader."""
+    """Return the XOR checksum that ends an image's segments. Blocks sent to the serial loader use it too."""
     return functools.reduce(operator.xor, data, _CHECKSUM_SEED)
 
 
@@ -43,8 +43,8 @@ def load(flash: bytes, chip: EspressifChip) -> BootImage:
             end += _SEGMENT.size + size
             segments[address] = image[end - size : end]
     except struct.error:
-        raise _refusal("the image is missing or cut short") from None
-    # The check byte is the last of a block of sixteen.
+        raise cannot_boot("the image is missing or cut short") from None
+    # The image is padded so that the checksum is the last byte of a 16-byte block.
     end = (end | 15) + 1
     _require(image[end - 1 : end] == bytes([checksum(b"".join(segments.values()))]), "the image's checksum is wrong")
     if has_digest:
@@ -54,8 +54,4 @@ def load(flash: bytes, chip: EspressifChip) -> BootImage:
 
 def _require(condition: bool, complaint: str) -> None:
     if not condition:
-        raise _refusal(complaint)
-
-
-def _refusal(complaint: str) -> EdgeError:
-    return EdgeError(f"the chip cannot boot: {complaint}", fix="flash it again")
+        raise cannot_boot(complaint)

@@ -17,12 +17,12 @@ from build_rules.project.board import Chip, Hardware
 from build_rules.tools import process
 
 _MEGABYTE = 1 << 20
-# Most USB bridges and cables manage the first. The second is the ROM's own rate.
+# Most USB bridges and cables work at the first rate. The fallback is the ROM's own rate.
 _BAUDS = (460_800, 115_200)
 _HOLD_BOOT = "hold the board's BOOT button ({pins.boot} low), tap EN, and keep BOOT down until the writing starts"
 _SECURED_FIX = "use a board without these features, or build with an SDK and flash with the SDK's own tool"
 
-# What esptool says (its loader.py and cmds.py), what that means, and what to do.
+# Each row has a pattern for one of esptool's errors (from its loader.py and cmds.py), its meaning, and the fix.
 _ADVICE = (
     (
         r"This chip is (\S+?),? not (\S+?)\.",
@@ -32,7 +32,7 @@ _ADVICE = (
     (r"Wrong boot mode detected \((\w+)\)", "the chip started in boot mode {0}, not in download mode", _HOLD_BOOT),
     (
         r"TX path seems to be down",
-        "the chip is in download mode, but hears nothing",
+        "the chip is in download mode, but receives nothing",
         "check the wire from the adapter's TX to the chip's RX ({pins.rx})",
     ),
     (
@@ -48,7 +48,7 @@ _ADVICE = (
     ),
     (r"Could not open", "the port cannot be opened", "close any monitor that has it open, and check the cable"),
 )
-_BAD_LINE = "try a shorter cable or another USB socket: a weak supply breaks off a write"
+_CABLE_FIX = "try a shorter cable or another USB socket: a weak power supply can interrupt a write"
 
 
 def pack(elf: Path, made: Path, chip: Chip, flash_size: int) -> None:
@@ -60,7 +60,7 @@ def pack(elf: Path, made: Path, chip: Chip, flash_size: int) -> None:
 
 
 def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
-    """Check that the chip is the one that the image is for, then write the parts that it does not hold already."""
+    """Check that the chip suits the image, and then write each part that is not in its flash already."""
     chip, parts = hardware.board.chip, image.manifest.parts
     report = _query(chip, port, "flash-id")
     _check_chip(report, hardware, port)
@@ -81,7 +81,7 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
         name = usb.current_name(port)
         settings = ["--port", name, "--baud", str(baud), *(["--after", "watchdog-reset"] if by_watchdog else [])]
         code, output = _run(chip, [*settings, "write-flash", "--skip-flashed", *files])
-        if code != 0 and (error := _explained(output, chip, port)):
+        if code != 0 and (error := _explain(output, chip, port)):
             raise error
         # esptool resets the chip after a failed write too.
         if by_watchdog and (new_name := usb.wait_for(port)) != name:
@@ -90,7 +90,7 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
             break
         say(f"the write failed at {baud:,} baud")
     else:
-        raise EdgeError("esptool could not write the flash", where=port, details=_last_lines(output), fix=_BAD_LINE)
+        raise EdgeError("esptool could not write the flash", where=port, details=_last_lines(output), fix=_CABLE_FIX)
     skipped = {int(offset, 16) for offset in re.findall(r"at (0x\w+) already in flash", " ".join(output.split()))}
     for part in parts:
         outcome = "unchanged, skipped" if part.offset in skipped else "written and verified"
@@ -112,7 +112,7 @@ def _query(chip: Chip, port: str, *command: str | Path) -> str:
     """Run an esptool command that only reads from the chip, and return its output. The chip stays in download mode."""
     code, output = _run(chip, ["--port", usb.current_name(port), "--after", "no-reset", "--no-stub", *command])
     if code != 0:
-        raise _explained(output, chip, port) or EdgeError("esptool failed", where=port, details=_last_lines(output))
+        raise _explain(output, chip, port) or EdgeError("esptool failed", where=port, details=_last_lines(output))
     return output
 
 
@@ -155,8 +155,8 @@ def _check_chip(report: str, hardware: Hardware, port: str) -> None:
         )
 
 
-def _explained(output: str, chip: Chip, port: str) -> EdgeError | None:
-    # esptool wraps its lines, and says much on the way that is no part of the error.
+def _explain(output: str, chip: Chip, port: str) -> EdgeError | None:
+    # Keep only the text after "error:", and undo esptool's line wrapping.
     error = " ".join(re.split(r"(?i)\berror(?: occurred)?:", output, maxsplit=1)[-1].split())
     for pattern, what, fix in _ADVICE:
         if match := re.search(pattern, error):
@@ -174,8 +174,8 @@ def _last_lines(output: str) -> list[str]:
 
 
 def _run(chip: Chip, arguments: process.Arguments) -> tuple[int, str]:
-    # These would make esptool alter the image on its way into flash.
+    # These variables would make esptool change the image's header as it writes.
     env = {name: value for name, value in os.environ.items() if name not in ("ESPTOOL_FF", "ESPTOOL_FM", "ESPTOOL_FS")}
-    # -P keeps a file of the project, such as serial.py, from standing in for a module that esptool imports.
+    # -P stops a file in the project, such as serial.py, from shadowing a module that esptool imports.
     command = [sys.executable, "-P", "-m", "esptool", "--chip", chip.name, *arguments]
     return process.run(command, env=env | {"NO_COLOR": "1"}, timeout=900)

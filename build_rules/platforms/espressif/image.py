@@ -23,7 +23,7 @@ def make_image(
     board: Board,
     flash_size: int,
 ) -> Result:
-    """Write the part that the ROM loads into RAM, the two that stay in flash, and all three as one file."""
+    """Write boot.bin, which the ROM loads into RAM, the two parts that stay in flash, and one file with all three."""
     require_room(memory)
     window = next(region for region in board.regions if region.name == board.placement.weights)
     if window.flash_offset is None:
@@ -41,8 +41,8 @@ def make_image(
             offsets[file] = window.flash_offset + section.address - window.origin
     if mapped:
         raise EdgeError(
-            f"the section {next(iter(mapped))} lies in flash, and no part of the image would hold it",
-            fix="in the board's linker script, put all that is in flash into .flash.weights or .flash.constants",
+            f"the section {next(iter(mapped))} is in flash, but belongs to no part of the image",
+            fix="in the board's linker script, put every flash section into .flash.weights or .flash.constants",
         )
 
     data = b""

@@ -1,7 +1,7 @@
 """A virtual Espressif chip in download mode, for the real esptool to talk to.
 
-It speaks the serial loader's protocol (esptool 5.7, loader.py) as the ROM does and as esptool's stub
-does once that has been uploaded. The stub's code is not executed.
+It implements the serial loader's protocol (esptool 5.7, loader.py). It answers as the ROM until esptool has uploaded
+its stub, a faster loader, and then answers as that stub. It does not execute the stub's code.
 """
 
 import hashlib
@@ -68,12 +68,12 @@ class Loader:
                 if command in _WITH_DATA and checksum(body[16:]) != check:
                     self._answer(command, error=_BAD_CHECKSUM)
                 else:
-                    self._obey(command, struct.unpack("<4I", body[:16].ljust(16, b"\0")), body[16:])
+                    self._execute(command, struct.unpack("<4I", body[:16].ljust(16, b"\0")), body[16:])
 
-    def _obey(self, command: int, words: tuple[int, ...], data: bytes) -> None:
+    def _execute(self, command: int, words: tuple[int, ...], data: bytes) -> None:
         match command:
             case _Command.SYNC:
-                self._stub_runs = False  # There are no reset lines, so a new connection stands for a reset.
+                self._stub_runs = False  # A socket has no reset line, so SYNC counts as a reset.
                 for _ in range(8):
                     self._answer(command, value=0x20120707)
             case _Command.READ_REG:

@@ -1,1 +1,1 @@
-"""The Kendryte K210: its flasher, its ROM, and an emulator with our model of its KPU."""
+"""The Kendryte K210: flashing with kflash, a model of its ROM, and an emulator with a model of its KPU accelerator."""

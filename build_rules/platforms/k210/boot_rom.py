@@ -1,12 +1,12 @@
-"""What the K210's ROM boots: a flag, a length, the firmware and a SHA-256, at the start of flash.
+"""The image that the K210's ROM boots from the start of flash: a flag byte, a length, the firmware and a SHA-256.
 
-The ROM's source is not public. The format is what kflash 1.1.6 writes, in flash_firmware.
+The ROM's source is not public. The format is from flash_firmware in kflash 1.1.6.
 """
 
 import hashlib
 import struct
 
-from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices.image import cannot_boot
 
 RAM = range(0x80000000, 0x80600000)
 # While the ROM loads an image, it keeps its own variables and stacks in the top 16 KB of RAM. Kendryte does not
@@ -17,25 +17,21 @@ _HEADER = struct.Struct("<BI")
 _ENCRYPTED, _DUAL_SPI = 1, 2
 
 
-def sealed(firmware: bytes) -> bytes:
+def with_header_and_hash(firmware: bytes) -> bytes:
     data = _HEADER.pack(_DUAL_SPI, len(firmware)) + firmware
     return data + hashlib.sha256(data).digest()
 
 
 def load(flash: bytes) -> bytes:
-    """What the ROM copies to the start of RAM."""
+    """Check the image in flash, and return the bytes that the ROM copies to the start of RAM."""
     flags, size = _HEADER.unpack(flash[: _HEADER.size].ljust(_HEADER.size, b"\xff"))
     end = _HEADER.size + size
     if size > len(RAM):
-        raise _refusal("there is no image at the start of flash")
+        raise cannot_boot("there is no image at the start of flash")
     if hashlib.sha256(flash[:end]).digest() != flash[end : end + 32]:
-        raise _refusal("the image's SHA-256 is wrong")
+        raise cannot_boot("the image's SHA-256 is wrong")
     if flags & _ENCRYPTED:
-        raise _refusal("the image is encrypted, and the emulator has no key")
+        raise cannot_boot("the image is encrypted, and the emulator has no key")
     if size > len(LOADABLE):
-        raise _refusal(f"the image would overwrite the ROM's own data at {LOADABLE.stop:#x}")
+        raise cannot_boot(f"the image would overwrite the ROM's own data at {LOADABLE.stop:#x}")
     return flash[_HEADER.size : end]
-
-
-def _refusal(complaint: str) -> EdgeError:
-    return EdgeError(f"the chip cannot boot: {complaint}", fix="flash it again")

@@ -10,15 +10,15 @@ UNCACHED = range(0x40000000, 0x40800000)
 KPU_RAM = range(0x40600000, 0x40800000)
 
 
-class RefusalError(Exception):
-    """The firmware has done what would hang a real chip, or spoil its results. The argument says what."""
+class HardwareMisuseError(Exception):
+    """The firmware did something that would hang a real chip or corrupt its results. The message says what."""
 
 
 class Bus:
-    """The address space, shared with QEMU. A register that is not modelled is plain memory.
+    """The address space, which is shared with QEMU. A register that has no model is plain memory.
 
     The cached and uncached views of RAM are separate bytes here, as if the cache never wrote back and never missed.
-    That is the worst that the chip's cache can do, so code that is right here relies on neither.
+    That is the worst case for the real cache, so firmware that works here does not depend on the cache's behaviour.
     """
 
     def __init__(self, memory: mmap.mmap) -> None:

@@ -1,4 +1,4 @@
-"""Boots a K210's flash on QEMU's RV64 core, with our models of the chip's clocks, pins, UART and KPU around it."""
+"""Boots a K210's flash on QEMU's RV64 core, with models of the chip's clocks, pins, UART and KPU."""
 
 import mmap
 import struct
@@ -13,12 +13,12 @@ from build_rules.platforms.devices.gdb import Access
 from build_rules.platforms.devices.link import CONSOLE_MARK, STALE_RAM
 from build_rules.platforms.devices.qemu import Emulator, Qemu, emulate
 from build_rules.platforms.k210 import boot_rom, kpu, peripherals, rom_routines
-from build_rules.platforms.k210.bus import CACHED, UNCACHED, Bus, RefusalError
+from build_rules.platforms.k210.bus import CACHED, UNCACHED, Bus, HardwareMisuseError
 from build_rules.project.board import Board
 
 _REGISTERS = struct.Struct("<33Q")
 _PC = 32
-_BELOW_RAM = range(CACHED.start - 0x1000000, CACHED.start)  # The stack is first in the RAM.
+_BELOW_RAM = range(CACHED.start - 0x1000000, CACHED.start)  # The stack overflows into this range.
 
 
 class _K210(Emulator):
@@ -58,22 +58,22 @@ class _K210(Emulator):
         return address == peripherals.UART_RECEIVE
 
     def _serve(self, address: int) -> bytes:
-        """Make the access in the CPU's place. A single step would make QEMU translate all its code anew."""
+        """Emulate the load or store at which the CPU stopped. Single-stepping would make QEMU retranslate all code."""
         registers = list(_REGISTERS.unpack_from(self._cpu.registers()))
         sent, pc = b"", registers[_PC]
         if address in _BELOW_RAM:
             return self._crash("stack overflow", pc)
         try:
             if not (transfer := riscv.decode(self._bus.word(pc))):
-                raise RefusalError("a register was reached by an instruction that is no plain load or store")
+                raise HardwareMisuseError("a register was accessed by something other than a plain load or store")
             if address == peripherals.UART_RECEIVE and self._incoming:
                 self.uart.check_receiver()
                 registers[transfer.register] = self._incoming.popleft()
             else:
                 value = registers[transfer.register] & (1 << 8 * transfer.size) - 1
                 sent = self._store(registers[transfer.base] + transfer.offset, value, transfer.size)
-        except RefusalError as refusal:
-            return self._crash(str(refusal), pc)
+        except HardwareMisuseError as misuse:
+            return self._crash(str(misuse), pc)
         registers[0], registers[_PC] = 0, pc + transfer.length
         self._cpu.set_registers(_REGISTERS.pack(*registers))
         return sent
@@ -82,7 +82,7 @@ class _K210(Emulator):
         if address in kpu.REGISTERS:
             self._kpu.write(address, value, size)
         elif size != 4 or address % 4:
-            raise RefusalError(f"the register at {address:#x} takes only whole words of 32 bits")
+            raise HardwareMisuseError(f"the register at {address:#x} takes only whole words of 32 bits")
         elif address in peripherals.SYSCTL:
             self.clocks.write(address, value)
             if self.clocks.kpu_in_reset:
@@ -97,9 +97,9 @@ class _K210(Emulator):
 
 @contextmanager
 def boot(flash: bytes, board: Board, *, exact_uart: bool) -> Iterator[_K210]:
-    """Do what the ROM does with this flash, and let the firmware run."""
+    """Load the image from this flash as the ROM does, and run the firmware."""
     firmware = boot_rom.load(flash)
-    # A sparse file stands for the address space up to the end of RAM. Only what is touched takes room.
+    # A sparse file backs the address space up to the end of RAM, so only the pages that are used take up space.
     with tempfile.TemporaryFile() as file:
         file.truncate(CACHED.stop)
         arguments = [

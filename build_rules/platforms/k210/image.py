@@ -14,13 +14,14 @@ from build_rules.project.board import Board
 def make_image(
     *, elf: Path, memory: Path, whole: Path, manifest: Path, package: Path, board: Board, flash_size: int
 ) -> Result:
-    """Write the one block that the ROM loads into RAM, both bare and as kflash's package."""
+    """Write the block that the ROM loads into RAM, both as a raw binary and as a kflash package."""
     require_room(memory)
     ram = next(region for region in board.regions if region.name == board.placement.weights)
     data = bytearray()
     for section in sorted(elf_file.sections(elf), key=lambda section: section.address):
         if section.data and not section.lies_in(ram):
-            raise EdgeError(f"the section {section.name} has contents, and the ROM loads only {ram.name}")
+            what = f"section {section.name} has initialised data outside region {ram.name}"
+            raise EdgeError(f"{what}, the only region that the boot ROM loads")
         if section.data:
             data = data.ljust(section.address - ram.origin, b"\0") + section.data
     if (excess := len(data) - len(boot_rom.LOADABLE)) > 0:
@@ -30,7 +31,7 @@ def make_image(
             fix="use smaller or fewer models, less in the app, or a smaller `stack`; arenas and heap do not count",
         )
     if board.chip.boot_offset + len(data) > flash_size:
-        raise EdgeError(f"the image has {len(data):,} bytes, and the flash {flash_size:,}", fix="raise `flash_size`")
+        raise EdgeError(f"the image has {len(data):,} bytes, the flash only {flash_size:,}", fix="raise `flash_size`")
     whole.write_bytes(data)
     package.write_bytes(kflash.package(bytes(data)))
     return describe(elf, manifest, (Part(whole.name, board.chip.boot_offset, len(data)),))

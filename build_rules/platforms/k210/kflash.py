@@ -1,4 +1,4 @@
-"""Runs kflash, as a program and under a time limit: it can retry a write for ever."""
+"""Runs kflash as a separate program. It gets a time limit, because it can retry a write for ever."""
 
 import io
 import json
@@ -13,20 +13,20 @@ from build_rules.platforms.k210 import boot_rom
 from build_rules.project.board import Hardware
 from build_rules.tools import process
 
-# kflash opens only devices. This lets it open whatever pyserial can, the virtual chip among that.
+# kflash opens only serial devices. This launcher lets it open pyserial URLs too, such as the virtual chip's.
 _LAUNCHER = Path(__file__).with_name("kflash_main.py")
-# The first is what kflash's own examples use. The second is the ROM's rate.
+# kflash's own examples use the first rate. The fallback is the ROM's own rate.
 _BAUDS = (1_500_000, 115_200)
-# For up to fifteen rounds of four kinds of reset, and for the upload of the stub at the ROM's rate.
+# Time for kflash to try four kinds of reset up to fifteen times, and then to upload its stub at the ROM's rate.
 _CONNECT_SECONDS = 120.0
-_LEAST_BYTES_A_SECOND = 25_000  # At which a slow flash is erased and written.
+_SLOWEST_BYTES_PER_SECOND = 25_000  # The rate at which a slow flash chip erases and writes.
 
-_BAD_LINE = "try a shorter cable or another USB socket: a weak supply breaks off a write"
+_CABLE_FIX = "try a shorter cable or another USB socket: a weak power supply can interrupt a write"
 
 
 def package(firmware: bytes) -> bytes:
-    """A .kfpkg: a zip with a list of files. It holds no time, owner or compressor's output, so it is reproducible."""
-    # kflash quotes the address with a regex that wants it alone on its line, and a comma after it.
+    """Return a .kfpkg: a zip with a list of files. It is reproducible, having no timestamp, owner or compression."""
+    # kflash rewrites "address" with a regex, which needs that key on its own line and followed by a comma.
     listing = {"version": "0.1.0", "files": [{"address": 0, "bin": "firmware.bin", "sha256Prefix": True}]}
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as files:
@@ -38,7 +38,7 @@ def package(firmware: bytes) -> bytes:
 
 
 def as_written(image: Image) -> bytes:
-    return boot_rom.sealed(image.flash_contents())
+    return boot_rom.with_header_and_hash(image.flash_contents())
 
 
 def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
@@ -47,25 +47,25 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
     settings = ["--noansi", "--port", port, "--iomode", hardware.board.chip.flash_mode, *preset]
     say(f"writing with kflash, {f'preset {hardware.preset}' if hardware.preset else 'which tries each kind of board'}")
     for baud in _BAUDS:
-        seconds = _CONNECT_SECONDS + part.size * (2 * 10 / baud + 1 / _LEAST_BYTES_A_SECOND)
+        seconds = _CONNECT_SECONDS + part.size * (2 * 10 / baud + 1 / _SLOWEST_BYTES_PER_SECOND)
         # -P keeps the launcher's folder, which has a kflash.py of its own, off the module path.
         command = [sys.executable, "-P", str(_LAUNCHER), *settings, "--baudrate", str(baud), str(package_file)]
         try:
             code, output = process.run(command, timeout=seconds)
         except EdgeError:
             what = f"kflash did not finish within {seconds:.0f} s, and was stopped; the flash may be half written"
-            raise EdgeError(what, where=port, fix=_BAD_LINE) from None
+            raise EdgeError(what, where=port, fix=_CABLE_FIX) from None
         if code == 0:
             say(f"  {part.file}, {part.size:,} bytes at {part.offset:#x}: written")
             return
-        if error := _explained(output, hardware, port):
+        if error := _explain(output, hardware, port):
             raise error
         say(f"the write failed at {baud:,} baud")
-    raise EdgeError("kflash could not write the flash", where=port, details=_last_lines(output), fix=_BAD_LINE)
+    raise EdgeError("kflash could not write the flash", where=port, details=_last_lines(output), fix=_CABLE_FIX)
 
 
-def _explained(output: str, hardware: Hardware, port: str) -> EdgeError | None:
-    """A fault that a lower baud rate would not mend. The phrases are those of kflash 1.1.6."""
+def _explain(output: str, hardware: Hardware, port: str) -> EdgeError | None:
+    """Explain a failure that a lower baud rate would not fix, or return None. The phrases are from kflash 1.1.6."""
     if "No valid Kendryte K210 found" in output:
         presets = ", ".join(hardware.board.presets)
         return EdgeError(

@@ -1,4 +1,4 @@
-"""kflash's own command, with pyserial's URLs as ports too. It is run by its path, and never imported."""
+"""Runs kflash's own command, but accepts pyserial URLs as ports. This file is run as a script, and never imported."""
 
 import kflash
 import serial

@@ -1,6 +1,6 @@
 """What the KPU computes for one layer: convolution, batch norm, activation and pooling, all in integers.
 
-The chip's makers have published no description of it but their simulator. This follows that: nncase 1.9.0,
+Kendryte's only published description is its simulator, which this file follows: nncase 1.9.0,
 modules/k210/include/nncase/kernels/k210/k210_kernels.h, with the fields of runtime_types.h.
 """
 
@@ -29,7 +29,7 @@ def _signed(words: Integers, low: int, bits: int) -> Integers:
 
 
 def _convolved(layer: KpuLayer, source: Bytes, weights: Bytes) -> Integers:
-    """By output channel and pixel. The three terms after the products take the zero points out of both factors."""
+    """Return the sums by output channel and pixel. The last three terms subtract the input and weight zero points."""
     filters, depth, size, _ = layer.weight_shape
     padded = np.pad(source, ((0, 0), (size // 2,) * 2, (size // 2,) * 2), constant_values=layer.field(4, 24, 8))
     windows = sliding_window_view(padded, (size, size), axis=(1, 2)).transpose(0, 3, 4, 1, 2)
@@ -44,13 +44,13 @@ def _convolved(layer: KpuLayer, source: Bytes, weights: Bytes) -> Integers:
 
 
 def _activated(values: Integers, table: Bytes) -> Integers:
-    """A value takes the last of sixteen straight segments that starts below it."""
+    """Apply the piecewise-linear activation. A value uses the last of the sixteen segments that starts below it."""
     words, biases = table[: 8 * _SEGMENTS].view("<i8"), table[8 * _SEGMENTS :]
     starts, slopes, shifts = _signed(words, 24, 36), _signed(words, 8, 16), words & 0xFF
     lowest_from_here = np.minimum.accumulate(starts[::-1])[::-1]
     segment = np.maximum(np.searchsorted(lowest_from_here, values) - 1, 0)
     rise, shift = (values - starts[segment]) * slopes[segment], shifts[segment]
-    # carry_shift in include/nncase/runtime/runtime_op_utility.h: a tie goes to even, and a carry away from zero.
+    # Round as carry_shift in include/nncase/runtime/runtime_op_utility.h: ties to even, carries away from zero.
     whole = rise >> shift
     twice_the_rest, one = 2 * (rise - (whole << shift)), 1 << shift
     carries = (twice_the_rest > one) | ((twice_the_rest == one) & (whole & 1 == 1))
@@ -59,7 +59,7 @@ def _activated(values: Integers, table: Bytes) -> Integers:
 
 
 def _pooled(layer: KpuLayer, planes: Integers) -> Integers:
-    """A window at stride 1 reaches past the last row and column, which count again."""
+    """Apply the pooling. At stride 1 a window reaches past the edge, where the last row and column are repeated."""
     kind, size, stride = POOLS[layer.pool_type]
     _, height, width = layer.result_shape
     padded = np.pad(planes, ((0, 0), (0, size - stride), (0, size - stride)), mode="edge")

@@ -1,10 +1,10 @@
-"""The K210's clocks, pins and UARTHS, as far as a firmware can get them wrong.
+"""Models of the K210's clocks, pins and UARTHS, detailed enough to catch a firmware's mistakes.
 
-Addresses and bits: kendryte-standalone-sdk at 02576ba, lib/drivers/include/{sysctl,fpioa,uarths}.h. Whatever the ROM
-might leave on is taken to be off, except the CPU's own clock.
+Addresses and bits are from kendryte-standalone-sdk at 02576ba, lib/drivers/include/{sysctl,fpioa,uarths}.h. Everything
+but the CPU's clock starts off, even if the real ROM might leave it on.
 """
 
-from build_rules.platforms.k210.bus import Bus, RefusalError
+from build_rules.platforms.k210.bus import Bus, HardwareMisuseError
 
 SYSCTL = range(0x50440000, 0x50440080)
 _PLLS = (0x50440008, 0x5044000C)
@@ -27,7 +27,7 @@ _SEND_CONTROL, _RECEIVE_CONTROL, _DIVIDER = 0x38000008, 0x3800000C, 0x38000018
 
 
 class Clocks:
-    """A PLL locks once it has been reset with its power on, and until its power or its ratio changes."""
+    """A PLL locks when it is reset with its power on. It loses the lock when its power or its ratio changes."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
@@ -37,24 +37,24 @@ class Clocks:
 
     def write(self, address: int, value: int) -> None:
         if address == _PLL_LOCK:
-            return  # Its lock bits cannot be written, and no PLL slips here.
+            return  # The lock bits are read-only, and an emulated PLL never slips.
         before = self._bus.word(address)
         self._bus.set_word(address, value)
         if address in _PLLS:
             self._pll_written(_PLLS.index(address), before, value)
         if self._bus.word(_CLOCK_SELECT) & _CPU_ON_PLL and not self._pll_mhz(0):
-            raise RefusalError("the CPU is clocked by PLL0, which is not running")
+            raise HardwareMisuseError("the CPU is clocked by PLL0, which is not running")
 
     def _pll_written(self, pll: int, before: int, value: int) -> None:
         if not value & _PLL_POWER or value & _PLL_RESET or (value ^ before) & _RATIO:
             self._bus.write(_PLL_LOCK + pll, b"\0")
         elif before & _PLL_RESET:
             if not _VCO_MHZ[0] <= _vco_mhz(value) <= _VCO_MHZ[1]:
-                raise RefusalError(f"PLL{pll} cannot lock at {_vco_mhz(value):g} MHz")
+                raise HardwareMisuseError(f"PLL{pll} cannot lock at {_vco_mhz(value):g} MHz")
             self._bus.write(_PLL_LOCK + pll, b"\3")
 
     def _pll_mhz(self, pll: int) -> float:
-        """As sysctl_pll_get_freq has it; 0 if it gives no clock."""
+        """Return a PLL's output as sysctl_pll_get_freq computes it, or 0 if the PLL gives no clock."""
         value = self._bus.word(_PLLS[pll])
         if not value & _PLL_OUTPUT:
             return 0
@@ -85,7 +85,7 @@ def _vco_mhz(pll: int) -> float:
 
 
 class Uart:
-    """UARTHS, on the two pins that development boards lead to their USB bridge. Its transmitter is never busy."""
+    """UARTHS, on the two pins that development boards connect to their USB bridge. It is never busy sending."""
 
     def __init__(self, bus: Bus, clocks: Clocks) -> None:
         self._bus = bus
@@ -97,7 +97,7 @@ class Uart:
 
     def route(self, address: int, value: int) -> None:
         if not self._clocks.fpioa_runs:
-            raise RefusalError("the FPIOA was written with its clock off")
+            raise HardwareMisuseError("the FPIOA was written with its clock off")
         self._bus.set_word(address, value)
 
     def check_sender(self) -> None:
@@ -108,6 +108,6 @@ class Uart:
 
     def _check(self, half: str, control: int, pin: int, wanted: int) -> None:
         if not self._bus.word(control) & 1:
-            raise RefusalError(f"the UART's {half} is off")
+            raise HardwareMisuseError(f"the UART's {half} is off")
         if self._bus.word(FPIOA.start + 4 * pin) & (0xFF | wanted) != wanted:
-            raise RefusalError(f"the UART's {half} is not routed to pin {pin}")
+            raise HardwareMisuseError(f"the UART's {half} is not routed to pin {pin}")

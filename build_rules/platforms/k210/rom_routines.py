@@ -1,7 +1,7 @@
-"""The code that the emulator puts beside a firmware: it fences off what is not memory, and serves the console.
+"""Machine code that the emulator loads beside a firmware, to block invalid addresses and to provide the console.
 
-It asks QEMU for its standard streams by semihosting (QEMU's semihosting/arm-compat-semi.c). The fence is RISC-V's
-physical memory protection, which the K210's core lacks: it stands for the bus errors of the real chip.
+The console uses QEMU's standard streams, through semihosting (QEMU's semihosting/arm-compat-semi.c). Addresses are
+blocked with RISC-V's physical memory protection. The K210 has none; it imitates the real chip's bus errors.
 """
 
 import struct
@@ -13,11 +13,11 @@ READ, WRITE = START + 0x58, START + 0x68
 
 _CODE = """
     00000317  auipc t1, 0
-    10030593  addi  a1, t1, 0x100   # Open standard input,
+    10030593  addi  a1, t1, 0x100   # Open standard input.
     00100513  li    a0, 1
     03c000ef  jal   ask
     12a33823  sd    a0, 0x130(t1)
-    11830593  addi  a1, t1, 0x118   # and standard output.
+    11830593  addi  a1, t1, 0x118   # Open standard output.
     00100513  li    a0, 1
     02c000ef  jal   ask
     12a33c23  sd    a0, 0x138(t1)
@@ -52,9 +52,9 @@ _CODE = """
     00010593  mv    a1, sp
     00068513  mv    a0, a3
     fb5ff0ef  jal   ask
-    40a70533  sub   a0, a4, a0      # The answer is the bytes that were not moved.
+    40a70533  sub   a0, a4, a0      # The call returns how many bytes it did not transfer.
     00051663  bnez  a0, 2f
-    01800513  li    a0, 0x18        # No more can come, so exit.
+    01800513  li    a0, 0x18        # The input has ended, so exit.
     fa5ff0ef  jal   ask
     02010113  2: addi sp, sp, 32
     00078067  jr    a5
@@ -62,7 +62,7 @@ _CODE = """
 
 _T0, _S1, _S2, _PC = 5, 9, 18, 32
 _READ, _WRITE, _EXECUTE, _NATURALLY_ALIGNED, _LOCKED = 1, 2, 4, 3 << 3, 1 << 7
-# Start, size and rights; the first that matches counts. The map: kendryte-standalone-sdk, lib/bsp/include/platform.h.
+# (start, size, rights). The first match applies. From kendryte-standalone-sdk, lib/bsp/include/platform.h.
 _AREAS = (
     (CACHED.start, len(CACHED), _READ | _WRITE | _EXECUTE),
     (0x40000000, 0x20000000, _READ | _WRITE),  # Uncached RAM, the KPU and most peripherals.
@@ -76,13 +76,13 @@ _AREAS = (
 
 def contents() -> bytes:
     code = b"".join(bytes.fromhex(line.split()[0])[::-1] for line in _CODE.splitlines() if line)
-    # The arguments of each opening: a name, a mode and the name's length. Then two handles, and the name.
+    # Two argument blocks for SYS_OPEN (name, mode, name's length), then room for the two handles, then the name.
     name = START + 0x140
     return code.ljust(0x100, b"\0") + struct.pack("<8Q", name, 0, 3, name, 4, 3, 0, 0) + b":tt\0"
 
 
 def registers(entry: int) -> dict[int, int]:
-    """What the code expects, by the registers' numbers."""
+    """Return the register values that the code above needs at its start, by register number."""
     settings = bytes(rights | _NATURALLY_ALIGNED | _LOCKED for _, _, rights in _AREAS)
     areas = {_S2 + at: (start | size // 2 - 1) >> 2 for at, (start, size, _) in enumerate(_AREAS)}
     return {_PC: START, _T0: entry, _S1: int.from_bytes(settings, "little"), **areas}

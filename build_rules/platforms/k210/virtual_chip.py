@@ -1,7 +1,7 @@
-"""A virtual K210 in its loader, for the real kflash to talk to.
+"""A virtual K210 in download mode, for the real kflash to talk to.
 
-It speaks the protocol of kflash 1.1.6 (MAIXLoader) as the ROM does, and as kflash's stub does once that has been
-uploaded and started. The stub's code is not executed.
+It implements the protocol of kflash 1.1.6 (MAIXLoader). It answers as the ROM until kflash has uploaded and started its
+stub, a loader that can write flash, and then answers as that stub. It does not execute the stub's code.
 """
 
 import struct
@@ -14,7 +14,7 @@ from build_rules.platforms.devices.image import ERASED
 from build_rules.project.board import Chip
 
 _SECTOR = 0x1000
-_HEAD = struct.Struct("<BxxxIII")  # The command, a CRC-32 of all after it, an address and a length.
+_HEAD = struct.Struct("<BxxxIII")  # The command, a CRC-32 of the rest, an address and a length.
 _OK, _BAD_LENGTH, _BAD_CHECKSUM, _INVALID_COMMAND, _BAD_WRITE = 0xE0, 0xE1, 0xE2, 0xE3, 0xE6
 
 
@@ -41,11 +41,11 @@ class Loader:
 
     def receive(self, data: bytes) -> None:
         for packet in self._packets.feed(data):
-            if (status := self._obey(packet)) is not None:
+            if (status := self._execute(packet)) is not None:
                 self._send(loader_port.slip(bytes([packet[0], status])))
 
-    def _obey(self, packet: bytes) -> int | None:
-        """The status to answer with. A change of baud rate, and the start of the stub, have no answer."""
+    def _execute(self, packet: bytes) -> int | None:
+        """Run a command, and return its status. Changing the baud rate and starting the stub have no reply."""
         if len(packet) < 13:
             return _BAD_LENGTH
         command, checksum, address, size = _HEAD.unpack_from(packet.ljust(_HEAD.size, b"\0"))
@@ -57,7 +57,7 @@ class Loader:
                 return _BAD_CHECKSUM
         match command, self._stub_runs:
             case (_Command.GREET_ROM, _) | (_Command.REBOOT, True):
-                self._stub_runs = False  # There are no reset lines, so a greeting stands for a reset.
+                self._stub_runs = False  # A socket has no reset line, so a greeting counts as a reset.
             case (_Command.BOOT, False):
                 self._stub_runs = True
                 return None

@@ -125,14 +125,14 @@ def test_the_wrong_board_is_refused_before_anything_is_written(workshop, plug_in
 
 def test_an_esp32_s3_is_refused(workshop, monkeypatch):
     """A mock S3: unlike the ESP32, it answers GET_SECURITY_INFO, with chip id 9."""
-    obey = virtual_chip.Loader._obey
+    obey = virtual_chip.Loader._execute
 
     def obey_as_s3(loader, command, *rest):
         if command == 0x14:
             return loader._answer(command, data=bytes(12) + (9).to_bytes(4, "little") + bytes(4))
         return obey(loader, command, *rest)
 
-    monkeypatch.setattr(virtual_chip.Loader, "_obey", obey_as_s3)
+    monkeypatch.setattr(virtual_chip.Loader, "_execute", obey_as_s3)
     with pytest.raises(EdgeError, match="the chip is an ESP32-S3, but the target is for an ESP32\n"):
         flash_to("virtual", workshop.standard)
 

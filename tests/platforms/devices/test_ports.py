@@ -63,7 +63,7 @@ def refusal(name):
 
 def test_a_missing_port_is_answered_with_those_that_exist(attach, tmp_path):
     attach(CP2102)
-    assert "there is no such port\n  there is /dev/ttyUSB0\n  fix: plug the board in" in refusal(tmp_path / "ttyUSB9")
+    assert "there is no such port\n  found /dev/ttyUSB0\n  fix: plug the board in" in refusal(tmp_path / "ttyUSB9")
 
 
 def test_a_busy_port_is_named_as_busy(pty):

@@ -64,10 +64,10 @@ def test_the_rom_is_asked_when_the_chip_has_no_record(tmp_path, monkeypatch):
     class Secured(virtual_chip.Loader):
         """A mock of a ROM that reports secure boot, and a flash_crypt_cnt of 1."""
 
-        def _obey(self, command, *rest):
+        def _execute(self, command, *rest):
             if command == 0x14:
                 return self._answer(command, data=struct.pack("<IB7xII", 1, 1, 5, 0))
-            return super()._obey(command, *rest)
+            return super()._execute(command, *rest)
 
     monkeypatch.delitem(chips.CHIPS, "esp32c3")
     assert "has secure boot and flash encryption turned on" in write(tmp_path, "esp32c3", {}, Secured)

@@ -41,7 +41,7 @@ def test_flash_writes_the_virtual_chip_and_boots_those_bytes(project):
     assert "writing with kflash, preset dan" in output
     assert "m: self-test passed" in output
     firmware, flash = ((project / f"build/k/{name}.bin").read_bytes() for name in ("firmware", "virtual-flash"))
-    assert flash.ljust(len(firmware) + 37, b"\xff") == boot_rom.sealed(firmware)
+    assert flash.ljust(len(firmware) + 37, b"\xff") == boot_rom.with_header_and_hash(firmware)
 
     project.write("build/k/virtual-flash.bin", flash[:9000] + bytes([flash[9000] ^ 1]) + flash[9001:])
     assert "the image's SHA-256 is wrong" in project.fails("monitor:k", "--port", "virtual")

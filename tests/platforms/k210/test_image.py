@@ -33,7 +33,7 @@ def pack(folder, loaded):
 
 
 def test_memory_that_is_not_loaded_may_lie_over_the_roms_data(tmp_path):
-    assert boot_rom.load(boot_rom.sealed(pack(tmp_path, MOST))) == b"0" * MOST
+    assert boot_rom.load(boot_rom.with_header_and_hash(pack(tmp_path, MOST))) == b"0" * MOST
 
 
 def test_an_image_that_reaches_the_roms_data_is_refused(tmp_path):
@@ -44,4 +44,4 @@ def test_an_image_that_reaches_the_roms_data_is_refused(tmp_path):
 
 def test_the_emulated_rom_does_not_boot_such_an_image():
     with pytest.raises(EdgeError, match="overwrite the ROM's own data"):
-        boot_rom.load(boot_rom.sealed(bytes(MOST + 1)))
+        boot_rom.load(boot_rom.with_header_and_hash(bytes(MOST + 1)))

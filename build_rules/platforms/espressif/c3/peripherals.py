@@ -1,6 +1,6 @@
-"""The ESP32-C3's consoles, timer, watchdogs and clocks, as far as a firmware can get them wrong.
+"""Models of the ESP32-C3's consoles, timer, watchdogs and clocks, detailed enough to catch a firmware's mistakes.
 
-Every other register is plain memory. Addresses and bits: ESP-IDF 5.5.1, soc/esp32c3/register/soc/.
+Every other register is plain memory. Addresses and bits are from ESP-IDF 5.5.1, soc/esp32c3/register/soc/.
 """
 
 from collections import deque
@@ -21,43 +21,43 @@ _CACHE_BUSES, _DATA_BUS_SHUT = 0x600C4004, 1 << 1
 _MMU_TABLE, _MMU_ENTRIES, _MMU_INVALID = 0x600C5000, 128, 1 << 8
 
 _RTC_WATCHDOG, _TIMER_WATCHDOG, _SUPER_WATCHDOG = 0x60008090, 0x6001F048, 0x600080AC
-_RTC_GUARDS_BOOT, _TIMER_GUARDS_BOOT, _TIMER_LATCH, _FEEDS_ITSELF = 1 << 12, 1 << 14, 1 << 22, 1 << 31
-# A watchdog takes a write only while a second register holds its key.
+_RTC_FLASH_BOOT_MODE, _TIMER_FLASH_BOOT_MODE, _TIMER_LATCH, _AUTO_FEED = 1 << 12, 1 << 14, 1 << 22, 1 << 31
+# A watchdog's register is writable only while its write-protect register holds the key.
 _LOCKS = {
     _RTC_WATCHDOG: (0x600080A8, 0x50D83AA1),
     _TIMER_WATCHDOG: (0x6001F064, 0x50D83AA1),
     _SUPER_WATCHDOG: (0x600080B0, 0x8F1D312A),
 }
-_AFTER_THE_ROM = {
+_VALUES_AT_BOOT = {
     **ESP32_C3.registers,
-    _RTC_WATCHDOG: _RTC_GUARDS_BOOT,
-    _TIMER_WATCHDOG: _TIMER_GUARDS_BOOT,
+    _RTC_WATCHDOG: _RTC_FLASH_BOOT_MODE,
+    _TIMER_WATCHDOG: _TIMER_FLASH_BOOT_MODE,
     _CACHE_BUSES: 3,
     _SYSTEM_CLOCK: 1,  # Half the crystal's clock, as at reset.
     **{_MMU_TABLE + 4 * entry: _MMU_INVALID for entry in range(_MMU_ENTRIES)},
 }
-# A firmware that looks at the UART so often, with nothing coming or going, is waiting for input.
-_IDLE_LOOKS = 8
+# A firmware that polls the UART's status this many times, with no byte sent or received, is waiting for input.
+_IDLE_POLLS = 8
 
 
 class Peripherals:
-    """The host's cable is in one of the two sockets. The UART's transmitter is never busy."""
+    """The host is connected to USB-Serial-JTAG if `usb`, and otherwise to the UART, which is never busy sending."""
 
     def __init__(self, core: Core, *, usb: bool) -> None:
         self.incoming: deque[int] = deque()
         self.outgoing = bytearray()
         self._core = core
         self._usb = usb
-        self._values = dict(_AFTER_THE_ROM)
+        self._values = dict(_VALUES_AT_BOOT)
         self._packet = bytearray()
-        self._held = bytearray()  # What the host's USB driver has, and has not passed on.
+        self._held = bytearray()  # The bytes that the host's USB driver has not yet passed on.
         self._uncollected = False
-        self._looks = 0
+        self._polls = 0
         core.map_registers(REGISTERS, self._load, self._store)
 
     @property
     def polls_for_input(self) -> bool:
-        return self._looks >= _IDLE_LOOKS
+        return self._polls >= _IDLE_POLLS
 
     @property
     def cpu_mhz(self) -> float:
@@ -73,12 +73,12 @@ class Peripherals:
         return mhz * 1e6 / ((clock >> 12 & 0xFF) + 1) / ((divider & 0xFFF) + (divider >> 20 & 0xF) / 16)
 
     def mapped_pages(self) -> dict[int, int]:
-        """The page of flash for each page of the window, as the cache is turned on."""
+        """Check the start-up code's settings as it turns the cache on. Return the flash page for each MMU entry."""
         values = self._values
         if (
-            values[_RTC_WATCHDOG] & _RTC_GUARDS_BOOT
-            or values[_TIMER_WATCHDOG] & _TIMER_GUARDS_BOOT
-            or not values.get(_SUPER_WATCHDOG, 0) & _FEEDS_ITSELF
+            values[_RTC_WATCHDOG] & _RTC_FLASH_BOOT_MODE
+            or values[_TIMER_WATCHDOG] & _TIMER_FLASH_BOOT_MODE
+            or not values.get(_SUPER_WATCHDOG, 0) & _AUTO_FEED
         ):
             raise EdgeError("the start-up code leaves a watchdog running, which would reset a real chip")
         if values[_CACHE_BUSES] & _DATA_BUS_SHUT:
@@ -88,23 +88,23 @@ class Peripherals:
 
     def _load(self, address: int) -> int:
         if address == _UART_STATUS:
-            self._looks = 0 if self.incoming else self._looks + 1
+            self._polls = 0 if self.incoming else self._polls + 1
             if self.polls_for_input:
                 self._core.pause()
             return 0 if self._usb else min(len(self.incoming), 127)
         if address == _USB_STATE:
             if self._uncollected:
-                self._core.let_pass(10_000)  # The firmware's wait for a host need not be sat through.
+                self._core.let_pass(10_000)  # Fast-forward through the firmware's wait for a USB host.
                 return 0
             return _USB_HAS_ROOM | _USB_HAS_DATA * bool(self._usb and self.incoming)
         if address == (_USB_FIFO if self._usb else _UART_FIFO):
-            self._looks = 0
+            self._polls = 0
             return self.incoming.popleft() if self.incoming else 0
         return self._values.get(address, 0)
 
     def _store(self, address: int, value: int) -> None:
         if address == _UART_FIFO:
-            self._looks = 0
+            self._polls = 0
             if not self._usb:
                 self.outgoing.append(value & 0xFF)
         elif address == _USB_FIFO:
@@ -117,17 +117,17 @@ class Peripherals:
         elif address == _TIMER_SNAPSHOT:
             ticks = int(self._core.instructions * _TIMER_MHZ / self.cpu_mhz)
             self._values |= {address: _TIMER_VALID, _TIMER_HIGH: ticks >> 32, _TIMER_LOW: ticks & 0xFFFFFFFF}
-        elif self._takes(address, value):
+        elif self._accepts_write(address, value):
             self._values[address] = value
 
-    def _takes(self, address: int, value: int) -> bool:
+    def _accepts_write(self, address: int, value: int) -> bool:
         if address not in _LOCKS:
             return True
         lock, key = _LOCKS[address]
         return self._values.get(lock) == key and (address != _TIMER_WATCHDOG or bool(value & _TIMER_LATCH))
 
     def _send_packet(self) -> None:
-        """A host passes on a full packet only when a shorter one follows: see usb_serial_jtag_ll_txfifo_flush."""
+        """The host holds back a full packet until a shorter one follows: see usb_serial_jtag_ll_txfifo_flush."""
         self._uncollected = not self._usb
         self._held += self._packet
         if self._usb and len(self._packet) < _USB_PACKET:
