@@ -1,11 +1,15 @@
-"""The toolchains, flashers and emulators that a board can name."""
+"""The toolchains, flashers and emulators that a board can name.
+
+A chip family keeps its code in one folder beside this file, and adds its entries to the three tables here.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from build_rules.base.dotted import Dotted
 from build_rules.base.errors import EdgeError, unknown
+from build_rules.project.board import Board
 from build_rules.tools.built_tools import BuiltTool, InstructionCounter
 from build_rules.tools.programs import Package, Program, SharedLibrary
 from build_rules.tools.sysroot import RV32IMC, Sysroot
@@ -18,23 +22,10 @@ _USE_WSL = (
 )
 
 
-class NamesTools(Protocol):
-    """The part of a board that matters here."""
-
-    @property
-    def toolchain(self) -> str: ...
-
-    @property
-    def flasher(self) -> str: ...
-
-    @property
-    def emulator(self) -> str: ...
-
-
 @dataclass(frozen=True)
 class Toolchain:
     gcc: Program  # Compiles C, C++ and assembly, and links.
-    binutils: str  # What the names of ar, objcopy and addr2line start with. They come with gcc's own linker.
+    binutils: str  # The prefix of the names of ar, objcopy and addr2line, which are installed with gcc's linker.
     link_flags: tuple[str, ...] = ()
 
     def binutil(self, name: str) -> Program:
@@ -43,7 +34,7 @@ class Toolchain:
 
 @dataclass(frozen=True)
 class Flasher:
-    """A way to put firmware on a chip."""
+    """A way to put firmware on a chip. The package of `write` also holds flashing.md.j2, a release's instructions."""
 
     tools: tuple[Package, ...]
     parts: Mapping[str, str]  # The files that `pack` writes besides firmware.bin and image.json, by argument name.
@@ -51,6 +42,7 @@ class Flasher:
     write: Dotted  # (image, hardware, port, say) -> None: writes the image through a port.
     as_written: Dotted  # (image) -> bytes: the contents of a blank flash after `write`.
     virtual_chip: Dotted | None  # (chip) -> MakeLoader: the chip's side of the protocol, for `--port virtual`.
+    chip_keys: tuple[str, ...] = ()  # The optional keys of board.toml's [chip] table that this flasher needs.
 
     @property
     def files(self) -> dict[str, str]:
@@ -88,7 +80,7 @@ TOOLCHAINS: dict[str, Toolchain | Sysroot] = {
             elsewhere=_USE_WSL,
         ),
         binutils="xtensa-lx106-elf-",
-        # Relaxation decodes the code, and this linker does not know the opcodes that the LX6 adds.
+        # Linker relaxation has to decode the code, and this linker does not know the LX6's extra opcodes.
         link_flags=("-Wl,--no-relax",),
     ),
     "riscv64-elf": Toolchain(
@@ -115,6 +107,7 @@ FLASHERS = {
         write="build_rules.platforms.espressif.esptool:write",
         as_written="build_rules.platforms.devices.image:Image.flash_contents",
         virtual_chip="build_rules.platforms.espressif.virtual_chip:loader_for",
+        chip_keys=("crystal_mhz", "boot_offset", "flash_mode", "flash_mhz"),
     ),
     "kflash": Flasher(
         tools=(Package("kflash"),),
@@ -123,6 +116,7 @@ FLASHERS = {
         write="build_rules.platforms.k210.kflash:write",
         as_written="build_rules.platforms.k210.kflash:as_written",
         virtual_chip="build_rules.platforms.k210.virtual_chip:loader_for",
+        chip_keys=("boot_offset", "flash_mode"),
     ),
 }
 EXTRA_RAM = "extra_ram"  # The name of the region that an emulator adds.
@@ -144,7 +138,7 @@ EMULATORS = {
     ),
 }
 
-# For Linux boards: the emulator, and the libraries that it gives a program where the target has no sysroot.
+# For Linux boards: the emulator, and the libraries that it loads when the target has no sysroot.
 QEMU_USER = Program("qemu-aarch64", packages=("qemu-user",), elsewhere="work in WSL or a container, or give --port")
 QEMU_LIBRARIES = tuple(
     SharedLibrary(f"/usr/aarch64-linux-gnu/lib/{name}", (package,), elsewhere="set `sysroot` in the target's file")
@@ -163,14 +157,18 @@ def toolchain(name: str) -> Toolchain | Sysroot:
     return look_up("toolchain", name, TOOLCHAINS)
 
 
-def build_tools(board: NamesTools) -> tuple[Program | BuiltTool, ...]:
+def build_tools(board: Board) -> tuple[Program | BuiltTool, ...]:
     tools = toolchain(board.toolchain)
     return (tools.gcc if isinstance(tools, Toolchain) else tools,)
 
 
-def flasher(board: NamesTools) -> Flasher:
-    return look_up("flasher", board.flasher, FLASHERS)
+def flasher(board: Board) -> Flasher:
+    found = look_up("flasher", board.flasher, FLASHERS)
+    if missing := [f"`{key}`" for key in found.chip_keys if getattr(board.chip, key) is None]:
+        what = f"the flasher {board.flasher} needs {' and '.join(missing)} under [chip]"
+        raise EdgeError(what, where="board.toml", fix="copy what is missing from the shipped board with that chip")
+    return found
 
 
-def emulator(board: NamesTools) -> Emulator:
+def emulator(board: Board) -> Emulator:
     return look_up("emulator", board.emulator, EMULATORS)

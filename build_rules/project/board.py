@@ -6,6 +6,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
+from build_rules.base.errors import unknown
+from build_rules.project.backends import BACKENDS
+from build_rules.project.sdks import SDKS
+
 
 class Region(Struct, frozen=True, forbid_unknown_fields=True):
     """A memory region, named as in the linker script."""
@@ -29,12 +33,12 @@ class Placement(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Chip(Struct, frozen=True, forbid_unknown_fields=True):
-    """What the flasher needs to know about the chip, and what it checks before it writes."""
+    """Facts about the chip. Each flasher lists the optional ones that it needs, in platforms/catalog.py."""
 
     name: str
-    crystal_mhz: int
-    boot_offset: int
-    flash_mode: str
+    crystal_mhz: int | None = None
+    boot_offset: int | None = None  # The flash offset from which the ROM boots.
+    flash_mode: str | None = None
     flash_mhz: int | None = None  # The flash clock that the image's header tells the ROM to use.
     psram: bool = False  # Whether modules with this chip can have PSRAM. Only an SDK's build can use it.
 
@@ -67,7 +71,7 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     flags: str  # Compiler flags for every file.
     model_flags: str  # Further compiler flags for the models' code.
     model_headers: tuple[str, ...] = ()  # The files of the board's folder that the models' code includes.
-    sdks: tuple[Literal["esp-idf", "kendryte", "zephyr"], ...] | None = None  # The SDKs that can build its firmware.
+    sdks: tuple[str, ...] | None = None  # The SDKs that can build its firmware.
     wiring: Wiring = Wiring()
     presets: dict[str, Wiring] = {}  # The development boards that the flasher knows by name.
     chip: Chip
@@ -88,6 +92,8 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
                 shlex.split(getattr(self, key))
             except ValueError:
                 raise ValueError(f"`{key}` has a quote that is not closed, or ends in a backslash") from None
+        if strays := [sdk for sdk in self.sdks or () if sdk not in SDKS]:
+            raise ValueError(unknown("sdk", strays[0], SDKS))
         if strays := [name for name in astuple(self.placement) if name not in names]:
             raise ValueError(f"[placement] names {strays[0]}, which is not among the regions")
         if unclocked := [mhz for mhz in self.cpu_mhz if str(mhz) not in self.uart.clock_mhz]:
@@ -95,8 +101,10 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
     @property
     def sdk_choices(self) -> tuple[str, ...]:
-        """A board.toml that lists no `sdks` has those that go with its backend."""
-        return self.sdks if self.sdks is not None else ("kendryte",) if self.backend == "nncase" else ()
+        """The SDKs that a target may name. If board.toml has no `sdks`, they are its backend's defaults."""
+        if self.sdks is None and self.backend in BACKENDS:
+            return BACKENDS[self.backend].default_sdks
+        return self.sdks or ()
 
     def regions_with(self, flash_size: int) -> tuple[Region, ...]:
         """Return the regions, with memory-mapped flash cut to fit a flash of this size."""

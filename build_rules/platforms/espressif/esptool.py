@@ -52,7 +52,7 @@ _CABLE_FIX = "try a shorter cable or another USB socket: a weak power supply can
 
 
 def pack(elf: Path, made: Path, chip: Chip, flash_size: int) -> None:
-    settings = ["--flash-mode", chip.flash_mode, "--flash-freq", f"{chip.flash_mhz}m"]
+    settings = [f"--flash-mode={chip.flash_mode}", f"--flash-freq={chip.flash_mhz}m"]
     settings += ["--flash-size", f"{flash_size // _MEGABYTE}MB"]
     code, output = _run(chip, ["elf2image", *settings, "--output", made, elf])
     if code != 0:

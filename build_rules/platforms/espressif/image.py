@@ -33,7 +33,9 @@ def make_image(
     in_ram.write_bytes(elf_file.emptied(elf, mapped))
     esptool.pack(in_ram, boot, board.chip, flash_size)
 
-    offsets = {boot: board.chip.boot_offset}
+    start = board.chip.boot_offset
+    assert start is not None  # See `chip_keys` in the catalog.
+    offsets = {boot: start}
     for file in (weights, constants):
         section = mapped.pop(f".flash.{file.stem}", None)
         file.write_bytes(section.data if section else b"")
@@ -47,9 +49,9 @@ def make_image(
 
     data = b""
     for file, offset in offsets.items():
-        if board.chip.boot_offset + len(data) > offset:
+        if start + len(data) > offset:
             raise EdgeError(f"{file.name} would overwrite the part before it", fix="raise the board's `flash_offset`")
-        data = data.ljust(offset - board.chip.boot_offset, ERASED) + file.read_bytes()
+        data = data.ljust(offset - start, ERASED) + file.read_bytes()
     whole.write_bytes(data)
     parts = tuple(Part(file.name, offset, file.stat().st_size) for file, offset in offsets.items())
     return describe(elf, manifest, parts)

@@ -16,6 +16,7 @@ def make_image(
 ) -> Result:
     """Write the block that the ROM loads into RAM, both as a raw binary and as a kflash package."""
     require_room(memory)
+    assert board.chip.boot_offset is not None  # See `chip_keys` in the catalog.
     ram = next(region for region in board.regions if region.name == board.placement.weights)
     data = bytearray()
     for section in sorted(elf_file.sections(elf), key=lambda section: section.address):

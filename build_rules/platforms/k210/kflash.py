@@ -44,7 +44,7 @@ def as_written(image: Image) -> bytes:
 def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
     (part,), package_file = image.manifest.parts, image.folder / "firmware.kfpkg"
     preset = ["--Board", hardware.preset] if hardware.preset else []
-    settings = ["--noansi", "--port", port, "--iomode", hardware.board.chip.flash_mode, *preset]
+    settings = ["--noansi", "--port", port, f"--iomode={hardware.board.chip.flash_mode}", *preset]
     say(f"writing with kflash, {f'preset {hardware.preset}' if hardware.preset else 'which tries each kind of board'}")
     for baud in _BAUDS:
         seconds = _CONNECT_SECONDS + part.size * (2 * 10 / baud + 1 / _SLOWEST_BYTES_PER_SECOND)
