@@ -29,7 +29,7 @@ class Shared:
 
     name: str
     part: Routine
-    turns: int
+    iterations: int
     grain: int  # A thread takes a multiple of this many turns.
 
 

@@ -1,6 +1,6 @@
 /* Runs a model's kernels through OpenCL, from the tables in its C file. Copied here by doit-edge: do not edit.
  *
- * Each function that returns a bool has said why on stderr, if that is false.
+ * A function that returns false has already printed the reason to stderr.
  */
 #include "edge_tvm_opencl.h"
 

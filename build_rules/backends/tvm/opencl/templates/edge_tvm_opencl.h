@@ -6,10 +6,10 @@
 
 typedef struct {
     size_t bytes;
-    const void *constant; /* What it holds, if kernels only read it. */
+    const void *constant; /* The contents of a constant buffer, or NULL. */
 } edge_cl_buffer;
 
-/* An input or an output: where the app has it, and in which buffer the GPU does. */
+/* An input or an output: its address for the app, and the index of its buffer on the GPU. */
 typedef struct {
     void *data;
     size_t bytes;
@@ -18,16 +18,16 @@ typedef struct {
 
 typedef struct {
     const char *kernel;
-    size_t items; /* It does nothing in any further ones that fill its last work-group. */
+    size_t items; /* The number of work-items. Extra ones that only fill the last work-group do nothing. */
     int argument_count;
-    const int *arguments; /* Buffers. */
+    const int *arguments; /* Indices into the model's buffers. */
     int layer;
 } edge_cl_launch;
 
 typedef struct {
     const char *name;
-    const char *source; /* Its path in the bundle. */
-    void (*hook)(int layer); /* Or NULL. With one, the GPU is waited for after each layer. */
+    const char *source; /* The path of the .cl file in the bundle. */
+    void (*hook)(int layer); /* May be NULL. If it is set, the run waits for the GPU after each layer. */
     int input_count, output_count, buffer_count, launch_count;
     const edge_cl_port *inputs, *outputs;
     const edge_cl_buffer *buffers;

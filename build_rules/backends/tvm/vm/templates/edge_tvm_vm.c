@@ -1,6 +1,6 @@
 /* Runs a model's library on TVM's Relax virtual machine. Copied here by doit-edge: do not edit.
  *
- * It keeps to TVM's C interface, so it does not have to be compiled against the C++ library that the runtime was.
+ * It uses only TVM's C interface, so it need not be built with the same C++ library as the runtime.
  */
 #include "edge_tvm_vm.h"
 
@@ -33,7 +33,7 @@ static void release(TVMFFIAny *value)
     *value = NONE;
 }
 
-/* The cell of an object follows its header. Source: TVMFFIErrorGetCellPtr and its like, which are only for C++. */
+/* An object's data, its "cell", follows its header. Source: TVMFFIErrorGetCellPtr, which exists only in C++. */
 static const void *cell(TVMFFIObjectHandle object)
 {
     return (const TVMFFIObject *)object + 1;
@@ -79,7 +79,7 @@ static void free_view(DLManagedTensor *view)
     free(view);
 }
 
-/* A tensor of TVM's over the input's own bytes. */
+/* Makes a TVM tensor that points at the input's bytes, without copying them. */
 static bool wrap(const edge_vm_tensor *input, TVMFFIAny *tensor)
 {
     DLDataType dtype;
@@ -128,7 +128,7 @@ static bool load(edge_vm_model *model)
     return false;
 }
 
-/* TVM keeps a pool for each thread that calls it. */
+/* TVM has a separate thread pool for each thread that calls it, so each must configure its own. */
 static bool choose_threads(void)
 {
     static _Thread_local bool chosen;

@@ -14,7 +14,7 @@ typedef struct {
 } edge_vm_tensor;
 
 typedef struct {
-    const char *library; /* Its path in the bundle. */
+    const char *library; /* The path of the .so file in the bundle. */
     int input_count, output_count;
     const edge_vm_tensor *inputs, *outputs;
     struct edge_vm *loaded; /* NULL until the first run. */
