@@ -124,6 +124,7 @@ def extremes():
             net.depthwise(image, **planes | {"weights": planes["weights"].T}),
             net.dense(vector, 2, **filters(27, exponents[:2], most_bias)),
         ]
+    outputs.append(net.depthwise(image, 1, (5, 5)))  # Too many weights to stay in registers.
     return net.build(*outputs, net.dense(net.input((1, 1001), zero_point=127), 1, **filters(1001, (-18.2,), 0)))
 
 

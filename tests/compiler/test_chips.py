@@ -15,6 +15,7 @@ from build_rules.base.signature import ModelCode, SelfTest
 from tests.compiler.host import Compiled, draw_samples, litert, run_tool, tflite_micro
 from tests.compiler.medleys import any_schedules, extremes, medley
 from tests.firmware.workshop import shared_workshop, write_files
+from tests.projects import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
@@ -137,3 +138,23 @@ def test_the_assembly_leaves_a_debug_build_its_registers(seed, flags, built, tmp
     source = built("esp32")[1].folder / "codegen" / f"net{seed}.c"
     strict = ["-Wall", "-Wextra", "-Wshadow", "-Werror", "-DEDGE_LX6", "-ffixed-a0"]
     run_tool("xtensa-lx106-elf-gcc", *strict, *flags.split(), "-c", source, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("board", "compiler"),
+    [("esp32", "xtensa-lx106-elf-gcc -DEDGE_LX6"), ("esp32c3", "riscv64-unknown-elf-gcc --specs=picolibc.specs")],
+)
+def test_every_assembly_operand_fills_its_register(board, compiler, built, tmp_path):
+    """The upper bits of a narrower operand are undefined, and whether that shows depends on the optimiser."""
+    codegen, checked = built(board)[1].folder / "codegen", 0
+    wide = "#define WIDE(x) (__builtin_choose_expr(sizeof(char[sizeof(x) >= 4 ? 1 : -1]), x, 0))\n"
+    used = set()
+    for source in codegen.glob("*.c"):
+        text, count = re.subn(r'("[=+&]*r")\(', r"\1 WIDE(", source.read_text())
+        (tmp_path / source.name).write_text(wide + text)
+        run_tool(*compiler.split(), f"-I{codegen}", "-fsyntax-only", source.name, cwd=tmp_path)
+        checked += count
+        used.update(re.findall(r"KERNEL void ([a-z]+)_", text))
+    assert checked > 20
+    folder = REPOSITORY / "build_rules/compiler/micro_kernels" / ISAS[board].removesuffix("32")
+    assert {path.name.partition(".")[0] for path in folder.glob("*.c.j2")} - used == {"support"}
