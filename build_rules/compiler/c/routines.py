@@ -15,7 +15,7 @@ import tvm_ffi
 from tvm import tirx
 
 from build_rules.compiler.c.expressions import MATH_FUNCTIONS, Expressions, c_type, cannot_print, dtype_of
-from build_rules.compiler.kernels.loops import COUNTER_NAME
+from build_rules.compiler.kernels.loops import COUNTER_NAME, nodes_in
 from build_rules.compiler.kernels.lower import Routine
 
 # TVM names buffers after the model's own inputs, so any word of C or its headers may turn up.
@@ -204,7 +204,7 @@ class _Printer:
         for store in stores:
             for buffer, index in _accesses(store):
                 base, offset = _split_offset(index)
-                if base is not None:
+                if base is not None and not self._may_change(base):
                     offsets.setdefault((self._owner(buffer), self._expressions.term(base)), set()).add(offset)
         for (buffer, base), reached in offsets.items():
             name = self._names[buffer]
@@ -213,6 +213,10 @@ class _Printer:
                 self._cursors[name, base] = cursor, origin
                 index = f"{base} - {-origin}" if origin else base
                 self._line(f"{self._pointee(buffer)} *{cursor} = &{name}[{index}];")
+
+    def _may_change(self, index: Any) -> bool:
+        """Whether an index reads memory that the kernel writes. A cursor would then keep a stale address."""
+        return any(self._owner(load.source) in self._written for load in nodes_in(index, tvm.ir.TensorLoad))
 
     def _element(self, buffer: Any, index: Any) -> str:
         owner = self._owner(buffer)

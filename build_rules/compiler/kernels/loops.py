@@ -43,11 +43,16 @@ def unroll_innermost(schedule: Schedule, stage: str) -> None:
     unroll_by(schedule, loop, largest_divisor(int(schedule.get(loop).extent), 4))
 
 
+def nodes_in(root: Any, kind: type) -> list[Any]:
+    """All the nodes of one kind in an expression or a statement."""
+    found: list[Any] = []
+    tvm_ffi.structural_walk(root, [(kind, found.append)])
+    return found
+
+
 def mentions(node: Any, variable: Any) -> bool:
     """Whether a variable appears in an expression or a statement."""
-    found: list[bool] = []
-    tvm_ffi.structural_walk(node, [(tvm.ir.Var, lambda other: found.append(variable.same_as(other)))])
-    return any(found)
+    return any(map(variable.same_as, nodes_in(node, tvm.ir.Var)))
 
 
 def name_loops(schedule: Schedule, **loops: Loop) -> None:
