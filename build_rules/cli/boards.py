@@ -1,9 +1,18 @@
-"""Which of a board's backends suits a model."""
+"""Boards, as the commands name them."""
 
+from build_rules.base.errors import EdgeError, unknown
 from build_rules.project.backends import BACKENDS
 from build_rules.project.board import Board
+from build_rules.project.firmware import board_names
 from build_rules.project.formats import Format
 from build_rules.project.linux import LinuxBoard
+from build_rules.project.spelling import look_alike
+
+
+def board_named(typed: str) -> str:
+    if (name := look_alike(typed, board_names())) is None:
+        raise EdgeError(unknown("board", typed, board_names()))
+    return name
 
 
 def backend_for(board: Board | LinuxBoard, source: Format) -> str | None:

@@ -5,15 +5,15 @@ import json
 import shlex
 from pathlib import Path
 
-from build_rules.base.errors import EdgeError, unknown
+from build_rules.base.errors import EdgeError
 from build_rules.base.signature import c_prefix
 from build_rules.base.templates import environment
-from build_rules.cli.boards import backend_for
+from build_rules.cli.boards import backend_for, board_named
 from build_rules.engine.files import walk
 from build_rules.model.sniff import require_format
 from build_rules.project.backends import BACKENDS, backend_named
 from build_rules.project.board import Board
-from build_rules.project.firmware import SHIPPED, board_names, shipped_folder
+from build_rules.project.firmware import SHIPPED, shipped_folder
 from build_rules.project.linux import LinuxBoard
 from build_rules.project.model import Model
 from build_rules.project.models import bare_model, name_fault
@@ -25,8 +25,7 @@ _APP = "firmware/apps/example"
 
 
 def start_project(folder: Path, board: str, model: Path | None) -> None:
-    if board not in board_names():
-        raise EdgeError(unknown("board", board, board_names()))
+    board = board_named(board)
     own = bare_model(model) if model else None
     described = load_board(board)
     backend = _backend(board, described, own)

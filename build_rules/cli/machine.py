@@ -9,7 +9,8 @@ from pathlib import Path
 
 from serial.tools.list_ports import comports
 
-from build_rules.base.errors import EdgeError, unknown
+from build_rules.base.errors import EdgeError
+from build_rules.cli.boards import board_named
 from build_rules.engine.store import cache_folder
 from build_rules.platforms import catalog
 from build_rules.project.backends import BACKENDS
@@ -31,8 +32,6 @@ Finding = tuple[str, str]  # What was found, and the fix if it needs one.
 def _tools_of(boards: Sequence[str]) -> list[Program | BuiltTool]:
     programs: list[Program | BuiltTool] = []
     for name in boards:
-        if name not in board_names():
-            raise EdgeError(unknown("board", name, board_names()))
         board = load_board(name)
         if isinstance(board, Board):
             programs += [*catalog.build_tools(board), *catalog.emulator(board).tools]
@@ -44,6 +43,7 @@ def _tools_of(boards: Sequence[str]) -> list[Program | BuiltTool]:
 
 
 def setup(boards: Sequence[str]) -> None:
+    boards = [board_named(name) for name in boards]
     tools = _tools_of(boards or board_names())
     programs = [tool for tool in tools if isinstance(tool, Program)]
     missing = [program for program in programs if program.missing()]

@@ -1,11 +1,13 @@
 """A TOML file that can say on which line a key stands, and why a value does not fit the schema."""
 
+import contextlib
 import functools
 import json
 import os
 import re
 import tomllib
 import unicodedata
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +18,7 @@ from build_rules.base.errors import EdgeError, unknown
 from build_rules.base.text import read_text
 from build_rules.engine.step import normalise
 from build_rules.project.model import Named
-from build_rules.project.spelling import look_alike, spelt_as_on_disk
+from build_rules.project.spelling import look_alike, loosely, spelt_as_on_disk
 from build_rules.project.toml_nesting import require_shallow
 
 Keys = tuple[str, ...]
@@ -76,18 +78,22 @@ class Document:
         table: Any = self.data
         for key in keys:
             table = table[key]
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(table, schema)
+        from build_rules.project.mismatch import find_mismatch, respelt
+
+        table = respelt(table, schema)
         try:
             return msgspec.convert(table, schema)
         except msgspec.ValidationError as error:
-            from build_rules.project.mismatch import find_mismatch
-
             at, what, fix = find_mismatch(table, schema, keys) or (keys, str(error), "")
             raise self.error(at, what, fix) from None
 
-    def choose(self, keys: Keys, kind: str, word: str, choices: list[str]) -> str:
-        if word in choices:
-            return word
-        if (choice := look_alike(word, choices)) is None:
+    def choose(
+        self, keys: Keys, kind: str, word: str, choices: Collection[str], fold: Callable[[str], str] = loosely
+    ) -> str:
+        """Return the choice that `word` means, in the choice's own spelling."""
+        if (choice := look_alike(word, choices, fold)) is None:
             raise self.error(keys, unknown(kind, word, choices))
         return choice
 

@@ -14,10 +14,12 @@ from build_rules.project.schema import LinuxTargetFile
 from build_rules.project.target_models import check_precision, choose_models
 
 
-def load_linux_target(document: Document, board: LinuxBoard, models: Mapping[str, Model | EdgeError]) -> LinuxTarget:
-    file = document.convert(LinuxTargetFile)
-    backend = board.backend if file.backend is None else file.backend
-    document.choose(("backend",), f"{file.board} backend", backend, list(board.backends))
+def load_linux_target(
+    document: Document, board_name: str, board: LinuxBoard, models: Mapping[str, Model | EdgeError]
+) -> LinuxTarget:
+    file = replace(document.convert(LinuxTargetFile), board=board_name)
+    typed = board.backend if file.backend is None else file.backend
+    backend = document.choose(("backend",), f"{file.board} backend", typed, board.backends)
     _check_backend(document, file, board, backend)
     if file.libraries and (file.sysroot is None or file.app is None):
         fix = "set `app` and `sysroot`; or put the library's own file in the app's folder, and remove `libraries`"

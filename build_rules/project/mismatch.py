@@ -6,8 +6,23 @@ import msgspec
 from msgspec import inspect as types
 
 from build_rules.base.errors import unknown
+from build_rules.project.spelling import look_alike
 
 Mismatch = tuple[tuple[str, ...], str, str]  # The keys, what is wrong, and the fix.
+
+
+def respelt(table: object, schema: type[msgspec.Struct]) -> object:
+    """Give each value that must be one of a few words the schema's spelling, so that "INT8" becomes "int8"."""
+    if not isinstance(table, dict):
+        return table
+    words = {field.name: _words(types.type_info(field.type)) for field in msgspec.structs.fields(schema)}
+    texts = {key: value for key, value in table.items() if isinstance(value, str)}
+    return table | {key: look_alike(text, words.get(key, ())) or text for key, text in texts.items()}
+
+
+def _words(kind: types.Type) -> list[str]:
+    options = kind.types if isinstance(kind, types.UnionType) else [kind]
+    return [str(word) for option in options if isinstance(option, types.LiteralType) for word in option.values]
 
 
 def find_mismatch(table: object, schema: type[msgspec.Struct], keys: tuple[str, ...]) -> Mismatch | None:
@@ -51,9 +66,8 @@ def _unknown_key(key: str, schema: type[msgspec.Struct], keys: tuple[str, ...]) 
 
 
 def _complaint(key: str, value: object, kind: types.Type) -> str:
-    for option in kind.types if isinstance(kind, types.UnionType) else [kind]:
-        if isinstance(option, types.LiteralType) and isinstance(value, str):
-            return unknown(key, value, map(str, option.values))
+    if isinstance(value, str) and (words := _words(kind)):
+        return unknown(key, value, words)
     return f"{key} must be {_describe(kind)}, not {_shown(value)}"
 
 

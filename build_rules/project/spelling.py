@@ -1,18 +1,26 @@
-"""An accented letter has two spellings in Unicode: keyboards type one, and files from macOS often have the other."""
+"""Finds the name that a user means, where only its spelling differs."""
 
 import os
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 
 def composed(text: str) -> str:
+    """An accented letter has two forms in Unicode. Keyboards type one, and files from macOS often have the other."""
     return unicodedata.normalize("NFC", text)
 
 
-def look_alike(word: str, choices: Iterable[str]) -> str | None:
-    """The one choice that is the same text, however it is spelt."""
-    found = [choice for choice in choices if composed(choice) == composed(word)]
+def loosely(text: str) -> str:
+    """Drop case, hyphens and underscores, so that a vendor's "ESP32-C3" is the board "esp32c3"."""
+    return composed(text).casefold().replace("-", "").replace("_", "")
+
+
+def look_alike(word: str, choices: Collection[str], fold: Callable[[str], str] = loosely) -> str | None:
+    """Return `word` if it is a choice, or else the only choice that `fold` makes equal to it."""
+    if word in choices:
+        return word
+    found = [choice for choice in choices if fold(choice) == fold(word)]
     return found[0] if len(found) == 1 else None
 
 
@@ -21,6 +29,6 @@ def spelt_as_on_disk(path: Path) -> Path:
         return path
     folder = spelt_as_on_disk(path.parent)
     try:
-        return folder / (look_alike(path.name, os.listdir(folder)) or path.name)
+        return folder / (look_alike(path.name, os.listdir(folder), composed) or path.name)
     except OSError:
         return folder / path.name

@@ -10,6 +10,7 @@ from build_rules.project.cambricon import CardModel
 from build_rules.project.document import Document
 from build_rules.project.model import Model
 from build_rules.project.schema import CommonTargetFile, LinuxTargetFile
+from build_rules.project.spelling import composed
 
 
 def choose_models(
@@ -20,14 +21,14 @@ def choose_models(
         raise document.error(keys, "there is no model to build", "put a model file in models/, and list its stem here")
     chosen: dict[str, Model] = {}
     for name in file.models:
-        model = models[document.choose(keys, "model", name, list(models))]
+        model = models[document.choose(keys, "model", name, models, composed)]
         if isinstance(model, EdgeError):
             raise EdgeError(model.what, where=model.where or document.where(*keys), fix=model.fix)
         _check_format(document, file, backend, model)
         # Macros are upper case, so names that differ only in case collide too.
         macro = model.prefix.upper()
         if other := chosen.get(macro):
-            if other.name == name:
+            if other.name == model.name:
                 raise document.error(keys, f'"{name}" is listed twice')
             raise document.error(keys, f'"{other.name}" and "{name}" would both be {macro}_ in C', "rename one")
         if macro.partition("_")[0] == "EDGE":

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from build_rules.base.errors import EdgeError
 from build_rules.project.backends import backend_named
 from build_rules.project.board import Board
@@ -15,6 +17,7 @@ from build_rules.project.models import name_fault
 from build_rules.project.schema import LinuxTargetFile, TargetFile
 from build_rules.project.sdks import SDKS, owns_layout
 from build_rules.project.sizes import parse_size, show_size
+from build_rules.project.spelling import look_alike
 from build_rules.project.target_models import check_precision, choose_models
 
 _SMALLEST_STACK = 1024
@@ -32,13 +35,14 @@ def load_target(document: Document, models: Mapping[str, Model | EdgeError]) -> 
         raise document.error((), fault, "rename the file")
     if not isinstance(board_name := document.data.get("board"), str):
         board_name = document.convert(TargetFile).board  # Fails, and words why.
-    board = load_board(document.choose(("board",), "board", board_name, board_names()))
+    board_name = document.choose(("board",), "board", board_name, board_names())
+    board = load_board(board_name)
     if document.data.get("include") and "app" not in document.data:
         raise document.error(("include",), "`include` is for an app of your own", "set `app`, or remove `include`")
     _refuse_foreign_keys(document, board_name, board)
     if isinstance(board, LinuxBoard):
-        return load_linux_target(document, board, models)
-    return _microcontroller_target(document, board, models)
+        return load_linux_target(document, board_name, board, models)
+    return _microcontroller_target(document, board_name, board, models)
 
 
 def _refuse_foreign_keys(document: Document, name: str, board: Board | LinuxBoard) -> None:
@@ -50,8 +54,11 @@ def _refuse_foreign_keys(document: Document, name: str, board: Board | LinuxBoar
             raise document.error((key,), f"`{key}` is for {why}", f"remove `{key}`")
 
 
-def _microcontroller_target(document: Document, board: Board, models: Mapping[str, Model | EdgeError]) -> Target:
-    file = document.convert(TargetFile)
+def _microcontroller_target(
+    document: Document, board_name: str, board: Board, models: Mapping[str, Model | EdgeError]
+) -> Target:
+    file = replace(document.convert(TargetFile), board=board_name)
+    file = replace(file, sdk=_sdk(document, file, board), preset=_preset(document, file, board))
     _check_choices(document, file, board)
     flash_size = _flash_size(document, file, board)
     return Target(
@@ -82,8 +89,6 @@ def _check_choices(document: Document, file: TargetFile, board: Board) -> None:
     backend = backend_named(board.backend, "microcontroller")
     if file.backend is not None:
         document.choose(("backend",), f"{file.board} backend", file.backend, [board.backend])
-    if file.sdk is not None:
-        _check_sdk(document, file, board)
     if file.sdk_board is not None and not (file.sdk and SDKS[file.sdk].names_boards):
         takers = " or ".join(f'"{name}"' for name, sdk in SDKS.items() if sdk.names_boards)
         raise document.error(("sdk_board",), f"`sdk_board` is for sdk = {takers}", "remove `sdk_board`")
@@ -96,18 +101,25 @@ def _check_choices(document: Document, file: TargetFile, board: Board) -> None:
     if file.cpu_mhz is not None and file.cpu_mhz not in board.cpu_mhz:
         fix = f"choose from {', '.join(map(str, board.cpu_mhz))}"
         raise document.error(("cpu_mhz",), f"{file.board} cannot run at {file.cpu_mhz} MHz", fix)
-    if file.preset is not None:
-        if not board.presets:
-            raise document.error(("preset",), f"{file.board} has no presets", "remove `preset`")
-        document.choose(("preset",), "preset", file.preset, list(board.presets))
 
 
-def _check_sdk(document: Document, file: TargetFile, board: Board) -> None:
-    if file.sdk not in board.sdk_choices:
+def _preset(document: Document, file: TargetFile, board: Board) -> str | None:
+    if file.preset is None:
+        return None
+    if not board.presets:
+        raise document.error(("preset",), f"{file.board} has no presets", "remove `preset`")
+    return document.choose(("preset",), "preset", file.preset, board.presets)
+
+
+def _sdk(document: Document, file: TargetFile, board: Board) -> str | None:
+    if file.sdk is None:
+        return None
+    if (name := look_alike(file.sdk, board.sdk_choices)) is None:
         fix = "remove `sdk`" + "".join(f', or choose "{sdk}"' for sdk in board.sdk_choices)
         raise document.error(("sdk",), f'{file.board} cannot be built with "{file.sdk}"', fix)
     if file.memory.heap:
         raise document.error(("memory", "heap"), "the SDK makes a heap of all the RAM that is left", "remove `heap`")
+    return name
 
 
 def _flash_size(document: Document, file: TargetFile, board: Board) -> int:
@@ -150,6 +162,8 @@ def _memory(document: Document, file: TargetFile, board: Board, flash_size: int)
             parse_size(document, keys, limit, whole=0)
             sdk_budget[name] = str(limit)
         else:
-            length = regions[document.choose(keys, "region", name, list(regions))].length
-            budget[name] = parse_size(document, keys, limit, whole=length)
+            region = regions[document.choose(keys, "region", name, regions)]
+            if region.name in budget:
+                raise document.error(keys, f"{region.name} has two budgets")
+            budget[region.name] = parse_size(document, keys, limit, whole=region.length)
     return Memory(arena, sizes["heap"], sizes["stack"], budget, sdk_budget, table.arena_section)

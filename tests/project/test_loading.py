@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from build_rules.base.errors import EdgeError
+from build_rules.project.firmware import SHIPPED
 from build_rules.project.load import load_project
 from tests.projects import Project
 
@@ -91,7 +92,9 @@ def test_a_board_is_a_folder_of_data_in_the_project(project):
     ("text", "message"),
     [
         ('board = "esp32"\n\nmodels = ["kws2"]', ':3: unknown model "kws2"; did you mean "kws"?'),
-        ('board = "ESP32"\nmodels = ["kws"]', ':1: unknown board "ESP32"; did you mean "esp32"?'),
+        ('board = "ESP23"\nmodels = ["kws"]', ':1: unknown board "ESP23"; did you mean "esp32"?'),
+        ('board = "esp32"\nmodels = ["KWS"]', ':2: unknown model "KWS"; did you mean "kws"?'),
+        (TARGET + '[memory.budget]\ndram0_1_seg = 1\nDRAM0_1_SEG = 2', ":5: dram0_1_seg has two budgets"),
         ('board = "esp32"\nmodel = ["kws"]', ':2: unknown key "model"; did you mean "models"?'),
         ('board = "esp32"\nmodels = "kws"', ':2: models must be a list in [ ], each item a text in quotes, not "kws"'),
         ('board = "esp32"\nmodels = []', ":2: there is no model to build"),
@@ -136,7 +139,7 @@ def test_a_faulty_target_is_named_by_file_and_line(project, text, message):
     ("text", "message"),
     [
         ('source = "kws.doc"', ":1: cannot read a model from kws.doc"),
-        (SOURCE + '[input]\nlayout = "nchw"', ':3: unknown layout "nchw"; did you mean "NCHW"?'),
+        (SOURCE + '[input]\nlayout = "nchww"', ':3: unknown layout "nchww"; did you mean "NCHW"?'),
         (
             SOURCE + "[input.a]\n[input.b]\nshape = [1, 0]",
             ":4: shape must be a list in [ ], each item a whole number above",
@@ -201,3 +204,40 @@ def test_a_preset_must_be_one_of_the_boards(project):
     assert complaint().startswith("targets/t.toml:3: esp32 has no presets")
     project.write("targets/t.toml", TARGET.replace("esp32", "k210") + 'preset = "maixdunio"')
     assert complaint() == 'targets/t.toml:3: unknown preset "maixdunio"; did you mean "maixduino"?'
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ('board = "ESP32"', 'board = "esp32"'),
+        ('board = "ESP32-C3"\nsdk = "ESP_IDF"\nbackend = "TVM"', 'board = "esp32c3"\nsdk = "esp-idf"'),
+        ('board = "K210"\npreset = "GOE"', 'board = "k210"\npreset = "goE"'),
+        ('board = "Phytium_Pi"\nbackend = "ONNXRuntime"', 'board = "phytium-pi"\nbackend = "onnxruntime"'),
+        ('board = "esp32"\nprecision = "INT8"\nprefer = "RAM"', 'board = "esp32"\nprecision = "int8"\nprefer = "ram"'),
+        (
+            'board = "esp32"\nmemory = { arena = "DRAM0_1_SEG", budget = { IRAM0_0_SEG = "50%" } }',
+            'board = "esp32"\nmemory = { arena = "dram0_1_seg", budget = { iram0_0_seg = "64K" } }',
+        ),
+    ],
+)
+def test_a_name_may_be_spelt_as_its_vendor_spells_it(project, typed, meant):
+    loaded = []
+    for text in (typed, meant):
+        project.write("targets/t.toml", f'models = ["kws"]\n{text}')
+        loaded.append(load_project())
+    assert loaded[0] == loaded[1]
+
+
+def test_a_models_choices_may_be_in_any_case(project):
+    project.write("models/kws.toml", SOURCE + '[input]\nlayout = "nchw"\ncolor = "bgr"\nresize = "Crop"')
+    spec = load_project().models[0].inputs[""]
+    assert (spec.layout, spec.color, spec.resize) == ("NCHW", "BGR", "crop")
+
+
+def test_a_name_that_two_boards_could_have_is_not_guessed(project):
+    for name in ("my-board", "my_board"):
+        project.write(f"firmware/boards/{name}/board.toml", (SHIPPED / "boards/esp32/board.toml").read_text())
+    project.write("targets/t.toml", TARGET.replace("esp32", "my_board"))
+    assert load_project().targets[0].board_name == "my_board"
+    project.write("targets/t.toml", TARGET.replace("esp32", "MyBoard"))
+    assert 'unknown board "MyBoard"' in complaint()
