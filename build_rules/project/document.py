@@ -26,6 +26,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 _KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
 _HEADER_OR_KEY = re.compile(r"""\s*+(\[*)\s*+((?:KEY\s*\.\s*)*KEY)\s*[\]=]""".replace("KEY", _KEY))
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?f?"
 _LONGEST_NAME = 255
 _LONGEST_ADVISED = 500  # The advice repeats the line, and its patterns backtrack.
 
@@ -144,6 +145,8 @@ def _syntax_advice(line: str) -> str:
         return "start a comment with #"
     if colon := re.fullmatch(r"([\w-]+)\s*:\s*(.+)", line):
         return f"write {colon[1]} = {colon[2]}"
+    if advice := _number_advice(syntax):
+        return advice
     if not (pair := re.fullmatch(r"""([\w-]+)\s*=\s*([^"'#]+?)\s*(#.*)?""", line)):
         return ""
     key, value = pair[1], pair[2]
@@ -152,6 +155,21 @@ def _syntax_advice(line: str) -> str:
     bare = r"(?<=[\[,=])(\s*)([^\s\[\]{},=]+)(?=\s*[,\]}])" if value[0] in "[{" else "^()(.+)"
     quoted = re.sub(bare, lambda word: word[0] if _is_value(word[2]) else f'{word[1]}"{word[2]}"', value)
     return f"put text in quotes: {key} = {quoted}" if quoted != value else ""
+
+
+def _number_advice(syntax: str) -> str:
+    """Advise on numbers that are written as in Python or C. Quotes would only turn them into text."""
+    if re.search(r"=\s*\([-+\d.]", syntax):
+        return "write a list in square brackets"
+    if re.search(rf"[=\[,]\s*{_NUMBER}\s*[*/]\s*{_NUMBER}\s*(?:[,\]}}]|$)", syntax):
+        return "TOML has no arithmetic: write the result, or put a path in quotes"
+    numbers = re.findall(rf"(?:^|[=\[,])\s*({_NUMBER})(?=\s*(?:[,\]}}]|$))", syntax)
+    mended = {
+        number: int(number) if number.lstrip("+-").isdigit() else float(number.rstrip("f"))
+        for number in numbers
+        if not _is_value(number)
+    }
+    return " and ".join(f"write {good} for {bad}" for bad, good in mended.items())
 
 
 def _is_value(text: str) -> bool:

@@ -241,3 +241,22 @@ def test_a_name_that_two_boards_could_have_is_not_guessed(project):
     assert load_project().targets[0].board_name == "my_board"
     project.write("targets/t.toml", TARGET.replace("esp32", "MyBoard"))
     assert 'unknown board "MyBoard"' in complaint()
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("std = .5", "write 0.5 for .5"),
+        ("mean = [.485, 0.456, -.406]  # ImageNet", "write 0.485 for .485 and write -0.406 for -.406"),
+        ("mean = [\n  .485,\n]", "write 0.485 for .485"),
+        ("range = [0., 255.]", "write 0.0 for 0. and write 255.0 for 255."),
+        ("std = 0.5f", "write 0.5 for 0.5f"),
+        ("shape = [01, 3]", "write 1 for 01"),
+        ("mean = (0.485, 0.456)", "write a list in square brackets"),
+        ("std = 1/255", "TOML has no arithmetic: write the result, or put a path in quotes"),
+        ("layout = 01.x", 'put text in quotes: layout = "01.x"'),
+    ],
+)
+def test_a_number_as_python_or_c_writes_it_is_not_advised_to_be_text(project, line, advice):
+    project.write("models/kws.toml", f"{SOURCE}[input]\n{line}")
+    assert complaint().endswith(f"fix: {advice}")
