@@ -9,10 +9,12 @@ class Sdk(Struct, frozen=True):
     build: Dotted  # The action of `firmware:T`.
     owns_layout: bool = False  # Whether the regions, the start-up code and the image are the SDK's, not the board's.
     names_boards: bool = False  # Whether it has its own names for boards, which a target gives in `sdk_board`.
+    slowest_mhz: int = 0  # The lowest `cpu_mhz` that it can set.
 
 
 SDKS = {
-    "esp-idf": Sdk("build_rules.deliver.sdks.esp_idf:build", owns_layout=True),
+    # 40 MHz is for FPGAs only (ESP-IDF 5.5.1, components/esp_system/port/soc/{esp32,esp32c3}/Kconfig.cpu).
+    "esp-idf": Sdk("build_rules.deliver.sdks.esp_idf:build", owns_layout=True, slowest_mhz=80),
     "zephyr": Sdk("build_rules.deliver.sdks.zephyr:build", owns_layout=True, names_boards=True),
     "kendryte": Sdk("build_rules.deliver.sdks.kendryte:build"),
 }

@@ -98,9 +98,11 @@ def _check_choices(document: Document, file: TargetFile, board: Board) -> None:
     check_precision(document, file, board.backend, file.board)
     if not file.cpu_convolutions and not backend.has_cpu_fallback:
         raise document.error(("cpu_convolutions",), f"{file.board} has only its CPU", "remove `cpu_convolutions`")
-    if file.cpu_mhz is not None and file.cpu_mhz not in board.cpu_mhz:
-        fix = f"choose from {', '.join(map(str, board.cpu_mhz))}"
-        raise document.error(("cpu_mhz",), f"{file.board} cannot run at {file.cpu_mhz} MHz", fix)
+    clocks = [mhz for mhz in board.cpu_mhz if not file.sdk or mhz >= SDKS[file.sdk].slowest_mhz]
+    if file.cpu_mhz is not None and file.cpu_mhz not in clocks:
+        with_sdk = f' with sdk = "{file.sdk}"' if file.cpu_mhz in board.cpu_mhz else ""
+        fix = f"choose from {', '.join(map(str, clocks))}" if clocks else "remove `cpu_mhz`"
+        raise document.error(("cpu_mhz",), f"{file.board} cannot run at {file.cpu_mhz} MHz{with_sdk}", fix)
 
 
 def _preset(document: Document, file: TargetFile, board: Board) -> str | None:

@@ -260,3 +260,16 @@ def test_a_name_that_two_boards_could_have_is_not_guessed(project):
 def test_a_number_as_python_or_c_writes_it_is_not_advised_to_be_text(project, line, advice):
     project.write("models/kws.toml", f"{SOURCE}[input]\n{line}")
     assert complaint().endswith(f"fix: {advice}")
+
+
+@pytest.mark.parametrize(("board", "choices"), [("esp32", "160, 240"), ("esp32c3", "80, 160")])
+def test_esp_idf_has_no_clock_of_40_mhz(project, board, choices):
+    """The choices are the board's that ESP-IDF's Kconfig.cpu offers outside an FPGA."""
+    target = TARGET.replace("esp32", board) + 'sdk = "esp-idf"\n'
+    project.write("targets/t.toml", target + "cpu_mhz = 40")
+    refusal = f'targets/t.toml:4: {board} cannot run at 40 MHz with sdk = "esp-idf"\n  fix: choose from {choices}'
+    assert complaint() == refusal
+    project.write("targets/t.toml", target)
+    assert load_project().targets[0].cpu_mhz_is_default
+    project.write("targets/t.toml", target + "cpu_mhz = 160")
+    assert load_project().targets[0].cpu_mhz == 160
