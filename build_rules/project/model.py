@@ -104,7 +104,7 @@ class Model(Struct, frozen=True, kw_only=True):
             return BUILD / self.compiled_for / f"{self.name}.{self.compiled_format}"
         if self.precision in (None, "float32"):
             return self.converted
-        stem = ".firmware" if self.precision == "int8" and self.converted == self.exported else self.variant
+        stem = ".firmware" if self.precision == "int8" and self.converted == self.exported else self.tag
         return self.output(f"{self.name}{stem}{self.converted.suffix}")
 
     @property
@@ -116,7 +116,7 @@ class Model(Struct, frozen=True, kw_only=True):
     def source_answers(self) -> Path:
         """What the source gives for the test samples. It may be the very file that is deployed."""
         is_deployed = self.format is KMODEL or (self.deployed == self.exported and not self.recipe)
-        return self.expected if is_deployed else self.output(f"source{self.variant * self.has_own_source_answers}.npz")
+        return self.expected if is_deployed else self.output(f"source{self.tag * self.has_own_source_answers}.npz")
 
     @property
     def source_task(self) -> str:
@@ -135,15 +135,20 @@ class Model(Struct, frozen=True, kw_only=True):
 
     @property
     def variant(self) -> str:
-        """A suffix that tells one deployed file's steps from another's."""
+        """Follows the model's name in a task's name. It starts with a sign that no name can hold, so none collide."""
         if self.compiled_for:
             return f":{self.compiled_for}"
+        return self.tag.replace(".", "/", 1)
+
+    @property
+    def tag(self) -> str:
+        """Tells the files of one runtime and precision from the others in the model's folder, as in ".litert.int8"."""
         return "".join(f".{part}" for part in ("flex" if self.flex else self.runtime, self.precision) if part)
 
     def _answers(self, stem: str, suffix: str = "") -> Path:
         if self.compiled_for:
             return BUILD / self.compiled_for / stem / f"{self.name}{suffix}"
-        return self.output(f"{stem}{self.variant}{suffix}")
+        return self.output(f"{stem}{self.tag}{suffix}")
 
 
 class Memory(Struct, frozen=True):

@@ -54,7 +54,7 @@ def _int8_step(model: Model, name: str, doc: str = "") -> Step:
     source = model.converted
     data = users_inputs(calibration=model.calibration, labels=model.labels)
     is_own_format = source == model.exported
-    stem = ".int8" if is_own_format else f"{model.variant}.whole"
+    stem = ".int8" if is_own_format else f"{model.tag}.whole"
     return Step(
         name=name,
         doc=doc,
@@ -126,7 +126,7 @@ def source_answers_step(model: Model) -> Step:
         name=model.source_task,
         action="build_rules.model.accuracy.expected:write_expected",
         inputs={"model": Input(stand_in), **_sample_inputs(model), **(source_inputs(model) if recipe else {})},
-        outputs={"archive": model.output(f"source{model.variant}.npz")},
+        outputs={"archive": model.output(f"source{model.tag}.npz")},
         options={"preprocessing": model.preprocessing, "recipe": recipe},
         tools=[*_readers(model), *frameworks],
     )
