@@ -3,33 +3,63 @@
 import glob
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from pathlib import Path
 
 from build_rules.base import limits
-from build_rules.base.errors import EdgeError
+from build_rules.base.errors import EdgeError, as_edge_error
 from build_rules.project.document import Document
 from build_rules.project.formats import CAFFE, KNOWN, MXNET, MXNET_END, TORCH_CODE, Format, format_of, model_name
 from build_rules.project.model import Model, Named
 from build_rules.project.schema import InputSpec, ModelFile
 
+# doit gives these three signs a meaning. The range is how Python keeps the bytes of a name that is not UTF-8.
+UNFIT_FOR_TASKS = re.compile("[=*:\udc80-\udcff]")
 
-def files_in(folder: str) -> list[Path]:
-    """A folder's entries, less the hidden ones that editors and macOS leave."""
-    return sorted(path for path in Path(folder).glob("*") if not path.name.startswith("."))
+
+def files_in(folder: str, generated: Iterable[Path]) -> list[Path]:
+    """List a folder, with the files that steps will write to it, and without the hidden ones of editors and macOS."""
+    paths = {*Path(folder).glob("*"), *(path for path in generated if path.parent == Path(folder))}
+    return sorted(path for path in paths if not path.name.startswith("."))
+
+
+def is_toml(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"
 
 
 def name_fault(name: str) -> str:
-    """Why doit could not take this name as part of a task's name."""
-    return next((f'a name cannot hold "{sign}"' for sign in "=*:" if sign in name), "")
+    """Say why this name cannot be part of a task's name, if it cannot."""
+    if not (found := UNFIT_FOR_TASKS.search(name)):
+        return ""
+    return f'a name cannot hold "{found[0]}"' if found[0].isascii() else "the file's name is not UTF-8"
 
 
-def load_models(generated: Iterable[Path]) -> dict[str, Model | EdgeError]:
-    """Each model by name, or the error to raise when it is used. `generated` are files that steps will write."""
+def refuse_generated(path: Path, generated: Container[Path]) -> None:
+    """TOML files decide which steps there are, so the build would be a run behind a step that wrote one."""
+    if any(each in generated for each in (path, *path.parents)):
+        fix = "write it by hand, or in dodo.py before project_tasks(); a Step may write the files that it names"
+        raise EdgeError("a Step writes this file, but it is read before any step runs", where=path.as_posix(), fix=fix)
+
+
+def load_models(generated: Iterable[Path], *, strict: bool = True) -> dict[str, Model | EdgeError]:
+    """Return each model by name, or the error to raise when it is used.
+
+    `generated` are the files that steps will write. With `strict`, a faulty TOML file raises its error at once.
+    """
     written = set(generated)
-    files = sorted({*files_in("models"), *(path for path in written if path.parent == Path("models"))})
-    declared = {path: _declared(Document(path)) for path in files if path.suffix.lower() == ".toml"}
+    files = files_in("models", written)
+    declared: dict[Path, Model] = {}
+    faulty: dict[str, EdgeError] = {}
+    for path in filter(is_toml, files):
+        try:
+            refuse_generated(path, written)
+            declared[path] = _declared(Document(path))
+        except (EdgeError, OSError) as error:
+            if strict:
+                raise
+            faulty[path.stem] = as_edge_error(error)
     claimed = {named.path for model in declared.values() for named in (model.source, model.weights) if named}
     by_name: defaultdict[str, list[Model]] = defaultdict(list)
     for path in files:
@@ -37,7 +67,8 @@ def load_models(generated: Iterable[Path]) -> dict[str, Model | EdgeError]:
             by_name[path.stem].append(declared[path])
         elif path not in claimed and format_of(path):
             by_name[model_name(path)].append(_bare(path))
-    return {name: _the_one(name, models, written) for name, models in by_name.items()}
+    # A faulty kws.toml hides kws.onnx, which would otherwise be built without its settings.
+    return {name: _the_one(name, models, written) for name, models in by_name.items()} | faulty
 
 
 def _the_one(name: str, models: list[Model], generated: Container[Path]) -> Model | EdgeError:

@@ -23,7 +23,9 @@ def choose_models(
     for name in file.models:
         model = models[document.choose(keys, "model", name, models, composed)]
         if isinstance(model, EdgeError):
-            raise EdgeError(model.what, where=model.where or document.where(*keys), fix=model.fix)
+            raise EdgeError(
+                model.what, where=model.where or document.where(*keys), details=model.details, fix=model.fix
+            )
         _check_format(document, file, backend, model)
         # Macros are upper case, so names that differ only in case collide too.
         macro = model.prefix.upper()

@@ -13,7 +13,6 @@ from build_rules.project.firmware import board_names, firmware_folder
 from build_rules.project.linux import LinuxBoard, LinuxTarget
 from build_rules.project.linux_targets import load_linux_target
 from build_rules.project.model import Memory, Model, Target
-from build_rules.project.models import name_fault
 from build_rules.project.schema import LinuxTargetFile, TargetFile
 from build_rules.project.sdks import SDKS, owns_layout
 from build_rules.project.sizes import parse_size, show_size
@@ -30,9 +29,6 @@ def load_board(name: str) -> Board | LinuxBoard:
 
 
 def load_target(document: Document, models: Mapping[str, Model | EdgeError]) -> Target | LinuxTarget:
-    name = document.path.stem
-    if fault := 'a target cannot be called "models"' if name.lower() == "models" else name_fault(name):
-        raise document.error((), fault, "rename the file")
     if not isinstance(board_name := document.data.get("board"), str):
         board_name = document.convert(TargetFile).board  # Fails, and words why.
     board_name = document.choose(("board",), "board", board_name, board_names())

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from build_rules.base.errors import EdgeError
+from msgspec.structs import replace
+
+from build_rules.base.errors import EdgeError, as_edge_error
 from build_rules.engine.step import Group, Node, Step, output_paths
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.load import Project, load_project
+from build_rules.project.load import Project, RefusedTarget, load_project
 from build_rules.project.model import Target
 from build_rules.rules.codegen import rule_of
 from build_rules.rules.export import export_nodes
@@ -15,7 +17,8 @@ from build_rules.rules.flash import flash_steps
 from build_rules.rules.image import image_steps
 from build_rules.rules.linux import linux_steps
 from build_rules.rules.memory import memory_steps
-from build_rules.rules.model import model_steps, refusing_tasks
+from build_rules.rules.model import model_steps
+from build_rules.rules.refusals import with_refusals
 from build_rules.rules.release import with_releases
 from build_rules.rules.report import with_reports
 from build_rules.rules.sdk import sdk_steps
@@ -36,23 +39,31 @@ def project_nodes(users_steps: Iterable[Step]) -> Iterator[Node]:
     if strays := [step for step in steps if not isinstance(step, Step)]:
         raise EdgeError(f"project_tasks(steps=...) takes Steps, not a {type(strays[0]).__name__}", where="dodo.py")
     yield from steps
-    project = load_project(Path(path) for step in steps for path in output_paths(step))
-    yield from with_reports(project, with_releases(project, nodes_of(project)))
+    yield from nodes_of(load_project((Path(path) for step in steps for path in output_paths(step)), strict=False))
 
 
 def nodes_of(project: Project) -> Iterator[Node]:
+    """A rule may refuse a target too, as when its board names an unknown toolchain."""
+    nodes: list[Node] = []
+    refused = dict(project.refused_targets)
+    for target in project.targets:
+        try:
+            nodes += list(with_tuning(target, target_nodes(target), project.generated))
+            nodes.append(Group(f"build:{target.name}", [f"image:{target.name}"], doc="Build a target"))
+        except (EdgeError, OSError) as error:
+            refused[target.name] = RefusedTarget(as_edge_error(error), target.default)
+    targets = tuple(target for target in project.targets if target.name not in refused)
+    project = replace(project, targets=targets, refused_targets=refused)
+    nodes = [*_model_nodes(project), *nodes, *export_nodes(targets), *_bare_names(project)]
+    return with_refusals(project, with_reports(project, with_releases(project, nodes)))
+
+
+def _model_nodes(project: Project) -> Iterator[Node]:
     for model in project.models:
         yield from rule_of(model.format.backend).source_steps(model) if model.format.backend else model_steps(model)
-    for name, error in project.refused.items():
-        yield from refusing_tasks(name, error)
     for model in {(model.name, model.variant): model for each in project.targets for model in each.models}.values():
         users = [target for target in project.targets if model in target.models]
         yield from rule_of(users[0].backend).reference_steps(model, [f"codegen:{target.name}" for target in users])
-    for target in project.targets:
-        yield from with_tuning(target, target_nodes(target))
-        yield Group(f"build:{target.name}", [f"image:{target.name}"], doc="Build a target")
-    yield from export_nodes(project.targets)
-    yield from _bare_names(project)
 
 
 def target_nodes(target: Target | LinuxTarget) -> Iterator[Node]:
@@ -65,7 +76,7 @@ def target_nodes(target: Target | LinuxTarget) -> Iterator[Node]:
 
 
 def _bare_names(project: Project) -> Iterator[Group]:
-    names = [target.name for target in project.targets]
+    names = [*(target.name for target in project.targets), *project.refused_targets]
     no_target = "there is no target\n  fix: write targets/NAME.toml with `board` and `models`, or run `doit-edge init`"
     yield Group(
         "build",

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from build_rules.base.errors import EdgeError
-from build_rules.engine.step import Group, Input, Step
+from build_rules.engine.step import Input, Step
 from build_rules.project.model import Model
 from build_rules.rules.sources import INTERPRETERS, framework_tool, sample_data, source_inputs, users_inputs
 from build_rules.tools.environments import NNCASE, ONNX2TF, TENSORFLOW
@@ -13,8 +12,8 @@ from build_rules.tools.flex import FLEX
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Package
 
-_DOCS = {kind: f"Write a model to build/models/ as .{kind}, and check it" for kind in ("onnx", "tflite")}
-_DOCS["int8"] = "Quantise a model to int8 on its calibration data, and check it"
+MODEL_TASKS = {kind: f"Write a model to build/models/ as .{kind}, and check it" for kind in ("onnx", "tflite")}
+MODEL_TASKS["int8"] = "Quantise a model to int8 on its calibration data, and check it"
 _READERS = [*INTERPRETERS, Package("pillow")]
 
 
@@ -24,7 +23,7 @@ def model_steps(model: Model) -> Iterator[Step]:
     answered = {"answered": model.probes} if model.probes else {}
     yield Step(
         name=f"{first}:{model.name}",
-        doc=_DOCS[first],
+        doc=MODEL_TASKS[first],
         action="build_rules.model.convert." + ("export:from_framework" if recipe else f"{first}_file:prepare"),
         inputs=source_inputs(model),
         outputs={"model": model.exported, **answered},
@@ -34,20 +33,14 @@ def model_steps(model: Model) -> Iterator[Step]:
     other = "tflite" if first == "onnx" else "onnx"
     yield Step(
         name=f"{other}:{model.name}",
-        doc=_DOCS[other],
+        doc=MODEL_TASKS[other],
         action=f"build_rules.model.convert.export:{other}_from_{first}",
         inputs={"source": model.exported, **answered},
         outputs={"model": model.output(f"{model.name}.{other}")},
         tools=[*INTERPRETERS, ONNX2TF if first == "onnx" else TENSORFLOW],
     )
-    yield _int8_step(replace(model, precision="int8"), f"int8:{model.name}", _DOCS["int8"])
+    yield _int8_step(replace(model, precision="int8"), f"int8:{model.name}", MODEL_TASKS["int8"])
     yield source_answers_step(model)
-
-
-def refusing_tasks(name: str, error: EdgeError) -> Iterator[Group]:
-    """The tasks of a model that was refused when the project was read, each of which says why."""
-    for kind, doc in _DOCS.items():
-        yield Group(f"{kind}:{name}", doc=doc, refusal=str(error))
 
 
 def _int8_step(model: Model, name: str, doc: str = "") -> Step:

@@ -1,6 +1,6 @@
 """Tuning. It follows from a target's `codegen` step, whatever the kind of board."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -37,7 +37,7 @@ def space_of(target: Target | LinuxTarget) -> Space:
     return Space(target.board_name, target.backend, target.board.isa, prefer=target.prefer)
 
 
-def with_tuning(target: Target | LinuxTarget, nodes: Iterable[Node]) -> Iterator[Node]:
+def with_tuning(target: Target | LinuxTarget, nodes: Iterable[Node], generated: Container[Path]) -> Iterator[Node]:
     """The target's nodes, with its log, if it has one, as an input of `codegen:T`; and then `tune:T`."""
     name, space, log = f"tune:{target.name}", space_of(target), log_of(target)
     if not BACKENDS[target.backend].tunable:
@@ -46,7 +46,7 @@ def with_tuning(target: Target | LinuxTarget, nodes: Iterable[Node]) -> Iterator
         yield Group(name, doc=TUNE_DOC, refusal=f"{refusal} have schedules to search")
         return
     for node in nodes:
-        if node.name == f"codegen:{target.name}" and isinstance(node, Step) and log.exists():
+        if node.name == f"codegen:{target.name}" and isinstance(node, Step) and (log in generated or log.exists()):
             node = replace(
                 node,
                 action="build_rules.tuning.codegen:generate",

@@ -14,15 +14,6 @@ TARGET = 'board = "esp32"\nmodels = ["kws"]\n'
 SOURCE = 'source = "kws.tflite"\n'
 
 
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    project = Project(tmp_path / "project")
-    project.write("models/kws.tflite", "")
-    project.write("targets/t.toml", TARGET)
-    monkeypatch.chdir(project.folder)
-    return project
-
-
 def complaint():
     with pytest.raises(EdgeError) as caught:
         load_project()
@@ -173,7 +164,7 @@ def test_no_target_is_called_models(project):
 
 def test_doit_shows_the_error_alone(project):
     project.add_target("t", ["kws2"])
-    assert project.fails() == 'ERROR: targets/t.toml:2: unknown model "kws2"; did you mean "kws"?\n'
+    assert project.fails() == 'build:t: targets/t.toml:2: unknown model "kws2"; did you mean "kws"?\n'
 
 
 @pytest.mark.parametrize(
