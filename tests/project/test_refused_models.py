@@ -1,16 +1,52 @@
-"""A model that cannot be used still has its tasks, which say why."""
+"""A model or a file of samples that cannot be used still has its tasks, which say why."""
 
 import pytest
 
-from tests.projects import Project
+from tests.project.test_broken_files import refusals, writer
+from tests.projects import REPOSITORY
 from tests.test_limits import hollow
+
+TERABYTE = 1 << 40  # To hash this would take an hour.
+TOO_LARGE = "the file has 4,294,967,297 bytes, and the limit is 4 GB"
 
 
 @pytest.mark.slow
-def test_a_model_that_is_refused_at_load_says_why_and_is_never_read(tmp_path):
-    project = Project(tmp_path / "p")
-    hollow(project / "models/big.onnx", 1 << 40)  # To hash this would take an hour.
+def test_what_is_too_large_says_so_and_is_never_read(project):
+    hollow(project / "models/big.onnx", TERABYTE)
+    hollow(project / "models/test/cat/all.npy", TERABYTE)
+    project.write("models/kws.tflite", (REPOSITORY / "models/digits.tflite").read_bytes())
+    project.write("models/kws.toml", 'source = "kws.tflite"\ndata.test = "test"')
+    assert "models/big.onnx: the model has 1,099,511,627,776 bytes, and the limit is 2 GB" in project.fails("onnx:big")
+    message = "models/test/cat/all.npy: the file has 1,099,511,627,776 bytes, and the limit is 4 GB"
+    assert message in project.fails("_source:kws")
+
+
+def test_a_name_that_two_files_have_says_so(project):
     project.write("models/twice.onnx", b"x")
     project.write("models/twice.tflite", b"x")
-    assert "models/big.onnx: the model has 1,099,511,627,776 bytes, and the limit is 2 GB" in project.fails("onnx:big")
-    assert 'the model "twice" could be' in project.fails("int8:twice")
+    assert 'the model "twice" could be' in refusals("int8:twice")
+
+
+@pytest.mark.parametrize(
+    ("key", "data", "file", "task"),
+    [
+        ("test", "x.npz", "x.npz", "verify:t"),
+        ("calibration", "x.BIN", "x.BIN", "int8:kws"),
+        ("calibration", "data", "data/a/x.npy", "int8:kws"),
+    ],
+)
+def test_a_file_of_samples_over_the_limit_fails_the_tasks_that_read_it(project, key, data, file, task):
+    project.write("models/kws.toml", f'source = "kws.tflite"\ndata.{key} = "{data}"')
+    hollow(project / "models" / file, 4 << 30)
+    assert refusals(task) == ""
+    hollow(project / "models" / file, (4 << 30) + 1)
+    assert refusals(task).startswith(f"models/{file}: {TOO_LARGE}")
+    assert refusals("codegen:t") == ""
+    assert refusals(task, [writer(f"models/{data}")]) == ""
+
+
+def test_a_large_file_that_is_no_sample_is_left_alone(project):
+    project.write("models/kws.toml", 'source = "kws.tflite"\ndata.test = "data"')
+    for name in ("download.tar", ".old/x.npy"):
+        hollow(project / "models/data" / name, TERABYTE)
+    assert refusals("verify:t") == ""
