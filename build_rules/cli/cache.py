@@ -1,13 +1,12 @@
 """`doit-edge cache`: the size of the local store, its soundness, and its trimming."""
 
 import argparse
-import re
 
 from build_rules.base.errors import EdgeError
 from build_rules.engine import upkeep
 from build_rules.engine.store import Store, cache_folder
+from build_rules.project.sizes import UNITS, size_in
 
-_UNITS = "KMGT"
 _SHOWN = 10
 
 
@@ -42,7 +41,7 @@ def verify() -> None:
 
 
 def collect(max_size: str) -> None:
-    limit, store = _parse(max_size), Store(cache_folder())
+    limit, store = size_in("--max-size", max_size, round_down=True), Store(cache_folder())
     print(f"removed {_describe(upkeep.collect(store, limit))}")
     left = upkeep.items(store)
     print(f"{store.folder}: {_describe(left)}")
@@ -50,16 +49,10 @@ def collect(max_size: str) -> None:
         print(f"that is over {max_size}, since a running build has used it")
 
 
-def _parse(text: str) -> int:
-    if not (match := re.fullmatch(rf"([0-9]+(?:\.[0-9]+)?)\s*(?:([{_UNITS}])I?)?B?", text.strip().upper())):
-        raise EdgeError(f'"{text}" is not a size', where="--max-size", fix="write it as 500M, 5G or 0")
-    return int(float(match[1]) * 1024 ** (_UNITS.index(match[2]) + 1 if match[2] else 0))
-
-
 def _describe(items: list[upkeep.Item]) -> str:
     total, results = sum(item.size for item in items), sum(item.is_entry for item in items)
-    power = min(max(total.bit_length() - 1, 0) // 10, len(_UNITS))
-    amount = f"{total / 1024**power:.1f}{_UNITS[power - 1]}" if power else _count(total, "byte")
+    unit = max((unit for unit in UNITS if UNITS[unit] <= total), key=UNITS.__getitem__, default="")
+    amount = f"{total / UNITS[unit]:.1f}{unit.upper()}" if unit else _count(total, "byte")
     return f"{amount} in {_count(results, 'result')} and {_count(len(items) - results, 'file')}"
 
 
