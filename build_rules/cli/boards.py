@@ -1,17 +1,23 @@
 """Boards, as the commands name them."""
 
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
 from build_rules.base.errors import EdgeError, unknown
+from build_rules.engine.files import walk
 from build_rules.project.backends import BACKENDS
 from build_rules.project.board import Board
-from build_rules.project.firmware import board_names
+from build_rules.project.firmware import SHIPPED
 from build_rules.project.formats import Format
 from build_rules.project.linux import LinuxBoard
 from build_rules.project.spelling import look_alike
 
 
-def board_named(typed: str) -> str:
-    if (name := look_alike(typed, board_names())) is None:
-        raise EdgeError(unknown("board", typed, board_names()))
+def board_named(typed: str, names: Collection[str]) -> str:
+    if (name := look_alike(typed, names)) is None:
+        raise EdgeError(unknown("board", typed, names))
     return name
 
 
@@ -20,3 +26,20 @@ def backend_for(board: Board | LinuxBoard, source: Format) -> str | None:
     backends = board.backends if isinstance(board, LinuxBoard) else (board.backend,)
     readers = [name for name in backends if name in BACKENDS and source in BACKENDS[name].reads]
     return min(readers, key=lambda name: BACKENDS[name].interprets not in ("", source.exports), default=None)
+
+
+def copy_board(board: str, name: str | None) -> None:
+    """`doit-edge copy-board`: copy a shipped board into the project in the current folder, to be edited there."""
+    board = board_named(board, [path.parent.name for path in SHIPPED.glob("boards/*/board.toml")])
+    name = board if name is None else name
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise EdgeError(f'a board cannot be called "{name}"', fix="use letters, digits, dots, hyphens and underscores")
+    if not Path("dodo.py").is_file():
+        raise EdgeError("there is no dodo.py in this folder", fix="run this in the project's folder")
+    source, copy = SHIPPED / "boards" / board, Path("firmware", "boards", name)
+    if os.path.lexists(copy):
+        raise EdgeError("this already exists", where=copy.as_posix(), fix="give the copy another name, or remove this")
+    for member in walk(str(source)):  # Not copytree, which would keep the modes of a read-only installation.
+        (copy / member).parent.mkdir(parents=True, exist_ok=True)
+        (copy / member).write_bytes((source / member).read_bytes())
+    print(f'wrote {copy.as_posix()}; a target uses it with board = "{name}"')

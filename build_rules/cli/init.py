@@ -13,7 +13,7 @@ from build_rules.engine.files import walk
 from build_rules.model.sniff import require_format
 from build_rules.project.backends import BACKENDS, backend_named
 from build_rules.project.board import Board
-from build_rules.project.firmware import SHIPPED, shipped_folder
+from build_rules.project.firmware import SHIPPED, board_names, shipped_folder
 from build_rules.project.linux import LinuxBoard
 from build_rules.project.model import Model
 from build_rules.project.models import bare_model, name_fault
@@ -25,7 +25,7 @@ _APP = "firmware/apps/example"
 
 
 def start_project(folder: Path, board: str, model: Path | None) -> None:
-    board = board_named(board)
+    board = board_named(board, board_names())
     own = bare_model(model) if model else None
     described = load_board(board)
     backend = _backend(board, described, own)

@@ -43,7 +43,7 @@ def _tools_of(boards: Sequence[str]) -> list[Program | BuiltTool]:
 
 
 def setup(boards: Sequence[str]) -> None:
-    boards = [board_named(name) for name in boards]
+    boards = [board_named(name, board_names()) for name in boards]
     tools = _tools_of(boards or board_names())
     programs = [tool for tool in tools if isinstance(tool, Program)]
     missing = [program for program in programs if program.missing()]

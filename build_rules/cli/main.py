@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError, as_edge_error
-from build_rules.cli import cache, init, inspection, machine, memory
+from build_rules.cli import boards, cache, init, inspection, machine, memory
 from build_rules.deliver.release import commands as releases
 
 
@@ -30,6 +30,11 @@ def command_line() -> argparse.ArgumentParser:
     command.add_argument("--board", default="esp32", help="the board, which also names the target (default: esp32)")
     command.add_argument("--model", type=Path, metavar="FILE", help="your model (default: a digit classifier)")
     command.set_defaults(run=init.start_project)
+
+    command = commands.add_parser("copy-board", help="copy a board that ships with doit-edge into the project")
+    command.add_argument("board", metavar="BOARD")
+    command.add_argument("name", nargs="?", metavar="NAME", help="default: BOARD, so that the copy replaces it")
+    command.set_defaults(run=boards.copy_board)
 
     command = commands.add_parser("setup", help="install the compilers and emulators that boards need")
     command.add_argument("boards", nargs="*", metavar="BOARD", help="default: every board")

@@ -12,7 +12,7 @@ def shipped_folder(name: str) -> Path:
     return (_PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent) / name
 
 
-SHIPPED = shipped_folder("firmware")
+SHIPPED = shipped_folder("firmware")  # The scripts of users of 0.1.0 import this name to copy a board.
 
 
 def firmware_folder(name: str) -> Path:
