@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from build_rules import Step
-from build_rules.cli.main import main
 from build_rules.engine.graph import Graph, is_internal
 from build_rules.project.firmware import SHIPPED, board_names
 from build_rules.rules.all import project_nodes

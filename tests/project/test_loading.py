@@ -8,7 +8,6 @@ import pytest
 from build_rules.base.errors import EdgeError
 from build_rules.project.firmware import SHIPPED
 from build_rules.project.load import load_project
-from tests.projects import Project
 
 TARGET = 'board = "esp32"\nmodels = ["kws"]\n'
 SOURCE = 'source = "kws.tflite"\n'
@@ -85,7 +84,7 @@ def test_a_board_is_a_folder_of_data_in_the_project(project):
         ('board = "esp32"\n\nmodels = ["kws2"]', ':3: unknown model "kws2"; did you mean "kws"?'),
         ('board = "ESP23"\nmodels = ["kws"]', ':1: unknown board "ESP23"; did you mean "esp32"?'),
         ('board = "esp32"\nmodels = ["KWS"]', ':2: unknown model "KWS"; did you mean "kws"?'),
-        (TARGET + '[memory.budget]\ndram0_1_seg = 1\nDRAM0_1_SEG = 2', ":5: dram0_1_seg has two budgets"),
+        (TARGET + "[memory.budget]\ndram0_1_seg = 1\nDRAM0_1_SEG = 2", ":5: dram0_1_seg has two budgets"),
         ('board = "esp32"\nmodel = ["kws"]', ':2: unknown key "model"; did you mean "models"?'),
         ('board = "esp32"\nmodels = "kws"', ':2: models must be a list in [ ], each item a text in quotes, not "kws"'),
         ('board = "esp32"\nmodels = []', ":2: there is no model to build"),
