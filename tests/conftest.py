@@ -1,8 +1,9 @@
+import compileall
 import os
 import shutil
 import tempfile
 
-from tests.projects import SHARED_STORE
+from tests.projects import REPOSITORY, SHARED_STORE
 
 
 def pytest_configure(config):
@@ -10,3 +11,5 @@ def pytest_configure(config):
     if SHARED_STORE not in os.environ:
         os.environ[SHARED_STORE] = folder = tempfile.mkdtemp(prefix="doit-edge-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the edited modules again.
+        compileall.compile_dir(REPOSITORY / "build_rules", quiet=2)
