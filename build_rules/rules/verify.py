@@ -92,7 +92,8 @@ def _runnable_step(target: Target) -> Step:
             "file": target.file,
         },
         tools=[*catalog.build_tools(board), *catalog.flasher(board).tools, Package("jinja2"), Package("pyelftools")],
-        after=[f"memory:{target.name}"],  # An overflow is reported there, under the name that users know.
+        # `memory:T` then reports an overflow of the same link, under the name that users know.
+        after=[] if target.needs_harness else [f"memory:{target.name}"],
     )
 
 
