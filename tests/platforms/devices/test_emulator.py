@@ -69,10 +69,12 @@ def test_a_crash_in_a_model_names_the_function(device, address, cause):
         device.run(0, [order(POKE, address), DATA])
 
 
-@pytest.mark.slow
 def test_a_model_that_hangs_times_out(workshop):
-    with workshop.standard.device(patience=8) as device, pytest.raises(EdgeError, match="not answer RUN within 8 s"):
-        device.run(0, [order(HANG), DATA])
+    with workshop.standard.device(patience=80) as device:
+        device._client.write(0, 0, order(HANG))
+        device._client._patience /= 400  # Only now, so that a busy machine has time to boot.
+        with pytest.raises(EdgeError, match=r"not answer RUN within 0\.2 s"):
+            device._client.run(0)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from build_rules.platforms.devices import bench, device, flash, loader_port
 from build_rules.platforms.espressif import chips, esptool, virtual_chip
 from tests.firmware.workshop import MIX, Probe, order
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_flashers")]
 TALKATIVE = '#include <stdio.h>\nint main(void) { for (int i = 0;; i++) printf("line %d\\n", i); }'
 
 
@@ -36,17 +36,21 @@ def test_only_the_parts_that_changed_are_written_again(workshop, tmp_path):
     assert "replaces the board's bootloader" in said[1]
     assert chip.read_bytes() == first.image.flash_contents().rstrip(b"\xff")
 
-    assert written(flash_to("virtual", first, virtual_flash=str(chip))) == set()
+    def written_without_booting():
+        said = []
+        bench.write_image(first.image, replace(first.hardware, virtual_flash=str(chip)), "virtual", said.append)
+        return written(said)
+
+    assert written_without_booting() == set()
     assert flash_to("virtual", second, own_app=True, virtual_flash=str(chip))[-1] == "edge: exit 4"
-    assert written(flash_to("virtual", first, virtual_flash=str(chip))) == {"boot.bin"}
+    assert written_without_booting() == {"boot.bin"}
 
 
-def test_inference_on_the_virtual_chip_runs_what_esptool_wrote(workshop):
-    firmware = workshop.build([Probe(seed=3)], flash_size=1 << 20)
-    with firmware.device("virtual") as running:
+def test_inference_on_the_virtual_chip_runs_what_esptool_wrote(other_firmware):
+    with other_firmware.device("virtual") as running:
         assert running.run(0, [order(MIX), bytes(300)]).outputs[0] == Probe(seed=3).weights[:300]
     assert running.ran_on == "emulator"
-    assert Probe(seed=3).weights in Path(firmware.hardware.virtual_flash).read_bytes()
+    assert Probe(seed=3).weights in Path(other_firmware.hardware.virtual_flash).read_bytes()
 
 
 @pytest.mark.parametrize("loader", [[], ["--no-stub"]])
@@ -66,18 +70,30 @@ def test_a_board_is_flashed_and_its_self_test_read_back(workshop, plug_in):
     assert board.flash.startswith(workshop.standard.image.flash_contents())
 
 
-def test_a_failed_self_test_fails_the_task(workshop):
+@pytest.fixture
+def already_flashed(monkeypatch):
+    """Replaces the write with a mock, for tests of what follows it. Returns the virtual chip's port."""
+
+    def write_image(image, hardware, port, say):
+        Path(hardware.virtual_flash).write_bytes(image.flash_contents())
+
+    monkeypatch.setattr(bench, "write_image", write_image)
+    return "virtual"
+
+
+def test_a_failed_self_test_fails_the_task(workshop, plug_in, already_flashed):
+    firmware = workshop.build([Probe(expected=b"\x01" * 300)])
     with pytest.raises(EdgeError, match=r"failed its self-test\n  probe: self-test FAILED: element 0 of output 0"):
-        flash_to("virtual", workshop.build([Probe(expected=b"\x01" * 300)]))
+        flash_to(plug_in(firmware.image.flash_contents()).port, firmware)
 
 
 @pytest.mark.parametrize("own_app", [False, True])
-def test_another_build_on_the_board_fails_the_task(workshop, plug_in, monkeypatch, own_app):
-    """With a mock of a write that does not take."""
+def test_another_build_on_the_board_fails_the_task(workshop, other_firmware, plug_in, monkeypatch, own_app):
+    """With a mock of a write that has no effect."""
     monkeypatch.setattr(bench, "write_image", lambda *_: None)
     board = plug_in(workshop.standard.image.flash_contents())
     with pytest.raises(EdgeError, match=f"the board runs build {workshop.standard.image.build_id}, not "):
-        flash_to(board.port, workshop.build([Probe(seed=1)]), own_app)
+        flash_to(board.port, other_firmware, own_app)
 
 
 @pytest.mark.parametrize("own_app", [False, True])
@@ -88,24 +104,24 @@ def test_a_board_that_stays_silent_fails_the_task(workshop, plug_in, monkeypatch
         flash_to(plug_in().port, workshop.standard, own_app)
 
 
-def test_an_app_that_never_ends_is_shown_only_at_its_start(workshop, monkeypatch):
+def test_an_app_that_never_ends_is_shown_only_at_its_start(workshop, monkeypatch, already_flashed):
     monkeypatch.setattr(flash, "_APP_SECONDS", 120)
-    said = flash_to("virtual", workshop.app(TALKATIVE), own_app=True)
+    said = flash_to(already_flashed, workshop.app(TALKATIVE), own_app=True)
     assert said[-200:-1] == [f"line {number}" for number in range(199)]
     assert said[-1].startswith("the app runs on")
 
 
-def test_a_silent_app_is_left_running_and_the_roms_noise_is_not_shown(workshop, plug_in, monkeypatch):
+def test_a_silent_app_is_left_running_and_the_roms_noise_is_not_shown(workshop, plug_in, monkeypatch, already_flashed):
     monkeypatch.setattr(flash, "_APP_SECONDS", 0.2)
     firmware = workshop.app("int main(void) { for (;;) {} }")
-    said = flash_to(plug_in().port, firmware, own_app=True)
+    said = flash_to(plug_in(firmware.image.flash_contents()).port, firmware, own_app=True)
     assert said[-3:-1] == ["restarting the board", f"edge: build {firmware.image.build_id}, CPU at 40 MHz"]
 
 
-def test_an_app_that_crashes_fails_the_task(workshop, monkeypatch):
+def test_an_app_that_crashes_fails_the_task(workshop, monkeypatch, already_flashed):
     monkeypatch.setattr(flash, "_APP_SECONDS", 120)
     with pytest.raises(EdgeError, match=r"(?s)crashed: trap.*is in main \(app/main.c:1\)"):
-        flash_to("virtual", workshop.app("int main(void) { __builtin_trap(); }"), own_app=True)
+        flash_to(already_flashed, workshop.app("int main(void) { __builtin_trap(); }"), own_app=True)
 
 
 @pytest.mark.parametrize(
@@ -145,11 +161,10 @@ def test_a_port_where_nothing_answers_gets_advice(workshop, plug_in, monkeypatch
         flash_to(board.port, workshop.standard)
 
 
-def test_the_wrong_boot_mode_gets_advice(workshop, tmp_path, monkeypatch):
+def test_the_wrong_boot_mode_gets_advice(workshop, tmp_path, monkeypatch, quick_flashers):
     """esptool looks for the boot log only just after its reset, which a pty cannot carry. So it gets a mock port."""
     (tmp_path / "protocol_booting.py").write_text(Path(__file__).with_name("mock_booting_port.py").read_text())
-    (tmp_path / "sitecustomize.py").write_text(f"import serial.urlhandler as u\nu.__path__.append({str(tmp_path)!r})\n")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    quick_flashers(f"import serial.urlhandler\nserial.urlhandler.__path__.append({str(tmp_path)!r})")
     monkeypatch.setenv("ESPTOOL_CONNECT_ATTEMPTS", "1")
     with pytest.raises(EdgeError, match="boot mode 0x13, not in download mode\n  fix: hold the board's BOOT button"):
         esptool.write(workshop.standard.image, workshop.standard.hardware, "booting://", print)

@@ -16,10 +16,9 @@ DATA = random.Random(5).randbytes(300)
 
 
 @pytest.fixture(autouse=True)
-def _patient_probe(monkeypatch, request):
+def _patient_probe(monkeypatch):
     """On a loaded machine the mock may take longer to boot than a board does."""
-    if "flashed_first" not in request.node.name:
-        monkeypatch.setattr("build_rules.platforms.devices.device._PROBE_SECONDS", 60)
+    monkeypatch.setattr("build_rules.platforms.devices.device._PROBE_SECONDS", 60)
 
 
 def test_a_board_that_holds_the_image_is_used_as_it_is(workshop, plug_in):
@@ -61,7 +60,8 @@ class BadWire:
 
 
 @pytest.mark.slow
-def test_dropped_and_garbled_bytes_change_no_result_and_repeat_no_run(workshop, plug_in):
+def test_dropped_and_garbled_bytes_change_no_result_and_repeat_no_run(workshop, plug_in, monkeypatch):
+    monkeypatch.setattr(client, "_FIRST_WAIT", 0)  # A pty has none of a USB bridge's latency.
     board = plug_in(workshop.standard.image.flash_contents())
     with workshop.standard.device(board.port) as device:
         board.to_board, board.to_host = BadWire(1), BadWire(2)
@@ -104,9 +104,11 @@ def test_a_crash_on_a_board_names_the_function(workshop, plug_in):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("blank", [True, False])
-def test_a_board_with_other_firmware_is_flashed_first(workshop, plug_in, blank):
-    other = workshop.build([Probe(seed=9)]).image
-    board, said = plug_in(b"" if blank else other.flash_contents()), []
+def test_a_board_with_other_firmware_is_flashed_first(
+    workshop, other_firmware, plug_in, monkeypatch, quick_flashers, blank
+):
+    monkeypatch.setattr("build_rules.platforms.devices.device._PROBE_SECONDS", 0.2 if blank else 60)
+    board, said = plug_in(b"" if blank else other_firmware.image.flash_contents()), []
     with workshop.standard.device(board.port, said.append) as device:
         assert device.run(0, [order(MIX), DATA]).outputs[0] == Probe().mix(DATA)
     assert said[0].startswith("the board holds other firmware" if blank else "the board holds ")

@@ -10,7 +10,7 @@ from build_rules.platforms.espressif import chips, esptool, virtual_chip
 from tests.platforms.espressif.efuses import efuse_words
 from tests.platforms.espressif.small_image import small_image
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_flashers")]
 # The eFuses, and the bit of APB_CTRL_DATE, by which an ESP32 shows revision 3.
 REVISION_3 = efuse_words("esp32", CHIP_VER_REV2=1) | {0x3FF6607C: 1 << 31}
 

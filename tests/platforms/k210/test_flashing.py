@@ -15,6 +15,7 @@ from build_rules.platforms.k210 import boot_rom, kflash, virtual_chip
 from build_rules.tools import process
 from tests.platforms.k210.conftest import write_project
 
+pytestmark = pytest.mark.usefixtures("quick_flashers")
 slow = pytest.mark.slow
 
 
@@ -49,7 +50,7 @@ def test_flash_writes_the_virtual_chip_and_boots_those_bytes(project):
 
 @slow
 def test_the_image_and_its_package_are_the_same_from_any_folder(project, tmp_path):
-    other = write_project(tmp_path / "else where" / "é")
+    other = write_project(tmp_path / "else where" / "é", empty_store=True)
     other.doit("image:k", env={"TZ": "Asia/Tokyo"})
     for name in ("firmware.bin", "firmware.kfpkg", "firmware.elf"):
         assert (other / "build/k" / name).read_bytes() == (project / "build/k" / name).read_bytes()
@@ -67,13 +68,15 @@ def test_a_write_that_fails_is_tried_again_at_the_roms_rate(project):
 
 @slow
 def test_kflash_is_stopped_when_it_would_retry_for_ever(project, monkeypatch):
-    monkeypatch.setattr(kflash, "_CONNECT_SECONDS", 2)
+    monkeypatch.setattr(kflash, "_CONNECT_SECONDS", 0.5)
     with pytest.raises(EdgeError, match=r"did not finish within \d s, and was stopped"):
         write(project, failing_to_write(lambda program: 0xE7))  # Busy.
 
 
 @slow
-def test_a_port_on_which_nothing_answers_gets_advice_on_presets(project):
+def test_a_port_on_which_nothing_answers_gets_advice_on_presets(project, quick_flashers):
+    quick_flashers("time.time = lambda now=time.time: now() * 1000")  # Each wait for an answer then ends at once.
+
     class Deaf(virtual_chip.Loader):
         def receive(self, data):
             pass

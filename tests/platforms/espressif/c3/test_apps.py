@@ -7,6 +7,7 @@ import pytest
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices import console
+from build_rules.platforms.espressif.c3 import emulator
 from tests.firmware.workshop import Probe, read_until
 
 pytestmark = pytest.mark.slow
@@ -74,10 +75,10 @@ def echo(workshop):
         """)
 
 
-@pytest.mark.parametrize("console", [{}, {"exact_uart": True}, {"exact_uart": True, "usb": True}])
-def test_every_byte_passes_through_either_socket(echo, console):
+@pytest.mark.parametrize(("exact_uart", "usb"), [(False, False), (True, False), (True, True)])
+def test_every_byte_passes_through_either_socket(echo, exact_uart, usb):
     """Four times a packet's 64 bytes, which a USB host would hold back if they came as full packets."""
-    with echo.boot(**console) as link:
+    with emulator.boot(echo.image.flash_contents(), echo.hardware.board, exact_uart=exact_uart, usb=usb) as link:
         assert b"edge: build" in read_until(link, lambda data: data.endswith(b"\n"))
         link.write(bytes(range(256)))
         link.end_input()

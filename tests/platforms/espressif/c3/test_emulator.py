@@ -38,7 +38,7 @@ def test_the_count_by_blocks_equals_unicorns_own_by_instructions(workshop):
 @pytest.mark.parametrize("usb", [False, True])
 def test_the_protocol_runs_through_the_firmwares_own_drivers(workshop, usb):
     firmware = workshop.standard
-    with firmware.boot(exact_uart=True, usb=usb) as link:
+    with emulator.boot(firmware.image.flash_contents(), workshop.board, exact_uart=True, usb=usb) as link:
         device = connect(link, firmware.image, firmware.hardware, None)
         assert device.run(0, [order(MIX), DATA]).outputs[0] == Probe().mix(DATA)
 

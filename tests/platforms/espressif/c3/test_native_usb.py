@@ -87,7 +87,7 @@ def test_the_chip_leaves_download_mode_and_its_renamed_port_is_reopened(chip, tm
 
 @pytest.mark.slow
 @pytest.mark.parametrize("chip", [(0x10C4, 0xEA60)], indirect=True)
-def test_a_chip_behind_a_bridge_is_not_reset_by_its_watchdog(chip, tmp_path):
+def test_a_chip_behind_a_bridge_is_not_reset_by_its_watchdog(chip, tmp_path, quick_flashers):
     image, hardware = small_image(tmp_path, "esp32c3")
     bench.write_image(image, hardware, chip.old_name, print)
     assert chip.flash.startswith(image.flash_contents())
