@@ -1,8 +1,12 @@
+import json
+import shutil
+import subprocess
+import sys
 from textwrap import dedent
 
 import pytest
 
-from tests.projects import Project
+from tests.projects import REPOSITORY, Project
 
 ACTIONS = """
 import os, signal, sys, time
@@ -30,12 +34,42 @@ Step("reverse", "actions:reverse", {"source": "build/loud.txt"}, {"result": "bui
 """
 
 
-class Toy(Project):
+class Forked(Project):
+    """A project with an empty store. Where that makes no difference, `run` forks doit from forked_doit.py."""
+
+    server = None
+
+    def __init__(self, folder, cache=None):
+        super().__init__(folder, cache, empty_store=True)
+
+    def fork(self, *words, env=None, **more):
+        request = {"folder": str(self.folder), "env": self.environment(**env or {}), "words": list(map(str, words))}
+        print(json.dumps(request | more), file=self.server.stdin, flush=True)
+        reply = json.loads(self.server.stdout.readline())
+        assert "Traceback" not in reply["output"], reply["output"]
+        return reply
+
+    def run(self, *words, env=None, **popen):
+        if popen or any(name.startswith(("PYTHON", "LC_")) for name in env or ()):
+            return super().run(*words, env=env, **popen)
+        reply = self.fork(*words, env=env)
+        return reply["code"], reply["output"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server():
+    command = [sys.executable, "-u", "-m", "tests.engine.forked_doit"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env={"PYTHONPATH": str(REPOSITORY)}, cwd=REPOSITORY, **pipes) as Forked.server:
+        yield
+
+
+class Toy(Forked):
     """A project of the user's own steps. Its actions count their runs in a file outside, the tests' oracle."""
 
+    counter = None  # One file for all tests, so that a copy of a built project has the same keys.
+
     def declare(self, steps=STEPS, actions="", dodo=""):
-        self.counter = self.folder.with_name("counter")
-        self.counter.touch()
         self.write("actions.py", ACTIONS + "\n\n" + dedent(actions))
         self.write(
             "dodo.py",
@@ -51,15 +85,29 @@ class Toy(Project):
         return words
 
 
-@pytest.fixture
-def toy(tmp_path):
-    project = Toy(tmp_path / "project", empty_store=True).declare()
+def new_toy(folder):
+    Toy.counter.write_text("")
+    project = Toy(folder / "project").declare()
     project.write("in.txt", "abc")
     return project
 
 
+@pytest.fixture(scope="session")
+def built_once(tmp_path_factory, fork_server):
+    Toy.counter = tmp_path_factory.mktemp("counter") / "counter"
+    project = new_toy(tmp_path_factory.mktemp("built"))
+    project.doit("reverse")
+    assert project.runs() == ["shout", "reverse"]
+    return project
+
+
 @pytest.fixture
-def built(toy):
-    toy.doit("reverse")
-    assert toy.runs() == ["shout", "reverse"]
+def toy(tmp_path, built_once):
+    return new_toy(tmp_path)
+
+
+@pytest.fixture
+def built(toy, built_once):
+    """The toy after `doit reverse`."""
+    shutil.copytree(built_once.folder.parent, toy.folder.parent, dirs_exist_ok=True)
     return toy

@@ -1,11 +1,8 @@
 """Whatever has happened to a project, its next build gives what a clean build gives."""
 
 import itertools
-import json
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -16,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from build_rules.engine import upkeep
 from build_rules.engine.store import Store
-from tests.projects import REPOSITORY, Project
+from tests.engine.conftest import Forked
 
 pytestmark = pytest.mark.slow
 
@@ -47,23 +44,11 @@ FAULTS = ("kill", "ctrl-c", "full", "read-only")
 STRIDE = 1 if os.environ.get("EVERY_FAULT") else len(FAULTS)
 
 
-@pytest.fixture(scope="module")
-def doit():
-    environment = {"PYTHONPATH": str(REPOSITORY)}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-m", "tests.engine.faulty_doit"], env=environment, **pipes) as server:
-
-        def run(project, *words, fault="", at=0):
-            request = {"folder": str(project.folder), "cache": str(project.cache), "fault": fault, "at": at}
-            print(json.dumps(request | {"words": words}), file=server.stdin, flush=True)
-            reply = json.loads(server.stdout.readline())
-            assert "Traceback" not in reply["output"], reply["output"]
-            return reply
-
-        yield run
+def doit(project, *words, **fault):
+    return project.fork(*words, workers=False, **fault)
 
 
-class Words(Project):
+class Words(Forked):
     def save(self, sources):
         self.sources = sources
         self.files = {"dodo.py": DODO.replace("GLUE", sources["glue"]), "in.txt": sources["text"], "notes.txt": "mine"}
@@ -99,7 +84,7 @@ class Words(Project):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_at_any_write_ends_in_a_message_and_the_next_build_recovers(doit, tmp_path, fault, record_property):
+def test_a_fault_at_any_write_ends_in_a_message_and_the_next_build_recovers(tmp_path, fault, record_property):
     start = Words(tmp_path / "start").save(FIRST)
     start.check_build(doit(start, "judge"))
     old = start.outputs()
@@ -120,9 +105,7 @@ def test_a_fault_at_any_write_ends_in_a_message_and_the_next_build_recovers(doit
     assert at > 30
 
 
-def test_after_any_edits_reverts_deletions_and_interruptions_the_outputs_are_a_clean_builds(
-    doit, tmp_path, record_property
-):
+def test_after_any_edits_reverts_deletions_and_interruptions_the_outputs_are_a_clean_builds(tmp_path, record_property):
     faults = []
     texts = st.lists(st.sampled_from(["a", "b", "C"]), max_size=3, unique=True).map(" ".join)
     edits = st.one_of(

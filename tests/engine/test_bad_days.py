@@ -10,6 +10,7 @@ import pytest
 
 from build_rules.base.errors import EdgeError
 from build_rules.tools import process
+from tests.projects import Project
 from tests.waiting import is_running, wait_for
 
 pytestmark = pytest.mark.slow
@@ -40,7 +41,7 @@ def test_a_program_that_hangs_is_stopped_with_its_children(tmp_path):
 
 def test_ctrl_c_among_parallel_steps_says_so_and_blames_no_step(toy):
     toy.declare(HANGING.replace("NAME", "left") + HANGING.replace("NAME", "right"), HANG)
-    with toy.start("-n", 2, "left", "right", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as build:
+    with toy.start("-n", 2, "left", "right") as build:
         wait_for(lambda: len(toy.counter.read_text().split()) == 4)
         build.send_signal(signal.SIGINT)
         lines = [line for line in build.communicate()[0].splitlines() if not line.startswith((".  ", "   "))]
@@ -65,6 +66,7 @@ def test_a_read_only_store_gives_what_it_has_and_explains_the_rest(built, monkey
         python.write_text(f'#!/bin/sh\nexec setpriv --bounding-set=-dac_override "{sys.executable}" "$@"\n')
         python.chmod(0o755)
         monkeypatch.setattr(sys, "executable", str(python))
+        monkeypatch.setattr(type(built), "run", Project.run)  # A forked doit would keep root's rights.
     paths = [built.cache, *built.cache.rglob("*")]
     for path in paths:
         path.chmod(0o555)

@@ -83,7 +83,7 @@ def test_a_build_stopped_in_mid_write_leaves_no_half_file_and_no_process(toy, tm
             result.write_text("whole")
         """,
     )
-    with toy.start("odd", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as build:
+    with toy.start("odd") as build:
         pids = wait_for(lambda: mark.exists() and mark.read_text().split())
         build.send_signal(how)
         assert "Traceback" not in build.communicate()[0]

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from tests.projects import REPOSITORY, Project
+from tests.engine.conftest import Forked
+from tests.projects import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +45,7 @@ CHANGES = {
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("shortcut") / "project")
+    project = Forked(tmp_path_factory.mktemp("shortcut") / "project")
     project.write("dodo.py", DODO)
     for name in "ab":
         project.write(f"{name}.tflite", (REPOSITORY / "models/digits.tflite").read_bytes())

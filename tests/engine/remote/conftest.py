@@ -153,9 +153,8 @@ def mock():
 
 def clone(toy, name):
     """The same sources at another path, with an empty store."""
-    other = type(toy)(toy.folder.with_name(name))
+    other = type(toy)(toy.folder.with_name(name), cache=toy.folder.with_name(f"{name}-cache"))
     shutil.copytree(toy.folder, other.folder, ignore=shutil.ignore_patterns("build", ".doit*"), dirs_exist_ok=True)
-    other.counter = getattr(toy, "counter", None)
     return other
 
 

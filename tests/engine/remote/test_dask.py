@@ -155,8 +155,7 @@ def test_a_failure_on_a_worker_reads_like_one_here(toy, dask, mark):
 
 
 def test_ctrl_c_stops_the_step_on_its_worker(toy, dask, mark):
-    restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with toy.start("wait", env=dask.variables, **restore) as build:
+    with toy.start("wait", env=dask.variables) as build:
         worker, *step = pids_in(mark)
         build.send_signal(signal.SIGINT)
         assert build.communicate()[0].endswith("interrupted; the finished steps are kept\n")

@@ -1,8 +1,10 @@
-"""Runs doit with a fault at its Nth change to the disk. It serves one JSON request a line, each in a forked process.
+"""A server that runs doit in forked processes, which saves each run the time to start Python and to import doit.
 
-To keep a build to milliseconds, actions run in doit's own process here. That also puts their writes within reach.
+It takes one JSON request a line. A request can ask for a fault at the Nth change to the disk. It can also ask that
+actions run in doit's own process: a build then takes milliseconds, and a fault can strike the actions' writes too.
 """
 
+import atexit
 import errno
 import functools
 import gc
@@ -15,9 +17,12 @@ import traceback
 
 from doit.doit_cmd import DoitMain
 
+import build_rules.deliver.release.lock
 import build_rules.engine.doit_command
+import build_rules.engine.doit_records
 import build_rules.rules.all  # noqa: F401
 from build_rules.engine import pool, resolve, worker
+from build_rules.engine.files import Digests
 
 KILLED = 137
 _CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.utime"}
@@ -58,7 +63,7 @@ def inject(fault, at, struck):
     sys.addaudithook(hook)
 
 
-def build(folder, cache, words, fault, at):
+def build(folder, env, words, workers=True, fault="", at=0):
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as struck:
         if not (child := os.fork()):
             code = 99
@@ -66,10 +71,15 @@ def build(folder, cache, words, fault, at):
                 os.dup2(output.fileno(), 1)
                 os.dup2(output.fileno(), 2)
                 os.chdir(folder)
-                os.environ["DOIT_EDGE_CACHE"] = cache
+                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+                os.environ.clear()
+                os.environ.update(env)
+                if not workers:
+                    pool.Pool.run = run_here
                 if fault:
                     inject(fault, at, struck.fileno())
                 code = DoitMain().run(words)
+                atexit._run_exitfuncs()
             except BaseException:
                 traceback.print_exc()
             finally:
@@ -82,8 +92,8 @@ def build(folder, cache, words, fault, at):
 
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
-    pool.Pool.run = run_here
-    resolve.plugin_digest = lambda digests: "the same throughout"
+    plugin = resolve.plugin_digest(Digests())
+    resolve.plugin_digest = lambda digests: plugin
     importlib.metadata.entry_points = functools.cache(importlib.metadata.entry_points)
     for kind in ("COMMAND", "LOADER", "BACKEND", "REPORTER"):
         importlib.metadata.entry_points(group=f"doit.{kind}")
