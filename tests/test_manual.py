@@ -154,7 +154,7 @@ def test_the_way_to_release(shell, tmp_path):
 @pytest.mark.slow
 def test_the_way_to_a_board_of_your_own(shell, tmp_path):
     project = Project(tmp_path / "project").add_example()
-    shell(project, block("docs/boards.md", "cp -r"))
+    shell(project, block("docs/boards.md", "copy-board"))
     assert project.json("build/mine/verify.json")["ok"]
 
 

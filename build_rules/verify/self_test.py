@@ -19,6 +19,8 @@ from build_rules.project.board import Hardware
 from build_rules.verify import served
 from build_rules.verify.wrong_layer import first_wrong_layer
 
+_OUTPUTS_SHOWN = 3
+
 
 def check(
     *,
@@ -39,7 +41,7 @@ def check(
                 except StrayWriteError as error:
                     return Result(fault=str(EdgeError(error.what, where=name, fix=error.fix)))
                 if details:
-                    what = f"{name} gives a wrong answer to its self-test sample in the emulator"
+                    what = f"{name} differs from the reference on its self-test sample, in the emulator"
                     faults.append(EdgeError(what, details=details, fix=served.REPORT_THE_FAULT))
     except EdgeError as error:
         # The stack is sized for the user's app, which may need less than the built-in one.
@@ -51,21 +53,23 @@ def check(
 
 
 def _differences(device: Device, index: int, code: OutlinedCode, selftest: Path, model: Path) -> list[str]:
-    """Nothing if the model is right. Otherwise the element that is furthest off, and the first layer that differs."""
+    """The worst element of each wrong output, and the first layer that differs. Empty if the model is right."""
     tolerances = msgspec.json.decode((selftest / "selftest.json").read_bytes(), type=SelfTest).tolerances
     inputs = [_read(selftest / f"input_{at}.bin", tensor) for at, tensor in enumerate(code.inputs)]
     outputs, _ = served.run(device, index, code, inputs)
+    details, wrong_outputs = [], set()
     for at, (ours, tensor) in enumerate(zip(outputs, code.outputs, strict=True)):
         expected = _read(selftest / f"output_{at}.bin", tensor)
         errors = distance(ours.ravel(), expected.ravel())
         if errors.max(initial=0) > tolerances[at]:
             worst = errors.argmax()
-            element = f"output {at}[{worst}] is {ours.flat[worst]!s}, and the reference gives {expected.flat[worst]!s}"
-            if (number := first_wrong_layer(device, index, code, model, inputs, outputs)) is None:
-                return [element]
-            layer = code.layers[number]
-            return [element, f"the first layer that differs is layer {number} ({layer.kind}): {printable(layer.name)}"]
-    return []
+            details.append(f"output {at}[{worst}] is {ours.flat[worst]!s}, not {expected.flat[worst]!s}")
+            wrong_outputs.add(ours.tobytes())
+    del details[_OUTPUTS_SHOWN:]
+    if (number := first_wrong_layer(device, index, code, model, inputs, wrong_outputs)) is not None:
+        layer = code.layers[number]
+        details.append(f"the first layer that differs is layer {number} ({layer.kind}): {printable(layer.name)}")
+    return details
 
 
 def _read(file: Path, tensor: Tensor) -> Array:

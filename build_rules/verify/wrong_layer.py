@@ -1,19 +1,22 @@
 """Finds the first layer of a firmware whose output differs from the reference interpreter's.
 
-The compiler fuses, splits and transposes operators, so a layer's name does not lead to a tensor of the reference.
-Tensors are therefore matched by their contents. A layer is right if the reference has a tensor that equals its output.
-It is also right if the last layer that reads its output is right, since the reference may not have that tensor at all.
+The compiler fuses, splits and transposes operators, so not every layer's output is a tensor of the reference. A layer
+is right if the reference has any tensor with the same contents. One that has no such match is wrong if:
+
+- its output is a model's output that is known to be wrong;
+- the last layer that reads its output is wrong; or
+- the reference is bit-exact, and has a quantised tensor of the same name. This finds a fault that later layers hide on
+  this sample, as a saturated softmax does.
 """
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 
 import numpy as np
 
 from build_rules.base.outline import BufferOutline, OutlinedCode
-from build_rules.model.accuracy.intermediates import intermediate_tensors
 from build_rules.model.convert.interpreters import APPROXIMATE_STEPS, float_tolerance
 from build_rules.model.convert.parity import distance
 from build_rules.model.convert.reference import open_reference
@@ -22,21 +25,25 @@ from build_rules.platforms.devices.device import Device
 
 
 def first_wrong_layer(
-    device: Device, index: int, code: OutlinedCode, model: Path, inputs: Sequence[Array], outputs: Sequence[Array]
+    device: Device, index: int, code: OutlinedCode, model: Path, inputs: Sequence[Array], wrong_outputs: Set[bytes]
 ) -> int | None:
-    """`outputs` are what the firmware gave for `inputs`. None if the backend lists no layers, or none is found."""
+    """The layer's position in `code.layers`, or None if no layer is found to be wrong."""
     written = list(_layer_outputs(code))
-    if not written or not (reference := intermediate_tensors(model, inputs)):
+    if not (written and wrong_outputs) and all(dtype == "float32" for _, dtype in written):
         return None
-    steps = APPROXIMATE_STEPS if any(open_reference(model).slack) else 0
+    reference = open_reference(model)
+    steps = APPROXIMATE_STEPS if any(reference.slack) else 0
+    if not reference.trace or (steps and not wrong_outputs):
+        return None
+    tensors = reference.trace(inputs)
+    exact = {(each.name, each.values.nbytes) for each in tensors if each.name and each.scale and not steps}
     parts = [(buffer.first, buffer.offset, buffer.bytes) for buffer, _ in written]
     contents = device.trace(index, [array.tobytes() for array in inputs], parts)
-    returned = {array.tobytes() for array in outputs}
     wrong: set[int] = set()
     for (buffer, dtype), data in reversed(list(zip(written, contents, strict=True))):
         ours = np.frombuffer(data, dtype)
-        matters = data in returned or buffer.last in wrong
-        if matters and not any(_equals(ours, theirs, steps) for theirs in reference if theirs.size == ours.size):
+        must_match = data in wrong_outputs or buffer.last in wrong or (buffer.name, buffer.bytes) in exact
+        if must_match and not any(_equals(ours, x.values, steps) for x in tensors if x.values.size == ours.size):
             wrong.add(buffer.first)
     return min(wrong, default=None)
 

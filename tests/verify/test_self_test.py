@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 from build_rules.project.firmware import SHIPPED
@@ -37,14 +38,28 @@ def test_a_miscompiled_model_is_neither_exported_nor_flashed_and_the_layer_is_na
     # The compiler now computes a sine in place of each tanh.
     board.write_text(board.read_text().replace('model_flags = "', 'model_flags = "-Dtanhf=sinf '))
     output = project.fails("export:t")
-    assert "m gives a wrong answer to its self-test sample in the emulator" in output
+    assert "m differs from the reference on its self-test sample" in output
     number = int(re.search(r"the first layer that differs is layer (\d+)", output)[1])
     layers = project.json("build/t/codegen/m.json")["layers"]
     assert [at for at, layer in enumerate(layers) if "tanh" in layer["kind"]] == [number]
     assert 0 < number < len(layers) - 1
     assert not (project / "build/t/export").exists()
-    assert "m gives a wrong answer" in project.fails("flash:t", "--port", "virtual")
+    assert "m differs from the reference" in project.fails("flash:t", "--port", "virtual")
     assert not (project / "build/t/virtual-flash.bin").exists()
+
+
+def test_a_wrong_layer_is_found_even_if_later_layers_hide_it_on_this_sample(tmp_path):
+    net = Net(1)
+    pooled = net.pool("MAX", net.input((1, 6, 6, 4)))
+    project = Project(tmp_path / "project")
+    project.write("models/m.tflite", net.build(net.conv(pooled, 2, weights=np.zeros((2, 3, 3, 4), np.int8))))
+    project.write("targets/t.toml", 'board = "mine"\nmodels = ["m"]')
+    board = shutil.copytree(SHIPPED / "boards/esp32c3", project / "firmware/boards/mine") / "board.toml"
+    # The compiler now reads every int8 as unsigned.
+    board.with_name("off.h").write_text("#ifndef __ASSEMBLER__\n#include <stdint.h>\n#define int8_t uint8_t\n#endif\n")
+    flags = 'model_headers = ["off.h"]\nmodel_flags = "-include firmware/boards/mine/off.h '
+    board.write_text(board.read_text().replace('model_flags = "', flags))
+    assert re.search(r"in the emulator\n  the first layer that differs is layer 0 ", project.fails("export:t"))
 
 
 @pytest.mark.parametrize("absent", ["qemu-system-xtensa", "xtensa-lx106-elf-gcc"])
