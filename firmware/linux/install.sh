@@ -82,9 +82,25 @@ switch() {
     prune
 }
 
-if [ "$verb" = offer ]; then
-    printf '\nedge: machine %s\n' "$(uname -m)" # What the login printed may not have ended its line.
-    mkdir -p "$folder/builds"
-fi
-cd "$folder"
+# Prints each match of the pattern $2 in each copy of the library $1 that the loader might use.
+search_library() {
+    {
+        PATH=$PATH:/sbin:/usr/sbin ldconfig -p | sed -n "s/.*$1 .* => //p"
+        echo "${LD_LIBRARY_PATH-}:/lib:/lib64:/usr/lib:/usr/lib64" | tr : '\n' | sed "s|\$|/$1|"
+    } 2>/dev/null | while read -r file; do
+        LC_ALL=C grep -ao "$2" "$file" 2>/dev/null || true
+    done
+}
+
+# Reports the architecture, and the versions of glibc and libstdc++. Buildroot installs no getconf.
+describe() {
+    echo "edge: machine $(uname -m)"
+    { getconf GNU_LIBC_VERSION 2>/dev/null || search_library libc.so.6 'release version 2\.[0-9]*'; } |
+        sed 's/.* /edge: glibc /'
+    search_library libstdc++.so.6 'GLIBCXX_3\.4\.[0-9][0-9]*' | sed 's/.*_/edge: glibcxx /'
+}
+
+echo # The login's own output may not end in a newline.
+[ "$verb" != offer ] || mkdir -p "$folder/builds"
+[ "$verb" = describe ] || cd "$folder"
 "$verb"

@@ -107,6 +107,30 @@ def faults_of(name: str, files: Mapping[str, Elf], board: Board) -> Iterator[Edg
             )
 
 
+def require_versions(files: Mapping[str, Elf], versions: Mapping[str, str], where: str) -> None:
+    """Refuse a bundle whose `files` need newer `versions` of "glibc" or "glibcxx" than a real board has reported."""
+    too_new = [
+        (name, key, needed)
+        for key, version in versions.items()
+        for name, elf in files.items()
+        if (needed := _newest(elf, key)) and number(needed) > number(version)
+        if key == "glibc" or "lib/libstdc++.so.6" not in files
+    ]
+    if not too_new:
+        return
+    keys = dict.fromkeys(key for _, key, _ in too_new)
+    settings = " and ".join(f'`{key} = "{version}"`' for key, version in versions.items())
+    fix = f"set {settings} in the target's file, or copy its `sysroot` again if it has one"
+    if libraries := dict.fromkeys(name for name, _, _ in too_new if name.startswith("lib/")):
+        fix += f"; and replace {', '.join(libraries)} by choosing another `backend`, or an older build if it is yours"
+    raise EdgeError(
+        f"the board has {' and '.join(f'{key} {versions[key]}' for key in keys)}, too old for this bundle",
+        where=where,
+        details=[*(f"{name} needs {key.upper()}_{needed}" for name, key, needed in too_new), "nothing was copied"],
+        fix=f"{fix}; or update the board's system",
+    )
+
+
 def _unfound(name: str, library: str, files: Mapping[str, Elf], board: Board) -> Iterator[EdgeError]:
     if "/" in library:
         fix = "link that library with -Wl,-soname,NAME, and then this one again"

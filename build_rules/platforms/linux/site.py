@@ -17,6 +17,8 @@ from build_rules.platforms import catalog
 from build_rules.platforms.devices.link import Say
 from build_rules.platforms.devices.ports import VIRTUAL
 from build_rules.platforms.linux import manifest as bundles
+from build_rules.platforms.linux.check import require_versions
+from build_rules.platforms.linux.elf import number, read_elf
 from build_rules.platforms.linux.manifest import Manifest, Member
 from build_rules.project.firmware import SHIPPED
 from build_rules.tools import process
@@ -63,12 +65,11 @@ class Site:
 
     def receive(self, bundle: Path, manifest: Manifest, say: Say) -> None:
         """Put a bundle beside those that are there, whole or not at all. Only files that are new are sent."""
+        if self.login:
+            self._require_fit(bundle, manifest)
         members = {member.path: member for member in (*manifest.files, _manifest_member(bundle))}
         sums = "".join(f"{member.sha256}  {path}\n" for path, member in members.items()).encode()
         answers = self._ask("offer", manifest, lambda stream: stream.write(sums))
-        if self.login and (machine := answers[0].removeprefix("machine ")) != manifest.platform.arch:
-            what = f"this machine is {machine}, and the bundle is for {manifest.platform.arch}"
-            raise EdgeError(what, where=str(self), fix="check the address, and the target's `board`")
         if "whole" in answers:
             say(f"{self} has build {manifest.build_id} already")
             return
@@ -89,6 +90,16 @@ class Site:
         fix = next((fix for pattern, fix in _ADVICE.items() if re.search(pattern, "\n".join(lines))), "")
         return fix.format(login=f"-p {self.ssh_port} {self.login}" if self.ssh_port else self.login)
 
+    def _require_fit(self, bundle: Path, manifest: Manifest) -> None:
+        """Refuse a board that cannot load the bundle. If it reports no version, the self-test decides."""
+        facts = [answer.partition(" ")[::2] for answer in self._ask("describe", manifest)]
+        if (machine := dict(facts)["machine"]) != manifest.platform.arch:
+            what = f"this machine is {machine}, and the bundle is for {manifest.platform.arch}"
+            raise EdgeError(what, where=str(self), fix="check the address, and the target's `board`")
+        versions = dict(sorted((fact for fact in facts if fact[0] != "machine"), key=lambda fact: number(fact[1])))
+        binaries = [file.path for file in manifest.files if file.path.startswith(("bin/", "lib/"))]
+        require_versions({path: read_elf(bundle / path) for path in binaries}, versions, str(self))
+
     def _ask(self, verb: str, manifest: Manifest, write: Callable[[IO[bytes]], object] | None = None) -> list[str]:
         script = (SHIPPED / "linux" / "install.sh").read_text(encoding="utf-8")
         command = self.command(["sh", "-c", script, "edge", verb, self.folder, manifest.build_id])
@@ -101,7 +112,7 @@ class Site:
             log.seek(0)
             lines = log.read().decode(errors="replace").splitlines()
         answers = [line.removeprefix("edge: ") for line in lines if line.startswith("edge: ")]
-        if shell.returncode != 0 or (verb == "offer" and not answers):
+        if shell.returncode != 0 or (verb in ("describe", "offer") and not answers):
             details = [line for line in lines if line and not line.startswith("edge: ")][-6:]
             what = (
                 "cannot switch to the new build" if verb == "switch" else "cannot copy the bundle; nothing was replaced"

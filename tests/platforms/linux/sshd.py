@@ -28,7 +28,8 @@ def serving(folder):
         "KbdInteractiveAuthentication": "no",
         "KexAlgorithms": "curve25519-sha256",
         # A login that talks, as a board's often does; and a home whose start-up files are not the developer's.
-        "ForceCommand": """printf Welcome; cd; eval "$SSH_ORIGINAL_COMMAND" """,
+        # A test may put a mock of a program in that home's bin/.
+        "ForceCommand": """printf Welcome; cd; PATH=$HOME/bin:$PATH; eval "$SSH_ORIGINAL_COMMAND" """,
         "SetEnv": f"HOME={folder}",
     }
     (folder / "sshd_config").write_text("".join(f"{key} {value}\n" for key, value in settings.items()))

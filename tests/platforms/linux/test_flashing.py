@@ -1,8 +1,11 @@
 """`flash` and `monitor`, to a folder and over ssh."""
 
+import ctypes
 import hashlib
 import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,15 +17,35 @@ from build_rules.platforms.linux import site
 from build_rules.platforms.linux.flash import flash, monitor
 from build_rules.platforms.linux.manifest import read_manifest
 from build_rules.platforms.linux.site import Site, find_site
+from build_rules.project.linux import host_arch
 from tests.platforms.linux import sshd
+from tests.platforms.linux.test_apps import shared_library
 
 NAME = "it's $HOME; 板子"
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with sshd.serving(tmp_path_factory.mktemp("sshd")) as running:
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("sshd")
+
+
+@pytest.fixture(scope="module")
+def server(home):
+    with sshd.serving(home) as running:
         yield running
+
+
+@pytest.fixture
+def mock_getconf(home):
+    """Replaces the board's getconf with a shell script."""
+
+    def write(script):
+        (home / "bin/getconf").write_text(f"#!/bin/sh\n{script}\n")
+        (home / "bin/getconf").chmod(0o755)
+
+    (home / "bin").mkdir()
+    yield write
+    shutil.rmtree(home / "bin")
 
 
 @pytest.fixture
@@ -151,6 +174,44 @@ def test_a_wrong_machine_a_wrong_key_and_a_blank_board_are_explained(arm, remote
     monkeypatch.setenv("DOIT_EDGE_SSH", os.environ["DOIT_EDGE_SSH"].replace("/user ", "/host "))
     with pytest.raises(EdgeError, match=r"(?s)Permission denied.*ssh-copy-id -p \d+ "):
         flashed(arm.bundle, f"{remote}{tmp_path}")
+
+
+@pytest.mark.slow
+def test_a_board_with_an_older_glibc_gets_nothing_until_the_fix_is_followed(pc, remote, mock_getconf, tmp_path):
+    mock_getconf("echo glibc 2.17")
+    with pytest.raises(EdgeError, match=r"has glibc 2\.17, too old.*\n  bin/edge needs GLIBC_2\.\d+\n") as caught:
+        flashed(pc.bundle, f"{remote}{tmp_path}/board")
+    assert not (tmp_path / "board").exists()
+    assert "`backend`" not in caught.value.fix
+
+    project = pc.twin(tmp_path / "project")
+    project.set_target("\n".join(re.findall(r"`(\w+ = .*?)`", caught.value.fix)))
+    project.doit("image:t")
+    assert "self-test passed" in flashed(project.bundle, f"{remote}{tmp_path}/board")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("soname", "version"), [("libc.so.6", "GLIBC_2.99"), ("libstdc++.so.6", "GLIBCXX_3.4.99")])
+def test_a_library_that_the_boards_loader_refuses_is_not_copied(pc, remote, mock_getconf, tmp_path, soname, version):
+    """The board is this machine, without getconf. Its loader, confstr and readelf are the oracles."""
+    mock_getconf("exit 127")
+    (tmp_path / "versions").write_text(f"{version} {{ global: f; }};")
+    newer, library = tmp_path / "newer" / soname, tmp_path / "libmine.so"
+    shared_library(newer, "void f(void) {}", "-nostdlib", f"-Wl,-soname={soname},--version-script={tmp_path}/versions")
+    shared_library(library, "void f(void); void g(void) { f(); }", "-nostdlib", newer)
+    with pytest.raises(OSError, match=f"{version}' not found"):
+        ctypes.CDLL(library)
+    (replaced,) = read_manifest(pc.bundle).libraries[0].files
+    with pytest.raises(EdgeError) as caught:
+        flashed(variant(pc.bundle, tmp_path, "a", {replaced: library.read_bytes()}), f"{remote}{tmp_path}/board")
+
+    glibc = os.confstr("CS_GNU_LIBC_VERSION").split()[1]
+    shown = subprocess.check_output(["readelf", "-V", f"/usr/lib/{host_arch()}-linux-gnu/libstdc++.so.6"], text=True)
+    newest = max(map(int, re.findall(r"GLIBCXX_3\.4\.(\d+)", shown)))
+    assert f'`glibc = "{glibc}"` and `glibcxx = "3.4.{newest}"`' in caught.value.fix
+    assert f"replace {replaced} by choosing another `backend`" in caught.value.fix
+    assert caught.value.details == (f"{replaced} needs {version}", "nothing was copied")
+    assert not (tmp_path / "board").exists()
 
 
 @pytest.mark.parametrize(

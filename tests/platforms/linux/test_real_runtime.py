@@ -1,6 +1,7 @@
 """The corpus's MobileNet with LiteRT's own library, for the Phytium Pi."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -14,9 +15,11 @@ from build_rules.model.convert.interpreters import invoke_litert, litert_interpr
 from build_rules.model.convert.tflite_edit import edit_tflite
 from build_rules.platforms.linux.launcher import under_qemu
 from build_rules.platforms.linux.manifest import read_manifest
+from tests.compiler.onnx_models import node, save_onnx
 from tests.corpus import corpus
 from tests.interpreted import running
 from tests.platforms.linux.conftest import Bench
+from tests.projects import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
@@ -57,6 +60,14 @@ def test_uint8_sums_are_rounded_as_finely_as_the_reference_kernels_do(project):
     project.doit("image:t")
     with running(project, "t", ["first"]) as run:
         assert np.mean(run("first", pixels)[0] != invoke_litert(litert_interpreter(first), [pixels])[0]) < 0.01
+
+
+def test_the_settings_that_the_docs_give_for_debian_11_build(project):
+    page = (REPOSITORY / "docs/phytium-pi.md").read_text()
+    save_onnx(project / "models", [node("Neg", "x", "y")], {"x": [1, 2]}).rename(project / "models/negative.onnx")
+    project.set_target(re.search(r"For Debian 11.*?```toml\n(.*?)```", page, re.S)[1], models='["negative"]')
+    project.doit("memory:t")
+    assert project.json("build/t/memory.json")["platform"].items() >= {"glibc": "2.31", "glibcxx": "3.4.28"}.items()
 
 
 def test_an_old_glibc_fails_at_the_check_with_the_library_and_its_version(project):
