@@ -53,7 +53,8 @@ def render(template: Path, made: Path, **values: object) -> None:
     except FileNotFoundError:
         raise EdgeError("this file is missing", where=template.as_posix()) from None
     except (jinja2.TemplateError, TypeError) as error:
-        raise EdgeError(f"the template is faulty: {error}", where=template.as_posix()) from None
+        line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
+        raise EdgeError(f"the template is faulty: {error}", where=template.as_posix() + line) from None
     made.parent.mkdir(parents=True, exist_ok=True)
     made.write_text(text, encoding="utf-8", newline="\n")
 

@@ -156,6 +156,21 @@ def test_a_script_may_include_others_and_use_the_linkers_symbols(tmp_path, memor
     assert memory("a.elf", "--ld", "a.ld", "--json").regions["RAM"]["length"] == 2048 - 0x100
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_map_and_a_script_may_have_a_byte_order_mark_and_windows_line_ends(tmp_path, memory, encoding):
+    verdict = build(tmp_path, blob(".text.f", "f", 100, "code") + blob(".bss.a", "a", 32, "zeros"))
+    for file in (tmp_path / "a.map", tmp_path / "a.ld"):
+        file.write_text("\ufeff" + file.read_text(), encoding=encoding, newline="\r\n")
+    for words in (["a.map"], ["a.map", "--ld", "a.ld"], ["a.elf", "--ld", "a.ld"]):
+        assert memory(*words, "--json").used == verdict.used == {"ROM": 100, "RAM": 32}
+
+
+def test_a_map_may_name_files_in_latin_1(tmp_path, memory):
+    verdict = build(tmp_path, blob(".bss.a", "a", 32, "zeros"))
+    (tmp_path / "a.map").write_bytes((tmp_path / "a.map").read_bytes().replace(b"main.o", b"m\xfcller.o"))
+    assert memory("a.map", "--json").used == verdict.used
+
+
 @pytest.mark.parametrize(
     ("script", "complaint"),
     [

@@ -1,14 +1,17 @@
 """What a user is told when firmware does not build."""
 
 import re
+import shutil
 
 import pytest
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.toolchain.configure import check_baud
+from build_rules.platforms.toolchain.configure import check_baud, render
 from build_rules.project.board import Uart
+from build_rules.project.firmware import SHIPPED
 from build_rules.project.targets import load_board
 from tests.firmware.workshop import BOARD
+from tests.projects import Project
 
 MAIN = "int main(void) { return 0; }\n"
 FAILURES = {
@@ -124,3 +127,21 @@ def test_malloc_without_a_heap_is_warned_of(workshop, heap, warned):
 def test_a_baud_rate_whose_divider_would_not_fit_its_register_is_refused():
     with pytest.raises(EdgeError, match=r"(?s)the nearest is 6,149.*choose a higher `baud`"):
         check_baud(load_board("k210").uart, 403, 4800, "targets/t.toml")
+
+
+@pytest.mark.slow
+def test_a_fault_in_a_boards_linker_script_names_the_users_file_and_line(tmp_path):
+    project = Project(tmp_path / "project").add_example()
+    script = shutil.copytree(SHIPPED / "boards/esp32", project / "firmware/boards/esp32") / "firmware.ld.j2"
+    original = script.read_bytes()
+    script.write_bytes(b"/* one */\n/* \xa9 M\xfcller */\n" + original)
+    assert "firmware/boards/esp32/firmware.ld.j2:2: this is not UTF-8 text" in project.fails("firmware:esp32")
+    script.write_bytes(b"\n\n{% if %}\n" + original)
+    assert "firmware/boards/esp32/firmware.ld.j2:3: the template is faulty" in project.fails("firmware:esp32")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_template_may_have_a_byte_order_mark(tmp_path, encoding):
+    (tmp_path / "a.j2").write_bytes("\ufeff/* Müller */\r\nx = {{ x }};\r\n".encode(encoding))
+    render(tmp_path / "a.j2", tmp_path / "a.ld", x=1)
+    assert (tmp_path / "a.ld").read_bytes() == "/* Müller */\nx = 1;\n".encode()
