@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from build_rules.base.errors import EdgeError, ToolError
+from build_rules.base.errors import ToolError
 from build_rules.base.result import Result
 from build_rules.platforms.linux.board_root import prepared_root, real_platform
 from build_rules.platforms.linux.compiler import target_flags
@@ -12,6 +12,7 @@ from build_rules.platforms.linux.libraries import carried_by, kits_copy, needs_o
 from build_rules.platforms.linux.needs import BoardLibrary
 from build_rules.platforms.linux.runtime import Kit, Runtime
 from build_rules.platforms.toolchain.gcc import CXX_SUFFIXES
+from build_rules.platforms.toolchain.link_messages import from_lld
 from build_rules.project.linux import Platform
 from build_rules.tools import identity, process, zig
 
@@ -24,10 +25,6 @@ _FLAGS = (
     # A runtime may do its work from its constructors, with no symbol of it used: TensorFlow's Flex operators do.
     "-Wl,--no-as-needed",
 )
-_FAULT = re.compile(
-    r"error: (?P<kind>undefined|duplicate)(?: hidden)? symbol: (?P<name>.*)\n(?P<places>(?:>>> .*\n?)*)"
-)
-_PLACE = re.compile(r"^>>> (?:referenced by|defined at) (?:\S+ \((?:\./)*(.+:\d+)\)|(?:\./)*(.+))$", re.MULTILINE)
 _OF_CXX = re.compile(r"std::|^operator |^__cxa_|^__gxx_|^_Unwind_|__cxxabiv1|^typeinfo |^__dynamic_cast")
 _SHOWN_LINES = 20
 
@@ -69,11 +66,14 @@ def link(
     ]
 
     code, output = zig.run(["cc", *arguments])
-    if code != 0 and any(_OF_CXX.search(fault["name"]) for fault in _FAULT.finditer(output)):
+    if code != 0 and any(map(_OF_CXX.search, from_lld(output).undefined)):
         # Only now, since Zig takes a minute or two to build LLVM's C++ library, the first time.
         code, output = zig.run(["c++", "-w", *arguments])
     if code != 0:
-        raise _failure(output, platform)
+        messages = from_lld(output)
+        # Zig also prints the map, and what it says while it builds its own libraries.
+        messages.errors = [line for line in output.splitlines() if "error" in line] or output.splitlines()
+        raise messages.as_error(lambda name: _advice_on_undefined(name, platform))
     map_file.write_bytes(_portable(output).encode())
     return Result(summary=f"{elf.stat().st_size:,} bytes, for {platform.cpu} and glibc {platform.glibc}")
 
@@ -106,28 +106,6 @@ def _portable(output: str) -> str:
         line for line in output.splitlines() if re.match(r" *(VMA +LMA|[0-9a-f]+ +[0-9a-f]+ +[0-9a-f]+ +\d+) ", line)
     )
     return re.sub(rf"(?:\.\.[\\/])*[\\/]?{cache.lstrip('/')}[\\/]o[\\/]\w+[\\/]", "zig/", "\n".join(rows) + "\n")
-
-
-def _failure(output: str, platform: Platform) -> EdgeError:
-    faults = [
-        (fault["kind"], fault["name"], ["".join(place) for place in _PLACE.findall(fault["places"])] or [""])
-        for fault in _FAULT.finditer(output)
-    ]
-    if not faults:
-        lines = [line for line in output.splitlines() if "error" in line] or output.splitlines()
-        return EdgeError("the link failed", details=lines[:_SHOWN_LINES])
-    if any(fault[:2] == ("undefined", "main") for fault in faults):
-        return EdgeError("the app has no main function", fix="define `int main(void)` in one of its files")
-    kind, name, places = faults[0]
-    if kind == "duplicate":
-        what = f"`{name}` is defined here and at {places[0]}"
-        return EdgeError(what, where=places[-1], fix="rename one of the two, or make it static")
-    return EdgeError(
-        f"`{name}` is used but not defined",
-        where=places[0],
-        details=[f"{at[0]}: nor is `{other}`" for kind, other, at in faults[1:_SHOWN_LINES] if kind == "undefined"],
-        fix=_advice_on_undefined(name, platform),
-    )
 
 
 def _advice_on_undefined(name: str, platform: Platform) -> str:

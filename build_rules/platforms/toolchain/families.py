@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from build_rules.platforms import catalog
-from build_rules.platforms.toolchain import complaints
+from build_rules.platforms.toolchain.link_messages import LinkMessages, from_gnu_ld, from_lld
 from build_rules.tools import process, zig
 from build_rules.tools.sysroot import Sysroot
 
@@ -41,7 +41,7 @@ class Gnu:
         code, output = _run(self.tools.gcc.path(), [mapping, *arguments, *listing, "-o", made])
         return code, output, [file for rule in rules for file in take_prerequisites(rule)]
 
-    def link(self, job: Linkage, *, despite_errors: bool = False) -> tuple[int, complaints.Complaints]:
+    def link(self, job: Linkage, *, despite_errors: bool = False) -> tuple[int, LinkMessages]:
         arguments: process.Arguments = [
             *job.flags,
             *self.tools.link_flags,
@@ -54,7 +54,7 @@ class Gnu:
             *["-Wl,--noinhibit-exec"] * despite_errors,
         ]
         code, output = _run(self.tools.gcc.path(), arguments)
-        return code, complaints.of_gnu_ld(output)
+        return code, from_gnu_ld(output)
 
     def binutil(self, name: str, arguments: process.Arguments) -> tuple[int, str]:
         return _run(self.tools.binutil(name).path(), arguments)
@@ -78,7 +78,7 @@ class Llvm:
         texts = [Path(file).read_bytes() for file in read if os.path.isfile(file)]
         return code, output, read + [os.fsdecode(name) for text in texts for name in _INCBIN.findall(text)]
 
-    def link(self, job: Linkage, *, despite_errors: bool = False) -> tuple[int, complaints.Complaints]:
+    def link(self, job: Linkage, *, despite_errors: bool = False) -> tuple[int, LinkMessages]:
         folder = self.sysroot.path()
         arguments: process.Arguments = [
             *("ld.lld", "--gc-sections", "--error-limit=0", "--threads=1"),
@@ -90,7 +90,7 @@ class Llvm:
         code, output = zig.run(arguments)
         if job.map_file.is_file():  # An output must not depend on where the tools lie.
             job.map_file.write_bytes(job.map_file.read_bytes().replace(os.fsencode(folder.as_posix()), b"sysroot"))
-        return code, complaints.of_lld(output.replace(folder.as_posix(), "sysroot"))
+        return code, from_lld(output.replace(folder.as_posix(), "sysroot"))
 
     def binutil(self, name: str, arguments: process.Arguments) -> tuple[int, str]:
         self.sysroot.path()

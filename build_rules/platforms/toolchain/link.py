@@ -6,11 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.platforms.toolchain import configure, elf_file, families, gcc
 from build_rules.platforms.toolchain.compile import RESERVE
-from build_rules.platforms.toolchain.complaints import Complaints
 from build_rules.project.board import Placement, Region
 
 # What picolibc expects of an operating system (its doc/os.md).
@@ -18,7 +16,6 @@ _SYSTEM_CALLS = {
     *("close", "fstat", "getentropy", "getpid", "gettimeofday", "kill", "lseek", "open", "read", "sigprocmask", "stat"),
     *("times", "unlink", "write", "clock_gettime", "nanosleep", "sleep", "usleep"),
 }
-_SHOWN_LINES = 20
 _ADDRESSES = 1 << 32
 
 
@@ -52,43 +49,24 @@ def link(
         flags=shlex.split(flags),
     )
     linker = families.of(toolchain)
-    code, complaints = linker.link(job)
-    warnings = complaints.warnings
+    code, messages = linker.link(job)
+    warnings = messages.warnings
     if code != 0:
         # --noinhibit-exec forgives every error, so it is used only once the overflow is known to be the only one.
-        if complaints.errors or not complaints.overflowed:
-            raise _failure(complaints)
+        if messages.errors or not messages.overflowed:
+            raise messages.as_error(_advice_on_undefined)
         if not linker.forgives_overflow:
             job = dataclasses.replace(job, script=Path("endless.ld"))
             endless = {each.name: replace(each, length=_ADDRESSES - each.origin) for each in regions}
             configure.render(template, job.script, regions=endless, placement=placement)
-        _, complaints = linker.link(job, despite_errors=True)
+        _, messages = linker.link(job, despite_errors=True)
         if not elf.is_file():
-            raise _failure(complaints)
+            raise messages.as_error(_advice_on_undefined)
     else:
         elf_file.check_placement(elf, script)
     if heap == 0 and elf_file.defines(elf, "sbrk"):
         warnings.append("the app allocates memory, and will get none: set `heap` under [memory] in the target's file")
     return Result(summary=f"build {elf_file.stamp(elf)}{remark}", warnings=tuple(warnings))
-
-
-def _failure(complaints: Complaints) -> EdgeError:
-    undefined = complaints.undefined
-    if "main" in undefined:
-        return EdgeError("the app has no main function", fix="define `int main(void)` in one of its files")
-    if undefined:
-        (name, where), *others = undefined.items()
-        return EdgeError(
-            f"`{name}` is used but not defined",
-            where=where,
-            details=[f"{where}: nor is `{name}`" for name, where in others[:_SHOWN_LINES]],
-            fix=_advice_on_undefined(name),
-        )
-    if complaints.twice:
-        name, (first, again) = next(iter(complaints.twice.items()))
-        what = f"`{name}` is defined here and at {first}"
-        return EdgeError(what, where=again, fix="rename one of the two, or make it static")
-    return EdgeError("the link failed", details=complaints.errors[:_SHOWN_LINES])
 
 
 def _advice_on_undefined(name: str) -> str:

@@ -1,8 +1,13 @@
 """Sorts what a linker prints."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from build_rules.base.errors import EdgeError
+
+_SHOWN_LINES = 20
 
 # All that GNU ld says of regions that are too small, and the lines that carry no news.
 _OVERFLOW = re.compile(
@@ -22,16 +27,31 @@ _LLD_PLACE = re.compile(r"^>>> (?:referenced by|defined at) (?:.*:\d+ \((.*:\d+)
 
 
 @dataclass
-class Complaints:
+class LinkMessages:
     overflowed: bool = False
     errors: list[str] = field(default_factory=list)  # Other than of overflow.
     warnings: list[str] = field(default_factory=list)
     undefined: dict[str, str] = field(default_factory=dict)  # Where each name is used.
     twice: dict[str, tuple[str, str]] = field(default_factory=dict)  # Where each name is defined first, and again.
 
+    def as_error(self, advice_on_undefined: Callable[[str], str]) -> EdgeError:
+        """Explain a failed link. The function takes an undefined symbol, and returns the fix for it."""
+        if "main" in self.undefined:
+            return EdgeError("the app has no main function", fix="define `int main(void)` in one of its files")
+        if self.undefined:
+            (name, where), *others = self.undefined.items()
+            details = [f"{where}: nor is `{name}`" for name, where in others[:_SHOWN_LINES]]
+            fix = advice_on_undefined(name)
+            return EdgeError(f"`{name}` is used but not defined", where=where, details=details, fix=fix)
+        if self.twice:
+            name, (first, again) = next(iter(self.twice.items()))
+            what = f"`{name}` is defined here and at {first}"
+            return EdgeError(what, where=again, fix="rename one of the two, or make it static")
+        return EdgeError("the link failed", details=self.errors[:_SHOWN_LINES])
 
-def of_gnu_ld(output: str) -> Complaints:
-    found = Complaints()
+
+def from_gnu_ld(output: str) -> LinkMessages:
+    found = LinkMessages()
     for line in (_LINKER.sub("", line) for line in output.splitlines() if not _NOISE.search(line)):
         if _OVERFLOW.search(line):
             found.overflowed = True
@@ -45,8 +65,8 @@ def of_gnu_ld(output: str) -> Complaints:
     return found
 
 
-def of_lld(output: str) -> Complaints:
-    found = Complaints()
+def from_lld(output: str) -> LinkMessages:
+    found = LinkMessages()
     for message in filter(None, map(str.strip, _LLD_MESSAGE.split(output))):
         lines = message.splitlines()
         if _LLD_OVERFLOW.search(lines[0]):
