@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from build_rules.engine.step import Input, Source, Step
 from build_rules.platforms.linux.board_root import BoardRoot
-from build_rules.platforms.linux.jpeg import jpeg_runtime
+from build_rules.platforms.linux.decoders import decoders
 from build_rules.platforms.linux.manifest import APP, BUILTIN
-from build_rules.platforms.linux.needs import Needs
 from build_rules.platforms.linux.runtime import Kit, Runtime
 from build_rules.project.firmware import firmware_folder
 from build_rules.project.linux import Emulator, LinuxTarget, Platform
@@ -45,7 +44,7 @@ class Build:
 
     @property
     def runtimes(self) -> list[Runtime]:
-        return [*(each for each in self.libraries if isinstance(each, Runtime)), jpeg_runtime(self.platform.arch)]
+        return [*(each for each in self.libraries if isinstance(each, Runtime)), *decoders(self.platform.arch)]
 
     @property
     def kits(self) -> list[Kit]:
@@ -118,7 +117,7 @@ def _compile_steps(build: Build) -> Iterator[Step]:
         Input(firmware_folder(f"linux/{name}"), at=f"firmware/linux/{name}") for name in ("runtime", "builtin")
     )
     headers = [codegen / f"{model.prefix}.h" for model in target.models]
-    with_headers = [each for each in build.runtimes if each.headers]
+    with_headers = [each for each in build.libraries if isinstance(each, Runtime) and each.headers]
     yield _compile(
         build,
         "models",
@@ -127,9 +126,9 @@ def _compile_steps(build: Build) -> Iterator[Step]:
         {"runtimes": with_headers, "kits": build.kits},
         [*with_headers, *build.kits],
     )
-    yield _compile(build, "runtime", "own", {"folder": runtime, "runtime": runtime}, {"needs": Needs()})
-    decoder = Needs(runtimes=(jpeg_runtime(build.platform.arch).name,))
-    yield _compile(build, "builtin", "own", {"folder": builtin, "runtime": runtime}, {"needs": decoder})
+    yield _compile(build, "runtime", "own", {"folder": runtime, "runtime": runtime})
+    pictures = decoders(build.platform.arch)
+    yield _compile(build, "builtin", "own", {"folder": builtin, "runtime": runtime}, {"runtimes": pictures}, pictures)
     table = _compile(
         build,
         "table",

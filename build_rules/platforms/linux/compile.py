@@ -43,16 +43,10 @@ def compile_models(
 
 
 def compile_own(
-    *,
-    folder: Path,
-    runtime: Path,
-    objects: Path,
-    platform: Platform,
-    needs: Needs | None = None,
-    runtimes: tuple[Runtime, ...] = (),
+    *, folder: Path, runtime: Path, objects: Path, platform: Platform, runtimes: Sequence[Runtime] = ()
 ) -> Result:
     """Compile `edge.c`, or the part of the built-in program that is the same for all models, with its `runtimes`."""
-    write_needs(needs or Needs(runtimes=tuple(each.name for each in runtimes)), objects)
+    write_needs(Needs(runtimes=tuple(each.name for each in runtimes)), objects)
     platform = real_platform(platform)
     for each in runtimes:
         for library in each.compiled:

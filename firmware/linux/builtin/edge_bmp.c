@@ -20,6 +20,11 @@ static uint8_t masked(uint32_t pixel, uint32_t mask) {
     return mask ? (uint8_t)((uint64_t)(pixel & mask) * 255 / mask) : 0;
 }
 
+/* Reads a palette index of 1, 4 or 8 bits. The leftmost pixel of a byte is in its highest bits. */
+static unsigned palette_index(const uint8_t *row, size_t x, unsigned bits) {
+    return row[x * bits / 8] >> (8 - bits - x * bits % 8) & ((1u << bits) - 1);
+}
+
 edge_picture edge_decode_bmp(const edge_file *file) {
     const size_t start = field(file, PIXELS_AT, 4), info_bytes = field(file, INFO, 4);
     const unsigned bits = field(file, BITS, 2), compression = field(file, COMPRESSION, 4);
@@ -46,7 +51,7 @@ edge_picture edge_decode_bmp(const edge_file *file) {
         const uint8_t *row = file->data + start + stride * (signed_height < 0 ? y : height - 1 - y);
 
         for (size_t x = 0; x < width; x++) {
-            const size_t index = indexed ? edge_packed(row, x, bits) : 0;
+            const size_t index = indexed ? palette_index(row, x, bits) : 0;
             const uint32_t pixel = direct                        ? edge_number(row + x * bits / 8, (int)bits / 8, false)
                                    : colours && index >= colours ? 0
                                                                  : field(file, INFO + info_bytes + 4 * index, 4);

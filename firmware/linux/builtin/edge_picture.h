@@ -26,8 +26,6 @@ edge_picture edge_blank_picture(const edge_file *file, int64_t width, int64_t he
 _Noreturn void edge_unreadable(const edge_file *file, const char *why);
 /* Turns a picture as its Exif data says, which starts with a TIFF header. */
 void edge_orient(edge_picture *picture, const uint8_t *exif, size_t size);
-/* Unpacks a zlib stream, and says whether it held at least `wanted` bytes. */
-bool edge_inflate(const uint8_t *packed, size_t size, uint8_t *out, size_t wanted);
 
 static inline uint32_t edge_number(const uint8_t *at, int bytes, bool big_endian) {
     uint32_t value = 0;
@@ -36,11 +34,6 @@ static inline uint32_t edge_number(const uint8_t *at, int bytes, bool big_endian
         value = value << 8 | at[big_endian ? i : bytes - 1 - i];
     }
     return value;
-}
-
-/* One of a row's values of 1, 2, 4 or 8 bits. The leftmost is in the highest bits. */
-static inline unsigned edge_packed(const uint8_t *row, size_t index, unsigned bits) {
-    return row[index * bits / 8] >> (8 - bits - index * bits % 8) & ((1u << bits) - 1);
 }
 
 #endif

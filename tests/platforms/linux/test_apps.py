@@ -65,7 +65,8 @@ def test_an_app_ships_with_its_libraries_and_beside_the_built_in_program(project
     report, manifest = project.json("build/t/verify.json"), read_manifest(project.bundle)
     assert (report["ran_on"], report["firmware"]) == ("board", "harness")
     assert report["models"]["digits"]["microseconds"] is not None
-    assert [library.name for library in manifest.libraries] == ["libjpeg-turbo", "libkept.so", "libmine.so.1"]
+    names = ["libjpeg-turbo", "libpng", "zlib", "libkept.so", "libmine.so.1"]
+    assert [library.name for library in manifest.libraries] == names
     with open(project.write("typed", "hello\n")) as keyboard:
         output = project.doit("monitor:t", "--port", "board", stdin=keyboard)
     assert f"kept\n   hello 0 4 5 3 {manifest.build_id}\n" in output

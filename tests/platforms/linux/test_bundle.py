@@ -10,6 +10,8 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from PIL import Image
 
+from build_rules.deliver.release import libraries as sbom
+from build_rules.platforms.linux.decoders import decoders
 from build_rules.platforms.linux.launcher import under_qemu
 from build_rules.platforms.linux.manifest import read_manifest
 from build_rules.tools.environments import tools_folder
@@ -55,7 +57,14 @@ def test_the_manifest_lists_every_file_and_library(arm):
     listed = {file.path: file.sha256 for file in manifest.files}
     listed["bundle.json"] = hashlib.sha256((arm.bundle / "bundle.json").read_bytes()).hexdigest()
     assert listed == arm.digests("build/t/bundle")
-    (decoder,) = manifest.libraries
+    decoder, *static = manifest.libraries
+    assert [(each.name, each.linked) for each in static] == [("libpng", "statically"), ("zlib", "statically")]
+    headers = decoders("aarch64")[-1].folder / "include"
+    assert f'PNG_LIBPNG_VER_STRING "{static[0].version}"' in (headers / "png.h").read_text()
+    assert f'ZLIB_VERSION "{static[1].version}"' in (headers / "zlib.h").read_text()
+    assert [each.linked for each in sbom.find({"bundle/bundle.json": arm.bundle / "bundle.json"})[1:3]] == [
+        "statically"
+    ] * 2
     assert f"{decoder.name} version {decoder.version}".encode() in (arm.bundle / decoder.files[0]).read_bytes()
     assert set(manifest.board_libraries) <= {"libc.so.6", "libm.so.6", "libpthread.so.0"}
     assert [file["arch"] for file in arm.json("build/t/memory.json")["files"]] == ["aarch64"] * 2

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from build_rules.model.samples.images import read_image
-from build_rules.platforms.linux.jpeg import jpeg_runtime
+from build_rules.platforms.linux.decoders import decoders
 from build_rules.project.linux import host_arch
 from tests.projects import REPOSITORY
 
@@ -26,12 +26,17 @@ ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (
 @pytest.fixture(scope="module")
 def board(tmp_path_factory):
     program = tmp_path_factory.mktemp("pictures") / "picture"
-    lib = Path(jpeg_runtime(host_arch()).prepare(Path(os.devnull), print)[0], "lib")
-    parts = ("files", "picture", "resize", "bmp", "png", "inflate", "jpeg")
+    jpeg, jpeg_headers, png = (Path(each.prepare(Path(os.devnull), print)[0]) for each in decoders(host_arch()))
+    libraries = decoders(host_arch())[-1].compiled
+    theirs = [png / "include" / f"{name}.c" for library in libraries for name in library.files]
+    flags = ["-w", "-ffunction-sections", *(flag for library in libraries for flag in library.flags)]
+    subprocess.run(["cc", "-c", "-fsanitize=address", *flags, *theirs], check=True, cwd=program.parent)
+    parts = ("files", "picture", "resize", "bmp", "png", "jpeg")
     sources = [Path(__file__).with_name("picture_main.c"), *(BUILTIN / f"edge_{part}.c" for part in parts)]
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover", "-ffp-contract=off", "-Wall", "-Werror"]
-    linked = [*lib.iterdir(), f"-Wl,-rpath,{lib}", "-lm"]
-    subprocess.run(["cc", *flags, "-I", BUILTIN, *sources, *linked, "-o", program], check=True)
+    flags += ["-I", BUILTIN, "-isystem", jpeg_headers / "include", "-isystem", png / "include"]
+    linked = [*program.parent.glob("*.o"), *jpeg.glob("lib/*"), f"-Wl,--gc-sections,-rpath,{jpeg / 'lib'}", "-lm"]
+    subprocess.run(["cc", *flags, *sources, *linked, "-o", program], check=True)
 
     def run(files, width=13, height=9, channels=3, fit="stretch"):
         words = [program, *map(str, (width, height, channels, FITS.index(fit))), *files]
@@ -101,6 +106,50 @@ def test_every_kind_of_png(board, tmp_path, size):
     kinds = [(colour, depth, laced) for colour in depths for depth in depths[colour] for laced in (0, 1)]
     files = written(tmp_path, {f"{kind}.png": png(*png_chunks(*kind, *size)) for kind in kinds})
     assert_equals_host(board, files, *size)
+
+
+def test_every_16_bit_grey_is_rounded_as_on_the_host(board, tmp_path):
+    ramp = Image.fromarray(np.arange(1 << 16, dtype=np.uint16).reshape(256, 256))
+    assert_equals_host(board, [saved(tmp_path, "ramp.png", ramp)], 256, 256)
+
+
+def test_a_png_with_metadata_or_a_harmless_flaw_gives_the_hosts_pixels(board, tmp_path):
+    header, first, second, end = png_chunks(2, 8, 0)
+    indexed, palette, *rest = png_chunks(3, 4, 0)
+    grey, *grey_rest = png_chunks(0, 16, 0)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    turned, pixels = (b"eXIf", exif.tobytes()[6:]), first[1] + second[1]
+    repeats = zlib.compress((b"\0" + bytes(range(39))) * 4 + b"\0" * 40 * 4 + b"\0" + bytes(range(39)))
+    files = {
+        "gamma": [header, (b"gAMA", struct.pack(">I", 100_000)), (b"sBIT", b"\4\4\4"), first, second, end],
+        "transparent colour": [header, (b"tRNS", bytes(6)), first, second, end],
+        "transparent grey": [grey, (b"tRNS", bytes(2)), *grey_rest],
+        "transparent palette": [indexed, palette, (b"tRNS", bytes(range(16))), *rest],
+        "long palette": [indexed, (b"PLTE", palette[1] * 16), *rest],
+        "short palette": [indexed, (b"PLTE", palette[1][:9]), *rest],
+        "many comments": [header, *[(b"tEXt", b"a\0b")] * 1500, first, second, end],
+        "large private chunk": [header, (b"prVt", bytes(9_000_000)), first, second, end],
+        "late exif": [header, first, second, turned, end],
+        "no end": [header, turned, first, second],
+        "extra rows": [header, (b"IDAT", zlib.compress(zlib.decompress(pixels) * 2)), end],
+        "window declared too small": [header, (b"IDAT", b"\x08\x1d" + repeats[2:]), end],
+    }
+    assert_equals_host(board, written(tmp_path, {f"{name}.png": png(*chunks) for name, chunks in files.items()}))
+
+
+def test_a_png_may_be_over_a_million_pixels_wide(board, tmp_path):
+    assert_equals_host(board, [saved(tmp_path, "wide.png", Image.new("L", (1_000_001, 1), 77))], 4, 1)
+
+
+@pytest.mark.parametrize("chunk", [b"IHDR", b"tEXt", b"IDAT"])
+def test_a_png_with_a_wrong_checksum_is_refused(board, tmp_path, chunk):
+    header, *rest = png_chunks(2, 8, 0)
+    data = bytearray(png(header, (b"tEXt", b"a\0b"), *rest))
+    start = data.rindex(chunk)
+    data[start + 4 + int.from_bytes(data[start - 4 : start])] ^= 1
+    done = board(written(tmp_path, {"a.png": data}))
+    assert (done.returncode, done.stderr.partition(b"picture: ")[2]) == (1, chunk + b": CRC error\n")
 
 
 def test_every_kind_of_deflate_block(board, tmp_path):
