@@ -11,7 +11,7 @@ from build_rules.platforms.linux.compiler import target_flags
 from build_rules.platforms.linux.libraries import carried_by, kits_copy, needs_of
 from build_rules.platforms.linux.needs import BoardLibrary
 from build_rules.platforms.linux.runtime import Kit, Runtime
-from build_rules.platforms.toolchain.gcc import CXX_SUFFIXES
+from build_rules.platforms.toolchain.gcc import CXX_SUFFIXES, plain_path
 from build_rules.platforms.toolchain.link_messages import from_lld
 from build_rules.project.linux import Platform
 from build_rules.tools import identity, process, zig
@@ -58,8 +58,7 @@ def link(
     arguments: process.Arguments = [
         *target_flags(platform),
         *_FLAGS,
-        "-o",
-        elf,
+        *("-o", plain_path(elf)),
         *made,
         *archives,
         *map(_by_bare_name, shared.items()),

@@ -19,6 +19,7 @@ RESERVE = "edge_reserve.S"
 
 def compile_model(*, files: list[Path], objects: Path, toolchain: str, flags: str, model_flags: str) -> None:
     """Compile a model's code and weights, and the guards of its arena."""
+    files = [gcc.plain_path(file) for file in files]
     folders = dict.fromkeys(file.parent for file in files)
     own_flags = ["-DEDGE_PROFILE", *shlex.split(model_flags), *gcc.search("-iquote", folders)]
     for source in files:

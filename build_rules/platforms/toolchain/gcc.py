@@ -43,6 +43,19 @@ def search(option: str, folders: Iterable[Path]) -> list[str]:
     return [flag for folder in folders for flag in (option, str(folder), "-Xassembler", f"-I{folder}")]
 
 
+def plain_path(path: Path) -> Path:
+    """Reach a file through a link to its folder, if a tool would misread that folder's name.
+
+    GNU ld and LLD expand "%" in an output's path. GCC does not escape a quote in the path that it passes to `as`.
+    """
+    if {"%", '"'}.isdisjoint(str(path.parent)):
+        return path
+    link = Path(re.sub(r"\W", "-", path.parent.as_posix()))
+    if not link.is_symlink():
+        link.symlink_to(path.parent, target_is_directory=True)
+    return link / path.name
+
+
 def archive(toolchain: str, made: Path, members: Sequence[Path]) -> None:
     code, output = families.of(toolchain).binutil("ar", ["rcsD", made, *members])
     if code != 0:

@@ -44,8 +44,8 @@ def link(
         objects=[*(file for folder in objects for file in sorted(folder.rglob("*.o"))), reserve],
         archives=[file for folder in objects for file in sorted(folder.glob("*.a"))],
         script=script,
-        elf=elf,
-        map_file=map_file,
+        elf=gcc.plain_path(elf),
+        map_file=gcc.plain_path(map_file),
         flags=shlex.split(flags),
     )
     linker = families.of(toolchain)
