@@ -69,6 +69,10 @@ def write_model_table(app: Path, descriptions: Mapping[str, Path], selftests: Ma
         )
         for prefix, description in descriptions.items()
     ]
+    _require_one_byte("the target", len(models), "models")
+    for model in models:
+        _require_one_byte(f"the model {model.prefix}", len(model.code.inputs), "inputs")
+        _require_one_byte(f"the model {model.prefix}", len(model.code.outputs), "outputs")
     render(app / "edge_models.c.j2", folder / "edge_models.c", models=models)
     samples = []
     for number, model in enumerate(models):
@@ -81,6 +85,15 @@ def write_model_table(app: Path, descriptions: Mapping[str, Path], selftests: Ma
                 samples.append(f"edge_sample_{number}_{side}_{index}")
                 shutil.copyfile(sample, folder / f"{samples[-1]}.bin")
     render(app / "edge_samples.S.j2", folder / "edge_samples.S", samples=samples)
+
+
+def _require_one_byte(owner: str, count: int, things: str) -> None:
+    """The serial protocol numbers a model, and a tensor, in one byte: see firmware/apps/builtin/edge_main.c."""
+    if count > 256:
+        fix = "use fewer, or set `app` in the target's file; `verify` and `infer` always need the built-in app"
+        raise EdgeError(
+            f"{owner} has {count} {things}, and the built-in app serves at most 256", fix=fix, skippable=True
+        )
 
 
 def c_string(text: str) -> str:
