@@ -62,16 +62,15 @@ def test_the_manifest_lists_every_file_and_library(arm):
     headers = decoders("aarch64")[-1].folder / "include"
     assert f'PNG_LIBPNG_VER_STRING "{static[0].version}"' in (headers / "png.h").read_text()
     assert f'ZLIB_VERSION "{static[1].version}"' in (headers / "zlib.h").read_text()
-    assert [each.linked for each in sbom.find({"bundle/bundle.json": arm.bundle / "bundle.json"})[1:3]] == [
-        "statically"
-    ] * 2
+    in_sbom = {each.name: each.linked for each in sbom.find({"bundle/bundle.json": arm.bundle / "bundle.json"})}
+    assert (in_sbom["libpng"], in_sbom["zlib"]) == ("statically", "statically")
     assert f"{decoder.name} version {decoder.version}".encode() in (arm.bundle / decoder.files[0]).read_bytes()
     assert set(manifest.board_libraries) <= {"libc.so.6", "libm.so.6", "libpthread.so.0"}
     assert [file["arch"] for file in arm.json("build/t/memory.json")["files"]] == ["aarch64"] * 2
 
 
 def test_another_folder_and_store_give_the_same_bytes(arm, tmp_path):
-    other = Bench(tmp_path / "a b=c" / "项目", arm.board)
+    other = Bench(tmp_path / "a b=c" / "项目", arm.board, cache=tmp_path / "empty store")
     other.doit("image:t")
     assert not other.tasks_that("restored")
     ours = other.digests("build/t")
