@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from build_rules.engine.step import Input, Source, Step
 from build_rules.platforms.linux.board_root import BoardRoot
-from build_rules.platforms.linux.decoders import decoders
+from build_rules.platforms.linux.decoders import Libpng, decoders
 from build_rules.platforms.linux.manifest import APP, BUILTIN
 from build_rules.platforms.linux.runtime import Kit, Runtime
 from build_rules.project.firmware import firmware_folder
@@ -127,8 +127,8 @@ def _compile_steps(build: Build) -> Iterator[Step]:
         [*with_headers, *build.kits],
     )
     yield _compile(build, "runtime", "own", {"folder": runtime, "runtime": runtime})
-    pictures = decoders(build.platform.arch)
-    yield _compile(build, "builtin", "own", {"folder": builtin, "runtime": runtime}, {"runtimes": pictures}, pictures)
+    pictures: list[Tool] = [*decoders(build.platform.arch), Libpng(build.platform.arch)]
+    yield _compile(build, "builtin", "builtin", {"folder": builtin, "runtime": runtime}, tools=pictures)
     table = _compile(
         build,
         "table",

@@ -10,6 +10,7 @@ from build_rules.base.result import Result
 from build_rules.platforms.linux import table
 from build_rules.platforms.linux.board_root import prepared_root, real_platform
 from build_rules.platforms.linux.compiler import compile_file, search
+from build_rules.platforms.linux.decoders import Libpng, decoders
 from build_rules.platforms.linux.elf import require_arch
 from build_rules.platforms.linux.libraries import USERS_OWN
 from build_rules.platforms.linux.needs import Needs, read_needs, write_needs
@@ -24,8 +25,6 @@ from build_rules.tools import identity, zig
 _OWN_CODE = ("-Wall", "-Wextra", "-ffp-contract=off")
 # Zig takes -O2 to mean NDEBUG. The lines are for the linker's messages; it strips them.
 _USERS_CODE = ("-Wall", "-UNDEBUG", "-gline-tables-only", "-Wno-date-time")
-# Hidden symbols cannot replace those of a runtime that has its own copy of the library, as TensorFlow has of zlib.
-_LIBRARY_CODE = ("-w", "-O1", "-fvisibility=hidden")
 _SHARED = re.compile(r".+\.so(\.\d+)*")
 
 
@@ -42,20 +41,19 @@ def compile_models(
     return Result(warnings=tuple(warnings))
 
 
-def compile_own(
-    *, folder: Path, runtime: Path, objects: Path, platform: Platform, runtimes: Sequence[Runtime] = ()
-) -> Result:
-    """Compile `edge.c`, or the part of the built-in program that is the same for all models, with its `runtimes`."""
-    write_needs(Needs(runtimes=tuple(each.name for each in runtimes)), objects)
-    platform = real_platform(platform)
-    for each in runtimes:
-        for library in each.compiled:
-            for name in library.files:
-                source, made = _include_folder(each) / f"{name}.c", objects / library.name / f"{name}.c.o"
-                compile_file(platform, source, made, [*_LIBRARY_CODE, *library.flags])
-    headers = [_include_folder(each) for each in runtimes if each.headers]
-    flags = [*_OWN_CODE, f"-DEDGE_CORES={platform.cores}", *search("-I", [runtime]), *search("-isystem", headers)]
-    return Result(warnings=tuple(_compile_folder(platform, folder, objects, flags)))
+def compile_own(*, folder: Path, runtime: Path, objects: Path, platform: Platform, flags: Sequence[str] = ()) -> Result:
+    """Compile a folder of firmware/linux/."""
+    flags = [*_OWN_CODE, f"-DEDGE_CORES={platform.cores}", *search("-I", [runtime]), *flags]
+    return Result(warnings=tuple(_compile_folder(real_platform(platform), folder, objects, flags)))
+
+
+def compile_builtin(*, folder: Path, runtime: Path, objects: Path, platform: Platform) -> Result:
+    """Compile the part of the built-in program that is the same for all models, and add its picture decoders."""
+    libraries = decoders(platform.arch)
+    write_needs(Needs(runtimes=tuple(each.name for each in libraries)), objects)
+    shutil.copytree(Libpng(platform.arch).path(), objects / "libpng")
+    flags = search("-isystem", (_include_folder(each) for each in libraries if each.headers))
+    return compile_own(folder=folder, runtime=runtime, objects=objects, platform=platform, flags=flags)
 
 
 def _include_folder(runtime: Runtime) -> Path:

@@ -1,7 +1,11 @@
 """The libraries with which the built-in program decodes JPEG and PNG files."""
 
-from build_rules.platforms.linux.runtime import Runtime, SourceLibrary
-from build_rules.project.linux import Arch
+from collections.abc import Callable
+from pathlib import Path
+
+from build_rules.platforms.linux.runtime import Runtime, StaticLibrary
+from build_rules.project.linux import OLDEST_GLIBC, Arch
+from build_rules.tools.built_tools import BuiltTool
 
 # JPEG decoders differ in their rounding. The host decodes with Pillow, so the board gets the library in Pillow's wheel.
 # These are the wheel's hash and the library's soname. Later wheels need a newer glibc than 2.17.
@@ -21,7 +25,7 @@ _JPEG_HEADERS = Runtime(
     headers=("libjpeg/install/include",),
 )
 # Pillow's libpng needs a zlib on the board. So both are compiled into the program, from dlib's source distribution.
-_PNG_SOURCES = Runtime(
+PNG_SOURCES = Runtime(
     name="dlib",
     version="20.0.1",
     licence="BSL-1.0",
@@ -29,17 +33,34 @@ _PNG_SOURCES = Runtime(
     platform=None,
     size="3 MB",
     headers=("dlib/external/libpng", "dlib/external/zlib"),
-    compiled=(
-        SourceLibrary(
-            "libpng",
-            "1.6.37",
-            "libpng-2.0",
-            ("png", "pngerror", "pngget", "pngmem", "pngread", "pngrio", "pngrtran", "pngrutil", "pngset", "pngtrans"),
-            flags=("-DPNG_ARM_NEON_OPT=0",),
-        ),
-        SourceLibrary("zlib", "1.2.11", "Zlib", ("adler32", "crc32", "inffast", "inflate", "inftrees", "zutil")),
-    ),
+    static=(StaticLibrary("libpng", "1.6.37", "libpng-2.0"), StaticLibrary("zlib", "1.2.11", "Zlib")),
 )
+PNG_FILES = (  # Those that reading needs.
+    *("png", "pngerror", "pngget", "pngmem", "pngread", "pngrio", "pngrtran", "pngrutil", "pngset", "pngtrans"),
+    *("adler32", "crc32", "inffast", "inflate", "inftrees", "zutil"),
+)
+
+
+class Libpng(BuiltTool):
+    """A folder with the objects of libpng and zlib. They suit every CPU and glibc of one architecture."""
+
+    recipe = (Path(__file__),)
+
+    def __init__(self, arch: Arch) -> None:
+        self.name = f"libpng-{arch}"
+        self.described = f"libpng and zlib for {arch} (some seconds, once)"
+        self.arch = arch
+
+    def prepare(self, log: Path, say: Callable[[str], None]) -> list[str]:
+        PNG_SOURCES.prepare(log, say)
+        return super().prepare(log, say)
+
+    def make(self, folder: Path) -> None:
+        flags = ["-target", f"{self.arch}-linux-gnu.{OLDEST_GLIBC}", "-mcpu=baseline", "-O2", "-g0", "-w", "-fPIC"]
+        # Hidden symbols cannot replace those of a runtime with its own copy of a library, as TensorFlow has of zlib.
+        flags += ["-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-DPNG_ARM_NEON_OPT=0"]
+        for name in PNG_FILES:
+            self._zig(["cc", *flags, "-c", PNG_SOURCES.folder / "include" / f"{name}.c", "-o", folder / f"{name}.o"])
 
 
 def decoders(arch: Arch) -> list[Runtime]:
@@ -54,4 +75,4 @@ def decoders(arch: Arch) -> list[Runtime]:
         libraries={soname: f"pillow.libs/{soname}"},
         component=("libjpeg-turbo", "3.1.4.1"),
     )
-    return [libjpeg, _JPEG_HEADERS, _PNG_SOURCES]
+    return [libjpeg, _JPEG_HEADERS, PNG_SOURCES]

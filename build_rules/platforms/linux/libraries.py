@@ -67,5 +67,5 @@ def _from_package(runtime: Runtime) -> Iterator[Carried]:
         name, version = runtime.component or (runtime.name, runtime.version)
         library = Library(name, version, runtime.licence, tuple(f"lib/{each}" for each in runtime.libraries), *origin)
         yield Carried(library, {soname: folder / soname for soname in runtime.libraries}, runtime.indirect)
-    for each in runtime.compiled:
+    for each in runtime.static:
         yield Carried(Library(each.name, each.version, each.licence, (), *origin, linked="statically"), {})

@@ -13,14 +13,12 @@ from build_rules.tools.environments import tools_folder
 from build_rules.tools.identity import Memory
 
 
-class SourceLibrary(Struct, frozen=True):
+class StaticLibrary(Struct, frozen=True):
     """A C library that is compiled into the program."""
 
     name: str
     version: str
     licence: str  # An SPDX expression.
-    files: tuple[str, ...]  # Its C files, without ".c". They lie among the runtime's headers.
-    flags: tuple[str, ...] = ()
 
 
 class Runtime(Struct, frozen=True, kw_only=True):
@@ -37,7 +35,7 @@ class Runtime(Struct, frozen=True, kw_only=True):
     indirect: tuple[str, ...] = ()  # Sonames that only the other libraries need. The program is not linked to them.
     headers: tuple[str, ...] = ()  # Folders of the package that go on the include path.
     component: tuple[str, str] | None = None  # The libraries' own name and version, if not the package's.
-    compiled: tuple[SourceLibrary, ...] = ()
+    static: tuple[StaticLibrary, ...] = ()  # The libraries whose sources are in the `headers` folders.
 
     def identity(self, memory: Memory) -> str:
         return self._digest

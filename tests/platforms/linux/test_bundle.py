@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from PIL import Image
 
 from build_rules.deliver.release import libraries as sbom
-from build_rules.platforms.linux.decoders import decoders
+from build_rules.platforms.linux.decoders import PNG_SOURCES
 from build_rules.platforms.linux.launcher import under_qemu
 from build_rules.platforms.linux.manifest import read_manifest
 from build_rules.tools.environments import tools_folder
@@ -59,7 +59,7 @@ def test_the_manifest_lists_every_file_and_library(arm):
     assert listed == arm.digests("build/t/bundle")
     decoder, *static = manifest.libraries
     assert [(each.name, each.linked) for each in static] == [("libpng", "statically"), ("zlib", "statically")]
-    headers = decoders("aarch64")[-1].folder / "include"
+    headers = PNG_SOURCES.folder / "include"
     assert f'PNG_LIBPNG_VER_STRING "{static[0].version}"' in (headers / "png.h").read_text()
     assert f'ZLIB_VERSION "{static[1].version}"' in (headers / "zlib.h").read_text()
     in_sbom = {each.name: each.linked for each in sbom.find({"bundle/bundle.json": arm.bundle / "bundle.json"})}
