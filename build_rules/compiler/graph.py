@@ -1,7 +1,7 @@
-"""A model as a list of layers, with no trace of the format that it came in.
+"""A model as a list of layers, independent of the file format that it came from.
 
 A quantised tensor is int8 or uint8, and one layer may mix the two. An axis is never negative. Any input may be a
-constant. A front end checks shapes and scales; the kernels trust them.
+constant. The front end checks scales, and passes/check.py checks shapes; the kernels trust both.
 """
 
 import math
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
-Clamp = tuple[float, float]  # The least and greatest output, in the output's own units.
-Precision = Literal["float32", "float64"]  # In which an integer layer's factor is worked out from its scales.
+Clamp = tuple[float, float]  # The lowest and highest output. For a quantised output these are stored integers.
+Precision = Literal["float32", "float64"]  # The precision in which a layer's factor is computed from its scales.
 
 UNCLAMPED: Clamp = (-math.inf, math.inf)
 MOST_CLASSES = 4095  # Softmax sums its exponentials in 12 integer bits.
@@ -45,7 +45,7 @@ class Value:
         return self.elements * self.element_bytes
 
     def has_units_of(self, other: "Value") -> bool:
-        """Whether its numbers can stand for the other's, to within a quarter of a step."""
+        """Whether both have the same dtype and zero point, and scales that agree to a quarter of a quantisation step."""
         alike = (self.dtype, self.zero_point) == (other.dtype, other.zero_point)
         return alike and math.isclose(self.scale, other.scale, rel_tol=2**-10)
 
@@ -69,7 +69,7 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class Filters:
-    """What a convolution or dense layer has learned, and what it does with each sum."""
+    """The weights and bias of a convolution or dense layer, and how its sums are rescaled and clamped."""
 
     weights: Array  # [output channel, row, column, input channel of the group]: float32, int8 or uint8.
     bias: Array
@@ -77,7 +77,7 @@ class Filters:
     # For integers, the factor from a sum to the output: one for each channel, or one for all.
     factors: tuple[float, ...] = ()
     zero_points: tuple[int, ...] = (0,)  # Of integer weights: one for each output channel, or one for all.
-    rounds_once: bool = False  # To the nearest step, halves away from zero. Otherwise twice, as TFLite Micro does.
+    rounds_once: bool = False  # If set, round once, with halves away from zero. TFLite Micro rounds twice.
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Pool:
     kind: Literal["average", "max"]
     window: Window
     clamp: Clamp
-    # An average counts this much padding as real zeros: above, left, below, right. Other padding counts for nothing.
+    # The padding that an average counts as zeros: above, left, below, right. It ignores any other padding.
     counted_padding: tuple[int, int, int, int] = (0, 0, 0, 0)
 
 
@@ -144,7 +144,7 @@ class Add:
 
 @dataclass(frozen=True)
 class Subtract:
-    """The first input less the second."""
+    """The first input minus the second."""
 
     clamp: Clamp
 
@@ -176,15 +176,15 @@ class Lookup:
     """Any function of one 8-bit element."""
 
     name: str  # Of the function, as a lower-case C name such as "tanh".
-    table: Array  # The 256 results in the output's type, from that of the least input to that of the greatest.
+    table: Array  # The 256 results in the output's type, ordered from the lowest input to the highest.
 
 
 @dataclass(frozen=True)
 class Pad:
-    """The input in a frame of one value. Like Slice, Transpose and ResizeNearest, it copies elements as they are."""
+    """The input, padded with one value. Like Slice, Transpose and ResizeNearest, it does not rescale."""
 
     before: Shape  # Along each axis. The output's shape implies the rest.
-    value: int  # In the output's own units.
+    value: int  # As it is stored, not as a real number.
 
 
 @dataclass(frozen=True)
@@ -218,7 +218,7 @@ class Concatenate:
 
 @dataclass(frozen=True)
 class ResizeNearest:
-    """A channels-last image, from the row and column of the input that each of the output's copies."""
+    """Resizes a channels-last image. `rows` and `columns` give the source of each output row and column."""
 
     rows: tuple[int, ...]
     columns: tuple[int, ...]
@@ -226,9 +226,10 @@ class ResizeNearest:
 
 @dataclass(frozen=True)
 class ResizeBilinear:
-    """A channels-last image, from where in the input each row and column of the output lies. It keeps the scale.
+    """Resizes a channels-last image, and keeps its scale. `rows` and `columns` say where each output lies in the input.
 
-    Positions are in 1,024ths of a pixel, from the centre of the first. One beyond an edge takes that edge's value.
+    Positions are in 1,024ths of a pixel, from the centre of the first pixel. A position beyond an edge takes that
+    edge's value.
     """
 
     rows: tuple[int, ...]
@@ -254,15 +255,16 @@ class Reshape:
 
 @dataclass(frozen=True)
 class Copy:
-    """The input's bytes in another place. Only this operator may write to state."""
+    """A copy of the input's bytes. Only this operator may write to state."""
 
 
 @dataclass(frozen=True)
 class LstmCell:
-    """One step of an LSTM: from two int16 shares of the gates and the int16 cell, to the next cell and the output.
+    """One time step of an LSTM. Its outputs are the next cell and the LSTM's output.
 
-    A share is [batch, gate, unit] in steps of 2^-12, with the gates in the order input, forget, cell, output. The
-    cell's scale is a power of two.
+    Its inputs are int16: the gates' sums over the input, their sums over the last output, and the cell. The sums are
+    [batch, gate, unit] with a scale of 2^-12, and the gates are input, forget, cell, output. The cell's scale is a
+    power of two.
     """
 
     clamp: Clamp  # Of the cell.
@@ -270,18 +272,18 @@ class LstmCell:
 
 @dataclass(frozen=True)
 class Scan:
-    """Layers that run once for each position along the first axis of the input and the output. They hold no Scan."""
+    """A loop that runs `layers` once for each index along the first axis of its input and output. Loops do not nest."""
 
     layers: tuple["Layer", ...]
-    item: Value  # The part of the input that one turn reads.
-    result: Value  # The part of the output that it writes, with a layer that is not a Reshape.
+    item: Value  # The part of the input that one iteration reads.
+    result: Value  # The part of the output that one iteration writes. A Reshape cannot write it.
 
 
 @dataclass(frozen=True)
 class Fused:
-    """A convolution or dense layer, then Adds and Lookups that each take the output before them as their first input.
+    """A convolution or dense layer, and its "followers": Adds and Lookups whose first input is the previous output.
 
-    The inputs are that of the first layer, and then the second of each Add. No front end makes this: see fusion.py.
+    The inputs are the first layer's input, and then the second input of each Add. Only passes/fusion.py makes this.
     """
 
     first: "Layer"

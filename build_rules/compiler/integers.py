@@ -1,4 +1,4 @@
-"""TFLite Micro's fixed-point arithmetic on Python's integers, for the tables that are worked out ahead of time.
+"""TFLite Micro's fixed-point arithmetic on Python's integers, for tables that are computed ahead of time.
 
 Qm.n is an int32 with m integer and n fractional bits. Unless a function names another source, it follows gemmlowp's
 fixedpoint/fixedpoint.h. This module needs no TVM.
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-ONE = 2**31 - 1  # As near as Q0.31 comes to 1.
+ONE = 2**31 - 1  # The largest number in Q0.31.
 
 
 class Multiplier(NamedTuple):
@@ -26,7 +26,7 @@ class Multiplier(NamedTuple):
         if mantissa == 2**31:
             mantissa, exponent = mantissa // 2, exponent + 1
         if mantissa == 0 or exponent < -31:
-            return cls(0, -1)  # Any exponent would do; a negative one keeps the layer on the path of `scale_down`.
+            return cls(0, -1)  # A negative exponent lets the layer use the shorter `scale_down`.
         return cls(mantissa, exponent)
 
     def times(self, value: int) -> int:
@@ -75,7 +75,7 @@ def exp(argument: int, fraction_bits: int) -> int:
     centre = _q31(math.exp(-1 / 8))
     result = centre + multiply(centre, series)
 
-    # Each bit of the rest is a constant factor.
+    # Each set bit of the remaining quarters multiplies the result by a constant.
     for bit in range(7):
         if (-whole_quarters - 1) >> bit & 1:
             result = multiply(result, _q31(math.exp(-(2**bit) / 4)))

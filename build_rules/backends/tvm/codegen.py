@@ -1,4 +1,4 @@
-"""The action of `codegen:T`: each model as C, a header and a binary of weights."""
+"""The action of `codegen:T` for a microcontroller. It writes each model as C, a header and a file of weights."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -41,7 +41,7 @@ def generate(
 def generate_trial(
     name: str, tunable: Tunable, schedule: Schedule, folder: Path, isa: str, prefer: Preference = "speed"
 ) -> OutlinedCode:
-    """Write the files of a model that is one kernel, with one of its candidate schedules."""
+    """Write the files of a model that is one kernel with one candidate schedule, for the tuner to time."""
     graph = tunable.alone()
     program = build_program(graph, isa, prefer, {tunable.key: schedule})
     code = describe(name, graph, program)

@@ -1,4 +1,4 @@
-"""The part of `codegen:T` that all the emitters share: read each model, and hand it to one of them."""
+"""The part of `codegen:T` that all TVM backends share: read each model, and call the backend's `emit`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

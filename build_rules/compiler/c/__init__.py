@@ -1,1 +1,1 @@
-"""The emitter of portable C."""
+"""Prints a program as C."""

@@ -1,4 +1,4 @@
-"""TVM's expressions as C, with exact literals and no more brackets or casts than a reader or a compiler wants."""
+"""Print TVM's expressions as C, with exact literals, and with only the brackets and casts that are needed."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,11 +21,11 @@ _ARITHMETIC = {
     "Div": ("/", _PRODUCT),
     "Mod": ("%", _PRODUCT),
 }
-_NAMED = {"Add": "add_float32", "Sub": "subtract_float32", "Mul": "multiply_float32"}
+_FLOAT_FUNCTIONS = {"Add": "add_float32", "Sub": "subtract_float32", "Mul": "multiply_float32"}
 _COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 _BITWISE = {"BitwiseAnd": "&", "BitwiseOr": "|", "BitwiseXor": "^", "LShift": "<<", "RShift": ">>"}
 _CONNECTIVES = {"And": "&&", "Or": "||"}
-# The functions of C99's <math.h>, less their suffix "f".
+# The functions of C99's <math.h>, without their suffix "f".
 _MATH = {
     *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "sin", "sinh", "tan", "tanh"),
     *("erf", "exp", "exp2", "log", "log10", "log1p", "log2", "pow", "sqrt", "hypot"),
@@ -54,32 +54,32 @@ def cannot_print(what: str) -> EdgeError:
 
 
 class Expressions:
-    """Prints expressions. The statements around them know what variables and elements are called."""
+    """Prints expressions. The callbacks `variable` and `element` print a variable and an element of a buffer."""
 
-    def __init__(self, variable: Callable[[Any], str], element: Callable[[Any, Any], str], names_floats: bool) -> None:
-        """With `names_floats`, arithmetic calls inline functions, which can use an FPU unknown to the compiler."""
-        self._names_floats = names_floats
+    def __init__(self, variable: Callable[[Any], str], element: Callable[[Any, Any], str], float_calls: bool) -> None:
+        """With `float_calls`, float arithmetic is printed as calls: see Isa.calls_float_functions."""
+        self._float_calls = float_calls
         self._variable = variable
         self._element = element
         self._bound: dict[Any, Any] = {}
-        self.functions: set[str] = set()  # All that the printed text calls.
+        self.functions: set[str] = set()  # The names of the functions that the printed text calls.
 
     def text(self, node: Any, at_least: int = _CHOICE) -> str:
         text, binding = self._print(node)
         return text if binding >= at_least else f"({text})"
 
     def term(self, node: Any) -> str:
-        """Text from which something can be subtracted."""
+        """Print a node so that " - x" can follow it without more brackets."""
         return self.text(node, _SUM)
 
-    def is_named(self, node: Any) -> bool:
-        return self._names_floats and type(node).__name__ in _NAMED and dtype_of(node) == "float32"
+    def is_function_call(self, node: Any) -> bool:
+        return self._float_calls and type(node).__name__ in _FLOAT_FUNCTIONS and dtype_of(node) == "float32"
 
     def _print(self, node: Any) -> Printed:
         kind = type(node).__name__
         if kind == "Var":
             return self._print(self._bound[node]) if node in self._bound else (self._variable(node), _ATOM)
-        if kind == "Let":  # Expressions have no effects, so the value can stand at each use.
+        if kind == "Let":  # Expressions have no side effects, so the value is printed at each use.
             self._bound[node.var] = node.value
             return self._print(node.body)
         if kind == "TensorLoad":
@@ -108,8 +108,8 @@ class Expressions:
     def _binary(self, kind: str, node: Any) -> Printed:
         if kind == "Mod" and dtype_of(node) == "float32":
             return self._function("fmodf", node.a, node.b)
-        if self.is_named(node):
-            return self._function(_NAMED[kind], node.a, node.b)
+        if self.is_function_call(node):
+            return self._function(_FLOAT_FUNCTIONS[kind], node.a, node.b)
         if kind in _ARITHMETIC:
             sign, binding = _ARITHMETIC[kind]
             right = self.text(node.b, binding + 1)
@@ -171,5 +171,5 @@ def _literal(node: Any) -> str:
     if dtype == "float32":
         return float_literal(node.value)
     if dtype in ("int32", "int64") and node.value == np.iinfo(dtype).min:
-        return f"{dtype.upper()}_MIN"  # C has no literal for it, only the negation of one that is too large.
+        return f"{dtype.upper()}_MIN"  # In C, -2147483648 negates a literal that is too large for its type.
     return f"{int(node.value)}{ {'int64': 'LL', 'uint32': 'u', 'uint64': 'ULL'}.get(dtype, '') }"

@@ -17,7 +17,7 @@ _ISA_TEMPLATES = Path(__file__).parents[1] / "micro_kernels"
 
 
 def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str = "", after_kernels: str = "") -> None:
-    """`after_kernels` is C that defines whatever the program calls beside its own routines."""
+    """`after_kernels` is extra C that defines any functions which the program calls but does not contain."""
     functions = {routine.name: _function(routine, program) for routine in program.routines}
 
     def address(place: Place, more: str = "") -> str:
@@ -58,7 +58,7 @@ def _support(program: Program, functions: Iterable[Function]) -> str:
 
 def _function(routine: Routine, program: Program) -> Function:
     try:
-        return print_routine(routine, names_floats=program.isa.calls_float_functions)
+        return print_routine(routine, float_calls=program.isa.calls_float_functions)
     except EdgeError as error:
         layer = next(call.layer for call in program.calls if call.routine is routine)
         raise EdgeError(f"the layer {layer.name} {error.what}", fix=error.fix) from None

@@ -1,4 +1,4 @@
-"""A lowered kernel as a C function.
+"""Print a lowered kernel as a C function.
 
 TVM's own C printer is not used: it rounds floats to 7 digits, misspells infinity, and has no `const` or `restrict`.
 """
@@ -18,7 +18,7 @@ from build_rules.compiler.c.expressions import MATH_FUNCTIONS, Expressions, c_ty
 from build_rules.compiler.kernels.loops import COUNTER_NAME, nodes_in
 from build_rules.compiler.kernels.lower import Routine
 
-# TVM names buffers after the model's own inputs, so any word of C or its headers may turn up.
+# TVM names buffers after the model's inputs, so a name may clash with any keyword or library name of C.
 _RESERVED = {
     *("auto", "break", "case", "char", "const", "continue", "default", "do", "double", "else", "enum", "extern"),
     *("float", "for", "goto", "if", "inline", "int", "long", "register", "restrict", "return", "short", "signed"),
@@ -46,19 +46,19 @@ class Function:
     calls: frozenset[str]
 
 
-def print_routine(routine: Routine, *, names_floats: bool = False) -> Function:
-    return _Printer(routine, names_floats).function()
+def print_routine(routine: Routine, *, float_calls: bool = False) -> Function:
+    return _Printer(routine, float_calls).function()
 
 
 class _Printer:
-    def __init__(self, routine: Routine, names_floats: bool) -> None:
+    def __init__(self, routine: Routine, float_calls: bool) -> None:
         self._routine = routine
-        self._expressions = Expressions(lambda variable: self._names[variable], self._element, names_floats)
+        self._expressions = Expressions(lambda variable: self._names[variable], self._element, float_calls)
         self._lines: list[str] = []
         self._depth = 0
         self._names: dict[Any, str] = {}
         self._taken = set(_RESERVED)
-        self._cursors: dict[tuple[str, str], tuple[str, int]] = {}  # By buffer and base: name and offset.
+        self._cursors: dict[tuple[str, str], tuple[str, int]] = {}  # (buffer, base) to (cursor, offset).
         self._views: dict[Any, Any] = {}  # Each flat buffer, and the buffer whose memory it is.
         self._written: set[Any] = set()
         self._used: set[Any] = set()
@@ -189,16 +189,17 @@ class _Printer:
 
     def _store(self, node: Any) -> None:
         target, value = self._element(node.buffer, node.indices[0]), node.value
-        is_plain_sum = isinstance(value, tirx.Add) and not self._expressions.is_named(value)
+        is_plain_sum = isinstance(value, tirx.Add) and not self._expressions.is_function_call(value)
         if is_plain_sum and self._expressions.text(value.a) == target:
             self._line(f"{target} += {self._expressions.text(value.b)};")
         else:
             self._line(f"{target} = {self._expressions.text(value)};")
 
     def _declare_cursors(self, stores: Sequence[Any]) -> None:
-        """Name each address from which a run of stores reaches several elements, at constant offsets.
+        """Declare a "cursor" for each base address at which consecutive stores access several constant offsets.
 
-        That makes an unrolled tile legible, and tells the compiler that the offsets belong in its loads.
+        A cursor is a pointer variable. It makes an unrolled tile readable, and lets the C compiler put the offsets in
+        its load instructions.
         """
         offsets: dict[tuple[Any, str], set[int]] = {}
         for store in stores:
@@ -247,7 +248,7 @@ def _flatten(statement: Any) -> Iterator[Any]:
 
 
 def _split_offset(index: Any) -> tuple[Any, int]:
-    """An index as a part that varies, or None, plus a constant."""
+    """Split an index into its variable part, or None, and a constant offset."""
     if isinstance(index, tirx.IntImm):
         return None, index.value
     if isinstance(index, tirx.Add | tirx.Sub) and isinstance(index.b, tirx.IntImm):
@@ -256,7 +257,7 @@ def _split_offset(index: Any) -> tuple[Any, int]:
 
 
 def _accesses(store: Any) -> Iterator[tuple[Any, Any]]:
-    """The elements that a store is sure to touch. An address that a condition guards may be out of bounds."""
+    """The elements that a store always accesses. One under a condition is left out: it may be out of bounds."""
     if isinstance(store, tirx.BufferStore):
         yield store.buffer, store.indices[0]
     pending = [store.value]

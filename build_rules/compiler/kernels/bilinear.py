@@ -38,6 +38,6 @@ def resize_bilinear(operator: ResizeBilinear, layer: Layer, isa: Isa) -> Kernel:
 
 
 def _neighbours(positions: tuple[int, ...], size: int) -> Array:
-    """For each position: the pixel before it, the pixel after it, and the latter's share."""
+    """For each position: the pixel before it, the pixel after it, and the weight of the second."""
     before, share = np.divmod(np.clip(positions, 0, (size - 1) * _PIXEL), _PIXEL)
     return np.stack([before, np.minimum(before + 1, size - 1), share], axis=1).astype(np.int32)

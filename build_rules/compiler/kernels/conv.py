@@ -19,11 +19,11 @@ from build_rules.project.schema import Preference
 
 # A default schedule is banded unless that takes more scratch space than this, and more than the layer's own tensors.
 _MODEST_SCRATCH_BYTES = 24 << 10
-_MODEST_SCRATCH_BYTES_TO_SPARE_RAM = 2 << 10
+_MODEST_SCRATCH_BYTES_TO_SAVE_RAM = 2 << 10
 
 
 def tilings(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, prefer: Preference) -> list[Tiling]:
-    """The default first."""
+    """The candidate schedules, with the default first. Only a banded schedule can apply fused followers."""
     first, followers = unfused(layer)
     name, geometry, filters = _shape(first)
     banded = banded_tilings(geometry, filters, isa, prefer)
@@ -33,7 +33,7 @@ def tilings(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, prefer: Pref
     if banded:
         scratch = scratch_bytes(first, isa, banded[0])
         tensors = first.inputs[0].bytes + first.outputs[0].bytes
-        if scratch <= max(_MODEST_SCRATCH_BYTES_TO_SPARE_RAM if prefer == "ram" else _MODEST_SCRATCH_BYTES, tensors):
+        if scratch <= max(_MODEST_SCRATCH_BYTES_TO_SAVE_RAM if prefer == "ram" else _MODEST_SCRATCH_BYTES, tensors):
             return [*banded, plain]
     if prefer == "size":
         plain = replace(plain, channels=min(plain.channels, 4), unroll=1)
@@ -61,7 +61,7 @@ def kernel(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, tiling: Tilin
 
 
 def scratch_bytes(layer: Layer, isa: Isa, tiling: Tiling) -> int:
-    """Of a banded schedule."""
+    """The scratch space that a banded schedule needs."""
     first, followers = unfused(layer)
     _, geometry, filters = _shape(first)
     micro = micro_kernel_for(geometry, filters, isa, tiling)
@@ -79,13 +79,13 @@ def _shape(layer: Layer) -> tuple[str, Geometry, Filters]:
     filters = signed(operator.filters)
     channels, _, _, depth = filters.weights.shape
     if isinstance(operator, Dense) or _is_pointwise(operator, source, result):
-        pixels = (1, source.elements // depth)  # As one long row, they have only one partial tile.
+        pixels = (1, source.elements // depth)  # Treated as one long row, the pixels leave only one partial tile.
         name = "dense" if isinstance(operator, Dense) else "pointwise"
         return name, Geometry(1, pixels, pixels, Window(), 1, depth, channels), filters
 
     geometry = replace(Geometry.of(operator, source, result), channels_first=operator.channels_first)
     if geometry.source[1] == geometry.result[1] == geometry.window.size[1] == 1 and not geometry.window.padding[1]:
-        # One column has the same bytes as one row, along which the tiles lie.
+        # Tiles lie along rows, so treat a single column as a single row. The bytes are the same.
         window = Window(*(pair[::-1] for pair in astuple(geometry.window)))
         geometry = replace(geometry, source=geometry.source[::-1], result=geometry.result[::-1], window=window)
         filters = replace(filters, weights=filters.weights.swapaxes(1, 2))

@@ -14,7 +14,7 @@ from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
 from build_rules.compiler.kernels.loops import compute, counters, unroll_innermost
 from build_rules.compiler.kernels.strides import Run, extents, merged, offset, runs_of
 
-_WORDS = {1: "uint8", 2: "int16", 4: "int32"}  # By size.
+_WORDS = {1: "uint8", 2: "int16", 4: "int32"}  # The dtype to copy with, by its size in bytes.
 
 
 def _word(*byte_counts: int) -> int:
@@ -47,7 +47,7 @@ def transpose(operator: Transpose, layer: Layer, isa: Isa) -> Kernel:
 
 
 def _walk(name: str, source: Value, byte_runs: list[Run], start: int = 0) -> Kernel:
-    """Write out the bytes that a walk through the input meets."""
+    """A kernel that copies the bytes at `start` plus each offset of `byte_runs`, in order."""
     *outer, last = merged(byte_runs)
     word = _word(start, last.extent, *(run.stride for run in outer)) if last.stride == 1 else 1
     runs = merged([*(Run(extent, stride // word) for extent, stride in outer), Run(last.extent // word, last.stride)])
@@ -97,13 +97,13 @@ def concatenate(operator: Concatenate, layer: Layer, isa: Isa) -> Kernel:
 
     y = te.compute((rows, starts[-1]), element, "y")
     schedule = s_tir.Schedule(te.create_prim_func([*parts, *lookups.values(), y]))
-    if len(parts) > 1:  # With a loop for each input, lowering settles every choice.
+    if len(parts) > 1:  # Given one loop for each input, lowering removes all the branches.
         schedule.loop_partition(schedule.get_loops(schedule.get_sblock("y"))[-1], [*widths[:-1], None])
     return Kernel("concatenate", schedule.mod["main"], tuple(tables.values()))
 
 
 def _rescaling(source: Value, result: Value) -> Array | None:
-    """What each byte of an input becomes, or None if all stay as they are.
+    """A table that rescales each byte of an input, or None if the input needs no rescaling.
 
     Source: ConcatenationWithScaling in kernels/internal/reference/concatenation.h, which works in single precision.
     """

@@ -25,7 +25,7 @@ from build_rules.compiler.kernels.fixed_point import centred, requantize, satura
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
 from build_rules.compiler.kernels.loops import compute, counters, unroll_innermost
 
-# Addends gain this many fractional bits before they are brought to a common scale.
+# Both operands of an add are shifted left by this many bits before they are brought to a common scale.
 ADD_FRACTION_BITS = 20
 
 
@@ -128,7 +128,7 @@ def lookup(operator: Lookup, layer: Layer, isa: Isa) -> Kernel:
 
 
 def by_byte(table: Array, source: Value) -> Array:
-    """Order a table from the least input to the greatest by the input's byte, which then needs no sign or offset."""
+    """Reorder a table that starts at the lowest input, so that the input's raw byte is its index."""
     return np.roll(table, limits(source.dtype)[0])
 
 
@@ -157,5 +157,5 @@ def _quantize(element: Expr, source: Value, result: Value) -> Expr:
 
 
 def _dequantize(element: Expr, source: Value, result: Value) -> Expr:
-    """Source: kernels/internal/reference/dequantize.h. Its product of doubles is exact, so floats round alike."""
+    """Source: kernels/internal/reference/dequantize.h. Its product in doubles is exact, so floats give the same."""
     return centred(element, source).astype("float32") * tirx.const(source.scale, "float32")

@@ -11,12 +11,12 @@ from build_rules.compiler.kernels.kernel import Expr
 
 
 def primitive(name: str, *arguments: Expr) -> Expr:
-    """A call of an int32 function that each emitter supplies. c/templates/arithmetic.c.j2 defines them all."""
+    """A call of one of the int32 functions that c/templates/support.c.j2 defines."""
     return tirx.call_pure_extern("int32", name, *arguments)
 
 
 def scale_down(value: Expr, mantissa: Expr, right_shift: Expr) -> Expr:
-    """`scale` for an exponent of `-right_shift`, which must be negative. Nearly every layer takes this shorter path."""
+    """A shorter `scale`, for the negative exponent `-right_shift`. Nearly every layer can use it."""
     return primitive("round_shift", primitive("multiply_q31", value, mantissa), right_shift)
 
 

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Sizes:
-    """Those of a sliding-window layer, however its images are stored."""
+    """The sizes of a sliding-window layer, independent of the layout of its images."""
 
     batch: int
     source: tuple[int, int]

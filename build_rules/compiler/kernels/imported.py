@@ -6,10 +6,11 @@ from typing import Any
 from tvm import s_tir, tirx
 
 from build_rules.compiler.graph import Imported, Layer
+from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.kernel import Kernel, Schedule
 
 
-def imported(operator: Imported, layer: Layer, isa: str) -> Kernel:
+def imported(operator: Imported, layer: Layer, isa: Isa) -> Kernel:
     schedule = s_tir.Schedule(operator.function, error_render_level="none")
     # If TVM refuses a transformation, the kernel is still correct. It only needs more scratch space or more time.
     for step in (_inline, _finish_in_place, _hoist_start):

@@ -1,4 +1,4 @@
-"""What every operator's definition returns."""
+"""The records that describe a built kernel."""
 
 import hashlib
 from collections.abc import Mapping
@@ -15,23 +15,23 @@ Schedule = Any
 
 @dataclass(frozen=True, eq=False)
 class CFunction:
-    """A function that a kernel calls, and that the emitter writes from c/templates/micro/."""
+    """A C function that a kernel calls, such as a micro-kernel. Its Jinja template gets `values` as `m`."""
 
     name: str
-    template: str
+    template: str  # The path without ".c.j2", within micro_kernels/ or c/templates/.
     values: Mapping[str, object]
-    writes: tuple[int, ...]  # The positions of the pointers that it writes through.
+    writes: tuple[int, ...]  # The indices of the pointer arguments that it writes through.
 
     @classmethod
     def of(cls, template: str, values: Mapping[str, object], writes: tuple[int, ...]) -> "CFunction":
-        """It is named after its values, so that all the kernels that need it share one copy."""
+        """The name includes a hash of `values`, so that kernels which need the same function share one copy."""
         digest = hashlib.sha256(repr(sorted(values.items())).encode()).hexdigest()
         return cls(f"{template.rpartition('/')[2]}_{digest[:10]}", template, values, writes)
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """A scheduled PrimFunc of a layer's inputs, then `tables`, then its outputs, then its `workspace`.
+    """A scheduled PrimFunc. Its parameters are the layer's inputs, `tables`, the outputs, and `workspace`.
 
     Only addresses are passed, so the function may view a tensor in any shape that has the same bytes.
     """
@@ -41,4 +41,4 @@ class Kernel:
     tables: tuple[Array, ...] = ()
     workspace: tuple[int, ...] = ()  # The bytes of each buffer of scratch space.
     c_functions: tuple[CFunction, ...] = ()
-    overwrites: tuple[int, ...] = ()  # The inputs at whose address the output may start, if nothing else needs them.
+    overwrites: tuple[int, ...] = ()  # The inputs that the output may overwrite, if no later layer reads them.

@@ -1,4 +1,4 @@
-"""Small steps that the definitions and schedules share."""
+"""Functions on TVM's loops and expressions that several kernels use."""
 
 from collections.abc import Callable, Sequence, Sized
 from typing import Any
@@ -30,15 +30,15 @@ def split(schedule: Schedule, loop: Loop, size: int) -> tuple[Loop, Loop]:
     return outer, inner
 
 
-def unroll_by(schedule: Schedule, loop: Loop, turns: int) -> Loop:
-    """Do several turns of a loop in one, and return the loop that is left."""
-    outer, inner = split(schedule, loop, turns)
+def unroll_by(schedule: Schedule, loop: Loop, factor: int) -> Loop:
+    """Unroll a loop by a factor, and return the outer loop that remains."""
+    outer, inner = split(schedule, loop, factor)
     schedule.unroll(inner)
     return outer
 
 
 def unroll_innermost(schedule: Schedule, stage: str) -> None:
-    """For a stage that does so little in a turn that counting the turns would cost as much."""
+    """Unroll by up to 4, for a stage whose loop body costs about as little as its loop counter."""
     loop = schedule.get_loops(schedule.get_sblock(stage))[-1]
     unroll_by(schedule, loop, largest_divisor(int(schedule.get(loop).extent), 4))
 
@@ -56,6 +56,6 @@ def mentions(node: Any, variable: Any) -> bool:
 
 
 def name_loops(schedule: Schedule, **loops: Loop) -> None:
-    """Say what the emitted code is to call each loop's counter. A named loop can no longer be split."""
+    """Set the name of each loop's counter in the generated C. A named loop can no longer be split."""
     for name, loop in loops.items():
         schedule.annotate(loop, COUNTER_NAME, name)

@@ -59,10 +59,10 @@ def lower(name: str, function: Any) -> Routine:
 
 
 def _branch_early(function: Any, module: Any, context: Any) -> Any:
-    """Turn each store of a choice into a branch, and move branches out of the loops that do not affect them.
+    """Turn each store of `c ? a : b` into an `if`, and hoist each `if` out of the loops that do not affect it.
 
-    So padding is tested once for a pixel, not for each of its channels. TVM's HoistExpression does the same, but
-    leaves the choice standing in the else branch.
+    Padding is then tested once for a pixel, not for each of its channels. TVM's HoistExpression does the same, but
+    leaves the `?:` in the else branch.
     """
 
     def branch(store: Any) -> Any:

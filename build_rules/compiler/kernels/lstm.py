@@ -18,10 +18,10 @@ from build_rules.compiler.kernels.kernel import Expr, Kernel, Schedule, Tensor
 
 _INT16 = limits("int16")
 _GATE_EXPONENT = -12
-_STEP = 2**-15  # Of an activation's result.
-_LAST = 255  # Of the table's entries.
+_STEP = 2**-15  # The scale of an activation's result.
+_LAST = 255  # The index of the table's last entry.
 
-_Element = Callable[[Expr, Expr], Expr]  # Of a sample in the batch, and a unit.
+_Element = Callable[[Expr, Expr], Expr]  # Takes the index of a sample in the batch, and of a unit.
 
 
 def lstm_cell(operator: LstmCell, layer: Layer, isa: Isa) -> Kernel:
@@ -34,20 +34,21 @@ def lstm_cell(operator: LstmCell, layer: Layer, isa: Isa) -> Kernel:
     def gate(number: int) -> _Element:
         return lambda n, u: primitive("clamp", from_x[n, number, u].astype("int32") + from_y[n, number, u], *_INT16)
 
-    admit, forget = stages.sigmoid("admit", gate(0)), stages.sigmoid("forget", gate(1))
+    input_gate, forget = stages.sigmoid("admit", gate(0)), stages.sigmoid("forget", gate(1))
     candidate = stages.tanh("candidate", gate(2), _GATE_EXPONENT)
 
     def update(n: Expr, u: Expr) -> Expr:
-        kept = scale_by(forget[n, u] * cell[n, u], _STEP)  # No more than the cell was, so still an int16.
-        added = primitive("clamp", scale_by(admit[n, u] * candidate[n, u], _STEP**2 / state.scale), *_INT16)
+        # The forget gate is at most 1, so this still fits in an int16.
+        kept = scale_by(forget[n, u] * cell[n, u], _STEP)
+        added = primitive("clamp", scale_by(input_gate[n, u] * candidate[n, u], _STEP**2 / state.scale), *_INT16)
         return saturate(kept + added, 0, operator.clamp, "int16")
 
     next_cell = stages.finish("next_cell", update)
     squashed = stages.tanh("squashed", lambda n, u: next_cell[n, u].astype("int32"), round(math.log2(state.scale)))
-    release = stages.sigmoid("release", gate(3))
+    output_gate = stages.sigmoid("release", gate(3))
 
     def emit(n: Expr, u: Expr) -> Expr:
-        scaled = scale_by(squashed[n, u] * release[n, u], _STEP**2 / result.scale)
+        scaled = scale_by(squashed[n, u] * output_gate[n, u], _STEP**2 / result.scale)
         return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
 
     y = stages.finish("y", emit)
@@ -57,7 +58,7 @@ def lstm_cell(operator: LstmCell, layer: Layer, isa: Isa) -> Kernel:
 
 
 class _Stages:
-    """Named values, each of which the kernel works out once for a unit.
+    """The kernel's named intermediate values. Each is computed once for each unit.
 
     Source: the int16 Logistic and Tanh in kernels/internal/reference/integer_ops/.
     """
@@ -91,7 +92,7 @@ class _Stages:
         )
 
     def tanh(self, name: str, argument: _Element, exponent: int) -> Tensor:
-        """The argument is in steps of `2**exponent`."""
+        """The argument's scale is `2**exponent`."""
         up, down = max(exponent - _GATE_EXPONENT, 0), max(_GATE_EXPONENT - exponent, 0)
         x = self.add(f"{name}_x", lambda n, u: (argument(n, u) * (3 << up) + (1 << down) // 2) >> down)
         height = self._height(name, x, bits=8)
@@ -100,7 +101,7 @@ class _Stages:
         )
 
     def _height(self, name: str, x: Tensor, bits: int) -> Tensor:
-        """The table at |x|. Both x and the result have `bits` more fractional bits than the table has."""
+        """Interpolate the table at |x|. Both x and the result have `bits` more fractional bits than the table."""
         at = self.add(f"{name}_at", lambda n, u: tirx.min(tirx.max(x[n, u], -x[n, u]), _LAST << bits))
 
         def between(n: Expr, u: Expr) -> Expr:
@@ -112,9 +113,9 @@ class _Stages:
 
 
 def _sigmoid_table() -> Array:
-    """sigmoid(i / 24) in steps of 2^-16, equal to sigmoid_table_uint16 in kernels/internal/common.h.
+    """sigmoid(i / 24) with a scale of 2^-16, equal to sigmoid_table_uint16 in kernels/internal/common.h.
 
-    The chords between entries would all lie below the curve, so each entry is raised by half of their error.
+    Linear interpolation would always fall below the curve, so each entry is raised by half of that error.
     """
     at = np.arange(_LAST + 1)
     before, here, after = (2**16 / (1 + np.exp(-(at + shift) / 24)) for shift in (-0.5, 0, 0.5))

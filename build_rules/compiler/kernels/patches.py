@@ -1,7 +1,7 @@
 """The tiled product that convolutions, transposed convolutions and dense layers share.
 
 The inputs under a few neighbouring pixels are gathered into a small patch, which deals with padding, stride, dilation
-and layout once. Every filter then runs down that patch in one flat loop. There is no padded copy of the image.
+and layout once. Every filter is then applied to that patch in one flat loop. There is no padded copy of the image.
 """
 
 from collections.abc import Callable, Sequence
@@ -57,7 +57,7 @@ class Product:
         self._patch_sum = te.compute((*patches, pixels), add_up, "patch_sum")
 
     def output(self, n: Expr, oy: Expr, ox: Expr, g: Expr, c: Expr, *, channel: Expr) -> Expr:
-        """The finished element. `channel` counts across the layer's groups."""
+        """The rescaled and clamped output. `c` counts within the group, and `channel` across all groups."""
         pixels, channels = self._tiling.pixels, self._tiling.channels
         total = self._acc[n, oy, ox // pixels, g, c // channels, c % channels, ox % pixels]
         if self._needs_patch_sum:
@@ -93,7 +93,7 @@ class Product:
         for reduction, tile_axes in reductions.items():
             *tile_loops, k = schedule.get_loops(reduction)[-tile_axes - 1 :]
             if tiling.pixels > tiling.channels:
-                tile_loops.reverse()  # The shorter side goes inside, because all its operands wait in registers.
+                tile_loops.reverse()  # The shorter side is the inner loop: all its operands stay in registers.
             schedule.reorder(k, *tile_loops)
             for loop in tile_loops:
                 schedule.unroll(loop)

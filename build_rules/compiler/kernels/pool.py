@@ -18,7 +18,8 @@ def pool(operator: Pool, layer: Layer, isa: Isa) -> Kernel:
     geometry = Geometry(batch, (height, width), (result.shape[1], result.shape[2]), window, channels, 1, 1)
     x = te.placeholder(source.shape, source.dtype, "x")
     rescales = not source.has_units_of(result)
-    # TFLite averages the stored numbers. Any other average is of real ones, in which padding is 0.
+    # TFLite averages the stored integers. An average that rescales or counts padding must subtract the zero point
+    # first.
     origin = source.zero_point if operator.kind == "average" and (rescales or any(operator.counted_padding)) else 0
     reduce, neutral = (te.sum, 0) if operator.kind == "average" else (te.max, limits(source.dtype)[0])
 

@@ -33,7 +33,7 @@ def reduce(operator: Reduce, layer: Layer, isa: Isa) -> Kernel:
     def finish(*outer: Expr) -> Expr:
         if operator.kind in ("max", "min"):
             return requantize(acc(*outer), source, result)
-        factor = _share(source.scale / result.scale, count if operator.kind == "mean" else 1)
+        factor = _divided(source.scale / result.scale, count if operator.kind == "mean" else 1)
         scaled = scale_by(acc(*outer) - source.zero_point * count, factor)
         return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
 
@@ -41,7 +41,7 @@ def reduce(operator: Reduce, layer: Layer, isa: Isa) -> Kernel:
     return _one_output_at_a_time(f"reduce_{operator.kind}", [x, y], {"acc": len(reduced)})
 
 
-def _share(factor: float, count: int) -> Multiplier:
+def _divided(factor: float, count: int) -> Multiplier:
     """`factor / count`. Source: QuantizedMeanOrSum in kernels/internal/reference/reduce.h."""
     mantissa, exponent = Multiplier.of(factor)
     shift = min(count.bit_length() - 1, 31 + exponent)

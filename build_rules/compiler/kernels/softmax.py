@@ -1,6 +1,6 @@
 """Integer softmax. Source: the int8 Softmax in kernels/internal/reference/softmax.h.
 
-An input lies at most 255 steps below the largest of its row, so the exponentials are worked out here, as a table.
+An input is at most 255 quantisation steps below the largest in its row, so a table holds all the exponentials.
 Qm.n is a fixed-point int32 with m integer and n fractional bits.
 """
 
@@ -15,7 +15,7 @@ from build_rules.compiler.kernels.kernel import Expr, Kernel
 
 _ARGUMENT_FRACTION_BITS = 26  # An argument of exp is Q5.26, and its result Q0.31.
 _SUM_INTEGER_BITS = 12  # The sum of a row is Q12.19.
-_FINE_BITS = 24  # TFLite has only the output scale 1/256. On the way to any other, a share is Q7.24.
+_FINE_BITS = 24  # TFLite's output scale is always 1/256. For any other, the probability is first computed as Q7.24.
 
 
 def softmax(operator: Softmax, layer: Layer, isa: Isa) -> Kernel:
@@ -39,8 +39,8 @@ def softmax(operator: Softmax, layer: Layer, isa: Isa) -> Kernel:
     zeros = te.compute((rows,), lambda row: primitive("leading_zeros", total[row]), "zeros")
     inverse = te.compute((rows,), lambda row: primitive("reciprocal", total[row], zeros[row]), "inverse")
 
-    def share(row: Expr, i: Expr) -> Expr:
-        # The exponent restores what `reciprocal` shifted out, and goes from Q0.31 to steps of 2^-bits.
+    def probability(row: Expr, i: Expr) -> Expr:
+        # The exponent restores what `reciprocal` shifted out, and converts Q0.31 to a scale of 2^-bits.
         bits = 8 if result.scale == 1 / 256 else _FINE_BITS
         exponent = zeros[row] - _SUM_INTEGER_BITS - (31 - bits)
         steps = primitive("rescale", power(row, i), inverse[row], exponent)
@@ -48,7 +48,7 @@ def softmax(operator: Softmax, layer: Layer, isa: Isa) -> Kernel:
             steps = scale_by(steps, 2**-bits / result.scale)
         return saturate(steps, result.zero_point, limits(result.dtype), result.dtype)
 
-    schedule = s_tir.Schedule(te.create_prim_func([x, exponentials, te.compute((rows, classes), share, "y")]))
+    schedule = s_tir.Schedule(te.create_prim_func([x, exponentials, te.compute((rows, classes), probability, "y")]))
     row_loop = schedule.get_loops(schedule.get_sblock("y"))[0]
     for name in ("inverse", "zeros", "total", "peak"):
         schedule.compute_at(schedule.get_sblock(name), row_loop, preserve_unit_loops=True)

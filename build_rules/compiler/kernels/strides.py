@@ -1,4 +1,4 @@
-"""Walks through a flat tensor, in as few loops as its layout allows."""
+"""Describe the order in which a kernel reads a flat tensor, in as few loops as possible."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ def runs_of(shape: Shape) -> list[Run]:
 
 
 def merged(runs: Iterable[Run]) -> list[Run]:
-    """The same walk, with neighbouring runs joined where one carries on from the other. At least one is left."""
+    """Join each pair of neighbouring runs that one loop can cover. At least one run is returned."""
     joined: list[Run] = []
     for run in runs:
         if run.extent == 1:

@@ -72,13 +72,14 @@ class IntegerSums:
         self.tables: tuple[Array, ...] = (filters.bias, multipliers)
         self.placeholders: tuple[Tensor, ...] = (self._bias, self._scales)
         self.weights_have_zero_points = any(filters.zero_points)
-        if self.weights_have_zero_points:  # As a table, they let layers share a kernel.
+        # Passed as a table, so that layers with different zero points share a kernel.
+        if self.weights_have_zero_points:
             self._zero_points = te.placeholder((len(filters.zero_points),), "int8", "weight_zero_points")
             self.tables += (np.array(filters.zero_points, np.int8),)
             self.placeholders += (self._zero_points,)
 
     def operand(self, element: Expr) -> Expr:
-        """An input less its zero point, so that padding is 0."""
+        """An input minus its zero point, so that padding is 0."""
         return (element.astype("int32") - self._source.zero_point).astype(self.operand_type)
 
     def weight_zero_point(self, channel: Expr) -> Expr:

@@ -12,11 +12,11 @@ class Tiling:
 
     pixels: int
     channels: int = 1
-    unroll: int = 1  # Taps in one turn of the innermost loop.
-    # Stored with each integer weight, and taken out of the sum afterwards. 128 makes the weights unsigned.
+    unroll: int = 1  # Taps in one iteration of the innermost loop.
+    # Added to each stored integer weight, and subtracted from the sum afterwards. 128 makes the weights unsigned.
     weight_offset: int = 0
-    band: int = 0  # The rows, or the columns of a single row, that a banded schedule stages at once. Else 0.
-    compact: bool = False  # A banded schedule does not unroll its copies.
+    band: int = 0  # The rows in a band, or its columns if the output has one row. 0 for a schedule without bands.
+    compact: bool = False  # If set, a banded schedule does not unroll its copy loops.
 
 
 _MOST_UNROLLED_PRODUCTS = 64
@@ -49,7 +49,7 @@ def conv_tiling(geometry: Geometry, integer: bool, isa: Isa) -> Tiling:
 
 
 def depthwise_tiling(geometry: Geometry) -> Tiling:
-    """A run of pixels shares each load of a weight, which costs about as much as one more pixel would."""
+    """Choose how many pixels share each load of a weight. That load costs about as much as one more pixel."""
     width = geometry.result[1]
     pixels = min(range(1, _MOST_DEPTHWISE_PIXELS + 1), key=lambda size: tiles(width, size) * (size + 1))
     return Tiling(pixels, unroll=largest_divisor(geometry.window.size[1], 5))

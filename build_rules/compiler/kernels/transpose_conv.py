@@ -78,7 +78,7 @@ def _without_micro_kernels(operator: TransposeConv, layer: Layer, isa: Isa) -> K
     (source,), (result,) = layer.inputs, layer.outputs
     filters, window = signed(operator.filters), operator.window
     (down, across), (above, left) = window.stride, window.padding
-    geometry = Geometry(  # The phases of a row take the place of groups.
+    geometry = Geometry(  # Each phase of a row is treated as a group.
         batch=source.shape[0],
         source=(source.shape[1], source.shape[2]),
         result=(result.shape[1], tiles(result.shape[2], across)),
@@ -102,7 +102,7 @@ def _without_micro_kernels(operator: TransposeConv, layer: Layer, isa: Isa) -> K
         return product.output(n, oy, ox, phase, oc, channel=oc)
 
     whole = y = te.compute(geometry.result_shape, finish, "row" if is_ragged else "y")
-    if is_ragged:  # A row that ends between phases is made whole in scratch space, and then cut short.
+    if is_ragged:  # The last phases of a row do not exist. Compute the row in scratch space, and copy the rest.
         y = te.compute(result.shape, lambda n, oy, ox, oc: whole[n, oy, ox // across, ox % across, oc], "y")
 
     schedule = s_tir.Schedule(te.create_prim_func([x, product.weights, *sums.placeholders, y]))

@@ -1,4 +1,4 @@
-"""Join layers, so that the tensors between them need no place in the arena."""
+"""Fuse neighbouring layers into one kernel, so that the tensor between them needs no space in the arena."""
 
 from collections import Counter
 from dataclasses import replace
@@ -23,14 +23,14 @@ from build_rules.project.schema import Preference
 
 
 def _read_once(graph: Graph) -> set[Value]:
-    """The values that one layer reads, and that nothing outside the run sees."""
+    """The values that exactly one layer reads, and that are neither outputs of the model nor state."""
     readers = Counter(value for layer in graph.layers for value in layer.inputs)
     seen = {*graph.outputs, *(state.value for state in graph.state)}
     return {value for value, count in readers.items() if count == 1} - seen
 
 
 def _changing(graph: Graph) -> set[Value]:
-    """State and its views. A read of these must not move to a later layer."""
+    """State and its views. A later layer may overwrite these, so a read of them must not be delayed."""
     state = {each.value for each in graph.state}
     return state | {view for view, owner in owners(graph).items() if owner in state}
 
@@ -56,7 +56,7 @@ def fuse_padding(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
 
 
 def _padded_conv(pad: Layer, layer: Layer) -> Layer | None:
-    """The convolution that pads for itself, if the padding is real zeros around the rows and columns."""
+    """Return the convolution with the Pad's work added, or None unless that pads rows and columns with real zeros."""
     conv, (source,), (wider,) = layer.operator, pad.inputs, pad.outputs
     assert isinstance(pad.operator, Pad)
     if not isinstance(conv, Conv) or conv.channels_first or len(source.shape) != 4 or layer.inputs != (wider,):
@@ -78,8 +78,8 @@ def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
         return graph
     private, changing = _read_once(graph), _changing(graph)
     done: list[Layer] = []
-    made_at: dict[Value, int] = {}  # A view counts as made with the bytes that it shows.
-    listed_at = dict.fromkeys(graph.inputs, -1)  # Where in `done` each value, or view, is an output.
+    made_at: dict[Value, int] = {}  # The index in `done` of the layer that writes each value's bytes.
+    listed_at = dict.fromkeys(graph.inputs, -1)  # The index in `done` of the layer or Reshape that defines each value.
     for layer in graph.layers:
         if isinstance(layer.operator, Reshape):
             if layer.inputs[0] in made_at:
@@ -93,7 +93,7 @@ def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
             if ready and first in private and (joined := _followed(done[at], follower, isa, prefer)):
                 views = [index for index in range(at + 1, len(done)) if made_at[done[index].outputs[0]] == at]
                 done[at] = joined
-                for index in views:  # They stay as views of the new output, which nothing reads.
+                for index in views:  # Nothing reads these views any more, but they need a valid input.
                     done[index] = replace(done[index], inputs=joined.outputs)
                 made_at[joined.outputs[0]] = listed_at[joined.outputs[0]] = at
                 continue
@@ -107,9 +107,9 @@ def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
 
 
 def _as_follower(layer: Layer, made_at: dict[Value, int]) -> Layer | None:
-    """The layer with its most recent input first, if it works element by element on tensors of one size.
+    """Return the layer with its newest input first, or None unless it is an Add or Lookup on tensors of one size.
 
-    A table may give floats. Written in place, those would overtake the bytes that are still to be read.
+    That excludes a Lookup that gives floats. Written in place, those would overwrite bytes that are still unread.
     """
     if not isinstance(layer.operator, Add | Lookup) or any(x.bytes != layer.outputs[0].bytes for x in layer.inputs):
         return None

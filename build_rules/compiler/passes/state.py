@@ -1,4 +1,4 @@
-"""Spare the copies of state that a model makes only to read them."""
+"""Remove a copy of a state tensor when its readers can use the original."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Place every buffer in one arena, so that no two that are in use together overlap."""
+"""Give every buffer an offset in one arena, so that buffers which are in use at the same time do not overlap."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ class Lifetime:
     size: int
     first: int
     last: int
-    name: str | None = None  # Of its tensor. A kernel's scratch space has none.
-    over: int | None = None  # An earlier buffer that ends as this begins, and at whose offset this may start.
+    name: str | None = None  # The tensor's name, or None for a kernel's scratch space.
+    over: int | None = None  # The index of a buffer that this one may overwrite, starting at the same offset.
 
     def meets(self, other: "Lifetime") -> bool:
         return self.first <= other.last and other.first <= self.last
@@ -26,7 +26,7 @@ class Plan:
     size: int
 
 
-# The best packing is NP-hard, and no one order suits both chains and residual blocks. So each of these is tried.
+# Finding the best packing is NP-hard, and no single order suits both chains and residual blocks. So all are tried.
 _ORDERS: tuple[Callable[[Lifetime], int], ...] = (
     lambda buffer: -buffer.size,
     lambda buffer: buffer.first,
@@ -40,7 +40,7 @@ def align(size: int, alignment: int = ALIGNMENT) -> int:
 
 
 def plan_arena(buffers: Sequence[Lifetime]) -> Plan:
-    """Buffers start where those that they may cover do, unless that makes the arena larger."""
+    """A buffer shares the offset of the one that it may overwrite, unless sharing makes the arena larger."""
     chains: dict[int, list[int]] = {}
     for index, buffer in enumerate(buffers):
         chains[index] = [] if buffer.over is None else chains.pop(buffer.over)
@@ -53,7 +53,7 @@ def plan_arena(buffers: Sequence[Lifetime]) -> Plan:
 
 
 def _neighbours(buffers: Sequence[Lifetime]) -> list[list[int]]:
-    """For each buffer, those that it meets. One sweep through time finds them without trying every pair."""
+    """For each buffer, those that are in use at the same time. One sweep finds them without trying every pair."""
     found: list[list[int]] = [[] for _ in buffers]
     live: list[int] = []
     for index in sorted(range(len(buffers)), key=lambda index: buffers[index].first):
@@ -71,7 +71,7 @@ def _first_fit(
     groups: Sequence[Sequence[int]],
     order: Callable[[Lifetime], int],
 ) -> Plan:
-    """The buffers of a group follow each other in time, and get one offset."""
+    """Put each group at the lowest free offset. In a group, each buffer overwrites the one before it."""
 
     def outline(group: Sequence[int]) -> Lifetime:
         return Lifetime(max(buffers[index].size for index in group), buffers[group[0]].first, buffers[group[-1]].last)

@@ -1,4 +1,4 @@
-"""What `P.json` says of a program."""
+"""Describe a program's interface, layers and buffers, for the model's generated JSON file."""
 
 from build_rules.base.outline import BufferOutline, LayerOutline, OutlinedCode
 from build_rules.base.signature import Tensor
@@ -32,7 +32,7 @@ def _layer(call: Call) -> LayerOutline:
         outputs=tuple(map(str, call.layer.outputs)),
         macs=multiply_accumulates(call.layer),
         weight_bytes=call.weight_bytes,
-        turns=call.loop.turns if call.loop else 1,
+        turns=call.loop.iterations if call.loop else 1,
         key=key_of(call.layer),
     )
 

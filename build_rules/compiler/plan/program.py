@@ -1,4 +1,4 @@
-"""Turn a graph into calls of kernels, each with the place of every argument. No target language appears here."""
+"""Turn a graph into a list of kernel calls, with the address of every argument. c/ then prints that as C."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,7 @@ class InState:
 
 @dataclass(frozen=True)
 class Stepped:
-    """A place that moves on by `stride` bytes with each turn of a loop."""
+    """An address that advances by `stride` bytes in each iteration of a loop."""
 
     start: "Place"
     stride: int
@@ -49,7 +49,7 @@ Place = InArena | InWeights | InState | Stepped
 @dataclass(frozen=True, eq=False)
 class Loop:
     layer: Layer
-    turns: int
+    iterations: int
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,13 @@ class Call:
     layer: Layer
     routine: Routine
     arguments: tuple[Place, ...]
-    loop: Loop | None = None  # Neighbouring calls with the same loop are its body.
+    loop: Loop | None = None  # Consecutive calls with the same Loop form its body.
     weight_bytes: int = 0
 
 
 @dataclass(frozen=True)
 class Reset:
-    """How a part of the state starts: filled with one byte, or as a copy of a constant."""
+    """The initial value of one state tensor: a byte to fill it with, or a constant to copy."""
 
     value: Value
     place: InState
@@ -155,7 +155,7 @@ class _Memory:
         assert isinstance(scan, Scan)
         for whole, part in ((source, scan.item), (result, scan.result)):
             self._places[part] = Stepped(self.place(whole), part.bytes)
-        return self._loops.setdefault(result, Loop(layer, turns=source.shape[0]))
+        return self._loops.setdefault(result, Loop(layer, iterations=source.shape[0]))
 
     def allow_overwriting(self, sources: Sequence[Place], output: Place, now: int) -> None:
         """Let the output of call `now` start at the address of one of `sources`, if no later call reads that."""
@@ -173,7 +173,7 @@ class _Routines:
         self._names: Counter[str] = Counter()
 
     def share(self, kernel: Kernel, output: int) -> Routine:
-        """`output` is the position of that among the parameters."""
+        """`output` is the index of the kernel's output among its parameters."""
         shared = frozenset((*kernel.overwrites, output) if kernel.overwrites else ())
         alike = self._by_hash.setdefault(tvm_ffi.structural_hash(kernel.function), [])
         for function, routine in alike:

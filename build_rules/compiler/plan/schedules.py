@@ -1,4 +1,4 @@
-"""Which kernels of a model can be tuned, what a tuning log calls them, and the schedules to choose from."""
+"""The kernels of a model that can be tuned, their keys in a tuning log, and their candidate schedules."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -12,7 +12,7 @@ from build_rules.compiler.passes.table import run_passes
 from build_rules.compiler.plan.lifetimes import calls_of, free_scratch_bytes
 from build_rules.project.schema import Preference
 
-Schedule = Mapping[str, int]  # Plain data, for a log to keep. Only this package reads its fields.
+Schedule = Mapping[str, int]  # Plain data, which a tuning log stores. Only the compiler reads its fields.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +25,13 @@ class Tunable:
     candidates: tuple[Schedule, ...]  # The default first, and then the likeliest to beat it.
 
     def alone(self) -> Graph:
-        """A model of the first layer and no more."""
+        """A graph that holds only the first of these layers, for timing it."""
         layer = self.layers[0]
         return Graph(tuple(dict.fromkeys(x for x in layer.inputs if x.data is None)), layer.outputs, (layer,))
 
 
 def tunables(graph: Graph, isa_name: str, prefer: Preference = "speed") -> list[Tunable]:
-    """In the order of their first use."""
+    """The kernels that have a choice of schedule, in the order of their first use."""
     isa = isa_named(isa_name)
     graph = run_passes(graph, isa, prefer)
     choices = Choices(graph, isa, prefer)
@@ -51,7 +51,7 @@ class Choices:
 
     def __init__(self, graph: Graph, isa: Isa, prefer: Preference) -> None:
         self._isa, self._prefer = isa, prefer
-        # A kernel that is far from the arena's peak would spare RAM for nothing.
+        # With prefer = "ram", a kernel keeps its fastest schedule if that does not raise the arena's peak.
         verdicts: dict[str, bool] = {}
         for (layer, scan), free in (
             zip(calls_of(graph), free_scratch_bytes(graph), strict=True) if prefer == "ram" else ()
@@ -60,24 +60,24 @@ class Choices:
                 fastest = tilings_for(layer, isa)[0]
                 fits = fastest.band > 0 and scratch_bytes(layer, isa, fastest) <= free
                 verdicts[key_of(layer)] = fits and verdicts.get(key_of(layer), True)
-        self._roomy = {key for key, fits in verdicts.items() if fits}
+        self._may_be_fast = {key for key, fits in verdicts.items() if fits}
 
     def candidates(self, layer: Layer) -> list[Tiling]:
         """The default first."""
-        return tilings_for(layer, self._isa, "speed" if key_of(layer) in self._roomy else self._prefer)
+        return tilings_for(layer, self._isa, "speed" if key_of(layer) in self._may_be_fast else self._prefer)
 
     def chosen(self, layer: Layer, schedules: Mapping[str, Schedule]) -> Tiling | None:
-        """The layer's entry in `schedules` if it can have that, else its default. None if it has no choice."""
+        """The layer's entry in `schedules` if that is a candidate, or else its default. None if it has no candidates."""
         tilings = self.candidates(layer)
         if wanted := schedules.get(key_of(layer)):
-            # A kernel on trial is a model by itself, and so is always at the peak.
+            # The tuner times a kernel as a model by itself, where it is always at the arena's peak.
             possible = tilings + tilings_for(layer, self._isa) if self._prefer == "ram" else tilings
             tilings = [tiling for tiling in possible if _plain(tiling) == wanted] + tilings
         return next(iter(tilings), None)
 
 
 def key_of(layer: Layer) -> str:
-    """The kind and shapes of a layer that can be tuned, else "". Nothing that training changes is part of it."""
+    """The layer's key in a tuning log, or "" if it cannot be tuned. It holds no weights, so retraining keeps it."""
     operator = layer.operator
     if isinstance(operator, Fused):
         return " then ".join([key_of(operator.first), *(type(x.operator).__name__.lower() for x in operator.followers)])

@@ -52,7 +52,7 @@ def generate(
 
 
 def _write_as_c(model: Model, folder: Path, arch: str, schedules: Mapping[str, Schedule]) -> str:
-    """The microcontrollers' kernels, which give TFLite Micro's integers."""
+    """A quantised or stateful model gets the same C kernels as on a microcontroller, which equal TFLite Micro."""
     program = build_program(model.graph, arch, schedules=schedules)
     code = describe(model.name, model.graph, program)
     program, shared = share(program)
@@ -66,7 +66,7 @@ def _write_as_c(model: Model, folder: Path, arch: str, schedules: Mapping[str, S
 
 def _write_object(model: Model, plan: Plan, folder: Path, target: Any) -> str:
     prefix = c_prefix(model.name)
-    # The length keeps apart the kernels of two models, one of whose names begins the other's.
+    # With the length in it, no symbol clashes even if one model's name starts with another's.
     symbols = {kernel: f"edge_{len(prefix)}{prefix}_{kernel.name}" for kernel in plan.kernels}
     routines = {kernel: lower(symbol, kernel.function, target) for kernel, symbol in symbols.items()}
     # Each call gets scratch buffers of its own, which live no longer than it does.
@@ -105,6 +105,6 @@ def _write_object(model: Model, plan: Plan, folder: Path, target: Any) -> str:
 
 
 def _returning(function: Any) -> Any:
-    """A parallel loop returns its failure from the function around it, so that must return 0 otherwise."""
+    """Add `return 0`. A parallel loop that fails returns an error code from the function around it."""
     body = tirx.SeqStmt([function.body, tirx.Return(tirx.const(0, "int32"))])
     return tirx.PrimFunc(function.params, body, tvm.ir.PrimType("int32"), function.attrs)

@@ -1,6 +1,6 @@
-"""Shares the C emitter's convolutions and dense layers among threads, by the turns of their outer loops.
+"""Divide the outer loops of the C convolutions and dense layers among threads.
 
-Those loops run over the output, and each sum is finished within one turn. So threads change no bit.
+Those loops run over the output, and each sum is finished within one iteration. So threads do not change the result.
 """
 
 import math
@@ -25,16 +25,16 @@ _CACHE_LINE = 64
 
 @dataclass(frozen=True)
 class Shared:
-    """`part` is a kernel that does only some of its turns. Its last parameter holds the first, and their number."""
+    """`part` runs a span of the kernel's iterations. Its last parameter holds the first one, and how many."""
 
     name: str
     part: Routine
     iterations: int
-    grain: int  # A thread takes a multiple of this many turns.
+    grain: int  # A thread takes a multiple of this many iterations.
 
 
 def share(program: Program) -> tuple[Program, list[Shared]]:
-    """The program's calls keep their names, which `templates/sharing.c.j2` defines for the shared kernels."""
+    """The calls keep their names. templates/sharing.c.j2 defines each as a function that starts the threads."""
     users = {call.routine: call for call in program.calls}
     shared = {routine: found for routine, call in users.items() if (found := _shared(call))}
     calls = (
@@ -52,28 +52,28 @@ def _shared(call: Call) -> Shared | None:
     if sum(map(buffer_bytes, routine.scratch)) > _MOST_STACK_BYTES:
         return None
     *views, nest = getattr(routine.function.body, "seq", [routine.function.body])
-    # A buffer or a stage outside the loops would be common to all their turns.
+    # A buffer or a stage outside the loops would be common to all their iterations.
     if not all(isinstance(view, tirx.DeclBuffer) for view in views):
         return None
     loops = []
     while isinstance(nest, tirx.For) and isinstance(nest.extent, tirx.IntImm):
         loops.append(nest)
         nest = nest.body
-    turns = math.prod(int(loop.extent) for loop in loops)
-    # A depthwise kernel's turn is a channel. Cores that wrote neighbouring bytes would fight over each cache line.
+    iterations = math.prod(int(loop.extent) for loop in loops)
+    # One iteration of a depthwise kernel is a channel. Cores that write adjacent bytes contend for a cache line.
     interleaved = isinstance(operator, Conv) and routine.name.startswith("depthwise") and not operator.channels_first
     grain = _CACHE_LINE if interleaved else 1
-    if turns <= grain or _reads_what_it_writes(nest, views):
+    if iterations <= grain or _reads_what_it_writes(nest, views):
         return None
 
     span = tirx.decl_buffer((2,), "int32", "span")
     body = tirx.SeqStmt([*views, _one_loop(loops, span)])
     function = tirx.PrimFunc([*routine.function.params, span], body, attrs=routine.function.attrs)
-    return Shared(routine.name, Routine(f"{routine.name}_part", function, scratch=()), turns, grain)
+    return Shared(routine.name, Routine(f"{routine.name}_part", function, scratch=()), iterations, grain)
 
 
 def _reads_what_it_writes(body: Any, views: Sequence[Any]) -> bool:
-    """Whether one turn could depend on another, as it would if a sum were kept in the output."""
+    """Whether one iteration could depend on another, as it would if a sum were kept in the output."""
     read: list[Any] = []
     written: list[Any] = []
     tvm_ffi.structural_walk(body, [(tvm.ir.TensorLoad, lambda load: read.append(load.source))])
@@ -82,9 +82,9 @@ def _reads_what_it_writes(body: Any, views: Sequence[Any]) -> bool:
 
 
 def _one_loop(loops: Sequence[Any], span: Any) -> Any:
-    turn, counters, inner = tvm.ir.Var("turn", "int32"), [], 1
+    iteration, counters, inner = tvm.ir.Var("iteration", "int32"), [], 1
     for loop in reversed(loops):
-        count = tirx.truncmod(tirx.truncdiv(turn, inner), loop.extent)
+        count = tirx.truncmod(tirx.truncdiv(iteration, inner), loop.extent)
         counters.append((loop.loop_var, loop.min + count))
         inner *= int(loop.extent)
 
@@ -92,4 +92,4 @@ def _one_loop(loops: Sequence[Any], span: Any) -> Any:
         return next((value for old, value in counters if old.same_as(variable)), variable)
 
     body = tvm_ffi.structural_map(loops[-1].body, [(tvm.ir.Var, counter)])
-    return tirx.For(turn, span[0], span[1], tirx.ForKind.SERIAL, body)
+    return tirx.For(iteration, span[0], span[1], tirx.ForKind.SERIAL, body)

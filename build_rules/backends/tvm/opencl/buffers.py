@@ -23,7 +23,7 @@ class Buffers:
 
 
 def assign_buffers(plan: Plan, lives: Mapping[Value, Lifetime]) -> Buffers:
-    """Tensors that are never needed together share a buffer. The largest choose first, so none has to grow."""
+    """Tensors that are never needed at the same time share a buffer. The largest go first, so no buffer has to grow."""
     buffers: list[Buffer] = []
     index: dict[Value, int] = {}
     for value, life in sorted(lives.items(), key=lambda item: -item[1].size):

@@ -23,7 +23,7 @@ _NAMED_AS_IN_C = re.compile(r"\b(a?(?:sin|cos|tan)h?|atan2|copysign|hypot|ldexp|
 
 @dataclass(frozen=True)
 class Stage:
-    """One launch, along one dimension. It starts when the one before has ended."""
+    """One launch of an OpenCL kernel, with one dimension. It starts after the previous launch has ended."""
 
     name: str
     function: Any
@@ -74,15 +74,15 @@ def _is_spread(statement: Any) -> bool:
 
 
 def _stage(name: str, parameters: Sequence[Any], statements: Sequence[Any]) -> Stage:
-    """Work-items come in whole groups, so each first asks whether it is one of those that are wanted."""
+    """Work-items are launched in whole groups, so each first checks that its number is in range."""
     *views, nest = statements
     if _is_spread(nest):
-        turn, items, work = nest.node.var, int(nest.value), [*views, nest.body]
+        counter, items, work = nest.node.var, int(nest.value), [*views, nest.body]
     else:
-        turn, items, work = tvm.ir.Var("turn", "int32"), 1, [*statements]
-    item = tvm.ir.Var("item", turn.ty)
+        counter, items, work = tvm.ir.Var("counter", "int32"), 1, [*statements]
+    item = tvm.ir.Var("item", counter.ty)
     work = tirx.SeqStmt(work) if len(work) > 1 else work[0]
-    work = tvm_ffi.structural_map(work, [(tvm.ir.Var, lambda other: item if turn.same_as(other) else other)])
+    work = tvm_ffi.structural_map(work, [(tvm.ir.Var, lambda other: item if counter.same_as(other) else other)])
     number = tirx.call_pure_extern("uint64", "get_global_id", 0).astype(item.ty)
     body = tirx.SeqStmt([tirx.Bind(item, number), tirx.IfThenElse(item < items, work, None)])
 

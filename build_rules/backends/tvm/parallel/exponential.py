@@ -1,4 +1,4 @@
-"""The exponential as plain arithmetic, which LLVM can vectorise. It would call `expf` for each lane in turn."""
+"""The exponential as plain arithmetic, which LLVM can vectorise. Otherwise it calls `expf` once for each lane."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from tvm import tirx
 from build_rules.compiler.kernels.kernel import Expr
 
 _LEAST, _GREATEST = -104.0, 89.0  # Beyond these the result is 0 or infinite.
-_LN2_HIGH = 355 / 512  # So few bits of ln 2 that its multiples are exact.
+_LN2_HIGH = 355 / 512  # The top bits of ln 2. They are so few that its multiples are exact.
 _DEGREE = 7  # Of the Taylor series, whose next term is under 1e-8 of the result.
 
 

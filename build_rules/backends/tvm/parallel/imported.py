@@ -1,4 +1,4 @@
-"""A schedule for any kernel that TVM has defined: walk each result in the order of memory, on every thread."""
+"""A schedule for any kernel that TVM has defined: compute each result in memory order, on all threads."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from build_rules.backends.tvm.parallel.threads import spread
 from build_rules.compiler.kernels.kernel import Schedule
 from build_rules.compiler.kernels.loops import mentions
 
-_LEAST_TASKS = 48  # Outer loops are fused until they have this many turns, which leaves the inner ones simple.
+_LEAST_TASKS = 48  # Outer loops are fused until they have this many iterations. The inner loops stay simple.
 
 
 def is_regular(function: Any) -> bool:
@@ -39,7 +39,7 @@ def imported(function: Any, moved: Sequence[bool], machine: Machine) -> Any:
     schedule = s_tir.Schedule(function, error_render_level="none")
     if not is_regular(function):
         return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.AttrStmt, _without_marker)]))
-    # TVM checks each step, and refuses one that would change the result. The kernel is then merely slower.
+    # TVM refuses a transformation that would change the result. The kernel is then only slower.
     for block in _blocks(schedule):
         with suppress(s_tir.ScheduleError):
             if len(schedule.get_consumers(block)) == 1:
@@ -61,7 +61,7 @@ def _blocks(schedule: Schedule) -> list[Any]:
 
 
 def _move_channels(schedule: Schedule, moved: Sequence[bool]) -> None:
-    """The kernel's own images follow those that it is given."""
+    """Store the `moved` parameters, and the kernel's temporary images, with their channels last."""
     function = schedule.mod["main"]
     pending = [buffer for buffer, is_moved in zip(function.params, moved, strict=True) if is_moved]
     pending += [buffer for buffer in function.body.block.alloc_buffers if len(buffer.shape) == 4]
@@ -84,7 +84,7 @@ def _walk_in_order(schedule: Schedule, block: Any, machine: Machine) -> None:
     def rank(axis: Any) -> int:
         return next((at for at, index in enumerate(stored) if mentions(index, axis.var)), -1)
 
-    def turns(loops: Sequence[Any]) -> int:
+    def iterations(loops: Sequence[Any]) -> int:
         return math.prod(int(schedule.get(loop).extent) for loop in loops)
 
     spatial = sorted((pair for pair in axes if pair[0].iter_type == tirx.IterVar.DataPar), key=lambda p: rank(p[0]))
@@ -95,15 +95,15 @@ def _walk_in_order(schedule: Schedule, block: Any, machine: Machine) -> None:
         last = spatial[-1][0].var
         if not reduced or any(read.region and mentions(read.region[-1].min, last) for read in stage.reads):
             inner.append(outer.pop())
-    work = turns(loops) * 4 // machine.lanes
+    work = iterations(loops) * 4 // machine.lanes
     if loops:
         schedule.reorder(*outer, *reduced, *inner)
     if machine.is_gpu:
         outer = outer or [schedule.add_unit_loop(reduced[0] if reduced else block)]
     else:
-        while turns(outer[:-1]) >= _LEAST_TASKS:
+        while iterations(outer[:-1]) >= _LEAST_TASKS:
             outer.pop()
-    if machine.is_gpu or turns(outer) > 1:
+    if machine.is_gpu or iterations(outer) > 1:
         spread(schedule, outer, machine, work)
     if reduced and stage.init is not None:
         schedule.decompose_reduction(block, reduced[0])

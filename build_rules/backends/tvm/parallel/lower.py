@@ -13,7 +13,7 @@ from build_rules.compiler.graph import Value
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    """It takes a pointer for each parameter of the kernel, then one for each of `scratch`."""
+    """A lowered kernel. It takes a pointer for each parameter of the kernel, then one for each of `scratch`."""
 
     function: Any
     scratch: tuple[Value, ...]
@@ -55,7 +55,7 @@ def _with_pointers(function: Any) -> Routine:
     def hoist(allocation: Any) -> Any:
         buffer = allocation.buffer
         value = Value(buffer.name, str(buffer.dtype), (math.prod(map(int, buffer.shape)),))
-        if buffer.scope() == "local":  # A local buffer is one thread's own.
+        if buffer.scope() == "local":  # A local buffer is private to one thread, so it stays on the stack.
             return allocation
         scratch.append(value)
         parameters.append(pointer(buffer))
@@ -67,7 +67,7 @@ def _with_pointers(function: Any) -> Routine:
         return call
 
     def from_start(variable: Any) -> Any:
-        """Operators that TVM defines by hand, such as scatter, allow for tensors that begin past their address."""
+        """TVM's hand-written operators, such as scatter, add an offset to each tensor's address. Here it is always 0."""
         is_offset = any(variable.same_as(buffer.elem_offset) for buffer in function.params)
         return tirx.const(0, variable.ty) if is_offset else variable
 

@@ -13,14 +13,14 @@ from build_rules.base.errors import EdgeError, unknown
 class Machine:
     lanes: int  # Floats in a vector.
     registers: int  # Vectors that one thread can hold.
-    loads_ahead: bool = False  # It loads all the operands of a turn first, so each needs a register.
-    least_tiles: int = 1  # With fewer than these, some of it is idle.
+    loads_ahead: bool = False  # Whether an iteration loads all its operands first, so that each needs a register.
+    least_tiles: int = 1  # With fewer tiles than this, part of the processor is idle.
     is_gpu: bool = False
 
 
 # A Midgard core computes on 128-bit registers (Arm's guide "The Midgard Shader Core"). A thread gets 4, 8 or 16, and
-# the fewer it takes the more threads run (Mesa's pan_compute_max_thread_count). Within that, these are estimates that
-# no Mali has tried.
+# the fewer it takes, the more threads run (Mesa's pan_compute_max_thread_count). The figures below are estimates within
+# those limits. They have not been tried on a Mali.
 MALI = Machine(lanes=4, registers=10, least_tiles=512, is_gpu=True)
 
 

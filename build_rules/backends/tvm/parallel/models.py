@@ -1,4 +1,4 @@
-"""The part of `codegen:T` that only the emitters for Linux share."""
+"""The part of `codegen:T` that the three TVM backends for Linux share."""
 
 import shutil
 from collections.abc import Sequence

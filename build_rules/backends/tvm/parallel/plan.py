@@ -1,4 +1,4 @@
-"""Turn a float graph into calls of scheduled kernels. No target language appears here."""
+"""Turn a float graph into a list of calls of scheduled kernels, for any of the three Linux backends."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ class Scheduled:
 
     name: str
     function: Any
-    key: str = ""  # Under which `schedules` can choose another schedule for it, if it has others.
+    key: str = ""  # Its key in a tuning log, or "" if it has only one schedule.
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Plan:
 
 
 def integer_layers(graph: Graph) -> list[Layer]:
-    """The layers that only the C emitter has kernels for. There are none in a float model."""
+    """The layers that have only C kernels. A float model has none."""
 
     def is_float(layer: Layer) -> bool:
         if isinstance(layer.operator, Conv | Dense):

@@ -1,4 +1,4 @@
-"""Share a loop's turns among threads."""
+"""Divide a loop's iterations among threads."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,8 +11,8 @@ LEAST_SHARED_WORK = 16_384
 
 
 def spread(schedule: Schedule, loops: Sequence[Any], machine: Machine, work: int) -> None:
-    """Run independent, perfectly nested loops in parallel. `work` counts the vector operations of all their turns."""
+    """Run independent, perfectly nested loops in parallel. `work` is the total number of vector operations in them."""
     if machine.is_gpu:
-        schedule.bind(schedule.fuse(*loops), "blockIdx.x")  # The emitter gathers the turns into work-groups.
+        schedule.bind(schedule.fuse(*loops), "blockIdx.x")  # The host code forms the work-groups.
     elif loops and work >= LEAST_SHARED_WORK:
         schedule.parallel(schedule.fuse(*loops))

@@ -25,7 +25,7 @@ class Convolution(Sizes):
         return self.result[0] * self.result[1]
 
     @property
-    def bands(self) -> tuple[int, int]:
+    def channel_runs(self) -> tuple[int, int]:
         """How many runs of output channels there are, and how long each is. A vector lies within one run."""
         return (1, self.groups * self.channels) if self.is_depthwise else (self.groups, self.channels)
 
@@ -53,23 +53,23 @@ class Tile:
 
     pixels: int
     channels: int  # A whole number of vectors.
-    unroll: int = 1  # Input channels in one turn of the innermost loop.
-    channels_outer: bool = False  # Take one tile of weights over the whole image before the next.
+    unroll: int = 1  # Input channels in one iteration of the innermost loop.
+    channels_outer: bool = False  # Apply one tile of weights to the whole image before loading the next.
 
 
 def candidates(shape: Convolution, machine: Machine) -> list[Tile]:
     """The most promising schedules that fit the registers, the default first."""
-    width = shape.bands[1]
+    width = shape.channel_runs[1]
 
     def cost(tile: Tile) -> float:
         vectors = tile.channels // machine.lanes
         sums = tile.pixels * vectors
         loads = vectors + (sums if shape.is_depthwise else tile.pixels)
         # With fewer than eight independent sums, a CPU waits for one multiply-add to finish before the next.
-        turn = max(sums, loads, 0 if machine.is_gpu else 8) + loads / 4
+        each_tap = max(sums, loads, 0 if machine.is_gpu else 8) + loads / 4
         stores = sums * (machine.lanes if width % tile.channels else 1)
         count = tiles(shape.pixels, tile.pixels) * tiles(width, tile.channels)
-        return max(count * shape.batch * shape.bands[0], machine.least_tiles) * (shape.taps * turn + stores)
+        return max(count * shape.batch * shape.channel_runs[0], machine.least_tiles) * (shape.taps * each_tap + stores)
 
     fitting = (
         Tile(pixels, vectors * machine.lanes)

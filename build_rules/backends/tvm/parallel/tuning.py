@@ -1,19 +1,13 @@
-"""Which kernels of a float model can be tuned on a Linux board, and the schedules to choose from.
+"""The kernels of a float model that can be tuned on a Linux board, and their candidate schedules.
 
-A search goes like this:
+A key holds only shapes and layouts, so retraining keeps it. A kernel has at most 16 candidates, with the default first.
+All add the products in the same order. `codegen.generate` takes `schedules={key: candidate}`, and ignores an entry that
+is not a candidate, so a stale tuning log can slow a model but not break it.
 
-1. `tunables(load_graph(path), machine)` lists each distinct convolution and dense layer. `machine` is
-   `cpu_machine(llvm_target(arch, cpu))` for the emitters `llvm` and `vm`, whose kernels are the same, and `MALI` for
-   `opencl`. A key holds shapes and layouts only, so it survives retraining. A candidate is plain data, for a log to
-   keep as it is. There are 16 at most; the first is the default, and the likeliest follow.
-2. Each emitter's `codegen.generate` takes `schedules={key: candidate}`. It ignores an entry that is not among its
-   kernel's candidates, so a stale log can slow a model but not break it.
-3. Kernels do not affect each other's choices. So trial i can give every kernel its candidate i, and 16 builds of the
-   whole model try all. Compile `P.c` with `EDGE_LAYER_HOOK` to time its layers, whose keys are in `P.json`. The hook
-   is in `llvm` and in `opencl`, which then waits for the GPU after each layer.
+Kernels do not affect each other's choices. So trial i can give every kernel its candidate i, and 16 builds try them
+all. `EDGE_LAYER_HOOK` times the layers in llvm/ and opencl/, and the model's JSON file has their keys.
 
-Every candidate adds the products in the same order. A quantised model has the C emitter's kernels, keys and
-candidates instead: see `backends.tvm.schedules`.
+A quantised model has the keys and candidates of compiler/plan/schedules.py instead.
 """
 
 from dataclasses import asdict
@@ -26,7 +20,7 @@ from build_rules.compiler.plan.schedules import Tunable, multiply_accumulates
 
 
 def tunables(graph: Graph, machine: Machine) -> list[Tunable]:
-    """In the order of their first use."""
+    """`machine` is MALI for OpenCL, and a `cpu_machine` otherwise. Kernels are in the order of their first use."""
     moved = channels_last(graph)
     users: dict[Convolution, list[Layer]] = {}
     for layer in graph.layers:

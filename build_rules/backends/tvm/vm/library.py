@@ -51,7 +51,7 @@ def _type(value: Value, shape: Shape) -> Any:
 
 
 def _pipeline() -> Any:
-    """TVM's default, less what works on operators. So a reshape stays a view, and gets no kernel."""
+    """TVM's default pipeline, without the passes that work on operators. So a reshape stays a view, with no kernel."""
     transform = relax.transform
     passes = [
         transform.RemovePurityChecking(),
@@ -68,13 +68,13 @@ def _pipeline() -> Any:
 
 
 class _Linker:
-    """What `export_library` calls. The few C functions that kernels use come from the program that loads them."""
+    """The linker for `export_library`. The few C functions that kernels call come from the program that loads them."""
 
     def __init__(self, target: Any) -> None:
         self._target = target
 
     def get_target_triple(self) -> str:
-        """For a model that has no kernel to tell it."""
+        """`export_library` asks for this when a model has no kernel to take the target from."""
         return str(self._target.attrs["mtriple"])
 
     def __call__(self, library: str, files: list[str], options: object = None) -> None:

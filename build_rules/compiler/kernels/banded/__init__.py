@@ -1,16 +1,11 @@
-"""Convolutions and dense layers for microcontrollers: TVM's loops around micro-kernels.
+"""Convolutions and dense layers for instruction sets that have micro-kernels.
 
-A band of the input is staged in scratch space, with its padding, in the form that the multiplier wants. Each filter is
-then read once, and runs over the whole band. Its sums are finished and stored before the next filter starts.
+A band is a few rows of the input. The kernel first "stages" it: it copies the band to scratch space, with its padding,
+in the type that the micro-kernel multiplies. Each filter is then read once, and applied to the whole band. Its sums are
+then "finished": rescaled, clamped and stored as outputs. A tap is one weight of a filter.
 
-    bands.py     how an image divides into bands, and when the output may overwrite it
-    engine.py    what a micro-kernel's Python side provides
-    mac16.py     integer micro-kernels for Xtensa; `xtensa.py` lists their instructions
-    tiles.py     integer micro-kernels for 32 registers, and the float one
-    staging.py   the copy of a band
-    finish.py    from sums to outputs
-    choice.py    the candidate schedules, and their estimated cost
-    kernel.py    the loops; `nest.py` builds them
-
-The C of each micro-kernel is in c/templates/micro/.
+    choice.py        the candidate schedules, and their estimated cost
+    bands.py         how an image divides into bands, and when the output may overwrite the input
+    kernel.py        the kernel's loops, built with nest.py from staging.py, finish.py and followers.py
+    micro_kernel.py  the class that each micro-kernel extends; floats.py is the portable float one
 """

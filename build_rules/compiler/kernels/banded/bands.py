@@ -10,15 +10,15 @@ from build_rules.compiler.kernels.geometry import Geometry
 class Span:
     """Along one axis, `count` neighbouring bands that have the same size and the same padding."""
 
-    first: int  # The first output.
-    outputs: int  # Of each band.
+    first: int  # The index of the first output.
+    outputs: int  # How many outputs each band has.
     count: int
     inside: range  # The band's cells that lie in the image.
 
 
 @dataclass(frozen=True)
 class Axis:
-    """The rows or the columns. A cell is one of them as it is staged, which may be padding."""
+    """The rows or the columns of a layer. A "cell" is one row or column of the staged band, and may be padding."""
 
     source: int
     result: int
@@ -35,12 +35,12 @@ class Axis:
 
     @property
     def skip(self) -> int:
-        """From one cell to the next in the source. What a filter of size 1 strides over is not staged."""
+        """The distance between cells in the source. A filter of size 1 skips inputs, which are not staged."""
         return self.stride if self.size == 1 else 1
 
     @property
     def step(self) -> int:
-        """From one output to the next, in cells."""
+        """The distance between neighbouring outputs, in cells."""
         return self.stride // self.skip
 
     def cells(self, outputs: int) -> int:
@@ -51,7 +51,7 @@ class Axis:
         return output * self.stride - self.padding
 
     def bands(self, size: int) -> list[Span]:
-        """Each band as a span of its own."""
+        """One Span for each band of `size` outputs."""
         found = []
         for first in range(0, self.result, size):
             outputs, start = min(size, self.result - first), self.start(first)
@@ -74,7 +74,7 @@ def band_shape(geometry: Geometry, band: int) -> tuple[int, int]:
 
 
 def may_overwrite(geometry: Geometry, band: int, *, backwards: bool) -> bool:
-    """Whether an output that starts where the input does would cover only elements that are staged already."""
+    """Whether the output can start at the input's address, and overwrite only inputs that are already staged."""
     along = banded_axis(geometry)
     axis = Axis.of(geometry, along)
     bands = axis.bands(band)

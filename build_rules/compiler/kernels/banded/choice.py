@@ -11,10 +11,10 @@ from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.tiling import Tiling, tiles
 from build_rules.project.schema import Preference
 
-# The scratch space that a default schedule may take: as a rule, and to read weights that overflow the cache only once.
+# The most scratch space for a default schedule. Weights too large for the flash cache get more, to be read only once.
 _SCRATCH_BYTES = 8 << 10
 _SCRATCH_BYTES_FOR_ONE_PASS = 24 << 10
-_SCRATCH_BYTES_TO_SPARE_RAM = 1 << 10
+_SCRATCH_BYTES_TO_SAVE_RAM = 1 << 10
 _CYCLES_FOR_A_BYTE_OF_FLASH = 16  # Two data lines at 40 MHz, against a CPU at 160 MHz.
 _CLOSE_ENOUGH = 1.015  # Among schedules this near to the fastest, the one with the least scratch space wins.
 _MOST_CANDIDATES = 24
@@ -45,7 +45,7 @@ def banded_tilings(geometry: Geometry, filters: Filters, isa: Isa, prefer: Prefe
     uncached = filters.weights.nbytes if filters.weights.nbytes > isa.cached_bytes else 0
     has_zero_points = any(filters.zero_points)
     options = [
-        _weigh(
+        _estimate(
             kind(geometry, replace(tile, band=band, compact=prefer == "size"), has_zero_points=has_zero_points),
             uncached,
         )
@@ -55,24 +55,24 @@ def banded_tilings(geometry: Geometry, filters: Filters, isa: Isa, prefer: Prefe
     options.sort(key=lambda option: option.cost)
 
     budget = _SCRATCH_BYTES_FOR_ONE_PASS if uncached else _SCRATCH_BYTES
-    budget = _SCRATCH_BYTES_TO_SPARE_RAM if prefer == "ram" else budget
+    budget = _SCRATCH_BYTES_TO_SAVE_RAM if prefer == "ram" else budget
     budget = max(budget, min(option.scratch for option in options) * 5 // 4)
     fitting = [option for option in options if option.scratch <= budget]
     close = (option for option in fitting if option.cost <= _CLOSE_ENOUGH * fitting[0].cost)
     default = min(close, key=lambda option: option.scratch)
 
-    # The best band for each tile comes before a second band for any.
-    roomy = [option.tiling for option in options if option.scratch <= (1 if prefer == "ram" else 2) * budget]
-    best_of_tile = {replace(tiling, band=0): tiling for tiling in reversed(roomy)}
-    leaders = [tiling for tiling in roomy if tiling in best_of_tile.values()][: _MOST_CANDIDATES * 2 // 3]
-    return list(dict.fromkeys([default.tiling, *leaders, *roomy]))[:_MOST_CANDIDATES]
+    # List the best band size of every tile before a second band size of any tile.
+    allowed = [option.tiling for option in options if option.scratch <= (1 if prefer == "ram" else 2) * budget]
+    best_of_tile = {replace(tiling, band=0): tiling for tiling in reversed(allowed)}
+    leaders = [tiling for tiling in allowed if tiling in best_of_tile.values()][: _MOST_CANDIDATES * 2 // 3]
+    return list(dict.fromkeys([default.tiling, *leaders, *allowed]))[:_MOST_CANDIDATES]
 
 
 def _bands(kind: type[MicroKernel], geometry: Geometry, tile: Tiling) -> list[int]:
     along = banded_axis(geometry)
     extent = geometry.result[along]
     if geometry.is_depthwise and along == 0:
-        # A whole plane lets the output overwrite the input, which as a rule saves more room than the plane takes.
+        # Staging a whole channel lets the output overwrite the input, which usually saves more RAM than it takes.
         whole = kind(geometry, replace(tile, band=extent)).scratch_bytes
         if geometry.channels == 1 and whole <= max(_SCRATCH_BYTES, extent * geometry.result[1] * geometry.groups):
             return [extent]
@@ -81,7 +81,7 @@ def _bands(kind: type[MicroKernel], geometry: Geometry, tile: Tiling) -> list[in
     return sorted({min(round_up(tiles(extent, count), multiple), extent) for count in counts})
 
 
-def _weigh(micro: MicroKernel, uncached_bytes: int) -> _Option:
+def _estimate(micro: MicroKernel, uncached_bytes: int) -> _Option:
     geometry, band = micro.geometry, micro.tiling.band
     along = banded_axis(geometry)
     whole, rest = divmod(geometry.result[along], band)

@@ -1,4 +1,4 @@
-"""From a filter's sums to its outputs. The first of `tables` is the bias, with which an engine starts each sum."""
+"""Turn a filter's sums into outputs. The first of `tables` is the bias, with which the micro-kernel starts each sum."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,10 +13,10 @@ from build_rules.compiler.kernels.fixed_point import saturate, scale, scale_once
 from build_rules.compiler.kernels.kernel import CFunction, Expr
 from build_rules.compiler.kernels.sums import clamp_float
 
-# Within these limits, nothing overflows in the short form: see c/templates/micro/finish.c.j2.
+# The "short form" of rescaling is c/templates/micro/finish.c.j2. Within these limits it cannot overflow.
 _MOST_SUM = 2**29
 _MOST_SHIFT = 21
-# A product with a mantissa that has fewer zeros at its end is never exactly half way between two outputs.
+# If a mantissa has fewer trailing zero bits than this, no product lies exactly half way between two outputs.
 _ZEROS_FOR_A_TIE = 21
 
 
@@ -47,17 +47,18 @@ class FloatFinish:
 
 
 class IntegerFinish:
-    """A row of `scales` is a mantissa and an exponent, or their short form. Filters that are alike share one row."""
+    """Each row of `scales` is a mantissa and an exponent, or their short form. If all rows are equal, one is stored."""
 
     def __init__(self, filters: Filters, micro: MicroKernel, source: Value, result: Value, staged_zero: int) -> None:
         self._filters, self._result, self._micro = filters, result, micro
         self._clamp = int(filters.clamp[0]), int(filters.clamp[1])
-        self._is_rectified = self._clamp[0] >= result.zero_point  # Then it does not matter how negative sums round.
+        # With a ReLU, it does not matter how negative sums round.
+        self._is_rectified = self._clamp[0] >= result.zero_point
         weights = centred_weights(filters).reshape(len(filters.weights), -1)
         bias = filters.bias.astype(np.int64)
         multipliers = [Multiplier.of(factor) for factor in np.broadcast_to(filters.factors, len(weights))]
 
-        # Summed first: int64 copies of the weights would take thirty times the model's size.
+        # The sums of each filter's positive and negative weights. An int64 copy of the weights would take far more RAM.
         gains, losses = (pick(weights, 0).sum(axis=1, dtype=np.int64) for pick in (np.maximum, np.minimum))
         low, high = (limit - source.zero_point for limit in limits(source.dtype))
         least, most = bias + gains * low + losses * high, bias + gains * high + losses * low
@@ -73,14 +74,14 @@ class IntegerFinish:
         self.tables = {"bias": _by_block(first.astype(np.int32), micro), "scales": scales}
 
     def _short_form(self, multiplier: Multiplier, least: int, most: int) -> tuple[int, int] | None:
-        """The mantissa, and a word with the zero point above the shift. None if only the general form will do."""
+        """Return the mantissa and `zero point << 8 | shift`, or None if the filter needs the general form."""
         mantissa, shift, once = multiplier.mantissa, -multiplier.exponent, self._filters.rounds_once
         if shift < 1:
             return None
         may_tie = once and not self._is_rectified and mantissa and mantissa % 2**_ZEROS_FOR_A_TIE == 0
         if shift <= _MOST_SHIFT and max(-least, most) < _MOST_SUM and not may_tie:
             return mantissa, self._result.zero_point << 8 | shift
-        # Training leaves some filters with a vast bias and a tiny factor. They give one output whatever the input.
+        # Training leaves some filters with a huge bias and a tiny factor. They give one output whatever the input.
         low, high = (self._output(multiplier, total) for total in (least, most))
         return (0, low << 8 | 1) if low == high and max(-least, most) < 2**31 else None
 

@@ -13,7 +13,7 @@ _LOAD_REACH = 1020  # The largest offset of a float load, in bytes.
 
 
 class Floats(MicroKernel):
-    """The LX6's 16 float registers hold the sums, then an input for each pixel, then a weight for each channel."""
+    """A tile fits in 16 float registers: the sums, then an input for each pixel, then a weight for each channel."""
 
     staged_type = "float32"
 
@@ -35,7 +35,7 @@ class Floats(MicroKernel):
 
     @property
     def _pointers(self) -> int:
-        """One, if a load can reach every pixel of the tile from it."""
+        """How many input pointers the tile needs: one if a load's offset reaches all its pixels, else one each."""
         farthest = 4 * ((self.tiling.pixels - 1) * self.step + self.tiling.unroll)
         return 1 if farthest <= _LOAD_REACH else self.tiling.pixels
 

@@ -1,4 +1,4 @@
-"""The element-by-element layers that are fused into the one before them."""
+"""The Adds and Lookups that are fused into a convolution or dense layer."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from build_rules.compiler.kernels.kernel import Expr
 
 
 class Followers:
-    """Each layer's first input is the output of the one before. `inputs` are their other inputs."""
+    """Each layer's first input is the previous layer's output. `inputs` holds the second input of each Add."""
 
     def __init__(self, first: Layer, layers: Sequence[Layer]) -> None:
         self.layers = tuple(layers)
@@ -18,7 +18,7 @@ class Followers:
         self.names: list[str] = []
         self.inputs: list[Buffer] = []
         self.tables: list[Array] = []
-        self.buffers: list[Buffer] = []  # Of the tables.
+        self.buffers: list[Buffer] = []  # One for each of `tables`.
         for layer in layers:
             if isinstance(layer.operator, Lookup):
                 self.names.append(layer.operator.name)

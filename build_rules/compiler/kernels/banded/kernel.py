@@ -16,7 +16,7 @@ from build_rules.compiler.kernels.lower import buffer_bytes
 from build_rules.compiler.kernels.strides import runs_of
 from build_rules.compiler.kernels.tiling import tiles
 
-# From an output's image, row, column and channel to whether the layer keeps it, and its index there.
+# Maps a result's image, row, column and channel to whether it is stored, and to its index in the layer's output.
 Scatter = Callable[[Expr, Expr, Expr, Expr], tuple[Expr, Expr]]
 
 
@@ -50,7 +50,7 @@ class _Builder:
         self._contents = {"weights": self._packed, **self._finish.tables}
         self._tables = {name: table(name, content) for name, content in self._contents.items()}
         self._y = buffer("y", followers.result.dtype, result.elements)
-        # One pixel more, because the loop that finishes them loads a sum ahead.
+        # One pixel larger than needed, because the finishing loop loads one sum ahead.
         self._sums = buffer("sums", "float32" if is_float else "int32", micro.sum_elements + micro.tiling.channels)
         self._workspace = [buffer("filter", "uint32", micro.workspace_words)] if micro.workspace_words else []
         self._bytes = [buffer("bytes", result.dtype, micro.rows * micro.columns)] if followers.layers or scatter else []
@@ -65,8 +65,8 @@ class _Builder:
         extent = geometry.result[along]
         bands = tiles(extent, band)
 
-        with nest.loop("n", geometry.batch) as image, nest.loop("band", bands) as turn:
-            number = bands - 1 - turn if backwards else turn
+        with nest.loop("n", geometry.batch) as image, nest.loop("band", bands) as iteration:
+            number = bands - 1 - iteration if backwards else iteration
             size = band if extent % band == 0 else tirx.min(extent - number * band, band)
             first, shape = ((0, number * band), (1, size)) if along else ((number * band, 0), (size, micro.columns))
             for span, rows, columns in self._spans():
@@ -89,14 +89,14 @@ class _Builder:
         )
 
     def _spans(self) -> list[tuple[Span, Span, Span]]:
-        """Each span of the banded axis, and then the same with the whole of the other axis, as rows and columns."""
+        """For each span of the banded axis: that span, and the rows and the columns that its bands cover."""
         micro = self._micro
         along, axes = banded_axis(micro.geometry), (micro.down, micro.across)
         (whole,) = axes[1 - along].spans(micro.geometry.result[1 - along])
         return [(span, whole, span) if along else (span, span, whole) for span in axes[along].spans(micro.tiling.band)]
 
     def _stage(self, image: Expr, group: Expr, number: Expr, first: tuple[Expr, Expr]) -> None:
-        """Bands at the edges have copies of their own, so that no copy tests for padding."""
+        """Each span gets its own copy loop, so that no loop has to test for padding."""
         micro, spans = self._micro, self._spans()
         origin = micro.down.start(first[0]), micro.across.start(first[1])
         for span, rows, columns in spans:

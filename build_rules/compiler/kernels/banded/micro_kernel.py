@@ -13,7 +13,7 @@ from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, tiles
 
-# A word of bytes widens to the halves (0, 2) and (1, 3).
+# Widening four bytes to int16 with masks gives two words: bytes (0, 2), and bytes (1, 3).
 WIDENED_ORDER = [0, 2, 1, 3]
 
 
@@ -22,19 +22,19 @@ def round_up(number: int, multiple: int) -> int:
 
 
 def padded(array: Array, axis: int, multiple: int) -> Array:
-    """With zeros after the end of an axis, up to a multiple."""
+    """Append zeros along an axis, until its length is a multiple of `multiple`."""
     widths = [(0, 0)] * array.ndim
     widths[axis] = (0, -array.shape[axis] % multiple)
     return np.pad(array, widths)
 
 
 def in_widened_order(array: Array) -> Array:
-    """Along the last axis. It is its own inverse."""
+    """Put each four elements of the last axis in WIDENED_ORDER. Doing this twice restores the array."""
     return array.reshape(-1, 4)[:, WIDENED_ORDER].reshape(array.shape)
 
 
 def centred_weights(filters: Filters) -> Array:
-    """Integer weights less their zero points."""
+    """Integer weights minus their zero points."""
     return filters.weights.astype(np.int16) - np.array(filters.zero_points, np.int16).reshape(-1, 1, 1, 1)
 
 
@@ -45,19 +45,19 @@ def unrolls(geometry: Geometry, most: int, *, compact: bool, taps_at_once: int =
 
 
 class MicroKernel(ABC):
-    """The staged band is [row, column, channel of the group]. The sums are [pixel, filter of the block].
+    """Describes one C function that applies a block of filters to a staged band, and how it wants its data laid out.
 
-    The micro-kernel is called with the band, the block's weights and bias, the sums, the workspace if it has any,
-    and the band's rows and columns of outputs. It may write up to a tile of sums beyond the end of a row.
+    The band is [row, column, channel of the group]. The sums are [pixel, filter of the block]. The function takes the
+    band, the block's weights, its bias, the sums, the workspace if it has one, and the numbers of output rows and
+    columns. It may write up to one tile of sums beyond the end of a row.
     """
 
     staged_type: ClassVar[str]
     unsigned: ClassVar[bool] = False  # Whether bytes are staged as 0 to 255, or as -128 to 127.
-    lanes: ClassVar[int] = 1  # The pixels that share a staged element.
-    staging_cost: ClassVar[float] = 3.5  # Instructions for an element.
+    lanes: ClassVar[int] = 1  # How many pixels are packed into one staged element.
+    staging_cost: ClassVar[float] = 3.5  # The instructions that it takes to stage one element.
 
     def __init__(self, geometry: Geometry, tiling: Tiling, *, has_zero_points: bool = False) -> None:
-        """`has_zero_points` says that the weights have zero points."""
         self.geometry, self.tiling, self.has_zero_points = geometry, tiling, has_zero_points
         self.down, self.across = Axis.of(geometry, 0), Axis.of(geometry, 1)
         self.rows, self.columns = band_shape(geometry, tiling.band)
@@ -76,7 +76,7 @@ class MicroKernel(ABC):
 
     @abstractmethod
     def instructions(self, rows: int, columns: int) -> float:
-        """An estimate for one call."""
+        """An estimate of the instructions in one call."""
 
     def finishing_function(self, values: Mapping[str, Any]) -> CFunction:
         """The C function that rescales one filter's integer sums to outputs. Override this to give it assembly."""
@@ -84,7 +84,7 @@ class MicroKernel(ABC):
 
     @property
     def depth(self) -> int:
-        """The staged elements of a pixel."""
+        """How many staged elements one pixel has."""
         return self.geometry.depth
 
     @property
@@ -94,7 +94,7 @@ class MicroKernel(ABC):
 
     @property
     def bias_offset(self) -> int:
-        """What the micro-kernel adds to each sum beside the products."""
+        """A constant that the C function adds to each sum. It is subtracted from the bias in advance."""
         return 0
 
     @property
@@ -107,17 +107,17 @@ class MicroKernel(ABC):
         return 0
 
     def lane_width(self, columns: int) -> int:
-        """The outputs of a row that each lane works out: a whole number of tiles."""
+        """How many outputs of a row each lane computes, rounded up to whole tiles."""
         return round_up(tiles(columns, self.lanes), self.tiling.pixels)
 
     @cached_property
     def pitch(self) -> int:
-        """From one staged row to the next. It is even, so that each row of int16 starts on a word."""
+        """The elements from one staged row to the next. It is even, so that each row of int16 starts on a word."""
         return round_up(self.across.cells(self.lane_width(self.columns)) * self.depth, 2)
 
     @property
     def step(self) -> int:
-        """From one output's elements to those of the next."""
+        """The staged elements from one output's first tap to that of the next output in the row."""
         return self.across.step * self.depth
 
     @property
@@ -126,7 +126,7 @@ class MicroKernel(ABC):
 
     @property
     def runs(self) -> tuple[int, int, int]:
-        """The taps as rows of runs of neighbouring elements: the rows, the runs in a row, and the length of a run."""
+        """A "run" is taps whose inputs are adjacent. Return the filter's rows, the runs in a row, and a run's length."""
         if self.across.dilation == 1:
             return self.down.size, 1, self.across.size * self.depth
         return self.down.size, self.across.size, self.depth
@@ -159,19 +159,19 @@ class MicroKernel(ABC):
         return staged + 4 * (self.sum_elements + self.workspace_words)
 
     def by_run(self, weights: Array, multiple: int = 1) -> Array:
-        """As [filter, tap], in the order of the staged elements. Each run has zeros up to a multiple."""
+        """The weights as [filter, tap], in the order of the staged inputs. Each run is zero-padded to a multiple."""
         deep = np.pad(weights, [(0, 0)] * 3 + [(0, self.depth - self.geometry.depth)])
         runs = (in_widened_order(deep) if self.by_words else deep).reshape(len(weights), -1, self.runs[2])
         return padded(runs, 2, multiple).reshape(len(weights), -1)
 
     def by_block(self, filters: Array) -> Array:
-        """From [filter, tap] to a row for each block, which holds [tap, filter of the block]."""
+        """Rearrange [filter, tap] into one row for each block, which holds [tap, filter of the block]."""
         taps, block = filters.shape[1], self.tiling.channels
         groups = padded(filters.reshape(self.geometry.groups, -1, taps), 1, block)
         return groups.reshape(-1, block, taps).transpose(0, 2, 1).reshape(-1, taps * block)
 
     def walk(self, run_multiple: int = 1) -> dict[str, int]:
-        """What a template needs to find each tap. A stride that is never taken is 0, so that more layers share code."""
+        """The values by which a template finds each tap's input. Unused strides are 0, so that more layers share code."""
         (rows, runs, length), (down, across) = self.runs, self.run_strides
         return {
             "step": self.step,

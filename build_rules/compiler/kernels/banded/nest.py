@@ -1,4 +1,4 @@
-"""Build a PrimFunc's loops directly. A schedule cannot see into a micro-kernel, so there is little left to derive."""
+"""Build a PrimFunc's loop nest statement by statement. TVM's schedules cannot see into a micro-kernel."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,15 +30,15 @@ class Nest:
         self.c_functions: dict[str, CFunction] = {}
 
     @contextmanager
-    def loop(self, name: str, turns: Expr) -> Iterator[Expr]:
-        if isinstance(turns, int) and turns == 1:
+    def loop(self, name: str, count: Expr) -> Iterator[Expr]:
+        if isinstance(count, int) and count == 1:
             yield 0
             return
         counter = tirx.Var(name, "int32")
         self._blocks.append([])
         yield counter
         body = self._close()
-        self._blocks[-1].append(tirx.For(counter, 0, turns, tirx.ForKind.SERIAL, body))
+        self._blocks[-1].append(tirx.For(counter, 0, count, tirx.ForKind.SERIAL, body))
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
@@ -51,10 +51,10 @@ class Nest:
         self._blocks[-1].append(tirx.IfThenElse(condition, body, None))
 
     def batches(self, name: str, count: int, size: int) -> Iterator[list[Expr]]:
-        """The numbers below `count`, as a loop over `size` at a time, and then the rest."""
+        """Cover the indices below `count`: yield `size` of them inside a loop, and then the remainder after it."""
         if count >= size:
-            with self.loop(name, count // size) as turn:
-                yield [turn * size + i for i in range(size)]
+            with self.loop(name, count // size) as batch:
+                yield [batch * size + i for i in range(size)]
         if count % size:
             yield list(range(count - count % size, count))
 

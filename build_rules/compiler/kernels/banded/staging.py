@@ -1,4 +1,4 @@
-"""Copy a band of the input into scratch space, in the form that an engine wants."""
+"""Copy a band of the input into scratch space, in the form that a micro-kernel wants."""
 
 import math
 from collections.abc import Iterator
@@ -20,9 +20,9 @@ class Staging:
         geometry = micro.geometry
         self._strides = geometry.named(tuple(run.stride for run in runs_of(geometry.source_shape)))
         self._is_float = source.dtype == "float32"
-        # Flipping its top bit takes a byte from one signedness to the other, and moves it by 128.
+        # Flipping a byte's top bit converts between int8 and uint8, and shifts its value by 128.
         self._flips = not self._is_float and (source.dtype == "uint8") != micro.unsigned
-        self.zero = source.zero_point + (128 if micro.unsigned else -128) * self._flips  # Real zero, as staged.
+        self.zero = source.zero_point + (128 if micro.unsigned else -128) * self._flips  # The staged zero point.
         if micro.by_words:
             self.source = buffer("x", "uint32", source.elements // 4)
             self.band = buffer("staged", "uint32", micro.staged_elements // 2)
@@ -31,7 +31,7 @@ class Staging:
             self.band = buffer("staged", micro.staged_type, micro.staged_elements)
 
     def clear(self, nest: Nest) -> None:
-        """Make all of the band padding. Copies leave the padding alone, so it lasts while the bands are alike."""
+        """Fill the band with padding. Copies never write the padding, so one fill serves all the bands of a span."""
         both_halves = self._micro.by_words or self._micro.lanes == 2
         value = tirx.const(self.zero * 0x10001 if both_halves else self.zero, str(self.band.dtype))
         for batch in nest.batches("i", int(self.band.shape[0]), math.gcd(int(self.band.shape[0]), self._unroll)):
@@ -39,7 +39,7 @@ class Staging:
                 nest.store(self.band, index, value)
 
     def needs_clearing(self, rows: Span, columns: Span) -> bool:
-        """Whether there is padding, or a pixel that is only worked out to fill a tile. Other gaps meet zero weights."""
+        """Whether the band has padding, or pixels that only fill a tile. Other gaps are multiplied by zero weights."""
         micro = self._micro
         whole = (len(rows.inside), len(columns.inside))
         in_tiles = micro.lanes * micro.lane_width(columns.outputs)
@@ -52,8 +52,8 @@ class Staging:
         segments = list(self._segments(columns))
         if not rows.inside or not segments:
             return
-        with nest.loop("row", len(rows.inside)) as turn:
-            row = turn + rows.inside.start
+        with nest.loop("row", len(rows.inside)) as copied:
+            row = copied + rows.inside.start
             start = image * by_image + (origin[0] + row * micro.down.skip) * by_row + group * by_group
             for cells, lanes in segments:
                 sources = [
@@ -65,7 +65,7 @@ class Staging:
                 self._copy_cells(nest, len(cells), sources, row * micro.pitch + cells.start * micro.depth)
 
     def _segments(self, columns: Span) -> Iterator[tuple[range, list[int | None]]]:
-        """Stretches of a staged row, each with how many cells further on each lane's pixel is, or None for padding."""
+        """Split a staged row into ranges of cells. With each, give each lane's offset in cells, or None for padding."""
         micro, inside = self._micro, columns.inside
         width = micro.lane_width(columns.outputs)
         cells, shifts = micro.across.cells(width), [lane * width * micro.across.step for lane in range(micro.lanes)]
@@ -89,7 +89,7 @@ class Staging:
     def _copy_run(
         self, nest: Nest, count: int, sources: list[Expr | None], stride: int, target: Expr, gap: int
     ) -> None:
-        """A batch's loads come before its stores, so that none is needed at once."""
+        """Each batch does all its loads before its stores, so that no store waits for the load just before it."""
         if self._micro.by_words:
             (source,) = sources
             assert source is not None  # Only a second lane can be padding.

@@ -14,9 +14,9 @@ _MOST_RESIDENT_WEIGHTS = 12
 
 
 class Paired(MicroKernel):
-    """Two pixels share a word, so that one multiplication serves both. The second is half a row to the right.
+    """Convolutions. Two pixels, half a row apart, share a word, so that one multiply serves both.
 
-    Two products of int8 lie between -32,512 and 32,768, so with 32,767 more they fit in each half of the word.
+    A sum of two int8 products lies between -32,512 and 32,768. With 32,767 added, it fits in half a word.
     """
 
     staged_type = "int32"
@@ -58,7 +58,7 @@ class Paired(MicroKernel):
 
 
 class Tile(MicroKernel):
-    """One product at a time: for a single pixel, or for weights whose zero points make them too wide to pair."""
+    """One product for each multiply. For a single pixel, and for weights whose zero points rule out Paired."""
 
     staged_type = "int8"
     staging_cost = 2.5
@@ -103,7 +103,7 @@ class Sliding(MicroKernel):
         return self.by_run(centred_weights(filters))
 
     def _loads(self) -> list[tuple[int, tuple[tuple[int, int], ...]]]:
-        """Each input of a tile, with every pixel and tap that use it."""
+        """The offset of each input of a tile, with every (pixel, tap) that uses it."""
         uses: dict[int, list[tuple[int, int]]] = {}
         for tap, offset in enumerate(start + i for start in self.run_starts for i in range(self.runs[2])):
             for pixel in range(self.tiling.pixels):

@@ -11,7 +11,7 @@ class FpuFloats(Floats):
         return CFunction.of("xtensa/floats", values, writes=(3,))
 
     def _listing(self) -> tuple[str, ...]:
-        """For one tile."""
+        """The assembly for one tile."""
         pixels, channels, pointers = self.tiling.pixels, self.tiling.channels, self._pointers
         (rows, runs, length), (down, across) = self.runs, self.run_strides
         sums, unroll = pixels * channels, min(self.tiling.unroll, length)

@@ -1,6 +1,6 @@
-"""List Xtensa instructions for an `asm` statement. c/templates/micro/lx6.c.j2 defines the macros that appear here.
+"""Build the lines of an Xtensa `asm` statement. support.c.j2 defines the macros that appear in them.
 
-The ESP32's pipeline has seven stages, so a load stalls a use that is fewer than three instructions after it.
+The ESP32's pipeline has seven stages, so it stalls if a loaded value is used fewer than three instructions later.
 """
 
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ class Listing:
     def loop(self, counter: str, times: int | None = None) -> Iterator[None]:
         """Repeat `times` times, or as often as `counter` says, which is at least once.
 
-        A short innermost loop has no overhead.
+        A short innermost loop uses the zero-overhead LOOP instruction.
         """
         if times == 1:
             yield

@@ -25,7 +25,7 @@ from build_rules.compiler.micro_kernels.xtensa.listing import Listing
 
 _HALVES = "LH"
 _WINDOW_REGISTERS = 6
-_LOAD_REACH = 1020  # Of L32I.
+_LOAD_REACH = 1020  # The largest offset of L32I, in bytes.
 
 
 class _Mac16(MicroKernel):
@@ -33,7 +33,7 @@ class _Mac16(MicroKernel):
     unsigned = True
 
     def finishing_function(self, values: Mapping[str, Any]) -> CFunction:
-        """The product is put together from four of 16 bits by 16, since not every LX6 emulator has MULSH."""
+        """The 64-bit product is built from four 16-bit multiplies, because not every LX6 emulator has MULSH."""
         code, size = Listing(), np.dtype(values["dtype"]).itemsize
         code.native("ssr", "u")
         code.native("l32i", "a", "sums", 0)
@@ -73,7 +73,7 @@ class _Widening(_Mac16):
 
 
 class Dot(_Widening):
-    """Widens one filter to int16, and then takes one instruction for each product."""
+    """Convolutions. Widens one filter to int16, and then takes one instruction for each product."""
 
     staging_cost = 2.5
 
@@ -83,7 +83,7 @@ class Dot(_Widening):
 
     @property
     def depth(self) -> int:
-        """Each run must start on a word."""
+        """Rounded up to an even number where a run would otherwise not start on a word."""
         depth, across = self.geometry.depth, self.across
         return round_up(depth, 2) if across.step % 2 or across.dilation > 1 else depth
 
@@ -101,9 +101,9 @@ class Dot(_Widening):
         return self.step + 8
 
     def pack(self, filters: Filters) -> Array:
-        """As unsigned bytes, after a word with their zero point if they have one.
+        """The weights as unsigned bytes, after a word that holds their zero point if they have one.
 
-        They are late by one, so that a word of weights is never due together with a word of inputs.
+        They are rotated by one tap, so that weights and inputs never need a new word in the same instruction.
         """
         weights = padded(self.by_run(centred_weights(filters), 2), 1, 4)
         zeros = np.broadcast_to(filters.zero_points, len(weights))[:, None] + 128
@@ -119,14 +119,14 @@ class Dot(_Widening):
         return CFunction.of("xtensa/dot", self.walk(2) | values, writes=(3, 4))
 
     def _listing(self) -> tuple[str, ...]:
-        """For one row. The loads run two words ahead, and carry on from one pixel into the next."""
+        """The assembly for one row of outputs. Loads run two words ahead, and continue from one pixel into the next."""
         words = self._taps // 2
         offsets = [2 * (start + i) for start in self.run_starts for i in range(0, self.runs[2], 2)]
         offsets += [offsets[-1] + 4] * (words - len(offsets))
         offsets += [offset + 2 * self.step for offset in offsets[:2]]
 
         def jumps(word: int) -> tuple[int, int]:
-            """How far the weights' and the inputs' pointers jump before this word, beside LDINC's own step."""
+            """The bytes to add to the weight and input pointers before this word, on top of LDINC's own 4."""
             return -4 * words if word == words else 0, offsets[word] - offsets[word - 1] - 4
 
         def four_products(first: tuple[int, int], second: tuple[int, int]) -> None:
@@ -161,7 +161,7 @@ class Dot(_Widening):
 
 
 class Stream(_Widening):
-    """For one pixel, where a weight is used once. Weights go from flash to the multiplier, a word at a time."""
+    """Dense layers with one row of input. Each weight is used once, so it goes straight from flash to the MAC16."""
 
     @classmethod
     def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
@@ -198,9 +198,9 @@ class Stream(_Widening):
         code.advance("x", -4)
         code.macro("LDINC", 0, "x")
         code.macro("LDINC", 1, "x")
-        turns, rest = divmod(self._words - 1, self.tiling.unroll)
-        if turns:
-            with code.loop("count", turns):
+        iterations, rest = divmod(self._words - 1, self.tiling.unroll)
+        if iterations:
+            with code.loop("count", iterations):
                 products(self.tiling.unroll)
                 code.advance("w", 4 * self.tiling.unroll)
         products(rest + 1, is_last=True)
@@ -208,7 +208,7 @@ class Stream(_Widening):
 
 
 class Window(_Mac16):
-    """Depthwise. Two neighbouring outputs share their loads of the plane, and the weights cycle through m0 and m1."""
+    """Depthwise. Two neighbouring outputs share their loads of inputs, and the weights cycle through m0 and m1."""
 
     staging_cost = 5
 
