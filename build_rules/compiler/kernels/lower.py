@@ -10,6 +10,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from build_rules.compiler.kernels.kernel import CFunction
+from build_rules.compiler.kernels.loops import mentions, nodes_in
 
 # Temporaries up to this size stay local, where the compiler can keep them in registers. Larger ones go in the arena.
 LOCAL_BYTES = 64
@@ -53,8 +54,7 @@ def lower(name: str, function: Any) -> Routine:
     module = tvm.IRModule({"main": function.with_attr("global_symbol", "main")})
     lowered = tvm.transform.Sequential(passes)(module)["main"]
 
-    allocated: list[Any] = []
-    tvm_ffi.structural_walk(lowered.body, [(tirx.AllocBuffer, lambda node: allocated.append(node.buffer))])
+    allocated = (node.buffer for node in nodes_in(lowered.body, tirx.AllocBuffer))
     return Routine(name, lowered, tuple(buffer for buffer in allocated if buffer_bytes(buffer) > LOCAL_BYTES))
 
 
@@ -86,10 +86,4 @@ def _branch_early(function: Any, module: Any, context: Any) -> Any:
 
 def _varies(condition: Any, loop: Any) -> bool:
     """Whether a condition may change in a loop: it reads the counter, or any memory."""
-    found: list[bool] = []
-    tests = [
-        (tvm.ir.TensorLoad, lambda _: found.append(True)),
-        (tvm.ir.Var, lambda variable: found.append(variable.same_as(loop.loop_var))),
-    ]
-    tvm_ffi.structural_walk(condition, tests)
-    return any(found)
+    return mentions(condition, loop.loop_var) or bool(nodes_in(condition, tvm.ir.TensorLoad))

@@ -2,7 +2,7 @@
 
 from build_rules.base.outline import BufferOutline, LayerOutline, OutlinedCode
 from build_rules.base.signature import Tensor
-from build_rules.compiler.graph import Graph, Value
+from build_rules.compiler.graph import Graph, Layer, Value
 from build_rules.compiler.plan.program import Call, Program
 from build_rules.compiler.plan.schedules import key_of, multiply_accumulates
 
@@ -23,18 +23,23 @@ def as_tensor(value: Value) -> Tensor:
     return Tensor(value.name, value.dtype, value.shape, value.scale, value.zero_point)
 
 
-def _layer(call: Call) -> LayerOutline:
+def outline_layer(layer: Layer, function: str, weight_bytes: int, key: str, turns: int = 1) -> LayerOutline:
     return LayerOutline(
-        name=call.layer.name,
-        kind=call.routine.name.rpartition("_")[0],
-        function=call.routine.name,
-        inputs=tuple(map(str, call.layer.inputs)),
-        outputs=tuple(map(str, call.layer.outputs)),
-        macs=multiply_accumulates(call.layer),
-        weight_bytes=call.weight_bytes,
-        turns=call.loop.iterations if call.loop else 1,
-        key=key_of(call.layer),
+        name=layer.name,
+        kind=function.rpartition("_")[0],
+        function=function,
+        inputs=tuple(map(str, layer.inputs)),
+        outputs=tuple(map(str, layer.outputs)),
+        macs=multiply_accumulates(layer),
+        weight_bytes=weight_bytes,
+        turns=turns,
+        key=key,
     )
+
+
+def _layer(call: Call) -> LayerOutline:
+    iterations = call.loop.iterations if call.loop else 1
+    return outline_layer(call.layer, call.routine.name, call.weight_bytes, key_of(call.layer), iterations)
 
 
 def _buffers(program: Program) -> tuple[BufferOutline, ...]:

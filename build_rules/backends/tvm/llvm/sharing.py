@@ -14,6 +14,7 @@ from tvm import tirx
 
 from build_rules.backends.tvm.parallel.threads import LEAST_SHARED_WORK
 from build_rules.compiler.graph import Conv
+from build_rules.compiler.kernels.loops import nodes_in
 from build_rules.compiler.kernels.lower import Routine, buffer_bytes
 from build_rules.compiler.plan.program import Call, Program
 from build_rules.compiler.plan.schedules import multiply_accumulates
@@ -74,10 +75,8 @@ def _shared(call: Call) -> Shared | None:
 
 def _reads_what_it_writes(body: Any, views: Sequence[Any]) -> bool:
     """Whether one iteration could depend on another, as it would if a sum were kept in the output."""
-    read: list[Any] = []
-    written: list[Any] = []
-    tvm_ffi.structural_walk(body, [(tvm.ir.TensorLoad, lambda load: read.append(load.source))])
-    tvm_ffi.structural_walk(body, [(tirx.BufferStore, lambda store: written.append(store.buffer))])
+    read = [load.source for load in nodes_in(body, tvm.ir.TensorLoad)]
+    written = [store.buffer for store in nodes_in(body, tirx.BufferStore)]
     return any(all(any(map(view.buffer.same_as, used)) for used in (read, written)) for view in views)
 
 

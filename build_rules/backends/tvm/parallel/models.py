@@ -9,8 +9,7 @@ from build_rules.backends.tvm.parallel.plan import Call, integer_layers
 from build_rules.base.errors import EdgeError
 from build_rules.base.outline import LayerOutline, OutlinedCode
 from build_rules.compiler.frontends.refusals import printable
-from build_rules.compiler.plan.describe import as_tensor
-from build_rules.compiler.plan.schedules import multiply_accumulates
+from build_rules.compiler.plan.describe import as_tensor, outline_layer
 
 
 def describe_float(model: Model, arena_bytes: int, weight_bytes: int, hooked: Sequence[Call] = ()) -> OutlinedCode:
@@ -29,16 +28,8 @@ def require_float(model: Model, backend: str) -> None:
 
 
 def _outline(call: Call) -> LayerOutline:
-    return LayerOutline(
-        name=call.layer.name,
-        kind=call.kernel.name.rpartition("_")[0],
-        function=call.kernel.name,
-        inputs=tuple(map(str, call.layer.inputs)),
-        outputs=tuple(map(str, call.layer.outputs)),
-        macs=multiply_accumulates(call.layer),
-        weight_bytes=sum(value.bytes for value in call.arguments if value.data is not None),
-        key=call.kernel.key,
-    )
+    weight_bytes = sum(value.bytes for value in call.arguments if value.data is not None)
+    return outline_layer(call.layer, call.kernel.name, weight_bytes, call.kernel.key)
 
 
 def copy_support(folder: Path, *files: Path) -> None:

@@ -80,7 +80,7 @@ class MicroKernel(ABC):
 
     def finishing_function(self, values: Mapping[str, Any]) -> CFunction:
         """The C function that rescales one filter's integer sums to outputs. Override this to give it assembly."""
-        return CFunction.of("micro/finish", {**values, "listing": ()}, writes=(2,))
+        return CFunction.of("micro/finish", values, writes=(2,))
 
     @property
     def depth(self) -> int:
