@@ -48,7 +48,7 @@ def share(program: Program) -> tuple[Program, list[Shared]]:
 
 def _shared(call: Call) -> Shared | None:
     routine, operator = call.routine, call.layer.operator
-    if multiply_accumulates(call.layer) < LEAST_SHARED_WORK * _LANES or routine.micros or routine.shared:
+    if multiply_accumulates(call.layer) < LEAST_SHARED_WORK * _LANES or routine.c_functions or routine.shared:
         return None
     if sum(map(buffer_bytes, routine.scratch)) > _MOST_STACK_BYTES:
         return None
