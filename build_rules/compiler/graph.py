@@ -45,7 +45,7 @@ class Value:
         return self.elements * self.element_bytes
 
     def has_units_of(self, other: "Value") -> bool:
-        """Whether both have the same dtype and zero point, and scales that agree to a quarter of a quantisation step."""
+        """Whether dtype and zero point are equal, and the scales agree to a quarter of a quantisation step."""
         alike = (self.dtype, self.zero_point) == (other.dtype, other.zero_point)
         return alike and math.isclose(self.scale, other.scale, rel_tol=2**-10)
 

@@ -67,7 +67,7 @@ class Choices:
         return tilings_for(layer, self._isa, "speed" if key_of(layer) in self._may_be_fast else self._prefer)
 
     def chosen(self, layer: Layer, schedules: Mapping[str, Schedule]) -> Tiling | None:
-        """The layer's entry in `schedules` if that is a candidate, or else its default. None if it has no candidates."""
+        """The layer's entry in `schedules` if that is a candidate, or else its default. None if it has no choice."""
         tilings = self.candidates(layer)
         if wanted := schedules.get(key_of(layer)):
             # The tuner times a kernel as a model by itself, where it is always at the arena's peak.

@@ -11,7 +11,7 @@ from build_rules.compiler.graph import Conv, Dense, Graph, Imported, Layer, Valu
 
 
 def channels_last(graph: Graph) -> set[Value]:
-    """The results of channels-first convolutions, and values computed from them, unless a reader needs channels first."""
+    """The results of channels-first convolutions and what is computed from them, unless a reader cannot adapt."""
     fixed = set(graph.outputs)
     for layer in graph.layers:
         operator = layer.operator

@@ -67,7 +67,7 @@ def _with_pointers(function: Any) -> Routine:
         return call
 
     def from_start(variable: Any) -> Any:
-        """TVM's hand-written operators, such as scatter, add an offset to each tensor's address. Here it is always 0."""
+        """TVM's hand-written operators, such as scatter, add an offset to each tensor's address. Here it is 0."""
         is_offset = any(variable.same_as(buffer.elem_offset) for buffer in function.params)
         return tirx.const(0, variable.ty) if is_offset else variable
 

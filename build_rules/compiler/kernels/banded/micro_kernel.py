@@ -126,7 +126,7 @@ class MicroKernel(ABC):
 
     @property
     def runs(self) -> tuple[int, int, int]:
-        """A "run" is taps whose inputs are adjacent. Return the filter's rows, the runs in a row, and a run's length."""
+        """A "run" is taps with adjacent inputs. Return the filter's rows, the runs in a row, and a run's length."""
         if self.across.dilation == 1:
             return self.down.size, 1, self.across.size * self.depth
         return self.down.size, self.across.size, self.depth
@@ -171,7 +171,7 @@ class MicroKernel(ABC):
         return groups.reshape(-1, block, taps).transpose(0, 2, 1).reshape(-1, taps * block)
 
     def walk(self, run_multiple: int = 1) -> dict[str, int]:
-        """The values by which a template finds each tap's input. Unused strides are 0, so that more layers share code."""
+        """The values by which a template finds each input. Unused strides are 0, so that more layers share code."""
         (rows, runs, length), (down, across) = self.runs, self.run_strides
         return {
             "step": self.step,
