@@ -6,21 +6,21 @@ from build_rules.base.signature import ModelCode
 
 
 class LayerOutline(Struct, frozen=True):
-    """One call of a kernel. Its position in the list is the number that the layer hook is given."""
+    """One call of a kernel. The layer hook is called with its position in the list of layers."""
 
     name: str  # As the model's author would know it. It may hold any text.
     kind: str  # Such as "conv", "depthwise" or "softmax".
-    function: str  # In the C file. Layers may share one.
+    function: str  # The name of its C function. Several layers may share one.
     inputs: tuple[str, ...]  # Such as "int8[1, 25, 5, 64]".
     outputs: tuple[str, ...]
     macs: int  # Multiply-accumulates of a convolution or dense layer, else 0.
     weight_bytes: int
     turns: int = 1  # How often one run calls it.
-    key: str = ""  # Of its kernel in a tuning log, if it can be tuned.
+    key: str = ""  # The name of its kernel in a tuning log. Empty if it cannot be tuned.
 
 
 class BufferOutline(Struct, frozen=True):
-    """Bytes of the arena, and the first and last layer that need them.
+    """A range of the arena, and the first and last layers that use it.
 
     A layer may write its output over an input that it has finished with, so two buffers can overlap in that layer.
     """
@@ -34,7 +34,7 @@ class BufferOutline(Struct, frozen=True):
 
 
 class OutlinedCode(ModelCode, frozen=True):
-    """Any `P.json` decodes as this. Both lists are empty where the backend has no such plan."""
+    """The contents of any `P.json`. Both lists are empty if the backend does not plan layers and buffers itself."""
 
     layers: tuple[LayerOutline, ...] = ()
     buffers: tuple[BufferOutline, ...] = ()

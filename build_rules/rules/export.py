@@ -1,4 +1,4 @@
-"""The models as a library for another build."""
+"""Declares `export:T`, which writes a target's models as a library for another build system."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,12 +14,12 @@ _PORTABLE = 'for plain C, export a target with board = "esp32c3"'
 
 
 def library_name(target: Target) -> str:
-    """After the first model, so that no two libraries that can share a program share a name."""
+    """Name the library after its first model, whose name is already unique within a program."""
     return f"{target.models[0].prefix}_model"
 
 
 def export_nodes(targets: Sequence[Target | LinuxTarget]) -> Iterator[Node]:
-    """Offer `export:T`, or say why not. A bare `export` takes the targets that have one."""
+    """Declare `export:T`, or a task that says why T has none. A bare `export` covers the targets that have one."""
     members = []
     for target in targets:
         name = f"export:{target.name}"

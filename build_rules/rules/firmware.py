@@ -1,4 +1,4 @@
-"""From generated C and an app to linked firmware."""
+"""Declares the steps that compile the generated C and the app, and link them into firmware."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from build_rules.tools.programs import Package
 
 
 def firmware_steps(target: Target) -> Iterator[Node]:
-    """Compile and link the target; and where it has its own app or an SDK, a harness that serves the same models."""
+    """A target with its own app or an SDK also gets a harness: the built-in app, linked with the same models."""
     codegen, name, memory = target.output("codegen"), target.name, target.memory
     runtime = _shipped("runtime")
     headers = [codegen / f"{model.prefix}.h" for model in target.models]
@@ -62,7 +62,7 @@ def model_headers(target: Target) -> list[Input]:
 
 
 def _shipped(name: str) -> Input:
-    """A folder of `firmware/`, staged at one place wherever the package lies, since paths end up in the ELF."""
+    """A folder of `firmware/`. Source paths end up in the ELF file, so a step always sees it at the same path."""
     return Input(firmware_folder(name), at=f"firmware/{name}")
 
 

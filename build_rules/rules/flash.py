@@ -1,4 +1,4 @@
-"""Flashing a board, and watching it."""
+"""Declares `flash:T` and `monitor:T` for a microcontroller."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,6 @@ def self_test_task(target: Target) -> str:
 
 
 def flash_steps(target: Target) -> Iterator[Node]:
-    """Offer `flash:T` and `monitor:T`."""
     image = shipped_image(target)
     options = {"hardware": hardware(target), "files": image.files}
     yield Command(

@@ -1,4 +1,4 @@
-"""From linked firmware to what goes into flash."""
+"""Declares `image:T`, which packs linked firmware into the files that are flashed."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from build_rules.tools.programs import Package
 
 @dataclass(frozen=True)
 class BuiltImage:
-    """An image, as a task that uses it needs to know it."""
+    """The task that makes an image, and the files that it writes."""
 
     task: str
     folder: Path
@@ -27,7 +27,7 @@ class BuiltImage:
 
     @property
     def files(self) -> list[Path]:
-        """What `open_device` takes. The ELF is there to name the function in a fault."""
+        """The files that `open_device` takes. It uses the ELF file to name the function in which a crash happened."""
         return [*self.outputs.values(), self.folder / "firmware.elf"]
 
 

@@ -1,4 +1,4 @@
-"""The memory check."""
+"""Declares `memory:T`, which checks that the firmware fits its memory regions and its budgets."""
 
 from collections.abc import Iterator
 from pathlib import Path

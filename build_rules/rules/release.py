@@ -1,4 +1,4 @@
-"""Releases. They follow from the tasks that a target has, whatever its kind."""
+"""Declares `release:T` for any kind of target. A release needs the memory, image and verify tasks that it has."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -19,7 +19,7 @@ _FROM_RELEASE = Flag("release", "flash the release in this folder, and build not
 
 
 def with_releases(project: Project, nodes: Iterable[Node]) -> Iterator[Node]:
-    """These nodes, with `--release` added to each `flash:T`; and then `release:T` and `release`."""
+    """Yield these nodes, with the flag `--release` added to each `flash:T`. Then yield `release:T` and `release`."""
     flashed = {f"flash:{target.name}": target for target in project.targets}
     named = {}
     for node in nodes:
@@ -35,7 +35,7 @@ def with_releases(project: Project, nodes: Iterable[Node]) -> Iterator[Node]:
 
 def _release(target: Target | LinuxTarget, named: Mapping[str, Node]) -> Command:
     memory, image, verify = (f"{task}:{target.name}" for task in ("memory", "image", "verify"))
-    # Where nothing but a board can run the target, `verify` has no step of its own.
+    # If only a real board can run the target, `verify` has no cached step, and the release is not verified.
     verified = isinstance(check := named.get(verify), Command) and check.without_flags is not None
     return Command(
         name=f"release:{target.name}",

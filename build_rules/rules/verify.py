@@ -1,4 +1,4 @@
-"""Running a target's models: against the reference, or on the user's samples."""
+"""Declares the tasks that run a microcontroller's models: `verify:T`, `infer:T`, and the check before shipping."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ INFER_FLAGS = (
 
 
 def verify_steps(target: Target) -> Iterator[Node]:
-    """Offer `verify:T`, which is cached unless it is given a port, and `infer:T`; and the check before shipping."""
+    """`verify:T` is a cached step unless it is given a port."""
     image, codegen, runnable = serving_image(target), target.output("codegen"), _runnable_step(target)
     files = [target.output("runnable")]
     device = {"hardware": hardware(target), "firmware": image.firmware}

@@ -1,4 +1,4 @@
-"""The actions of `verify:T`."""
+"""The action of `verify:T`: run the test samples through the firmware, and compare the answers with the references."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,8 +29,8 @@ _MISMATCHES_SHOWN = 3
 
 
 @dataclass(frozen=True)
-class _Subject:
-    """One model. The firmware must equal `expected`, the answers of `deployed`; the gates compare it with `source`."""
+class _ModelUnderTest:
+    """A model to verify. The firmware must give the `expected` answers. The gates compare it with `source`."""
 
     code: OutlinedCode
     expected: Expected
@@ -57,7 +57,7 @@ def verify(
     gates: dict[str, Gates],
     model_files: dict[str, str],
     labels: dict[str, Path] | None = None,
-    stack: int | None = None,  # A microcontroller's.
+    stack: int | None = None,  # The size of a microcontroller's stack. None for Linux.
     port: str | None = None,
     say: Callable[[str], None] = print,
 ) -> Result:
@@ -76,7 +76,7 @@ def verify(
             findings |= {"ran_on": device.ran_on, "build_id": device.build_id}
             for index, (name, description) in enumerate(descriptions.items()):
                 code = served.read_code(description)
-                subject = _Subject(
+                tested = _ModelUnderTest(
                     code=code,
                     expected=Expected.load(expected[name]),
                     source=Expected.load(source_answers[name]),
@@ -87,7 +87,7 @@ def verify(
                     labels=read_labels((labels or {}).get(name), code.outputs),
                 )
                 try:
-                    row, summary, fault = _verify_model(device, index, subject)
+                    row, summary, fault = _verify_model(device, index, tested)
                 except StrayWriteError as error:
                     faults.append(EdgeError(error.what, where=name, fix=error.fix))
                     break  # The rest of the RAM cannot be trusted.
@@ -112,9 +112,9 @@ def verify(
 
 
 def _verify_model(
-    device: served.Running, index: int, subject: _Subject
+    device: served.Running, index: int, tested: _ModelUnderTest
 ) -> tuple[dict[str, Any], list[str], list[EdgeError]]:
-    code, expected, source = subject.code, subject.expected, subject.source
+    code, expected, source = tested.code, tested.expected, tested.source
     count = len(expected.about.names)
     runs = [served.run(device, index, code, [column[at] for column in expected.inputs]) for at in range(count)]
     outputs = [np.stack(column) for column in zip(*(arrays for arrays, _ in runs), strict=True)]
@@ -131,13 +131,13 @@ def _verify_model(
             else served.REPORT_THE_FAULT
         )
         faults.append(EdgeError(what, details=details, fix=fix))
-    if missed := list(compare.missed_gates(against_source, subject.gates)):
+    if missed := list(compare.missed_gates(against_source, tested.gates)):
         if all("cannot be checked" in line for line in missed):
             cause, fix = list[str](), "give test samples in a folder for each class, and `labels`; or remove the gate"
         else:
-            cause, fix = _cause_of_miss(subject, outputs)
+            cause, fix = _cause_of_miss(tested, outputs)
         what = f"{code.name} misses its [verify] gates"
-        faults.append(EdgeError(what, where=subject.file, details=[*missed, *cause], fix=fix))
+        faults.append(EdgeError(what, where=tested.file, details=[*missed, *cause], fix=fix))
 
     row = {
         "samples": count,
@@ -150,11 +150,11 @@ def _verify_model(
         "microseconds": inference.microseconds,
         "arena_bytes": code.arena_bytes,
         "weight_bytes": code.weight_bytes,
-        "confusion": compare.confusion(outputs, code.outputs, source, subject.labels),
+        "confusion": compare.confusion(outputs, code.outputs, source, tested.labels),
     }
-    summary = [_verdict(against_deployed, expected.about.reference, count)]
+    summary = [_describe_agreement(against_deployed, expected.about.reference, count)]
     if source.about != expected.about:
-        summary.append(_verdict(against_source, f"the source in {source.about.reference}", count))
+        summary.append(_describe_agreement(against_source, f"the source in {source.about.reference}", count))
     summary.append(f"one inference takes {served.cost(inference)}")
     if isinstance(device, Device):
         row["stack_bytes"] = max(run.stack_bytes for _, run in runs)
@@ -165,20 +165,20 @@ def _verify_model(
     return row, [f"{code.name}: {line}" for line in summary], faults
 
 
-def _cause_of_miss(subject: _Subject, outputs: list[Array]) -> tuple[list[str], str]:
-    """What is known of the cause, and the fix."""
-    source, cause = subject.source, []
+def _cause_of_miss(tested: _ModelUnderTest, outputs: list[Array]) -> tuple[list[str], str]:
+    """Return lines that explain why a gate was missed, and the advice on how to fix it."""
+    source, cause = tested.source, []
     fix = "check [input] against the training's preprocessing, and the samples under [data]"
     own = compare.measure(source.outputs, source.about.tensors, source).accuracy
-    source_misses = own is not None and own < (subject.gates.min_accuracy or 0)
+    source_misses = own is not None and own < (tested.gates.min_accuracy or 0)
     if source_misses:
         cause.append(f"the source itself has an accuracy of {own:.6g}")
-    before, after = subject.exported, subject.deployed
+    before, after = tested.exported, tested.deployed
     if (
         before.suffix == after.suffix != ".kmodel"
         and read_signature(before).precision != read_signature(after).precision
     ):
-        at = compare.worst_sample(outputs, subject.code.outputs, source)
+        at = compare.worst_sample(outputs, tested.code.outputs, source)
         layer = first_divergence(before, after, [column[at] for column in source.inputs])
         cause.append(f"on {source.about.names[at]}, {layer}")
         if not source_misses:
@@ -186,7 +186,7 @@ def _cause_of_miss(subject: _Subject, outputs: list[Array]) -> tuple[list[str], 
     return cause, fix
 
 
-def _verdict(figures: compare.Figures, reference: str, count: int) -> str:
+def _describe_agreement(figures: compare.Figures, reference: str, count: int) -> str:
     if figures.max_abs_error == 0:
         parts = [f"equals {reference} bit for bit on {count} samples"]
     else:

@@ -1,4 +1,4 @@
-"""The action of `infer:T`."""
+"""The action of `infer:T`: run a model on the user's samples, and print or save its outputs."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -94,7 +94,7 @@ def _describe(outputs: Sequence[Array], code: ModelCode, labels: Sequence[str]) 
 
 
 def _save(path: Path, answers: list[list[Array]]) -> None:
-    """Samples lie along the first axis, which takes the place of a batch of one."""
+    """Stack the samples along the first axis. If the model has a batch axis of size 1, that axis is used."""
     arrays = {}
     for index, column in enumerate(zip(*answers, strict=True)):
         batched = column[0].ndim > 1 and len(column[0]) == 1

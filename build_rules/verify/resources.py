@@ -1,4 +1,4 @@
-"""What a microcontroller's models take of its code memory, its stack and its time."""
+"""Measures the code size, the stack use and the run time of a model on a microcontroller."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,13 +13,13 @@ from build_rules.base.signature import c_prefix
 from build_rules.model.samples.values import Array
 from build_rules.platforms.devices.device import Device
 
-# The mark shows only what was written, and an ESP32's timer interrupt takes 32 bytes wherever it falls.
+# The high-water mark counts only bytes that were written, and an ESP32's timer interrupt can add 32 at any moment.
 _STACK_MARGIN = 64
 _LAYERS_SHOWN = 3
 
 
 def code_bytes(objects: Path, code: OutlinedCode) -> int:
-    """Less the copy of the run function that profiles, which an app's link drops."""
+    """The size of a model's code, without the profiling copy of its run function, which the linker drops from apps."""
     total, profiling = 0, f".edge_profile_{c_prefix(code.name)}"
     for path in objects.rglob("*.o"):
         with open(path, "rb") as stream:

@@ -1,4 +1,4 @@
-"""A model in a running firmware, with arrays in place of bytes."""
+"""Starts the firmware of any kind of target, and runs its models on NumPy arrays."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -46,7 +46,7 @@ def runnable_of(hardware: AnyHardware, files: Sequence[Path]) -> Runnable | None
 
 
 def is_in_place_of_app(hardware: AnyHardware, firmware: str) -> bool:
-    """A Linux target's harness may be there for want of a driver, with no app to replace."""
+    """Whether the harness replaces the user's app. A Linux target may also use one because QEMU lacks a driver."""
     return hardware.own_app if isinstance(hardware, LinuxHardware) else firmware == "harness"
 
 

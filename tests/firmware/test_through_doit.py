@@ -104,7 +104,7 @@ def test_errors_and_warnings_name_a_file_outside_the_project(project, tmp_path):
 def test_monitor_carries_input_and_output_without_a_build(project):
     project.write("app/main.c", SHOUT)
     project.add_target("esp32", ["digits"], OWN_APP)
-    assert "say something\n   the app runs on" in project.doit("flash:esp32", "--port", "virtual")
+    assert "say something\n   the app is still running" in project.doit("flash:esp32", "--port", "virtual")
     project.write("app/main.c", "this no longer compiles")
 
     def typing(text):

@@ -134,9 +134,9 @@ class Firmware:
     def device(self, port=None, say=print, **options):
         return open_device(self.hardware, self.files, port, say, **options)
 
-    def boot(self, flash=None, exact_uart=False, **options):
+    def boot(self, flash=None, exact_uart=False):
         board = self.hardware.board
-        return bench.boot(flash or self.image.flash_contents(), board, exact_uart=exact_uart, **options)
+        return bench.boot(flash or self.image.flash_contents(), board, exact_uart=exact_uart)
 
     def run(self, typed=b"", **options):
         """What an app prints after the banner, up to the line that says how it ended."""

@@ -21,9 +21,9 @@ _MOST_MODELS = _MOST_TENSORS = 256  # A request numbers each in one byte.
 _LONGEST_VERDICT = 300
 _NO_LAYER = 0x7FFFFFFF
 
-# How long a model may run, in seconds: at 40 MHz that is some billions of instructions.
+# How long a model may run, in seconds. At 40 MHz that is several billion instructions.
 PATIENCE = 120.0
-# How long any other answer may take over a wire; and the first wait, which allows for a USB bridge's latency.
+# How long any other reply may take over a serial line. The first wait allows for a USB bridge's latency.
 _ANSWER_SECONDS = 20.0
 _FIRST_WAIT = 0.1
 _LONGEST_WAIT = 1.0
@@ -43,7 +43,7 @@ class _Command(IntEnum):
 
 
 class NoAnswerError(EdgeError):
-    """The firmware said nothing that was to the point."""
+    """The firmware did not send a valid reply in time."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Greeting:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A model's self-test, as the firmware judged and worded it."""
+    """The result of a model's self-test, and the line that the firmware prints about it."""
 
     passed: bool
     words: str
@@ -63,7 +63,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Measurement:
-    """What the firmware found of one run: see edge_measure.h."""
+    """What the firmware measured during one run: see edge_measure.h."""
 
     cycles: int
     model_stack: int
@@ -73,7 +73,7 @@ class Measurement:
 
 
 class Client:
-    """Asks the built-in app one thing at a time. `fault_in` finds a crash in what the firmware has printed."""
+    """Sends the built-in app one request at a time. `fault_in` finds a crash in what the firmware has printed."""
 
     def __init__(self, link: Link, fault_in: Callable[[str], EdgeError | None], patience: float = PATIENCE) -> None:
         self._link = link
@@ -89,7 +89,7 @@ class Client:
         return banners[-1][0] if banners else None
 
     def hello(self, build_id: str, seconds: float | None = None) -> Greeting:
-        """Greet the firmware. It has `seconds` to answer, or else to announce `build_id` and go on to its self-test."""
+        """Open a session. Within `seconds` the firmware must reply, or print `build_id` and start its self-test."""
 
         def allowance() -> float:
             return self._patience if seconds is None or self.announced_build == build_id else seconds
@@ -99,15 +99,15 @@ class Client:
         if version != _VERSION:
             raise NoAnswerError(f"the firmware speaks version {version} of the protocol, not {_VERSION}")
         if cpu_mhz == 0 or models > _MOST_MODELS:
-            raise _nonsense(_Command.HELLO)
+            raise _invalid_reply(_Command.HELLO)
         return Greeting(data[12:].decode(errors="replace"), cpu_mhz, models)
 
     def sizes(self, model: int) -> tuple[list[int], list[int]]:
-        """The bytes of each input, and of each output."""
+        """The sizes in bytes of the inputs, and of the outputs."""
         data = self._fetch(_Command.SIZES, model, most=4 * (2 + 2 * _MOST_TENSORS))
         inputs, outputs, *sizes = _unpack(f"<{max(len(data) // 4, 2)}I", data, _Command.SIZES)
         if inputs + outputs != len(sizes) or max(inputs, outputs) > _MOST_TENSORS:
-            raise _nonsense(_Command.SIZES)
+            raise _invalid_reply(_Command.SIZES)
         return sizes[:inputs], sizes[inputs:]
 
     def verdict(self, model: int) -> Verdict:
@@ -129,13 +129,13 @@ class Client:
         return Measurement(*figures)
 
     def profile(self, model: int, layers: int) -> list[int]:
-        """Run a model, and return the cycles of each layer; none if its code cannot tell."""
+        """Run a model, and return the cycles of each layer. The list is empty if its code has no layer hook."""
         data = self._fetch(_Command.PROFILE, model, most=8 * layers, allowance=lambda: self._patience)
         return list(_unpack(f"<{layers}Q", data, _Command.PROFILE)) if data else []
 
     def read(self, model: int, tensor: int, size: int) -> bytes:
         if len(data := self._fetch(_Command.READ, model, tensor, most=size)) != size:
-            raise _nonsense(_Command.READ)
+            raise _invalid_reply(_Command.READ)
         return data
 
     def step(self, model: int, layer: int | None) -> None:
@@ -154,7 +154,7 @@ class Client:
         chunks: list[bytes] = []
         while not chunks or len(chunks[-1]) == _CHUNK:
             if len(chunks) * _CHUNK > most:
-                raise _nonsense(command)
+                raise _invalid_reply(command)
             chunks.append(self._ask(command, model, tensor, len(chunks) * _CHUNK, allowance=allowance))
         return b"".join(chunks)
 
@@ -167,7 +167,7 @@ class Client:
         data: bytes = b"",
         allowance: Callable[[], float] | None = None,
     ) -> bytes:
-        """Send a request, again and again if need be, until its reply comes. Slow commands have an `allowance`."""
+        """Send a request, and repeat it until its reply comes. `allowance` gives a slow command more seconds."""
         self._sequence = (self._sequence + 1) % 256
         frame = frames.encode(_REQUEST.pack(command, self._sequence, model, tensor, offset) + data)
         baud, start = self._link.baud, time.monotonic()
@@ -178,7 +178,7 @@ class Client:
             self._link.write(frame)
             if (reply := self._await(command, min(wait, seconds - elapsed))) is not None:
                 return reply
-            # A busy firmware reads nothing, so there the waits must grow fast enough for the copies to fit its FIFO.
+            # A busy firmware reads nothing, so the waits must grow fast enough for all the repeats to fit its FIFO.
             wait = wait * 3 if allowance else min(wait * 1.5, max(first_wait, _LONGEST_WAIT))
         lines = console.Lines()
         printed = [line for line in lines.feed(self._splitter.text.encode()) + lines.flush() if line.strip()]
@@ -207,11 +207,11 @@ class Client:
 
 def _unpack(layout: str, data: bytes, command: _Command) -> tuple[int, ...]:
     if len(data) != struct.calcsize(layout):
-        raise _nonsense(command)
+        raise _invalid_reply(command)
     return struct.unpack(layout, data)
 
 
-def _nonsense(command: _Command) -> EdgeError:
+def _invalid_reply(command: _Command) -> EdgeError:
     """The frame's checksum was right, so the line is not to blame."""
     return EdgeError(f"the firmware's reply to {command.name} makes no sense", fix="flash it again")
 

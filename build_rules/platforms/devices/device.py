@@ -1,4 +1,4 @@
-"""A firmware that serves inferences: in the emulator, on the virtual chip, or on a board."""
+"""Runs models through the built-in app: in the emulator, on the virtual chip, or on a board."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,9 +13,9 @@ from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import EmulatorLink, Link, Say
 from build_rules.project.board import Hardware
 
-# How long a board has to show that it holds the image: time for a reset, but not for a self-test.
+# How long to wait for a board to say which image it holds. This allows for a reset, but not for a self-test.
 _PROBE_SECONDS = 2.0
-# How long one that has just been flashed has to print its banner, which allows for a hand on the reset button.
+# How long to wait for the banner after flashing. This gives the user time to press the reset button.
 START_SECONDS = 15.0
 
 
@@ -24,8 +24,8 @@ class Inference:
     """The outputs of one run, and the cost of the model's run function alone."""
 
     outputs: list[bytes]
-    instructions: int | None = None  # In the emulator, which knows nothing of time.
-    uncounted: str = ""  # What those leave out.
+    instructions: int | None = None  # Only in the emulator, which cannot measure time.
+    uncounted: str = ""  # The work that `instructions` leaves out, in words.
     cycles: int | None = None  # On a board.
     microseconds: float | None = None
     place: str = ""  # Where a Linux program ran, in words.
@@ -59,12 +59,12 @@ class Device:
         return self._greeting.cpu_mhz
 
     def self_tests(self) -> list[Verdict]:
-        """How each model did on its embedded sample, when the firmware started."""
+        """The result of each self-test, which the firmware ran as it started."""
         return [self._client.verdict(model) for model in range(len(self._sizes))]
 
     def run(self, model_index: int, inputs: Sequence[bytes], reset: bool = True) -> Inference:
         """Run a model on one sample. Without `reset`, a streaming model keeps its state from the run before."""
-        self._give(model_index, inputs, reset)
+        self._load_inputs(model_index, inputs, reset)
         found = self._client.run(model_index)
         self.stack_peak = found.stack_peak
         sides = {"before the start": found.before_arena, "past the end": found.past_arena}
@@ -78,8 +78,8 @@ class Device:
         return Inference(outputs, cycles=cycles, microseconds=cycles / self.cpu_mhz, stack_bytes=stack)
 
     def profile(self, model_index: int, inputs: Sequence[bytes], layers: int) -> list[int]:
-        """What each layer takes on one sample: instructions in the emulator, and cycles on a board."""
-        self._give(model_index, inputs, reset=True)
+        """The cost of each layer on one sample: instructions in the emulator, and cycles on a board."""
+        self._load_inputs(model_index, inputs, reset=True)
         cycles = self._client.profile(model_index, layers)
         return list(map(self._emulator.instructions, cycles)) if self._emulator else cycles
 
@@ -88,7 +88,7 @@ class Device:
 
         Each part is a layer's number, an offset and a size. The parts are in the order of the layers.
         """
-        self._give(model_index, inputs, reset=True)
+        self._load_inputs(model_index, inputs, reset=True)
         contents, paused_after = [], None
         for layer, offset, size in parts:
             if layer != paused_after:
@@ -97,7 +97,7 @@ class Device:
         self._client.step(model_index, None)
         return contents
 
-    def _give(self, model_index: int, inputs: Sequence[bytes], reset: bool) -> None:
+    def _load_inputs(self, model_index: int, inputs: Sequence[bytes], reset: bool) -> None:
         if model_index >= len(self._sizes):
             raise EdgeError(f"the firmware has {len(self._sizes)} models, and so none of number {model_index}")
         input_sizes, _ = self._sizes[model_index]
@@ -118,7 +118,7 @@ def check_build(reported: str, image: Image) -> None:
 
 
 def connect(link: Link, image: Image, hardware: Hardware, port: str | None, patience: float = PATIENCE) -> Device:
-    """Wait for `image`, which has just been started."""
+    """Wait until the firmware, which has just been started, answers. Check that it is `image`."""
     client = _client(link, image, hardware, patience)
     try:
         greeting = client.hello(image.build_id, START_SECONDS if link.baud else None)

@@ -88,4 +88,4 @@ def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say,
     if shown < _APP_LINES:
         for line in lines.flush():
             say(line[:_UNFINISHED_LINE])
-    say("the app runs on; the target's monitor task shows more of its output, and sends it input")
+    say("the app is still running; the target's monitor task shows more of its output, and sends it input")

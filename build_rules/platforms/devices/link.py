@@ -15,12 +15,12 @@ class Link(Protocol):
 
     @property
     def baud(self) -> int | None:
-        """The rate of the wire; None where there is no wire, and so no byte is ever lost."""
+        """The baud rate. None for an emulator, which never loses a byte."""
 
     def write(self, data: bytes) -> None: ...
 
     def read(self, timeout: float) -> bytes:
-        """What has come, as soon as there is any; nothing after `timeout` seconds. EOFError if no more can come."""
+        """Return bytes as soon as any arrive, or b"" after `timeout` seconds. Raise EOFError if the link has closed."""
 
     def end_input(self) -> None:
         """Nothing more will be written. An emulator may stop once the firmware waits for more."""
@@ -30,7 +30,7 @@ class Link(Protocol):
 class EmulatorLink(Link, Protocol):
     @property
     def uncounted(self) -> str:
-        """What the chip does that takes no instructions, if anything."""
+        """The work that the instruction count leaves out, such as an accelerator's, in words."""
 
     def instructions(self, cycles: int) -> int:
-        """How many instructions were executed while the firmware counted so many cycles."""
+        """Convert a difference of the firmware's cycle counter to the number of instructions that were executed."""

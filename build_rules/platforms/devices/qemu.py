@@ -1,7 +1,7 @@
-"""A firmware in stock QEMU, which has a core like the chip's but none of the chip around it.
+"""Runs firmware in stock QEMU, which has a core like the chip's but none of its peripherals.
 
-The peripherals are modelled from outside: the debugger stops the CPU at their registers. The console is either such a
-UART, or routines that we put where the chip has its ROM, which read and write QEMU's own standard streams.
+We model the peripherals in Python: the debugger stops the CPU when it accesses their registers. The console is either a
+UART that is modelled this way, or faster routines at the ROM's address that use QEMU's standard input and output.
 """
 
 import os
@@ -34,7 +34,7 @@ class Qemu:
 
 
 class Emulator(ABC):
-    """An EmulatorLink. The chip's peripherals are served while someone waits in `read`."""
+    """An EmulatorLink. The models of the peripherals run only while a caller waits in `read`."""
 
     baud = None
     uncounted = ""
@@ -59,14 +59,14 @@ class Emulator(ABC):
 
     @abstractmethod
     def _polls_for_input(self, address: int) -> bool:
-        """Whether a stop at this address is the firmware's look at whether the UART has a byte."""
+        """Whether the firmware reads this address to learn if the UART has received a byte."""
 
     @abstractmethod
     def _serve(self, address: int) -> bytes:
-        """Serve the access at which the CPU has stopped, and return what that prints."""
+        """Model the register access at which the CPU has stopped. Return any bytes that it sends to the console."""
 
     def _crash(self, cause: str, pc: int) -> bytes:
-        """Stop for good."""
+        """Halt the CPU, and return the line that reports the crash."""
         self._crashed = True
         return emulators_fault(cause, pc)
 
@@ -105,15 +105,15 @@ class Emulator(ABC):
                 raise
             raise self.failure(error) from None
 
-    def _is_starved(self) -> bool:
+    def _waits_for_input(self) -> bool:
         return self._stopped_at is not None and not self._incoming and self._polls_for_input(self._stopped_at)
 
     def _is_idle(self) -> bool:
-        """Whether the CPU may as well stand still: it has crashed, or it polls for input that has not come."""
-        return self._crashed or (self._is_starved() and not self._input_ended)
+        """Whether the CPU can stay stopped, because it has crashed, or it polls for input that has not come."""
+        return self._crashed or (self._waits_for_input() and not self._input_ended)
 
     def _serve_and_resume(self, address: int) -> bytes:
-        if self._is_starved():
+        if self._waits_for_input():
             raise EOFError("the firmware waits for input")
         sent = self._serve(address)
         if not self._crashed:

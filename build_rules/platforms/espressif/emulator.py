@@ -1,4 +1,4 @@
-"""Boots an ESP32's flash in stock QEMU, which has a like Xtensa core but none of the chip around it."""
+"""Boots an ESP32's flash in stock QEMU, which has a similar Xtensa core but none of the ESP32's peripherals."""
 
 import struct
 from contextlib import AbstractContextManager
@@ -17,10 +17,10 @@ _NANOSECONDS_PER_CYCLE = 25
 _MEMORY = "1540M"  # From address 0 to beyond the last peripheral. Only what is touched is allocated.
 _IRAM = range(0x40080000, 0x400A0000)
 _DRAM = range(0x3FFAE000, 0x40000000)
-_PC = 0  # Its number among the registers.
+_PC = 0  # The program counter's number in GDB's list of registers.
 
 # Routines for the console that ask QEMU itself to read its standard input or write its standard output (QEMU's
-# target/xtensa/xtensa-semi.c). They stand where the chip has its ROM.
+# target/xtensa/xtensa-semi.c). They are loaded at the address of the chip's ROM.
 _READ_AT, _WRITE_AT = 0x40000400, 0x40000440
 _READ = bytes.fromhex(
     "5d03"  # mov.n a5, a3    size

@@ -24,7 +24,7 @@ UART_RECEIVE = 0x3FF40000
 UART_POINTERS = 0x3FF40060
 _WRITE_POINTER_SHIFT = 13
 
-# In QEMU all memory is RAM. These are the places where a store is sure to be a bug, by their first address.
+# In QEMU all memory is RAM. A store to one of these ranges is always a bug. Each start address has a size and a cause.
 NO_STORES = {
     0x1000: (_WINDOW - 0x1000, "store outside memory"),  # The firmware itself guards the first page.
     _WINDOW: (_WINDOW_PAGES * _PAGE, "store to flash"),
@@ -34,7 +34,7 @@ NO_STORES = {
 
 
 class FlashCache:
-    """Shows in the data window the pages that the firmware has entered in the MMU, once it turns the cache on."""
+    """When the firmware turns the cache on, copies the flash pages that its MMU table lists into the data window."""
 
     def __init__(self, cpu: Debugger, flash: bytes) -> None:
         self._cpu = cpu

@@ -10,10 +10,10 @@
 
 typedef struct {
     size_t size;
-    uint8_t body[EDGE_FRAME_BODY_BYTES + sizeof(uint32_t)]; /* The checksum passes through the last bytes. */
+    uint8_t body[EDGE_FRAME_BODY_BYTES + sizeof(uint32_t)]; /* The last bytes are room for the checksum. */
 } edge_frame;
 
-/* Waits for a sound frame. Whatever else comes is dropped without a word. */
+/* Waits for a valid frame, and discards any other bytes. */
 void edge_frame_receive(edge_frame *frame);
 
 void edge_frame_send(edge_frame *frame);

@@ -31,7 +31,7 @@ static void add(const void *data, size_t size) {
     reply.size += size;
 }
 
-/* A chunk that is not full tells the host that it has all. */
+/* A chunk that is not full tells the host that it is the last. */
 static enum status add_chunk(const void *data, size_t size, uint32_t offset) {
     if (offset > size) {
         return BAD_REQUEST;
@@ -104,8 +104,8 @@ static enum status read_arena(const edge_model *model, uint32_t offset) {
     return paused ? add_chunk((const void *)start, (uintptr_t)model->guard_past - start, offset) : BAD_REQUEST;
 }
 
-static enum status obey(const request_head *head) {
-    /* A board that has restarted has lost its inputs and its state. The host must learn that, not get an answer. */
+static enum status execute(const request_head *head) {
+    /* A board that has restarted has lost its inputs and its state. The host must get an error, not an answer. */
     static bool greeted;
 
     if (head->command == HELLO) {
@@ -143,14 +143,14 @@ static void serve_one(void) {
     if (request.size < sizeof head) {
         return;
     }
-    /* The same request again means that the reply was lost. To run a model twice would advance its state twice. */
+    /* A repeated request means that the reply was lost. Only the reply is repeated, or a model would run twice. */
     if (request.size != last_request.size || memcmp(request.body, last_request.body, request.size) != 0) {
         last_request = request;
         memcpy(&head, request.body, sizeof head);
         reply.size = 3;
         reply.body[0] = head.command | REPLY_BIT;
         reply.body[1] = head.sequence;
-        reply.body[2] = (uint8_t)obey(&head);
+        reply.body[2] = (uint8_t)execute(&head);
     }
     edge_frame_send(&reply);
 }

@@ -25,7 +25,7 @@ static int do_nothing(void) {
     return 0;
 }
 
-/* One copy of this serves both its uses, and cannot know what it calls, so that its own cost cancels exactly. */
+/* This times both an empty function and the model. It is never inlined or specialised, so its own cost cancels. */
 ONE_COPY static uint64_t cycles_of(int (*volatile work)(void), int32_t *result) {
     stack_at_call = edge_stack_paint();
     const uint64_t start = edge_cycles();
@@ -40,7 +40,7 @@ static uint64_t less(uint64_t cycles, uint64_t overhead) {
     return cycles > overhead ? cycles - overhead : 0;
 }
 
-/* No two are the same, so that no run of equal bytes can pass for them. */
+/* Every guard byte is different, so a stray memset cannot leave the guards looking intact. */
 static uint8_t guard_byte(size_t index) {
     return (uint8_t)(0xC5 + 37 * index);
 }
@@ -74,7 +74,7 @@ edge_measurement edge_measure(const edge_model *model) {
 
 static uint64_t layer_began, last_lap, hook_cycles;
 
-/* The clock is read first and last, so that what it counts of this function is always the same. */
+/* The clock is read on entry and on exit, so this function always adds the same number of cycles to a layer. */
 ONE_COPY static void layer_passed(int layer) {
     last_lap = edge_cycles() - layer_began;
     if (layer >= 0) {

@@ -1,4 +1,4 @@
-/* Runs a model, and measures what that takes. The protocol sends these structures as they are. */
+/* Runs a model, and measures its cycles and its stack. The protocol sends these structures as they are. */
 #ifndef EDGE_MEASURE_H
 #define EDGE_MEASURE_H
 
@@ -8,7 +8,7 @@ typedef struct __attribute__((packed)) {
     int32_t result;
     uint64_t cycles;
     uint32_t model_stack; /* The bytes that the model's run function took. */
-    uint32_t stack_peak; /* The most that the firmware has had in use since it started. */
+    uint32_t stack_peak; /* The most stack that the firmware has used since it started. */
     /* How many bytes before its arena, and past it, the model's writes reached. */
     uint32_t before_arena, past_arena;
 } edge_measurement;

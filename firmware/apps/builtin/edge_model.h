@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     uint32_t input_count;
     uint32_t output_count;
-    uint32_t bytes[]; /* Of each input, and then of each output. */
+    uint32_t bytes[]; /* The size of each input, and then of each output. */
 } edge_sizes;
 
 typedef struct {
@@ -41,19 +41,19 @@ typedef struct {
     void (*reset)(void);
     const edge_sizes *sizes;
 
-    int (*profile)(void (*passed)(int layer)); /* As `run`, but it tells of its start (-1) and of each layer's end. */
+    int (*profile)(void (*passed)(int layer)); /* Like `run`, but calls `passed` with -1 and then after each layer. */
     uint32_t layer_count;
     uint8_t *guard_before, *guard_past; /* On each side of the arena. */
 
-    const void *const *sample; /* By input. */
-    const edge_expected *expected; /* By output. */
+    const void *const *sample; /* The self-test's data for each input. */
+    const edge_expected *expected; /* One for each output. */
     bool classifier;
     int32_t true_class; /* -1 where it is not known. */
     uint32_t label_count;
     const char *const *labels;
 } edge_model;
 
-/* How a model's self-test went. */
+/* The result of a model's self-test. */
 typedef struct {
     bool passed;
     char words[299];

@@ -45,7 +45,7 @@ static bool agrees(const edge_expected *expected, const void *values, uint32_t i
     return distance <= UINT32_MAX && (float)(uint32_t)distance <= expected->tolerance;
 }
 
-/* The first of the largest elements. */
+/* Returns the index of the largest element; the first, if several are equal. */
 static uint32_t top_class(const edge_expected *output, const void *values) {
     const edge_type type = output->type;
     uint32_t top = 0;
@@ -72,7 +72,7 @@ static void name_class(const edge_model *model, uint32_t index, edge_verdict *ve
     }
 }
 
-static void tell_class(const edge_model *model, edge_verdict *verdict) {
+static void report_class(const edge_model *model, edge_verdict *verdict) {
     const uint32_t top = top_class(&model->expected[0], model->output(0));
 
     ADD_WORDS(verdict, "; classified the sample as ");
@@ -109,7 +109,7 @@ void edge_self_test(const edge_model *model, edge_verdict *verdict) {
     } else {
         verdict->passed = check_outputs(model, verdict);
         if (model->classifier) {
-            tell_class(model, verdict);
+            report_class(model, verdict);
         }
     }
     model->reset();

@@ -108,7 +108,7 @@ def test_an_app_that_never_ends_is_shown_only_at_its_start(workshop, monkeypatch
     monkeypatch.setattr(flash, "_APP_SECONDS", 120)
     said = flash_to(already_flashed, workshop.app(TALKATIVE), own_app=True)
     assert said[-200:-1] == [f"line {number}" for number in range(199)]
-    assert said[-1].startswith("the app runs on")
+    assert said[-1].startswith("the app is still running")
 
 
 def test_a_silent_app_is_left_running_and_the_roms_noise_is_not_shown(workshop, plug_in, monkeypatch, already_flashed):

@@ -105,7 +105,7 @@ def chip(tmp_path_factory):
         def exchange(data):
             link.write(data)
             answer = b""
-            while not link._is_starved():
+            while not link._waits_for_input():
                 assert not link.core.asleep, answer
                 answer += link.read(0)
             return answer

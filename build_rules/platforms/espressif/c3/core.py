@@ -1,4 +1,4 @@
-"""An RV32IMC core in Unicorn, which counts its instructions and can be run for so many of them."""
+"""An RV32IMC core in Unicorn, which counts its instructions and can stop after a given number of them."""
 
 import ctypes
 from collections.abc import Callable
@@ -83,25 +83,25 @@ class Core:
         return int(self._counter.instructions)
 
     def let_pass(self, instructions: int) -> None:
-        """Move the clock on, as if the program had spun."""
+        """Advance the instruction count, as if the program had run a delay loop."""
         self._counter.instructions += instructions
 
-    def map(self, place: range, access: int, contents: bytes = b"") -> None:
-        self._uc.mem_map(place.start, len(place), access)
-        self._uc.mem_write(place.start, contents)
+    def map(self, addresses: range, access: int, contents: bytes = b"") -> None:
+        self._uc.mem_map(addresses.start, len(addresses), access)
+        self._uc.mem_write(addresses.start, contents)
 
-    def map_registers(self, place: range, load: Callable[[int], int], store: Callable[[int, int], None]) -> None:
+    def map_registers(self, addresses: range, load: Callable[[int], int], store: Callable[[int, int], None]) -> None:
         self._uc.mmio_map(
-            place.start,
-            len(place),
-            lambda uc, offset, size, data: load(place.start + offset),
+            addresses.start,
+            len(addresses),
+            lambda uc, offset, size, data: load(addresses.start + offset),
             None,
-            lambda uc, offset, size, value, data: store(place.start + offset, value),
+            lambda uc, offset, size, value, data: store(addresses.start + offset, value),
             None,
         )
 
-    def unmap(self, place: range) -> None:
-        self._uc.mem_unmap(place.start, len(place))
+    def unmap(self, addresses: range) -> None:
+        self._uc.mem_unmap(addresses.start, len(addresses))
 
     def read(self, address: int, size: int) -> bytes:
         return bytes(self._uc.mem_read(address, size))
@@ -117,7 +117,7 @@ class Core:
             self._uc.reg_write(registers.UC_RISCV_REG_X0 + number, value & 0xFFFFFFFF)
 
     def run(self, instructions: int) -> Trap | None:
-        """Run for about so many instructions, or until a trap, a `pause` or a WFI."""
+        """Run for about this many instructions, or until a trap, a `pause` or a WFI."""
         self._trap, self._counter.paused_at = None, 0
         self._counter.limit = self.instructions + instructions
         try:
@@ -131,7 +131,7 @@ class Core:
         return self._trap
 
     def pause(self) -> None:
-        """From a register's model: end the run after this block of code."""
+        """End the run after the current basic block. The model of a register calls this."""
         self._counter.limit = 0
 
     def enter_handler(self, trap: Trap) -> bool:
@@ -144,12 +144,12 @@ class Core:
         return bool(vector)
 
     def _raised(self, uc: unicorn.Uc, cause: int, data: object) -> None:
-        self.pc = uc.reg_read(registers.UC_RISCV_REG_PC) - 4  # Unicorn has moved it on.
+        self.pc = uc.reg_read(registers.UC_RISCV_REG_PC) - 4  # Unicorn has already advanced it.
         self._trap = Trap(cause, self._address_accessed() if cause in (LOAD_FAULT, STORE_FAULT) else self.pc)
         uc.emu_stop()
 
     def _address_accessed(self) -> int:
-        """By the load or store at `pc`: Unicorn keeps it to itself when the PMP refuses one."""
+        """Decode the address of the load or store at `pc`. Unicorn does not report it for a PMP fault."""
         transfer = riscv.decode(int.from_bytes(self.read(self.pc, 4), "little"))
         return (self[transfer.base] + transfer.offset) & 0xFFFFFFFF if transfer else 0
 

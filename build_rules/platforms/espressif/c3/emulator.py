@@ -22,7 +22,7 @@ _IRAM = range(0x40380000, 0x403E0000)
 _DRAM = range(0x3FC80000, 0x3FCE0000)
 _ROM = range(0x40000000, 0x40060000)
 _WINDOW, _PAGE = 0x3C000000, 0x10000
-_GRAIN = 0x1000  # Of Unicorn's memory map.
+_GRAIN = 0x1000  # Unicorn maps memory in multiples of this.
 _READ_WRITE = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
 
 # The ROM holds zeros, which are illegal instructions, and so each call of it comes to Python. The addresses are those
@@ -34,11 +34,11 @@ _READ, _WRITE = 0x4005FF00, 0x4005FF10
 _RA, _A0, _A1 = 1, 10, 11
 _SYSTEM_OPCODE = 0x73
 _COUNTER_SETTINGS, _CYCLE_COUNTER = (0x7E0, 0x7E1), 0x7E2  # Espressif's own control registers.
-_SLICE = 2_000_000  # Instructions between two looks at the time.
+_SLICE = 2_000_000  # How many instructions run between two checks of the time-out.
 
 
 class Esp32C3:
-    """An EmulatorLink. The chip runs while someone waits in `read`. Each instruction takes one cycle."""
+    """An EmulatorLink. The chip runs only while a caller waits in `read`. Each instruction takes one cycle."""
 
     baud = None
     uncounted = ""
@@ -87,9 +87,9 @@ class Esp32C3:
         while not outgoing:
             self._woken.clear()
             ended = self._input_ended
-            if self._is_starved() and ended:
+            if self._waits_for_input() and ended:
                 raise EOFError("the firmware waits for input")
-            if self._is_starved() or self.core.asleep:
+            if self._waits_for_input() or self.core.asleep:
                 self._woken.wait(max(deadline - time.monotonic(), 0))
             elif trap := self.core.run(_SLICE):
                 self._serve(trap)
@@ -99,12 +99,14 @@ class Esp32C3:
         outgoing.clear()
         return data
 
-    def _is_starved(self) -> bool:
+    def _waits_for_input(self) -> bool:
         return not self.peripherals.incoming and (self.core.pc == _READ or self.peripherals.polls_for_input)
 
     def _serve(self, trap: Trap) -> None:
         core = self.core
-        if trap.cause == ILLEGAL_INSTRUCTION and (self._call_rom() if core.pc in _ROM else self._reach_counter()):
+        if trap.cause == ILLEGAL_INSTRUCTION and (
+            self._call_rom() if core.pc in _ROM else self._access_cycle_counter()
+        ):
             return
         if core.pc in _ROM:
             self._crash("a call of a ROM routine that has no model")
@@ -112,7 +114,7 @@ class Esp32C3:
             self._crash(f"exception {trap.cause} before there was a handler")
 
     def _crash(self, cause: str) -> None:
-        """Stop for good."""
+        """Halt the CPU, and report the crash on the console."""
         self.core.asleep = True
         self.peripherals.outgoing += emulators_fault(cause, self.core.pc)
 
@@ -127,13 +129,13 @@ class Esp32C3:
         elif core.pc == _WRITE:
             self.peripherals.outgoing += core.read(core[_A0], core[_A1])
         elif core.pc in (_DISABLE_CACHE, _ENABLE_CACHE):
-            self._show_flash(self.peripherals.mapped_pages() if core.pc == _ENABLE_CACHE else {})
+            self._map_flash(self.peripherals.mapped_pages() if core.pc == _ENABLE_CACHE else {})
         elif core.pc not in _WITHOUT_EFFECT:
             return False
         core.pc = core[_RA]
         return True
 
-    def _show_flash(self, pages: dict[int, int]) -> None:
+    def _map_flash(self, pages: dict[int, int]) -> None:
         while self._windows:
             self.core.unmap(self._windows.pop())
         for index, page in pages.items():
@@ -141,7 +143,7 @@ class Esp32C3:
             contents = self._flash[page * _PAGE : (page + 1) * _PAGE].ljust(_PAGE, ERASED)
             self.core.map(self._windows[-1], unicorn.UC_PROT_READ, contents)
 
-    def _reach_counter(self) -> bool:
+    def _access_cycle_counter(self) -> bool:
         """Execute the instruction at `pc`, if it is one for the cycle counter, which Unicorn's core lacks."""
         core = self.core
         word = int.from_bytes(core.read(core.pc, 4), "little")
