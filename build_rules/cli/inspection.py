@@ -1,12 +1,12 @@
 """`doit-edge inspect`: builds a model for each board in a throwaway project, and tells how that went."""
 
 import contextlib
+import json
 import tempfile
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
@@ -28,6 +28,11 @@ from build_rules.project.targets import load_board, load_target
 from build_rules.rules.all import nodes_of
 
 _NAME = "model"  # The user's own name for it might not do as a task's or in C.
+_VERDICTS = {  # What it means when each task fails.
+    "codegen": "cannot be compiled",
+    "firmware": "compiles, but could not be linked here",
+    "memory": "does not fit",
+}
 
 
 def inspect(model: Path) -> None:
@@ -63,10 +68,8 @@ def _trials(model: Model) -> dict[str, Target | LinuxTarget]:
         may_quantise = model.calibration and not BACKENDS[backend].accelerator and not isinstance(described, LinuxBoard)
         for precision in (None, "int8") if may_quantise else (None,):
             file = Path(f"{board}-{precision}.toml" if precision else f"{board}.toml")
-            keys = {"board": board, "backend": backend, "models": [_NAME]} | (
-                {"precision": precision} if precision else {}
-            )
-            file.write_bytes(b"\n".join(key.encode() + b" = " + msgspec.json.encode(keys[key]) for key in keys))
+            keys = {"board": board, "backend": backend, "models": [_NAME], "precision": precision}
+            file.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items() if value))
             trials[f"{board} in {precision}" if precision else board] = load_target(Document(file), {_NAME: model})
     return trials
 
@@ -108,24 +111,14 @@ def _tensor(tensor: Tensor) -> str:
 
 
 def _try(builder: Builder, target: Target | LinuxTarget) -> str:
-    stages = {
-        "codegen": "cannot be compiled",
-        "firmware": "compiles, but could not be linked here",
-        "memory": "does not fit",
-    }
-    if isinstance(target, LinuxTarget):  # What is left does not depend on the model.
-        return _first_failure(builder, target, {"codegen": stages["codegen"]}) or f"compiles, with {target.backend}"
-    if failure := _first_failure(builder, target, stages):
-        return failure
-    regions = msgspec.json.decode(target.output("memory.json").read_bytes())["regions"]
-    uses = [f"{each['name']} {each['used']:,} of {each['length']:,} bytes" for each in regions if each["used"]]
-    return "\n  ".join(["fits, with the built-in app", *uses])
-
-
-def _first_failure(builder: Builder, target: Target | LinuxTarget, stages: dict[str, str]) -> str:
-    for task, verdict in stages.items():
+    # On Linux, the stages after `codegen` do not depend on the model.
+    for task in ["codegen"] if isinstance(target, LinuxTarget) else _VERDICTS:
         try:
             builder.make(f"{task}:{target.name}")
         except EdgeError as error:
-            return f"{verdict}\n  {error}".replace(f" in {target.file}", " in the target's file")
-    return ""
+            return f"{_VERDICTS[task]}\n  {error}".replace(f" in {target.file}", " in the target's file")
+    if isinstance(target, LinuxTarget):
+        return f"compiles, with {target.backend}"
+    regions = json.loads(target.output("memory.json").read_bytes())["regions"]
+    uses = [f"{each['name']} {each['used']:,} of {each['length']:,} bytes" for each in regions if each["used"]]
+    return "\n  ".join(["fits, with the built-in app", *uses])

@@ -74,6 +74,9 @@ class Document:
             path = Path(os.path.realpath(path))
         return Named(Path(normalise(path)), self.where(*keys))
 
+    def optional(self, text: str | None, *keys: str) -> Named | None:
+        return None if text is None else self.named(text, *keys)
+
     def convert(self, schema: type[S], *keys: str) -> S:
         """The table at `keys` as a struct."""
         table: Any = self.data

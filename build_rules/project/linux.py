@@ -3,13 +3,12 @@
 import os
 import re
 import sys
-from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from build_rules.project.backends import BACKENDS
-from build_rules.project.model import BUILD, Model, Named
+from build_rules.project.model import CommonTarget, Named
 
 Arch = Literal["aarch64", "x86_64"]
 Emulator = Literal["qemu-user", "host"]  # "host": this machine runs the board's programs itself.
@@ -82,10 +81,7 @@ class LinuxHardware(Struct, frozen=True, tag=True):
     sysroot: str = ""  # A cached step leaves it out of its key, and finds it among its tools.
 
 
-class LinuxTarget(Struct, frozen=True, kw_only=True):
-    name: str
-    file: str
-    board_name: str
+class LinuxTarget(CommonTarget, frozen=True, kw_only=True):
     board: LinuxBoard
     platform: Platform  # The board's, with what the target overrides.
     sysroot: Named | None  # A copy of the board's root folder, for its headers and libraries.
@@ -93,15 +89,8 @@ class LinuxTarget(Struct, frozen=True, kw_only=True):
     backend: str
     flex: bool  # Whether TensorFlow's own operators may be bundled.
     mlu_cores: int | None  # How many a model is compiled for. None for all that the card has.
-    models: tuple[Model, ...]
-    app: Named | None  # None for the built-in app.
-    include: tuple[Named, ...]
-    default: bool
 
     @property
     def has_emulator(self) -> bool:
         """Whether `verify` and `infer` can run without a board."""
         return self.board.emulator is not None
-
-    def output(self, name: str) -> Path:
-        return BUILD / self.name / name

@@ -11,7 +11,7 @@ from build_rules.project.document import Document
 from build_rules.project.linux import FORMS, OLDEST_GLIBC, LinuxBoard, LinuxTarget, Platform
 from build_rules.project.model import Model
 from build_rules.project.schema import LinuxTargetFile
-from build_rules.project.target_models import check_precision, choose_models
+from build_rules.project.target_models import check_precision, common_fields
 
 
 def load_linux_target(
@@ -25,20 +25,14 @@ def load_linux_target(
         fix = "set `app` and `sysroot`; or put the library's own file in the app's folder, and remove `libraries`"
         raise document.error(("libraries",), "`libraries` links an app of your own with those of a sysroot", fix)
     return LinuxTarget(
-        name=document.path.stem,
-        file=document.name,
-        board_name=file.board,
+        **common_fields(document, file, backend, models),
         board=board,
         platform=_platform(document, file, board),
-        sysroot=None if file.sysroot is None else document.named(file.sysroot, "sysroot"),
+        sysroot=document.optional(file.sysroot, "sysroot"),
         libraries=file.libraries,
         backend=backend,
         flex=file.flex,
         mlu_cores=file.mlu_cores,
-        models=choose_models(document, file, backend, models),
-        app=None if file.app is None else document.named(file.app, "app"),
-        include=tuple(document.named(folder, "include") for folder in file.include),
-        default=file.default,
     )
 
 

@@ -160,15 +160,26 @@ class Memory(Struct, frozen=True):
     arena_section: str | None = None  # In the export: a section's name, or "psram".
 
 
-class Target(Struct, frozen=True):
+class CommonTarget(Struct, frozen=True, kw_only=True):
+    """What a target has on every kind of board."""
+
     name: str
     file: str
     board_name: str
-    board: Board
-    board_folder: Path
     models: tuple[Model, ...]
     app: Named | None  # None for the built-in app.
     include: tuple[Named, ...]
+    default: bool
+
+    def output(self, name: str) -> Path:
+        return Path(f"{BUILD}/{self.name}/{name}")
+
+
+class Target(CommonTarget, frozen=True, kw_only=True):
+    """A target whose board is a microcontroller."""
+
+    board: Board
+    board_folder: Path
     cpu_mhz: int
     cpu_mhz_is_default: bool
     baud: int
@@ -178,7 +189,6 @@ class Target(Struct, frozen=True):
     prefer: Preference  # What the generated code is to spare first.
     partitions: Named | None  # The flash's partition table.
     sdk: str | None  # The vendor's SDK that builds the firmware, if ours does not.
-    default: bool
     memory: Memory
     sdk_board: str | None = None  # Zephyr's name for the board.
 
@@ -199,6 +209,3 @@ class Target(Struct, frozen=True):
     @property
     def regions(self) -> tuple[Region, ...]:
         return self.board.regions_with(self.flash_size)
-
-    def output(self, name: str) -> Path:
-        return Path(f"{BUILD}/{self.name}/{name}")

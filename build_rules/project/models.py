@@ -124,13 +124,11 @@ def _declared(document: Document) -> Model:
         raise document.error(("source",), f"cannot read a model from {file.source}", f"give {KNOWN}")
     if file.weights is not None and not found.takes_weights:
         raise document.error(("weights",), f"{source.path.name} holds its own weights", "remove `weights`")
-
-    def named(text: str | None, *keys: str) -> Named | None:
-        return None if text is None else document.named(text, *keys)
-
-    weights = named(file.weights, "weights") or _weights_beside(found, source.path, source.origin)
-    # A name without a folder is a command, as in a shell.
-    is_command = file.python is not None and not {"/", "\\"} & set(file.python)
+    weights = document.optional(file.weights, "weights") or _weights_beside(found, source.path, source.origin)
+    if file.python is not None and not {"/", "\\"} & set(file.python):  # A command on PATH, as in a shell.
+        python: Named | None = Named(Path(file.python), document.where("python"))
+    else:
+        python = document.optional(file.python, "python")
     return Model(
         name=document.path.stem,
         file=document.name,
@@ -138,11 +136,11 @@ def _declared(document: Document) -> Model:
         format=found,
         function=function if path else "",
         weights=weights,
-        python=Named(Path(file.python or ""), document.where("python")) if is_command else named(file.python, "python"),
-        labels=named(file.labels, "labels"),
+        python=python,
+        labels=document.optional(file.labels, "labels"),
         inputs=_input_specs(document, file),
-        calibration=named(file.data.calibration, "data", "calibration"),
-        test=named(file.data.test, "data", "test"),
+        calibration=document.optional(file.data.calibration, "data", "calibration"),
+        test=document.optional(file.data.test, "data", "test"),
         gates=file.verify,
     )
 

@@ -1,6 +1,7 @@
 """The models that a target lists, as its backend is to have them."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -13,7 +14,22 @@ from build_rules.project.schema import CommonTargetFile, LinuxTargetFile
 from build_rules.project.spelling import composed
 
 
-def choose_models(
+def common_fields(
+    document: Document, file: CommonTargetFile, backend: str, models: Mapping[str, Model | EdgeError]
+) -> dict[str, Any]:
+    """Return the fields of a CommonTarget."""
+    return {
+        "name": document.path.stem,
+        "file": document.name,
+        "board_name": file.board,
+        "models": _choose_models(document, file, backend, models),
+        "app": document.optional(file.app, "app"),
+        "include": tuple(document.named(folder, "include") for folder in file.include),
+        "default": file.default,
+    }
+
+
+def _choose_models(
     document: Document, file: CommonTargetFile, backend: str, models: Mapping[str, Model | EdgeError]
 ) -> tuple[Model, ...]:
     keys = ("models",)

@@ -17,7 +17,7 @@ from build_rules.project.schema import LinuxTargetFile, TargetFile
 from build_rules.project.sdks import SDKS, owns_layout
 from build_rules.project.sizes import parse_size, show_size
 from build_rules.project.spelling import look_alike
-from build_rules.project.target_models import check_precision, choose_models
+from build_rules.project.target_models import check_precision, common_fields
 
 _SMALLEST_STACK = 1024
 _LARGEST_RESERVE = 1 << 28  # Beyond this, addresses wrap and the linker's own figures mean nothing.
@@ -58,14 +58,9 @@ def _microcontroller_target(
     _check_choices(document, file, board)
     flash_size = _flash_size(document, file, board)
     return Target(
-        name=document.path.stem,
-        file=document.name,
-        board_name=file.board,
+        **common_fields(document, file, board.backend, models),
         board=board,
         board_folder=firmware_folder(f"boards/{file.board}"),
-        models=choose_models(document, file, board.backend, models),
-        app=None if file.app is None else document.named(file.app, "app"),
-        include=tuple(document.named(folder, "include") for folder in file.include),
         cpu_mhz=file.cpu_mhz or board.cpu_mhz[0],
         cpu_mhz_is_default=file.cpu_mhz is None,
         baud=file.baud or board.baud,
@@ -73,9 +68,8 @@ def _microcontroller_target(
         preset=file.preset,
         cpu_convolutions=file.cpu_convolutions,
         prefer=file.prefer,
-        partitions=None if file.partitions is None else document.named(file.partitions, "partitions"),
+        partitions=document.optional(file.partitions, "partitions"),
         sdk=file.sdk,
-        default=file.default,
         memory=_memory(document, file, board, flash_size),
         sdk_board=file.sdk_board,
     )

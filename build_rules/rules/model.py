@@ -86,28 +86,21 @@ def reference_steps(model: Model, compilers: Sequence[str]) -> Iterator[Step]:
 
     The `compilers` go first: of a model that neither can run, they name every operator, and the interpreter only one.
     """
-    inputs = {"model": Input(model.deployed), **_sample_inputs(model)}
-    tools = _readers(model)
     runtime = {"runtime": model.runtime} if model.runtime else {}
     yield from _variant_steps(model)
-    yield Step(
-        name=f"_selftest:{model.name}{model.variant}",
-        action="build_rules.model.accuracy.expected:write_selftest",
-        inputs=inputs,
-        outputs={"folder": f"{model.selftest}/"},
-        options={"preprocessing": model.preprocessing, "precision": model.precision, **runtime},
-        tools=tools,
-        after=compilers,
-    )
-    yield Step(
-        name=f"_expected:{model.name}{model.variant}",
-        action="build_rules.model.accuracy.expected:write_expected",
-        inputs=inputs,
-        outputs={"archive": model.expected},
-        options={"preprocessing": model.preprocessing, **runtime},
-        tools=tools,
-        after=compilers,
-    )
+    for kind, outputs, options in (
+        ("selftest", {"folder": f"{model.selftest}/"}, {"precision": model.precision}),
+        ("expected", {"archive": str(model.expected)}, {}),
+    ):
+        yield Step(
+            name=f"_{kind}:{model.name}{model.variant}",
+            action=f"build_rules.model.accuracy.expected:write_{kind}",
+            inputs={"model": Input(model.deployed), **_sample_inputs(model)},
+            outputs=outputs,
+            options={"preprocessing": model.preprocessing, **options, **runtime},
+            tools=_readers(model),
+            after=compilers,
+        )
 
 
 def source_answers_step(model: Model) -> Step:
