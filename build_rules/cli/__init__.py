@@ -1,1 +1,1 @@
-"""The `doit-edge` command: what needs no project."""
+"""The `doit-edge` command, for the work that is not a task of a project's build."""

@@ -1,4 +1,4 @@
-"""Boards, as the commands name them."""
+"""Finds and copies the board that a command names, and chooses its backend for a model."""
 
 import os
 import re
@@ -22,7 +22,7 @@ def board_named(typed: str, names: Collection[str]) -> str:
 
 
 def backend_for(board: Board | LinuxBoard, source: Format) -> str | None:
-    """The first that needs no conversion, or else the first that can read the model at all."""
+    """Return the board's first backend that needs no conversion, or else the first that can read the model."""
     backends = board.backends if isinstance(board, LinuxBoard) else (board.backend,)
     readers = [name for name in backends if name in BACKENDS and source in BACKENDS[name].reads]
     return min(readers, key=lambda name: BACKENDS[name].interprets not in ("", source.exports), default=None)

@@ -1,4 +1,4 @@
-"""`doit-edge cache`: the size of the local store, its soundness, and its trimming."""
+"""`doit-edge cache`: measures, verifies and trims the local store."""
 
 import argparse
 
@@ -16,7 +16,7 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     actions.add_parser("size", help="show where the store is, and how large (the default)").set_defaults(run=size)
     actions.add_parser("verify", help="check every hash, and remove what is damaged").set_defaults(run=verify)
     action = actions.add_parser("gc", help="remove what was used longest ago")
-    action.add_argument("--max-size", default="5G", metavar="SIZE", help="what to leave, such as 500M (default: 5G)")
+    action.add_argument("--max-size", default="5G", metavar="SIZE", help="size to leave, such as 500M (default: 5G)")
     action.set_defaults(run=collect)
 
 

@@ -1,4 +1,4 @@
-"""`doit-edge init`: writes a project that builds as it stands."""
+"""`doit-edge init`: writes a new project that builds without any edit."""
 
 import functools
 import json
@@ -81,7 +81,7 @@ def _backend(name: str, board: Board | LinuxBoard, model: Model | None) -> str:
 
 
 def _example_model(name: str) -> dict[str, bytes]:
-    """The examples share their labels, their test pictures and the README that credits those."""
+    """Return an example's files, with the labels, test pictures and README (their credits) that all examples share."""
     source = shipped_folder("models")
     wanted = (f"{name}.", f"{name}/", f"train_{name}.py", "digits-", "README.md")
     members = [member for member in walk(str(source)) if member.startswith(wanted)]
@@ -89,7 +89,7 @@ def _example_model(name: str) -> dict[str, bytes]:
 
 
 def _users_model(model: Model) -> dict[str, bytes]:
-    """The model with all its parts, and a TOML file for it."""
+    """Return all the files of the user's model, and a TOML file for it."""
     source = model.source.path
     if fault := name_fault(model.name):
         raise EdgeError(fault, where=str(source), fix="rename the file")

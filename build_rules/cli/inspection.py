@@ -1,4 +1,4 @@
-"""`doit-edge inspect`: builds a model for each board in a throwaway project, and tells how that went."""
+"""`doit-edge inspect`: builds a model for each board in a temporary project, and prints the results."""
 
 import contextlib
 import json
@@ -27,7 +27,7 @@ from build_rules.project.models import bare_model, declared_model
 from build_rules.project.targets import load_board, load_target
 from build_rules.rules.all import nodes_of
 
-_NAME = "model"  # The user's own name for it might not do as a task's or in C.
+_NAME = "model"  # The file's own name might not be valid in a task's name or in C.
 _VERDICTS = {  # What it means when each task fails.
     "codegen": "cannot be compiled",
     "firmware": "compiles, but could not be linked here",
@@ -58,13 +58,13 @@ def inspect(model: Path) -> None:
 
 
 def _trials(model: Model) -> dict[str, Target | LinuxTarget]:
-    """A default target for each board that reads the format; and where int8 is a choice, one in int8."""
+    """Make a default target for each board that reads the format. Add an int8 target where that could help."""
     trials = {}
     for board in board_names():
         described = load_board(board)
         if not (backend := backend_for(described, model.format)):
             continue
-        # Where memory is plentiful, int8 changes no verdict.
+        # An accelerator always quantises, and a Linux board has enough memory for the float model.
         may_quantise = model.calibration and not BACKENDS[backend].accelerator and not isinstance(described, LinuxBoard)
         for precision in (None, "int8") if may_quantise else (None,):
             file = Path(f"{board}-{precision}.toml" if precision else f"{board}.toml")
@@ -88,7 +88,7 @@ def _describe(model: Path) -> None:
 
 
 def _describe_offline(builder: Builder, targets: Iterable[Target | LinuxTarget]) -> None:
-    """Only a target whose card suits the model reads its twins file. The verdicts tell why the others do not."""
+    """Describe a Cambricon offline model. Only a target with the right card can read its twins file."""
     for target in targets:
         with contextlib.suppress(EdgeError):
             description = target.models[0].exported
@@ -106,8 +106,8 @@ def _macs(model: Path) -> str:
 
 def _tensor(tensor: Tensor) -> str:
     shape = ", ".join(str(size or "?") for size in tensor.shape)
-    grid = f", scale {tensor.scale:.6g}, zero point {tensor.zero_point}" if tensor.scale else ""
-    return f'"{tensor.name}" {tensor.dtype}[{shape}]{grid}'
+    quantisation = f", scale {tensor.scale:.6g}, zero point {tensor.zero_point}" if tensor.scale else ""
+    return f'"{tensor.name}" {tensor.dtype}[{shape}]{quantisation}'
 
 
 def _try(builder: Builder, target: Target | LinuxTarget) -> str:

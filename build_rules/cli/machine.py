@@ -1,4 +1,4 @@
-"""`doit-edge setup` and `doit-edge doctor`: what this machine has, and what it lacks."""
+"""`doit-edge setup` and `doit-edge doctor`: install and check the tools that boards need."""
 
 import os
 import platform
@@ -54,7 +54,7 @@ def setup(boards: Sequence[str]) -> None:
             raise EdgeError(f"{program.name} is not installed", fix=program.advice())
         print(program.version())
     for tool in tools:
-        if boards and isinstance(tool, BuiltTool):  # Otherwise they wait for their first use.
+        if boards and isinstance(tool, BuiltTool):  # With no board named, these are built on first use.
             print(f"{tool.name} in {tool.path()}")
     if any(isinstance(load_board(name), LinuxBoard) for name in boards):
         print(f"zig in {zig.ZIG.prepare(Path(os.devnull), print)[0]}")
@@ -82,7 +82,7 @@ def _tools() -> Iterator[Finding]:
         if isinstance(program, BuiltTool):
             yield f"{program.name}: {'installed' if program.installed() else 'will be compiled on first use'}", ""
         elif program.missing():
-            yield f"{program.name} is not installed, or not whole", program.advice()
+            yield f"{program.name} is not installed, or parts of it are missing", program.advice()
         else:
             yield program.version(), ""
 

@@ -63,7 +63,7 @@ def command_line() -> argparse.ArgumentParser:
 
 def main(words: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="replace")  # On Windows, a pipe's encoding lacks most of the world's letters.
+        sys.stdout.reconfigure(errors="replace")  # On Windows, a pipe's encoding cannot show most characters.
     arguments = vars(command_line().parse_args(words))
     try:
         arguments.pop("run")(**arguments)

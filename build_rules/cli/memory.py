@@ -1,4 +1,4 @@
-"""`doit-edge memory`: the memory check for anyone's firmware."""
+"""`doit-edge memory`: the memory check for any firmware, whatever built it."""
 
 import argparse
 import io
@@ -80,7 +80,7 @@ def memory(
     if not levels and findings.analysis:
         levels = ["section", "symbol"] if diff else [] if findings.analysis.regions else ["section"]
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A pipe on Windows has a legacy encoding, and names may be in any script.
+        # A pipe on Windows has a legacy encoding, and a symbol's name may hold any character.
         sys.stdout.reconfigure(encoding="utf-8" if form else None, errors="backslashreplace")
     if form == "json":
         print(json_bytes(as_json(findings, known)).decode(), end="")
@@ -115,7 +115,7 @@ def _of_firmware(
     budget = budget_in(dict(each.split("=", 1) for each in budgets), analysis)
     comparison = None
     if diff:
-        # An ELF file alone has no regions, so it is measured against the new build's.
+        # An ELF file without a map has no regions, so the old build is measured against the new build's.
         old = _analyse(diff, None, [])
         if not old.regions or not analysis.regions:
             bounds = [Bounds(region.name, region.origin, region.length) for region in analysis.regions]
@@ -168,7 +168,7 @@ def _image_size(analysis: Analysis | None, file: Path, image: Path | None) -> Im
         return ImageSize(image.stat().st_size, exact=True)
     if not analysis:
         return None
-    # One that is older than the link is of an earlier build.
+    # A .bin file that is older than the ELF file belongs to an earlier build.
     beside = file.with_suffix(".bin")
     if beside.is_file() and beside.stat().st_mtime >= file.stat().st_mtime and beginning(beside)[:1] == _IMAGE_MAGIC:
         return ImageSize(beside.stat().st_size, exact=True)

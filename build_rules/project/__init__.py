@@ -1,1 +1,1 @@
-"""Reads the TOML files into a typed, validated Project."""
+"""Reads and validates a project's TOML files. `load.load_project` is the entry point."""

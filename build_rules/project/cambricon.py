@@ -1,4 +1,4 @@
-"""A model as a Cambricon target has it."""
+"""A model that is compiled for a Cambricon card."""
 
 from pathlib import Path
 
@@ -7,16 +7,16 @@ from build_rules.project.model import Model
 
 
 class CardModel(Model, frozen=True, kw_only=True):
-    """Its offline model is compiled for one card, so that and its answers belong to the target."""
+    """The deployed file is an offline model: Cambricon's name for a model compiled for one kind of card."""
 
     @property
     def has_reference(self) -> bool:
-        """Nothing but a card runs an offline model, and nothing but the vendor's Caffe runs that Caffe's layers."""
+        """Whether this machine can run the source. Offline models and Caffe models need the vendor's card or tools."""
         return self.format is TORCH_CODE
 
     @property
     def description(self) -> Path:
-        """See backends.cambricon.interface.OfflineModel."""
+        """The offline model's inputs and outputs: see OfflineModel in backends/cambricon/interface.py."""
         return self.deployed.with_suffix(".cambricon.json")
 
     @property

@@ -1,4 +1,4 @@
-"""A TOML file that can say on which line a key stands, and why a value does not fit the schema."""
+"""Reads a TOML file, and words its errors with the line of the key and a fix."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ _KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
 _HEADER_OR_KEY = re.compile(r"""\s*+(\[*)\s*+((?:KEY\s*\.\s*)*KEY)\s*[\]=]""".replace("KEY", _KEY))
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?f?"
 _LONGEST_NAME = 255
-_LONGEST_ADVISED = 500  # The advice repeats the line, and its patterns backtrack.
+_LONGEST_ADVISED = 500  # Longer lines get no advice: it would repeat the line, and its patterns would be slow.
 
 
 class Document:
@@ -40,11 +40,11 @@ class Document:
             self.data = _parse(self._text, self.name)
         except tomllib.TOMLDecodeError as error:
             raise self._syntax_error(str(error)) from None
-        except ValueError:  # Python converts no more than some thousands of digits.
+        except ValueError:  # Python refuses to convert a number of more than some thousands of digits.
             raise EdgeError("invalid TOML: a number is too long", where=self.name) from None
 
     def where(self, *keys: str) -> str:
-        """The file and line of a key, or of the nearest table around it."""
+        """Return "file:line" for a key, or else for the nearest table around it."""
         for length in range(len(keys), 0, -1):
             if line := self._lines.get(keys[:length]):
                 return f"{self.name}:{line}"
@@ -54,7 +54,7 @@ class Document:
         return EdgeError(what, where=self.where(*keys), fix=fix)
 
     def named(self, text: str, *keys: str) -> Named:
-        """A path that the file gives relative to itself."""
+        """Check and resolve the path `text`, which is relative to this file. `keys` say where it is written."""
         if not text.strip() or any(unicodedata.category(letter) == "Cc" for letter in text):
             fix = "write it with forward slashes: in double quotes, a backslash starts an escape"
             raise self.error(keys, f"{json.dumps(text)} is not a path", fix if text.strip() else "")
@@ -69,7 +69,7 @@ class Document:
             what = f"this locale has file names in {error.encoding}, which cannot spell {json.dumps(text)}"
             raise self.error(keys, what, "set LC_ALL=C.UTF-8, or PYTHONUTF8=1") from None
         path = spelt_as_on_disk(self.path.parent / os.path.expanduser(text.replace("\\", "/")))
-        # ".." steps out of the folder that a link points to, not out of the link.
+        # After a symbolic link, ".." leads to the parent of the link's destination, so normpath would be wrong.
         if ".." in path.parts and os.path.realpath(path) != os.path.realpath(os.path.normpath(path)):
             path = Path(os.path.realpath(path))
         return Named(Path(normalise(path)), self.where(*keys))
@@ -78,7 +78,7 @@ class Document:
         return None if text is None else self.named(text, *keys)
 
     def convert(self, schema: type[S], *keys: str) -> S:
-        """The table at `keys` as a struct."""
+        """Validate the table at `keys`, and return it as a struct."""
         table: Any = self.data
         for key in keys:
             table = table[key]
@@ -127,7 +127,7 @@ class Document:
 
 @functools.lru_cache(maxsize=32)
 def _parse(text: str, file: str) -> dict[str, Any]:
-    """Each target reads its board's file. Nobody changes what this returns."""
+    """Cached, because every target reads its board's file. Callers must not change the result."""
     require_shallow(text, file)
     return tomllib.loads(text)
 
@@ -140,7 +140,7 @@ def _syntax_advice(line: str) -> str:
     if "\\" in line:
         return "write paths with forward slashes, or in single quotes"
     syntax = re.sub(r""""[^"]*"|'[^']*'|#.*""", "", line)
-    # An input method for Chinese or Japanese types these, and text pasted from a web page has them.
+    # Look for full-width signs and unusual spaces. They come from Chinese or Japanese keyboards, and from web pages.
     for letter in syntax:
         if not letter.isascii() and (plain := unicodedata.normalize("NFKC", letter)).isascii():
             return f'type "{plain}" in place of U+{ord(letter):04X} ({unicodedata.name(letter).lower()})'

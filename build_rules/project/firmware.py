@@ -8,7 +8,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 def shipped_folder(name: str) -> Path:
-    """A folder of the repository, which a wheel has inside the package."""
+    """Find a top-level folder of the repository. An installed wheel keeps it in build_rules/_shipped/."""
     return (_PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent) / name
 
 

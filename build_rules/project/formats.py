@@ -1,4 +1,4 @@
-"""The formats that a model can come in, told by name alone."""
+"""The formats that a model's source can have. They are recognised by file names, never by contents."""
 
 from pathlib import Path
 from typing import Literal
@@ -8,10 +8,10 @@ from msgspec import Struct
 
 class Format(Struct, frozen=True):
     framework: str  # Also the name of the tool that has it.
-    exports: Literal["onnx", "tflite", "kmodel", "unquantised.kmodel", "cambricon"]  # What it becomes first.
-    loader: str = ""  # The class in convert.frameworks that opens it, unless it is that file already.
+    exports: Literal["onnx", "tflite", "kmodel", "unquantised.kmodel", "cambricon"]  # The first file made from it.
+    loader: str = ""  # The class in model/convert/frameworks/ that opens it. Empty if it needs no framework.
     takes_weights: bool = False
-    backend: str = ""  # The one that opens it, if it cannot become ONNX or TFLite.
+    backend: str = ""  # If it cannot become ONNX or TFLite: the backend whose rule opens it.
     companion: str = ""  # The suffix of a file that must lie beside it.
 
 
@@ -40,7 +40,7 @@ KNOWN = f'{", ".join(_BY_SUFFIX)}, a SavedModel folder, NAME{MXNET_END}, or "net
 
 
 def format_of(path: Path, *, may_be_missing: bool = False) -> Format | None:
-    """With `may_be_missing`, a name without a suffix counts as a SavedModel that is yet to be written."""
+    """With `may_be_missing`, a missing path without a suffix counts as a SavedModel that a step will write."""
     if (path / "saved_model.pb").is_file() or (may_be_missing and not path.suffix and not path.exists()):
         return _SAVED_MODEL
     return MXNET if path.name.endswith(MXNET_END) else _BY_SUFFIX.get(path.suffix.lower())

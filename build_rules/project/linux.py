@@ -14,9 +14,9 @@ Arch = Literal["aarch64", "x86_64"]
 Emulator = Literal["qemu-user", "host"]  # "host": this machine runs the board's programs itself.
 _ONLY_ARCH: dict[Emulator | None, Arch] = {"qemu-user": "aarch64"}  # The emulators that run only one architecture.
 
-OLDEST_GLIBC = "2.17"  # The first for aarch64.
+OLDEST_GLIBC = "2.17"  # The first version that supports aarch64.
 
-# For each key of a Platform that is text: its form, an example, and the command that tells it on the board.
+# For each text field of a Platform: its pattern, an example, and the command that prints its value on the board.
 FORMS = {
     "cpu": (r"[a-z0-9][a-z0-9-]*", "cortex-a53", "lscpu"),
     "glibc": (r"2\.\d\d", "2.31", "ldd --version"),
@@ -25,16 +25,16 @@ FORMS = {
 
 
 def host_arch() -> Arch | None:
-    """The architecture of the boards whose programs this machine can run itself, if any."""
+    """Return this machine's architecture, or None if it cannot run any board's programs natively."""
     arches: dict[str, Arch] = {"aarch64": "aarch64", "x86_64": "x86_64"}
     return arches.get(os.uname().machine) if sys.platform == "linux" else None
 
 
 class Platform(Struct, frozen=True, forbid_unknown_fields=True):
-    """What a program can count on, on the board."""
+    """The board's processor, and the versions of its system libraries."""
 
     arch: Arch
-    cpu: str  # As LLVM names it. Where the cores differ, the one whose instructions they all have.
+    cpu: str  # As LLVM names it. If the cores differ, a CPU whose instructions they all support.
     cores: Annotated[int, Meta(ge=1)]
     glibc: str
     glibcxx: str  # The newest GLIBCXX_ version that its libstdc++ defines.
@@ -74,21 +74,21 @@ class LinuxBoard(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
 
 class LinuxHardware(Struct, frozen=True, tag=True):
-    """What `verify` and `infer` must know of a Linux target, beside its bundles."""
+    """The settings of a Linux target that `verify` and `infer` need."""
 
     own_app: bool
-    virtual: str  # The folder that stands for the board under `--port virtual`.
-    sysroot: str = ""  # A cached step leaves it out of its key, and finds it among its tools.
+    virtual: str  # The folder that `--port virtual` uses as the board.
+    sysroot: str = ""  # Empty for a cached step, whose key must hold no path. That step gets the sysroot as a tool.
 
 
 class LinuxTarget(CommonTarget, frozen=True, kw_only=True):
     board: LinuxBoard
-    platform: Platform  # The board's, with what the target overrides.
+    platform: Platform  # The board's platform, with the target's overrides.
     sysroot: Named | None  # A copy of the board's root folder, for its headers and libraries.
-    libraries: tuple[str, ...]  # Those of the sysroot that the app is linked with, as `-l` names them.
+    libraries: tuple[str, ...]  # The sysroot's libraries that the app is linked with, named as for `-l`.
     backend: str
     flex: bool  # Whether TensorFlow's own operators may be bundled.
-    mlu_cores: int | None  # How many a model is compiled for. None for all that the card has.
+    mlu_cores: int | None  # How many of the card's cores a model is compiled for. None means all.
 
     @property
     def has_emulator(self) -> bool:

@@ -63,7 +63,7 @@ def _platform(document: Document, file: LinuxTargetFile, board: LinuxBoard) -> P
             raise document.error((key,), f"the sysroot tells the board's {key}", f"remove `{key}` or `sysroot`")
         form, example, command = FORMS[key]
         if not re.fullmatch(form, value):
-            fix = f'write it like "{example}"; on the board, `{command}` tells'
+            fix = f'write it like "{example}"; on the board, `{command}` prints it'
             raise document.error((key,), f'cannot read {key} = "{value}"', fix)
     if given.get("glibc", OLDEST_GLIBC) < OLDEST_GLIBC:
         raise document.error(("glibc",), f"cannot build for a glibc before {OLDEST_GLIBC}")

@@ -1,4 +1,4 @@
-"""Finds the key at which a TOML table departs from its schema, and words that for a person."""
+"""Finds the key at which a TOML table breaks its schema, and explains the mistake in plain words."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""A validated project, as the rules see it. Paths are relative to the project's folder where they lie within it."""
+"""Validated models and targets, as the rules see them. Paths inside the project are relative to its folder."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,7 +30,7 @@ class Preprocessing(Struct, frozen=True):
 
 
 class Recipe(Struct, frozen=True):
-    """What it takes, beside its files, to open a source in its framework."""
+    """The settings that a framework, such as PyTorch, needs to open a model's source files."""
 
     format: Format
     function: str
@@ -51,12 +51,12 @@ class Model(Struct, frozen=True, kw_only=True):
     calibration: Named | None = None
     test: Named | None = None
     gates: Gates = Gates()
-    precision: str | None = None  # What a target asks for; None leaves the source's.
+    precision: str | None = None  # What the target asks for. None keeps the source's precision.
     # For an accelerator, the model is compiled for one target. The result and its answers lie in that target's folder.
     compiled_for: str = ""
     compiled_format: str = ""
-    runtime: str = ""  # The backend that interprets its file on the board, if it is not compiled.
-    flex: bool = False  # Whether that may have TensorFlow's own operators.
+    runtime: str = ""  # The backend that interprets the model on the board. Empty if the model is compiled.
+    flex: bool = False  # Whether the deployed file may use Flex operators, which are TensorFlow's own kernels.
 
     @property
     def prefix(self) -> str:
@@ -80,7 +80,7 @@ class Model(Struct, frozen=True, kw_only=True):
 
     @property
     def exported(self) -> Path:
-        """The source as a file that backends and interpreters take, at its own precision."""
+        """The source as one ONNX, TFLite or kmodel file, at its own precision."""
         return self.output(f"{self.name}.{self.format.exports}")
 
     @property
@@ -89,7 +89,7 @@ class Model(Struct, frozen=True, kw_only=True):
 
     @property
     def probes(self) -> Path | None:
-        """What TensorFlow answered when the model left it. An export with Flex operators is checked by that later."""
+        """TensorFlow's outputs for a few inputs, saved at export. They check a model with Flex operators later."""
         return self.output("probes.npz") if self.format.framework == "tensorflow" else None
 
     @property
@@ -99,7 +99,7 @@ class Model(Struct, frozen=True, kw_only=True):
 
     @property
     def deployed(self) -> Path:
-        """The file that becomes code, or is bundled."""
+        """The file that the backend compiles or bundles, at the target's precision."""
         if self.compiled_for:
             return BUILD / self.compiled_for / f"{self.name}.{self.compiled_format}"
         if self.precision in (None, "float32"):
@@ -109,12 +109,12 @@ class Model(Struct, frozen=True, kw_only=True):
 
     @property
     def has_own_source_answers(self) -> bool:
-        """Whether the shared ones will not do, because `exported` may need operators that the usual reference lacks."""
+        """Whether this variant cannot share source.npz: `exported` may use operators that its interpreter lacks."""
         return self.flex or (self.converted != self.exported and self.probes is not None)
 
     @property
     def source_answers(self) -> Path:
-        """What the source gives for the test samples. It may be the very file that is deployed."""
+        """The source's outputs for the test samples. If the source is deployed unchanged, these are `expected`."""
         is_deployed = self.format is KMODEL or (self.deployed == self.exported and not self.recipe)
         return self.expected if is_deployed else self.output(f"source{self.tag * self.has_own_source_answers}.npz")
 
@@ -125,12 +125,12 @@ class Model(Struct, frozen=True, kw_only=True):
 
     @property
     def selftest(self) -> Path:
-        """The folder with the sample that firmware checks itself on: see signature.SelfTest."""
+        """The folder with the sample for the firmware's self-test: see SelfTest in base/signature.py."""
         return self._answers("selftest")
 
     @property
     def expected(self) -> Path:
-        """The test samples with the reference's answers: see verify.expected."""
+        """The test samples with the reference interpreter's outputs: see model/accuracy/expected.py."""
         return self._answers("expected", ".npz")
 
     @property
@@ -152,11 +152,11 @@ class Model(Struct, frozen=True, kw_only=True):
 
 
 class Memory(Struct, frozen=True):
-    arena: str  # A region.
+    arena: str  # The name of a region.
     heap: int
     stack: int
     budget: Mapping[str, int]  # Bytes by region.
-    sdk_budget: Mapping[str, str] = {}  # In its place, as written, where only the SDK's link tells the regions.
+    sdk_budget: Mapping[str, str] = {}  # Replaces `budget` if an SDK owns the layout. Parsed once it has linked.
     arena_section: str | None = None  # In the export: a section's name, or "psram".
 
 
@@ -185,10 +185,10 @@ class Target(CommonTarget, frozen=True, kw_only=True):
     baud: int
     flash_size: int
     preset: str | None  # One of the board's `presets`.
-    cpu_convolutions: bool  # Whether a convolution may miss the accelerator.
-    prefer: Preference  # What the generated code is to spare first.
+    cpu_convolutions: bool  # Whether a convolution that the accelerator cannot take may run on the CPU.
+    prefer: Preference  # What the generated code is optimised for.
     partitions: Named | None  # The flash's partition table.
-    sdk: str | None  # The vendor's SDK that builds the firmware, if ours does not.
+    sdk: str | None  # The vendor's SDK that builds the firmware. None if doit-edge builds it.
     memory: Memory
     sdk_board: str | None = None  # Zephyr's name for the board.
 
@@ -198,12 +198,12 @@ class Target(CommonTarget, frozen=True, kw_only=True):
 
     @property
     def sdk_owns_layout(self) -> bool:
-        """Whether the regions, the start-up and the image of the firmware that ships are an SDK's, not the board's."""
+        """Whether an SDK, not the board's folder, defines the shipped firmware's regions, start-up and image."""
         return owns_layout(self.sdk)
 
     @property
     def needs_harness(self) -> bool:
-        """Whether `verify` and `infer` need another firmware than the one that ships."""
+        """Whether `verify` and `infer` need a harness: a second firmware, with the built-in app."""
         return self.app is not None or self.sdk is not None
 
     @property

@@ -1,4 +1,4 @@
-"""Reads `models/`."""
+"""Finds and reads the models in `models/`."""
 
 import glob
 import math
@@ -86,7 +86,7 @@ def _the_one(name: str, models: list[Model], generated: Container[Path]) -> Mode
 
 
 def _within_limit(model: Model, generated: Container[Path] = ()) -> Model:
-    """Refuse by size alone, before anything hashes or copies it. A file that a step writes may yet be replaced."""
+    """Refuse a model that is too large before it is hashed or copied, unless a step may yet replace its file."""
     for named in (model.source, model.weights):
         if named and named.path not in generated:
             path = named.path
@@ -97,7 +97,7 @@ def _within_limit(model: Model, generated: Container[Path] = ()) -> Model:
 
 
 def bare_model(path: Path) -> Model:
-    """The model that a file is by itself."""
+    """Return the model of a file that has no TOML file."""
     return _within_limit(_bare(path))
 
 
@@ -108,7 +108,7 @@ def declared_model(document: Document) -> Model:
 def _bare(path: Path) -> Model:
     if path.suffix.lower().partition(":")[0] in (".py", ".pth", ".ckpt", ".safetensors"):
         fix = 'write a TOML file in models/ with source = "net.py:build", `weights`, and `shape` under [input]'
-        raise EdgeError("a PyTorch module takes its code, its weights and its input's shape", where=str(path), fix=fix)
+        raise EdgeError("a PyTorch model needs its code, its weights and its input's shape", where=str(path), fix=fix)
     if (found := format_of(path)) is None:
         raise EdgeError("cannot read a model from this", where=str(path), fix=f"give {KNOWN}")
     weights = _weights_beside(found, path, path.as_posix())
@@ -146,18 +146,18 @@ def _declared(document: Document) -> Model:
 
 
 def _weights_beside(found: Format, source: Path, origin: str) -> Named | None:
-    """Where a format that must have weights keeps them by custom."""
+    """For a format that keeps its weights in a second file, return that file's usual path."""
     if found is CAFFE:
         return Named(source.with_suffix(".caffemodel"), origin)
     return _parameters_beside(source, origin) if found is MXNET else None
 
 
 def _parameters_beside(symbol: Path, origin: str) -> Named:
-    """The one file of parameters that MXNet wrote with a symbol. Among several epochs, the user must choose."""
+    """Find the .params file that MXNet wrote beside a symbol file. If there are several epochs, the user chooses."""
     stem = symbol.name.removesuffix(MXNET_END)
     epochs = sorted(symbol.parent.glob(f"{glob.escape(stem)}-[0-9][0-9][0-9][0-9].params"))
     if len(epochs) > 1:
-        # No such file exists, so a step that needs it fails, and says this much.
+        # This file does not exist, so any step that needs it fails, with this advice in its message.
         choices = ", ".join(path.name for path in epochs)
         return Named(symbol.with_name(f"{stem}-EPOCH.params"), f"{origin}: set `weights` to one of {choices}")
     return Named(epochs[0] if epochs else symbol.with_name(f"{stem}-0000.params"), origin)

@@ -20,37 +20,38 @@ class InputSpec(Table, frozen=True):
     """`[input]`, or `[input.NAME]` for each of several. See [preprocessing](verifying.md#preprocessing)."""
 
     shape: tuple[Annotated[int, Meta(gt=0)], ...] | None = None
-    """Pins symbolic dimensions. A symbolic batch becomes 1 unasked."""
+    """Fixes symbolic dimensions. Without it, a symbolic batch size becomes 1."""
     layout: Literal["NCHW", "NHWC"] | None = None
-    """By default, the channels are the axis of 1 or 3."""
+    """By default, the channel axis is the one of size 1 or 3."""
     color: Literal["RGB", "BGR", "GRAY"] | None = None
     """By default RGB, or GRAY for one channel."""
     resize: Literal["stretch", "crop", "letterbox"] = "stretch"
     """`crop` takes the middle; `letterbox` centres the picture on black. All are bilinear."""
     range: tuple[float, float] | None = None
-    """What pixels 0 and 255 become. By default an 8-bit source's whole range; else `[0, 1]`, with a warning."""
+    """The values that pixels 0 and 255 become. By default the whole range of an 8-bit model's input. For other
+    models the default is `[0, 1]`, with a warning."""
     mean: tuple[float, ...] | float = 0.0
-    """Subtracted after `range`. A list has one for each channel."""
+    """Subtracted after `range`. A list has one value for each channel."""
     std: tuple[float, ...] | float = 1.0
-    """Divides after `mean`."""
+    """The divisor, applied after `mean`."""
 
 
 class Data(Table, frozen=True):
     """`[data]`: files or folders of [samples](verifying.md#samples)."""
 
     calibration: str | None = None
-    """To [quantise](converting.md#int8) on."""
+    """The samples to [quantise](converting.md#int8) on."""
     test: str | None = None
-    """For `verify` and the self-test."""
+    """The samples for `verify` and the self-test."""
 
 
 class Gates(Table, frozen=True):
-    """`[verify]`: what [`verify`](verifying.md#verify) requires of the firmware, against the source."""
+    """`[verify]`: what [`verify`](verifying.md#verify) requires when it compares the firmware with the source."""
 
     min_top1_agreement: Share | None = None
     """The share of samples that get the source's top class."""
     min_accuracy: Share | None = None
-    """The share of labelled samples that get their own class."""
+    """The share of labelled samples that are classified correctly."""
     min_cosine: Annotated[float, Meta(ge=-1, le=1)] | None = None
     """The cosine similarity of the worst sample."""
     max_abs_error: Annotated[float, Meta(ge=0)] | None = None
@@ -64,9 +65,9 @@ class ModelFile(Table, frozen=True):
     """The model, in [one of these formats](converting.md), or those of [nncase](nncase.md#sources) or
     [Cambricon](cambricon.md#sources). An ONNX model's external data must lie within its folder."""
     weights: str | None = None
-    """Where the format keeps them apart."""
+    """The file of weights, if the format keeps them in a file of their own."""
     python: str | None = None
-    """The interpreter that has torch and the model's own imports."""
+    """The Python that has torch and the packages that the model imports."""
     labels: str | None = None
     """A text file with one class a line. The lines may be numbered: `0 cat`, `1 dog`."""
     input: dict[str, Any] = {}  # One InputSpec, or one for each input's name.
@@ -100,7 +101,7 @@ class CommonTargetFile(Table, frozen=True):
     """By default the source's; nncase and Cambricon always quantise. `float16` and `dynamic` are
     [for `litert`](phytium-pi.md#precision)."""
     backend: str | None = None
-    """One of the board's. By default its first."""
+    """One of the board's backends. By default its first."""
     app: str | None = None
     """A folder of C or C++ with `int main(void)`, or an SDK's project. By default the built-in app."""
     include: tuple[str, ...] = ()
@@ -113,17 +114,17 @@ class LinuxTargetFile(CommonTargetFile, frozen=True):
     """For [Linux boards](linux.md). The defaults are in the `[linux]` table of the board's `board.toml`."""
 
     cpu: str | None = None
-    """The CPU, as LLVM names it. Where the cores differ, the one whose instructions they all have."""
+    """The CPU, as LLVM names it. If the cores differ, a CPU whose instructions they all support."""
     cores: Annotated[int, Meta(ge=1, le=256)] | None = None
     """How many threads a model uses. On the board, `EDGE_THREADS` overrides it."""
     glibc: str | None = None
-    """The board's version, such as `"2.31"`, from 2.17 on. `ldd --version` tells."""
+    """The board's version, such as `"2.31"`, from 2.17 on. `ldd --version` prints it."""
     glibcxx: str | None = None
     """The newest version that its libstdc++ defines, such as `"3.4.28"`."""
     sysroot: str | None = None
     """A [copy of the board's root folder](linux.md#your-own-app), in place of `glibc` and `glibcxx`."""
     libraries: tuple[str, ...] = ()
-    """Those of the sysroot that the app is linked with, as `-l` names them."""
+    """The sysroot's libraries that the app is linked with, named as for `-l`."""
     flex: bool = False
     """With `litert`, bundle TensorFlow for [Flex operators](phytium-pi.md#flex-operators)."""
     mlu_cores: Annotated[int, Meta(ge=1)] | None = None
@@ -135,17 +136,17 @@ class TargetFile(CommonTargetFile, frozen=True):
     [ESP32](esp32.md#settings), [ESP32-C3](esp32c3.md#settings) and [K210](k210.md#settings)."""
 
     cpu_mhz: int | None = None
-    """The clock."""
+    """The CPU clock, in MHz."""
     baud: Annotated[int, Meta(ge=1200, le=2_000_000)] | None = None
-    """The console's rate."""
+    """The console's baud rate."""
     flash_size: Size | None = None
-    """That of the flash chip."""
+    """The size of the flash chip."""
     preset: str | None = None
     """The flasher's name for the development board."""
     cpu_convolutions: bool = True
-    """With `false`, a convolution that [misses the KPU](nncase.md#placement) fails the build."""
+    """With `false`, the build fails if a convolution [cannot run on the KPU](nncase.md#placement)."""
     prefer: Preference = "speed"
-    """What the [generated code](generated-code.md) spares first."""
+    """What the [generated code](generated-code.md) is optimised for: speed, RAM or code size."""
     partitions: str | None = None
     """With ESP-IDF or Zephyr, a partition table that the image must fit."""
     sdk: str | None = None

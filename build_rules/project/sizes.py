@@ -1,4 +1,4 @@
-"""Sizes as people write them. K is 1,024."""
+"""Reads and writes sizes such as "50K", in TOML files and on the command line. K is 1,024."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""The models that a target lists, as its backend is to have them."""
+"""Reads the keys that every target has, and prepares its models for its backend."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -20,7 +20,7 @@ from build_rules.project.spelling import look_alike
 from build_rules.project.target_models import check_precision, common_fields
 
 _SMALLEST_STACK = 1024
-_LARGEST_RESERVE = 1 << 28  # Beyond this, addresses wrap and the linker's own figures mean nothing.
+_LARGEST_RESERVE = 1 << 28  # With a larger heap or stack, addresses wrap and the linker's figures are wrong.
 
 
 def load_board(name: str) -> Board | LinuxBoard:
@@ -30,7 +30,7 @@ def load_board(name: str) -> Board | LinuxBoard:
 
 def load_target(document: Document, models: Mapping[str, Model | EdgeError]) -> Target | LinuxTarget:
     if not isinstance(board_name := document.data.get("board"), str):
-        board_name = document.convert(TargetFile).board  # Fails, and words why.
+        board_name = document.convert(TargetFile).board  # This raises the schema's error.
     board_name = document.choose(("board",), "board", board_name, board_names())
     board = load_board(board_name)
     if document.data.get("include") and "app" not in document.data:
@@ -140,7 +140,7 @@ def _memory(document: Document, file: TargetFile, board: Board, flash_size: int)
             region = regions[getattr(board.placement, key)]
             raise document.error(("memory", key), f"{key} is {size:,} bytes, and {region.name} has {region.length:,}")
     if sizes["stack"] < _SMALLEST_STACK:
-        what = f"a stack of {sizes['stack']} bytes is too small to start on"
+        what = f"a stack of {sizes['stack']} bytes is too small to start the firmware"
         raise document.error(("memory", "stack"), what, 'give at least "1K"; the default is "8K"')
 
     if table.arena_section is not None and not re.fullmatch(r"psram|\.[\w.]+", table.arena_section, re.ASCII):

@@ -1,10 +1,10 @@
-"""Refuses TOML that nests too deeply, before tomllib sees it: that recurses on brackets, and is quadratic in dots."""
+"""Refuses deeply nested TOML before tomllib, which recurses on brackets and takes quadratic time on dotted keys."""
 
 import re
 
 from build_rules.base import limits
 
-# Texts and comments are passed over whole. One that is never closed is tomllib's to refuse.
+# A string or a comment is one token. A string that is never closed is left for tomllib to refuse.
 _TOKEN = re.compile(
     r'''"""(?:[^"\\]|\\.|"(?!""))*+"{0,5}|'{3}(?:[^']|'(?!''))*+'{0,5}'''
     r"""|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|\#[^\n]*+|[\[\]{}.,=\n]""",

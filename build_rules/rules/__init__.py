@@ -1,1 +1,1 @@
-"""One file a stage: a Project goes in, steps come out. A rule declares, never does, and imports nothing heavy."""
+"""Turns a Project into steps, with a file for each stage. A rule only declares steps, and imports nothing heavy."""

@@ -1,4 +1,4 @@
-"""The whole graph of a project."""
+"""Gathers every rule's steps into the build graph of a project."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -43,7 +43,7 @@ def project_nodes(users_steps: Iterable[Step]) -> Iterator[Node]:
 
 
 def nodes_of(project: Project) -> Iterator[Node]:
-    """A rule may refuse a target too, as when its board names an unknown toolchain."""
+    """Return all of a project's tasks. A target that a rule refuses, say for an unknown toolchain, fails alone."""
     nodes: list[Node] = []
     refused = dict(project.refused_targets)
     for target in project.targets:
@@ -54,7 +54,7 @@ def nodes_of(project: Project) -> Iterator[Node]:
             refused[target.name] = RefusedTarget(as_edge_error(error), target.default)
     targets = tuple(target for target in project.targets if target.name not in refused)
     project = replace(project, targets=targets, refused_targets=refused)
-    nodes = [*_model_nodes(project), *nodes, *export_nodes(targets), *_bare_names(project)]
+    nodes = [*_model_nodes(project), *nodes, *export_nodes(targets), *_groups_of_targets(project)]
     return with_refusals(project, with_reports(project, with_releases(project, nodes)))
 
 
@@ -75,7 +75,7 @@ def target_nodes(target: Target | LinuxTarget) -> Iterator[Node]:
             yield from rule(target)
 
 
-def _bare_names(project: Project) -> Iterator[Group]:
+def _groups_of_targets(project: Project) -> Iterator[Group]:
     names = [*(target.name for target in project.targets), *project.refused_targets]
     no_target = "there is no target\n  fix: write targets/NAME.toml with `board` and `models`, or run `doit-edge init`"
     yield Group(

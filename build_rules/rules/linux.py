@@ -1,4 +1,4 @@
-"""The one path from generated code to a Linux board."""
+"""The steps after `codegen:T` for a Linux board. They are the same for every backend."""
 
 from collections.abc import Iterator
 
@@ -24,5 +24,5 @@ def linux_steps(target: LinuxTarget) -> Iterator[Node]:
 
 
 def _this_machine(target: LinuxTarget) -> Platform:
-    """Any of its kind: a key must not change with the CPU, nor with an update of the system."""
+    """Describe this machine by its architecture alone, so that no key changes with its CPU or a system update."""
     return replace(target.platform, arch=host_arch() or "x86_64", cpu="baseline", glibc=OLDEST_GLIBC)

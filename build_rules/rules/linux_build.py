@@ -1,4 +1,4 @@
-"""From a backend's folder to a bundle."""
+"""Compiles, links, checks and bundles the generated code of a Linux target."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,10 +23,10 @@ _ELF_READER = Package("pyelftools")
 
 @dataclass(frozen=True)
 class Build:
-    """One bundle of a target: the one that ships, or the one that stands in for it on this machine."""
+    """One bundle of a target: the one for the board, or a stand-in that `verify` runs on this machine."""
 
     target: LinuxTarget
-    libraries: Sequence[Runtime | Kit]  # The backend's.
+    libraries: Sequence[Runtime | Kit]  # Those that the backend's code needs.
     platform: Platform
     emulator: Emulator | None
     ships: bool = True
@@ -52,7 +52,7 @@ class Build:
 
     @property
     def root(self) -> list[BoardRoot]:
-        """The sysroot as a tool, if there is one."""
+        """The target's sysroot as a list of tools, which is empty if it has none."""
         named = self.target.sysroot
         if named is None or not self.ships:
             return []
@@ -60,13 +60,13 @@ class Build:
 
     @property
     def programs(self) -> dict[str, Path]:
-        """By their paths in the bundle. Beside a user's app, the built-in program is there to test the models."""
+        """Each ELF file, by its path in the bundle. The built-in program is always there, to test the models."""
         if self.has_app:
             return {APP: self.output("firmware.elf"), BUILTIN: self.output("harness/firmware.elf")}
         return {BUILTIN: self.output("firmware.elf")}
 
     def objects(self, *programs: str) -> list[Path]:
-        """The folders that these programs are linked from."""
+        """Return the folders of objects that these programs are linked from."""
         parts = ["runtime", "models", *["builtin", "table"] * (BUILTIN in programs), *["app"] * (APP in programs)]
         return [self.output("objects") / part for part in parts]
 

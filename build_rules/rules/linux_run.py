@@ -51,11 +51,11 @@ def emulator_tools(emulator: Emulator | None, *, has_sysroot: bool = False) -> l
 
 
 def verify_steps(builds: Sequence[Build], drivers: Sequence[Tool]) -> Iterator[Command]:
-    """The first of `builds` goes to a port. The last runs without one, on these `drivers` if it is a stand-in."""
+    """With --port, the first of `builds` runs. Without, the last runs on this machine, using `drivers`."""
     target, local, codegen = builds[0].target, builds[-1], builds[0].target.output("codegen")
     files, images = [build.output("bundle") for build in builds], [build.task("image") for build in builds]
     device = {"hardware": hardware(target), "firmware": "harness" if builds[0].has_app else "shipped"}
-    judging = gates_of(target.models)
+    gates = gates_of(target.models)
     emulated = Step(
         name=f"verify:{target.name}",
         action="build_rules.verify.check:verify",
@@ -64,7 +64,7 @@ def verify_steps(builds: Sequence[Build], drivers: Sequence[Tool]) -> Iterator[C
         options={
             "hardware": replace(hardware(target), sysroot=""),
             "firmware": device["firmware"] if local.ships else "harness",
-            **judging,
+            **gates,
         },
         tools=[*emulator_tools(local.emulator, has_sysroot=bool(local.root)), *local.root, *drivers, Package("numpy")],
     )
@@ -75,7 +75,7 @@ def verify_steps(builds: Sequence[Build], drivers: Sequence[Tool]) -> Iterator[C
         doc="Run a target's firmware, and compare it with the reference interpreter",
         action="build_rules.verify.check:verify",
         needs=[*images, *answers],
-        options={**emulated.inputs, **emulated.outputs, **device, **judging},
+        options={**emulated.inputs, **emulated.outputs, **device, **gates},
         flags=[PORT],
         without_flags=emulated if target.has_emulator else None,
     )

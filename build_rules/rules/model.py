@@ -1,4 +1,4 @@
-"""Steps on a model, which every target that uses it shares."""
+"""The steps that convert a model and work out its expected outputs. All the targets that use it share them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,7 +18,7 @@ _READERS = [*INTERPRETERS, Package("pillow")]
 
 
 def model_steps(model: Model) -> Iterator[Step]:
-    """Bring a source to ONNX, TFLite and int8. It leaves its framework once, and the rest starts from that file."""
+    """Convert a source to ONNX, TFLite and int8. Its framework exports it once, and the other steps read that file."""
     first, recipe = model.format.exports, model.recipe
     answered = {"answered": model.probes} if model.probes else {}
     yield Step(
@@ -60,7 +60,7 @@ def _int8_step(model: Model, name: str, doc: str = "") -> Step:
 
 
 def _variant_steps(model: Model) -> Iterator[Step]:
-    """What only some targets of an interpreting backend need."""
+    """The extra conversions that a target of an interpreting backend may need for its precision or format."""
     name = f"_narrow:{model.name}{model.variant}"
     if model.precision in ("float16", "dynamic"):
         yield Step(
@@ -82,9 +82,9 @@ def _variant_steps(model: Model) -> Iterator[Step]:
 
 
 def reference_steps(model: Model, compilers: Sequence[str]) -> Iterator[Step]:
-    """Ask the reference interpreter what a model should answer, at the precision that a target wants.
+    """Run the reference interpreter on a model at a target's precision, for the self-test and for `verify`.
 
-    The `compilers` go first: of a model that neither can run, they name every operator, and the interpreter only one.
+    The tasks in `compilers` go first. They list every unsupported operator, where the interpreter names only one.
     """
     runtime = {"runtime": model.runtime} if model.runtime else {}
     yield from _variant_steps(model)
@@ -104,14 +104,14 @@ def reference_steps(model: Model, compilers: Sequence[str]) -> Iterator[Step]:
 
 
 def source_answers_step(model: Model) -> Step:
-    """Ask the source itself, in its own framework, what it answers to the test samples."""
+    """Run the source on the test samples, in its own framework if it has one."""
     recipe = model.recipe
     frameworks = [framework_tool(model)] if recipe else []
-    stand_in = model.converted if recipe else model.exported  # Beside a framework, it only tells the outputs' shapes.
+    model_file = model.converted if recipe else model.exported  # With a framework, it only gives the outputs' shapes.
     return Step(
         name=model.source_task,
         action="build_rules.model.accuracy.expected:write_expected",
-        inputs={"model": Input(stand_in), **_sample_inputs(model), **(source_inputs(model) if recipe else {})},
+        inputs={"model": Input(model_file), **_sample_inputs(model), **(source_inputs(model) if recipe else {})},
         outputs={"archive": model.output(f"source{model.tag}.npz")},
         options={"preprocessing": model.preprocessing, "recipe": recipe},
         tools=[*_readers(model), *frameworks],

@@ -1,4 +1,4 @@
-"""Reports. Like releases, they follow from the tasks that a target has."""
+"""The `report` tasks. They are derived from a target's other tasks, whatever its kind of board."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,11 +9,11 @@ _DOC = "Build and verify a target, and write a page about it, even if that fails
 
 
 def with_reports(project: Project, nodes: Iterable[Node]) -> Iterator[Node]:
-    """These nodes, and then `report:T` and `report`."""
-    unattended = set()  # Where nothing but a board can run the target, `verify` is not among them.
+    """Yield these nodes, and then `report:T` and `report`."""
+    needs_no_board = set()  # The tasks that need no board. Without an emulator, `verify` is not one.
     for node in nodes:
         if not isinstance(node, Command) or node.without_flags:
-            unattended.add(node.name)
+            needs_no_board.add(node.name)
         yield node
     for target in project.targets:
         stages = (f"{stage}:{target.name}" for stage in ("memory", "image", "verify"))
@@ -21,7 +21,7 @@ def with_reports(project: Project, nodes: Iterable[Node]) -> Iterator[Node]:
             name=f"report:{target.name}",
             doc=_DOC,
             action="build_rules.deliver.report.make:report",
-            needs=[task for task in stages if task in unattended],
+            needs=[task for task in stages if task in needs_no_board],
             options={"target": target},
             sees_run=True,
             after_failure=True,

@@ -1,4 +1,4 @@
-"""Firmware that a vendor's SDK builds."""
+"""The steps that have a vendor's SDK build the firmware."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +13,7 @@ from build_rules.tools.programs import Program
 
 _DOC = "Compile and link a target's firmware"
 _CMAKE = Program("cmake", packages=("cmake", "make"))
-# What doit, the SDKs and Python leave in a folder of sources: by its name, or by a file that it has.
+# What doit, the SDKs and Python leave among an app's sources. It is known by its name, or by a file inside it.
 _LEFT_BY_TOOLS = (".git", "__pycache__", "build", "dist", "managed_components", "sdkconfig.old")
 _MARKS_OF_TOOLS = ("CMakeCache.txt", "pyvenv.cfg")
 
@@ -23,11 +23,11 @@ def sdk_steps(target: Target) -> Iterator[Step]:
     if target.sdk_owns_layout:
         yield from (_application(target), _image(target))
     elif target.sdk is not None:
-        yield _with_our_app(target)
+        yield _with_plain_app(target)
 
 
 def _application(target: Target) -> Step:
-    """The app is a project of the SDK's own kind, and takes the models as `export:T` writes them."""
+    """Build an app that is a project of the SDK. It uses the models as the library that `export:T` writes."""
     settings = Settings(
         sdk=str(target.sdk),
         file=target.file,
@@ -62,7 +62,7 @@ def _application(target: Target) -> Step:
 
 
 def _sources(folder: Path) -> list[Path]:
-    """An application's folder, less what tools have left there. It may be the project's own, or lie around that."""
+    """List an app's folder without what tools have left there. It may be the project's folder, or contain it."""
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
     project = Path.cwd()
     kept = [entry for entry in entries if not _is_left_by_a_tool(entry)]
@@ -97,8 +97,8 @@ def _image(target: Target) -> Step:
     )
 
 
-def _with_our_app(target: Target) -> Step:
-    """The app is written as for a target with no SDK."""
+def _with_plain_app(target: Target) -> Step:
+    """Build the built-in app, or an app with a plain `main`, with an SDK that keeps the board's memory layout."""
     app = _inputs(target.app, *target.include)
     return Step(
         name=f"firmware:{target.name}",

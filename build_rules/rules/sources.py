@@ -16,35 +16,35 @@ INTERPRETERS = [Package(name) for name in ("numpy", "onnx", "onnxruntime", "tfli
 
 
 def users_inputs(**paths: Named | None) -> dict[str, Input]:
-    """The inputs among these that the user gave, by role."""
+    """Turn the paths that the user gave into inputs, by argument name. Those that are None are left out."""
     return {role: Input(named.path, origin=named.origin) for role, named in paths.items() if named}
 
 
 def sample_data(model: Model) -> dict[str, Input]:
-    """The test samples, or else the calibration samples; and the labels."""
+    """Return the labels and the test samples. Without test samples, the calibration samples are used."""
     return users_inputs(test=model.test, calibration=None if model.test else model.calibration, labels=model.labels)
 
 
 def neighbours(folders: Sequence[Named]) -> list[Input]:
-    """Folders whose files may refer to each other by relative paths, even outside the project."""
+    """Stage folders so that relative paths between them, as in `#include "../x.h"`, work outside the project too."""
     outside = [named.path for named in folders if named.path.is_absolute()]
     around = (
         [folder for folder in outside[0].parents if all(folder in path.parents for path in outside)] if outside else []
     )
-    # Folders that share only the root are no neighbours, and a key must not hold where they are.
+    # If the folders share only the root, stage each alone. A key must not hold an absolute path.
     base = around[0] if len(around) > 1 else None
 
-    def place(path: Path) -> str:
+    def staged_at(path: Path) -> str:
         return f"_outside/shared/{path.relative_to(base).as_posix()}" if base and path in outside else ""
 
-    return [Input(named.path, place(named.path), named.origin) for named in folders]
+    return [Input(named.path, staged_at(named.path), named.origin) for named in folders]
 
 
 def source_inputs(model: Model) -> dict[str, Input]:
     path, origin = model.source.path, model.source.origin
     if model.format is TORCH_CODE:
         scanner = "build_rules.model.convert.local_imports:local_imports"
-        source = Input(path, _place_of_code(path), origin, scanner, cache_scan=False)
+        source = Input(path, _staged_module(path), origin, scanner, cache_scan=False)
     else:
         scanner = "build_rules.model.convert.onnx_file:external_data" if model.format.framework == "onnx" else ""
         source = Input(path, origin=origin, scanner=scanner)
@@ -59,8 +59,8 @@ def framework_tool(model: Model) -> Tool:
     return TorchInterpreter(os.fspath(model.python.path), model.python.origin)
 
 
-def _place_of_code(path: Path) -> str:
-    """A module outside the project keeps the packages around it."""
+def _staged_module(path: Path) -> str:
+    """Return where to stage a module that lies outside the project, so that it stays inside its package."""
     if not is_outside(path.as_posix()):
         return ""
     from build_rules.model.convert.local_imports import package_root

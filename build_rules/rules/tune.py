@@ -1,4 +1,4 @@
-"""Tuning. It follows from a target's `codegen` step, whatever the kind of board."""
+"""The `tune` task, and the use of a tuning log by `codegen:T`. Both work alike on every kind of board."""
 
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
@@ -18,7 +18,7 @@ _TRIALS = Flag("trials", "how many schedules to try for each kernel, beside its 
 
 
 class Space(Struct, frozen=True):
-    """What decides, beside a model's shapes, which schedules its kernels have."""
+    """The search space: the settings that, with a model's shapes, decide which schedules its kernels can have."""
 
     board: str
     backend: str
@@ -38,7 +38,7 @@ def space_of(target: Target | LinuxTarget) -> Space:
 
 
 def with_tuning(target: Target | LinuxTarget, nodes: Iterable[Node], generated: Container[Path]) -> Iterator[Node]:
-    """The target's nodes, with its log, if it has one, as an input of `codegen:T`; and then `tune:T`."""
+    """Yield the target's nodes, and then `tune:T`. If the target has a tuning log, `codegen:T` gets it as an input."""
     name, space, log = f"tune:{target.name}", space_of(target), log_of(target)
     if not BACKENDS[target.backend].tunable:
         yield from nodes
@@ -54,7 +54,7 @@ def with_tuning(target: Target | LinuxTarget, nodes: Iterable[Node], generated: 
                 options={**node.options, "emitter": node.action, "space": space, "task": name},
             )
         yield node
-    # Not `codegen:T`, which a damaged log would stop.
+    # It does not need `codegen:T`, so it still runs when the log is damaged, and can replace it.
     yield Command(
         name=name,
         doc=TUNE_DOC,

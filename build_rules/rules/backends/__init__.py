@@ -1,1 +1,1 @@
-"""The steps of each backend."""
+"""The `Rule` of each backend in project/backends.py."""

@@ -1,4 +1,4 @@
-"""From models to Cambricon's offline models, and the code that runs them."""
+"""The backend `cambricon`, which compiles the models to offline models for a card, and writes the C that runs them."""
 
 from collections.abc import Iterator
 

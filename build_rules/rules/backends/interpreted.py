@@ -1,4 +1,4 @@
-"""The backends `litert` and `onnxruntime`, whose bundles carry the models' files and a library that interprets them."""
+"""The backends `litert` and `onnxruntime`, whose bundles hold the model files and an interpreter for them."""
 
 from collections.abc import Iterator
 

@@ -12,7 +12,7 @@ from build_rules.tools.programs import Package, Program
 from build_rules.tools.zig import ZIG
 
 _COMPILER = [Package(name) for name in ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "tflite", "jinja2")]
-# The virtual machine reads what the compiler writes, so these have the versions that pyproject.toml pins.
+# TVM's virtual machine must match its compiler, so these have the versions that pyproject.toml pins.
 RUNTIMES = (
     Runtime(
         name="apache-tvm",
