@@ -2,6 +2,9 @@
 
 import pytest
 
+from build_rules.engine.graph import Graph
+from build_rules.project.load import load_project
+from build_rules.rules.all import project_nodes
 from tests.compiler.onnx_models import node, save_onnx
 from tests.projects import DODO, REPOSITORY, Project
 
@@ -9,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_new_project_flashes_as_it_stands_and_with_every_hint_taken(edge, tmp_path):
-    assert "doit flash:esp32 --port virtual" in edge("init", "new")
+    assert "doit flash:esp32 --port virtual" in edge("init", "new", "--board", "ESP32")
     assert (tmp_path / "new/dodo.py").read_text() == DODO
     project = Project(tmp_path / "new")
     assert '"seven", correctly' in project.doit("flash:esp32", "--port", "virtual")
@@ -17,6 +20,8 @@ def test_a_new_project_flashes_as_it_stands_and_with_every_hint_taken(edge, tmp_
     project.write(
         "targets/esp32.toml", "\n".join(line[2:] if line[:1] == "#" and " = " in line else line for line in lines)
     )
+    app = project / "firmware/apps/example/main.c"
+    app.write_text(f"{app.read_text()}// {tmp_path}\n")  # So that the shared store cannot have it.
     assert "self-test" not in project.doit("flash:esp32", "--port", "virtual")
     assert "_compile:esp32:app" in project.tasks_that("ran")
 
@@ -73,7 +78,7 @@ def test_setup_says_what_it_installs_and_asks_apt_for_just_that(edge, tmp_path):
     )
     (tools / "apt-get").chmod(0o755)
     assert "installing Debian packages: qemu-system-misc\n" in edge("setup", "esp32", PATH=str(tools))
-    assert "installing" not in edge("setup", "esp32", PATH=str(tools))
+    assert "installing" not in edge("setup", "ESP32", PATH=str(tools))
     assert [line.split()[-1] for line in (tmp_path / "asked").read_text().splitlines()] == [
         "update",
         "qemu-system-misc",
@@ -81,12 +86,14 @@ def test_setup_says_what_it_installs_and_asks_apt_for_just_that(edge, tmp_path):
 
 
 @pytest.mark.parametrize("board", ["rk3399", "phytium-pi", "mlu220"])
-def test_a_linux_project_loads_with_every_hint_taken(edge, tmp_path, board):
+def test_a_linux_project_loads_with_every_hint_taken(edge, tmp_path, monkeypatch, board):
     assert f"doit {'build' if board == 'mlu220' else 'flash'}:{board}" in edge("init", "new", "--board", board)
     project, target = Project(tmp_path / "new"), f"targets/{board}.toml"
     lines = (project / target).read_text().splitlines()
     project.write(target, "\n".join(line[2:] if line[:1] == "#" and " = " in line else line for line in lines))
-    assert f"image:{board}" in project.doit("list", "--all")
+    monkeypatch.chdir(project.folder)
+    assert load_project().targets[0].app is not None
+    assert f"image:{board}" in Graph(project_nodes([])).steps
 
 
 def test_init_chooses_the_backend_that_needs_no_conversion(edge, tmp_path):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from build_rules.cli import inspection
 from build_rules.model.convert import onnx_file
 from build_rules.model.convert.macs import count_macs
 from tests.corpus import corpus
@@ -35,13 +36,13 @@ def test_one_network_has_one_count_in_every_format(tmp_path):
 
 @pytest.mark.slow
 def test_a_model_is_described_and_tried_on_the_board_and_nothing_is_left(edge, tmp_path):
-    output = edge("inspect", REPOSITORY / "models/digits.toml")
+    output = edge("inspect", REPOSITORY / "models/digits.toml", alone=True)
     assert re.search(r'input 0 +"\S+" int8\[1, 8, 8, 1\], scale 0.00392157, zero point -128', output)
     assert "2 CONV_2D, 1 DEPTHWISE_CONV_2D" in output
     assert f"{64 * (8 * 9 + 16 * 9 + 16 * 16) + 256 * 10:,}" in output
     assert "\nesp32: fits" in output
     assert "\nphytium-pi: compiles, with litert" in output
-    assert [path.name for path in tmp_path.iterdir()] == ["cache"]
+    assert [path.name for path in tmp_path.iterdir()] == []
 
 
 @pytest.mark.slow
@@ -52,7 +53,8 @@ def test_a_model_is_described_and_tried_on_the_board_and_nothing_is_left(edge, t
         ("tflite-micro/person_detection/person_detect_vela.tflite", r'esp32: cannot be compiled\n.*\n.*"ethos-u"'),
     ],
 )
-def test_a_board_that_cannot_take_the_model_says_why(edge, name, verdict):
+def test_a_board_that_cannot_take_the_model_says_why(edge, monkeypatch, name, verdict):
+    monkeypatch.setattr(inspection, "board_names", lambda: ["esp32"])
     assert re.search(verdict, edge("inspect", corpus(name)))
 
 

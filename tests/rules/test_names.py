@@ -1,4 +1,4 @@
-"""Whatever models and targets are called, their tasks and files stay apart."""
+"""Whatever models and targets are called, they build, and their tasks and files stay apart."""
 
 import pytest
 
