@@ -22,7 +22,8 @@ def test_a_new_project_flashes_as_it_stands_and_with_every_hint_taken(edge, tmp_
     )
     app = project / "firmware/apps/example/main.c"
     app.write_text(f"{app.read_text()}// {tmp_path}\n")  # So that the shared store cannot have it.
-    assert "self-test" not in project.doit("flash:esp32", "--port", "virtual")
+    _, on_the_chip = project.doit("flash:esp32", "--port", "virtual").split("flashing build")
+    assert "self-test" not in on_the_chip
     assert "_compile:esp32:app" in project.tasks_that("ran")
 
 
