@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from build_rules.engine.step import Step
+from build_rules.engine.step import Step, rereadable
 
 _RECORDS = ".doit.db.sqlite3"
 
@@ -18,7 +18,7 @@ def project_tasks(steps: Iterable[Step] = ()) -> tuple[Callable[[], Iterator[Any
         from build_rules.engine.doit_command import doit_tasks
         from build_rules.rules.all import project_nodes
 
-        yield from doit_tasks(lambda: project_nodes(steps), lock.review)
+        yield from doit_tasks(lambda: project_nodes(rereadable(steps)), lock.review)
 
     if "doit.doit_cmd" in sys.modules:  # Not in a worker.
         from build_rules.engine import doit_records

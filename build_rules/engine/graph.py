@@ -114,7 +114,10 @@ class Graph:
             if need not in self.nodes:
                 raise EdgeError(unknown("task", need, self.nodes), where=node.name)
         if step := self.steps.get(node.name):
-            needs += [maker for path in input_paths(step) for maker in self.makers.of(path)]
+            try:
+                needs += [maker for path in input_paths(step) for maker in self.makers.of(path)]
+            except TypeError:
+                raise EdgeError("an input must be a path, or a list or dict of paths", where=step.name) from None
         return list(dict.fromkeys(needs))
 
 

@@ -9,7 +9,7 @@ import pkgutil
 import posixpath
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, MappingView, Set
 from pathlib import Path
 from typing import Any
 
@@ -213,6 +213,10 @@ def _plain_options(step: Step) -> dict[str, Any]:
     def convert(value: object) -> object:
         if isinstance(value, msgspec.Struct):
             return msgspec.to_builtins(value)
+        if isinstance(value, range | MappingView):
+            return list(value)  # type: ignore[arg-type]
+        if isinstance(value, Set):
+            return sorted(value)
         raise TypeError(f"a {type(value).__name__} is not a JSON value")
 
     try:

@@ -2,12 +2,13 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Reversible, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from build_rules.tools.identity import Tool
 
@@ -51,6 +52,36 @@ class Step(Struct, frozen=True):
     after: Sequence[str] = ()  # Tasks that go first if the command runs them anyway. No part of the key.
     # Tasks that go first, and whose failure stops this one unless it is skippable (see EdgeError). No part of the key.
     wants: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        """Turn sets and iterators, such as Path.glob's, into lists. The engine reads each field many times."""
+        if isinstance(self.inputs, dict) and not _USUAL_INPUTS.issuperset(map(type, self.inputs.values())):
+            force_setattr(self, "inputs", {role: _ordered(value) for role, value in self.inputs.items()})
+        if isinstance(self.options, dict) and any(hasattr(value, "__next__") for value in self.options.values()):
+            force_setattr(self, "options", {name: rereadable(value) for name, value in self.options.items()})
+        for field, value in (("tools", self.tools), ("after", self.after), ("wants", self.wants)):
+            if type(value) is not tuple:
+                force_setattr(self, field, [value] if isinstance(value, str) else _ordered(value))
+
+
+_USUAL_INPUTS = {str, type(Path()), Input, list, tuple, dict}
+
+
+def _ordered(value: Any) -> Any:
+    """Sort a collection that has no order of its own. Path.glob's order, for one, depends on the file system."""
+    if isinstance(value, Reversible | Mapping) or not isinstance(value, Iterable):
+        return value
+    return sorted(rereadable(value), key=str)
+
+
+def rereadable(value: Any) -> Any:
+    """Return an iterator's items as a list, and any other value as it is."""
+    return _items_of(value) if isinstance(value, Iterator) else value
+
+
+@functools.cache  # Two steps may be given the same iterator.
+def _items_of(iterator: Iterator[object]) -> list[object]:
+    return list(iterator)
 
 
 class Flag(Struct, frozen=True):
