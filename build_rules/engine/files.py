@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from build_rules.base.errors import EdgeError
+from build_rules.base.errors import EdgeError, broken_link
 
 # Never part of a folder's contents: they change without anyone's work changing.
 _IGNORED = frozenset({".git", "__pycache__", ".DS_Store"})
@@ -54,7 +54,7 @@ def is_sound(tree: Tree) -> bool:
 
 
 def walk(root: str) -> Iterator[str]:
-    """The regular files under a folder, in order. Links are followed, unless they lead back up."""
+    """List the files under a folder, in order. Links are followed, unless they lead back up. A broken one is an error."""
 
     def visit(folder: str, real: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
         if real in above:
@@ -67,6 +67,9 @@ def walk(root: str) -> Iterator[str]:
                 yield from visit(entry.path, below, f"{prefix}{entry.name}/", above | {real})
             elif entry.is_file():
                 yield prefix + entry.name
+            # Emacs marks each file that it is editing with a broken link called .#NAME.
+            elif not entry.name.startswith(".#") and (broken := broken_link(entry.path)):
+                raise broken
 
     return visit(root, os.path.realpath(root), "", frozenset())
 

@@ -140,9 +140,29 @@ def test_a_folders_links_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "root/deep").mkdir(parents=True)
     (tmp_path / "other").mkdir()
     (tmp_path / "other/file").touch()
-    for link, to in (("root/out", "other"), ("root/deep/up", "root"), ("other/back", "root"), ("root/lost", "gone")):
+    for link, to in (("root/out", "other"), ("root/deep/up", "root"), ("other/back", "root"), ("root/.#a", "gone")):
         (tmp_path / link).symlink_to(tmp_path / to)
     assert list(walk(str(tmp_path / "root"))) == ["out/file"]
+
+
+def test_a_broken_link_in_an_input_folder_is_named_even_if_the_step_was_current(toy):
+    toy.declare(
+        'Step("count", "actions:count", {"source": "data"}, {"result": "build/count"})',
+        "def count(source, result):\n    result.touch()",
+    )
+    toy.write("data/deep/a.txt", "")
+    toy.doit("count")
+    (toy / "data/deep/b.txt").symlink_to("../gone")
+    assert "count: data/deep/b.txt is a link to ../gone, which does not exist" in toy.fails("count")
+    assert not (toy / "build/count").exists()
+
+
+def test_a_broken_link_in_an_output_folder_is_named(toy):
+    toy.declare(
+        'Step("link", "actions:link", outputs={"result": "build/made/"})',
+        'def link(result):\n    (result / "a").symlink_to("gone")',
+    )
+    assert "link: build/made/a is a link to gone, which does not exist" in toy.fails("link")
 
 
 def test_two_spellings_of_a_path_are_one_file(toy):
