@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from build_rules.base.errors import EdgeError
-from build_rules.tools import process
+from build_rules.tools import process, wrappers
 from build_rules.tools.environments import LOCKS, Environment
 from build_rules.tools.identity import Memory
 from build_rules.tools.programs import distributions
@@ -30,7 +30,9 @@ class TorchInterpreter(Struct, frozen=True):
     def identity(self, memory: Memory) -> str:
         """Its version and every package that it has, since any of them may be among the model's imports."""
         python = self._path()
-        version, *search = memory.answer(f"{python} {memory.digest(Path(python))} {_stamp(python)}", self._ask)
+        question = f"{python} {memory.digest(Path(python))} {_stamp(python)}"
+        # A script, such as pyenv's shim, may start another Python next time.
+        version, *search = self._ask() if wrappers.is_script(python) else memory.answer(question, self._ask)
         packages = self._packages(search)
         listing = " ".join([memory.digest(_EXPORTER_LOCK), *map("==".join, sorted(packages.items()))])
         return f"{packages['torch']} {version} {hashlib.sha256(listing.encode()).hexdigest()}"

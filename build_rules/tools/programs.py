@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from build_rules.base.errors import EdgeError
-from build_rules.tools import apt, process
+from build_rules.tools import apt, process, wrappers
 from build_rules.tools.identity import Memory
 
 
@@ -46,13 +46,23 @@ class Program(Struct, frozen=True):
 
     def identity(self, memory: Memory) -> str:
         path = self.path()
-        digest = memory.digest(path)
-        question = f"{path} {digest} {self.parts}"
+        digest = " ".join(map(memory.digest, [path, *wrappers.called_by(path, memory)]))
+        question = f"{path} {digest} {self.parts} {self._behind_wrapper(path)}"
         version, *parts = memory.answer(question, self._probe)
         if not all(os.path.isfile(part) for part in parts):
             version, *parts = self._probe()
         digests = " ".join([digest, *(memory.digest(Path(part)) for part in parts)])
         return f"{version} {hashlib.sha256(digests.encode()).hexdigest()}".strip()
+
+    def _behind_wrapper(self, path: Path) -> str:
+        """Ask a wrapper which program it calls now, since it may choose by a settings file or by PATH.
+
+        A wrapper is a script, or a link to a program of another name, such as ccache. For any other program this starts
+        no process.
+        """
+        if not self.packages or (self.name in path.resolve().name and not wrappers.is_script(path)):
+            return ""
+        return process.run([path, *(self.parts[:1] or [self.version_flag])], timeout=30)[1]
 
     def _find_parts(self) -> list[str]:
         answers = [process.run([self.path(), flag], timeout=30)[1].strip() for flag in self.parts]
