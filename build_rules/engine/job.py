@@ -11,6 +11,8 @@ from msgspec import Struct
 from build_rules.base.result import Result
 from build_rules.engine.files import File, Tree, is_sound
 
+OUTSIDE = "_outside/"  # Where a scratch folder has the inputs that lie outside the project.
+
 
 class Job(Struct, frozen=True):
     """Paths are those of the scratch folder, so a job means the same in every checkout."""

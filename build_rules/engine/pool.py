@@ -51,9 +51,7 @@ class Pool:
         self._scratch = self._ending.enter_context(store.lease())
         self._idle: list[_Worker] = []
 
-    def run(
-        self, job: Job, prepared: dict[str, list[str]], log: Path, tick: Callable[[], None], project: str = "."
-    ) -> Reply:
+    def run(self, job: Job, prepared: dict[str, list[str]], log: Path, tick: Callable[[], None]) -> Reply:
         """Run a job, calling `tick` a few times a second meanwhile."""
         with self._guard:
             self._check_open()
@@ -61,7 +59,7 @@ class Pool:
                 self._idle.append(_Worker(self._scratch, log))
                 self._ending.callback(self._idle[0].end)
             worker = self._idle.pop()
-        request = Request(job, os.path.abspath(project), str(self._store.folder), str(log.absolute()), prepared)
+        request = Request(job, str(self._store.folder), str(log.absolute()), prepared)
         reply = worker.ask(request, tick, self._limit)
         self._check_open()
         # A user's action leaves its modules in the process, and a crash leaves anything.

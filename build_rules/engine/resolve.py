@@ -19,7 +19,7 @@ from msgspec import Struct
 from build_rules.base.errors import EdgeError, broken_link
 from build_rules.base.result import Result
 from build_rules.engine.files import Digests, File, Tree, inside, read_tree, walk
-from build_rules.engine.job import Job
+from build_rules.engine.job import OUTSIDE, Job
 from build_rules.engine.step import Input, Source, Step, is_outside, normalise
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Program
@@ -36,7 +36,7 @@ class Resolved(Struct, frozen=True):
     @property
     def shown(self) -> dict[str, str]:
         """The user's name for each file. One that a rule placed, such as a shipped one, goes by its place."""
-        return {place: path if place.startswith("_outside/") else place for place, path in self.sources.items()}
+        return {place: path if place.startswith(OUTSIDE) else place for place, path in self.sources.items()}
 
     def with_real_paths(self, text: str) -> str:
         for place, path in self.outside.items():
@@ -138,8 +138,8 @@ class _Staging:
         path = normalise(declared.path)
         place = declared.at or path
         if is_outside(place):
-            place = f"_outside/{slot}/{os.path.basename(os.path.abspath(path))}"
-        if place.startswith("_outside/"):
+            place = f"{OUTSIDE}{slot}/{os.path.basename(os.path.abspath(path))}"
+        if place.startswith(OUTSIDE):
             self.outside[place] = path
         self._place(path, place, declared.origin)
         if declared.scanner and os.path.isfile(path):

@@ -15,6 +15,7 @@ import msgspec
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
+from build_rules.engine import import_path
 from build_rules.engine.files import read_tree
 from build_rules.engine.job import Entry, Job
 from build_rules.engine.store import Store
@@ -56,7 +57,7 @@ def _load_action(job: Job) -> Callable[..., object]:
         return typing.cast(Callable[..., object], pkgutil.resolve_name(job.action))
     # A user's action is loaded from the copy that the key describes, not from the project.
     file = os.path.abspath(job.action_file)
-    sys.path[:0] = [os.getcwd(), os.path.dirname(file)]
+    import_path.restrict(job)
     spec = importlib.util.spec_from_file_location(module_name, file)
     assert spec
     assert spec.loader

@@ -4,7 +4,6 @@ import contextlib
 import gc
 import os
 import queue
-import sys
 import threading
 import traceback
 from pathlib import Path
@@ -23,7 +22,6 @@ _DEFAULT_GC_THRESHOLD = gc.get_threshold()[0]
 
 class Request(Struct, frozen=True):
     job: Job
-    project: str
     store: str
     log: str
     prepared: dict[str, list[str]]
@@ -85,9 +83,6 @@ def _serve(request: Request) -> Reply:
     gc.set_threshold(_DEFAULT_GC_THRESHOLD if request.job.action_file else 100_000)
     identity.prepared.clear()
     identity.prepared.update(request.prepared)
-    if request.job.action_file:
-        # PYTHONPATH or an editable install would let a user's action import files that are not in its key.
-        sys.path = [entry for entry in sys.path if not _is_source_of(Path(request.project), Path(entry).resolve())]
     try:
         return Reply(entry=scratch.run(request.job, Store(Path(request.store))))
     except Damaged:
@@ -103,18 +98,13 @@ def _serve(request: Request) -> Reply:
         return Reply(failure=_describe(error, request.job))
 
 
-def _is_source_of(project: Path, folder: Path) -> bool:
-    """A virtual environment may lie within the project, and is no part of its sources."""
-    installed = any(folder.is_relative_to(Path(prefix).resolve()) for prefix in (sys.prefix, sys.base_prefix))
-    return folder.is_relative_to(project) and not (installed or folder.name in ("site-packages", "dist-packages"))
-
-
 def _describe(error: BaseException, job: Job) -> Failure:
     what, fix = f"{type(error).__name__}: {error}", ""
     if isinstance(error, SystemExit):
         what, fix = f"the action called sys.exit({error.code!r})", "return from the action, or raise an exception"
     elif isinstance(error, FileNotFoundError | ModuleNotFoundError) and job.action_file:
-        fix = "an action sees only its declared inputs: if this is a file of the project, add it to `inputs`"
+        fix = "an action sees only installed packages and its own inputs: if this is a file or folder of yours, "
+        fix += "add it to `inputs`"
     elif isinstance(error, OSError) and error.strerror:
         advice = as_edge_error(error)
         what, fix = advice.what, advice.fix

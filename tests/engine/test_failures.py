@@ -12,6 +12,12 @@ from tests.waiting import is_running, wait_for
 pytestmark = pytest.mark.slow
 
 ODD = 'Step("odd", "actions:odd", {"source": "in.txt"}, {"result": "build/odd.txt"}),'
+# What hatchling's editable wheels run as Python starts.
+EDITABLE = """
+from editables.redirector import RedirectingFinder
+RedirectingFinder.install()
+RedirectingFinder.map_module("helper", "FILE")
+"""
 
 
 @pytest.mark.parametrize(
@@ -51,6 +57,31 @@ def test_pythonpath_does_not_let_an_action_import_an_undeclared_file(toy):
         ODD.replace('"in.txt"', '"helper.py"'), "def odd(source, result):\n    import helper\n    result.touch()"
     )
     toy.doit("odd")
+
+
+@pytest.mark.parametrize(
+    "read",
+    ["__import__('helper').WORD", """os.popen(f"{sys.executable} -c 'import helper; print(helper.WORD)'").read()"""],
+)
+def test_a_pythonpath_folder_beside_the_project_is_imported_only_as_an_input(toy, tmp_path, read):
+    action, env = f"def odd(source, result):\n    result.write_text({read}[0])", {"PYTHONPATH": f"{REPOSITORY}:../lib"}
+    toy.write("../lib/helper.py", "WORD = 'a'")
+    toy.declare(ODD, action).fails("odd", env=env)
+    assert "No module named 'helper'" in (toy / "build/logs/odd.log").read_text()
+    toy.declare(ODD.replace("in.txt", "../lib"), action)
+    for word in "bc":
+        toy.write("../lib/helper.py", f"WORD = '{word}'")
+        toy.doit("odd")
+        assert (toy / "build/odd.txt").read_text() == word
+
+
+def test_a_pythonpath_folder_of_installed_packages_is_imported_but_not_an_editable_one(toy):
+    toy.write("../site/installed.py", "")
+    toy.write("../site/installed-1.dist-info/METADATA", "")
+    toy.write("../lib/helper.py", "")
+    toy.write("../site/sitecustomize.py", EDITABLE.replace("FILE", str(toy / "../lib/helper.py")))
+    toy.declare(ODD, "def odd(source, result):\n    import installed, helper")
+    assert "No module named 'helper'" in toy.fails("odd", env={"PYTHONPATH": f"{REPOSITORY}:../site"})
 
 
 @pytest.mark.parametrize("kind", ["thread", "process"])

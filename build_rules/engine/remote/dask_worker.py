@@ -68,7 +68,7 @@ def _run(worker: str, order: Order) -> Answer:
         if not cache.download({file.digest for file in job.files.values()}):
             raise EdgeError("".join(trouble) or f"its remote cache, {cache.address.shown}, lacks the inputs")
         prepared = prepare_all(tools, log, print)
-        reply = pool.run(job, prepared, log, _stop_if_unwanted, project=folder)
+        reply = pool.run(job, prepared, log, _stop_if_unwanted)
         if reply.entry and not cache.share(job, reply.entry):
             raise EdgeError("".join(trouble) or "its store is damaged")
         with open(log, "rb") as stream:
