@@ -12,7 +12,7 @@ from build_rules.base.errors import EdgeError, ToolError, as_edge_error
 from build_rules.base.result import Result
 from build_rules.engine import outputs
 from build_rules.engine.console import Console
-from build_rules.engine.files import Tree
+from build_rules.engine.files import Tree, tree_digest
 from build_rules.engine.graph import Graph
 from build_rules.engine.job import Entry, what_changed
 from build_rules.engine.lock import Lock
@@ -20,7 +20,7 @@ from build_rules.engine.records import Outcome, Record, empty_log, write_last_ru
 from build_rules.engine.resolve import Resolved, Resolver, tools_of
 from build_rules.engine.runner import Runner
 from build_rules.engine.state import Receipt, State, lock_project
-from build_rules.engine.step import output_paths
+from build_rules.engine.step import normalise, output_paths
 from build_rules.engine.store import Damaged
 
 
@@ -212,6 +212,7 @@ class Builder:
     def _keep(self, name: str, receipt: Receipt) -> None:
         with self._guard:
             self.state.receipts[name] = receipt
+            self.state.origins |= {path: (name, tree_digest(tree)) for path, tree in receipt.entry.outputs.items()}
             self.state.forgotten.discard(name)
             self._unsaved += 1
             # Saving at each step would be quadratic, and a receipt that a kill loses costs only a look in the store.
@@ -263,6 +264,16 @@ class Builder:
         self.lock()
         self.state.forgotten.update(names)
         self.state.save()
+
+    def forget_leftover(self, word: str) -> bool:
+        """If `word` is the path of a file that a removed step wrote, treat that as a source from now on."""
+        self.lock()
+        path = normalise(word)
+        if self.graph.makers.of(path) or not self.state.origins.pop(path, None):
+            return False
+        self.state.save()
+        self.console.say(f"forgetting that a step wrote {path}")
+        return True
 
     def record(self, name: str, outcome: Outcome, reason: str, start: float) -> None:
         if outcome != "current":

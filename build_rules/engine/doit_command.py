@@ -18,6 +18,7 @@ from doit.exceptions import InvalidCommand, InvalidDodoFile
 from doit.task import Task
 
 from build_rules.base.errors import EdgeError, as_edge_error
+from build_rules.engine import leftovers
 from build_rules.engine.builder import Builder
 from build_rules.engine.console import Console
 from build_rules.engine.doit_plan import prepare_run
@@ -92,7 +93,8 @@ def _wrap(
         if code := execute(**arguments):
             _run_after_failure(builder, tasks)
         resolved = {name: each for name in builder.graph.steps if (each := tasks[name].status.resolved)}
-        if shortcut and setting and not code and _had_only_steps(command.sel_tasks, builder, tasks):
+        has_leftovers = _warn_of_leftovers(builder, tasks)  # The shortcut would not repeat that warning.
+        if shortcut and setting and not (code or has_leftovers) and _had_only_steps(command.sel_tasks, builder, tasks):
             shortcut.leave_note(builder, setting, {name: resolved[name] for name in builder.recorded()})
         return code, [(builder.graph.steps[name], each.job) for name, each in resolved.items()]
 
@@ -105,13 +107,7 @@ def _wrap(
                     for warning in review(used):
                         builder.console.complain(f"warning: {warning}")
                     return code
-                if command.get_name() in ("clean", "forget", "ignore", "info", "list"):
-                    tasks = {task.name: task for task in command.task_list}
-                    for word in arguments.get("pos_args") or (() if command.sel_default_tasks else command.sel_tasks):
-                        expand(word, tasks)
-                    _follow_forgetting(command, builder, tasks)
-                other: int | None = execute(**arguments)
-                return other
+                return _execute_other(command, builder, execute, arguments)
             finally:
                 builder.console.close()
                 builder.unlock()
@@ -124,6 +120,31 @@ def _wrap(
             return _INTERRUPTED
 
     command._execute = wrapped
+
+
+def _execute_other(
+    command: DoitCmdBase, builder: Builder, execute: Callable[..., int | None], arguments: dict[str, Any]
+) -> int | None:
+    """Execute any command but `run`."""
+    tasks = {task.name: task for task in command.task_list}
+    if command.get_name() == "forget" and not command.sel_default_tasks:
+        command.sel_tasks = [word for word in command.sel_tasks if word in tasks or not builder.forget_leftover(word)]
+    if command.get_name() in ("clean", "forget", "ignore", "info", "list"):
+        for word in arguments.get("pos_args") or (() if command.sel_default_tasks else command.sel_tasks):
+            expand(word, tasks)
+        _follow_forgetting(command, builder, tasks)
+    code = execute(**arguments)
+    if arguments.get("cleanall"):
+        _warn_of_leftovers(builder, tasks)
+    return code
+
+
+def _warn_of_leftovers(builder: Builder, tasks: dict[str, Task]) -> bool:
+    plain_targets = [path for task in tasks.values() if not isinstance(task, EdgeTask) for path in task.targets]
+    found = list(leftovers.warnings(builder, plain_targets))
+    for warning in found:
+        builder.console.complain(f"warning: {warning}")
+    return bool(found)
 
 
 def _setting(tasks: list[Task], arguments: dict[str, Any]) -> list[object]:

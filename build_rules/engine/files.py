@@ -7,6 +7,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 
+import msgspec
 from msgspec import Struct
 
 from build_rules.base.errors import EdgeError, broken_link
@@ -30,6 +31,10 @@ Tree = dict[str, File]
 def sha256(path: str | os.PathLike[str]) -> str:
     with open(path, "rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def tree_digest(tree: Tree | None) -> str:
+    return hashlib.sha256(msgspec.json.encode(tree)).hexdigest()
 
 
 def inside(root: str, member: str) -> str:

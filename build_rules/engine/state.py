@@ -38,6 +38,7 @@ class State(Struct):
     receipts: dict[str, Receipt] = {}
     forgotten: set[str] = set()  # Steps that must really run next time, whatever the store has.
     written: dict[str, set[str]] = {}  # For each output folder among the user's files, what steps have put in it.
+    origins: dict[str, tuple[str, str]] = {}  # For each output so far, the step that wrote it and its tree's digest.
     digests: Digests = field(default_factory=Digests)
 
     @classmethod
