@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from doit.cmd_base import DoitCmdBase
+from doit.doit_cmd import DoitMain
 from doit.exceptions import InvalidCommand, InvalidDodoFile
 from doit.task import Task
 
@@ -25,7 +26,7 @@ from build_rules.engine.doit_plan import prepare_run
 from build_rules.engine.doit_tasks import EdgeTask, LockUsers
 from build_rules.engine.graph import Graph
 from build_rules.engine.job import Job
-from build_rules.engine.selection import expand
+from build_rules.engine.selection import expand, restore_flag_values
 from build_rules.engine.shortcut import Shortcut
 from build_rules.engine.step import Command, Node, Step
 
@@ -39,7 +40,7 @@ Review = Callable[[Iterable[tuple[Step, Job]]], Iterable[str]]
 def doit_tasks(declare: Callable[[], Iterable[Node]], review: Review = lambda used: ()) -> Iterator[Task]:
     """Yield a doit task for each node that `declare` gives."""
     gc.set_threshold(100_000)  # The graph and the state are many objects, all of which last.
-    command = _calling_command()
+    command = _local_of(DoitCmdBase.execute, "self")
     try:
         nodes = list(declare())
         shortcut = Shortcut(nodes, command.sel_tasks) if command and _is_plain_run(command) else None
@@ -67,11 +68,12 @@ def _is_plain_run(command: DoitCmdBase) -> bool:
     return command.get_name() == "run" and not has_flags
 
 
-def _calling_command() -> DoitCmdBase | None:
+def _local_of(function: Callable[..., object], name: str) -> Any:
+    """Return a local variable of a function on the call stack, or None if that function is not running."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code is not DoitCmdBase.execute.__code__:
+    while frame and frame.f_code is not function.__code__:
         frame = frame.f_back
-    return frame.f_locals["self"] if frame else None
+    return frame.f_locals[name] if frame else None
 
 
 def _wrap(
@@ -89,6 +91,8 @@ def _wrap(
             builder.graph = Graph(put_off)
             command.task_list += _tasks_of(builder, building=True)
         tasks = {task.name: task for task in command.task_list}
+        if not command.sel_default_tasks and (typed := _local_of(DoitMain.run, "cmd_args")):
+            command.sel_tasks = restore_flag_values(typed, command.sel_tasks, tasks)
         prepare_run(command, builder, tasks, arguments)
         if code := execute(**arguments):
             _run_after_failure(builder, tasks)

@@ -3,7 +3,9 @@
 import fnmatch
 import getopt
 from collections.abc import Iterable, Mapping
+from typing import Any
 
+from doit import doit_cmd
 from doit.cmdparse import CmdOption, TaskParse
 from doit.task import Task
 
@@ -28,6 +30,36 @@ def expand(word: str, tasks: Mapping[str, Task]) -> list[str]:
         what = f'{subject} has no task "{kind}"' if kind in tasks else complaint
         raise EdgeError(what, details=[f"{subject} has {', '.join(kinds)}"])
     raise EdgeError(complaint, fix="" if complaint.endswith("?") else "see `doit list --all`")
+
+
+def restore_flag_values(typed: list[str], words: list[str], tasks: Mapping[str, Task]) -> list[str]:
+    """Put back the values of flags, as in `--input lr=0.1/x.npy`, that doit has taken for NAME=VALUE variables.
+
+    `typed` is the command line, and `words` are the task names and flags that doit has left of its end.
+    """
+    kept = [at for at, word in enumerate(typed) if word.startswith("-") or "=" not in word]
+    if len(kept) == len(typed):
+        return words
+    start, restored = kept[-len(words)], []
+    params = any_params = [param for task in tasks.values() for param in task.params]
+    is_value = False
+    doit_cmd.reset_vars()
+    for at, word in enumerate(typed):
+        if at not in kept and not is_value:
+            doit_cmd.set_var(*word.split("=", 1))
+        elif at >= start:
+            restored.append(word)
+            if word in tasks and not is_value:
+                params = [*tasks[word].params, *(tasks[word].creator_params or ()), *any_params]
+            is_value = not is_value and _takes_value(word, params)
+    return restored
+
+
+def _takes_value(word: str, params: list[dict[str, Any]]) -> bool:
+    """Judge by the first of doit's `params` that the word names. A long name may be cut short, as getopt allows."""
+    named = [param for param in params if word in (f"--{param.get('long')}", f"-{param.get('short')}")]
+    named += [param for param in params if word[2:] and f"--{param.get('long')}".startswith(word)]
+    return bool(named) and named[0].get("type") is not bool
 
 
 def select(words: list[str], tasks: Mapping[str, Task], makers: Makers) -> tuple[list[str], list[str]]:
