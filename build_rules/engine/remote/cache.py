@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from build_rules.engine import settings
 from build_rules.engine.job import Entry, Job, seal, unseal
 from build_rules.engine.remote import action_result, address
-from build_rules.engine.remote.transport import Absent, Moved, Refused, Transport, Unavailable, transfer
+from build_rules.engine.remote.transport import Absent, Denied, Moved, Refused, Transport, Unavailable, transfer
 from build_rules.engine.store import Damaged, Store
 
 _LARGEST_ENTRY = 64 << 20  # Some 400,000 files.
@@ -102,6 +102,7 @@ class RemoteCache:
         data = bytearray()
 
         def get(name: str, moved: Moved) -> None:
+            data.clear()  # This may be a second try.
             for block in self._blocks(name, moved):
                 data.extend(block)
                 if len(data) > _LARGEST_ENTRY:
@@ -124,7 +125,9 @@ class RemoteCache:
         except Unavailable as error:
             if writing and isinstance(error, Refused):
                 self.writable = False
-                self._warn_once(f"takes no uploads: {error}; if that is meant, set {settings.REMOTE_MODE}=read-only")
+                meant = f"if that is meant, set {settings.REMOTE_MODE}=read-only"
+                advice = meant if isinstance(error, Denied) else "check its free space, its size limits and its log"
+                self._warn_once(f"takes no uploads: {error}; {advice}")
             else:
                 self._transport = None
                 self._warn_once(f"is left out of this build: {error}")

@@ -1,11 +1,12 @@
 """A remote cache in a folder, such as a network share."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Generator
 from pathlib import Path
 
-from build_rules.engine.remote.transport import Absent, Moved, Refused, Unavailable
+from build_rules.engine.remote.transport import Absent, Denied, Moved, Refused, Unavailable
 from build_rules.engine.store import blocks
 
 
@@ -42,7 +43,8 @@ class Folder:
                         moved(copy.write(block))
             temporary.replace(path)
         except OSError as error:
-            raise Refused(error.strerror) from None
+            denied = isinstance(error, PermissionError) or error.errno == errno.EROFS
+            raise (Denied if denied else Refused)(error.strerror) from None
         finally:
             with contextlib.suppress(OSError):
                 temporary.unlink()

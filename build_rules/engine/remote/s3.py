@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from build_rules.engine import settings
-from build_rules.engine.remote.transport import Absent, Moved, Refused, Unavailable
+from build_rules.engine.remote.transport import Absent, Denied, Moved, Unavailable
 from build_rules.engine.store import blocks
 
 if TYPE_CHECKING:
@@ -91,8 +91,16 @@ def _translated() -> Iterator[None]:
     except (FileNotFoundError, NotFoundError):
         raise Absent from None
     except (PermissionDeniedError, UnauthenticatedError):
-        raise Refused("access is denied") from None
+        raise Denied("access is denied") from None
     except (BaseError, OSError, ValueError) as error:
-        # The service's own words can quote the request, with its keys: take only the code.
-        code = re.search(r"<Code>(\w+)</Code>", str(error))
-        raise Unavailable(f"it answers {code[1]}" if code else str(error).partition("\n")[0]) from None
+        raise Unavailable(_short_cause(str(error))) from None
+
+
+def _short_cause(message: str) -> str:
+    """Shorten obstore's message. The service's answer in it can quote the request and its keys, so take only a code."""
+    if answer := re.search(r"<Code>(\w+)</Code>", message) or re.search(r"status code: (\d+[\w ]*)", message):
+        return f"it answers {answer[1]}"
+    cause = message.partition("\n")[0].removeprefix("Generic S3 error: ").rpartition(" - ")[2]
+    if cause.startswith("HTTP error"):
+        return f"the connection to {configuration()['endpoint']} failed"
+    return cause

@@ -10,16 +10,25 @@ Item = TypeVar("Item")
 Moved = Callable[[int], None]  # Is told of each block's size. It raises once the transfer has been given up.
 
 _AT_ONCE = 4
+_RETRY_AFTER_SECONDS = (0.1, 0.2)
 _SLOWEST_BYTES_A_SECOND = 100_000
 _MOST_CREDIT_SECONDS = 120  # Enough for the parts of an S3 upload, which are counted before they are sent.
 
 
 class Unavailable(Exception):
-    """The cache is down or slow, or does not let us in."""
+    """The cache is down or slow, or does not let us in. A `transient` fault is worth another try."""
+
+    def __init__(self, cause: str | None, *, transient: bool = False) -> None:
+        super().__init__(cause)
+        self.transient = transient
 
 
 class Refused(Unavailable):
-    """The cache answers, but will not do what was asked."""
+    """The cache answers, but does not do what was asked."""
+
+
+class Denied(Refused):
+    """The cache refuses because its settings forbid this, and not because of a fault."""
 
 
 class Absent(Exception):
@@ -61,7 +70,7 @@ def transfer(work: Callable[[Item, Moved], None], items: Iterable[Item], timeout
             except IndexError:
                 return
             try:
-                work(item, moved)
+                _with_retries(work, item, moved)
             except BaseException as error:
                 errors.append(error)
             deadline = max(deadline, time.monotonic() + timeout)
@@ -76,3 +85,14 @@ def transfer(work: Callable[[Item, Moved], None], items: Iterable[Item], timeout
                 errors.append(Unavailable(f"it is too slow (the limit is {timeout:g} s)"))
     if errors:
         raise errors[0]
+
+
+def _with_retries(work: Callable[[Item, Moved], None], item: Item, moved: Moved) -> None:
+    for pause in _RETRY_AFTER_SECONDS:
+        try:
+            return work(item, moved)
+        except Unavailable as error:
+            if not error.transient:
+                raise
+        time.sleep(pause)
+    return work(item, moved)

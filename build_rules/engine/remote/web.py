@@ -3,13 +3,17 @@
 import contextlib
 import functools
 import http.client
+import ssl
 import urllib.error
 import urllib.request
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
-from build_rules.engine.remote.transport import Absent, Moved, Refused, Unavailable
+from build_rules.engine.remote.transport import Absent, Denied, Moved, Refused, Unavailable
 from build_rules.engine.store import blocks
+
+_DENIED = (401, 403, 405, 501)  # What a server answers to a PUT that it is not set up to take.
+_TRANSIENT = (408, 429, 500, 502, 503, 504)
 
 
 class Web:
@@ -29,7 +33,7 @@ class Web:
         with self._request("GET", name) as response:
             yield from iter(functools.partial(response.read1, 1 << 20), b"")
             if response.length:
-                raise Unavailable("it broke off a download")
+                raise Unavailable("it broke off a download", transient=True)
 
     def write(self, name: str, source: Path | bytes, moved: Moved) -> None:
         def body(path: Path) -> Iterator[bytes]:
@@ -59,7 +63,10 @@ class Web:
             error.close()
             if error.code == 404 and data is None:
                 raise Absent(name) from None
-            raise Refused(f"it answers {method} with {error.code} {error.reason}") from None
+            kind = Denied if error.code in _DENIED else Refused
+            answer = f"it answers {method} with {error.code} {error.reason}"
+            raise kind(answer, transient=error.code in _TRANSIENT) from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = error.reason if isinstance(error, urllib.error.URLError) else error
-            raise Unavailable(getattr(cause, "strerror", None) or str(cause)) from None
+            dropped = isinstance(cause, ConnectionError | ssl.SSLEOFError | http.client.IncompleteRead)
+            raise Unavailable(getattr(cause, "strerror", None) or str(cause), transient=dropped) from None

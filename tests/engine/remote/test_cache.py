@@ -11,7 +11,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.engine.files import File
 from build_rules.engine.job import Entry, Job, seal
-from build_rules.engine.remote import s3
+from build_rules.engine.remote import s3, transport
 from build_rules.engine.remote.cache import RemoteCache
 from build_rules.engine.remote.transport import Unavailable
 from build_rules.engine.store import Store
@@ -166,7 +166,7 @@ def babble(handler):
 @pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["http", "s3"])
 @pytest.mark.parametrize("answer", [hang, trickle, break_off, fail, babble])
-def test_a_server_that_misbehaves_costs_one_warning(machine, mock, monkeypatch, scheme, answer):
+def test_a_server_that_misbehaves_costs_one_warning(machine, mock, monkeypatch, short_pauses, scheme, answer):
     mock.answer = answer
     slow = answer in (hang, trickle)
     use(monkeypatch, s3_variables(mock.server_port) | {"DOIT_EDGE_REMOTE_TIMEOUT": "0.2" if slow else "60"})
@@ -176,6 +176,81 @@ def test_a_server_that_misbehaves_costs_one_warning(machine, mock, monkeypatch, 
     assert ("too slow" in warning) == slow
     assert not [secret for secret in ("sesame", "Basic", S3_KEY, "\n") if secret in warning]
     assert {method for method, _, _ in mock.seen} <= {"GET"}
+
+
+def drop(handler):
+    handler.close_connection = True
+
+
+def answer_500(handler):
+    handler.send_error(500)
+
+
+def serve_files(files, fault):
+    """A working cache in the dict `files`. `fault` gets each request first, and returns whether it has answered."""
+
+    def answer(handler):
+        body = handler.rfile.read(int(handler.headers.get("Content-Length", 0)))
+        if fault(handler):
+            return
+        if handler.command == "PUT":
+            files[handler.path] = body
+        content = b"" if handler.command == "PUT" else files.get(handler.path)
+        handler.send_response(404 if content is None else 200)
+        handler.send_header("Content-Length", len(content or b""))
+        handler.end_headers()
+        handler.wfile.write(content if content and handler.command == "GET" else b"")
+
+    return answer
+
+
+@pytest.fixture
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(transport, "_RETRY_AFTER_SECONDS", (0, 0))
+
+
+@pytest.mark.parametrize("fault", [answer_500, drop, break_off])
+def test_each_http_request_may_fail_once(machine, mock, short_pauses, fault):
+    failed = set()
+
+    def once(handler):
+        if (request := (handler.command, handler.path)) in failed or (fault is break_off and handler.command != "GET"):
+            return False
+        failed.add(request)
+        fault(handler)
+        return True
+
+    mock.answer = serve_files({}, once)
+    first, second = (machine(f"http://127.0.0.1:{mock.server_port}") for _ in range(2))
+    assert first.cache.share(JOB, first.make())
+    assert second.cache.fetch(JOB) == first.make()
+    assert second.store.path("cas", GOOD.digest).read_bytes() == b"firmware"
+    assert first.warnings == second.warnings == []
+    assert len(failed) >= 4
+
+
+@pytest.mark.parametrize(
+    ("code", "tries", "advice"), [(500, 3, "its log"), (413, 1, "size limit"), (403, 1, "read-only")]
+)
+def test_a_failed_upload_advises_read_only_only_if_it_was_forbidden(machine, mock, short_pauses, code, tries, advice):
+    mock.answer = serve_files({}, lambda handler: handler.command == "PUT" and not handler.send_error(code))
+    first = machine(f"http://127.0.0.1:{mock.server_port}")
+    assert not first.cache.upload([first.store.receive([b"firmware"])])
+    (warning,) = first.warnings
+    assert f"takes no uploads: it answers PUT with {code}" in warning
+    assert advice in warning
+    assert ("read-only" in warning) == (code == 403)
+    assert [method for method, _, _ in mock.seen].count("PUT") == tries
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"), [(answer_500, "it answers 500 Internal Server Error"), (drop, "the connection to URL failed")]
+)
+def test_a_fault_of_s3_is_put_in_a_few_words(machine, mock, monkeypatch, answer, cause):
+    mock.answer = answer
+    use(monkeypatch, s3_variables(mock.server_port))
+    cause = cause.replace("URL", f"http://127.0.0.1:{mock.server_port}")
+    assert machine("s3://team").only_warning() == f"the remote cache s3://team is left out of this build: {cause}"
 
 
 def test_a_server_that_takes_no_uploads_is_still_read(machine, nginx):
