@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import pickle
+import queue
 import re
 import threading
 import time
@@ -40,7 +41,8 @@ class Cluster:
         self._guard = threading.Lock()
         self._warnings: set[str] = set()
         self._client: distributed.Client | None = None
-        self._lost = self._closed = False
+        self._lost = ""  # Why the cluster is of no more use.
+        self._closed = False
         # Dask would print tracebacks of what we put in a line.
         for logger in ("distributed", "distributed.client"):
             logging.getLogger(logger).setLevel(logging.CRITICAL + 1)
@@ -60,10 +62,8 @@ class Cluster:
         except (_Lost, OSError, concurrent.futures.CancelledError) as error:
             if self._closed:
                 raise KeyboardInterrupt from None
-            cause = str(error) if isinstance(error, _Lost) else "it does not answer"
-            if not self._lost:
-                self._lost = True
-                self._warn_once(f"the Dask scheduler {self._address} is left out of this build: {cause}")
+            self._lost = self._lost or (str(error) if isinstance(error, _Lost) else "it does not answer")
+            self._warn_once(f"the Dask scheduler {self._address} is left out of this build: {self._lost}")
         if answer and (answer.failure or (entry := self._cache.fetch(job))):
             log.write_bytes(answer.log)
             return answer.worker, Reply(failure=answer.failure) if answer.failure else Reply(entry)
@@ -79,9 +79,30 @@ class Cluster:
         with self._guard:
             if self._lost or self._closed:
                 raise _Lost
-            if not self._client:
-                self._client = distributed.Client(self._address, timeout=self._timeout, set_as_default=False)
+            self._client = self._client or self._connect()
             return self._client
+
+    def _connect(self) -> distributed.Client:
+        """Connect on a thread that can be abandoned: Dask's own timeout does not cover the peer's first message."""
+        outcome: queue.SimpleQueue[distributed.Client | Exception] = queue.SimpleQueue()
+
+        def connect() -> None:
+            try:
+                outcome.put(distributed.Client(self._address, timeout=self._timeout, set_as_default=False))
+            except Exception as error:
+                outcome.put(error)
+
+        threading.Thread(target=connect, daemon=True).start()
+        try:
+            client = outcome.get(timeout=self._timeout)
+        except queue.Empty:
+            client = TimeoutError()
+        if isinstance(client, Exception):
+            # Dask reads any peer's first bytes as a length, so another protocol ends in errors such as MemoryError.
+            cause = "it does not answer" if isinstance(client, OSError) else "it does not speak Dask's protocol"
+            self._lost = f"{cause}; check that it runs, and that this is its port and not its dashboard's"
+            raise _Lost(self._lost)
+        return client
 
     def _workers(self) -> set[str]:
         client = self._connected()
@@ -99,10 +120,10 @@ class Cluster:
             try:
                 if not self._await(future, allowed, tick):
                     continue
-                if error := future.exception():
+                if error := future.exception(self._timeout):
                     # Dask gives up on a task once it has outlived a few workers.
                     raise _Lost(f"{type(error).__name__}: {error}".partition("\n")[0])
-                answer = msgspec.json.decode(future.result(), type=Answer)
+                answer = msgspec.json.decode(future.result(self._timeout), type=Answer)
             finally:
                 future.release()
             if not answer.refusal:

@@ -93,5 +93,5 @@ def _stop_if_unwanted() -> None:
     """Dask cannot stop a thread, so a task must notice for itself that its build has ended."""
     worker = distributed.get_worker()
     task = worker.state.tasks.get(worker.get_current_task())
-    if task is None or task.state == "cancelled":
+    if task is None or task.state == "cancelled" or worker.status == distributed.Status.closing:
         raise EdgeError("the build has ended")

@@ -4,7 +4,10 @@ import contextlib
 import os
 import shutil
 import signal
+import socket
+import socketserver
 import sys
+import threading
 
 import pytest
 
@@ -163,6 +166,28 @@ def test_ctrl_c_stops_the_step_on_its_worker(toy, dask, mark):
     assert is_running(worker)
 
 
+def test_a_suspended_scheduler_costs_one_warning(toy, dask):
+    dask.scheduler.send_signal(signal.SIGSTOP)
+    try:
+        builds_here_after_one_warning(toy, dask.port, "it does not answer")
+    finally:
+        dask.scheduler.send_signal(signal.SIGCONT)
+
+
+def test_a_scheduler_that_is_suspended_during_a_step_costs_one_warning(toy, dask, mark):
+    with toy.start("wait", env=dask.variables | {settings.REMOTE_TIMEOUT: "2"}) as build:
+        _, *step = pids_in(mark)
+        dask.scheduler.send_signal(signal.SIGSTOP)
+        try:
+            output = build.communicate(timeout=60)[0]
+        finally:
+            dask.scheduler.send_signal(signal.SIGCONT)
+            build.kill()
+    assert (build.returncode, output.count("warning"), output.count("it does not answer")) == (0, 1, 1), output
+    assert "Traceback" not in output, output
+    wait_for(lambda: not any(map(is_running, step)))
+
+
 def test_a_scheduler_that_dies_costs_one_warning(toy, dask, mark):
     """The last test of this cluster."""
     with toy.start("wait", env=dask.variables) as build:
@@ -176,11 +201,39 @@ def test_a_scheduler_that_dies_costs_one_warning(toy, dask, mark):
     wait_for(lambda: not any(map(is_running, step)))
 
 
-def test_a_scheduler_that_is_down_costs_one_warning(toy, tmp_path):
-    variables = {settings.DASK: f"tcp://127.0.0.1:{free_port()}", settings.REMOTE_TIMEOUT: "1"}
-    output = toy.doit("reverse", env=variables | {settings.REMOTE: str(tmp_path / "remote")})
-    assert output.count("warning") == output.count("it does not answer") == 1
+def builds_here_after_one_warning(toy, port, cause):
+    variables = {settings.DASK: f"tcp://127.0.0.1:{port}", settings.REMOTE_TIMEOUT: "0.5"}
+    # A process of its own, since Dask must not keep it from ending either.
+    with toy.start("-n", 2, "reverse", env=variables | {settings.REMOTE: str(toy / "../remote")}) as build:
+        try:
+            output = build.communicate(timeout=60)[0]
+        finally:
+            build.kill()
+    assert build.returncode == 0, output
+    assert "Traceback" not in output, output
+    assert output.count("warning") == output.count(cause) == 1
     assert toy.runs() == ["shout", "reverse"]
+
+
+def test_a_scheduler_that_is_down_costs_one_warning(toy):
+    builds_here_after_one_warning(toy, free_port(), "it does not answer")
+
+
+def test_a_port_that_waits_for_http_as_a_dashboard_does_costs_one_warning(toy):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        builds_here_after_one_warning(toy, silent.getsockname()[1], "not its dashboard's")
+
+
+def test_a_port_that_answers_http_500_costs_one_warning(toy):
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.sendall(b"HTTP/1.1 500 Internal Server Error\r\n\r\n")
+            while self.request.recv(4096):
+                pass
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        builds_here_after_one_warning(toy, server.server_address[1], "it does not speak Dask's protocol")
 
 
 def test_dask_without_a_remote_cache_is_explained(toy):
