@@ -59,7 +59,8 @@ class Pool:
                 self._idle.append(_Worker(self._scratch, log))
                 self._ending.callback(self._idle[0].end)
             worker = self._idle.pop()
-        request = Request(job, str(self._store.folder), str(log.absolute()), prepared)
+        encoded = {name: list(map(os.fsencode, words)) for name, words in prepared.items()}
+        request = Request(job, bytes(self._store.folder), bytes(log.absolute()), encoded)
         reply = worker.ask(request, tick, self._limit)
         self._check_open()
         # A user's action leaves its modules in the process, and a crash leaves anything.

@@ -21,10 +21,12 @@ _DEFAULT_GC_THRESHOLD = gc.get_threshold()[0]
 
 
 class Request(Struct, frozen=True):
+    """Paths are bytes, because the worker's locale is UTF-8 and the build's may not be."""
+
     job: Job
-    store: str
-    log: str
-    prepared: dict[str, list[str]]
+    store: bytes
+    log: bytes
+    prepared: dict[str, list[bytes]]
 
 
 class Failure(Struct, frozen=True):
@@ -82,9 +84,9 @@ def _serve(request: Request) -> Reply:
     # action keeps the default, because it may rely on the collector to free large arrays.
     gc.set_threshold(_DEFAULT_GC_THRESHOLD if request.job.action_file else 100_000)
     identity.prepared.clear()
-    identity.prepared.update(request.prepared)
+    identity.prepared.update({name: list(map(os.fsdecode, words)) for name, words in request.prepared.items()})
     try:
-        return Reply(entry=scratch.run(request.job, Store(Path(request.store))))
+        return Reply(entry=scratch.run(request.job, Store(Path(os.fsdecode(request.store)))))
     except Damaged:
         return Reply()
     except EdgeError as error:

@@ -32,7 +32,7 @@ def run_here(self, job, prepared, log, tick):
     path, actions = list(sys.path), sys.modules.pop("actions", None)
     tempfile.tempdir = str(self._scratch)
     with open(os.devnull, "w") as sys.stdout, open(os.devnull, "w") as sys.stderr:
-        reply = worker._serve(worker.Request(job, str(self._store.folder), str(log), prepared))
+        reply = worker._serve(worker.Request(job, bytes(self._store.folder), bytes(log), {}))
     sys.path, sys.stdout, sys.stderr = path, sys.__stdout__, sys.__stderr__
     sys.modules.pop("actions", None)
     sys.modules.update({"actions": actions} if actions else {})

@@ -99,3 +99,9 @@ def test_an_output_folder_is_known_again_after_the_state_is_lost_but_a_repositor
     toy.write("in.txt", "new")
     assert "made holds .git" in toy.fails("fill")
     assert (toy / "made/.git/HEAD").read_text() == "precious"
+
+
+def test_a_project_and_a_store_whose_paths_the_locale_cannot_spell_build(toy, tmp_path):
+    toy.folder, toy.cache = toy.folder.rename(tmp_path / "项目"), tmp_path / "缓存"
+    toy.doit("shout", env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert (toy / "build/loud.txt").read_text() == "ABC"
