@@ -59,7 +59,7 @@ def is_sound(tree: Tree) -> bool:
 
 
 def walk(root: str) -> Iterator[str]:
-    """List the files under a folder, in order. Links are followed, unless they lead back up. A broken one is an error."""
+    """List the files under a folder, in order. Follow links unless they lead back up, and refuse a broken one."""
 
     def visit(folder: str, real: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
         if real in above:

@@ -30,6 +30,11 @@ class _Lost(Exception):
     """The cluster is of no more use to this build."""
 
 
+class _Client(distributed.Client):  # type: ignore[misc]
+    def __del__(self) -> None:
+        """Dask would close a half-connected client as Python exits, wait for that in vain and print a traceback."""
+
+
 class Cluster:
     def __init__(self, address: str, cache: RemoteCache, warn: Callable[[str], None]) -> None:
         if not re.fullmatch(r"((tcp|tls)://)?[^\s/@]+:[0-9]{1,5}/?", address):
@@ -88,7 +93,7 @@ class Cluster:
 
         def connect() -> None:
             try:
-                outcome.put(distributed.Client(self._address, timeout=self._timeout, set_as_default=False))
+                outcome.put(_Client(self._address, timeout=self._timeout, set_as_default=False))
             except Exception as error:
                 outcome.put(error)
 

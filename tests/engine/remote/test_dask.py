@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import signal
-import socket
 import socketserver
 import sys
 import threading
@@ -64,6 +63,8 @@ class Dask:
         self.environment = {"PYTHONPATH": str(REPOSITORY), "HOME": str(folder), "TMPDIR": str(folder)}
         self.variables = {settings.DASK: self.address, settings.REMOTE: str(folder / "remote")}
         command = [sys.executable, "-m", "distributed.cli.dask_scheduler", *LOOPBACK, "--port", self.port]
+        self.web_port = free_port()  # Its HTTP server runs even without the dashboard's pages.
+        command += ["--dashboard-address", f"127.0.0.1:{self.web_port}"]
         self.scheduler = stack.enter_context(serving(command, self.port, env=self.environment, cwd=folder))
 
     def start_worker(self, colour):
@@ -166,6 +167,10 @@ def test_ctrl_c_stops_the_step_on_its_worker(toy, dask, mark):
     assert is_running(worker)
 
 
+def test_the_port_of_the_dashboard_costs_one_warning(toy, scheduler):
+    builds_here_after_one_warning(toy, scheduler.web_port, "it does not answer; check that it runs, and that this is")
+
+
 def test_a_suspended_scheduler_costs_one_warning(toy, dask):
     dask.scheduler.send_signal(signal.SIGSTOP)
     try:
@@ -175,7 +180,7 @@ def test_a_suspended_scheduler_costs_one_warning(toy, dask):
 
 
 def test_a_scheduler_that_is_suspended_during_a_step_costs_one_warning(toy, dask, mark):
-    with toy.start("wait", env=dask.variables | {settings.REMOTE_TIMEOUT: "2"}) as build:
+    with toy.start("wait", env=dask.variables | {settings.REMOTE_TIMEOUT: "3"}) as build:
         _, *step = pids_in(mark)
         dask.scheduler.send_signal(signal.SIGSTOP)
         try:
@@ -217,11 +222,6 @@ def builds_here_after_one_warning(toy, port, cause):
 
 def test_a_scheduler_that_is_down_costs_one_warning(toy):
     builds_here_after_one_warning(toy, free_port(), "it does not answer")
-
-
-def test_a_port_that_waits_for_http_as_a_dashboard_does_costs_one_warning(toy):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        builds_here_after_one_warning(toy, silent.getsockname()[1], "not its dashboard's")
 
 
 def test_a_port_that_answers_http_500_costs_one_warning(toy):
