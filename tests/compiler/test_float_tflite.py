@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+from build_rules.base.errors import EdgeError
+from build_rules.compiler.frontends.load import load_graph
 from tests.compiler.host import Compiled, assert_close
+from tests.tflite_layers import position_of
 from tests.tflite_models import LAYER_KINDS, Net, random_layer
 
 SHAPE = (1, 4, 6, 4)
@@ -83,3 +86,30 @@ def test_tensors_of_the_same_name_stay_apart(tmp_path):
     last = net.add(net.depthwise(b, name="same"), first, name="same")
     model = assert_close(net.save(tmp_path, last, first, b), tmp_path)
     assert "3 layers," in model.summary
+
+
+def test_what_tvms_own_importer_gets_wrong_is_corrected(tmp_path):
+    net = Net()
+    x = net.input(SHAPE, "float32")
+    parts = [net.like(x, (1, 4, size, 4)) for size in (2, 4)]
+    split = [x, net.integers([-1, 4]), net.integers(2)]
+    outputs = [
+        *net.node("SPLIT_V", split, parts, "SplitVOptions", NumSplits=2),
+        net.node("EXPAND_DIMS", [x, net.integers(-2)], net.like(x, (1, 4, 6, 1, 4))),
+        net.node("SQUEEZE", [x], net.like(x, SHAPE[1:]), "SqueezeOptions"),
+        net.node("SUM", [x, net.integers([1, -3])], net.like(x, (1, 6, 4)), "ReducerOptions"),
+        net.subscript(x, slice(None), slice(9, -9, -2), slice(-9, 9, 2), slice(None, None, -1)),
+        position_of("ARG_MAX", net, x, 2, "int32"),
+        net.transpose_conv(x, 3, (3, 4), (7, 18), stride=(2, 3), activation="RELU", bias=False),
+        net.transpose_conv(x, 2, (2, 3), (9, 8), stride=(2, 1), padding="VALID"),
+    ]
+    assert_close(net.save(tmp_path, *outputs), tmp_path)
+
+
+@pytest.mark.parametrize("index", [6, -1])
+def test_a_constant_index_outside_its_axis_is_refused(index, tmp_path):
+    net = Net()
+    inputs = [net.input(SHAPE, "float32"), net.integers([0, index])]
+    net.node("GATHER", inputs, net.tensor((1, 4, 2, 4), "float32"), "GatherOptions", Axis=2)
+    with pytest.raises(EdgeError, match=f"GATHER at node 0 .* has the index {index} for an axis of length 6"):
+        load_graph(net.save(tmp_path))

@@ -6,7 +6,8 @@ import pytest
 from onnx import numpy_helper
 
 from build_rules.base.errors import EdgeError
-from tests.compiler.host import Compiled, assert_close
+from build_rules.compiler.frontends.load import load_graph
+from tests.compiler.host import Compiled, assert_close, onnx_runtime
 from tests.compiler.onnx_models import node, normal, save_onnx
 from tests.corpus import corpus
 
@@ -177,3 +178,41 @@ def test_mnist_matches_its_own_test_vectors(tmp_path):
     for index in range(3):
         x, y = (onnx.load_tensor(folder / f"test_data_set_{index}/{name}_0.pb") for name in ("input", "output"))
         np.testing.assert_allclose(model(numpy_helper.to_array(x))[0], numpy_helper.to_array(y), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("operator", "indices", "outside"),
+    [
+        ("Gather", [0, 3], 3),
+        ("Gather", [-4], -4),
+        ("GatherElements", [[0, 1, 3]], 3),
+        ("GatherND", [[2, 2], [0, 3]], 3),
+        ("ScatterElements", [[0, 1, 3]], 3),
+        ("ScatterND", [[0, 0], [1, 1], [3, 0]], 3),
+    ],
+)
+def test_a_constant_index_outside_its_axis_is_refused(operator, indices, outside, tmp_path):
+    constants = {"i": np.int64(indices)}
+    if operator.startswith("Scatter"):
+        constants["updates"] = normal(3) if operator == "ScatterND" else normal(1, 3)
+    path = save_onnx(tmp_path, [node(operator, " ".join(["x", *constants]), "y")], {"x": (3, 3)}, constants)
+    with pytest.raises(Exception, match=r"(?i)out of (data )?(bounds|range)|invalid ind"):
+        onnx_runtime(path)(normal(3, 3))
+    with pytest.raises(EdgeError, match=f"{operator} at node 0 .* has the index {outside} for an axis of length 3"):
+        load_graph(path)
+
+
+def test_a_part_of_a_split_can_be_padded(tmp_path):
+    nodes = [node("Split", "x", "a b", axis=1), node("Pad", "b p", "y")]
+    assert_close(save_onnx(tmp_path, nodes, {"x": IMAGE}, {"p": np.int64([0, 1, 0, 0, 0, 0, 2, 0])}), tmp_path)
+
+
+def test_a_pool_with_ceil_mode_may_declare_the_shape_that_onnxruntime_gives(tmp_path):
+    """A second window would start beyond the input. ONNX's own inference counts it before operator set 22."""
+    pool = node("MaxPool", "x", "y", kernel_shape=[1, 2], strides=[1, 3], ceil_mode=1)
+    path = save_onnx(tmp_path, [pool], {"x": (1, 2, 2, 3)})
+    model = onnx.load(path)
+    model.graph.ClearField("value_info")
+    model.graph.output[0].type.tensor_type.shape.dim[3].dim_value = 1
+    onnx.save(model, path)
+    assert assert_close(path, tmp_path).code.outputs[0].shape == (1, 2, 2, 1)

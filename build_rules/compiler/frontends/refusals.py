@@ -1,6 +1,9 @@
 """One error that names everything in a model that cannot be compiled."""
 
+import numpy as np
+
 from build_rules.base.errors import EdgeError
+from build_rules.compiler.graph import Array
 
 _NODES_SHOWN = 6
 
@@ -49,6 +52,18 @@ def printable(text: str) -> str:
 
 def first_line(error: Exception) -> str:
     return printable(next(iter(str(error).strip().splitlines()), type(error).__name__))[:300]
+
+
+def check_indices(node: str, indices: Array, lengths: Array | int, *, may_be_negative: bool) -> None:
+    """Refuse a constant index that lies outside its axis. The generated code would read or write other memory."""
+    indices, lengths = np.broadcast_arrays(indices.astype(np.int64), lengths)
+    outside = (indices >= lengths) | (indices < -lengths * may_be_negative)
+    if outside.any():
+        raise EdgeError(
+            f"{node} has the index {indices[outside][0]} for an axis of length {lengths[outside][0]}",
+            fix="if the model's TOML file sets shape under [input], give the size that the model was made for; "
+            "otherwise export the model again",
+        )
 
 
 def damaged(file_format: str, detail: object) -> EdgeError:

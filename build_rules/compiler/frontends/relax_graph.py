@@ -1,5 +1,6 @@
 """From an importer's Relax module to a graph. TVM defines and fuses every layer that has no kernel of ours."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,9 +12,16 @@ import tvm_ffi
 from tvm import relax
 
 from build_rules.base.errors import EdgeError
-from build_rules.compiler.frontends.refusals import first_line, printable
-from build_rules.compiler.frontends.relax_layers import Match, constant, find_layers, operator_name, type_shape
-from build_rules.compiler.graph import Conv, Graph, Imported, Layer, Reshape, Value
+from build_rules.compiler.frontends.refusals import Unsupported, first_line, printable
+from build_rules.compiler.frontends.relax_layers import (
+    Match,
+    constant,
+    find_layers,
+    operator_name,
+    static_shape,
+    type_shape,
+)
+from build_rules.compiler.graph import Conv, Graph, Imported, Layer, Reshape, Shape, Value
 
 FLOAT_FIX = "export the model without them, and do their work in your own code before or after the model's"
 _STATIC_FIX = "export the model with fixed shapes and no control flow, or do this part in your own code"
@@ -22,6 +30,13 @@ _MOST_FUSED = 48  # They may become one expression, which is printed by recursio
 
 def import_failure(culprit: str, error: Exception) -> EdgeError:
     return EdgeError(f"TVM cannot import {culprit}", details=[first_line(error)], fix=_STATIC_FIX)
+
+
+def check_size(node: str, result: Any, shape: Shape) -> None:
+    """Refuse a node whose result has another size than the file implies. TVM has then misread one of its settings."""
+    found = static_shape(result) if isinstance(result, relax.Expr) else None
+    if found is not None and math.prod(found) != math.prod(shape):
+        raise import_failure(node, Unsupported(f"it makes {list(found)} of {list(shape)}"))
 
 
 def graph_from_relax(

@@ -22,8 +22,11 @@ def read_onnx(content: bytes) -> onnx.ModelProto:
         raise damaged("ONNX", "it has no output or no operator set")
     if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in model.graph.initializer):
         raise EdgeError("the model keeps its weights in other files", fix="save it with save_as_external_data=False")
+    # Before operator set 22, ONNX's shape inference disagrees with onnxruntime and PyTorch on a pool with ceil_mode.
+    # folding.py checks the shapes in any case.
+    has_ceil_mode = any(each.name == "ceil_mode" and each.i for node in model.graph.node for each in node.attribute)
     try:
-        onnx.checker.check_model(model, full_check=True)
+        onnx.checker.check_model(model, full_check=not has_ceil_mode)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         raise damaged("ONNX", first_line(error)) from None
     return model

@@ -1,20 +1,17 @@
 """Float ONNX models, and the float parts of quantised ones, through TVM's importer."""
 
-import math
 import warnings
 from collections.abc import Sequence
 
 import onnx
 from onnx import helper, numpy_helper
-from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from build_rules.compiler.frontends.onnx.folding import element_type
 from build_rules.compiler.frontends.onnx.importer import Importer
 from build_rules.compiler.frontends.onnx.model import UNKNOWN, Model, Node, Tensor
-from build_rules.compiler.frontends.refusals import Refusals, Unsupported
-from build_rules.compiler.frontends.relax_graph import FLOAT_FIX, graph_from_relax, import_failure
-from build_rules.compiler.frontends.relax_layers import static_shape
+from build_rules.compiler.frontends.refusals import Refusals
+from build_rules.compiler.frontends.relax_graph import FLOAT_FIX, check_size, graph_from_relax, import_failure
 from build_rules.compiler.graph import Graph, Value
 
 # TVM imports these, but they need control flow or shapes that only the run reveals.
@@ -49,11 +46,7 @@ def import_nodes(model: Model, inputs: Sequence[Value]) -> Graph:
         raise import_failure(next(pending, "the model"), error) from None
 
     for node in model.nodes:
-        # A shape that differs from ONNX's own is the mark of an attribute that TVM has misread.
-        result = imported[names[node.result]]
-        found = static_shape(result) if isinstance(result, relax.Expr) else None
-        if found is not None and math.prod(found) != node.result.elements:
-            raise import_failure(node.name, Unsupported(f"it makes {list(found)} of {list(node.result.shape)}"))
+        check_size(node.name, imported[names[node.result]], node.result.shape)
 
     outputs = [Value(tensor.name, tensor.dtype, tensor.shape) for tensor in model.outputs]
     return graph_from_relax(module, inputs, outputs, [(imported[names[n.result]], n.name) for n in model.nodes])

@@ -14,7 +14,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.onnx import file as onnx_file
 from build_rules.compiler.frontends.onnx.model import UNKNOWN, Codes, Model, Node, Tensor
 from build_rules.compiler.frontends.onnx.qoperator import as_qdq, is_quantising
-from build_rules.compiler.frontends.refusals import Malformed, damaged, first_line, printable
+from build_rules.compiler.frontends.refusals import Malformed, check_indices, damaged, first_line, printable
 from build_rules.compiler.graph import Array, Shape
 
 # Weights may pass through these between their DequantizeLinear and their layer.
@@ -42,6 +42,7 @@ def fold(proto: onnx.ModelProto) -> Model:
                 inputs = tuple(tensors[name] if name else None for name in part.input)
                 operator, attributes = onnx_file.operator_of(part), onnx_file.attributes_of(part)
                 node = Node(operator, written_as, label, inputs, (), attributes, version, part)
+                _check_indices(node)
                 nodes.append(replace(node, outputs=tuple(_results(node))))
                 tensors |= {tensor.name: tensor for tensor in nodes[-1].outputs}
         except EdgeError:
@@ -55,6 +56,18 @@ def fold(proto: onnx.ModelProto) -> Model:
 
 def _constant(name: str, data: Array, codes: Codes | None = None) -> Tensor:
     return Tensor(name, data.dtype.name, data.shape, data, codes)
+
+
+def _check_indices(node: Node) -> None:
+    if not node.operator.startswith(("Gather", "Scatter")) or not node.source.rank:
+        return
+    if (indices := node.operand(1)).data is None:
+        return
+    if node.operator.endswith("ND"):  # The last axis of the indices holds one index for each of several axes.
+        lengths = np.array(node.source.shape[node.attributes.get("batch_dims", 0) :][: indices.shape[-1]])
+    else:
+        lengths = np.array(node.source.shape[node.axis(0)])
+    check_indices(node.name, indices.data, lengths, may_be_negative=True)
 
 
 def _as_declared(tensor: Tensor, entry: onnx.ValueInfoProto) -> Tensor:

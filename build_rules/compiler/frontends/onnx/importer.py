@@ -44,7 +44,8 @@ class Importer(ONNXGraphImporter):  # type: ignore[misc]
         split = self.bb.normalize(split)
         if (shapes := [type_shape(part) for part in getattr(split.ty, "fields", ())]) and all(shapes):
             edges = pairwise(accumulate((shape[axis] for shape in shapes if shape), initial=0))
-            return relax.Tuple([relax.op.strided_slice(source, [axis], [start], [end]) for start, end in edges])
+            parts = [relax.op.strided_slice(source, [axis], [start], [end]) for start, end in edges]
+            return relax.Tuple(list(map(self.bb.emit, parts)))
         return split
 
 

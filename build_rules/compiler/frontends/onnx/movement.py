@@ -90,8 +90,6 @@ def split(builder: Builder, node: Node) -> None:
 def gather(builder: Builder, node: Node) -> None:
     axis, indices = node.axis(0), np.ravel(node.setting("indices", 1))
     extent = node.source.shape[axis]
-    if indices.min() < -extent or indices.max() >= extent:
-        raise Malformed(f"has an index beyond {extent} elements")
     held = _taken(builder, node, builder.read(node.source), axis, (indices % extent).tolist())
     builder.held[node.result] = replace(held, places=held.places.reshape(node.result.shape))
 

@@ -3,15 +3,15 @@
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import tflite
 from tvm import relax
 from tvm.relax.frontend.tflite import tflite_frontend
 
+from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.refusals import Refusals, Unsupported
-from build_rules.compiler.frontends.relax_graph import FLOAT_FIX, graph_from_relax, import_failure
+from build_rules.compiler.frontends.relax_graph import FLOAT_FIX, check_size, graph_from_relax, import_failure
 from build_rules.compiler.frontends.tflite.file import Model, Node
-from build_rules.compiler.frontends.tflite.layout import nearest_pixels
+from build_rules.compiler.frontends.tflite.importer import Importer
 from build_rules.compiler.frontends.tflite.rules import activation, check_storage
 from build_rules.compiler.graph import Graph
 
@@ -23,43 +23,30 @@ _NOT_STATIC = {
 }
 
 
-class _Converter(tflite_frontend.OperatorConverter):  # type: ignore[misc]
-    def get_input_tensors(self, op: Any) -> list[Any]:
-        """A bias that is left out may be listed as tensor -1, which TVM's convolutions do not expect."""
-        tensors: list[Any] = super().get_input_tensors(op)
-        return tensors[:2] if len(tensors) == 3 and tensors[2].tensor_idx == -1 else tensors
-
-    def convert_resize_nearest_neighbor(self, op: Any) -> Any:
-        """TVM rounds some positions the other way."""
-        image, size = self.get_input_tensors(op)
-        options = tflite.ResizeNearestNeighborOptions()
-        options.Init(op.BuiltinOptions().Bytes, op.BuiltinOptions().Pos)
-        result = self.get_tensor_expr(image)
-        for axis, after in enumerate(self.get_tensor_value(size).tolist(), start=1):
-            nearest = nearest_pixels(
-                image.tensor.Shape(axis), after, options.AlignCorners(), options.HalfPixelCenters()
-            )
-            result = relax.op.take(result, relax.const(np.array(nearest, np.int32)), axis)
-        return result
-
-
 def float_graph(model: Model, content: bytes) -> Graph:
     root = tflite.Model.GetRootAs(content)
     _refuse_unsupported(model, root)
     imported: dict[str, Any] = {}
 
-    def converter(model: Any, subgraph: Any, table: Any, *rest: Any) -> Any:
+    def converter(file: Any, subgraph: Any, table: Any, *rest: Any) -> Any:
         nonlocal imported
         imported = table.exprs
-        return _Converter(model, subgraph, table, *rest)
+        return Importer(model, file, subgraph, table, *rest)
 
     # The importer tells tensors apart by name, but a file may repeat names or have none.
     with mock.patch.object(tflite_frontend, "get_tensor_name", lambda _, index: f"t{index}"):
         try:
             module = tflite_frontend.from_tflite(root, op_converter=converter)
+        except EdgeError:
+            raise
         except Exception as error:  # The importer fails with every kind of exception.
             pending = (node for node in model.nodes if _key(node) not in imported)
             raise import_failure(next((node.name for node in pending), "the model"), error) from None
+
+    for node in model.nodes:
+        declared = (tensor for tensor in node.outputs if not tensor.is_free and f"t{tensor.index}" in imported)
+        for tensor in declared:
+            check_size(node.name, imported[f"t{tensor.index}"], tensor.shape)
 
     names = [(imported[_key(node)], node.name) for node in model.nodes if _key(node) in imported]
     return graph_from_relax(module, [t.value for t in model.inputs], [t.value for t in model.outputs], names)

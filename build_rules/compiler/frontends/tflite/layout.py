@@ -47,13 +47,13 @@ def reshape(node: Node) -> list[Layer]:
     source = operand(node, 0, MOVABLE)
     output = result(node, [source.dtype])
     if output.is_free:  # Otherwise, like micro/kernels/reshape.cc, this goes by the output's shape alone.
-        shaped(output, _asked_shape(node, source.shape, output.shape))
+        shaped(output, asked_shape(node, source.shape, output.shape))
     if math.prod(source.shape) != math.prod(output.shape):
         raise Malformed(f"cannot take {list(source.shape)} to {list(output.shape)}")
     return layer(node, Reshape(), source)
 
 
-def _asked_shape(node: Node, shape: Shape, stand_in: Shape) -> Shape:
+def asked_shape(node: Node, shape: Shape, stand_in: Shape) -> Shape:
     if node.operator == "EXPAND_DIMS":
         axis = axis_of(setting(node, 1, "an axis", count=1)[0], len(shape) + 1)
         return (*shape[:axis], 1, *shape[axis:])
@@ -141,9 +141,14 @@ def split(node: Node) -> list[Layer]:
 
 def split_v(node: Node) -> list[Layer]:
     source = operand(node, 0, MOVABLE)
-    axis = axis_of(setting(node, 2, "an axis", count=1)[0], len(source.shape))
+    return _parts(node, source, *split_sizes(node, source.shape))
+
+
+def split_sizes(node: Node, shape: Shape) -> tuple[int, list[int]]:
+    """Return the axis that a SPLIT_V cuts, and the size of each part. In the file, -1 stands for the remainder."""
+    axis = axis_of(setting(node, 2, "an axis", count=1)[0], len(shape))
     sizes = setting(node, 1, "sizes", count=len(node.outputs))
-    return _parts(node, source, axis, [source.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes])
+    return axis, [shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes]
 
 
 def _parts(node: Node, source: Tensor, axis: int, sizes: Sequence[int], *, keeps_axis: bool = True) -> list[Layer]:
