@@ -1,0 +1,98 @@
+"""The random graphs reach every operator, kernel, dtype, pass and instruction set. Each failure says what to add."""
+
+import onnx
+import pytest
+
+from build_rules.compiler.frontends.onnx import operators as onnx_operators
+from build_rules.compiler.frontends.onnx.qoperator import QOPERATORS
+from build_rules.compiler.frontends.tflite import operators as tflite_operators
+from build_rules.compiler.frontends.tflite.file import read_tflite
+from build_rules.compiler.frontends.tflite.folding import FOLDED
+from build_rules.compiler.graph import Scan
+from build_rules.compiler.isa import ISAS
+from build_rules.compiler.kernels.table import KERNELS, spec_for
+from build_rules.compiler.passes.table import PASSES, run_passes
+from build_rules.model.c_interface.model_files import C_TYPES
+from tests.compiler.random_graphs.graphs import FAMILIES, graph_of
+from tests.compiler.random_graphs.machines import PREFERENCES, machines
+
+SEEDS = range(320)  # A search stops as soon as it has found everything.
+
+
+def require_reached(wanted, reached_by, advice, seeds=SEEDS):
+    missing = set(wanted)
+    for seed in seeds:
+        if not (missing := missing - set(reached_by(graph_of(seed)))):
+            return
+    pytest.fail(f"no random graph reaches {', '.join(sorted(missing))}: {advice}", pytrace=False)
+
+
+def seeds_of(*forms):
+    return [seed for seed in SEEDS if FAMILIES[seed % len(FAMILIES)][2] in forms]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_every_tflite_operator_is_generated(dtype):
+    def reached_by(graph):
+        for node in read_tflite(graph.content).nodes:
+            on_shapes = node.operator in ("FILL", "SHAPE") or not any(tensor.scales for tensor in node.tensors)
+            yield from [f"{node.operator} of a shape"] * on_shapes
+            yield from [node.operator] * (not on_shapes or node.operator not in FOLDED)
+
+    wanted = [name for name, support in tflite_operators.OPERATORS.items() if dtype == "int8" or support.uint8]
+    wanted += [f"{name} of a shape" for name in FOLDED if dtype == "int8"]
+    require_reached(wanted, reached_by, f'add a maker to MAKERS["{dtype}"] in tflite_makers.py', seeds_of(dtype))
+
+
+@pytest.mark.parametrize(("form", "wanted"), [("QDQ", onnx_operators.OPERATORS), ("QOperator", QOPERATORS)])
+def test_every_quantised_onnx_operator_is_generated(form, wanted):
+    def reached_by(graph):
+        return (node.op_type for node in onnx.load_from_string(graph.content).graph.node)
+
+    require_reached(wanted, reached_by, f'add a maker to MAKERS["{form}"] in onnx_makers.py', seeds_of(form))
+
+
+def test_every_kernel_is_reached_with_each_of_its_dtypes():
+    def names(spec, inputs, outputs):
+        """A kernel that takes every dtype only copies it, so it is not required with each."""
+        kernel = f"{spec.operator.__name__} (KERNELS[{KERNELS.index(spec)}])"
+        yield kernel
+        for word, listed, dtypes in (("from", spec.inputs, inputs), ("to", spec.outputs, outputs)):
+            yield from (f"{kernel} {word} {dtype}" for dtype in dtypes if set(listed) != set(C_TYPES))
+
+    def reached_by(graph):
+        for isa in ISAS.values():
+            for whole in run_passes(graph.imported, isa, PREFERENCES[0]).layers:
+                for layer in whole.operator.layers if isinstance(whole.operator, Scan) else [whole]:
+                    if any(spec.takes(layer) for spec in KERNELS):
+                        dtypes = ([value.dtype for value in side] for side in (layer.inputs, layer.outputs))
+                        yield from names(spec_for(layer), *dtypes)
+
+    wanted = [name for spec in KERNELS for name in names(spec, spec.inputs, spec.outputs)]
+    advice = "add a maker that leads to it, or for a new dtype a row of MAKERS and of FAMILIES in graphs.py"
+    # The first round of the families has float graphs. The others are left out, because they take long to import.
+    seeds = [seed for seed in SEEDS if seed < 4 * len(FAMILIES) or seed not in seeds_of("float32")]
+    require_reached(wanted, reached_by, advice, seeds)
+
+
+def test_every_pass_changes_some_graph():
+    def outline(graph):
+        return [(id(layer.operator), layer.inputs, layer.outputs) for layer in graph.layers]
+
+    def reached_by(graph):
+        for isa in ISAS.values():
+            for prefer in PREFERENCES:
+                before = graph.imported
+                for each in PASSES:
+                    after = each.run(before, isa, prefer)
+                    yield from [f'the pass "{each.name}"'] * (outline(after) != outline(before))
+                    before = after
+
+    wanted = [f'the pass "{each.name}"' for each in PASSES]
+    require_reached(wanted, reached_by, "add the pattern that it rewrites to _CHAINS in draft.py, or as a maker")
+
+
+def test_every_instruction_set_with_code_of_its_own_has_an_emulator():
+    emulated = {machine.isa_for(0) for name, machine in machines().items() if name != "sanitisers"}
+    missing = {name for name, isa in ISAS.items() if isa.micro_kernels} - emulated
+    assert not missing, "ship a board in firmware/boards/ that names this isa and an emulator"
