@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
 from build_rules.engine.step import Node
 from build_rules.project.linux import OLDEST_GLIBC, LinuxTarget, Platform, host_arch
 from build_rules.rules.codegen import rule_of
@@ -14,6 +15,9 @@ from build_rules.rules.linux_run import flash_steps, verify_steps
 def linux_steps(target: LinuxTarget) -> Iterator[Node]:
     rule = rule_of(target.backend)
     libraries = rule.libraries(target)
+    if (libraries or rule.stand_in) and any(model.prefix == "needs" for model in target.models):
+        what = f'the model "needs" would collide with needs.json, where backend "{target.backend}" lists its libraries'
+        raise EdgeError(what, where=target.file, fix="rename the model")
     builds = [Build(target, libraries, target.platform, None if rule.stand_in else target.board.emulator)]
     if rule.stand_in and target.has_emulator:
         builds.append(Build(target, libraries, _this_machine(target), "host", ships=False))
