@@ -86,7 +86,7 @@ def write_kmodels(
         except EdgeError as error:
             error.where = error.where or declared.file
             raise
-        _write_json(files[f"{name}.kmodel.json"], built.interface)
+        files[f"{name}.kmodel.json"].write_bytes(json_bytes(built.interface))
         placements[name] = built.placement
         lines += [f"{name}: {built.lines[0]}", *built.lines[1:]]
         warnings += [f"{name}: {warning}" for warning in built.warnings]
@@ -97,7 +97,7 @@ def write_kmodels(
             warnings += [f"{name}: {text}" for text in _on_the_cpu(built.placement)]
         elif fault := _forbidden(name, built.placement, target_file):
             faults.append(fault)
-    _write_json(report, {"schema": 1, "ok": not faults, "models": placements})
+    report.write_bytes(json_bytes({"schema": 1, "ok": not faults, "models": placements}))
     return Result("\n".join(lines), tuple(warnings), "\n".join(map(str, faults)))
 
 
@@ -195,7 +195,3 @@ def _forbidden(name: str, placed: Placement, target_file: str) -> EdgeError | No
     if details := _on_the_cpu(placed):
         return EdgeError(f"{name} breaks cpu_convolutions = false", where=target_file, details=details)
     return None
-
-
-def _write_json(path: Path, content: object) -> None:
-    path.write_bytes(json_bytes(content))

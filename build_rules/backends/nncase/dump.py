@@ -38,7 +38,7 @@ def operations(dump: Path) -> Iterator[Operation]:
 
 def kpu_candidates(dump: Path) -> Iterator[Operation]:
     """The convolutions chosen for the KPU. They are on record before its RAM is shared out, which may fail."""
-    schedule = _read(dump / "after_calibration" / "main.sched")
+    schedule = read_output(dump / "after_calibration" / "main.sched")
     names = dict(_BUFFER.findall(schedule))
     for buffer, kind, inputs, outputs in _SCHEDULED.findall(schedule):
         if kind == "FakeKPUConv2D":
@@ -47,9 +47,9 @@ def kpu_candidates(dump: Path) -> Iterator[Operation]:
 
 def _function(dump: Path, module: str, name: str) -> Iterator[Operation]:
     """One file has the names, and another the shapes. That one also lists the slices and joins that cost nothing."""
-    listed = _LISTED.findall(_read(dump / module / name / "runtime_ops.txt"))
+    listed = _LISTED.findall(read_output(dump / module / name / "runtime_ops.txt"))
     scheduled = defaultdict(list)
-    for _, kind, inputs, outputs in _SCHEDULED.findall(_read(dump / "codegen" / f"{name}.sched")):
+    for _, kind, inputs, outputs in _SCHEDULED.findall(read_output(dump / "codegen" / f"{name}.sched")):
         scheduled[kind].append((_shapes(inputs), _shapes(outputs)[0]))
     kinds = [kind for kind, _ in listed]
     shapes = {kind: iter(found) for kind, found in scheduled.items() if len(found) == kinds.count(kind)}
@@ -60,7 +60,3 @@ def _function(dump: Path, module: str, name: str) -> Iterator[Operation]:
 
 def _shapes(text: str) -> tuple[Shape, ...]:
     return tuple(tuple(int(size) for size in sizes.split(",") if size) for sizes in _SHAPE.findall(text)) or ((),)
-
-
-def _read(path: Path) -> str:
-    return read_output(path)

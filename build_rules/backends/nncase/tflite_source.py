@@ -7,7 +7,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.backends.nncase.source import NORMALISER, Normaliser, Source
-from build_rules.model.convert.tflite_edit import add_tensor, edit_tflite
+from build_rules.model.convert.tflite_edit import add_constant, add_tensor, edit_tflite, operator_code
+from build_rules.model.samples.values import Array
 
 
 def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) -> Source:
@@ -25,32 +26,22 @@ def _prepend(model: schema.ModelT, normaliser: Normaliser) -> None:
     (picture,) = graph.inputs
     shape = list(graph.tensors[picture].shape)
 
-    def tensor(name: str, shape: list[int], values: tuple[float, ...] = (), dtype: str = "float32") -> int:
-        buffer, added = schema.BufferT(), schema.TensorT()
-        buffer.data = np.array(values, dtype).view(np.uint8) if values else None
-        added.name, added.shape, added.buffer = name, shape, len(model.buffers)
-        added.type = getattr(schema.TensorType, dtype.upper())
-        model.buffers.append(buffer)
-        return add_tensor(graph, added)
+    def tensor(name: str, shape: list[int]) -> int:
+        return add_tensor(graph, schema.TensorT(shape, schema.TensorType.FLOAT32, 0, name))
 
-    def operator(name: str, inputs: list[int], output: int) -> schema.OperatorT:
-        code, added = schema.OperatorCodeT(), schema.OperatorT()
-        code.builtinCode = code.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, name)
-        added.opcodeIndex, added.inputs, added.outputs = len(model.operatorCodes), inputs, [output]
-        model.operatorCodes.append(code)
-        return added
+    def constant(name: str, values: Array) -> int:
+        return add_constant(model, graph, values, f"{NORMALISER}/{name}".encode())
 
     def convolution(x: int, y: int) -> schema.OperatorT:
-        channels = len(normaliser.gains)
-        gains = tensor(f"{NORMALISER}/gains", [1, 1, 1, channels], normaliser.gains)
-        offsets = tensor(f"{NORMALISER}/offsets", [channels], normaliser.offsets)
-        added, options = operator("DEPTHWISE_CONV_2D", [x, gains, offsets], y), schema.DepthwiseConv2DOptionsT()
-        options.strideH = options.strideW = options.depthMultiplier = 1
-        added.builtinOptionsType, added.builtinOptions = schema.BuiltinOptions.DepthwiseConv2DOptions, options
-        return added
+        gains = constant("gains", np.array(normaliser.gains, "<f4").reshape(1, 1, 1, -1))
+        offsets = constant("offsets", np.array(normaliser.offsets, "<f4"))
+        code = operator_code(model, schema.BuiltinOperator.DEPTHWISE_CONV_2D)
+        options = schema.DepthwiseConv2DOptionsT(strideW=1, strideH=1, depthMultiplier=1)
+        return schema.OperatorT(code, [x, gains, offsets], [y], schema.BuiltinOptions.DepthwiseConv2DOptions, options)
 
     def transposition(x: int, y: int, order: tuple[int, ...]) -> schema.OperatorT:
-        return operator("TRANSPOSE", [x, tensor(f"{NORMALISER}/order", [4], order, "int32")], y)
+        code = operator_code(model, schema.BuiltinOperator.TRANSPOSE)
+        return schema.OperatorT(code, [x, constant("order", np.array(order, "<i4"))], [y])
 
     pixels = tensor(f"{NORMALISER}/pixels", shape)
     if normaliser.layout == "NHWC":

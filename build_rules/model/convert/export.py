@@ -9,10 +9,10 @@ import onnx
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.model.convert import canonical, flex, foreign, onnx_file
-from build_rules.model.convert.frameworks.network import Port, probes, second_try
+from build_rules.model.convert.frameworks.network import Port, load_columns, probes, second_try
 from build_rules.model.convert.interpreters import approximate_slack
 from build_rules.model.convert.output_layout import restore_output_layout
-from build_rules.model.convert.parity import load_columns, load_probes, require_parity, save_probes
+from build_rules.model.convert.parity import load_probes, require_parity, save_probes
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.tflite_file import STATEFUL, flex_operators
 from build_rules.model.samples.values import Array

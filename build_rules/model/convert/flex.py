@@ -5,13 +5,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.base.errors import EdgeError
 from build_rules.model.convert import foreign
-from build_rules.model.convert.interpreters import Reference
-from build_rules.model.convert.parity import load_columns
+from build_rules.model.convert.interpreters import Reference, one_at_a_time
 from build_rules.model.convert.tflite_edit import builtin_of, edit_tflite, replace_input, widen_first
 from build_rules.model.convert.tflite_file import has_state
 from build_rules.model.samples.values import Array
@@ -61,15 +59,10 @@ def flex_reference(model: Path, operators: Sequence[str], slack: tuple[float, ..
 
     def run_many(columns: Sequence[Array]) -> list[Array]:
         with tempfile.TemporaryDirectory() as folder:
-            copy, samples, answers = (Path(folder, name) for name in (model.name, "samples.npz", "answers.npz"))
-            with edit_tflite(shutil.copyfile(model, copy)) as tree:
+            copy = shutil.copyfile(model, Path(folder, model.name))
+            with edit_tflite(copy) as tree:
                 suit_interpreter(tree)
-            np.savez(samples, *columns)
-            files = {"model": copy, "samples": samples, "answers": answers}
-            foreign.call(FLEX.name, "flex_interpreter:answer", stateful=has_state(model), **files)
-            return load_columns(answers)
+            options = {"model": copy, "stateful": has_state(model)}
+            return foreign.run_samples(FLEX.name, "flex_interpreter:answer", columns, **options)
 
-    def run(inputs: Sequence[Array]) -> list[Array]:
-        return [np.array(column[0]) for column in run_many([array[np.newaxis] for array in inputs])]
-
-    return Reference(f"tensorflow-lite {VERSION}", run, slack, run_many)
+    return Reference(f"tensorflow-lite {VERSION}", one_at_a_time(run_many), slack, run_many)

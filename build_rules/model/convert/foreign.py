@@ -4,9 +4,13 @@ import json
 import os
 import signal
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from build_rules.base.errors import EdgeError, ToolError
+from build_rules.model.convert.frameworks.network import Array, load_columns
 from build_rules.tools import identity, process
 
 _SECONDS = 600
@@ -52,6 +56,15 @@ def call(tool: str, function: str, **arguments: object) -> list[str]:
     if "what" in answer:
         raise ToolError(answer.pop("what"), **answer)
     return list(answer["warnings"])
+
+
+def run_samples(tool: str, function: str, columns: Sequence[Array], **arguments: object) -> list[Array]:
+    """Call a function that reads the archive `samples` and writes the archive `answers`, and return the answers."""
+    with tempfile.TemporaryDirectory() as folder:
+        samples, answers = Path(folder, "samples.npz"), Path(folder, "answers.npz")
+        np.savez(samples, *columns)
+        call(tool, function, samples=samples, answers=answers, **arguments)
+        return load_columns(answers)
 
 
 def time_limit() -> float:

@@ -55,6 +55,10 @@ class Reference:
         return self.run_many(columns) if self.run_many else run_each(self.run, columns)
 
 
+def one_at_a_time(run_many: Callable[[Sequence[Array]], list[Array]]) -> Run:
+    return lambda inputs: [np.array(column[0]) for column in run_many([array[np.newaxis] for array in inputs])]
+
+
 def float_tolerance(expected: Array) -> float:
     if expected.dtype.kind != "f":
         return 0

@@ -8,6 +8,8 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Signature, Tensor
 from build_rules.model.convert.kmodel.bytecode import instructions
 from build_rules.model.convert.kmodel.container import (
+    CPU_MODULE,
+    KPU_MODULE,
     RECOMPILE,
     Cursor,
     Module,
@@ -20,8 +22,6 @@ from build_rules.model.convert.kmodel.container import (
 )
 from build_rules.model.convert.kmodel.kpu_layer import ACTIVATION_BYTES
 from build_rules.model.sniff import damaged, refuse_placeholder
-
-_CPU, _KPU = "stackvm", "k210"
 
 # The bytes of upload, download, convolution and copy: modules/k210/include/nncase/runtime/k210/runtime_types.h.
 _KPU_SIZES = (44, 44, 152, 76)
@@ -37,10 +37,12 @@ def signature(path: Path) -> Signature:
     except EdgeError as error:
         raise damaged(path, error.what.rpartition(": ")[2]) from None
     kinds = {module.kind for module in kmodel.modules}
-    if strangers := sorted(kinds - {_CPU, _KPU}):
+    if strangers := sorted(kinds - {CPU_MODULE, KPU_MODULE}):
         what = f"this kmodel is for another chip: it holds code for {', '.join(strangers)}"
         raise EdgeError(what, where=path.as_posix(), fix=RECOMPILE)
-    if not all(_decodes(each.text) for module in kmodel.modules if module.kind == _CPU for each in module.functions):
+    if not all(
+        _decodes(each.text) for module in kmodel.modules if module.kind == CPU_MODULE for each in module.functions
+    ):
         raise EdgeError(
             "this kmodel is version 5, but its opcodes are not those of nncase 1.9",
             where=path.as_posix(),
@@ -51,7 +53,7 @@ def signature(path: Path) -> Signature:
     inputs, outputs = tuple(_tensors("input", entry.inputs)), tuple(_tensors("output", entry.outputs))
     for tensor in (*inputs, *outputs):
         limits.require_shape(tensor.shape, tensor.name, path.as_posix())
-    return Signature(inputs, outputs, "int8" if _KPU in kinds else "float32", (), (0.0,) * len(outputs))
+    return Signature(inputs, outputs, "int8" if KPU_MODULE in kinds else "float32", (), (0.0,) * len(outputs))
 
 
 def canonical(content: bytes) -> bytes:
@@ -85,7 +87,7 @@ def saturating(content: bytes) -> bytes:
 
 def _edited(content: bytes, edit: Callable[[bytearray, Range, int], None]) -> bytes:
     for module in read_kmodel(content).modules:
-        if module.kind == _KPU:
+        if module.kind == KPU_MODULE:
             tables = bytearray(module.rdata)
             for batch_norm, activation in _tables(module):
                 end = max(batch_norm.start + batch_norm.size, activation + ACTIVATION_BYTES)

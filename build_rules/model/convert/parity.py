@@ -10,11 +10,6 @@ from build_rules.model.convert.interpreters import Reference, float_tolerance
 from build_rules.model.samples.values import Array
 
 
-def load_columns(archive: Path) -> list[Array]:
-    with np.load(archive) as arrays:
-        return list(arrays.values())
-
-
 def save_probes(archive: Path, samples: Sequence[Array], answers: Sequence[Array]) -> None:
     np.savez(archive, *samples, *answers, input_count=len(samples))
 

@@ -18,6 +18,7 @@ from build_rules.model.convert.tflite_edit import (
     add_constant,
     builtin_of,
     edit_tflite,
+    indices,
     operator_code,
     replace_input,
     widen_first,
@@ -137,7 +138,7 @@ def _drop_unused_constants(model: schema.ModelT) -> None:
     for graph in model.subgraphs:
         lists = [graph.inputs, graph.outputs]
         lists += [each for node in graph.operators or () for each in (node.inputs, node.outputs, node.intermediates)]
-        used = {int(index) for each in lists if each is not None for index in each}
+        used = {index for each in lists for index in indices(each)}
         for index, tensor in enumerate(graph.tensors):
             if index not in used:
                 tensor.buffer, tensor.shape, tensor.shapeSignature = 0, [0], None

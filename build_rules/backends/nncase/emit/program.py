@@ -15,10 +15,17 @@ from build_rules.backends.nncase.emit.operands import Operands
 from build_rules.base.errors import EdgeError
 from build_rules.model.c_interface.model_files import C_TYPES
 from build_rules.model.convert.kmodel.bytecode import instructions
-from build_rules.model.convert.kmodel.container import Kmodel, Location, Module, Parameter, UnsupportedError, require
+from build_rules.model.convert.kmodel.container import (
+    CPU_MODULE,
+    KPU_MODULE,
+    Kmodel,
+    Location,
+    Module,
+    Parameter,
+    UnsupportedError,
+    require,
+)
 from build_rules.model.convert.kmodel.kpu_layer import ACTIVATION_ALIGNMENT
-
-_CPU, _KPU = "stackvm", "k210"
 
 Work = CpuLayer | Transfer | Convolution
 
@@ -51,7 +58,9 @@ class _Translator:
     def __init__(self, kmodel: Kmodel) -> None:
         self._kmodel = kmodel
         self._memory = Memory()
-        self.lacking = Counter(f'the module "{each.kind}"' for each in kmodel.modules if each.kind not in (_CPU, _KPU))
+        self.lacking = Counter(
+            f'the module "{each.kind}"' for each in kmodel.modules if each.kind not in (CPU_MODULE, KPU_MODULE)
+        )
         self._pools = [self._place(module) for module in kmodel.modules]
 
     def _place(self, module: Module) -> dict[Location, dict[int, Block]]:
@@ -61,7 +70,7 @@ class _Translator:
     def translate(self) -> Program:
         kmodel = self._kmodel
         entry = kmodel.modules[kmodel.entry_module]
-        if entry.kind != _CPU:
+        if entry.kind != CPU_MODULE:
             raise UnsupportedError(f'an entry point in the module "{entry.kind}"')
         main = entry.functions[kmodel.entry_function]
         inputs, outputs = (tuple(map(self._allocate, side)) for side in (main.inputs, main.outputs))
@@ -79,7 +88,7 @@ class _Translator:
             except UnsupportedError as error:
                 self.lacking[str(error)] += 1
         pools = zip(self._pools, kmodel.modules, strict=True)
-        tables = tuple(pool[Location.RDATA][0] for pool, module in pools if module.kind == _KPU and module.rdata)
+        tables = tuple(pool[Location.RDATA][0] for pool, module in pools if module.kind == KPU_MODULE and module.rdata)
         return Program(inputs, outputs, tuple(work), tables, self._memory)
 
     def _allocate(self, parameter: Parameter) -> View:
@@ -105,8 +114,8 @@ class _Translator:
         require(
             module < len(modules) and function < len(modules[module].functions), "it calls a function that it lacks"
         )
-        if modules[module].kind != _KPU:
-            take.insist(modules[module].kind != _CPU, "of a function on the CPU")
+        if modules[module].kind != KPU_MODULE:
+            take.insist(modules[module].kind != CPU_MODULE, "of a function on the CPU")
             return
         given = []
         for _ in range(input_count + output_count):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from build_rules.base.errors import EdgeError
-from build_rules.model.convert.frameworks.network import Array, run_each
+from build_rules.model.convert.frameworks.network import Array, load_columns, run_each
 
 # With the default delegates, as on a board: see _get_op_resolver_id in tensorflow/lite/python/interpreter.py.
 _BUILTIN_KERNELS = 1
@@ -38,8 +38,7 @@ def answer(model: str, samples: str, answers: str, stateful: bool) -> None:
         interpreter.Invoke(0)
         return [np.array(interpreter.GetTensor(index, 0)) for index in interpreter.OutputIndices()]
 
-    with np.load(samples) as arrays:
-        np.savez(answers, *run_each(run, list(arrays.values())))
+    np.savez(answers, *run_each(run, load_columns(samples)))
 
 
 def _import_wrapper() -> Any:

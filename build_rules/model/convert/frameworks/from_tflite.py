@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
+from build_rules.model.convert.frameworks.network import load_columns
 
 
 def quantise(source: str, samples: str, model: str) -> None:
@@ -11,8 +11,7 @@ def quantise(source: str, samples: str, model: str) -> None:
     from tensorflow.lite.python import convert, util
     from tensorflow.lite.python.optimize import calibrator
 
-    with np.load(samples) as arrays:
-        columns = list(arrays.values())
+    columns = load_columns(samples)
     floats = calibrator.add_intermediate_tensors(Path(source).read_bytes())
     calibrated = calibrator.Calibrator(floats).calibrate(lambda: (list(row) for row in zip(*columns, strict=True)))
     quantised = convert.mlir_quantize(calibrated, fully_quantize=True, enable_variable_quantization=True)

@@ -46,8 +46,7 @@ def second_try(model: str | Path) -> Path:
 
 
 def answer(loader: str, source: dict[str, Any], samples: str, answers: str) -> None:
-    with np.load(samples) as arrays:
-        np.savez(answers, *run_each(pkgutil.resolve_name(loader)(**source).run, list(arrays.values())))
+    np.savez(answers, *run_each(pkgutil.resolve_name(loader)(**source).run, load_columns(samples)))
 
 
 def probes(inputs: Sequence[Port]) -> list[Array]:
@@ -63,6 +62,11 @@ def probes(inputs: Sequence[Port]) -> list[Array]:
         return dice.integers(0, 2, (3, *shape))  # These may be indices.
 
     return [column(port).astype(port.dtype) for port in inputs]
+
+
+def load_columns(archive: str | Path) -> list[Array]:
+    with np.load(archive) as arrays:
+        return list(arrays.values())
 
 
 def run_each(run: Callable[[Sequence[Array]], Sequence[Array]], columns: Sequence[Array]) -> list[Array]:

@@ -3,19 +3,20 @@
 Nothing here may import onnxruntime: loaded after nncase, it crashes the process.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import nncase
 import numpy as np
-from numpy.typing import NDArray
+
+from build_rules.model.convert.frameworks.network import Array, load_columns, run_each
 
 
 def compile_model(
     source: str, weights: str | None, calibration: str | None, pixels: list[float] | None, dump: str, kmodel: str
 ) -> None:
     """Without `calibration` the model stays in float. With `pixels`, its input is uint8 that spans this real range."""
-    columns = _load(calibration) if calibration else []
+    columns = load_columns(calibration) if calibration else []
     options = nncase.CompileOptions()
     options.target, options.dump_dir = "k210", dump
     options.dump_ir = options.dump_asm = bool(columns)
@@ -50,16 +51,12 @@ def simulate(kmodel: str, samples: str, answers: str) -> None:
     content = Path(kmodel).read_bytes()  # The simulator does not copy it.
     simulator = nncase.Simulator()
     simulator.load_model(content)
-    rows = []
-    for inputs in zip(*_load(samples), strict=True):
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
         arrays = [np.ascontiguousarray(array) for array in inputs]
         for index, array in enumerate(arrays):
             simulator.set_input_tensor(index, nncase.RuntimeTensor.from_numpy(array))
         simulator.run()
-        rows.append([simulator.get_output_tensor(index).to_numpy().copy() for index in range(simulator.outputs_size)])
-    np.savez(answers, *(np.stack(column) for column in zip(*rows, strict=True)))
+        return [simulator.get_output_tensor(index).to_numpy().copy() for index in range(simulator.outputs_size)]
 
-
-def _load(archive: str) -> list[NDArray[Any]]:
-    with np.load(archive) as arrays:
-        return list(arrays.values())
+    np.savez(answers, *run_each(run, load_columns(samples)))

@@ -10,6 +10,7 @@ from build_rules.base.errors import EdgeError
 _MAGIC, _VERSION = b"LDMK", 5
 _OTHER_VERSIONS = {3: "nncase 0.1", 4: "nncase 0.2", 6: "nncase 2, for the K230", 7: "nncase 2, for the K230"}
 RECOMPILE = "give the ONNX, TFLite or Caffe model that it was made from as the source"
+CPU_MODULE, KPU_MODULE = "stackvm", "k210"
 _MERGED_INTO_RDATA = 1
 # include/nncase/runtime/datatypes.def
 _DTYPES = (
