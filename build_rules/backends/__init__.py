@@ -1,1 +1,1 @@
-"""Model compilers."""
+"""The actions of `codegen:T`, with one sub-package for each backend. Every backend writes the same C interface."""

@@ -1,4 +1,4 @@
-"""A backend reads a model's copy in `build/`, but its refusals name the file that the user can change."""
+"""Makes a backend's errors name the user's own file, and not the copy in `build/` that the backend reads."""
 
 import contextlib
 from collections.abc import Iterator

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def by_input(declared: Mapping[str, T], names: Sequence[str], file: str) -> list[T | None]:
-    """What is declared for each of a model's inputs. A lone `[input]` table is under the name ""."""
+    """Return what is declared for each input, or None. An `[input]` table without a name has the key ""."""
     if "" in declared:
         if len(names) > 1:
             tables = ", ".join(f'[input."{name}"]' for name in names)
@@ -25,7 +25,7 @@ def by_input(declared: Mapping[str, T], names: Sequence[str], file: str) -> list
 
 
 def pin_shape(name: str, shape: Sequence[int | str], declared: Sequence[int] | None, file: str) -> tuple[int, ...]:
-    """An input's static shape. A text in `shape` is a symbolic dimension."""
+    """Return an input's fixed shape. A string in `shape` is a symbolic dimension; a symbolic batch becomes 1."""
     shown = f"[{', '.join(map(str, shape))}]"
     if declared is not None:
         pairs = zip(shape, declared, strict=False)
@@ -46,5 +46,5 @@ def missing_shape(what: str, file: str) -> EdgeError:
 
 
 def settings_file(file: str) -> str:
-    """Where to tell the user to put a model's key, given its TOML file or, if it has none, the model file itself."""
+    """Name the file in which the user should put a model's key. `file` is its TOML file, or else the model."""
     return file if file.endswith(".toml") else "a TOML file that names this one as its `source`"

@@ -1,4 +1,4 @@
-"""Tells what a file really is, before a parser gives a less helpful answer."""
+"""Recognises a file's format from its first bytes, to explain a wrong file better than a parser would."""
 
 import re
 import zipfile
@@ -7,7 +7,7 @@ from pathlib import Path
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 
-# How each format begins. ONNX has no magic bytes, but its writers all begin with field 1, the IR version.
+# The first bytes of each format. ONNX has no magic bytes, but every writer starts with field 1, the IR version.
 _MAGIC = {
     "a TFLite model": rb"....TFL3",
     "an HDF5 file, such as a Keras .h5 model": rb"\x89HDF",
@@ -44,7 +44,7 @@ def require_format(path: Path) -> None:
     found = next((name for name, magic in _MAGIC.items() if re.match(magic, head, re.DOTALL)), None)
     expected = _BY_SUFFIX.get(suffix, found)
     if found is None and expected == _ONNX:
-        return  # Its parser will tell.
+        return  # The ONNX parser decides.
     if found == _PICKLE and suffix == ".pt":
         raise _not_a_network(path)
     if found != expected and not (suffix == ".keras" and found == _HDF5):

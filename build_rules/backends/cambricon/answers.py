@@ -1,4 +1,4 @@
-"""What a card should answer. No simulator of it can be had, so the reference is the float source, if there is one."""
+"""Records the answers that a card should give. There is no simulator, so the reference is the float source."""
 
 import tempfile
 from pathlib import Path
@@ -20,7 +20,7 @@ from build_rules.project.model import Preprocessing
 
 
 def loose_expected(*, exported: Path, archive: Path, preprocessing: Preprocessing, **data: Any) -> Result:
-    """The float model's answers, with room for an int8 one: in steps of a 255th of each output's span."""
+    """Save the float model's answers, with a tolerance for int8. A quantisation step is 1/255 of an output's range."""
     result = write_expected(exported, exported, archive, preprocessing, **data)
     exact = Expected.load(archive)
     spans = [float(np.ptp(np.append(output[np.isfinite(output)], 0))) for output in exact.outputs]
@@ -42,7 +42,7 @@ def loose_selftest(*, exported: Path, folder: Path, preprocessing: Preprocessing
 
 
 def bare_selftest(*, exported: Path, folder: Path, preprocessing: Preprocessing, **data: Path) -> Result:
-    """A sample with no answer: the self-test shows only that the model loads and runs."""
+    """Write a self-test sample without an answer. The self-test then shows only that the model loads and runs."""
     signature = read_signature(exported)
     reader = Reader(signature.inputs, preprocessing)
     if given := data.get("test") or data.get("calibration"):
@@ -53,7 +53,7 @@ def bare_selftest(*, exported: Path, folder: Path, preprocessing: Preprocessing,
     for index, array in enumerate(sample.inputs):
         (folder / f"input_{index}.bin").write_bytes(array.tobytes())
     labels = read_labels(data.get("labels"), signature.outputs)
-    # A detector's list of boxes has the shape of a classifier's scores, so here it takes labels to tell.
+    # A detector's list of boxes has the same shape as a classifier's scores, so only labels tell them apart.
     classifier = bool(labels) and is_classifier(signature.inputs, signature.outputs, labels)
     selftest = SelfTest(tolerances=(), sample=sample.name, classifier=classifier, labels=labels if classifier else ())
     (folder / "selftest.json").write_bytes(msgspec.json.encode(selftest))

@@ -22,7 +22,7 @@ _MAGIC = b"\x7fMEF"
 
 @dataclass(frozen=True)
 class Files:
-    """What the vendor's compiler writes."""
+    """The two files that the vendor's compiler writes."""
 
     model: Path
     twins: Path
@@ -31,7 +31,7 @@ class Files:
 def adopt(
     *, source: Path, twins: Path, card: Mlu, cores: int | None, preprocessing: Preprocessing, **outputs: Path
 ) -> Result:
-    """An offline model that the user compiled."""
+    """Check and copy an offline model that the user compiled."""
     files = Files(source, twins)
     offline = interface.like_card(checked_twins(files, card, cores, source.as_posix()), preprocessing)
     summary = publish(files, offline, **outputs)
@@ -42,7 +42,7 @@ def adopt(
 
 
 def checked_twins(files: Files, card: Mlu, cores: int | None, where: str) -> Twins:
-    """`cores` is what the target asks for, if it does."""
+    """Read the twins file, and check it against the card. `cores` is the target's `mlu_cores`, if that is set."""
     if not refuse_placeholder(files.model).startswith(_MAGIC):
         raise EdgeError("this is not a Cambricon offline model", where=where, fix="copy or compile it again")
     refuse_placeholder(files.twins)

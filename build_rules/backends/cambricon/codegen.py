@@ -1,4 +1,4 @@
-"""The action of `codegen:T`: for each offline model, the C that runs it through CNRT."""
+"""The action of `codegen:T` for Cambricon cards. It writes the C that runs each offline model through CNRT."""
 
 import shutil
 from pathlib import Path

@@ -33,7 +33,7 @@ def compile_model(
     **outputs: Path,
 ) -> Result:
     if calibration is None:
-        raise missing_calibration("the MLU computes in 8 bits, which takes calibration data", preprocessing)
+        raise missing_calibration("the MLU computes in 8 bits, which needs calibration data", preprocessing)
     shapes = input_shapes(source, preprocessing)
     if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][1] not in (1, 3):
         what = f"Cambricon Caffe calibrates only a network that takes one picture, and this takes {shapes}"
@@ -66,7 +66,7 @@ def compile_model(
 
 
 def _normalisation(reader: Reader, file: str) -> tuple[list[float], float]:
-    """The declared preprocessing as Caffe has it: a pixel, less its channel's mean, times one gain."""
+    """Return the means and the gain of Caffe's preprocessing, (pixel - mean) * gain, that equals the declared one."""
     (feed,) = reader.feeds
     means, at_one = (feed.as_pixels(np.full(feed.tensor.shape, real))[0, :, 0, 0] for real in (0.0, 1.0))
     gains = 1 / (at_one - means)
@@ -77,7 +77,10 @@ def _normalisation(reader: Reader, file: str) -> tuple[list[float], float]:
 
 
 def _write_pictures(reader: Reader, calibration: Path) -> int:
-    """The tool reads only pictures. These have the input's size already, so its own resizing changes nothing."""
+    """Write the samples as pictures, which are all that the tool reads.
+
+    They have the input's size, so it resizes none.
+    """
     names: list[str] = []
     for file in sample_files(calibration):
         for sample in reader.read(file, file.as_posix()):

@@ -6,7 +6,7 @@ import numpy as np
 
 from build_rules.backends.cambricon import build, interface, vendor
 from build_rules.base.result import Result
-from build_rules.model.convert import foreign
+from build_rules.model.convert import framework_process
 from build_rules.model.convert.int8 import calibration_columns, missing_calibration
 from build_rules.model.convert.local_imports import module_name, search_folders
 from build_rules.model.convert.reference_model import ReferenceModel
@@ -30,13 +30,13 @@ def compile_model(
     labels: Path | None = None,
     **outputs: Path,
 ) -> Result:
-    """`exported` is the module as the user's own PyTorch exported it, which tells its inputs and outputs."""
+    """`exported` is the ONNX file that the user's own PyTorch exported. It gives the inputs and outputs."""
     if calibration is None:
-        raise missing_calibration("the MLU computes in 8 bits, which takes calibration data", preprocessing)
+        raise missing_calibration("the MLU computes in 8 bits, which needs calibration data", preprocessing)
     original = ReferenceModel(exported, exported, preprocessing, labels)
     columns, warnings = calibration_columns(original, calibration, preprocessing)
     np.savez(_SAMPLES, *columns)
-    foreign.call(
+    framework_process.call(
         "torch", "torch_state:save_as_arrays", path=source, builder=recipe.function, weights=weights, arrays=_WEIGHTS
     )
     files = vendor.run_script(

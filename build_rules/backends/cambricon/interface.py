@@ -1,4 +1,4 @@
-"""Matches the tensors that an app sees with those of the card, which has its own types and its channels last."""
+"""Matches the tensors that an app sees with the card's, which have other types and keep their channels last."""
 
 import math
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ from build_rules.model.shapes import by_input
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec
 
-_PADDED_CHANNELS = 4  # Of a model whose first convolution takes pixels: the vendor's "firstconv".
+_PADDED_CHANNELS = 4  # The card pads pixels to four channels if the model has the vendor's "firstconv".
 
 
 class Port(Struct, frozen=True):
-    """One input or output. Both sides hold `batch` by `pixels` by channels, in their own order and type."""
+    """One input or output. The app and the card each hold batch x pixels x channels, in their own order and type."""
 
     app: Tensor
     card: CardTensor
@@ -24,7 +24,7 @@ class Port(Struct, frozen=True):
 
     @property
     def channels(self) -> int:
-        """The app's. The card may have more, as padding."""
+        """The number of channels that the app sees. The card may have more, as padding."""
         return self.app.shape[1] if self.channels_first else self.app.elements // (self.batch * self.pixels)
 
     @property
@@ -43,7 +43,7 @@ class Port(Struct, frozen=True):
 
 
 class OfflineModel(Struct, frozen=True):
-    """`M.cambricon.json`: all that it takes to run `M.cambricon`."""
+    """The contents of `M.cambricon.json`: everything that is needed to run `M.cambricon`."""
 
     function: str
     core_version: str
@@ -53,7 +53,7 @@ class OfflineModel(Struct, frozen=True):
 
 
 def like_source(twins: Twins, inputs: Sequence[Tensor], outputs: Sequence[Tensor] | None) -> OfflineModel:
-    """The app sees what the source takes and gives. Without `outputs`, it sees the card's with their channels first."""
+    """Give the app the source's inputs and outputs. Without `outputs`, give it the card's, with channels first."""
     if outputs is None:
         outputs = [_as_app_sees(f"output_{index}", card, "NCHW") for index, card in enumerate(twins.outputs)]
     return OfflineModel(
@@ -66,7 +66,7 @@ def like_source(twins: Twins, inputs: Sequence[Tensor], outputs: Sequence[Tensor
 
 
 def like_card(twins: Twins, preprocessing: Preprocessing) -> OfflineModel:
-    """For a ready model, of which only the card's side is known. `[input]` may ask for channels first."""
+    """Give the app the card's tensors, for a model that the user compiled. `[input]` may ask for channels first."""
     names = [f"input_{index}" for index in range(len(twins.inputs))]
     specs = by_input(preprocessing.specs, names, preprocessing.file)
     inputs = [
@@ -90,7 +90,7 @@ def _ready_input(name: str, card: CardTensor, spec: InputSpec, file: str) -> Por
     app = _as_app_sees(name, unpadded, spec.layout or "NHWC")
     if spec.shape and spec.shape != app.shape:
         what = f"the offline model takes {name} as {list(app.shape)}, and `shape` is {list(spec.shape)}"
-        raise EdgeError(what, where=file, fix="remove `shape`, or set `layout`; another size takes another compilation")
+        raise EdgeError(what, where=file, fix="remove `shape`, or set `layout`; for another size, compile it again")
     app = Tensor(name, app.dtype, app.shape, pixels=takes_pixels)
     return Port(app, card, channels_first=spec.layout == "NCHW" and len(app.shape) > 2)
 
@@ -114,7 +114,7 @@ def _match(role: str, tensor: Tensor, card: CardTensor) -> Port:
     moved = len(shape) > 2 and _without_ones((shape[0], *shape[2:], shape[1])) == wanted
     # The vendor documents the order of four and five axes only.
     if len(shape) == 3 and as_is and moved and min(shape[1:]) > 1:
-        what = f"{title} is {list(shape)}, so its order in the offline model cannot be told"
+        what = f"{title} is {list(shape)}, so the order of its axes in the offline model is ambiguous"
         raise EdgeError(what, fix="give it four axes, or two")
     if not (moved if len(shape) > 3 else as_is or moved):
         what = f"{title} is {list(shape)} in the source, and {list(card.shape)} in the offline model"

@@ -9,14 +9,14 @@ from msgspec import Struct
 from build_rules.base.errors import EdgeError
 from build_rules.base.text import read_text
 
-# As cnrt.h names them. Its other types are quantised by a position and a scale, which the file often has as garbage.
+# The names are cnrt.h's. Its other types need a fixed-point position and a scale, which are often garbage in the file.
 DTYPES = {"CNRT_FLOAT16": "float16", "CNRT_FLOAT32": "float32", "CNRT_UINT8": "uint8", "CNRT_INT32": "int32"}
 _MOST_ELEMENTS = 2**31 - 1  # cnrtCastDataType counts in an int.
 _HEADING = re.compile(r"^[ \t]*(Input|Output|Kernel header) #\d+[.:]", re.MULTILINE)
 
 
 class CardTensor(Struct, frozen=True):
-    """An input or output as the card holds it: with its channels last."""
+    """An input or output on the card, where the channels are the last axis."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -78,7 +78,7 @@ def _tensor(name: str, text: str) -> CardTensor:
 
 
 def _value(text: str, key: str) -> str:
-    """The rest of the line after a key, which need not start the line: "Dim Order" shares one with "Data type"."""
+    """Return the rest of the line after a key. A key need not start its line: "Dim Order" follows "Data type"."""
     found = re.search(rf"(?<!\w){re.escape(key)}:(.*)", text)
     if found is None:
         raise _damaged(f'"{key}" is missing')

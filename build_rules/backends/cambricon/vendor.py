@@ -6,12 +6,12 @@ from pathlib import Path
 from build_rules.backends.cambricon.build import Files
 from build_rules.base.errors import ToolError
 from build_rules.base.templates import environment
-from build_rules.model.convert.foreign import time_limit
+from build_rules.model.convert.framework_process import time_limit
 from build_rules.project.linux import Mlu
 from build_rules.tools import identity, process
 from build_rules.tools.cambricon import VARIABLE, VendorEnvironment
 
-# The vendor's tools see only plain names, so that no path of the user's has to survive an .ini file.
+# The vendor's tools get only these plain names, so none of the user's paths has to be written in an .ini file.
 _SCRIPT, _STEM = "_compile.py", "_offline"
 _LINES_SHOWN = 4
 

@@ -1,1 +1,1 @@
-"""What the backends share whose models stay files, which a library interprets on the board."""
+"""Code that the backends `litert` and `onnxruntime` share. With both, a library interprets the model on the board."""

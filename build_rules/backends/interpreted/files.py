@@ -1,4 +1,4 @@
-"""Writes the usual C interface of a model over an interpreter."""
+"""Writes the C interface of a model that a library interprets."""
 
 import itertools
 import shutil
@@ -20,7 +20,7 @@ from build_rules.project.model import Preprocessing
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _DTYPES = ("float32", "int8", "uint8", "int16", "int32", "int64", "bool")
-_ALIGNMENT = 64  # Which TFLite asks of a tensor's memory.
+_ALIGNMENT = 64  # TFLite requires this alignment of a tensor's memory.
 _OVERREAD = 16  # XNN_EXTRA_BYTES: XNNPACK's kernels may read this far past a tensor.
 
 
@@ -31,7 +31,7 @@ class Interpreter:
 
 
 def measured_outputs(signature: Signature, reference: Reference, file: str) -> tuple[Tensor, ...]:
-    """The outputs with the shapes that they really have, which a file need not record."""
+    """Run the model, and return its outputs with their real shapes. A file need not record them."""
     for tensor in (*signature.inputs, *signature.outputs):
         if tensor.dtype not in _DTYPES:
             fix = f"cast it within the model to one of {', '.join(_DTYPES)}"
@@ -71,7 +71,7 @@ def write_interface(
     builtin_kernels: bool = False,
     stateful: bool = False,
 ) -> str:
-    """Write the C for a `bundled_file`, and return a line about it. For the TFLite details, see edge_interpreter.h."""
+    """Write the C for the model in `file`, and return a summary. edge_interpreter.h explains the TFLite arguments."""
     folder, tensors = file.parents[1], [*inputs, *outputs]
     _refuse_lost_scales(tensors, source, preprocessing.file)
     sizes = [-(-(tensor.bytes + _OVERREAD) // _ALIGNMENT) * _ALIGNMENT for tensor in tensors]

@@ -1,1 +1,1 @@
-"""TFLite models on LiteRT; or, if they have Flex operators, on TensorFlow's own interpreter."""
+"""Runs TFLite models on LiteRT. A model with Flex operators runs on TensorFlow's own interpreter."""

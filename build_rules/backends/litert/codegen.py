@@ -1,4 +1,4 @@
-"""The action of `codegen:T`."""
+"""The action of `codegen:T` for the backend `litert`."""
 
 import shutil
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ def generate(
     target_file: str,
     probes: Mapping[str, Path] = {},
 ) -> Result:
-    """TensorFlow is bundled only for models that need it. `probes` has their frameworks' answers: see Model.probes."""
+    """TensorFlow is bundled only if a model needs it. `probes` has the frameworks' answers: see `Model.probes`."""
     check_names(models)
     flex_operators = {name: tflite_file.flex_operators(model) for name, model in models.items()}
     for name, operators in flex_operators.items():
@@ -64,7 +64,7 @@ def generate(
             stateful=tflite_file.has_state(model),
         )
         lines.append(f"{name}: {signature.precision}, {about}" + f" for {', '.join(operators)}" * bool(operators))
-        if operators and name in probes:  # The conversion had no interpreter to check it with.
+        if operators and name in probes:  # No interpreter could check the conversion when it was made.
             parity = require_parity(open_reference(sources[name]), *load_probes(probes[name]), "tensorflow")
             lines.append(f"{name}: its conversion is {parity}")
     runtimes = {(TENSORFLOW if operators else LITERT).name for operators in flex_operators.values()}
@@ -73,7 +73,7 @@ def generate(
 
 
 def _has_uint8_filters(model: schema.ModelT) -> bool:
-    """On Arm, XNNPACK rounds those layers' sums so coarsely that a correct bundle can fail `verify`."""
+    """Say whether a layer has uint8 weights. XNNPACK on Arm rounds those so coarsely that `verify` can fail."""
     return any(
         builtin_of(model.operatorCodes[operator.opcodeIndex]) in _FILTERING
         and graph.tensors[operator.inputs[1]].type == schema.TensorType.UINT8

@@ -1,8 +1,8 @@
-"""The libraries that a bundle may carry. The C files in templates/ declare what they call of these very versions."""
+"""The libraries that a bundle may carry. The C files in templates/ declare functions of exactly these versions."""
 
 from build_rules.platforms.linux.runtime import Runtime
 
-# Not the wheel's WebGPU plugin, which has instructions that ARMv8.0 lacks.
+# The wheel's WebGPU plugin is left out, because it has instructions that ARMv8.0 lacks.
 LITERT = Runtime(
     name="ai-edge-litert",
     version="2.3.0",

@@ -1,4 +1,4 @@
-"""Makes a TFLite model take and give its tensors in the memory, and the order, of the C interface."""
+"""Makes a TFLite model use the buffers of the C interface for its inputs and outputs, in the interface's order."""
 
 from collections.abc import Sequence
 
@@ -10,10 +10,10 @@ from build_rules.model.convert.tflite_edit import add_constant, add_tensor, oper
 
 
 def pin_ports(model: schema.ModelT, outputs: Sequence[Tensor]) -> list[int]:
-    """End each output in a RESHAPE to its declared shape. Returns the indices of the inputs, and then the outputs.
+    """Add a RESHAPE to each output. Return the tensor indices of the inputs, followed by those of the outputs.
 
-    A loop, a Flex operator and any other whose result is sized as it runs drop the memory that they were given, without
-    a word. A RESHAPE to a constant shape keeps it, and fails the run if the size is wrong.
+    Some operators, such as loops and Flex operators, size their result as they run, and then silently ignore the buffer
+    that they were given. A RESHAPE to a constant shape uses the buffer, and fails the run if the size is wrong.
     """
     graph, reshape = model.subgraphs[0], operator_code(model, schema.BuiltinOperator.RESHAPE)
     pinned = []
@@ -27,5 +27,5 @@ def pin_ports(model: schema.ModelT, outputs: Sequence[Tensor]) -> list[int]:
         options = schema.BuiltinOptions.ReshapeOptions, schema.ReshapeOptionsT(list(output.shape))
         graph.operators = [*(graph.operators or ()), schema.OperatorT(reshape, inputs, pinned[-1:], *options)]
     graph.outputs = pinned
-    model.signatureDefs = None  # LiteRT would go by a signature's order, which need not be the subgraph's.
+    model.signatureDefs = None  # LiteRT would use a signature's order, which may differ from the subgraph's.
     return [*map(int, graph.inputs), *pinned]

@@ -35,7 +35,7 @@ from build_rules.project.schema import Gates
 
 
 @dataclass(frozen=True)
-class _Order:
+class _Job:
     """One model to compile."""
 
     exported: Path
@@ -80,9 +80,9 @@ def write_kmodels(
             prepare = partial(caffe_source.prepare, prototxts[name], caffemodels[name], declared)
         else:
             prepare = partial(onnx_source.prepare if path.suffix == ".onnx" else tflite_source.prepare, path)
-        order = _Order(path, prepare, declared, gates[name], calibration.get(name), test.get(name), labels.get(name))
+        job = _Job(path, prepare, declared, gates[name], calibration.get(name), test.get(name), labels.get(name))
         try:
-            built = _adopt(order, kmodel) if formats[name] == KMODEL.framework else _compile(order, kmodel)
+            built = _use_ready_kmodel(job, kmodel) if formats[name] == KMODEL.framework else _compile(job, kmodel)
         except EdgeError as error:
             error.where = error.where or declared.file
             raise
@@ -102,13 +102,13 @@ def write_kmodels(
 
 
 def check_ready(source: Path, model: Path) -> None:
-    """A kmodel that the user compiled."""
+    """Check and copy a kmodel that the user compiled."""
     kmodel_file.signature(source)
     model.write_bytes(source.read_bytes())
 
 
 def unquantised_from_caffe(source: Path, weights: Path, model: Path, preprocessing: Preprocessing) -> None:
-    """Caffe cannot be installed, so nncase's own float build stands for the source."""
+    """Compile a Caffe network in float. Caffe cannot be installed, so this kmodel is the source's reference."""
     with tempfile.TemporaryDirectory() as folder:
         try:
             compiler.compile_float(
@@ -119,42 +119,42 @@ def unquantised_from_caffe(source: Path, weights: Path, model: Path, preprocessi
             raise
 
 
-def _adopt(order: _Order, kmodel: Path) -> _Built:
-    kmodel.write_bytes(kmodel_file.canonical(order.exported.read_bytes()))
-    ready = ReferenceModel(kmodel, kmodel, order.preprocessing, order.labels)  # Which runs it once.
+def _use_ready_kmodel(job: _Job, kmodel: Path) -> _Built:
+    kmodel.write_bytes(kmodel_file.canonical(job.exported.read_bytes()))
+    ready = ReferenceModel(kmodel, kmodel, job.preprocessing, job.labels)  # This runs it once.
     line = f"a ready kmodel of {kmodel.stat().st_size:,} bytes, with no float model to compare it with"
     interface = KmodelInterface(ready.signature.inputs, ready.signature.outputs)
     return _Built(interface, Placement("as the kmodel was compiled", None), [line], [])
 
 
-def _compile(order: _Order, kmodel: Path) -> _Built:
-    if (precision := read_signature(order.exported).precision) != "float32":
+def _compile(job: _Job, kmodel: Path) -> _Built:
+    if (precision := read_signature(job.exported).precision) != "float32":
         what = f"the model is quantised already ({precision}), and nncase must quantise it itself for the KPU"
         raise EdgeError(what, fix="give the float32 model that it was made from as the source")
-    if order.calibration is None:
+    if job.calibration is None:
         raise missing_calibration(
-            "without calibration data, nncase would run every layer on the CPU", order.preprocessing
+            "without calibration data, nncase would run every layer on the CPU", job.preprocessing
         )
-    original = ReferenceModel(order.exported, order.exported, order.preprocessing, order.labels)
-    columns, warnings = calibration_columns(original, order.calibration, order.preprocessing)
+    original = ReferenceModel(job.exported, job.exported, job.preprocessing, job.labels)
+    columns, warnings = calibration_columns(original, job.calibration, job.preprocessing)
     plan = pixels.plan(original.reader.feeds, columns)
     folding = plan if isinstance(plan, pixels.Folding) else None
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        source = order.prepare(folder, None)
+        source = job.prepare(folder, None)
         if source.weights is None:
             judge.require_faithful_import(source, original, columns, folder)
         if folding:
-            source = order.prepare(folder, folding.normaliser)
+            source = job.prepare(folder, folding.normaliser)
             columns = [quantise(original.reader.feeds[0].as_pixels(columns[0]), Tensor("", "uint8", ()))]
         operations = compiler.compile_quantised(
             source, columns, folding.real_range if folding else None, kmodel, folder
         )
 
     layers = placement.place(operations, source.names)
-    compiled = ReferenceModel(kmodel, order.exported, order.preprocessing, order.labels)
-    closeness, fault = judge.compare_with_float(compiled, original, order.test, order.calibration, order.gates)
+    compiled = ReferenceModel(kmodel, job.exported, job.preprocessing, job.labels)
+    closeness, fault = judge.compare_with_float(compiled, original, job.test, job.calibration, job.gates)
     fed = str(folding or "real values, as the source takes them")
     if plan and not folding:
         warnings.append(f"the input stays float32, and its normalisation is not folded: {plan}")
@@ -170,7 +170,7 @@ def _compile(order: _Order, kmodel: Path) -> _Built:
 
 
 def _interface(compiled: ReferenceModel, original: ReferenceModel, folding: pixels.Folding | None) -> KmodelInterface:
-    """The kmodel's types and shapes, under the source's names."""
+    """Return the kmodel's inputs and outputs, with the names that they have in the source."""
     inputs, outputs = (
         tuple(replace(ours, name=theirs.name) for ours, theirs in zip(*pair, strict=True))
         for pair in (

@@ -1,4 +1,4 @@
-"""As much of Protocol Buffers as it takes to edit a Caffe model: its text form, and its wire form."""
+"""Reads and writes enough of Protocol Buffers to edit a Caffe model, in both the text format and the wire format."""
 
 import re
 from collections.abc import Iterator
@@ -71,7 +71,7 @@ def _message(tokens: Iterator[str], end: str, level: int = 0) -> Message:
 
 
 def field(number: int, content: bytes) -> bytes:
-    """A text, a packed array or a message, on the wire."""
+    """Encode a string, a packed array or a message in the wire format."""
     return varint(number << 3 | _LENGTH_DELIMITED) + varint(len(content)) + content
 
 
@@ -80,7 +80,10 @@ def varint(value: int) -> bytes:
 
 
 def fields(content: bytes, number: int) -> list[bytes]:
-    """What `field` wrote under this number. Raises IndexError or KeyError if the content is no message."""
+    """Return the contents of each field with this number.
+
+    Raise IndexError or KeyError if `content` is not a message.
+    """
     found, at = [], 0
     while at < len(content):
         key, at = _read_varint(content, at)

@@ -1,4 +1,4 @@
-"""Rewrites what nncase's Caffe importer, src/importer/caffe/, would misread or crash on."""
+"""Rewrites the parts of a Caffe model that nncase's importer, src/importer/caffe/, would misread or crash on."""
 
 import re
 import struct
@@ -44,7 +44,7 @@ def prepare(
 
 
 def input_shapes(prototxt: Path, preprocessing: Preprocessing) -> list[list[int]]:
-    """The shape of each of a network's inputs, as declared or else as the file has it."""
+    """Return the shape of each input: the one in the model's TOML file, or else the one in the .prototxt."""
     _, inputs = _read_layers(prototxt, preprocessing)
     return [shape for layer in inputs for shape in _shapes(layer, prototxt.as_posix())]
 
@@ -58,7 +58,7 @@ def _shapes(layer: Message, where: str) -> list[list[int]]:
 
 
 def _read_layers(prototxt: Path, preprocessing: Preprocessing) -> tuple[list[Message], list[Message]]:
-    """All the layers, and the inputs among them."""
+    """Return all the layers, and then the input layers alone."""
     refuse_placeholder(prototxt)
     network, where = read_prototxt(prototxt), prototxt.as_posix()
     if network.parts("layers"):
@@ -84,7 +84,7 @@ def _input_layer(name: str, shape: Sequence[object]) -> Message:
 
 
 def _inputs_as_layers(network: Message) -> list[Message]:
-    """The importer ignores the older `input`, with its `input_shape` or `input_dim`."""
+    """Turn the older `input`, `input_shape` and `input_dim` into Input layers. The importer ignores those fields."""
     dims = network.values("input_dim")
     shapes = [part.values("dim") for part in network.parts("input_shape")]
     shapes += [dims[at : at + 4] for at in range(0, len(dims), 4)]
@@ -92,7 +92,7 @@ def _inputs_as_layers(network: Message) -> list[Message]:
 
 
 def _without_dropout(layers: list[Message]) -> list[Message]:
-    """The importer does not know this layer, which in place does nothing outside training."""
+    """Remove in-place Dropout layers. The importer does not know them, and they do nothing outside training."""
     return [each for each in layers if each.word("type") != "Dropout" or each.word("top") != each.word("bottom")]
 
 
@@ -114,10 +114,10 @@ def _read_weights(caffemodel: Path) -> dict[str, list[bytes]]:
 
 
 def _repair_convolution(layer: Message, blobs: list[bytes], where: str) -> None:
-    """The importer reads a bias whether or not there is one, and takes `stride_h` and `stride_w` for 1."""
+    """Add a missing bias, which the importer reads anyway. Rewrite `stride_h` and `stride_w`, which it ignores."""
     settings = layer.part("convolution_param")
     filters = settings.word("num_output")
-    if not _POSITIVE.fullmatch(filters) or int(filters) > len(blobs[0]):  # Each filter takes some of those bytes.
+    if not _POSITIVE.fullmatch(filters) or int(filters) > len(blobs[0]):  # Each filter needs at least one byte.
         what = f'the `num_output` of the layer "{layer.word("name")}" does not fit its weights'
         raise EdgeError(what, where=where, fix="correct it, or set `weights` to the file trained for this network")
     if len(blobs) == 1:

@@ -1,4 +1,4 @@
-"""Calls nncase's compiler, and puts its failures in a user's words."""
+"""Calls nncase's compiler, and explains its failures to the user."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from build_rules.backends.nncase import dump, kpu
 from build_rules.backends.nncase.placement import layer_name
 from build_rules.backends.nncase.source import Names, Source
 from build_rules.base.errors import EdgeError, ToolError
-from build_rules.model.convert import foreign, kmodel_file
+from build_rules.model.convert import framework_process, kmodel_file
 from build_rules.model.samples.values import Array
 
 _UNKNOWN_OPERATOR = re.compile(r"(?:Not supported \w+ opcode: |Unsupported unary op for nnil: unary_)(\w+)", re.I)
@@ -24,7 +24,7 @@ _SUBSTITUTES = {
 
 
 def compile_float(source: Source, kmodel: Path, folder: Path) -> None:
-    """All on the CPU, with nothing quantised."""
+    """Compile a model that runs wholly on the CPU, with nothing quantised."""
     _call(source, None, None, folder / "dump", kmodel)
 
 
@@ -39,39 +39,39 @@ def compile_quantised(
     return list(dump.operations(folder / "dump"))
 
 
-def _call(source: Source, calibration: Path | None, pixels: list[float] | None, notes: Path, kmodel: Path) -> None:
+def _call(source: Source, calibration: Path | None, pixels: list[float] | None, dumps: Path, kmodel: Path) -> None:
     try:
-        foreign.call(
+        framework_process.call(
             "nncase",
             "nncase_calls:compile_model",
             source=source.model,
             weights=source.weights,
             calibration=calibration,
             pixels=pixels,
-            dump=notes,
+            dump=dumps,
             kmodel=kmodel,
         )
     except ToolError as error:
         if unknown := _UNKNOWN_OPERATOR.search(error.what):
-            raise _lacking(unknown[1]) from None
+            raise _unsupported_operator(unknown[1]) from None
         if unknown := _NO_CODE.search(error.what):
             layer = layer_name(dump.Operation(unknown[2], unknown[1], False), source.names)
-            raise _lacking(unknown[2], f' of the layer "{layer}"') from None
+            raise _unsupported_operator(unknown[2], f' of the layer "{layer}"') from None
         if "Allocator has ran out of memory" in error.what:
-            raise _out_of_kpu_ram(notes, source.names) from None
+            raise _out_of_kpu_ram(dumps, source.names) from None
         raise ToolError(
             f"nncase cannot compile the model: {error.what}", details=error.details, fix=error.fix
         ) from None
     kmodel.write_bytes(kmodel_file.saturating(kmodel_file.canonical(kmodel.read_bytes())))
 
 
-def _lacking(operator: str, place: str = "") -> EdgeError:
+def _unsupported_operator(operator: str, of_layer: str = "") -> EdgeError:
     fix = _SUBSTITUTES.get(operator.lower(), "replace that layer, or cut it off and compute it in the app")
-    return EdgeError(f"nncase 1.9 cannot compile the operator {operator}{place}", fix=fix)
+    return EdgeError(f"nncase 1.9 cannot compile the operator {operator}{of_layer}", fix=fix)
 
 
-def _require_depthwise_understood(notes: Path, names: Names) -> None:
-    for each in dump.kpu_candidates(notes):
+def _require_depthwise_understood(dumps: Path, names: Names) -> None:
+    for each in dump.kpu_candidates(dumps):
         (_, channels, *_), weights = each.inputs[:2]
         if kpu.mistakes_for_dense(channels, weights):
             raise EdgeError(
@@ -81,9 +81,9 @@ def _require_depthwise_understood(notes: Path, names: Names) -> None:
             )
 
 
-def _out_of_kpu_ram(notes: Path, names: Names) -> EdgeError:
-    """A layer's input and output are in the KPU's RAM at once."""
-    needs = {each: kpu.ram_bytes(each.inputs[0]) + kpu.ram_bytes(each.output) for each in dump.kpu_candidates(notes)}
+def _out_of_kpu_ram(dumps: Path, names: Names) -> EdgeError:
+    """Name the layer that needs most of the KPU's RAM, which must hold its input and its output together."""
+    needs = {each: kpu.ram_bytes(each.inputs[0]) + kpu.ram_bytes(each.output) for each in dump.kpu_candidates(dumps)}
     worst = max(needs, key=needs.__getitem__)
     shapes = (("input", worst.inputs[0]), ("output", worst.output))
     details = [f"its {side}, {list(shape)}, takes {kpu.ram_bytes(shape):,} bytes" for side, shape in shapes]

@@ -28,7 +28,7 @@ class Operation:
 
 
 def operations(dump: Path) -> Iterator[Operation]:
-    """All that the kmodel does, in order."""
+    """Yield every operation of the kmodel, in execution order."""
     for each in _function(dump, "stackvm", "main"):
         if each.kind == "Call":
             yield from (inner for inner in _function(dump, "k210", each.name) if inner.kind == "KPUConv2D")
@@ -37,7 +37,10 @@ def operations(dump: Path) -> Iterator[Operation]:
 
 
 def kpu_candidates(dump: Path) -> Iterator[Operation]:
-    """The convolutions chosen for the KPU. They are on record before its RAM is shared out, which may fail."""
+    """Yield the convolutions chosen for the KPU.
+
+    nncase dumps them before it allocates the KPU's RAM, which may fail.
+    """
     schedule = read_output(dump / "after_calibration" / "main.sched")
     names = dict(_BUFFER.findall(schedule))
     for buffer, kind, inputs, outputs in _SCHEDULED.findall(schedule):
@@ -46,7 +49,10 @@ def kpu_candidates(dump: Path) -> Iterator[Operation]:
 
 
 def _function(dump: Path, module: str, name: str) -> Iterator[Operation]:
-    """One file has the names, and another the shapes. That one also lists the slices and joins that cost nothing."""
+    """Join the names in one file with the shapes in another.
+
+    The second also lists slices and joins that need no code.
+    """
     listed = _LISTED.findall(read_output(dump / module / name / "runtime_ops.txt"))
     scheduled = defaultdict(list)
     for _, kind, inputs, outputs in _SCHEDULED.findall(read_output(dump / "codegen" / f"{name}.sched")):

@@ -1,4 +1,4 @@
-"""Compares what nncase made with the float model."""
+"""Compares a kmodel's answers with the float model's."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ _SAMPLES_IN_FLOAT = 2
 
 
 def require_faithful_import(source: Source, original: ReferenceModel, columns: Sequence[Array], folder: Path) -> None:
-    """Quantisation noise would hide an operator that nncase misreads, so its float build is compared first."""
+    """Check an unquantised kmodel first, because quantisation noise would hide an operator that nncase misreads."""
     kmodel = folder / "float.kmodel"
     compile_float(source, kmodel, folder)
     if (kept := len(read_signature(kmodel).inputs)) < len(columns):
@@ -42,7 +42,7 @@ def require_faithful_import(source: Source, original: ReferenceModel, columns: S
 def compare_with_float(
     compiled: ReferenceModel, original: ReferenceModel, test: Path | None, calibration: Path, gates: Gates
 ) -> tuple[str, EdgeError | None]:
-    """A line on how close the kmodel is, and the fault if that is not close enough."""
+    """Return a line on how close the kmodel is, and an error if it is not close enough."""
     samples = list(original.test_samples(test, calibration))
     inputs = as_columns(samples)
     expected = Expected(

@@ -22,9 +22,9 @@ def ram_bytes(shape: Shape) -> int:
 
 
 def mistakes_for_dense(channels: int, weights: Shape) -> bool:
-    """Whether this is a depthwise layer with several filters a channel, of a size that goes to the KPU.
+    """Say whether this is a depthwise layer with several filters for each channel, which nncase gives to the KPU.
 
-    nncase runs that as a dense layer, and reads past the end of its weights: see `is_depthwise` in
+    nncase runs such a layer as a dense one, and reads past the end of its weights: see `is_depthwise` in
     modules/k210/src/transforms/k210/fake_kpu_conv2d.cpp.
     """
     filters, channels_each, *kernel = weights
@@ -32,22 +32,22 @@ def mistakes_for_dense(channels: int, weights: Shape) -> bool:
 
 
 def obstacles(data: Shape, weights: Shape) -> list[tuple[str, str]]:
-    """Why nncase left a convolution on the CPU, and for each reason what to change.
+    """Return each reason why nncase left a convolution on the CPU, with its fix.
 
-    These are the tests of `on_try_match` in modules/k210/src/transforms/k210/fake_kpu_conv2d.cpp. Those that the
-    shapes do not show are left over.
+    The reasons are the tests of `on_try_match` in modules/k210/src/transforms/k210/fake_kpu_conv2d.cpp. If the shapes
+    show no reason, the remaining ones are listed together.
     """
-    left_over = (
+    remaining = (
         "its padding makes the input too large, it is dilated, or its weights are computed",
         "pad by at most 1, with no dilation and constant weights",
     )
-    return list(_obstacles(data, weights)) or [left_over]
+    return list(_obstacles(data, weights)) or [remaining]
 
 
 def _obstacles(data: Shape, weights: Shape) -> Iterator[tuple[str, str]]:
     (_, channels, height, width), (filters, channels_each, *kernel) = data, weights
     if kernel not in _KERNELS:
-        larger = "use 3x3 kernels; two in a row see as far as one 5x5"
+        larger = "use 3x3 kernels; two in a row have the receptive field of one 5x5"
         fix = larger if max(kernel) > 3 else "pad the kernel with zeros to 3x3, in a convolution with two axes"
         yield f"its kernel size is {kernel[0]}x{kernel[1]}, and the KPU has 1x1 and 3x3", fix
     if (groups := channels // channels_each) not in (1, channels):

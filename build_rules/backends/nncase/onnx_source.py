@@ -1,4 +1,4 @@
-"""Rewrites what nncase's ONNX importer would misread."""
+"""Rewrites the parts of an ONNX model that nncase's importer would misread."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,7 +22,7 @@ def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) 
     _set_nodes(graph, [part for node in graph.node for part in _without_mish(node)])
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
 
-    # From here on the model may break its own operator set, so no ONNX tool can follow.
+    # After this the model may be invalid for its operator set, so no ONNX tool can be used on it.
     graph = model.graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
     constants |= {node.output[0]: node.attribute[0].t for node in graph.node if _is_tensor_constant(node)}
@@ -45,7 +45,7 @@ def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) 
 
 
 def _module_of(node: onnx.NodeProto) -> str | None:
-    """PyTorch's exporter numbers the nodes, and names only the weights after their module."""
+    """Return a node's PyTorch module. The exporter only numbers the nodes, but names weights after their module."""
     return next((name.removesuffix(".weight") for name in node.input if name.endswith(".weight")), None)
 
 
@@ -72,7 +72,7 @@ def _without_mish(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
 def _with_plain_pooling(
     graph: onnx.GraphProto, node: onnx.NodeProto, shapes: Mapping[str, list[int]]
 ) -> Iterator[onnx.NodeProto]:
-    """src/importer/onnx/ops/pool.cpp ignores `ceil_mode`, and a kmodel's mean never counts the padding."""
+    """Turn `ceil_mode` and `count_include_pad` into padding. src/importer/onnx/ops/pool.cpp ignores both."""
     given = {each.name: each for each in node.attribute} if node.op_type in ("MaxPool", "AveragePool") else {}
     ceil, counts_padding = (name in given and given[name].i for name in ("ceil_mode", "count_include_pad"))
     if not (ceil or counts_padding) or ("auto_pad" in given and given["auto_pad"].s != b"NOTSET"):
@@ -99,7 +99,7 @@ def _with_plain_pooling(
 
 
 def _axes_to_attribute(node: onnx.NodeProto, constants: Mapping[str, onnx.TensorProto]) -> None:
-    """src/importer/onnx/ops/reduce.cpp looks only for the attribute, and without it reduces every axis."""
+    """Move the axes to an attribute. Without one, src/importer/onnx/ops/reduce.cpp reduces every axis."""
     axes = []
     if name := "".join(node.input[1:]):
         if name not in constants:
@@ -115,7 +115,7 @@ def _axes_to_attribute(node: onnx.NodeProto, constants: Mapping[str, onnx.Tensor
 
 
 def _make_dense(graph: onnx.GraphProto, node: onnx.NodeProto, weights: onnx.TensorProto) -> None:
-    """Fill out with zeros the weights of a depthwise layer that nncase would take for a dense one."""
+    """Turn a depthwise layer that nncase would mistake for a dense one into a dense layer, by adding zero weights."""
     group = next((each for each in node.attribute if each.name == "group"), None)
     if group is None or not kpu.mistakes_for_dense(group.i, tuple(weights.dims)):
         return

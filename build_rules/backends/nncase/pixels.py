@@ -1,7 +1,8 @@
-"""Folds a picture's normalisation into the model, so that the kmodel takes a camera's bytes as they are.
+"""Moves a picture's normalisation into the model, so that the kmodel takes a camera's bytes unchanged.
 
-nncase's own `mean` and `std` cost four passes on the CPU, and are never used. Nor can the first convolution's weights
-take values that differ by channel: its padding stands for a different pixel in each, and the KPU pads with one byte.
+nncase's own `mean` and `std` cost four passes on the CPU, so they are not used. A normalisation that differs by channel
+cannot go into the first convolution's weights either. Each channel would need its own padding value, and the KPU pads
+all channels with the same byte.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from build_rules.model.samples.values import Array
 
 @dataclass(frozen=True)
 class Folding:
-    """nncase is told that a pixel p stands for `scale * (p - zero_point)`, and `normaliser` does whatever is left."""
+    """nncase is told that a pixel p means `scale * (p - zero_point)`. The layer `normaliser`, if any, does the rest."""
 
     scale: float
     zero_point: int
@@ -33,9 +34,9 @@ class Folding:
 
 
 def plan(feeds: Sequence[Feed], columns: Sequence[Array]) -> Folding | str:
-    """How to fold; or why that cannot be done; or "" if no float input is a picture.
+    """Return how to fold the normalisation, or the reason why it cannot be folded.
 
-    `columns` are the calibration data.
+    Return "" if no float input is a picture. `columns` are the calibration data.
     """
     floats = [feed for feed in feeds if feed.tensor.dtype == "float32"]
     pictures = [feed for feed in floats if (feed.spec.range or feed.was_given_pixels) and feed.picture()]
@@ -59,6 +60,6 @@ def plan(feeds: Sequence[Feed], columns: Sequence[Array]) -> Folding | str:
         return Folding(float(spans[0] / 255), zero_point)
     if not kpu.takes_size(picture.height, picture.width):
         return (
-            f"that takes a layer on the KPU, which cannot hold a picture {picture.height} high and {picture.width} wide"
+            f"that needs a layer on the KPU, which cannot hold a picture {picture.height} high and {picture.width} wide"
         )
     return Folding(1 / 255, 0, Normaliser(tuple(spans.tolist()), tuple(black.tolist()), picture.layout))

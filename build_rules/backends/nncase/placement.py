@@ -1,4 +1,4 @@
-"""Which layer runs where: the rows of `placement.json`, and the table that shows them."""
+"""Describes which layers run on the KPU and which on the CPU, for `placement.json` and for a printed table."""
 
 import itertools
 import re
@@ -11,9 +11,9 @@ from build_rules.backends.nncase import kpu
 from build_rules.backends.nncase.dump import Operation
 from build_rules.backends.nncase.source import Names
 
-# What nncase adds between layers.
-_GLUE = {"Quantize", "Dequantize", "Pad", "Copy", "Transpose", "Slice", "Convert"}
-# What it appends to a layer's name, for where the source's names are not known.
+# The operations that nncase inserts between layers.
+_CONVERSIONS = {"Quantize", "Dequantize", "Pad", "Copy", "Transpose", "Slice", "Convert"}
+# The suffixes that nncase adds to a layer's name. They are removed when the source's names are unknown.
 _SUFFIX = re.compile(r"(\(\w+\)(_\d+)?|/(conv|fc|binary|matmul))$")
 _WIDEST_NAME = 44
 
@@ -40,7 +40,7 @@ class Placement(Struct, frozen=True):
 
 
 def layer_name(operation: Operation, names: Names) -> str:
-    """The source's name for a layer. nncase's importers append to it."""
+    """Return a layer's name in the source, without the suffix that nncase's importers add."""
     name = operation.name
     stems = (name[: match.start()] for match in reversed(list(re.finditer(r"[./(]|$", name))))
     return next((stem for stem in stems if stem in names), _SUFFIX.sub("", name))
@@ -60,10 +60,10 @@ def place(operations: Iterable[Operation], names: Names) -> list[Layer]:
 
 
 def table(layers: Sequence[Layer]) -> Iterator[str]:
-    """A row for each layer, and one for each run of the conversions between them."""
+    """Yield a row for each layer, and one row for each group of conversions between two layers."""
     rows = [("on", "layer", "operator", "output")]
-    for is_glue, run in itertools.groupby(layers, lambda layer: layer.operator in _GLUE):
-        if is_glue:
+    for is_conversion, run in itertools.groupby(layers, lambda layer: layer.operator in _CONVERSIONS):
+        if is_conversion:
             rows.append(("CPU", f"  {_counted([layer.operator.lower() for layer in run])}", "", ""))
         else:
             rows += [(each.device, _fitted(each.title), each.operator, "x".join(map(str, each.output))) for each in run]

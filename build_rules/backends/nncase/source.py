@@ -1,4 +1,4 @@
-"""A model as nncase is given it."""
+"""The files of a model after they have been repaired for nncase."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

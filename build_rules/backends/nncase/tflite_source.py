@@ -1,4 +1,4 @@
-"""A float TFLite model for nncase."""
+"""Prepares a float TFLite model for nncase, by adding the layer that normalises its input."""
 
 import shutil
 from pathlib import Path
@@ -12,7 +12,7 @@ from build_rules.model.samples.values import Array
 
 
 def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) -> Source:
-    """`exported` is from `tflite:M`, which has refused what is no model, and shapes that are not static."""
+    """`exported` is from `tflite:M`, which has checked the file and fixed its shapes."""
     if normaliser is None:
         return Source(exported)
     path = shutil.copyfile(exported, folder / "model.tflite")

@@ -1,1 +1,1 @@
-"""ONNX models on ONNX Runtime."""
+"""Runs ONNX models on ONNX Runtime."""

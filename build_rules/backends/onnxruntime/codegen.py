@@ -1,4 +1,4 @@
-"""The action of `codegen:T`."""
+"""The action of `codegen:T` for the backend `onnxruntime`."""
 
 import shutil
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Judges a firmware's outputs by the reference's, and by the gates of `[verify]`."""
+"""Compares a firmware's outputs with the reference's, and checks the gates of `[verify]`."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,11 +12,11 @@ from build_rules.model.convert.parity import distance
 from build_rules.model.samples.values import Array, real_rows
 from build_rules.project.schema import Gates
 
-_MEAN_SHARE_OF_SLACK = 1 / 8
+_MEAN_SHARE_OF_SLACK = 1 / 8  # The mean error may be this fraction of the largest error that rounding may cause.
 
 
 class Figures(Struct, frozen=True):
-    """Errors are in real values, so they mean the same at every precision."""
+    """How close the outputs are to the reference's. Errors are in real values, whatever the precision."""
 
     max_abs_error: float
     min_cosine: float
@@ -43,7 +43,7 @@ def measure(outputs: Sequence[Array], tensors: Sequence[Tensor], expected: Expec
 def confusion(
     outputs: Sequence[Array], tensors: Sequence[Tensor], expected: Expected, labels: Sequence[str]
 ) -> dict[str, object] | None:
-    """The cells of the confusion matrix that are not empty, if any sample names its class."""
+    """Return the non-zero cells of the confusion matrix, or None if no sample has a known class."""
     if not _classifies(expected):
         return None
     pairs = zip(expected.about.true_classes, _classes(real_rows(outputs, tensors), tensors, expected), strict=True)
@@ -63,7 +63,7 @@ def _classes(rows: Array, tensors: Sequence[Tensor], expected: Expected) -> Arra
 
 
 def mismatches(outputs: Sequence[Array], expected: Expected) -> Iterator[str]:
-    """The samples on which the firmware is further from the reference than correct code can be."""
+    """Describe each sample on which the firmware is further from the reference than correct code can be."""
     for sample, name in enumerate(expected.about.names):
         for index, (ours, theirs) in enumerate(zip(outputs, expected.outputs, strict=True)):
             errors = distance(ours[sample].ravel(), theirs[sample].ravel())
@@ -74,7 +74,7 @@ def mismatches(outputs: Sequence[Array], expected: Expected) -> Iterator[str]:
 
 
 def drifts(outputs: Sequence[Array], expected: Expected) -> Iterator[str]:
-    """Where rounding may put single values far apart, it still leaves their mean close."""
+    """Describe each output whose mean error is too large. Rounding may move single values far, but not the mean."""
     for index, (ours, theirs, slack) in enumerate(zip(outputs, expected.outputs, expected.about.slack, strict=True)):
         mean = distance(ours.ravel(), theirs.ravel()).mean()
         if slack and mean > slack * _MEAN_SHARE_OF_SLACK:

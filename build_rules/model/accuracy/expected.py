@@ -1,4 +1,4 @@
-"""Asks what a model should answer: its reference interpreter, and the framework that it came from."""
+"""Records the answers that a model should give, from its reference interpreter or from its own framework."""
 
 import zipfile
 from collections.abc import Sequence
@@ -20,8 +20,8 @@ from build_rules.model.samples.dataset import Sample, as_columns
 from build_rules.model.samples.values import Array
 from build_rules.project.model import Preprocessing, Recipe
 
-# Dynamic-range layers round their inputs to 8 bits, so the last bit of a float can move one by a whole step. That was
-# seen to move the outputs of MLPerf Tiny's ResNet and vww by up to 0.5% of their largest element.
+# A dynamic-range layer rounds its inputs to 8 bits, so the last bit of a float can move an input by a whole
+# quantisation step. In MLPerf Tiny's ResNet and vww, that moved the outputs by up to 0.5% of their largest element.
 _DYNAMIC_SLACK = 0.02
 
 
@@ -33,7 +33,7 @@ class About(Struct, frozen=True):
     names: list[str]
     true_classes: list[int | None]
     float_bound: float | None = None  # See Reference.
-    threshold: float | None = None  # See samples.labels.
+    threshold: float | None = None  # See `threshold` in samples/labels.py.
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,10 @@ class Expected:
 
 
 def tolerance(expected: Array, slack: float, float_bound: float | None = None) -> float:
-    """How far a correct output may be from the reference's, in its own units."""
+    """Return how far a correct output may be from the reference's, in the output's own units."""
     if float_bound is None or expected.dtype.kind != "f":
         return max(slack, float_tolerance(expected))
-    # Large floats are further apart than any such bound.
+    # Neighbouring large floats are further apart than the bound, so two units in the last place are allowed too.
     return max(float_bound, 2 * float(np.spacing(np.abs(expected[np.isfinite(expected)]).max(initial=0))))
 
 
@@ -86,13 +86,13 @@ def write_selftest(
     labels: Path | None = None,
     runtime: str = "",
 ) -> Result:
-    # For the other precisions, the step that makes them has checked.
+    # The build step that makes a float16 or dynamic model checks its precision itself.
     if precision in ("float32", "int8") and precision != (actual := read_signature(model).precision):
         what = f'the model is {actual}, and a target asks for precision = "{precision}"'
         fix = f"remove `precision` from the target, or give a {precision} model"
         raise EdgeError(what, where=preprocessing.file, fix=fix)
     reference_model = ReferenceModel(model, exported, preprocessing, labels, interpreted=bool(runtime))
-    # The first sample would be of class 0, which is also the answer of a model that computes nothing.
+    # The first sample is usually of class 0, which is also the answer of a model that computes nothing.
     sample = next(reference_model.test_samples(test, calibration, from_the_middle=True))
     reference = reference_model.reference
     outputs = reference.run(sample.inputs)
@@ -126,7 +126,11 @@ def write_expected(
     weights: Path | None = None,
     runtime: str = "",
 ) -> Result:
-    """The answers of `model` on its reference interpreter; or, given a `recipe`, of `source` in its framework."""
+    """Save the answers of `model` on its reference interpreter.
+
+    With a `recipe`, save those of `source` in its framework instead. `runtime` names the library that interprets the
+    model on the board, if there is one.
+    """
     reference_model = ReferenceModel(model, exported, preprocessing, labels, interpreted=bool(runtime))
     samples = list(reference_model.test_samples(test, calibration))
     inputs = as_columns(samples)

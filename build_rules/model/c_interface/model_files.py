@@ -1,4 +1,4 @@
-"""The files of a model in C. Every backend writes the same five, and differs only in `P.c` and the weights."""
+"""Writes a model's five C files. Every backend writes the same ones, and only `P.c` and the weights differ."""
 
 import math
 import re
@@ -18,7 +18,7 @@ C_TYPES = {
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 
-# A model's header is on the include path, where it would hide one of these from the generated C and from apps.
+# A model's header is on the include path. With one of these names, it would hide the real header from all C code.
 _OTHER_HEADERS = (
     *("assert", "complex", "ctype", "errno", "features", "fenv", "float", "inttypes", "limits", "locale", "math"),
     *("signal", "stdarg", "stdbool", "stddef", "stdint", "stdio", "stdlib", "string", "strings", "time", "edge"),
@@ -26,7 +26,7 @@ _OTHER_HEADERS = (
 
 
 def check_names(names: Iterable[str]) -> None:
-    """Refuse models whose C names would clash. Case does not tell them apart, because macros are upper case."""
+    """Refuse models whose C names would clash. Names that differ only in case clash too, since macros are capitals."""
     owners = {header: f"the header {header}.h" for header in _OTHER_HEADERS}
     for name in names:
         prefix = c_prefix(name)
@@ -67,12 +67,12 @@ def write_model(
 
 
 def comment(text: object) -> str:
-    """Any text as one line of ASCII that is safe in a C comment. `*`, `?` and `\\` could end it or splice lines."""
+    """Return any text as one line of ASCII that is safe in a C comment. `*`, `?` and `\\` could end or extend it."""
     return re.sub(r"[^ -~]|[*?\\]", lambda match: f"<U+{ord(match[0]):04X}>", str(text))
 
 
 def float_literal(value: float) -> str:
-    """The shortest text that reads back as the same float."""
+    """Return the shortest C literal that has the same float32 value."""
     if math.isnan(value):
         return "NAN"
     with np.errstate(over="ignore"):

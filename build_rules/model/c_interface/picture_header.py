@@ -1,4 +1,4 @@
-"""The declared preprocessing as C, so that an app feeds its model as calibration and `verify` do."""
+"""Writes the preprocessing of `[input]` as C, so that an app feeds its model as calibration and `verify` do."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from build_rules.project.model import Preprocessing
 
 
 def preprocessing_in_c(code: ModelCode, source: Path, preprocessing: Preprocessing) -> str:
-    """Macros and a function for each input that `[input]` says is a picture. `source` is `Model.exported`."""
+    """Return macros and a function for each input that is a picture. `source` is `Model.exported`."""
     if not preprocessing.specs and not any(tensor.pixels for tensor in code.inputs):
         return ""
     pictures = []
@@ -23,7 +23,7 @@ def preprocessing_in_c(code: ModelCode, source: Path, preprocessing: Preprocessi
         declared = spec.layout or spec.color or spec.range or (spec.mean, spec.std, spec.resize) != (0, 1, "stretch")
         if (declared or feed.tensor.pixels) and (picture := feed.picture()):
             table = feed.pixel_table(picture)
-            # The values themselves, not a formula: they cost no arithmetic, and cannot round another way.
+            # A table costs no arithmetic, and cannot round differently on the board, as a formula could.
             rows = table[:1] if (table == table[0]).all() else table
             literals = [[_literal(value) for value in row] for row in ([] if feed.tensor.pixels else rows)]
             pictures.append({"index": index, "picture": picture, "resize": spec.resize, "rows": literals})

@@ -1,6 +1,6 @@
-"""Brings source models into the forms that backends take, and runs them on reference interpreters."""
+"""Converts source models to the formats that backends read, quantises them, and runs them on reference interpreters."""
 
 import os
 
-# onnxruntime reports its use to Microsoft unless this is set before it starts: see Privacy.md in its wheel.
+# onnxruntime sends usage reports to Microsoft unless this is set before it starts: see Privacy.md in its wheel.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,4 +1,4 @@
-"""Takes out of a converted model whatever varies between runs, or tells of the machine."""
+"""Makes a converted model reproducible, by removing whatever varies between runs or between machines."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from build_rules.model.convert.tflite_edit import edit_tflite
 
 
 def strip_notes(message: Message) -> None:
-    """Exporters note stack traces, and so paths, on models, graphs, nodes and values."""
+    """Remove doc strings and metadata throughout a model. Exporters put stack traces there, which hold paths."""
     for field, value in message.ListFields():
         if field.name in ("doc_string", "metadata_props"):
             message.ClearField(field.name)
@@ -19,7 +19,7 @@ def strip_notes(message: Message) -> None:
 
 
 def drop_unused_opsets(model: onnx.ModelProto) -> None:
-    """Converters list every operator set that they know, in no fixed order."""
+    """Keep only the operator sets in use, sorted. Converters list all that they know, in no fixed order."""
     domains = {"", *_domains(model.graph)}
     used = sorted((each.domain, each.version) for each in model.opset_import if each.domain in domains)
     del model.opset_import[:]
@@ -32,22 +32,22 @@ def _domains(graph: onnx.GraphProto) -> set[str]:
 
 
 def renumber(graph: onnx.GraphProto) -> None:
-    """Order and name a graph's parts by its structure alone. tf2onnx numbers them as it meets them in sets."""
+    """Order and name a graph's nodes and tensors by its structure alone. tf2onnx's numbers vary from run to run."""
     _renumber(graph, "", {"": ""} | {value.name: value.name for value in (*graph.input, *graph.output)}, {})
 
 
 def _renumber(graph: onnx.GraphProto, prefix: str, names: dict[str, str], weights: dict[str, onnx.TensorProto]) -> None:
-    """`names` and `weights` are those of the graphs around it, which the body of a loop or a branch may use."""
+    """`names` and `weights` belong to the enclosing graphs, whose tensors a loop's body or a branch may read."""
     names = names | {value.name: f"{prefix}input_{at}" for at, value in enumerate(graph.input) if prefix}
     weights = weights | {tensor.name: tensor for tensor in graph.initializer}
     nodes, initializers = [], []
 
-    def use(name: str, place: str) -> str:
+    def use(name: str, new_name: str) -> str:
         if name not in weights:
             return names[name]
-        # A copy of each constant for each use: which of two equal constants a converter keeps is a matter of chance.
-        initializers.append(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights[name]), place))
-        return place
+        # Each use gets its own copy, because it is chance which of two equal constants a converter keeps.
+        initializers.append(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights[name]), new_name))
+        return new_name
 
     for index, original in enumerate(_in_order(graph)):
         node = onnx.NodeProto()
@@ -70,14 +70,16 @@ def _renumber(graph: onnx.GraphProto, prefix: str, names: dict[str, str], weight
 
 
 def _in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Depth first, from the outputs."""
-    maker = {name: node for node in graph.node for name in node.output if name}
+    """Return the nodes in the order of a depth-first search from the outputs."""
+    producer = {name: node for node in graph.node for name in node.output if name}
     ordered: dict[str, onnx.NodeProto] = {}
     stack = [value.name for value in reversed(graph.output)]
     while stack:
-        node = maker.get(stack[-1])
+        node = producer.get(stack[-1])
         waiting = (
-            [name for name in _uses(node) if name in maker and maker[name].output[0] not in ordered] if node else []
+            [name for name in _uses(node) if name in producer and producer[name].output[0] not in ordered]
+            if node
+            else []
         )
         if waiting:
             stack.append(waiting[0])
@@ -95,7 +97,7 @@ def _uses(node: onnx.NodeProto) -> list[str]:
 
 
 def rewrite_tflite(path: Path) -> None:
-    """Drop the converter's account of itself."""
+    """Remove the metadata and the description that the converter wrote about itself."""
     with edit_tflite(path) as model:
         for entry in model.metadata or ():
             model.buffers[entry.buffer].data = None

@@ -8,8 +8,8 @@ import onnx
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
-from build_rules.model.convert import canonical, flex, foreign, onnx_file
-from build_rules.model.convert.frameworks.network import Port, load_columns, probes, second_try
+from build_rules.model.convert import canonical, flex, framework_process, onnx_file
+from build_rules.model.convert.frameworks.network import Port, load_columns, probes, without_lists_path
 from build_rules.model.convert.interpreters import approximate_slack
 from build_rules.model.convert.output_layout import restore_output_layout
 from build_rules.model.convert.parity import load_probes, require_parity, save_probes
@@ -25,7 +25,7 @@ _SAMPLES, _ANSWERS = Path("_samples.npz"), Path("_answers.npz")
 def from_framework(
     source: Path, model: Path, recipe: Recipe, weights: Path | None = None, answered: Path | None = None
 ) -> Result:
-    """`answered` is `Model.probes`."""
+    """Export a model from its framework, and check it. The samples and answers go to `answered`: see `Model.probes`."""
     parts = [source / "saved_model.pb", *source.glob("variables/variables.*")] if source.is_dir() else [source]
     for path in [*parts, *([weights] if weights else [])]:
         if path.is_file() and path.suffix != ".py":
@@ -49,18 +49,18 @@ def from_framework(
 
 
 def _remove_flex(model: Path, samples: list[Array], answers: list[Array]) -> str:
-    """Take the converter's second try, if it has fewer Flex operators and answers as the framework does."""
-    if not (candidate := second_try(model)).exists():
+    """Use the conversion without tensor lists, if it has fewer Flex operators and gives the framework's answers."""
+    if not (candidate := without_lists_path(model)).exists():
         return ""
     before, after = flex_operators(model), flex_operators(candidate)
     if not set(after) < set(before):
         return ""
     try:
-        if not after:  # Otherwise it is checked where a target brings an interpreter for it.
+        if not after:  # Otherwise `codegen:T` checks it, for a target with `flex = true`.
             require_parity(open_reference(candidate), samples, answers, "")
-    except (EdgeError, RuntimeError) as error:  # The second is LiteRT's, for a shape that was guessed wrong.
+    except (EdgeError, RuntimeError) as error:  # LiteRT raises RuntimeError if a shape was guessed wrongly.
         print(error)
-        return "without its Flex operators it answers otherwise, so they stay; "
+        return "its answers change without its Flex operators, so they stay; "
     candidate.replace(model)
     return f"removed {', '.join(name for name in before if name not in after)}; "
 
@@ -72,13 +72,16 @@ def frameworks_answers(source: Path, weights: Path | None, recipe: Recipe, sampl
 
 
 def onnx_from_tflite(source: Path, model: Path, answered: Path | None = None) -> Result:
-    """ONNX has many of the operators that TFLite lacks. No interpreter here runs those, but `answered` checks them."""
+    """Convert TFLite to ONNX.
+
+    LiteRT cannot run a source with Flex operators, so `answered` checks such a conversion.
+    """
     if stateful := sorted(STATEFUL & set(read_signature(source).operators)):
         fix = "use the model as TFLite; or save it from Keras 3, whose recurrent layers are unrolled"
         raise EdgeError(
             f"{', '.join(stateful)} keeps state between runs, which ONNX cannot", where=source.name, fix=fix
         )
-    foreign.call("tensorflow", "from_tflite:to_onnx", source=source, model=model)
+    framework_process.call("tensorflow", "from_tflite:to_onnx", source=source, model=model)
     proto = onnx.load(model)
     canonical.renumber(proto.graph)
     canonical.drop_unused_opsets(proto)
@@ -91,13 +94,13 @@ def onnx_from_tflite(source: Path, model: Path, answered: Path | None = None) ->
 
 def tflite_from_onnx(source: Path, model: Path) -> Result:
     inputs = [tensor.name for tensor in read_signature(source).inputs]
-    foreign.call("onnx2tf", "from_onnx:to_tflite", source=source, inputs=inputs, model=model)
+    framework_process.call("onnx2tf", "from_onnx:to_tflite", source=source, inputs=inputs, model=model)
     canonical.rewrite_tflite(model)
     return _check(source, model, repair=restore_output_layout)
 
 
 def _ask_framework(request: str, source: Path, weights: Path | None, recipe: Recipe, **more: Path) -> list[str]:
-    return foreign.call(
+    return framework_process.call(
         recipe.format.framework,
         f"network:{request}",
         loader=f"build_rules.model.convert.frameworks.{recipe.format.loader}",

@@ -1,4 +1,4 @@
-"""The action of `int8:M`."""
+"""The action of `int8:M`, which quantises a float model and compares the result with it."""
 
 import shutil
 from pathlib import Path
@@ -7,19 +7,19 @@ import numpy as np
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
-from build_rules.model.convert import canonical, foreign, onnx_int8
+from build_rules.model.convert import canonical, framework_process, onnx_int8
+from build_rules.model.convert.calibration_range import range_warnings
 from build_rules.model.convert.divergence import first_divergence
 from build_rules.model.convert.parity import cosine
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
-from build_rules.model.convert.suitability import range_warnings
 from build_rules.model.convert.tflite_file import flex_operators
 from build_rules.model.samples.dataset import as_columns
 from build_rules.model.samples.values import Array, quantise, real_rows, spread
 from build_rules.model.shapes import settings_file
 from build_rules.project.model import Preprocessing
 
-_LEAST_COSINE = 0.9  # Sound quantisation gives 0.99 or so; this catches only a broken model.
+_LEAST_COSINE = 0.9  # Good quantisation gives about 0.99, so this catches only a broken model.
 _SAMPLES_CHECKED = 100
 
 
@@ -33,9 +33,9 @@ def to_int8(
     labels: Path | None = None,
     exported: Path | None = None,
 ) -> Result:
-    """`deployed` is `model` with integer inputs and outputs, where its format has float ones by custom.
+    """Write `model`, and `deployed`: the same model with integer inputs and outputs, which ONNX's QDQ form lacks.
 
-    `exported` is the file that `source` was converted from, if it was, whose input names the user knows.
+    If `source` was converted from another file, `exported` is that file. The user knows the inputs by its names.
     """
     precision, file = read_signature(source).precision, preprocessing.file
     if precision == "int8":
@@ -59,7 +59,7 @@ def to_int8(
         onnx_int8.with_integer_interface(model, deployed)
     else:
         np.savez("_samples.npz", *columns)
-        foreign.call("tensorflow", "from_tflite:quantise", source=source, samples="_samples.npz", model=model)
+        framework_process.call("tensorflow", "from_tflite:quantise", source=source, samples="_samples.npz", model=model)
         canonical.rewrite_tflite(model)
         shutil.copyfile(model, deployed)
 
@@ -70,23 +70,22 @@ def to_int8(
 
 
 def least_cosine(min_cosine: float | None) -> float:
-    """The floor for a quantised model, which a user's gate can lower."""
+    """Return the lowest cosine that a quantised model may have. The user's `min_cosine` can only lower it."""
     return _LEAST_COSINE if min_cosine is None else min(min_cosine, _LEAST_COSINE)
 
 
 def missing_calibration(what: str, preprocessing: Preprocessing) -> EdgeError:
-    file = preprocessing.file
-    place = settings_file(file)
-    return EdgeError(what, where=file, fix=f"set `calibration` under [data] in {place} to a hundred or so real samples")
+    fix = f"set `calibration` under [data] in {settings_file(preprocessing.file)} to a hundred or so real samples"
+    return EdgeError(what, where=preprocessing.file, fix=fix)
 
 
 def calibration_columns(
     reference_model: ReferenceModel, data: Path, preprocessing: Preprocessing
 ) -> tuple[list[Array], list[str]]:
-    """The samples for each input of a float model, and warnings about them."""
+    """Return the calibration samples, as one array for each input of a float model, and warnings about them."""
     samples = list(reference_model.calibration_samples(data))
-    if spoilt := [sample.name for sample in samples if not all(np.isfinite(array).all() for array in sample.inputs)]:
-        raise EdgeError("the sample holds NaN or infinity", where=spoilt[0], fix="remove it from the calibration data")
+    if invalid := [sample.name for sample in samples if not all(np.isfinite(array).all() for array in sample.inputs)]:
+        raise EdgeError("the sample holds NaN or infinity", where=invalid[0], fix="remove it from the calibration data")
     return as_columns(samples), [
         *reference_model.reader.warnings,
         *range_warnings(reference_model, samples, preprocessing),
@@ -100,13 +99,13 @@ def _compare(
     inputs = [quantise(column, tensor) for column, tensor in zip(columns, signature.inputs, strict=True)]
     ours = real_rows(open_reference(model).run_all(inputs), signature.outputs)
     theirs = real_rows(reference_model.reference.run_all(columns), reference_model.outputs)
-    likeness = cosine(ours, theirs)
+    similarity = cosine(ours, theirs)
     errors = np.abs(ours - theirs).max(axis=1)
-    summary = f"against the float model, cosine {likeness:.4f} and largest error {errors.max():.3g}"
-    if likeness >= least:
+    summary = f"against the float model, cosine {similarity:.4f} and largest error {errors.max():.3g}"
+    if similarity >= least:
         return summary, ""
     fault = EdgeError(
-        f"in int8 this is another model: its cosine with the float model is {likeness:.3f}, below {least:g}",
+        f"in int8 this is another model: its cosine with the float model is {similarity:.3f}, below {least:g}",
         where=file,
         details=[first_divergence(source, model, [column[errors.argmax()] for column in columns])],
         fix='remove outliers from the calibration data, or use precision = "float32"; a lower min_cosine accepts it',

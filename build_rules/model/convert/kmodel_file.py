@@ -1,4 +1,4 @@
-"""A kmodel as a model file: what it takes and gives, whether nncase 1.9 wrote it, and its repeatable form."""
+"""Reads a kmodel's signature, checks that nncase 1.9 wrote it, and corrects the KPU tables that nncase writes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -23,7 +23,8 @@ from build_rules.model.convert.kmodel.container import (
 from build_rules.model.convert.kmodel.kpu_layer import ACTIVATION_BYTES
 from build_rules.model.sniff import damaged, refuse_placeholder
 
-# The bytes of upload, download, convolution and copy: modules/k210/include/nncase/runtime/k210/runtime_types.h.
+# The sizes in bytes of the KPU's instructions: upload, download, convolution and copy. They are from
+# modules/k210/include/nncase/runtime/k210/runtime_types.h.
 _KPU_SIZES = (44, 44, 152, 76)
 _KPU_CONVOLUTION = 2
 _ACTIVATION_WORDS = 16
@@ -37,12 +38,11 @@ def signature(path: Path) -> Signature:
     except EdgeError as error:
         raise damaged(path, error.what.rpartition(": ")[2]) from None
     kinds = {module.kind for module in kmodel.modules}
-    if strangers := sorted(kinds - {CPU_MODULE, KPU_MODULE}):
-        what = f"this kmodel is for another chip: it holds code for {', '.join(strangers)}"
+    if others := sorted(kinds - {CPU_MODULE, KPU_MODULE}):
+        what = f"this kmodel is for another chip: it holds code for {', '.join(others)}"
         raise EdgeError(what, where=path.as_posix(), fix=RECOMPILE)
-    if not all(
-        _decodes(each.text) for module in kmodel.modules if module.kind == CPU_MODULE for each in module.functions
-    ):
+    on_the_cpu = [each for module in kmodel.modules if module.kind == CPU_MODULE for each in module.functions]
+    if not all(_decodes(function.text) for function in on_the_cpu):
         raise EdgeError(
             "this kmodel is version 5, but its opcodes are not those of nncase 1.9",
             where=path.as_posix(),
@@ -57,10 +57,10 @@ def signature(path: Path) -> Signature:
 
 
 def canonical(content: bytes) -> bytes:
-    """Clear the four top bits of each batch-norm and activation word.
+    """Make a kmodel reproducible, by clearing the top four bits of each batch-norm word and activation word.
 
-    Their bit fields fill 60 bits, and `to_runtime` in modules/k210/src/transforms/k210/kpu_conv2d.cpp leaves the rest
-    as it found them in memory.
+    Their bit fields fill 60 bits. `to_runtime` in modules/k210/src/transforms/k210/kpu_conv2d.cpp leaves the other four
+    uninitialised.
     """
 
     def clear(tables: bytearray, batch_norm: Range, activation: int) -> None:
@@ -72,17 +72,17 @@ def canonical(content: bytes) -> bytes:
 
 
 def saturating(content: bytes) -> bytes:
-    """Have each activation keep its value below the least input that calibration saw.
+    """Make each activation constant below the lowest input that calibration saw.
 
-    `quantize_act` in modules/k210/src/transforms/k210/kpu_conv2d.cpp makes that segment the byte 0, the least of the
-    output's range: a sigmoid falls from 0.4 to 0, and a SiLU from 0 to -0.28.
+    For such inputs, `quantize_act` in modules/k210/src/transforms/k210/kpu_conv2d.cpp gives the byte 0, which is the
+    bottom of the output's range. So a sigmoid would jump from 0.4 to 0, and a SiLU from 0 to -0.28.
     """
 
-    def level(tables: bytearray, _batch_norm: Range, activation: int) -> None:
-        biases = activation + 8 * _ACTIVATION_WORDS  # A byte for each segment: its value where it starts.
+    def flatten_first_segment(tables: bytearray, _batch_norm: Range, activation: int) -> None:
+        biases = activation + 8 * _ACTIVATION_WORDS  # One byte for each segment: the value at its start.
         tables[biases] = tables[biases + 1]
 
-    return _edited(content, level)
+    return _edited(content, flatten_first_segment)
 
 
 def _edited(content: bytes, edit: Callable[[bytearray, Range, int], None]) -> bytes:
@@ -98,7 +98,7 @@ def _edited(content: bytes, edit: Callable[[bytearray, Range, int], None]) -> by
 
 
 def _tables(module: Module) -> Iterator[tuple[Range, int]]:
-    """Each layer's batch norm, and the start of its activation."""
+    """Yield the location of each layer's batch-norm table, and the offset of its activation table."""
     for function in module.functions:
         code = Cursor(function.text, "the KPU's code")
         while not code.at_end:
@@ -111,7 +111,7 @@ def _tables(module: Module) -> Iterator[tuple[Range, int]]:
 
 
 def _decodes(text: bytes) -> bool:
-    """Read by 1.9's numbers, another release's code goes out of step, since instructions differ in length."""
+    """Say whether this is nncase 1.9's bytecode. Other releases number the opcodes differently, and fail to decode."""
     try:
         list(instructions(text))
     except (EdgeError, UnsupportedError):
@@ -121,6 +121,6 @@ def _decodes(text: bytes) -> bool:
 
 def _tensors(stem: str, parameters: Sequence[Parameter]) -> Iterator[Tensor]:
     for index, each in enumerate(parameters):
-        # nncase's own preprocessing is what gives a kmodel such an input.
+        # Only nncase's own preprocessing of pictures gives a kmodel such an input.
         pixels = (stem, each.range.dtype, len(each.shape)) == ("input", "uint8", 4)
         yield Tensor(f"{stem}_{index}", each.range.dtype, each.shape, pixels=pixels)

@@ -9,7 +9,7 @@ from build_rules.base.errors import EdgeError
 
 
 def package_root(file: Path) -> Path:
-    """The folder from which a file is imported: its own, or that above its outermost package."""
+    """Return the folder from which a file is imported: its own, or the one above its outermost package."""
     return next((folder for folder in file.parents if not (folder / "__init__.py").is_file()), file.parent)
 
 
@@ -19,12 +19,12 @@ def module_name(file: Path) -> str:
 
 
 def search_folders(file: Path) -> list[Path]:
-    """Where the file's imports are looked for. A file within the project also sees the project's folder."""
+    """Return the folders in which the file's imports are searched. For a project's file, they include the project."""
     return list(dict.fromkeys([package_root(file), file.parent, *([] if file.is_absolute() else [Path()])]))
 
 
 def local_imports(file: Path) -> list[str]:
-    """The scanner: every module, however deep, that an `import` statement finds in the search folders."""
+    """List the modules in the search folders that `file` imports, directly or not. They become the step's inputs."""
     folders = search_folders(file)
     found = list(dict.fromkeys([file, *_files_of(package_root(file), module_name(file).split("."))]))
     for importer in found:
@@ -35,7 +35,7 @@ def local_imports(file: Path) -> list[str]:
 
 
 def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each import's leading dots and dotted name. What is imported from a module may be a module itself."""
+    """Yield each import's number of leading dots and its dotted name. In `from a import b`, b may be a module too."""
     try:
         tree = ast.parse(file.read_bytes())
     except (SyntaxError, ValueError) as error:

@@ -48,7 +48,7 @@ def _onnx_macs(path: Path) -> int:
 
     from build_rules.model.convert.onnx_file import signature
 
-    # Shape inference knows nothing of onnxruntime's own operators, so the model is run.
+    # ONNX's shape inference does not know onnxruntime's own operators, so the shapes come from running the model.
     model = onnx.load(path)
     graph = model.graph
     zeros = {tensor.name: np.zeros(tensor.shape, tensor.dtype) for tensor in signature(path).inputs}

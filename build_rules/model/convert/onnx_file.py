@@ -1,4 +1,4 @@
-"""Reads an ONNX file, and writes it out whole and with static shapes."""
+"""Reads an ONNX file, and writes a copy that has fixed shapes and holds all its weights."""
 
 from pathlib import Path, PureWindowsPath
 
@@ -20,7 +20,7 @@ from build_rules.model.shapes import by_input, missing_shape, pin_shape
 from build_rules.model.sniff import damaged, refuse_placeholder, require_format
 
 _QUANTISED_OPERATORS = ("QuantizeLinear", "DequantizeLinear", "QLinear", "QGemm")
-_MOVEMENTS = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
+_LAYOUT_CHANGES = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
 
 
 def read(path: Path) -> onnx.ModelProto:
@@ -38,11 +38,11 @@ def read(path: Path) -> onnx.ModelProto:
 
 
 def external_data(path: Path) -> list[str]:
-    """The scanner for the files in which a model keeps its weights."""
+    """List the separate files in which a model keeps its weights. They become inputs of the build step."""
     tensors = (tensor for graph in graphs(read(path).graph, path.as_posix()) for tensor in constants(graph))
     entries = [entry for tensor in tensors for entry in tensor.external_data]
     names = sorted({entry.value for entry in entries if entry.key == "location"})
-    for name in map(PureWindowsPath, names):  # Which knows both kinds of slash.
+    for name in map(PureWindowsPath, names):  # A Windows path splits at both kinds of slash.
         if name.anchor or ".." in name.parts or not name.parts:
             what = f"refers to {name.as_posix()}, outside its own folder"
             raise EdgeError(what, where=path.as_posix(), fix="save the model again, with its data beside it")
@@ -68,7 +68,7 @@ def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file:
         ):
             dim.dim_value = size
     if symbolic:
-        # What the exporter noted downstream is in terms of the symbols that are now gone.
+        # The shapes that the exporter recorded for other tensors use the symbols that were just replaced.
         del proto.graph.value_info[:]
         for output in proto.graph.output:
             for dim in output.type.tensor_type.shape.dim:
@@ -98,8 +98,8 @@ def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file:
 
 
 def _make_weights_constant(proto: onnx.ModelProto) -> None:
-    """onnxruntime takes a weight that is also listed as an input for one that may be fed, and folds nothing into it."""
-    if proto.ir_version >= 4:  # Before that, it has to be listed.
+    """Remove the weights from the list of inputs. onnxruntime treats listed weights as variable, and folds nothing."""
+    if proto.ir_version >= 4:  # Before IR version 4, they must be listed.
         inputs = fed_inputs(proto.graph)
         del proto.graph.input[:]
         proto.graph.input.extend(inputs)
@@ -110,7 +110,7 @@ def _unrolled(proto: onnx.ModelProto, source: Path) -> onnx.ModelProto:
     samples = probes([Port(tensor.name, tensor.shape, tensor.dtype) for tensor in inputs])
     try:
         answers = onnx_reference(proto.SerializeToString()).run_all(samples)
-    except Exception:  # onnxruntime has no common error type. The step that needs it to run the model will say why.
+    except Exception:  # onnxruntime has no common error type. A later build step that runs the model reports it.
         return proto
     sample = {tensor.name: np.array(column[0]) for tensor, column in zip(inputs, samples, strict=True)}
     if not recurrent.unroll(proto, sample):
@@ -132,32 +132,32 @@ def signature(path: Path) -> Signature:
 
 
 def _signature(graph: onnx.GraphProto) -> Signature:
-    fixed = {tensor.name: tensor for tensor in graph.initializer}
-    fixed |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    known = {tensor.name: tensor for tensor in graph.initializer}
+    known |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
     # The scale and zero point of each tensor that enters or leaves the quantised part.
-    grids: dict[str, tuple[float, int]] = {}
+    scalings: dict[str, tuple[float, int]] = {}
     for node in graph.node:
-        if node.op_type in ("QuantizeLinear", "DequantizeLinear") and all(name in fixed for name in node.input[1:]):
-            scale, *zero_point = (onnx.numpy_helper.to_array(fixed[name]) for name in node.input[1:])
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear") and all(name in known for name in node.input[1:]):
+            scale, *zero_point = (onnx.numpy_helper.to_array(known[name]) for name in node.input[1:])
             if scale.size == 1:
-                grid = float(scale.item()), int(zero_point[0].item()) if zero_point else 0
-                grids |= {node.input[0]: grid, node.output[0]: grid}
-    # Converters put a change of layout between a model's port and the first or last of those nodes.
-    moves = [(node.input[0], node.output[0]) for node in graph.node if node.op_type in _MOVEMENTS]
+                scaling = float(scale.item()), int(zero_point[0].item()) if zero_point else 0
+                scalings |= {node.input[0]: scaling, node.output[0]: scaling}
+    # Converters may put a change of layout between those nodes and the model's inputs or outputs.
+    moves = [(node.input[0], node.output[0]) for node in graph.node if node.op_type in _LAYOUT_CHANGES]
     for near, far in [*moves, *((after, before) for before, after in reversed(moves))]:
-        if near in grids:
-            grids.setdefault(far, grids[near])
+        if near in scalings:
+            scalings.setdefault(far, scalings[near])
 
     operators = tuple(node.op_type for node in graph.node)
     is_half = any(value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 for value in fed_inputs(graph))
     floats = "float16" if is_half else "float32"
     precision = "int8" if any(name.startswith(_QUANTISED_OPERATORS) for name in operators) else floats
     return Signature(
-        inputs=tuple(_describe(value, grids) for value in fed_inputs(graph)),
-        outputs=tuple(_describe(value, grids) for value in graph.output),
+        inputs=tuple(_describe(value, scalings) for value in fed_inputs(graph)),
+        outputs=tuple(_describe(value, scalings) for value in graph.output),
         precision="dynamic" if any(name.startswith("DynamicQuantize") for name in operators) else precision,
         operators=operators,
-        output_steps=tuple(grids.get(value.name, (0.0, 0))[0] for value in graph.output),
+        output_steps=tuple(scalings.get(value.name, (0.0, 0))[0] for value in graph.output),
     )
 
 
@@ -167,10 +167,10 @@ def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in graph.input if value.name not in weights]
 
 
-def _describe(value: onnx.ValueInfoProto, grids: dict[str, tuple[float, int]]) -> Tensor:
+def _describe(value: onnx.ValueInfoProto, scalings: dict[str, tuple[float, int]]) -> Tensor:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
     shape = tuple(size if isinstance(size, int) else 0 for size in _shape(value))
-    return Tensor(value.name, dtype, shape, *(grids.get(value.name, (0.0, 0)) if "int8" in dtype else (0.0, 0)))
+    return Tensor(value.name, dtype, shape, *(scalings.get(value.name, (0.0, 0)) if "int8" in dtype else (0.0, 0)))
 
 
 def _shape(value: onnx.ValueInfoProto) -> list[int | str]:

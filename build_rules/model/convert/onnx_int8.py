@@ -17,12 +17,12 @@ from build_rules.model.convert.onnx_file import fed_inputs
 from build_rules.model.samples.values import Array
 
 _PER_CHANNEL_OPSET = 13
-# Unless asked, onnxruntime leaves these in float. Two in a row, or one at either end, would then have no integer form.
+# By default onnxruntime leaves these in float. Two in a row, or one at either end of a model, could not be compiled.
 _ALSO_QUANTISED = (
     *("Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "Mish", "PRelu", "Selu", "Softplus", "Softsign", "Tanh"),
     *("Div", "GlobalMaxPool", "Max", "Min", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Sub"),
 )
-_WIDEST = 4  # Each doubling of the ratio between two divisors costs the lesser one's channel a bit.
+_MOST_RATIO = 4  # Between two divisors. Each doubling of it costs the channel with the smaller divisor one bit.
 
 
 def quantise(source: Path, samples: Sequence[Array], model: Path) -> None:
@@ -46,7 +46,7 @@ def quantise(source: Path, samples: Sequence[Array], model: Path) -> None:
             per_channel=True,
             activation_type=quantization.QuantType.QInt8,
             weight_type=quantization.QuantType.QInt8,
-            # Also where an operator's input is not quantised yet, so that no pooling or reshaping stays in float.
+            # Quantise an operator even if its input is still float, so that no pooling or reshaping stays in float.
             extra_options={"ForceQuantizeNoInputCheck": True},
         )
     proto = onnx.load(model)
@@ -55,9 +55,9 @@ def quantise(source: Path, samples: Sequence[Array], model: Path) -> None:
 
 
 def _kept_in_float(graph: onnx.GraphProto) -> list[str]:
-    """The divisions that 8 bits would ruin, each with the subtraction before it.
+    """Name the divisions that 8 bits would ruin, and the subtraction before each.
 
-    Typically they standardise features of very different sizes, which no single scale can hold until that is done.
+    They usually standardise features of very different sizes, which cannot share one scale before that.
     """
     constants = {tensor.name: tensor for tensor in graph.initializer}
     subtractions = {node.output[0]: node for node in graph.node if node.op_type == "Sub"}
@@ -65,7 +65,7 @@ def _kept_in_float(graph: onnx.GraphProto) -> list[str]:
     for node in (node for node in graph.node if node.op_type == "Div"):
         if node.input[1] not in constants:
             kept.append(node)
-        elif (sizes := np.abs(onnx.numpy_helper.to_array(constants[node.input[1]]))).max() > _WIDEST * sizes.min():
+        elif (sizes := np.abs(onnx.numpy_helper.to_array(constants[node.input[1]]))).max() > _MOST_RATIO * sizes.min():
             kept += filter(None, [node, subtractions.get(node.input[0])])
     for node in kept:
         node.name = node.name or node.output[0]
@@ -77,18 +77,18 @@ def with_integer_interface(source: Path, model: Path) -> None:
     proto = onnx.load(source)
     graph = proto.graph
     for value in fed_inputs(graph):
-        users = [node for node in graph.node if value.name in node.input]
-        if [node.op_type for node in users] == ["QuantizeLinear"]:
-            _bypass(graph, users[0], value, users[0].output[0])
+        readers = [node for node in graph.node if value.name in node.input]
+        if [node.op_type for node in readers] == ["QuantizeLinear"]:
+            _bypass(graph, readers[0], value, readers[0].output[0])
     for value in graph.output:
-        makers = [node for node in graph.node if value.name in node.output and node.op_type == "DequantizeLinear"]
-        if makers and any(value.name in node.input for node in graph.node):
-            # Other layers go on reading the real values, under another name.
+        producers = [node for node in graph.node if value.name in node.output and node.op_type == "DequantizeLinear"]
+        if producers and any(value.name in node.input for node in graph.node):
+            # Other layers still read the float values, under a new name.
             _rename(graph, value.name, f"{value.name}_real")
-            graph.node.append(onnx.helper.make_node("Identity", [makers[0].input[0]], [value.name]))
-            _bypass(graph, graph.node[-1], value, makers[0].input[0])
-        elif makers:
-            _bypass(graph, makers[0], value, makers[0].input[0])
+            graph.node.append(onnx.helper.make_node("Identity", [producers[0].input[0]], [value.name]))
+            _bypass(graph, graph.node[-1], value, producers[0].input[0])
+        elif producers:
+            _bypass(graph, producers[0], value, producers[0].input[0])
     interface = {value.name for value in (*graph.input, *graph.output)}
     kept = [value for value in graph.value_info if value.name not in interface]
     del graph.value_info[:]
@@ -108,7 +108,7 @@ def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
 
 
 def _simplified(source: Path) -> onnx.ModelProto:
-    """With constants and batch normalisation folded, in an operator set that has scales for each channel."""
+    """Fold constants and batch normalisation, and move to an operator set that has a scale for each channel."""
     proto = onnx.load(source)
     fed = fed_inputs(proto.graph)
     del proto.graph.input[:]
@@ -138,7 +138,10 @@ def _simplified(source: Path) -> onnx.ModelProto:
 
 
 def _split_off_sums(graph: onnx.GraphProto) -> None:
-    """onnxruntime makes a Gemm's bias of whatever is added to a product, but an integer bias must be a constant."""
+    """Move a Gemm's computed bias to an Add.
+
+    onnxruntime fuses any Add as a bias, but only constants can be quantised.
+    """
     constants = {tensor.name for tensor in graph.initializer}
     for index, node in reversed(list(enumerate(graph.node))):
         is_scaled = any(each.name == "beta" and each.f != 1 for each in node.attribute)
@@ -150,7 +153,7 @@ def _split_off_sums(graph: onnx.GraphProto) -> None:
 
 @contextlib.contextmanager
 def _one_thread() -> Iterator[None]:
-    """quantize_static makes its own session, and has no argument for its threads."""
+    """Limit onnxruntime to one thread. quantize_static makes its own session, and has no argument for that."""
     make = onnxruntime.SessionOptions
 
     def single_threaded() -> Any:

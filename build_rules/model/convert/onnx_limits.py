@@ -1,4 +1,4 @@
-"""Holds an ONNX model to the limits, by what its file declares."""
+"""Checks the sizes that an ONNX file declares against the limits of base/limits.py."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ def require_limits(graph: onnx.GraphProto, where: str) -> None:
 
 
 def graphs(graph: onnx.GraphProto, where: str, level: int = 0) -> Iterator[onnx.GraphProto]:
-    """A graph, and the branches and bodies within it."""
+    """Yield a graph, and then the branches and loop bodies within it."""
     if level > limits.NESTING.most:
         raise limits.NESTING.exceeded("its subgraphs nest", where)
     yield graph

@@ -1,4 +1,4 @@
-"""Puts back the order of each output's axes, which onnx2tf turns to channels-last as it sees fit."""
+"""Restores the order of each output's axes. onnx2tf moves the channels of some outputs to the last axis."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,7 +16,8 @@ def restore_output_layout(model: Path, got: Sequence[Array], wanted: Sequence[Ar
     """`got` and `wanted` are the model's and its source's outputs, with the same samples along their first axis."""
     with edit_tflite(model) as tree:
         for index, (ours, theirs) in enumerate(zip(got, wanted, strict=False)):
-            # Shapes alone cannot tell where two axes are equally long. Among equals, the first is no change.
+            # Where two axes are equally long, only the values show the order. A tie keeps the first order, which is no
+            # change.
             orders = [(0, *order) for order in itertools.permutations(range(1, ours.ndim))]
             fitting = [order for order in orders if ours.transpose(order).shape == theirs.shape]
             best = min(fitting, key=lambda order: distance(ours.transpose(order), theirs).mean(), default=orders[0])

@@ -15,7 +15,7 @@ def save_probes(archive: Path, samples: Sequence[Array], answers: Sequence[Array
 
 
 def load_probes(archive: Path) -> tuple[list[Array], list[Array]]:
-    """Seeded samples, and a framework's answers to them."""
+    """Return seeded samples, and a framework's answers to them."""
     with np.load(archive) as arrays:
         count, columns = int(arrays["input_count"]), [arrays[f"arr_{at}"] for at in range(len(arrays) - 1)]
     return columns[:count], columns[count:]
@@ -24,7 +24,10 @@ def load_probes(archive: Path) -> tuple[list[Array], list[Array]]:
 def require_parity(
     converted: Reference, samples: Sequence[Array], answers: Sequence[Array], source: str, slack: Sequence[float] = ()
 ) -> str:
-    """Each array has samples along its first axis. `slack` is what each output may be off by, if it is quantised."""
+    """Fail unless the converted model gives the source's answers, and return a line on how close it is.
+
+    Each array has the samples along its first axis. `slack` is the tolerance of each output that is quantised.
+    """
     fix = "look for randomness or data-dependent branches in the model, or export it yourself and give that file"
     ours = converted.run_all(samples)
     if [array.shape for array in ours] != [array.shape for array in answers]:
@@ -48,7 +51,7 @@ def cosine(ours: Array, theirs: Array) -> float:
 
 
 def distance(ours: Array, theirs: Array) -> Array:
-    """A NaN or an infinity is no distance from its like, and infinitely far from anything else."""
+    """Return absolute differences. For a NaN or an infinity, that is 0 from the same value and otherwise infinite."""
     ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
     same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
     with np.errstate(invalid="ignore"):

@@ -20,7 +20,7 @@ _LEAST_OPSET = 10  # From which Slice takes its bounds as inputs.
 
 
 def unroll(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> bool:
-    """Replace the layers that can be, and say whether there were any. `inputs` is any one sample."""
+    """Unroll the layers that can be unrolled, and say whether there were any. `inputs` is any one sample."""
     graph = model.graph
     layers = [node for node in graph.node if node.op_type in OPERATORS and not node.domain]
     if not layers or any(each.version < _LEAST_OPSET for each in model.opset_import if not each.domain):
@@ -30,7 +30,7 @@ def unroll(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> bool:
     varying = varying_onnx_tensors(graph, list(inputs))
     nodes, changed = [], False
     for node in graph.node:
-        if node in layers and (layer := _Layer(graph, node, values, varying)).is_plain():
+        if node in layers and (layer := _Layer(graph, node, values, varying)).can_unroll():
             nodes += layer.unrolled()
             changed = True
         else:
@@ -70,7 +70,7 @@ class _Layer:
         self._stem = next(filter(None, node.output))
         self._nodes: list[onnx.NodeProto] = []
 
-    def is_plain(self) -> bool:
+    def can_unroll(self) -> bool:
         options, usual = self._options, _ACTIVATIONS[self._node.op_type] * self._directions
         return (
             self._values["X"].dtype == np.float32
@@ -84,7 +84,7 @@ class _Layer:
 
     def unrolled(self) -> list[onnx.NodeProto]:
         rows = self._reshape(self._names["X"], self._steps * self._batch, self._features)
-        sequences, *states = zip(*(self._one_way(rows, way) for way in range(self._directions)), strict=True)
+        sequences, *states = zip(*(self._unroll_one(rows, each) for each in range(self._directions)), strict=True)
         state = [self._directions, self._batch, self._hidden]
         by_time = [name for step in zip(*sequences, strict=True) for name in step]
         results = [(by_time, [self._steps, *state]), *((list(parts), state) for parts in states)]
@@ -94,55 +94,55 @@ class _Layer:
                 self._nodes[-1].output[0] = output
         return self._nodes
 
-    def _one_way(self, rows: str, way: int) -> tuple[list[str], str, str]:
-        """The hidden state at each time, then the last one, and the last cell."""
+    def _unroll_one(self, rows: str, direction: int) -> tuple[list[str], str, str]:
+        """Unroll one direction. Return the hidden state at each time, the last hidden state and the last cell state."""
         kind, hidden = self._node.op_type, self._hidden
-        weights, recurrence = self._values["W"][way], self._values["R"][way]
-        biases = self._values["B"][way] if "B" in self._values else np.zeros(2 * len(weights), np.float32)
+        weights, recurrence = self._values["W"][direction], self._values["R"][direction]
+        biases = self._values["B"][direction] if "B" in self._values else np.zeros(2 * len(weights), np.float32)
         bias, late_bias = biases.reshape(2, -1).copy()
         resets_late = bool(self._options.get("linear_before_reset"))
         early = 2 * hidden if resets_late else len(bias)
         bias[:early] += late_bias[:early]
         count = len(weights) // hidden
-        fed = [
+        from_input = [
             self._add("Gemm", rows, part, offset, transB=1)
             for part, offset in zip(np.split(weights, count), np.split(bias, count), strict=True)
         ]
         matrices = [self._constant(part.T) for part in np.split(recurrence, count)]
 
-        def gate(index: int, activation: str, time: int, remembered: str) -> str:
-            return self._add(activation, self._add("Add", self._rows(fed[index], time), remembered))
+        def gate(index: int, activation: str, time: int, from_state: str) -> str:
+            return self._add(activation, self._add("Add", self._rows(from_input[index], time), from_state))
 
-        def recall(index: int, state: str) -> str:
+        def recur(index: int, state: str) -> str:
             return self._add("MatMul", state, matrices[index])
 
-        h, c = self._first("h", way), self._first("c", way)
+        h, c = self._initial_state("h", direction), self._initial_state("c", direction)
         sequence = [""] * self._steps
-        backwards = way == 1 or self._options.get("direction") == b"reverse"
+        backwards = direction == 1 or self._options.get("direction") == b"reverse"
         for time in range(self._steps)[:: -1 if backwards else 1]:
             if kind == "LSTM":
-                enter, leave, keep = (gate(index, "Sigmoid", time, recall(index, h)) for index in range(3))
-                new = gate(3, "Tanh", time, recall(3, h))
-                c = self._add("Add", self._add("Mul", keep, c), self._add("Mul", enter, new))
-                h = self._add("Mul", leave, self._add("Tanh", c))
+                in_gate, out_gate, keep = (gate(index, "Sigmoid", time, recur(index, h)) for index in range(3))
+                new = gate(3, "Tanh", time, recur(3, h))
+                c = self._add("Add", self._add("Mul", keep, c), self._add("Mul", in_gate, new))
+                h = self._add("Mul", out_gate, self._add("Tanh", c))
             elif kind == "GRU":
-                keep, reset = (gate(index, "Sigmoid", time, recall(index, h)) for index in range(2))
+                keep, reset = (gate(index, "Sigmoid", time, recur(index, h)) for index in range(2))
                 if resets_late:
-                    remembered = self._add("Mul", reset, self._add("Add", recall(2, h), late_bias[early:]))
+                    from_state = self._add("Mul", reset, self._add("Add", recur(2, h), late_bias[early:]))
                 else:
-                    remembered = recall(2, self._add("Mul", reset, h))
-                new = gate(2, "Tanh", time, remembered)
+                    from_state = recur(2, self._add("Mul", reset, h))
+                new = gate(2, "Tanh", time, from_state)
                 h = self._add("Add", new, self._add("Mul", keep, self._add("Sub", h, new)))
             else:
-                h = gate(0, "Tanh", time, recall(0, h))
+                h = gate(0, "Tanh", time, recur(0, h))
             sequence[time] = h
         return sequence, h, c
 
-    def _first(self, role: str, way: int) -> str:
+    def _initial_state(self, role: str, direction: int) -> str:
         if self._names.get(role) in self._varying:
-            return self._rows(self._reshape(self._names[role], self._directions * self._batch, self._hidden), way)
+            return self._rows(self._reshape(self._names[role], self._directions * self._batch, self._hidden), direction)
         zeros = np.zeros((self._batch, self._hidden), np.float32)
-        return self._constant(self._values[role][way] if role in self._values else zeros)
+        return self._constant(self._values[role][direction] if role in self._values else zeros)
 
     def _rows(self, matrix: str, index: int) -> str:
         bounds = (index * self._batch, (index + 1) * self._batch, 0)

@@ -9,15 +9,7 @@ import msgspec
 
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.base.signature import Signature
-from build_rules.model.convert.interpreters import (
-    Reference,
-    approximate_slack,
-    invoke_litert,
-    litert_interpreter,
-    onnx_reference,
-)
-
-__all__ = ["invoke_litert", "litert_interpreter", "open_reference", "read_signature"]
+from build_rules.model.convert.interpreters import Reference, approximate_slack, onnx_reference
 
 
 def read_signature(model: Path) -> Signature:

@@ -1,4 +1,4 @@
-"""A model file with all that it takes to feed it and to read its answers."""
+"""A model on its reference interpreter, with its preprocessing, its labels and its samples."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +12,7 @@ from build_rules.model.samples.values import spread
 from build_rules.project.model import Preprocessing
 
 _RANDOM_SAMPLES = 8
-_STAND_INS = 100  # The most calibration samples that stand in for test data.
+_MOST_STAND_INS = 100  # How many calibration samples may stand in for missing test data.
 
 
 class ReferenceModel:
@@ -38,7 +38,7 @@ class ReferenceModel:
     def test_samples(
         self, test: Path | None, calibration: Path | None, *, from_the_middle: bool = False
     ) -> Iterator[Sample]:
-        """The test data; failing that, some of the calibration data; failing that, seeded noise."""
+        """Return the test data. Without it, return some of the calibration data, or else seeded random samples."""
         if (data := test or calibration) is None:
             return self.reader.random(_RANDOM_SAMPLES)
         files = sample_files(data)
@@ -46,11 +46,11 @@ class ReferenceModel:
         if test or from_the_middle:
             return self._read(data, files[len(files) // 2 :] if from_the_middle else files, classes)
         # One file may hold a whole training set, so the samples are thinned out as well as the files.
-        samples = list(self._read(data, [files[index] for index in spread(len(files), _STAND_INS)], classes))
-        return (samples[index] for index in spread(len(samples), _STAND_INS))
+        samples = list(self._read(data, [files[index] for index in spread(len(files), _MOST_STAND_INS)], classes))
+        return (samples[index] for index in spread(len(samples), _MOST_STAND_INS))
 
     def calibration_samples(self, data: Path) -> Iterator[Sample]:
-        """Their folders need not name classes; where they do, that helps to judge the preprocessing."""
+        """Read the calibration data. Its folders need not name classes, but classes help to check the preprocessing."""
         files = sample_files(data)
         try:
             classes = self._classes(data, files)

@@ -1,4 +1,4 @@
-"""Changes a TFLite file."""
+"""Edits a TFLite file through the object API of its schema."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -42,7 +42,7 @@ def builtin_of(code: schema.OperatorCodeT) -> int:
 
 
 def operator_code(model: schema.ModelT, builtin: int, version: int = 1) -> int:
-    """The index of this version of an operator, which is added if the model lacks it."""
+    """Return the index of this version of an operator in the model's table, adding it if it is missing."""
     codes = model.operatorCodes = model.operatorCodes or []
     for index, code in enumerate(codes):
         if (builtin_of(code), code.version) == (builtin, version):
@@ -63,7 +63,7 @@ def add_constant(model: schema.ModelT, graph: schema.SubGraphT, values: Array, n
 
 
 def widen_first(model: schema.ModelT, graph: schema.SubGraphT, narrow: int, version: int) -> int:
-    """Begin a subgraph with a DEQUANTIZE of one of its constants, and return the index of the float32 result."""
+    """Put a DEQUANTIZE of a constant at the start of a subgraph, and return the index of its float32 result."""
     tensor = graph.tensors[narrow]
     name = (tensor.name or b"") + b"/float32"
     wide = add_tensor(graph, schema.TensorT(tensor.shape, schema.TensorType.FLOAT32, 0, name))
@@ -73,7 +73,7 @@ def widen_first(model: schema.ModelT, graph: schema.SubGraphT, narrow: int, vers
 
 
 def replace_input(operator: schema.OperatorT, at: int, tensor: int) -> None:
-    operator.inputs = [tensor if place == at else index for place, index in enumerate(operator.inputs)]
+    operator.inputs = [tensor if position == at else index for position, index in enumerate(operator.inputs)]
 
 
 def indices(field: Iterable[int] | None) -> list[int]:

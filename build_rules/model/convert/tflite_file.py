@@ -1,4 +1,4 @@
-"""Reads what a TFLite file takes and gives."""
+"""Reads the signature of a TFLite file, and checks the file."""
 
 import shutil
 import struct
@@ -15,7 +15,7 @@ from build_rules.model.sniff import damaged, require_format
 
 _DTYPES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()}
 OPERATOR_NAMES = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
-_IS_VARIABLE = 14  # The place of that field of Tensor in its vtable.
+_IS_VARIABLE = 14  # The offset of `is_variable` in the vtable of Tensor.
 STATEFUL = {"VAR_HANDLE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF", "FlexVarHandleOp"}
 
 
@@ -40,7 +40,7 @@ def signature(path: Path) -> Signature:
         model = tflite.Model.GetRootAs(path.read_bytes(), 0)
         _check(model, path)
         graph = model.Subgraphs(0)
-        tensors = {index: graph.Tensors(index) for index in range(graph.TensorsLength())}  # A list would take -1.
+        tensors = {index: graph.Tensors(index) for index in range(graph.TensorsLength())}  # A list would accept -1.
         inputs = [tensors[graph.Inputs(index)] for index in range(graph.InputsLength())]
         outputs = [tensors[graph.Outputs(index)] for index in range(graph.OutputsLength())]
         nodes = [graph.Operators(index) for index in range(graph.OperatorsLength())]
@@ -60,7 +60,7 @@ def signature(path: Path) -> Signature:
 
 
 def _check(model: Any, path: Path) -> None:
-    """Hold a file to the limits, and touch all that this module reads of it: flatbuffers checks nothing beforehand."""
+    """Check a file against the limits. Also read each field that this module uses, since flatbuffers checks nothing."""
     where, size = path.as_posix(), path.stat().st_size
     nodes = tensors = 0
     for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
@@ -86,7 +86,7 @@ def _check(model: Any, path: Path) -> None:
 
 
 def flex_operators(path: Path) -> list[str]:
-    """The operators that only TensorFlow has, those within loops included. The file must be sound."""
+    """Return the operators that only TensorFlow has, in loops too. `signature` must have checked the file."""
     return sorted(name for name in _operators(_root(path)) if name.startswith("Flex"))
 
 
@@ -95,7 +95,7 @@ def has_state(path: Path) -> bool:
 
 
 def variable_flags(path: Path) -> list[int]:
-    """Where in the file each tensor's `is_variable` lies that is true."""
+    """Return the file offset of the `is_variable` byte of each variable tensor."""
     tables = [tensor._tab for tensor in _tensors(_root(path)) if tensor.IsVariable()]
     return [table.Pos + table.Offset(_IS_VARIABLE) for table in tables]
 
@@ -120,9 +120,10 @@ def _describe(tensor: Any) -> Tensor:
 
 
 def _open_shape(tensor: Any, is_declared: bool) -> list[int | str]:
-    """The file holds 1 for a symbolic dimension, and sizes every layer by it. That is right only for a batch.
+    """Return an input's shape, with "?" for each symbolic dimension that needs a size.
 
-    Another size there was chosen by the file's author, and stands unless a shape is declared.
+    For a symbolic dimension the converter writes 1, and sizes every layer by that, which is right only for a batch. Any
+    other size there was chosen by the file's author, and is kept unless the user declares a shape.
     """
     symbolic = {axis for axis in range(tensor.ShapeSignatureLength()) if tensor.ShapeSignature(axis) < 0}
     sizes = enumerate(_describe(tensor).shape)
@@ -145,7 +146,7 @@ def _tensors(model: Any) -> Iterator[Any]:
 
 
 def _precision(model: Any) -> str:
-    """Integers without a scale are pixels, indices and the like, and say nothing of it."""
+    """Integer tensors without a scale are pixels, indices and the like, so they do not count as quantised."""
     dtypes: dict[bool, set[str]] = {True: set(), False: set()}
     for tensor in _tensors(model):
         dtype, buffer = _DTYPES[tensor.Type()], model.Buffers(tensor.Buffer())

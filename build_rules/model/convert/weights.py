@@ -1,4 +1,4 @@
-"""Precisions `float16` and `dynamic`, which narrow a TFLite model's weights and leave its activations in float32."""
+"""The precisions `float16` and `dynamic`, which shrink a TFLite model's weights and keep its activations in float32."""
 
 import itertools
 import shutil
@@ -29,15 +29,15 @@ from build_rules.project.model import Preprocessing
 
 _OP = schema.BuiltinOperator
 # For float16: which input of an operator holds its weights.
-_HALVED = {
+_FLOAT16_WEIGHTS = {
     **dict.fromkeys((_OP.CONV_2D, _OP.DEPTHWISE_CONV_2D, _OP.TRANSPOSE_CONV, _OP.FULLY_CONNECTED), 1),
     **{_OP.BATCH_MATMUL: 1, _OP.EMBEDDING_LOOKUP: 1, _OP.GATHER: 0},
 }
-# For dynamic: the weights' axis of channels, and the version of the operator that takes them in int8 beside float
-# inputs. The versions are from tflite/converter/tools/versioning/op_version.cc.
+# For dynamic: the weights' channel axis, and the version of the operator that takes int8 weights with float inputs. The
+# versions are from tflite/converter/tools/versioning/op_version.cc.
 _HYBRID = {_OP.CONV_2D: (0, 5), _OP.DEPTHWISE_CONV_2D: (3, 6), _OP.FULLY_CONNECTED: (0, 12)}
 _DEQUANTIZE_FLOAT16 = 3
-_FEWEST_WEIGHTS = 1024  # As in TensorFlow's converter: a smaller layer saves little, and suffers most.
+_FEWEST_WEIGHTS = 1024  # As in TensorFlow's converter. A smaller layer saves little, and loses most accuracy.
 _SAMPLES_CHECKED = 100
 
 
@@ -70,12 +70,12 @@ def narrow_weights(
         real_rows(reference.run_all(columns), reference_model.outputs)
         for reference in (open_reference(model, interpreted=True), reference_model.reference)
     )
-    likeness, least = cosine(ours, theirs), least_cosine(min_cosine)
+    similarity, least = cosine(ours, theirs), least_cosine(min_cosine)
     sizes = f"{source.stat().st_size:,} bytes became {model.stat().st_size:,}"
-    summary = f"{sizes}; against float32, cosine {likeness:.4f} and largest error {np.abs(ours - theirs).max():.3g}"
-    if likeness >= least:
+    summary = f"{sizes}; against float32, cosine {similarity:.4f} and largest error {np.abs(ours - theirs).max():.3g}"
+    if similarity >= least:
         return Result(summary)
-    what = f"as {precision} this is another model: its cosine with the float model is {likeness:.3f}, below {least:g}"
+    what = f"as {precision} this is another model: its cosine with the float model is {similarity:.3f}, below {least:g}"
     return Result(summary, fault=str(EdgeError(what, where=file, fix="remove `precision`, or lower min_cosine")))
 
 
@@ -88,7 +88,7 @@ def narrow(path: Path, precision: str) -> None:
 
 def _to_float16(model: schema.ModelT, graph: schema.SubGraphT) -> None:
     widened: dict[int, int] = {}
-    for operator, at, values in list(_weights(model, graph, _HALVED)):
+    for operator, at, values in list(_weights(model, graph, _FLOAT16_WEIGHTS)):
         if np.abs(values).max() <= np.finfo(np.float16).max:
             if (index := int(operator.inputs[at])) not in widened:
                 halves = add_constant(model, graph, values.astype("<f2"), graph.tensors[index].name or b"")
@@ -121,11 +121,11 @@ def _to_int8(model: schema.ModelT, graph: schema.SubGraphT) -> None:
 
 
 def _weights(
-    model: schema.ModelT, graph: schema.SubGraphT, places: Mapping[int, int]
+    model: schema.ModelT, graph: schema.SubGraphT, positions: Mapping[int, int]
 ) -> Iterator[tuple[schema.OperatorT, int, Array]]:
-    """Each operator of these kinds whose input at that place is a dense float32 constant, with the place and values."""
+    """Yield the operator, the input's position and the values, for each listed input that is a float32 constant."""
     for operator in graph.operators or ():
-        if (at := places.get(builtin_of(model.operatorCodes[operator.opcodeIndex]))) is not None:
+        if (at := positions.get(builtin_of(model.operatorCodes[operator.opcodeIndex]))) is not None:
             tensor = graph.tensors[operator.inputs[at]]
             data = model.buffers[tensor.buffer].data
             if tensor.type == schema.TensorType.FLOAT32 and data is not None and len(data) and not tensor.sparsity:
@@ -133,7 +133,7 @@ def _weights(
 
 
 def _drop_unused_constants(model: schema.ModelT) -> None:
-    """Their tensors stay, empty, so that the others keep their numbers."""
+    """Remove the data of unused constants. Their tensors stay, empty, so that the others keep their indices."""
     kept = {entry.buffer for entry in model.metadata or ()}
     for graph in model.subgraphs:
         lists = [graph.inputs, graph.outputs]

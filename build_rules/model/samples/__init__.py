@@ -1,1 +1,1 @@
-"""Data sets and preprocessing."""
+"""Reads the user's samples, and applies the preprocessing of `[input]` to them."""

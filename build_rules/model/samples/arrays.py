@@ -1,4 +1,4 @@
-"""Loads NumPy's files, once their headers have shown that the arrays are there and within the limit."""
+"""Loads .npy and .npz files, after checking that each array is complete and within the size limit."""
 
 import math
 import zipfile
@@ -19,7 +19,7 @@ _DAMAGE = (ValueError, EOFError, OSError, RuntimeError, SyntaxError, TokenError,
 
 
 def load_arrays(file: Path) -> dict[str, Array]:
-    """The arrays of a .npz by name, or that of a .npy under ""."""
+    """Return the arrays of a .npz by name. The one array of a .npy has the name ""."""
     try:
         with open(file, "rb") as stream:
             if stream.read(2) != b"PK":
@@ -42,7 +42,7 @@ def _unreadable(file: Path, cause: str) -> EdgeError:
 
 
 def _array(file: Path, stream: IO[bytes], size: int) -> Array:
-    """NumPy allocates what the header declares before it reads any of it."""
+    """Check the header first, because NumPy allocates what the header declares before it reads any data."""
     stream.seek(0)
     is_first_version = np.lib.format.read_magic(stream) == (1, 0)
     read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0

@@ -31,7 +31,7 @@ class Sample:
 
 
 def sample_files(path: Path) -> list[Path]:
-    """The files of a data set, in the order in which people count: 2 before 10."""
+    """Return the files of a data set in natural order, in which 2 comes before 10."""
     if not path.exists():
         raise EdgeError(f"{path} does not exist")
     if not path.is_dir():
@@ -52,7 +52,7 @@ def class_folder(root: Path, file: Path) -> Path | None:
 
 
 class Reader:
-    """Makes samples for one model. What the user should know about how they were read gathers in `warnings`."""
+    """Reads samples for one model. It collects warnings about them in `warnings`."""
 
     def __init__(
         self, tensors: Sequence[Tensor], preprocessing: Preprocessing, originals: Sequence[Tensor] = ()
@@ -80,13 +80,13 @@ class Reader:
             )
 
     def random(self, count: int) -> Iterator[Sample]:
-        """Seeded noise, for a model without test data."""
+        """Yield seeded random samples, for a model without test data."""
         generator = np.random.default_rng(0)
         for index in range(count):
             yield Sample(f"random sample {index}", tuple(_noise(generator, feed) for feed in self.feeds))
 
     def _columns(self, file: Path) -> tuple[list[Array], Array | None]:
-        """For each input its samples, and their classes if the file has them."""
+        """Return an array of samples for each input, and the samples' classes if the file has them."""
         where, suffix, feed = file.as_posix(), file.suffix.lower(), self.feeds[0]
         if suffix == ".npz":
             return self._from_archive(load_arrays(file), where)
@@ -129,5 +129,5 @@ def _noise(generator: np.random.Generator, feed: Feed) -> Array:
 
 
 def as_columns(samples: Sequence[Sample]) -> list[Array]:
-    """An array for each input, with the samples along its first axis."""
+    """Return one array for each input, with the samples along its first axis."""
     return [np.stack(column) for column in zip(*(sample.inputs for sample in samples), strict=True)]

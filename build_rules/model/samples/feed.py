@@ -1,4 +1,4 @@
-"""The declared preprocessing: from a user's file to the values that one input takes."""
+"""Applies the preprocessing of `[input]`, which turns a user's sample into the values of one model input."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -37,7 +37,7 @@ class Feed:
         self._warn = warn
 
     def picture(self) -> Picture | None:
-        """How the input holds a picture, or None if it cannot hold one."""
+        """Return the input's size, layout and colours as a picture, or None if it cannot hold a picture."""
         axes, shape = self._axes(), self.tensor.shape
         if axes is None or (len(shape) == 4 and shape[0] != 1):
             return None
@@ -52,21 +52,21 @@ class Feed:
         return None
 
     def pixel_table(self, picture: Picture) -> Array:
-        """For each channel, what the pixels 0 to 255 become."""
+        """Return the input value of each pixel value from 0 to 255, with one row for each channel."""
         ramp = np.arange(256).reshape(1, 256, 1).repeat(picture.channels, axis=2)
         if picture.layout == "NCHW":
             return self._from_pixels(ramp.transpose(2, 0, 1))[:, 0]
         return self._from_pixels(ramp)[0, :, :].T
 
     def declared_range(self) -> tuple[float, float] | None:
-        """The least and the greatest real value that a pixel can become, if `range` is declared."""
+        """Return the lowest and highest real values that a pixel can become, or None if `range` is not declared."""
         if not self.spec.range:
             return None
         ends = (np.reshape(self.spec.range, (2, 1)) - np.array(self.spec.mean)) / np.array(self.spec.std)
         return float(ends.min()), float(ends.max())
 
     def as_pixels(self, real: Array) -> Array:
-        """The pixels that would become these real values, neither rounded nor clipped."""
+        """Undo the preprocessing: return the pixels that give these real values, neither rounded nor clipped."""
         low, high = self._pixel_range()
         scaled = real.astype(np.float64) * self._per_channel("std", self.spec.std)
         pixels: Array = (scaled + self._per_channel("mean", self.spec.mean) - low) * (255 / (high - low))
@@ -87,7 +87,7 @@ class Feed:
         return self._from_pixels(pixels.reshape(self.tensor.shape))
 
     def from_array(self, array: Array, where: str) -> Array:
-        """Samples along the first axis. The input's own dtype passes, floats are real values, and uint8 is pixels."""
+        """Convert an array of samples. The input's own dtype is kept, floats are real values, and uint8 is pixels."""
         samples = self._as_samples(array, where)
         quantised = bool(self.tensor.scale or self.tensor.pixels)
         if samples.dtype.kind == "f" and not np.isfinite(samples).all() and quantised:
@@ -111,7 +111,7 @@ class Feed:
         raise EdgeError(f"the samples are {samples.dtype}, and the input is {self.tensor.dtype}", where=where, fix=fix)
 
     def from_bytes(self, data: bytes, where: str) -> Array:
-        """One raw sample, whose size tells its dtype."""
+        """Convert one raw sample. The number of bytes tells its dtype."""
         elements = self.tensor.elements
         dtypes = {elements: "uint8", 4 * elements: "float32", self.original.bytes: self.original.dtype}
         if self.original.dtype == "int8" and self.spec.range and len(data) == elements:
@@ -139,7 +139,7 @@ class Feed:
         raise EdgeError(what, where=where, fix=f"save N samples, at least one, as [N, {each}]")
 
     def _axes(self) -> str | None:
-        """The meaning of the input's last axes, or None if it is no picture."""
+        """Return the meaning of the input's last axes, such as "HWC", or None if it is not a picture."""
         shape = self.tensor.shape
         if len(shape) == 3 and shape[0] == 1:
             return "HW"
@@ -162,7 +162,7 @@ class Feed:
         return self._quantise((real - self._per_channel("mean", spec.mean)) / self._per_channel("std", spec.std))
 
     def _pixel_range(self) -> tuple[float, float]:
-        """What pixel 0 and pixel 255 become, before mean and std."""
+        """Return the real values of pixel 0 and pixel 255, before `mean` and `std` are applied."""
         spec = self.spec
         if spec.range:
             return spec.range
@@ -193,7 +193,7 @@ class Feed:
                     f'samples lie far outside {low:.4g}..{high:.4g}, the range of the input "{self.tensor.name}", and'
                     f" are clipped; check their scaling, and `range`, `mean` and `std` in {self._file}"
                 )
-        # By way of float32, which is what the source model is given.
+        # Round to float32 first, because that is what the source model is given.
         return quantise(real.astype(np.float32), tensor)
 
 

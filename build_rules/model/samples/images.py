@@ -1,4 +1,4 @@
-"""Decodes a picture, and brings it to a model's size."""
+"""Decodes a picture, and resizes it for a model."""
 
 import warnings
 from pathlib import Path
@@ -10,16 +10,16 @@ from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.model.samples.values import Array
 
-# A phone's HEIC is listed though Pillow cannot read it, so that it is refused by name and not passed over.
+# Pillow cannot read a phone's HEIC. It is listed so that such a file gets an error, and is not silently skipped.
 SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
-# Pillow holds each header and frame to this before it decodes. Its own figure is below a phone's 108 megapixels.
+# Pillow checks each picture against this before decoding it. Its default is below a phone's 108 megapixels.
 Image.MAX_IMAGE_PIXELS = limits.PIXELS.most
 
 
 def read_image(path: Path, *, height: int, width: int, grey: bool, resize: str) -> Array:
-    """The pixels, from 0 to 255, as height by width by channels: one, or red, green and blue."""
+    """Return uint8 pixels, of the shape (height, width, channels). The channels are grey, or red, green and blue."""
     try:
         with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning), Image.open(path) as file:
             ImageOps.exif_transpose(file, in_place=True)
@@ -43,7 +43,7 @@ def read_image(path: Path, *, height: int, width: int, grey: bool, resize: str) 
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow would clip 16-bit grey at 255, and not scale it."""
+    """Scale 16-bit grey to 8 bits. Pillow would clip it at 255."""
     if not image.mode.startswith("I"):
         return image.convert("RGBA") if image.mode == "P" else image
     return Image.fromarray(np.round(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))

@@ -9,7 +9,7 @@ from build_rules.base.signature import Tensor
 from build_rules.base.text import read_text
 from build_rules.project.spelling import composed
 
-# Operators that leave a value's meaning as it is, in either format.
+# The operators of TFLite and ONNX that change only a value's type or shape.
 _PASSING = {
     *("CAST", "CONSTANT", "FLATTEN", "IDENTITY", "RESHAPE", "SQUEEZE", "UNSQUEEZE"),
     *("DEQUANTIZE", "DEQUANTIZELINEAR", "QUANTIZE", "QUANTIZELINEAR"),
@@ -17,7 +17,7 @@ _PASSING = {
 
 
 def read_labels(path: Path | None, outputs: Sequence[Tensor]) -> tuple[str, ...]:
-    """One label a line, in the order of the first output's elements."""
+    """Read a file with one label on each line, in the order of the first output's elements."""
     if path is None:
         return ()
     labels = tuple(line.strip() for line in read_text(path).rstrip().split("\n"))
@@ -35,7 +35,7 @@ def read_labels(path: Path | None, outputs: Sequence[Tensor]) -> tuple[str, ...]
 
 
 def is_classifier(inputs: Sequence[Tensor], outputs: Sequence[Tensor], labels: Sequence[str]) -> bool:
-    """Whether the first output is a score for each class. One as large as an input is taken for an autoencoder's."""
+    """Say whether the first output holds class scores. Without labels, one as large as an input is an autoencoder's."""
     scores = outputs[0]
     if scores.elements < 2 or scores.elements not in scores.shape:
         return False
@@ -43,7 +43,7 @@ def is_classifier(inputs: Sequence[Tensor], outputs: Sequence[Tensor], labels: S
 
 
 def threshold(outputs: Sequence[Tensor], labels: Sequence[str], operators: Sequence[str]) -> float | None:
-    """Where one score decides between two labels, the value above which it means the second."""
+    """For a model with one score and two labels, return the score above which the second label applies."""
     if [output.elements for output in outputs] != [1] or len(labels) != 2:
         return None
     last = next((name for name in map(str.upper, reversed(operators)) if name not in _PASSING), "")
@@ -51,7 +51,7 @@ def threshold(outputs: Sequence[Tensor], labels: Sequence[str], operators: Seque
 
 
 def class_numbers(folders: Sequence[Path], labels: Sequence[str], classes: int) -> dict[Path, int]:
-    """The class that each sub-folder of a data set names: by label, by number, or else by alphabetical order."""
+    """Return the class of each sub-folder of a data set: by label, by number, or else by alphabetical order."""
     names = [folder.name for folder in folders]
     for fold in (str, composed, lambda text: composed(text.casefold())):
         known = [fold(label) for label in labels]

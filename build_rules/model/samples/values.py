@@ -1,4 +1,4 @@
-"""Between real numbers and a tensor's own values."""
+"""Converts between real numbers and a tensor's quantised values, and picks subsets of samples."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def dequantise(values: Array, tensor: Tensor) -> Array:
 
 
 def real_rows(arrays: Sequence[Array], tensors: Sequence[Tensor]) -> Array:
-    """From an array of samples for each tensor to one row a sample, with all its real values end to end."""
+    """Return one row for each sample, with the real values of all the tensors joined together."""
     pairs = zip(arrays, tensors, strict=True)
     return np.hstack([dequantise(array, tensor).reshape(len(array), -1) for array, tensor in pairs])
 
@@ -43,7 +43,7 @@ def spread(count: int, at_most: int) -> list[int]:
 
 
 def real_range(tensor: Tensor) -> tuple[float, float]:
-    """The least and the greatest number that an integer tensor can stand for."""
+    """Return the lowest and highest real values that an integer tensor can represent."""
     limits = np.iinfo(tensor.dtype)
     low, high = dequantise(np.array([limits.min, limits.max]), tensor)
     return float(low), float(high)

@@ -6,11 +6,11 @@ import onnxruntime
 import pytest
 
 from build_rules.base.errors import EdgeError
+from build_rules.model.convert.calibration_range import range_warnings
 from build_rules.model.convert.divergence import first_divergence
 from build_rules.model.convert.int8 import to_int8
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
-from build_rules.model.convert.suitability import range_warnings
 from build_rules.model.samples.dataset import Sample
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec

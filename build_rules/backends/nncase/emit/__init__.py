@@ -1,10 +1,10 @@
-"""A kmodel as C that needs neither nncase's runtime nor the SDK.
+"""Translates a kmodel to C that needs neither nncase's runtime nor the SDK.
 
-    cpu/           an instruction to loops, by way of operands.py and loops.py
-    kpu.py         a function of the KPU's module to calls of the driver
-    memory.py      a place for every tensor
-    program.py     all of those, in order
+    cpu/           turns a CPU instruction into loops, with operands.py and loops.py
+    kpu.py         turns a function of the KPU's module into calls of the driver
+    memory.py      gives every tensor an address
+    program.py     collects all the layers, in execution order
 
-`convert.kmodel` reads the file, and `codegen.generate` renders the program with `templates/`.
-Sources are named as in nncase 1.9.0.
+`model.convert.kmodel` reads the file, and `codegen.generate` renders the program with `templates/`.
+Paths in comments are those of github.com/kendryte/nncase at v1.9.0.
 """

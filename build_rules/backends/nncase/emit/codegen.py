@@ -1,4 +1,4 @@
-"""The action of `codegen:T` for a board whose backend is nncase: each kmodel as C, a header and a binary of weights."""
+"""The action of `codegen:T` for the backend `nncase`. It writes each kmodel as C, a header and a file of weights."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class _Placements(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class _Step:
+class _NamedWork:
     work: Work
     name: str  # In C.
     title: str  # In the model.
@@ -73,7 +73,7 @@ def describe(name: str, interface: KmodelInterface, program: Program) -> ModelCo
 
 def write_c(code: ModelCode, program: Program, folder: Path, layers: Sequence[Layer] = (), pictures: str = "") -> None:
     titles = _titles(program.work, layers)
-    steps = [_Step(work, f"{work.operator}_{at}", titles.get(at, "")) for at, work in enumerate(program.work)]
+    steps = [_NamedWork(work, f"{work.operator}_{at}", titles.get(at, "")) for at, work in enumerate(program.work)]
     statements = {loop.statement for work in program.work if isinstance(work, CpuLayer) for loop in work.loops}
     write_model(
         code,
@@ -87,7 +87,7 @@ def write_c(code: ModelCode, program: Program, folder: Path, layers: Sequence[La
 
 
 def _titles(work: Sequence[Work], layers: Sequence[Layer]) -> Mapping[int, str]:
-    """By place in `work`. The placement lists the same layers in the same order, less what moves the KPU's data."""
+    """Return the layers' names by index in `work`. `layers` has the same order, but no transfers or copies."""
     listed = [at for at, each in enumerate(work) if not isinstance(each, Transfer) and each.operator != "kpu_copy"]
     if [isinstance(work[at], Convolution) for at in listed] != [layer.device == "KPU" for layer in layers]:
         return {}

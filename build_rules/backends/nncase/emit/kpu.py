@@ -1,4 +1,4 @@
-"""A function of a kmodel's KPU module, as calls of the driver in firmware/boards/k210/edge_kpu.h.
+"""Translates a function of a kmodel's KPU module to calls of the driver in firmware/boards/k210/edge_kpu.h.
 
 The instructions are those of modules/k210/include/nncase/runtime/k210/runtime_types.h.
 """
@@ -25,7 +25,7 @@ _UPLOAD, _DOWNLOAD, _CONV2D, _COPY = range(4)
 
 @dataclass(frozen=True)
 class Transfer:
-    """One image of a batch, on its way into the KPU's RAM or out of it."""
+    """The copy of one image of a batch into the KPU's RAM, or out of it."""
 
     operator: str  # "upload" or "download"
     to: Block
@@ -35,7 +35,7 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Convolution:
-    """One layer, with its words for each image of the batch."""
+    """One layer on the KPU, with its register values for each image of the batch."""
 
     weights: Block
     batch_norm: Block
@@ -72,8 +72,8 @@ def kpu_work(text: bytes, frame: Frame, memory: Memory) -> Iterator[Transfer | C
             raise UnsupportedError(f"the KPU's opcode {opcode}")
 
 
-def _find(frame: Frame, place: Range) -> Block:
-    return frame.find(place.location, place.start)
+def _find(frame: Frame, span: Range) -> Block:
+    return frame.find(span.location, span.start)
 
 
 def _transfers(upload: bool, block: Block, start: int, shape: Shape, memory: Memory) -> Iterator[Transfer]:
@@ -89,7 +89,7 @@ def _transfers(upload: bool, block: Block, start: int, shape: Shape, memory: Mem
 
 
 def _convolution(code: Cursor, frame: Frame, memory: Memory) -> Iterator[Convolution | Transfer]:
-    """As modules/k210/src/runtime/ops/kpu_conv2d.cpp runs it on the chip."""
+    """Translate one convolution, in the way that modules/k210/src/runtime/ops/kpu_conv2d.cpp runs it on the chip."""
     tables = [code.range() for _ in range(3)]
     in_ram, (batch,), layer = code.range(), code.fields("I"), KpuLayer(code.fields("12Q"))
     require(all(table.location == Location.RDATA for table in tables), "a table of the KPU is not constant")

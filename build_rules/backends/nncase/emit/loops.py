@@ -1,4 +1,4 @@
-"""A layer on the CPU: nests of loops, each around one statement of templates/statements.c.j2."""
+"""Describes a layer on the CPU as loop nests, each around one statement of templates/statements.c.j2."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ _COUNTERS = "ijklmnop"
 @dataclass(frozen=True)
 class Loop:
     statement: str
-    extents: Mapping[str, int]  # By counter, from the outermost.
+    extents: Mapping[str, int]  # The iterations of each loop, by counter, outermost first.
     operands: Mapping[str, View]
-    words: Mapping[str, str]  # What fills the statement's gaps: each operand's element, and each constant.
+    words: Mapping[str, str]  # The C text for each placeholder of the statement: an element or a constant.
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,12 @@ class CpuLayer:
         return {name: view for loop in self.loops for name, view in loop.operands.items()}
 
 
-def loop(statement: str, shape: Shape, **gaps: View | int | float | str) -> Loop:
-    """Visit `shape` in row-major order, which fixes how sums round. Each view is broadcast to it."""
-    views = {name: gap.stretched(shape) for name, gap in gaps.items() if isinstance(gap, View)}
+def loop(statement: str, shape: Shape, **arguments: View | int | float | str) -> Loop:
+    """Loop over `shape` in row-major order, which fixes how sums are rounded. Each view is broadcast to `shape`."""
+    views = {name: each.broadcast_to(shape) for name, each in arguments.items() if isinstance(each, View)}
     require(views["y"].block.space == "ARENA", "a layer writes to a constant")
     axes = _merged(shape, list(views.values()))
-    words = {name: float_literal(gap) if isinstance(gap, float) else str(gap) for name, gap in gaps.items()}
+    words = {name: float_literal(each) if isinstance(each, float) else str(each) for name, each in arguments.items()}
     for name, view in views.items():
         steps = {counter: view.strides[axis] for counter, (_, axis) in zip(_COUNTERS, axes, strict=False)}
         words[name] = f"{name}[{_index(view.start, steps)}]"
@@ -44,7 +44,7 @@ def loop(statement: str, shape: Shape, **gaps: View | int | float | str) -> Loop
 
 
 def _merged(shape: Shape, views: list[View]) -> list[tuple[int, int]]:
-    """Each loop's extent, and the axis whose strides it has. Axes that every view walks as one share a loop."""
+    """Return each loop's extent, and the axis whose strides it uses. Axes that are contiguous in every view merge."""
     loops: list[tuple[int, int]] = []
     for axis, extent in enumerate(shape):
         if extent == 1:

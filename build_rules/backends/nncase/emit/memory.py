@@ -1,4 +1,4 @@
-"""Where a kmodel's tensors lie in the firmware: in the arena, among the weights, or in the KPU's RAM."""
+"""Gives a kmodel's tensors their addresses: in the arena, among the weights, or in the KPU's RAM."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ _MOST_ELEMENTS = 1 << 28  # Far beyond any RAM that a K210 has, and well within 
 
 @dataclass(frozen=True)
 class Block:
-    """Bytes in one of the generated C's spaces."""
+    """A range of bytes in the arena, the weights or the KPU's RAM."""
 
     space: str  # ARENA, WEIGHTS or KPU_RAM, the macro that turns an offset into a pointer.
     offset: int
@@ -64,15 +64,14 @@ class View:
         pairs = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return all(extent == 1 or stride == dense for extent, stride, dense in pairs)
 
-    def stretched(self, shape: Shape) -> "View":
-        """This, broadcast to `shape`."""
+    def broadcast_to(self, shape: Shape) -> "View":
         added = len(shape) - len(self.shape)
         pairs = list(zip(self.shape, shape[added:], self.strides, strict=False))
         require(added >= 0 and all(own in (1, wanted) for own, wanted, _ in pairs), "two shapes do not match")
         return replace(self, shape=shape, strides=(0,) * added + tuple(step * (own > 1) for own, _, step in pairs))
 
     def along(self, axes: Sequence[int]) -> "View":
-        """The elements that lie along these axes, in this order, at index 0 of the others."""
+        """Return the view that keeps only these axes, in this order, with index 0 on the others."""
         require(all(0 <= axis < len(self.shape) for axis in axes), "an axis is out of range")
         shape, strides = (tuple(numbers[axis] for axis in axes) for numbers in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
@@ -118,12 +117,12 @@ class Memory:
         return block
 
     def table(self, values: NDArray[Any], axis: int, shape: Shape) -> View:
-        """Constants of our own, one for each index along an axis of `shape`."""
+        """Add a table to the weights, with one value for each index along an axis of `shape`."""
         block = self.constant(values.astype(values.dtype.newbyteorder("<")).tobytes())
         return View(block, values.dtype.name, shape, tuple(int(each == axis) for each in range(len(shape))))
 
     def read(self, view: View) -> NDArray[Any]:
-        """The elements of a dense constant."""
+        """Return the elements of a contiguous constant."""
         return np.frombuffer(bytes(self.weights), view.dtype, math.prod(view.shape), view.block.offset)
 
     def in_kpu(self, start: int, size: int) -> Block:
@@ -134,12 +133,14 @@ class Memory:
 
 @dataclass(frozen=True)
 class Frame:
-    """The memory that one function sees: for each location, its blocks by the offset at which each starts there."""
+    """The memory that one function sees. For each location, it maps a start offset to a block."""
 
     blocks: Mapping[Location, Mapping[int, Block]]
 
     def find(self, location: int, offset: int) -> Block:
-        """From this address to the end of its block (LEA_BUFFER in src/runtime/stackvm/ops/loadstore.cpp)."""
+        """Return the bytes from this address to the end of its block: LEA_BUFFER in
+        src/runtime/stackvm/ops/loadstore.cpp.
+        """
         blocks = next((found for known, found in self.blocks.items() if known == location), {})
         if not (starts := [start for start in blocks if start <= offset]):
             raise damaged(f"it uses memory of an unknown kind, {location}")

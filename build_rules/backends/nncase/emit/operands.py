@@ -12,7 +12,7 @@ FLOAT32, INT32, UINT8 = 9, 2, 4  # As `dtype_name` takes them.
 
 @dataclass(frozen=True)
 class Operands:
-    """Each of `block`, `view` and `tensor` takes the next address. Types and registers are given by their numbers."""
+    """`block`, `view` and `tensor` each consume the next address. Types and shape registers are given by number."""
 
     instruction: Instruction
     frame: Frame
@@ -24,7 +24,7 @@ class Operands:
 
     def view(self, dtype: int, shape: Shape, strides: int | None = None, block: Block | None = None) -> View:
         steps = dense_strides(shape) if strides is None else self.instruction.shape(strides)
-        # nncase pairs indexes with strides from the right (element_offset in include/nncase/kernels/kernel_utils.h).
+        # nncase aligns strides with the last axes: see element_offset in include/nncase/kernels/kernel_utils.h.
         steps = ((0,) * len(shape) + steps)[len(steps) :]
         return View(block or self.block(), dtype_name(dtype), shape, steps)
 
@@ -35,9 +35,9 @@ class Operands:
         require(number < len(names), f"{self.instruction.name} has no variant {number}")
         return names[number]
 
-    def insist(self, condition: bool, otherwise: str) -> None:
+    def supported_if(self, condition: bool, otherwise: str) -> None:
         if not condition:
             raise UnsupportedError(f"{self.instruction.name} {otherwise}")
 
-    def insist_on_floats(self, dtype: int) -> None:
-        self.insist(dtype == FLOAT32, f"on {dtype_name(dtype)}")
+    def require_float(self, dtype: int) -> None:
+        self.supported_if(dtype == FLOAT32, f"on {dtype_name(dtype)}")

@@ -1,4 +1,4 @@
-"""A kmodel as one list of work, with a fixed place for every tensor."""
+"""Translates a kmodel to one list of layers and transfers, with a fixed address for every tensor."""
 
 import math
 from collections import Counter
@@ -44,11 +44,11 @@ def build_program(kmodel: Kmodel) -> Program:
     try:
         program = translator.translate()
     except UnsupportedError as error:
-        translator.lacking[str(error)] += 1
-    if translator.lacking:
+        translator.unsupported[str(error)] += 1
+    if translator.unsupported:
         raise EdgeError(
             "the kmodel needs what the firmware does not have",
-            details=[what + f" ({count} times)" * (count > 1) for what, count in translator.lacking.items()],
+            details=[what + f" ({count} times)" * (count > 1) for what, count in translator.unsupported.items()],
             fix='end the model before these and do the rest in the app, or set sdk = "kendryte" for nncase\'s runtime',
         )
     return program
@@ -58,12 +58,11 @@ class _Translator:
     def __init__(self, kmodel: Kmodel) -> None:
         self._kmodel = kmodel
         self._memory = Memory()
-        self.lacking = Counter(
-            f'the module "{each.kind}"' for each in kmodel.modules if each.kind not in (CPU_MODULE, KPU_MODULE)
-        )
-        self._pools = [self._place(module) for module in kmodel.modules]
+        others = [each.kind for each in kmodel.modules if each.kind not in (CPU_MODULE, KPU_MODULE)]
+        self.unsupported = Counter(f'the module "{kind}"' for kind in others)
+        self._pools = [self._allocate_module(module) for module in kmodel.modules]
 
-    def _place(self, module: Module) -> dict[Location, dict[int, Block]]:
+    def _allocate_module(self, module: Module) -> dict[Location, dict[int, Block]]:
         constants = self._memory.constant(module.rdata, ACTIVATION_ALIGNMENT)
         return {Location.RDATA: {0: constants}, Location.DATA: {0: self._memory.allocate(module.data_bytes)}}
 
@@ -86,7 +85,7 @@ class _Translator:
                 else:
                     raise UnsupportedError(f"the operator {instruction.name}")
             except UnsupportedError as error:
-                self.lacking[str(error)] += 1
+                self.unsupported[str(error)] += 1
         pools = zip(self._pools, kmodel.modules, strict=True)
         tables = tuple(pool[Location.RDATA][0] for pool, module in pools if module.kind == KPU_MODULE and module.rdata)
         return Program(inputs, outputs, tuple(work), tables, self._memory)
@@ -109,18 +108,18 @@ class _Translator:
         return Frame(self._pools[module] | given)
 
     def _call(self, take: Operands, function: int, module: int, input_count: int, output_count: int) -> Iterator[Work]:
-        """src/runtime/stackvm/ops/tensor.call.cpp."""
+        """Translate a call of a function of the KPU's module, as src/runtime/stackvm/ops/tensor.call.cpp runs it."""
         modules, number = self._kmodel.modules, take.instruction.integer
         require(
             module < len(modules) and function < len(modules[module].functions), "it calls a function that it lacks"
         )
         if modules[module].kind != KPU_MODULE:
-            take.insist(modules[module].kind != CPU_MODULE, "of a function on the CPU")
+            take.supported_if(modules[module].kind != CPU_MODULE, "of a function on the CPU")
             return
         given = []
         for _ in range(input_count + output_count):
             block, dtype, shape = take.block(), number(), take.instruction.shape(number())
             given.append(take.view(dtype, shape, number(), block))
-        take.insist(all(view.is_dense for view in given), "of the KPU's module on a part of a tensor")
+        take.supported_if(all(view.is_dense for view in given), "of the KPU's module on a part of a tensor")
         frame = self._frame(module, function, given[:input_count], given[input_count:])
         yield from kpu_work(modules[module].functions[function].text, frame, self._memory)

@@ -1,5 +1,5 @@
-"""Code that runs in another Python than ours: a tool environment's, or the user's.
+"""Code that runs in the Python of a tool environment, or in the user's own. `convert.framework_process` starts it.
 
-It may import its framework, NumPy, `errors`, `limits` and `shapes` of `build_rules`, and `convert.local_imports`.
-It must run on Python 3.10. `convert.foreign` starts it.
+It must run on Python 3.10. It may import only its framework, NumPy, this package, and `base.errors`, `base.limits`,
+`model.shapes` and `model.convert.local_imports`.
 """

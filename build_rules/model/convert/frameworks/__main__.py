@@ -13,7 +13,7 @@ def main() -> None:
     request_file, reply_file, *further_packages = sys.argv[1:]
     sys.argv = sys.argv[:1]  # A user's training script may parse its command line on import.
     sys.path = [*sys.path[1:], *further_packages]
-    # The package without its __init__, whose imports this Python does not have.
+    # Register the package without running its __init__, which imports libraries that this Python lacks.
     package = sys.modules["build_rules"] = types.ModuleType("build_rules")
     package.__path__ = [str(Path(__file__).parents[3])]
     from build_rules.base.errors import EdgeError

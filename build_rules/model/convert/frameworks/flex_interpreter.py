@@ -1,4 +1,4 @@
-"""What TensorFlow 2.16.1's TFLite interpreter, which has the Flex operators, answers."""
+"""Runs samples on the TFLite interpreter of TensorFlow 2.16.1, which has the Flex operators."""
 
 import importlib.util
 import sys
@@ -42,7 +42,7 @@ def answer(model: str, samples: str, answers: str, stateful: bool) -> None:
 
 
 def _import_wrapper() -> Any:
-    """What is behind tf.lite.Interpreter, without the rest of TensorFlow's Python, which is slow to import."""
+    """Import the native module behind tf.lite.Interpreter, without the rest of TensorFlow, which is slow to import."""
     spec = importlib.util.find_spec("tensorflow")
     assert spec
     sys.modules["tensorflow"] = importlib.util.module_from_spec(spec)

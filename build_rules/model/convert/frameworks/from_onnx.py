@@ -1,4 +1,4 @@
-"""What onnx2tf's environment makes of an ONNX file."""
+"""Converts an ONNX file to TFLite with onnx2tf."""
 
 import shutil
 import tempfile

@@ -1,4 +1,4 @@
-"""What TensorFlow's environment makes of a TFLite file."""
+"""Quantises a TFLite file with TensorFlow, or converts it to ONNX with tf2onnx."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from build_rules.model.convert.frameworks.network import load_columns
 
 
 def quantise(source: str, samples: str, model: str) -> None:
-    """The converter's own two stages, which its public interface offers only for a model that it has just converted."""
+    """Call the converter's calibrator and quantiser directly. Its public interface cannot start from a TFLite file."""
     import tensorflow as tf
     from tensorflow.lite.python import convert, util
     from tensorflow.lite.python.optimize import calibrator

@@ -1,4 +1,4 @@
-"""Keras 3, Keras 2 and SavedModel."""
+"""Loads a Keras 3 model, a Keras 2 model or a SavedModel, runs it, and exports it as TFLite."""
 
 import json
 import traceback
@@ -14,7 +14,7 @@ from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.tools import flatbuffer_utils
 
 from build_rules.base.errors import EdgeError
-from build_rules.model.convert.frameworks.network import Array, Port, probes, second_try
+from build_rules.model.convert.frameworks.network import Array, Port, probes, without_lists_path
 from build_rules.model.convert.frameworks.tensor_lists import with_pinned_batch
 from build_rules.model.shapes import by_input, pin_shape
 
@@ -32,7 +32,7 @@ class KerasNetwork:
             )
         ]
 
-        # Numbered names, because the converter orders inputs and outputs as it likes.
+        # The converter reorders inputs and outputs, so they get numbered names by which to restore the order.
         def numbered(*tensors: Any) -> dict[str, Any]:
             return {f"output_{at}": output for at, output in enumerate(tf.nest.flatten(call(list(tensors))))}
 
@@ -48,16 +48,16 @@ class KerasNetwork:
             try:
                 if pinned := with_pinned_batch(self._function, (*self.inputs[0].shape, 1)[0]):
                     for sample in zip(*probes(self.inputs), strict=True):
-                        pinned(*map(tf.constant, sample))  # A list refuses an element of another shape than its own.
-                    self._convert(pinned, second_try(path))
-            except Exception:  # The first file stands.
+                        pinned(*map(tf.constant, sample))  # This raises if the guessed batch axis is wrong.
+                    self._convert(pinned, without_lists_path(path))
+            except Exception:  # The first conversion is kept.
                 traceback.print_exc()
 
     def _convert(self, function: Any, path: str | Path) -> schema.ModelT:
         holder = tf.Module()
         holder.weights = list(function.variables)
         converter = tf.lite.TFLiteConverter.from_concrete_functions([function], holder)
-        # What TFLite lacks becomes Flex operators, which a backend runs or names.
+        # An operator that TFLite lacks becomes a Flex operator, which a backend runs or refuses by name.
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
         model = flatbuffer_utils.convert_bytearray_to_object(bytearray(converter.convert()))
         graph, (signature,) = model.subgraphs[0], model.signatureDefs
@@ -106,11 +106,11 @@ def _keras_model(path: str, weights: str | None) -> tuple[Any, Callable[[list[An
 
 
 def _unroll(model: Any) -> None:
-    """Recurrent layers would become loops over tensor lists, but for Keras 2's plain LSTM, which is one operator."""
+    """Unroll recurrent layers, which would become loops. Keras 2's plain LSTM stays, since it becomes one operator."""
     layers = list(model._flatten_layers())
     paired = [layer.forward_layer for layer in layers if hasattr(layer, "forward_layer")]
     for layer in (layer for layer in layers if hasattr(layer, "unroll") and hasattr(layer, "cell")):
-        # Keras 2 marks for fusing the layers that cuDNN could run, and then ignores `unroll`.
+        # Keras 2 fuses each layer that cuDNN could run, and then ignores `unroll`.
         is_fused = type(layer).__name__ == "LSTM" and getattr(layer, "_could_use_gpu_kernel", False)
         if not is_fused or layer.go_backwards or layer in paired:
             layer.unroll, layer._could_use_gpu_kernel = True, False
@@ -123,7 +123,7 @@ def _legacy_load(path: str, **options: bool) -> Any:
 
 
 def _check_h5(path: str) -> str:
-    """Refuse what cannot be loaded, or not safely, and return the version of Keras that wrote the file."""
+    """Refuse a file that cannot be loaded safely, and return the version of Keras that wrote it."""
     try:
         with h5py.File(path) as file:
             config, version = file.attrs.get("model_config"), file.attrs.get("keras_version", "")

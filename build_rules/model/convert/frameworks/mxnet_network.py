@@ -1,4 +1,4 @@
-"""MXNet: a symbol file and its parameters."""
+"""Loads an MXNet symbol file with its parameters, runs it, and exports it as ONNX."""
 
 import re
 from collections.abc import Callable, Sequence

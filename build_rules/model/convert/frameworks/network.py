@@ -1,4 +1,4 @@
-"""What is asked of every framework: to export a network, and to say what the network itself answers."""
+"""The interface that every framework implements: to export a network, and to run the network itself."""
 
 import pkgutil
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ class Network(Protocol):
 
 
 def export(loader: str, source: dict[str, Any], model: str, samples: str, answers: str) -> list[str]:
-    """Write the model, some seeded samples, and the network's answers to them, by which the model can be checked."""
+    """Write the model, some seeded samples, and the network's answers to them, with which the model is then checked."""
     network: Network = pkgutil.resolve_name(loader)(**source)
     columns = probes(network.inputs)
     np.savez(samples, *columns)
@@ -40,8 +40,11 @@ def export(loader: str, source: dict[str, Any], model: str, samples: str, answer
     return network.warnings
 
 
-def second_try(model: str | Path) -> Path:
-    """Where `export` may leave a model with fewer Flex operators, made by guesses that have yet to be checked."""
+def without_lists_path(model: str | Path) -> Path:
+    """Return where `export` may write a second model, without tensor lists.
+
+    It rests on a guess, so it needs checking.
+    """
     return Path(model).with_suffix(".second.tflite")
 
 
@@ -50,16 +53,16 @@ def answer(loader: str, source: dict[str, Any], samples: str, answers: str) -> N
 
 
 def probes(inputs: Sequence[Port]) -> list[Array]:
-    """For each input, samples of several sizes and signs: at any one scale, a softmax may hide a fault."""
-    dice = np.random.default_rng(0)
+    """Return samples of several scales and signs for each input. At any one scale, a softmax may hide a fault."""
+    generator = np.random.default_rng(0)
 
     def column(port: Port) -> Array:
         shape = port.shape
         if np.dtype(port.dtype).kind == "f":
-            return np.stack([dice.random(shape), dice.normal(0, 1, shape), dice.normal(0, 0.1, shape)])
+            return np.stack([generator.random(shape), generator.normal(0, 1, shape), generator.normal(0, 0.1, shape)])
         if port.dtype in ("int8", "uint8"):
-            return dice.integers(0, 256, (3, *shape))
-        return dice.integers(0, 2, (3, *shape))  # These may be indices.
+            return generator.integers(0, 256, (3, *shape))
+        return generator.integers(0, 2, (3, *shape))  # These may be indices.
 
     return [column(port).astype(port.dtype) for port in inputs]
 
@@ -70,7 +73,7 @@ def load_columns(archive: str | Path) -> list[Array]:
 
 
 def run_each(run: Callable[[Sequence[Array]], Sequence[Array]], columns: Sequence[Array]) -> list[Array]:
-    """Run samples that lie along the first axis of an array for each input, and stack the outputs likewise."""
+    """Run each sample, and stack the outputs. Each array, in and out, has the samples along its first axis."""
     rows = [run([np.array(column[at]) for column in columns]) for at in range(len(columns[0]))]
     for index, arrays in enumerate(zip(*rows, strict=True)):
         if len(shapes := sorted({array.shape for array in arrays})) > 1:

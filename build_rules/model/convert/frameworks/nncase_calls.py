@@ -15,7 +15,7 @@ from build_rules.model.convert.frameworks.network import Array, load_columns, ru
 def compile_model(
     source: str, weights: str | None, calibration: str | None, pixels: list[float] | None, dump: str, kmodel: str
 ) -> None:
-    """Without `calibration` the model stays in float. With `pixels`, its input is uint8 that spans this real range."""
+    """Without `calibration`, the model stays in float. With `pixels`, its input is uint8 and spans that real range."""
     columns = load_columns(calibration) if calibration else []
     options = nncase.CompileOptions()
     options.target, options.dump_dir = "k210", dump
@@ -23,8 +23,8 @@ def compile_model(
     if pixels:
         options.preprocess, options.input_type, options.input_range = True, "uint8", pixels
         options.input_shape = columns[0].shape[1:]
-        # One layout throughout, whichever it really is, adds no transposition, and a std of 0 adds no arithmetic:
-        # see src/transforms/neutral/pre_process_setting.cpp.
+        # Naming the same layout everywhere adds no transposition, whatever the real layout is. A std of 0 adds no
+        # arithmetic. See src/transforms/neutral/pre_process_setting.cpp.
         options.input_layout = options.model_layout = options.output_layout = "NCHW"
         options.std = [0.0]
 
@@ -39,8 +39,8 @@ def compile_model(
     if columns:
         quantisation = nncase.PTQTensorOptions()
         quantisation.calibrate_method, quantisation.samples_count = "no_clip", len(columns[0])
-        # Every sample of one input, then of the next. nncase checks neither the type nor the length of these bytes:
-        # see run_calibration_eval in src/nncase/compiler.cpp.
+        # All the samples of the first input come first, then those of the next. nncase checks neither the type nor the
+        # length of these bytes: see run_calibration_eval in src/nncase/compiler.cpp.
         quantisation.set_tensor_data(b"".join(column.tobytes() for column in columns))
         compiler.use_ptq(quantisation)
     compiler.compile()

@@ -1,4 +1,4 @@
-"""Notices the files that a user's code reads from beyond the step's inputs, which no key can follow."""
+"""Warns of files that a user's code reads but that are not inputs of the build step, so that a change goes unseen."""
 
 import contextlib
 import importlib.util
@@ -15,7 +15,7 @@ _NAMES_SHOWN = 3
 
 @contextlib.contextmanager
 def warn_of_outside_files(warnings: list[str]) -> Iterator[None]:
-    """They come by an absolute path, or from a package that is installed as editable."""
+    """Such a file is opened by an absolute path, or belongs to a package that is installed as editable."""
     opened: set[str] = set()
     watching = True
 
@@ -30,7 +30,7 @@ def warn_of_outside_files(warnings: list[str]) -> Iterator[None]:
         yield
     finally:
         watching = False  # A hook cannot be removed.
-    followed = [
+    tracked = [
         os.getcwd(),
         os.path.dirname(__file__),
         sys.prefix,
@@ -38,8 +38,8 @@ def warn_of_outside_files(warnings: list[str]) -> Iterator[None]:
         site.getusersitepackages(),
         *_SYSTEM,
     ]
-    followed += [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
-    roots = {Path(folder).resolve() for folder in followed}
+    tracked += [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
+    roots = {Path(folder).resolve() for folder in tracked}
     files = {Path(_source_of(path)).resolve() for path in opened}
     outside = {file for file in files if file.is_file() and roots.isdisjoint(file.parents)}
     if names := sorted({f"{file.parent.name}/{file.name}" for file in outside}):

@@ -1,4 +1,4 @@
-"""PyTorch: a function that builds a Module, TorchScript, or an exported program."""
+"""Loads a PyTorch model, runs it, and exports it as ONNX. It is a Python function, TorchScript or a .pt2 program."""
 
 import importlib
 import inspect
@@ -39,7 +39,7 @@ class TorchNetwork:
             return
         module = build_module(path, function, weights, self.warnings) if function else torch.jit.load(path, "cpu")
         self._module = module.cpu()
-        self._module.eval()  # A module's own train() need not return it.
+        self._module.eval()  # Not chained: a module that overrides train() may return None.
         if not shapes:
             raise missing_shape("a PyTorch module does not record the shape of its input", file)
         self.inputs = [Port(name or "input", tuple(shapes[name])) for name in _in_order(list(shapes), module, file)]
@@ -72,14 +72,14 @@ class TorchNetwork:
             except Exception:
                 if self._program:
                     raise
-                traceback.print_exc()  # The tracing exporter takes much that torch.export cannot follow.
+                traceback.print_exc()  # The older, tracing exporter handles much that torch.export cannot.
             else:
                 return
         torch.onnx.export(self._module, example, path, dynamo=False, **options)
 
 
 def build_module(path: str, function: str, weights: str | None, warnings: list[str]) -> Any:
-    """The module that the user's function builds, with its weights. Adds to `warnings`."""
+    """Return the module that the user's function builds, with its weights loaded. Adds to `warnings`."""
     with warn_of_outside_files(warnings):
         module = _call_builder(path, function)
     if weights:
@@ -110,14 +110,15 @@ def _call_builder(path: str, function: str) -> Any:
         module = build()
     except FileNotFoundError as error:
         fix = "let it only build the module, and name the file as `weights`"
-        raise EdgeError(f"{function}() reads {error.filename}, which the build hides", where=path, fix=fix) from error
+        what = f"{function}() opens {error.filename}, which is not a declared input of this step"
+        raise EdgeError(what, where=path, fix=fix) from error
     if not isinstance(module, torch.nn.Module):
         raise EdgeError(f"{function}() returns a {type(module).__name__}, not a torch.nn.Module", where=path)
     return module
 
 
 def _in_order(names: list[str], module: Any, file: str) -> list[str]:
-    """Inputs that are named as forward()'s arguments go by name, and others by position."""
+    """Order the inputs by name if they are named after forward()'s arguments. Otherwise keep their order."""
     if isinstance(module, torch.jit.ScriptModule):
         arguments = [argument.name for argument in module.forward.schema.arguments[1:]]
     else:
@@ -160,8 +161,8 @@ def _load_weights(module: Any, path: str) -> None:
 
 
 def _load_program(path: str) -> Any:
-    # torch.export.load unpickles: tensors unless this variable forbids it, and other objects in any case
-    # (torch/export/pt2_archive/_package.py). Native code in the archive would be loaded too.
+    # torch.export.load unpickles tensors unless this variable forbids it. It always unpickles other objects, and loads
+    # native code from the archive: see torch/export/pt2_archive/_package.py.
     os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
     with zipfile.ZipFile(path) as archive:
         if any(mark in name for name in archive.namelist() for mark in ("custom_obj_", "opaque_obj_", "/aotinductor/")):

@@ -1,7 +1,7 @@
 """Lets the converter turn a loop's tensor lists into plain tensors, which need no Flex operators.
 
-It can do so only where it knows the shape of a list's elements. A SavedModel's loops were traced with a symbolic batch,
-and keep that in a constant, whatever input they are later given.
+The converter must know the shape of a list's elements. A SavedModel's loops were traced with a symbolic batch size, and
+keep it in a constant, whatever input shape they are later given.
 """
 
 from typing import Any
@@ -14,7 +14,10 @@ _SHAPE_INPUTS = {"TensorListReserve": 0, "EmptyTensorList": 0, "TensorListFromTe
 
 
 def with_pinned_batch(function: Any, batch: int) -> Any | None:
-    """The same concrete function, frozen, if it has lists to pin. That their first axis is the batch is a guess."""
+    """Return the function frozen, with `batch` as the first dimension of each list's elements, which is a guess.
+
+    Return None if it has no list with a symbolic first dimension.
+    """
     frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
     graph = frozen.graph.as_graph_def()
     bodies = [graph.node, *(each.node_def for each in graph.library.function)]

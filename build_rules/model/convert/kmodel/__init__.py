@@ -2,7 +2,8 @@
 
     container.py   the file to modules, functions and sections
     bytecode.py    the CPU module's stack machine to a list of instructions
+    kpu_layer.py   the registers that describe one layer to the KPU
     simulator.py   nncase's simulator as a reference interpreter
 
-Sources are named as in nncase 1.9.0.
+Paths in comments are those of github.com/kendryte/nncase at v1.9.0.
 """

@@ -1,7 +1,7 @@
-"""Runs the stack machine of a kmodel's CPU module as far as its constants go, which leaves a list of tensor operations.
+"""Decodes the stack-machine code of a kmodel's CPU module into a list of tensor operations.
 
-nncase emits no branch and no arithmetic: it pushes each operand, and calls. Opcodes and the fields of each
-instruction are those of include/nncase/runtime/stackvm/opcode.h.
+nncase emits no branches and no arithmetic: it only pushes constant operands, and calls. The opcodes and the fields of
+each instruction are those of include/nncase/runtime/stackvm/opcode.h.
 """
 
 import struct
@@ -14,7 +14,7 @@ from build_rules.model.convert.kmodel.container import Cursor, Shape, Unsupporte
 _NOP, _LDC_I4, _LDC_I4_0, _LDC_I4_1, _LDC_R4, _LEA_BUFFER = 0x00, 0x02, 0x03, 0x04, 0x05, 0x17
 _STSHAPE, _STPADDINGS, _RET, _TENSOR = 0x31, 0x32, 0x59, 0x5E
 
-# In the order of their numbers, each with the layout of its fields. None is a number with no instruction yet.
+# The tensor functions by number, each with the `struct` format of its fields. None: nncase has no such instruction yet.
 _TENSOR_FUNCTIONS = (
     *(("batch_to_space", "6B"), ("binary", "8Bff"), ("broadcast", "5B"), ("call", "IHBB"), ("compare", "8B")),
     *(("clamp", None), ("conv2d", "7B5Hff"), ("conv2d_transpose", None), ("convert", "5B"), ("copy", "4B")),
@@ -44,11 +44,14 @@ class Padding:
 
 @dataclass
 class Instruction:
-    """A tensor operation, and the machine as that finds it. Operands are taken in the order of their pushing."""
+    """A tensor operation, with the stack and registers at that point.
+
+    Operands are read in the order of their pushes.
+    """
 
     name: str
     fields: tuple[Any, ...]
-    stack: list[Address | bytes]  # A number has no type until it is taken.
+    stack: list[Address | bytes]  # A number stays as bytes until it is read as an integer or a float.
     shapes: dict[int, Shape]
     paddings: dict[int, tuple[Padding, ...]]
 
@@ -77,7 +80,7 @@ class Instruction:
 
 
 def instructions(text: bytes) -> Iterator[Instruction]:
-    """An opcode that is unknown here ends the list with an UnsupportedError, since its length is unknown too."""
+    """An unknown opcode raises UnsupportedError, because its length, and so the next instruction, is unknown too."""
     code = Cursor(text, "the bytecode")
     stack: list[Address | bytes] = []
     shapes: dict[int, Shape] = {}

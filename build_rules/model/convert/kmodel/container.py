@@ -32,7 +32,7 @@ class Location(IntEnum):
 
 
 class UnsupportedError(Exception):
-    """Something that a sound kmodel may hold, but that has no C here. The argument names it."""
+    """Something that a valid kmodel may hold, but for which we cannot generate C. The argument names it."""
 
 
 def damaged(detail: str) -> EdgeError:
@@ -86,7 +86,7 @@ class Kmodel:
 
 
 class Cursor:
-    """Reads little-endian fields in turn, and never beyond its bytes."""
+    """Reads little-endian fields one after another, and never past the end of its data."""
 
     def __init__(self, data: bytes, what: str) -> None:
         self._data = data
@@ -144,7 +144,7 @@ def _module(file: Cursor) -> Module:
     sections = _sections(file, section_count)
     file.skip_to(start + size)
     text = sections.get(".text", b"")
-    functions = tuple(Function(inputs, outputs, _part(text, *place)) for inputs, outputs, place in heads)
+    functions = tuple(Function(inputs, outputs, _part(text, *span)) for inputs, outputs, span in heads)
     return Module(_name(kind), pools.get(Location.DATA, 0), sections.get(".rdata", b""), functions)
 
 
@@ -171,7 +171,7 @@ def _sections(file: Cursor, count: int) -> dict[str, bytes]:
         else:
             file.take(start)
             sections[_name(name)] = file.take(size)
-    return sections | {name: _part(sections.get(".rdata", b""), *place) for name, place in merged.items()}
+    return sections | {name: _part(sections.get(".rdata", b""), *span) for name, span in merged.items()}
 
 
 def _part(section: bytes, start: int, size: int) -> bytes:

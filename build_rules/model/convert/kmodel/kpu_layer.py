@@ -28,7 +28,7 @@ POOLS = (
 
 
 class Layout(NamedTuple):
-    """Where a feature map lies in the KPU's RAM. `sharing` channels lie side by side in each line."""
+    """The layout of a feature map in the KPU's RAM. `sharing` is how many channels share each 64-byte line."""
 
     start: int
     channel_lines: int
@@ -98,7 +98,7 @@ class KpuLayer:
         return KpuLayer(tuple(word & 0xFFFFFFFF if at in tables else word for at, word in enumerate(self.words)))
 
     def fault(self) -> str:
-        """How the words contradict each other, if they do."""
+        """Return how the layer's fields contradict each other, or "" if they agree."""
         (channels, *sizes), (filters, *pooled) = self.source_shape, self.result_shape
         if self.kernel > 3 or self.pool_type >= len(POOLS):
             return "has an unknown kind of kernel or pooling"

@@ -19,16 +19,16 @@ _BINARY = (
 )
 _COMPARISONS = ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")
 # nncase's own runtime has no kernel for these.
-_ABSENT = {"bitwise_not", *_BINARY[7:12], *_BINARY[13:]}
+_WITHOUT_KERNEL = {"bitwise_not", *_BINARY[7:12], *_BINARY[13:]}
 
 
-def _each(operator: str, x: View, y: View, **gaps: View | int | float) -> CpuLayer:
-    return CpuLayer(operator, x, y, (loop(operator, y.shape, x=x, **gaps, y=y),))
+def _each(operator: str, x: View, y: View, **arguments: View | int | float) -> CpuLayer:
+    return CpuLayer(operator, x, y, (loop(operator, y.shape, x=x, **arguments, y=y),))
 
 
 def quantize(take: Operands, source: int, result: int, shape: int, x_strides: int, y_strides: int) -> CpuLayer:
     x, y = take.tensor(source, shape, x_strides), take.tensor(result, shape, y_strides)
-    take.insist(source == FLOAT32 and y.dtype in ("int8", "uint8"), f"from {x.dtype} to {y.dtype}")
+    take.supported_if(source == FLOAT32 and y.dtype in ("int8", "uint8"), f"from {x.dtype} to {y.dtype}")
     scale, bias, limits = take.instruction.real(), take.instruction.real(), np.iinfo(y.dtype)
     return _each("quantize", x, y, scale=scale, bias=bias, low=limits.min, high=limits.max)
 
@@ -53,14 +53,14 @@ def lut1d(take: Operands, dtype: int, shape: int, x_strides: int, y_strides: int
 
 
 def sigmoid(take: Operands, dtype: int, shape: int, x_strides: int, y_strides: int) -> CpuLayer:
-    take.insist_on_floats(dtype)
+    take.require_float(dtype)
     return _each("sigmoid", take.tensor(dtype, shape, x_strides), take.tensor(dtype, shape, y_strides))
 
 
 def unary(take: Operands, dtype: int, shape: int, x_strides: int, y_strides: int, variant: int) -> CpuLayer:
-    take.insist_on_floats(dtype)
+    take.require_float(dtype)
     operator = take.choice(variant, _UNARY)
-    take.insist(operator not in _ABSENT, operator)
+    take.supported_if(operator not in _WITHOUT_KERNEL, operator)
     return _each(operator, take.tensor(dtype, shape, x_strides), take.tensor(dtype, shape, y_strides))
 
 
@@ -68,7 +68,7 @@ def binary(take: Operands, dtype: int, *fields: int) -> CpuLayer:
     x, other, y = (take.tensor(dtype, *fields[at : at + 2]) for at in (0, 2, 4))
     variant, low, high = fields[6:]
     operator = take.choice(variant, _BINARY)
-    take.insist(operator not in _ABSENT, operator)
+    take.supported_if(operator not in _WITHOUT_KERNEL, operator)
     loops = [loop(operator, y.shape, x=x, other=other, y=y)]
     if (low, high) != (-math.inf, math.inf):
         loops.append(loop("clamp", y.shape, y=y, low=low, high=high))
@@ -81,7 +81,7 @@ def compare(take: Operands, dtype: int, *fields: int) -> CpuLayer:
 
 
 def ternary(take: Operands, dtype: int, *fields: int) -> CpuLayer:
-    take.insist_on_floats(dtype)
+    take.require_float(dtype)
     condition, x, other = (take.tensor(dtype, *fields[at : at + 2]) for at in (0, 2, 4))
     rank = max(len(each.shape) for each in (condition, x, other))
     shapes = [(1,) * (rank - len(each.shape)) + each.shape for each in (condition, x, other)]

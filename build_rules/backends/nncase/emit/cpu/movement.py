@@ -17,12 +17,12 @@ _PAD_MODES = ("constant", "reflect", "symmetric", "edge")
 
 
 def copied(operator: str, source: View, x: View, y: View) -> CpuLayer:
-    """`x` is `source`, seen in the shape of `y`."""
+    """Return a layer that copies `x` to `y`. `x` is a view of `source` with the shape of `y`."""
     return CpuLayer(operator, source, y, (loop("copy", y.shape, x=x, y=y),))
 
 
 def picked(memory: Memory, x: View, y: View, picks: Mapping[int, NDArray[np.integer]]) -> Loop:
-    """Copy, where along some axes the indexes into `x` are listed. The lists become tables of offsets."""
+    """Return a loop that copies the listed indexes of some axes of `x`. Each list becomes a table of offsets."""
     tables = {}
     for axis, indexes in picks.items():
         require(indexes.min() >= 0 and indexes.max() < x.shape[axis], "an index is out of range")
@@ -44,8 +44,8 @@ def broadcast(take: Operands, dtype: int, x_shape: int, x_strides: int, y_shape:
 
 def transpose(take: Operands, dtype: int, shape: int, x_strides: int, y_strides: int, order: int) -> CpuLayer:
     x = take.tensor(dtype, shape, x_strides)
-    turned = x.along(take.instruction.shape(order))
-    return copied("transpose", x, turned, take.view(dtype, turned.shape, y_strides))
+    transposed = x.along(take.instruction.shape(order))
+    return copied("transpose", x, transposed, take.view(dtype, transposed.shape, y_strides))
 
 
 def strided_slice(take: Operands, dtype: int, shape: int, x_strides: int, y_strides: int, *bounds: int) -> CpuLayer:
@@ -61,8 +61,8 @@ def gather(take: Operands, dtype: int, *fields: int) -> CpuLayer:
     x_shape, y_shape, x_strides, y_strides, indexes_shape, axis = fields
     x, y = take.tensor(dtype, x_shape, x_strides), take.tensor(dtype, y_shape, y_strides)
     indexes = take.tensor(INT32, indexes_shape)
-    take.insist(indexes.block.space == "WEIGHTS", "with indexes that are not constant")
-    take.insist(y.is_dense, "into a part of another tensor")
+    take.supported_if(indexes.block.space == "WEIGHTS", "with indexes that are not constant")
+    take.supported_if(y.is_dense, "into a part of another tensor")
     require(axis < len(x.shape), "an axis is out of range")
     listed = take.memory.read(indexes)
     flat = dense(y.block, y.dtype, (*x.shape[:axis], len(listed), *x.shape[axis + 1 :]))
@@ -79,22 +79,22 @@ def pad(take: Operands, dtype: int, shape: int, x_strides: int, y_strides: int, 
     mode = take.choice(variant, _PAD_MODES)
     if mode == "constant":
         return CpuLayer("pad", x, y, tuple(_constant_pad(x, y, paddings, value)))
-    take.insist(not any(each.interior for each in paddings), f"between elements in the mode {mode}")
+    take.supported_if(not any(each.interior for each in paddings), f"between elements in the mode {mode}")
     picks = {axis: _mirrored(size, p, mode) for axis, (size, p) in enumerate(pairs) if p.before or p.after}
     return CpuLayer("pad", x, y, (picked(take.memory, x, y, picks),))
 
 
 def _constant_pad(x: View, y: View, paddings: Sequence[Padding], value: float) -> list[Loop]:
-    """Fill, then copy what a negative padding has not cropped."""
-    kept, places = [], []
+    """Fill the output with `value`, and then copy the part of the input that no negative padding crops."""
+    kept, targets = [], []
     for size, extent, padding in zip(x.shape, y.shape, paddings, strict=True):
         step = padding.interior + 1
         first, stop = max(0, math.ceil(-padding.before / step)), min(size, math.ceil((extent - padding.before) / step))
         kept.append(range(first, stop))
-        places.append(range(padding.before + first * step, padding.before + stop * step, step))
+        targets.append(range(padding.before + first * step, padding.before + stop * step, step))
     loops = [] if tuple(map(len, kept)) == y.shape else [loop("fill", y.shape, y=y, value=value)]
     if all(kept):
-        loops.append(loop("copy", tuple(map(len, kept)), x=x.sliced(kept), y=y.sliced(places)))
+        loops.append(loop("copy", tuple(map(len, kept)), x=x.sliced(kept), y=y.sliced(targets)))
     return loops
 
 

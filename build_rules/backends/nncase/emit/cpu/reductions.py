@@ -12,7 +12,7 @@ REDUCTIONS = ("mean", "min", "max", "sum")  # reduce_op_t in include/nncase/runt
 
 
 def _reduced(take: Operands, x: View, axes: Shape, keep: int, dtype: int, strides: int) -> tuple[View, View]:
-    """The result as it is, and with an extent of 1 along each reduced axis."""
+    """Return two views of the result: with its own shape, and with an extent of 1 on each reduced axis."""
     require(all(0 <= axis < len(x.shape) for axis in axes), "an axis is out of range")
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
     others = tuple(extent for axis, extent in enumerate(x.shape) if axis not in axes)
@@ -23,7 +23,7 @@ def _reduced(take: Operands, x: View, axes: Shape, keep: int, dtype: int, stride
 
 
 def _rows(view: View, axis: int) -> View:
-    """The first element of each row along an axis."""
+    """Return a view of the first element of each row along an axis."""
     return view.along([each for each in range(len(view.shape)) if each != axis])
 
 
@@ -34,7 +34,7 @@ def _axis(x: View, axis: int) -> int:
 
 def reduce(take: Operands, dtype: int, *fields: int) -> CpuLayer:
     shape, x_strides, y_strides, variant, axes, keep = fields
-    take.insist_on_floats(dtype)
+    take.require_float(dtype)
     x, kind = take.tensor(dtype, shape, x_strides), take.choice(variant, REDUCTIONS)
     result, y = _reduced(take, x, take.instruction.shape(axes), keep, dtype, y_strides)
     start = {"min": math.inf, "max": -math.inf}.get(kind, take.instruction.real())
@@ -47,8 +47,8 @@ def reduce(take: Operands, dtype: int, *fields: int) -> CpuLayer:
 
 def reduce_arg(take: Operands, dtype: int, *fields: int) -> CpuLayer:
     shape, x_strides, index_type, y_strides, variant, axes, keep, last = fields
-    take.insist_on_floats(dtype)
-    take.insist(len(take.instruction.shape(axes)) == 1, "along several axes")
+    take.require_float(dtype)
+    take.supported_if(len(take.instruction.shape(axes)) == 1, "along several axes")
     x, (axis,) = take.tensor(dtype, shape, x_strides), take.instruction.shape(axes)
     result, y = _reduced(take, x, (axis,), keep, index_type, y_strides)
     operator, sign = take.choice(variant, ("arg_min", "arg_max")), 1.0 if variant else -1.0
@@ -57,7 +57,7 @@ def reduce_arg(take: Operands, dtype: int, *fields: int) -> CpuLayer:
 
 
 def softmax(take: Operands, dtype: int, shape: int, x_strides: int, y_strides: int, axis: int, beta: float) -> CpuLayer:
-    take.insist_on_floats(dtype)
+    take.require_float(dtype)
     x, y = take.tensor(dtype, shape, x_strides), take.tensor(dtype, shape, y_strides)
     axis = _axis(x, axis)
     rows, row = _rows(y, axis), {"count": x.shape[axis], "x_step": x.strides[axis], "y_step": y.strides[axis]}
@@ -65,7 +65,7 @@ def softmax(take: Operands, dtype: int, shape: int, x_strides: int, y_strides: i
 
 
 def layer_normalization(take: Operands, dtype: int, shape: int, axis: int, epsilon: float) -> CpuLayer:
-    take.insist_on_floats(dtype)
+    take.require_float(dtype)
     x = take.tensor(dtype, shape)
     axis = _axis(x, axis)
     count, outer = math.prod(x.shape[axis:]), range(axis)
@@ -78,7 +78,7 @@ def matmul(take: Operands, *fields: int) -> CpuLayer:
     x, other = take.tensor(FLOAT32, *fields[:2]), take.tensor(FLOAT32, *fields[2:4])
     require(min(len(x.shape), len(other.shape)) >= 2 and x.shape[-1] == other.shape[-2], "two shapes do not match")
     bias, result = take.view(FLOAT32, other.shape[-1:]), take.tensor(FLOAT32, *fields[4:6])
-    take.insist(x.is_dense and other.is_dense and result.is_dense, "on parts of other tensors")
+    take.supported_if(x.is_dense and other.is_dense and result.is_dense, "on parts of other tensors")
     (rows, count), columns, (low, high) = x.shape[-2:], other.shape[-1], fields[6:]
     left, right = (dense(v.block, v.dtype, (math.prod(v.shape[:-2]), *v.shape[-2:])) for v in (x, other))
     y = dense(result.block, result.dtype, (max(left.shape[0], right.shape[0]), rows, columns))

@@ -54,9 +54,9 @@ def _window(x: View, y: View, rows: _Sweep, columns: _Sweep) -> dict[str, dict[s
 
 def conv2d(take: Operands, dtype: int, *fields: int) -> CpuLayer:
     shape, x_strides, w_shape, w_strides, bias_strides, y_strides, groups, *moves, low, high = fields
-    take.insist_on_floats(dtype)
+    take.require_float(dtype)
     x, weights = _image(take, dtype, shape, x_strides), _image(take, dtype, w_shape, w_strides)
-    take.insist(weights.is_dense, "with weights that are a part of another tensor")
+    take.supported_if(weights.is_dense, "with weights that are a part of another tensor")
     filters, depth = weights.shape[:2]
     require(groups * depth == x.shape[1] and filters % groups == 0, "a convolution's groups do not divide it")
     bias, result = take.view(dtype, (filters,), bias_strides), take.block()
@@ -85,7 +85,7 @@ def conv2d(take: Operands, dtype: int, *fields: int) -> CpuLayer:
 
 def reduce_window2d(take: Operands, dtype: int, *fields: int) -> CpuLayer:
     variant, shape, x_strides, y_strides, *moves, low, high = fields
-    take.insist_on_floats(dtype)
+    take.require_float(dtype)
     x, start, result = _image(take, dtype, shape, x_strides), take.instruction.real(), take.block()
     rows, columns = (_Sweep(moves[at], moves[2 + at], moves[4 + at], take.instruction.padding()) for at in (0, 1))
     shape_out = (*x.shape[:2], rows.positions(x.shape[_ROWS]), columns.positions(x.shape[_COLUMNS]))
@@ -96,22 +96,22 @@ def reduce_window2d(take: Operands, dtype: int, *fields: int) -> CpuLayer:
 
 
 def resize_image(take: Operands, dtype: int, *fields: int) -> CpuLayer:
-    """Where each row and column comes from is worked out here, as in include/nncase/kernels/kernel_utils.h."""
+    """The source of each row and column is computed here, as in include/nncase/kernels/kernel_utils.h."""
     shape, x_strides, y_strides, corners, centres, variant = fields
     sizes = take.instruction.integer(), take.instruction.integer()
     x = _image(take, dtype, shape, x_strides)
     y = take.view(dtype, (*x.shape[:2], *sizes), y_strides)
-    places = {axis: _places(x.shape[axis], y.shape[axis], bool(corners), bool(centres)) for axis in (_ROWS, _COLUMNS)}
+    sources = {axis: _sources(x.shape[axis], y.shape[axis], bool(corners), bool(centres)) for axis in (_ROWS, _COLUMNS)}
     if take.choice(variant, ("bilinear", "nearest")) == "nearest":
         # With aligned corners a half rounds up, as in roundf.
-        nearest = {axis: np.floor(at.astype(float) + corners / 2).astype(int) for axis, at in places.items()}
+        nearest = {axis: np.floor(at.astype(float) + corners / 2).astype(int) for axis, at in sources.items()}
         picks = {axis: at.clip(0, x.shape[axis] - 1) for axis, at in nearest.items()}
         return CpuLayer("resize_nearest", x, y, (picked(take.memory, x, y, picks),))
 
-    take.insist(x.dtype in ("float32", "uint8"), f"on {x.dtype}")
+    take.supported_if(x.dtype in ("float32", "uint8"), f"on {x.dtype}")
     tables = {}
     for axis, names in ((_ROWS, ("top", "bottom", "down")), (_COLUMNS, ("left", "right", "across"))):
-        at = places[axis] - np.float32(0.5 * centres)
+        at = sources[axis] - np.float32(0.5 * centres)
         before, after = (rounded(at).clip(0, x.shape[axis] - 1) for rounded in (np.floor, np.ceil))
         offsets = [each.astype(np.int32) * np.int32(x.strides[axis]) for each in (before, after)]
         for name, values in zip(names, [*offsets, at - before], strict=True):
@@ -121,7 +121,7 @@ def resize_image(take: Operands, dtype: int, *fields: int) -> CpuLayer:
     return CpuLayer("resize_bilinear", x, y, (made,))
 
 
-def _places(inputs: int, outputs: int, corners: bool, centres: bool) -> NDArray[np.float32]:
+def _sources(inputs: int, outputs: int, corners: bool, centres: bool) -> NDArray[np.float32]:
     ends = int(corners and outputs > 1)
     scale = np.float32(inputs - ends) / np.float32(outputs - ends)
     return (np.arange(outputs, dtype=np.float32) + np.float32(0.5 * centres)) * scale

@@ -1,4 +1,4 @@
-"""Calls a function of `convert.frameworks` in the Python that has its framework."""
+"""Calls a function of `convert.frameworks` in a new process, with the Python that has its framework."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from build_rules.model.convert.frameworks.network import Array, load_columns
 from build_rules.tools import identity, process
 
 _SECONDS = 600
-# One thread and no accelerator, so that sums are taken in one order; and no kernels chosen by the CPU's model.
+# For repeatable results: one thread, no GPU, and no kernels that are chosen by the CPU's model.
 _REPEATABLE = {
     **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
     **dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"), "1"),

@@ -1,4 +1,4 @@
-"""Looks for signs that calibration data is scaled otherwise than the model's training data was."""
+"""Warns of signs that the calibration data is scaled differently from the model's training data."""
 
 from collections.abc import Iterator, Sequence
 
@@ -38,7 +38,10 @@ def range_warnings(
 
 
 def _better_rescaled(reference_model: ReferenceModel, samples: Sequence[Sample]) -> str:
-    """A classifier that is fed at the wrong scale gives one answer to everything, or saturates, or is often wrong."""
+    """Return evidence that the samples suit a classifier better when multiplied or divided by 255, or "".
+
+    At the wrong scale, a classifier is often wrong, or gives one answer to everything, or saturates.
+    """
     first, *others = as_columns(samples)
     truths = np.array([-1 if sample.true_class is None else sample.true_class for sample in samples])
 
