@@ -9,9 +9,9 @@
 
 #include "edge.h"
 
-enum { CARD = 0 }; /* The first of those that MLU_VISIBLE_DEVICES leaves. */
+enum { CARD = 0 }; /* The first card that MLU_VISIBLE_DEVICES allows. */
 
-/* What a loaded model holds. A null member has not been made. */
+/* The resources of a loaded model. A null member has not been created yet. */
 struct edge_cnrt_session {
     edge_cnrt_model *model;
     edge_cnrt_session *next;
@@ -24,7 +24,7 @@ struct edge_cnrt_session {
     void *params[]; /* On the card: the inputs, and then the outputs. */
 };
 
-/* Models may run in different threads, and share what follows. */
+/* Models may run in different threads. The lock protects the two variables after it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool started;
 static edge_cnrt_session *sessions;
@@ -60,14 +60,14 @@ static size_t card_bytes(const edge_cnrt_port *port)
     return card_elements(port) * port->card_item_bytes;
 }
 
-/* The current device belongs to a thread, so each run chooses it. */
+/* Each thread has its own current device, so every run selects the card. */
 static bool choose_card(const edge_cnrt_model *model)
 {
     cnrtDev_t card;
     return CALL(cnrtGetDeviceHandle, &card, CARD) && CALL(cnrtSetCurrentDevice, card);
 }
 
-/* Goes on after a failure, so that as much as can be is freed. */
+/* Continues after a failure, to free as much as possible. */
 static void close_session(edge_cnrt_model *model)
 {
     edge_cnrt_session *session = model->session, **link = &sessions;
@@ -123,11 +123,11 @@ static bool check_shape(const edge_cnrt_model *model, bool input, int index, con
         return false;
     }
     bool same = rank == port->card_rank && memcmp(shape, port->card_shape, (size_t)rank * sizeof *shape) == 0;
-    free(shape); /* Unlike the sizes and the types, this is the caller's. */
+    free(shape); /* The caller must free a shape, but not the sizes or the types. */
     return same || not_the_model(model, "a shape");
 }
 
-/* The code was generated from the twins file, and nothing but this ties that file to the model. */
+/* Checks that the model has the tensors of the twins file, from which this program was generated. */
 static bool check_ports(const edge_cnrt_model *model, bool input)
 {
     const edge_cnrt_port *ports = model->ports + (input ? 0 : model->input_count);
@@ -192,7 +192,7 @@ static bool open_session(edge_cnrt_model *model)
            CALL(cnrtRuntimeContextCreateQueue, session->context, &session->queue) && allocate(model);
 }
 
-/* Copies between the app's order and the card's. Channels that only the card has are zero. */
+/* Copies a tensor between the app's axis order and the card's. The card's padding channels are set to zero. */
 static void reorder(const edge_cnrt_port *port, char *ordered, bool to_card)
 {
     size_t item = port->item_bytes;

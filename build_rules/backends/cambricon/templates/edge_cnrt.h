@@ -8,7 +8,7 @@
 
 /* An input or output. The card holds it as batch, pixels, card_channels. */
 typedef struct {
-    void *data; /* The app's. */
+    void *data; /* The app's buffer. */
     cnrtDataType_t type, card_type;
     size_t item_bytes, card_item_bytes;
     size_t batch, pixels, channels, card_channels;
@@ -30,7 +30,7 @@ typedef struct {
     edge_cnrt_session *session;  /* NULL until the first run. It is freed when the program exits. */
 } edge_cnrt_model;
 
-/* Returns 0, or prints the cause and returns 1. After a failure the next run starts afresh. */
+/* Returns 0, or prints the cause and returns 1. After a failure, the next run loads the model again. */
 int edge_cnrt_run(edge_cnrt_model *model);
 
 #endif

@@ -54,7 +54,7 @@ void *edge_interpreted_input(struct edge_interpreted_model *model, int index)
 {
     if (index < 0 || index >= model->inputs)
         return NULL;
-    /* Here, so that the time of the first run is not that of loading. If this fails, so does the run. */
+    /* Load now, so that the first run's time does not include loading. If loading fails, the run fails too. */
     if (model->state == EDGE_NOT_LOADED)
         load(model);
     return model->tensors[index].data;

@@ -1,4 +1,4 @@
-/* What lies between a model's generated code and the library that interprets the model. */
+/* The interface between a model's generated code and the library that interprets the model. */
 #ifndef EDGE_INTERPRETER_H
 #define EDGE_INTERPRETER_H
 
@@ -17,30 +17,30 @@ enum edge_element {
 
 struct edge_interpreted_tensor {
     const char *name;
-    int index; /* Among the tensors of a TFLite file's first subgraph. */
+    int index; /* Its index in the first subgraph of a TFLite file. */
     enum edge_element type;
     int rank;
     const int64_t *shape;
     void *data;
     size_t bytes;
-    size_t room; /* More than `bytes`, since vector kernels read past the end. */
+    size_t room; /* The size of the buffer. It exceeds `bytes`, because vector kernels read past the end. */
 };
 
 struct edge_interpreted_model {
-    const char *file; /* In the bundle. */
+    const char *file; /* Relative to the bundle. */
     size_t file_bytes;
     int variable_count;
-    const size_t *variable_flags; /* Where in a TFLite file the bytes lie that mark its variable tensors. */
-    int builtin_kernels;          /* Whether LiteRT is to do without XNNPACK. */
+    const size_t *variable_flags; /* The offset in the TFLite file of each variable tensor's is_variable byte. */
+    int builtin_kernels;          /* Nonzero if LiteRT must not use XNNPACK. */
     const struct edge_interpreter *interpreter;
     int inputs, outputs;
     const struct edge_interpreted_tensor *tensors; /* The inputs, and then the outputs. */
-    void *session;                                 /* The interpreter's own. */
+    void *session;                                 /* Private to the interpreter. */
     enum { EDGE_NOT_LOADED, EDGE_LOADED, EDGE_NOT_LOADABLE } state;
 };
 
-/* `load` gets a session of zeros. It and `run` return 0, or else what edge_interpreted_fail does.
- * `unload` also follows a `load` that failed half way. */
+/* `load` is given a zeroed session. `load` and `run` return 0, or the result of edge_interpreted_fail. `unload` is also
+ * called after a `load` that failed part of the way through. */
 struct edge_interpreter {
     size_t (*session_bytes)(int tensors);
     int (*load)(const struct edge_interpreted_model *model, const char *path);
@@ -52,7 +52,7 @@ void *edge_interpreted_input(struct edge_interpreted_model *model, int index);
 const void *edge_interpreted_output(const struct edge_interpreted_model *model, int index);
 int edge_interpreted_run(struct edge_interpreted_model *model);
 
-/* The interpreters' own resets do not bring back a variable's first value. */
+/* Resets a model by loading it again. The interpreters' own resets do not restore a variable's initial value. */
 void edge_interpreted_reload(struct edge_interpreted_model *model);
 
 /* Prints a line about the model to stderr, and returns 1. */

@@ -1,8 +1,8 @@
 /* Runs a TFLite file that has Flex operators, on the interpreter within TensorFlow 2.16.1's libtensorflow_cc.
  *
  * That library exports only TFLite's C++ classes, and its wheel has no headers for them. So they are called by their
- * linker names, as the Itanium C++ ABI lays down: `this` goes first, and a reference is a pointer. No field of theirs
- * is touched. The signatures are those of tensorflow/lite/core/{model_builder,interpreter_builder,interpreter}.h.
+ * linker names, following the Itanium C++ ABI: `this` goes first, and a reference is a pointer. No member of a class
+ * is accessed. The signatures are those of tensorflow/lite/core/{model_builder,interpreter_builder,interpreter}.h.
  *
  * The builder attaches the Flex delegate by itself. Since these calls go to the library that holds the delegate, no
  * linker can drop it as unused. */
@@ -11,12 +11,12 @@
 #include "edge.h"
 #include "edge_interpreter.h"
 
-/* Room for a BuiltinOpResolver or an InterpreterBuilder, each of which takes some hundreds of bytes. */
+/* Storage for a BuiltinOpResolver or an InterpreterBuilder. Each needs a few hundred bytes. */
 struct object {
     unsigned char bytes[4096];
 } __attribute__((aligned(16)));
 
-/* C++ returns a unique_ptr through memory. C does so with a struct of more than 16 bytes. */
+/* C++ returns a unique_ptr through memory. The padding makes C do the same, as for any struct over 16 bytes. */
 struct unique_ptr {
     void *pointer, *unused[2];
 };
@@ -109,7 +109,7 @@ static void unload(const struct edge_interpreted_model *model)
         DestroyInterpreter(session->interpreter);
     if (session->file)
         DestroyFlatBufferModel(session->file);
-    /* libstdc++'s `new` is malloc. */
+    /* libstdc++'s `new` calls malloc, so free() releases the objects. */
     free(session->interpreter);
     free(session->file);
 }

@@ -1,7 +1,7 @@
 /* Runs a TFLite file on the CPU through the C API of LiteRT 2.3.
  *
- * The wheel has no headers, so the few things that are used are declared here, after those in litert/c/ of
- * github.com/google-ai-edge/LiteRT. They change between minor versions: check them when the pin moves. */
+ * The wheel has no headers, so the few declarations that are needed follow litert/c/ of
+ * github.com/google-ai-edge/LiteRT. They change between minor versions, so check them when you upgrade LiteRT. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -98,15 +98,15 @@ static int map_file(const struct edge_interpreted_model *model, struct session *
     return 0;
 }
 
-/* LiteRT's loader refuses variable tensors, such as the state of a fused LSTM (core/model/model_load.cc). But the
- * interpreter that it then builds from the same bytes runs them. So their flags are off while the loader looks. */
+/* LiteRT's loader refuses variable tensors, such as the state of a fused LSTM (core/model/model_load.cc). The
+ * interpreter that it builds from the same bytes can run them. So their flags are cleared while the loader runs. */
 static void set_variable_flags(const struct edge_interpreted_model *model, struct session *session, unsigned char value)
 {
     for (int at = 0; at < model->variable_count; at++)
         session->content[model->variable_flags[at]] = value;
 }
 
-static void leave(void *payload)
+static void keep_payload(void *payload)
 {
     (void)payload;
 }
@@ -115,10 +115,10 @@ static int choose_options(const struct edge_interpreted_model *model, struct ses
 {
     CHECK(LiteRtCreateOptions, &session->options);
     CHECK(LiteRtSetOptionsHardwareAccelerators, session->options, ACCELERATOR_CPU);
-    /* options/litert_cpu_options.cc: the CPU's options travel as TOML, under the name "xnnpack". */
+    /* The CPU's options are passed as TOML, under the name "xnnpack": see options/litert_cpu_options.cc. */
     snprintf(session->cpu_toml, sizeof session->cpu_toml, "num_threads = %d\n%s", edge_threads(),
              model->builtin_kernels ? "kernel_mode = \"builtin\"\n" : "");
-    CHECK(LiteRtCreateOpaqueOptions, "xnnpack", session->cpu_toml, leave, &session->cpu_options);
+    CHECK(LiteRtCreateOpaqueOptions, "xnnpack", session->cpu_toml, keep_payload, &session->cpu_options);
     CHECK(LiteRtAddOpaqueOptions, session->options, session->cpu_options);
     session->cpu_options = NULL;
     return 0;
@@ -126,7 +126,7 @@ static int choose_options(const struct edge_interpreted_model *model, struct ses
 
 static int load(const struct edge_interpreted_model *model, const char *path)
 {
-    /* Unless told, LiteRT looks for the libraries of GPUs and NPUs, and reports on that. */
+    /* By default LiteRT looks for GPU and NPU libraries, and logs what it finds. */
     static const LiteRtEnvOption settings[] = {
         {TAG_AUTO_REGISTER_ACCELERATORS, {ANY_INT, ACCELERATOR_CPU}},
         {TAG_MIN_LOGGER_SEVERITY, {ANY_INT, SEVERITY_ERROR}},

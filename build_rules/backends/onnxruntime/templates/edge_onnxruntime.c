@@ -1,7 +1,7 @@
 /* Runs an ONNX file on the CPU through ONNX Runtime's C API.
  *
- * The wheel has no headers, so the few things that are used are declared here, after onnxruntime_c_api.h. The API is
- * one table of functions, which only ever grows at its end. All of these have been in it since version 1. */
+ * The wheel has no headers, so the few declarations that are needed follow onnxruntime_c_api.h. The API is one table of
+ * functions, which only ever grows at its end. All those used here have been in it since version 1. */
 #ifndef _POSIX_C_SOURCE
 #define _POSIX_C_SOURCE 200112L
 #endif
@@ -80,8 +80,8 @@ struct session {
         }                                                                                                      \
     } while (0)
 
-/* The library would report its use to Microsoft, and only this variable stops all of that: see the wheel's Privacy.md.
- * It is set before main(), while no other thread can be reading the environment. */
+/* Only this variable stops all the library's usage reports to Microsoft: see the wheel's Privacy.md. It is set before
+ * main(), while no other thread can be reading the environment. */
 __attribute__((constructor)) static void switch_off_telemetry(void)
 {
     if (setenv("ORT_DISABLE_TELEMETRY", "1", 0) != 0)
@@ -106,7 +106,7 @@ static int load(const struct edge_interpreted_model *model, const char *path)
     CHECK(SetIntraOpNumThreads, session->options, edge_threads());
     CHECK(CreateSession, session->environment, path, session->options, &session->loaded);
     CHECK(CreateCpuMemoryInfo, DEVICE_ALLOCATOR, MEM_TYPE_DEFAULT, &session->memory);
-    /* With the outputs given too, a run fails if one of them has another shape. */
+    /* The outputs get fixed buffers too, so a run fails if an output has another shape. */
     for (int at = 0; at < count; at++) {
         const struct edge_interpreted_tensor *tensor = &model->tensors[at];
         session->names[at] = tensor->name;
@@ -131,7 +131,7 @@ static void unload(const struct edge_interpreted_model *model)
     free(session->names);
     if (!session->environment)
         return;
-    /* Each of these takes NULL. */
+    /* Each of these accepts NULL. */
     for (int at = 0; at < model->inputs + model->outputs; at++)
         session->api->ReleaseValue(session->values[at]);
     session->api->ReleaseMemoryInfo(session->memory);

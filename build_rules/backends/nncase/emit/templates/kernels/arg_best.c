@@ -1,5 +1,5 @@
-/* The index of the largest element, or with a `sign` of -1 the smallest. For the `last`, as in nncase, an element that
- * is within a millionth of the best so far ties with it. */
+/* Returns the index of the largest element, or of the smallest if `sign` is -1. If `last` is set, a tie goes to the
+ * later element. As in nncase, elements within 1e-6 of each other then count as a tie. */
 static int arg_best(const float *x, int count, int step, float sign, int last)
 {
     float best = sign * x[0];

@@ -1,4 +1,4 @@
-/* Makes one plane from `depth` planes that lie `step` apart. It is inlined so that each layer's sizes are constants. */
+/* Computes one output channel from `depth` input channels, `step` elements apart. Inlining makes the sizes constant. */
 static inline __attribute__((always_inline)) void convolve(
     float *y, const float *x, const float *weights, float bias, int depth, int step, const sliding *window,
     float low, float high)

@@ -1,6 +1,6 @@
 typedef enum { POOL_MEAN, POOL_MIN, POOL_MAX, POOL_SUM } pooling;
 
-/* Pools one plane. A mean counts only the taps inside it. It is inlined so that each layer's sizes are constants. */
+/* Pools one channel. A mean does not count the padding. Inlining makes each layer's sizes constant. */
 static inline __attribute__((always_inline)) void pool(
     float *y, const float *x, pooling kind, float start, const sliding *window, float low, float high)
 {

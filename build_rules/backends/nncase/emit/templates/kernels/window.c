@@ -1,4 +1,4 @@
-/* How a window moves along one axis of a plane. Steps count elements, and the padding is that before the first. */
+/* How a window moves along one axis of a channel. Steps are in elements, and `padding` precedes the first input. */
 typedef struct {
     int inputs, input_step, outputs, output_step;
     int size, stride, dilation, padding;
@@ -8,7 +8,7 @@ typedef struct {
     sweep rows, columns;
 } sliding;
 
-/* The taps of a window that fall inside the input, and the index at which its tap 0 lies. */
+/* Taps `first` to `stop` - 1 of a window fall inside the input. `origin` is the input index of tap 0. */
 typedef struct {
     int origin, first, stop;
 } taps;
