@@ -47,9 +47,9 @@ def _tabulate(replacement: Replacement) -> None:
     if len(scales) < 3 or not zeros or len(zeros) < sum(bool(replacement.input(position)) for position in (2, 5, 7)):
         return  # A scale or a zero point is computed as the model runs, or no zero point tells the type.
     limits = np.iinfo(zeros[0].dtype)
-    a_zero, b_zero, zero = (0 if (each := replacement.constant(at)) is None else each.item() for at in (2, 5, 7))
+    a_zero, b_zero, y_zero = (0 if (each := replacement.constant(at)) is None else each.item() for at in (2, 5, 7))
     levels = np.arange(limits.min, limits.max + 1)
-    results = kernel(levels[:, None] - a_zero, levels - b_zero, np.array(scales, np.float32), zero)
+    results = kernel(levels[:, None] - a_zero, levels - b_zero, np.array(scales, np.float32), y_zero)
     if results is None:
         return
     a, b = (replacement.add("Cast", replacement.input(position), to=onnx.TensorProto.INT32) for position in (0, 3))

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from build_rules.platforms.linux.needs import read_needs
 from build_rules.tools.environments import TENSORFLOW
 from tests.interpreted import add_target, running
 from tests.model.frameworks.conftest import python_of
@@ -55,7 +56,7 @@ def test_a_keras_lstm_loses_its_flex_operators_and_needs_no_tensorflow_on_the_bo
     assert f"removed {LISTS}; within" in project.printed
     assert_answers_as_tensorflow(project, run, "lstm", "lstm", 1e-5)
     project.doit("codegen:lstm")
-    assert project.json("build/lstm/codegen/needs.json")["runtimes"] == ["ai-edge-litert"]
+    assert read_needs(project / "build/lstm/codegen").runtimes == ("ai-edge-litert",)
 
 
 def test_erf_is_refused_by_name_without_the_key(project):
