@@ -1,5 +1,6 @@
 """Calls one function: `python __main__.py REQUEST.json REPLY.json [FOLDER OF FURTHER PACKAGES]`."""
 
+import gc
 import json
 import os
 import pkgutil
@@ -11,6 +12,7 @@ from pathlib import Path
 
 def main() -> None:
     request_file, reply_file, *further_packages = sys.argv[1:]
+    gc.set_threshold(100_000)  # Rarer garbage collections make the import of TensorFlow a third faster.
     sys.argv = sys.argv[:1]  # A user's training script may parse its command line on import.
     sys.path = [*sys.path[1:], *further_packages]
     # Register the package without running its __init__, which imports libraries that this Python lacks.
