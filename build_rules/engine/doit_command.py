@@ -24,7 +24,7 @@ from build_rules.engine.builder import Builder
 from build_rules.engine.console import Console
 from build_rules.engine.doit_plan import prepare_run
 from build_rules.engine.doit_tasks import EdgeTask, LockUsers
-from build_rules.engine.graph import Graph
+from build_rules.engine.graph import Graph, reachable
 from build_rules.engine.job import Job
 from build_rules.engine.selection import expand, restore_flag_values
 from build_rules.engine.shortcut import Shortcut
@@ -162,15 +162,12 @@ def _setting(tasks: list[Task], arguments: dict[str, Any]) -> list[object]:
 
 def _had_only_steps(chosen: list[str], builder: Builder, tasks: dict[str, Task]) -> bool:
     """Whether all that the chosen tasks need are groups, and cached steps that are now current."""
-    queue, seen = list(chosen), set(chosen)
-    for name in queue:
+    for name in reachable(chosen, lambda name: tasks[name].task_dep if name in tasks else ()):
         task = tasks.get(name)  # A word may also be a plain task's flag or target.
         if not isinstance(task, EdgeTask) or task.is_live() or task.skipped_for:
             return False
         if (step := builder.graph.steps.get(name)) and (step.external or not builder.record_of(name)):
             return False
-        queue += [need for need in dict.fromkeys(task.task_dep) if need not in seen]
-        seen.update(task.task_dep)
     return True
 
 

@@ -12,7 +12,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.engine.builder import Builder
 from build_rules.engine.command_order import take_turns
 from build_rules.engine.doit_tasks import EdgeTask, Run
-from build_rules.engine.graph import Graph, Makers
+from build_rules.engine.graph import Graph, Makers, reachable
 from build_rules.engine.selection import select
 from build_rules.engine.step import input_paths, normalise
 
@@ -58,12 +58,7 @@ def _add_wanted_tasks(words: Sequence[str], graph: Graph, tasks: dict[str, Task]
 
 
 def _reached(names: Sequence[str], tasks: dict[str, Task]) -> set[str]:
-    queue, seen = list(names), set(names)
-    for name in queue:
-        found = {need for need in tasks[name].task_dep if need in tasks} - seen
-        seen |= found
-        queue += found
-    return seen
+    return set(reachable(names, lambda name: (need for need in tasks[name].task_dep if need in tasks)))
 
 
 def _link_users_tasks(builder: Builder, tasks: dict[str, Task]) -> None:

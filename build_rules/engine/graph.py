@@ -70,12 +70,7 @@ class Graph:
         return self._reach(name, lambda each: users[each])
 
     def _reach(self, start: str, neighbours: Callable[[str], Iterable[str]]) -> list[str]:
-        queue, seen = [start], {start}
-        for name in queue:
-            found = [each for each in neighbours(name) if each not in seen]
-            seen.update(found)
-            queue.extend(found)
-        return [name for name in queue[1:] if name in self.steps]
+        return [name for name in reachable([start], neighbours)[1:] if name in self.steps]
 
     def _add(self, node: Node) -> None:
         if node.name in self.nodes:
@@ -119,6 +114,16 @@ class Graph:
             except TypeError:
                 raise EdgeError("an input must be a path, or a list or dict of paths", where=step.name) from None
         return list(dict.fromkeys(needs))
+
+
+def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> list[str]:
+    """Return `starts` and every task that they lead to, the nearest first."""
+    queue = list(starts)
+    seen = set(queue)
+    for name in queue:
+        queue += (found := [each for each in dict.fromkeys(neighbours(name)) if each not in seen])
+        seen.update(found)
+    return queue
 
 
 def is_internal(name: str) -> bool:

@@ -2,14 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
-from build_rules.engine.files import File, Tree, is_sound
+from build_rules.engine.files import File, Tree, is_sound, read_tree
 
 OUTSIDE = "_outside/"  # Where a scratch folder has the inputs that lie outside the project.
 
@@ -41,6 +42,18 @@ class Entry(Struct, frozen=True):
     @property
     def digests(self) -> set[str]:
         return {file.digest for tree in self.outputs.values() for file in tree.values()}
+
+
+def entry_of(returned: object, outputs: Iterable[str], digest: Callable[[str], str]) -> Entry:
+    """Describe the outputs of an action that has returned, or raise an EdgeError if it has failed."""
+    if returned is False:
+        raise EdgeError("the action returned False")
+    trees = {}
+    for path in outputs:
+        if (tree := read_tree(path, digest)) is None:
+            raise EdgeError(f"the action did not write its output {path}")
+        trees[path] = tree
+    return Entry(trees, returned if isinstance(returned, Result) else Result())
 
 
 class _Sealed(Struct):

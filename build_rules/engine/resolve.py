@@ -9,7 +9,7 @@ import pkgutil
 import posixpath
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Mapping, MappingView, Set
+from collections.abc import Callable, Iterable, MappingView, Set
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from build_rules.base.errors import EdgeError, broken_link
 from build_rules.base.result import Result
 from build_rules.engine.files import Digests, File, Tree, inside, read_tree, walk
 from build_rules.engine.job import OUTSIDE, Job
-from build_rules.engine.step import Input, Source, Step, is_outside, normalise
+from build_rules.engine.step import Input, Source, Step, is_outside, map_input, normalise
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Program
 
@@ -76,19 +76,11 @@ class Resolver:
     def resolve(self, step: Step, digests: Digests) -> Resolved:
         self._plugin = self._plugin or plugin_digest(digests)
         staging = _Staging(self.tree, digests, self._plugin)
-        inputs: dict[str, str | list[str] | dict[str, str]] = {}
-        for role, value in step.inputs.items():
-            if isinstance(value, str | os.PathLike | Input):
-                inputs[role] = staging.add(value, role)
-            elif isinstance(value, Mapping):
-                inputs[role] = {key: staging.add(each, f"{role}/{at}") for at, (key, each) in enumerate(value.items())}
-            else:
-                inputs[role] = [staging.add(each, f"{role}/{at}") for at, each in enumerate(value)]
-
+        inputs = {role: map_input(value, functools.partial(staging.add, role)) for role, value in step.inputs.items()}
         action, file = _locate_action(step)
         job = Job(
             action=action,
-            action_file=staging.add(file, "action") if file else "",
+            action_file=staging.add("action", file) if file else "",
             plugin=self._plugin,
             tools=self._identities(step, digests),
             files=staging.files,
@@ -133,12 +125,12 @@ class _Staging:
         self.outside: dict[str, str] = {}
         self.trees: dict[str, Tree] = {}
 
-    def add(self, source: Source, slot: str) -> str:
+    def add(self, role: str, source: Source, index: str = "") -> str:
         declared = source if isinstance(source, Input) else Input(source if isinstance(source, Path) else Path(source))
         path = normalise(declared.path)
         place = declared.at or path
         if is_outside(place):
-            place = f"{OUTSIDE}{slot}/{os.path.basename(os.path.abspath(path))}"
+            place = f"{OUTSIDE}{role}{index}/{os.path.basename(os.path.abspath(path))}"
         if place.startswith(OUTSIDE):
             self.outside[place] = path
         self._place(path, place, declared.origin)

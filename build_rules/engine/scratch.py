@@ -14,10 +14,9 @@ from pathlib import Path
 import msgspec
 
 from build_rules.base.errors import EdgeError
-from build_rules.base.result import Result
 from build_rules.engine import import_path
-from build_rules.engine.files import read_tree
-from build_rules.engine.job import Entry, Job
+from build_rules.engine.job import Entry, Job, entry_of
+from build_rules.engine.step import map_input
 from build_rules.engine.store import Store
 
 # GCC's __TIMESTAMP__ and archivers read a file's time, which is no part of a key. A zip file holds none before 1980.
@@ -37,16 +36,8 @@ def run(job: Job, store: Store) -> Entry:
 
         action = _load_action(job)
         returned = action(**_arguments(job, action))
-        if returned is False:
-            raise EdgeError("the action returned False")
         os.chdir(scratch)
-
-        outputs = {}
-        for path in (path.rstrip("/") for path in job.outputs.values()):
-            if (tree := read_tree(path, store.add)) is None:
-                raise EdgeError(f"the action did not write its output {path}")
-            outputs[path] = tree
-    entry = Entry(outputs, returned if isinstance(returned, Result) else Result())
+        entry = entry_of(returned, [path.rstrip("/") for path in job.outputs.values()], store.add)
     store.record(job, entry)
     return entry
 
@@ -69,12 +60,8 @@ def _load_action(job: Job) -> Callable[..., object]:
 
 
 def _arguments(job: Job, action: Callable[..., object]) -> dict[str, object]:
-    arguments: dict[str, object] = {role: Path(path) for role, path in job.outputs.items()}
-    for role, value in job.inputs.items():
-        if isinstance(value, dict):
-            arguments[role] = {key: Path(path) for key, path in value.items()}
-        else:
-            arguments[role] = Path(value) if isinstance(value, str) else [Path(path) for path in value]
+    paths = {**job.outputs, **job.inputs}
+    arguments: dict[str, object] = {role: map_input(each, lambda path, _: Path(path)) for role, each in paths.items()}
     types = typing.get_type_hints(action)
     for name, option in job.options.items():
         try:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Reversible, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -24,6 +24,7 @@ class Input(Struct, frozen=True):
 
 
 Source = str | PathLike[str] | Input
+Item = TypeVar("Item")
 
 
 class Step(Struct, frozen=True):
@@ -151,6 +152,15 @@ def input_sources(step: Step) -> Iterator[Source]:
             yield value
         else:
             yield from value.values() if isinstance(value, Mapping) else value
+
+
+def map_input(value: Any, convert: Callable[[Any, str], Item]) -> Item | list[Item] | dict[str, Item]:
+    """Convert each path of one input, and keep its shape. `convert` also gets a suffix, such as "/0", for the index."""
+    if isinstance(value, str | PathLike | Input):
+        return convert(value, "")
+    if isinstance(value, Mapping):
+        return {key: convert(each, f"/{index}") for index, (key, each) in enumerate(value.items())}
+    return [convert(each, f"/{index}") for index, each in enumerate(value)]
 
 
 def input_paths(step: Step) -> Iterator[str]:

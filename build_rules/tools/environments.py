@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import sys
 import sysconfig
 from collections.abc import Callable
@@ -67,8 +68,6 @@ class Environment(Struct, frozen=True):
         return tools_folder() / f"{self.name}-python{self.python}-{digest[:12]}"
 
     def _install(self, log: Path, say: Callable[[str], None]) -> Path:
-        import shutil
-
         from uv import find_uv_bin
 
         say(f"installing the {self.name} environment (about {self.size}, once) in {self._home}")
@@ -76,24 +75,12 @@ class Environment(Struct, frozen=True):
             shutil.rmtree(abandoned, ignore_errors=True)
         # A new name each time: the installer of a build that was killed may still be writing to its own.
         folder = self._home / f"venv-{os.urandom(4).hex()}"
-        install: process.Arguments = [
-            "pip",
-            "install",
-            "--python",
-            folder,
-            "--require-hashes",
-            "--no-deps",
-            "--compile-bytecode",
-        ]
-        stages: list[tuple[process.Arguments, str]] = [
-            (
-                ["venv", "--no-project", "--python", self.interpreter or find_python(self.python), folder],
-                f"install Python {self.python}, or let uv download it",
-            ),
-            (
-                [*install, "--requirements", self.lock],
-                "check the network and the free space; UV_INDEX_URL names a mirror",
-            ),
+        make = ["venv", "--no-project", "--python", self.interpreter or find_python(self.python), str(folder)]
+        install = ["pip", "install", "--python", str(folder), "--require-hashes", "--no-deps", "--compile-bytecode"]
+        install += ["--requirements", str(self.lock)]
+        stages = [
+            (make, f"install Python {self.python}, or let uv download it"),
+            (install, "check the network and the free space; UV_INDEX_URL names a mirror"),
         ]
         for arguments, fix in stages:
             # From the environment's own folder, so that no project's uv settings apply.
@@ -115,8 +102,6 @@ def _python_of(venv: Path) -> Path:
 
 def find_python(version: str) -> str:
     """An interpreter of this version that the machine has; or else just the version, which uv will download."""
-    import shutil
-
     if version == f"{sys.version_info.major}.{sys.version_info.minor}":
         return sys.executable
     name, home = f"python{version}", Path.home()

@@ -6,7 +6,7 @@ import os
 from collections.abc import Generator
 from pathlib import Path
 
-from build_rules.engine.remote.transport import Absent, Denied, Moved, Refused, Unavailable
+from build_rules.engine.remote.transport import Absent, Denied, Moved, Refused, Unavailable, counted_blocks
 from build_rules.engine.store import blocks
 
 
@@ -35,12 +35,8 @@ class Folder:
             # Not the folders above: they would hide a share that is not mounted.
             self._root.mkdir(exist_ok=True)
             path.parent.mkdir(exist_ok=True)
-            if isinstance(source, bytes):
-                temporary.write_bytes(source)
-            else:
-                with open(source, "rb") as stream, open(temporary, "wb") as copy:
-                    for block in blocks(stream):
-                        moved(copy.write(block))
+            with open(temporary, "wb") as copy:
+                copy.writelines([source] if isinstance(source, bytes) else counted_blocks(source, moved))
             temporary.replace(path)
         except OSError as error:
             denied = isinstance(error, PermissionError) or error.errno == errno.EROFS

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from build_rules.engine import settings
-from build_rules.engine.remote.transport import Absent, Denied, Moved, Unavailable
-from build_rules.engine.store import blocks
+from build_rules.engine.remote.transport import Absent, Denied, Moved, Unavailable, counted_blocks
 
 if TYPE_CHECKING:
     from obstore.store import S3Config
@@ -66,17 +65,11 @@ class Bucket:
             yield from map(bytes, self._store.get(name).stream(min_chunk_size=1 << 16))
 
     def write(self, name: str, source: Path | bytes, moved: Moved) -> None:
-        def body(path: Path) -> Iterator[bytes]:
-            with open(path, "rb") as stream:
-                for block in blocks(stream):
-                    moved(len(block))
-                    yield block
-
         if isinstance(source, Path) and source.stat().st_size <= _PART:
-            source = b"".join(body(source))
+            source = b"".join(counted_blocks(source, moved))
         try:
             with _translated():
-                data = body(source) if isinstance(source, Path) else source
+                data = counted_blocks(source, moved) if isinstance(source, Path) else source
                 self._store.put(name, data, chunk_size=_PART, max_concurrency=2)
         except Absent:
             raise Unavailable("there is no such bucket") from None

@@ -2,9 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol, TypeVar
+
+from build_rules.engine.store import blocks
 
 Item = TypeVar("Item")
 Moved = Callable[[int], None]  # Is told of each block's size. It raises once the transfer has been given up.
@@ -44,6 +46,13 @@ class Transport(Protocol):
 
     def write(self, name: str, source: Path | bytes, moved: Moved) -> None:
         """Write all of it, or nothing."""
+
+
+def counted_blocks(path: Path, moved: Moved) -> Iterator[bytes]:
+    with open(path, "rb") as stream:
+        for block in blocks(stream):
+            moved(len(block))
+            yield block
 
 
 def transfer(work: Callable[[Item, Moved], None], items: Iterable[Item], timeout: float) -> None:

@@ -9,8 +9,7 @@ import urllib.request
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
-from build_rules.engine.remote.transport import Absent, Denied, Moved, Refused, Unavailable
-from build_rules.engine.store import blocks
+from build_rules.engine.remote.transport import Absent, Denied, Moved, Refused, Unavailable, counted_blocks
 
 _DENIED = (401, 403, 405, 501)  # What a server answers to a PUT that it is not set up to take.
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
@@ -36,14 +35,8 @@ class Web:
                 raise Unavailable("it broke off a download", transient=True)
 
     def write(self, name: str, source: Path | bytes, moved: Moved) -> None:
-        def body(path: Path) -> Iterator[bytes]:
-            with open(path, "rb") as stream:
-                for block in blocks(stream):
-                    moved(len(block))
-                    yield block
-
-        data, size = (source, len(source)) if isinstance(source, bytes) else (body(source), source.stat().st_size)
-        with self._request("PUT", name, data, size):
+        data = source if isinstance(source, bytes) else counted_blocks(source, moved)
+        with self._request("PUT", name, data, len(source) if isinstance(source, bytes) else source.stat().st_size):
             pass
 
     @contextlib.contextmanager
