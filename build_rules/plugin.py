@@ -1,4 +1,4 @@
-"""What `dodo.py` calls."""
+"""The entry point that a project's `dodo.py` calls."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -10,17 +10,17 @@ _RECORDS = ".doit.db.sqlite3"
 
 
 def project_tasks(steps: Iterable[Step] = ()) -> tuple[Callable[[], Iterator[Any]], dict[str, Any]]:
-    """Return the task creator and the DOIT_CONFIG for the project around `dodo.py`, with `steps` of its own added."""
+    """Return doit's task creator and DOIT_CONFIG for this project. `steps` are the user's own steps."""
 
     def task_edge() -> Iterator[Any]:
-        # Imported here, since a worker that loads dodo.py for a user's action needs none of it.
+        # These imports are late because a worker that loads dodo.py for a user's action does not need them.
         from build_rules.deliver.release import lock
         from build_rules.engine.doit_command import doit_tasks
         from build_rules.rules.all import project_nodes
 
         yield from doit_tasks(lambda: project_nodes(rereadable(steps)), lock.review)
 
-    if "doit.doit_cmd" in sys.modules:  # Not in a worker.
+    if "doit.doit_cmd" in sys.modules:  # This is false in a worker.
         from build_rules.engine import doit_records
 
         doit_records.prepare(_RECORDS)

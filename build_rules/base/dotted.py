@@ -1,4 +1,4 @@
-"""Names of heavy code, for tables that a build with nothing to do must be able to read without importing it."""
+"""Refers to code by name, so that a build with nothing to do can read a table without importing that code."""
 
 import pkgutil
 from typing import Any

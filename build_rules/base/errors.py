@@ -1,4 +1,4 @@
-"""The one error type, which says where, what and how to fix it."""
+"""The error type for users. It says where the fault is, what it is and how to fix it."""
 
 import errno
 import os
@@ -12,10 +12,10 @@ _ADVICE = {
 
 
 class EdgeError(Exception):
-    """A fault that the user can mend. It is shown as it stands, with no traceback.
+    """A fault that the user can fix. It is printed with no traceback.
 
-    A `skippable` fault says nothing against the results, as when a tool is not installed. A task that only `wants` the
-    failed one goes on without it.
+    A `skippable` fault, such as a tool that is not installed, does not mean that any result is wrong. A task that only
+    `wants` the failed task goes on without it.
     """
 
     def __init__(
@@ -34,11 +34,11 @@ class EdgeError(Exception):
 
 
 class ToolError(EdgeError):
-    """An outside program failed, and the step's log has the whole story."""
+    """An external program failed. The step's log has its full output."""
 
 
 def broken_link(path: str | os.PathLike[str], where: str = "") -> EdgeError | None:
-    """The complaint, if a path or a folder above it is a link that leads nowhere."""
+    """Return an error if the path, or a folder above it, is a symbolic link whose target does not exist."""
     path = os.fspath(path)
     while not os.path.lexists(path) and path != os.path.dirname(path):
         path = os.path.dirname(path)
@@ -49,7 +49,7 @@ def broken_link(path: str | os.PathLike[str], where: str = "") -> EdgeError | No
 
 
 def as_edge_error(error: EdgeError | OSError) -> EdgeError:
-    """A fault of the operating system gets its file and its advice."""
+    """Turn an OSError into an EdgeError that names the file and gives advice."""
     if isinstance(error, EdgeError):
         return error
     if isinstance(error.filename, str) and (broken := broken_link(error.filename)):
@@ -59,7 +59,7 @@ def as_edge_error(error: EdgeError | OSError) -> EdgeError:
 
 
 def unknown(kind: str, word: str, choices: Iterable[str]) -> str:
-    """Word the complaint about a name that is not among `choices`, with the nearest one or else all of them."""
+    """Return the message for a name that is not in `choices`. It suggests the nearest one, or lists them if few."""
     import difflib  # Only a failing run pays for this import.
 
     by_lower = {choice.lower(): choice for choice in choices}

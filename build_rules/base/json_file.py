@@ -1,4 +1,4 @@
-"""The one form of every JSON file that a user may read."""
+"""Formats every JSON file that a user may read."""
 
 import msgspec
 

@@ -1,6 +1,6 @@
-"""How large an input may be. docs/limits.md states each figure, and a test holds it to them.
+"""The largest inputs that are accepted. docs/limits.md states each figure, and a test checks that they agree.
 
-The frameworks' Pythons import this too, so it needs only the standard library of Python 3.10.
+The frameworks' own interpreters import this too, so it may use only the standard library of Python 3.10.
 """
 
 import math
@@ -24,25 +24,25 @@ class Limit(NamedTuple):
         return f"{self.most:,} {self.unit}"
 
     def require(self, amount: int, subject: str, where: str = "") -> None:
-        """`subject` is what comes before the amount in a sentence: "the model has"."""
+        """Raise an error if `amount` is over the limit. `subject` starts the message, as in "the model has"."""
         if amount > self.most:
             raise EdgeError(f"{subject} {amount:,} {self.unit}, and the limit is {self}", where=where, fix=self.fix)
 
     def exceeded(self, subject: str, where: str = "") -> EdgeError:
-        """For a reader that stops at the limit, and so does not learn the amount."""
+        """Return the error for a reader that stops at the limit, and so does not know the full amount."""
         return EdgeError(f"{subject} more than {self}, which is the limit", where=where, fix=self.fix)
 
 
 _SMALLER = "export a smaller model, or split it in several"
 
-# Protocol Buffers and FlatBuffers both count in 31 bits.
+# Protocol Buffers and FlatBuffers both keep sizes in 31 bits.
 MODEL_BYTES = Limit(2 * _GIGABYTE, "bytes", f"{_SMALLER}; leave the optimiser's state out of a checkpoint")
 NODES = Limit(100_000, "nodes", _SMALLER)
 TENSORS = Limit(500_000, "tensors", _SMALLER)
 # Kernels index with int32, and an element has up to 8 bytes.
 ELEMENTS = Limit(1 << 28, "elements", "check the model's input shape, and export it with a batch of 1")
 AXES = Limit(32, "axes", "the file may be damaged; export it again")
-# A subgraph of ONNX takes three of the 100 levels that Protocol Buffers reads, and its tensors' types a few more.
+# Protocol Buffers reads 100 levels of nesting. Each ONNX subgraph takes three, and its tensors' types a few more.
 NESTING = Limit(24, "levels", "flatten it")
 PIXELS = Limit(1 << 28, "pixels", "scale it down")
 SAMPLE_BYTES = Limit(4 * _GIGABYTE, "bytes", "keep fewer samples, or split them into several files in a folder")

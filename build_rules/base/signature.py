@@ -1,4 +1,4 @@
-"""What a model takes and gives, as the stages describe it to each other."""
+"""The records in which build steps describe a model's inputs and outputs to each other."""
 
 import math
 import re
@@ -16,7 +16,7 @@ class Tensor(Struct, frozen=True):
     shape: tuple[int, ...]
     scale: float = 0.0
     zero_point: int = 0
-    pixels: bool = False  # It takes a picture's bytes as they are, and the model does the declared normalisation.
+    pixels: bool = False  # The input takes raw pixel bytes, and the model applies the declared normalisation.
 
     @property
     def elements(self) -> int:
@@ -28,13 +28,14 @@ class Tensor(Struct, frozen=True):
 
 
 class Signature(Struct, frozen=True):
-    """What a model file says of itself."""
+    """The inputs, outputs and operators of a model file."""
 
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     precision: str
     operators: tuple[str, ...]  # One for each node.
-    output_steps: tuple[float, ...]  # For each output, the real size of one step where it is or was quantised, else 0.
+    # For each output, the real value of one quantisation step. It is 0 if the output was never quantised.
+    output_steps: tuple[float, ...]
 
 
 class KmodelInterface(Struct, frozen=True):
@@ -55,10 +56,11 @@ class ModelCode(Struct, frozen=True):
 
 
 class SelfTest(Struct, frozen=True):
-    """`selftest.json`: one sample, and the reference's answer to it.
+    """`selftest.json`: one sample, and the reference interpreter's outputs for it.
 
-    Beside it lie `input_0.bin`, ... and `output_0.bin`, ... in the model's own dtypes. An output passes if no element
-    is further from the reference's than that output's tolerance, which is in the output's own units.
+    The files `input_0.bin`, ... and `output_0.bin`, ... are in the same folder, in the model's own dtypes. An output
+    passes if no element differs from the reference's by more than that output's tolerance, which is in the output's own
+    units.
     """
 
     tolerances: tuple[float, ...]
@@ -69,6 +71,6 @@ class SelfTest(Struct, frozen=True):
 
 
 def c_prefix(model_name: str) -> str:
-    """The stem of a model's C names and files."""
+    """Return the prefix of a model's C identifiers and file names."""
     prefix = re.sub(r"[^A-Za-z0-9_]", "_", model_name)
     return f"m_{prefix}" if prefix[0].isdigit() else prefix

@@ -1,4 +1,4 @@
-"""The one set-up of Jinja for generated files."""
+"""Configures Jinja for all generated files."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +24,7 @@ _COMPILED = _CompiledTemplates()
 
 
 def environment(*folders: Path, **filters: Callable[..., object]) -> jinja2.Environment:
-    """An undefined name is an error, and a line that holds only a tag leaves nothing."""
+    """Make an environment in which an undefined name is an error, and a line with only a tag leaves no blank line."""
     jinja = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folders),
         bytecode_cache=_COMPILED,

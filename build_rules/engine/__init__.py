@@ -1,1 +1,4 @@
-"""Decides what is current, runs what is not, and stores the results. Knows nothing of models or boards."""
+"""The build engine: decides which steps are current, runs the others and stores their results.
+
+It knows nothing of models or boards.
+"""

@@ -52,11 +52,11 @@ class Builder:
         return self._state
 
     def record_of(self, name: str) -> Record | None:
-        """What this run has done about a task, if anything."""
+        """Return what this run has done with a task, or None if it has not reached the task."""
         return self._records.get(name)
 
     def recorded(self) -> list[str]:
-        """The tasks that this run has dealt with, in order."""
+        """Return the tasks that this run has reached, in order."""
         return list(self._records)
 
     def lock(self) -> None:
@@ -68,7 +68,7 @@ class Builder:
                 self.look_again()
 
     def unlock(self) -> None:
-        """Write down the run so far, end the workers, and let other builds in."""
+        """Save the state, end the workers and release the project lock."""
         with self._guard:
             if not self._lock:
                 return
@@ -83,7 +83,7 @@ class Builder:
                 self._lock = None
 
     def look_again(self) -> None:
-        """Something has run that may have changed files or tools."""
+        """Drop what is known about files and tools, because something has run that may have changed them."""
         self._resolver.look_again()
 
     def tree(self, path: str) -> Tree | None:
@@ -117,7 +117,7 @@ class Builder:
         return ""
 
     def first_unsettled(self, name: str) -> str | None:
-        """The earliest step that a task needs and cannot trust: this run has not built it, and it is not current."""
+        """Return the earliest step that a task needs, but that is not current or that this run failed to build."""
         for need in reversed(self.graph.upstream(name)):
             record = self._records.get(need)
             if record.outcome in ("failed", "skipped") if record else self.status(need).reason:
@@ -128,8 +128,8 @@ class Builder:
         self.record(name, "current", "nothing changed", time.monotonic())
         receipt = self.state.receipts[name]
         self.tell(name, receipt.entry.result, with_summary=name in self.named)
-        if self._runner.audience not in ("", receipt.shared):
-            # It was built before this remote cache was named, or while that was down.
+        if self._runner.remote_id not in ("", receipt.shared):
+            # The step was built before this remote cache was configured, or while the cache was down.
             entry = self._runner.store.lookup(receipt.job)
             if entry and (shared := self._runner.share(receipt.job, entry)):
                 self._keep(name, replace(receipt, shared=shared))
@@ -163,7 +163,7 @@ class Builder:
             self.record(name, outcome, status.reason, start)
 
     def make(self, name: str) -> None:
-        """Build a step and all that it needs, one after another, where there is no doit to schedule them."""
+        """Build a step and everything that it needs, one at a time. This is for callers that run without doit."""
         if name in self._records and self._records[name].outcome != "failed":
             return
         for need in self.graph.needs[name]:
@@ -173,7 +173,7 @@ class Builder:
             self.build(name, self.status(name))
 
     def _restore_or_run(self, name: str, resolved: Resolved, reason: str) -> tuple[Outcome, Entry, str]:
-        """Also gives the `shared` of the step's receipt."""
+        """Return the outcome, the entry, and the value for `Receipt.shared`."""
         job, runner = resolved.job, self._runner
         if not (self.always or name in self.state.forgotten):
             if entry := runner.store.lookup(job):
@@ -186,11 +186,11 @@ class Builder:
                 with contextlib.suppress(Damaged):
                     self._publish(entry)
                     self.console.say(f"<- {name}: restored from the remote cache ({reason})")
-                    return "restored", entry, runner.audience
+                    return "restored", entry, runner.remote_id
         for path in output_paths(self.graph.steps[name]):
             self._refuse_foreign_files(path)
         self.console.say(f".  {name}: {reason}")
-        for _ in range(2):  # The store can lose a file at any moment.
+        for _ in range(2):  # Try twice, because `cache gc` can remove a file from the store at any moment.
             with contextlib.suppress(Damaged):
                 entry = self._run(name, resolved)
                 self._publish(entry)
@@ -199,15 +199,16 @@ class Builder:
 
     def _publish(self, entry: Entry) -> None:
         written = self.state.written
-        users = {path: set(tree) for path, tree in entry.outputs.items() if not outputs.is_disposable(path)}
-        for path in users:
+        outside_build = {path: set(tree) for path, tree in entry.outputs.items() if not outputs.is_disposable(path)}
+        for path in outside_build:
             self._refuse_foreign_files(path, entry.outputs[path])
-        if users:
-            with self._guard:  # First, or a build killed just after would take these files for the user's.
-                written |= {path: members | written.get(path, set()) for path, members in users.items()}
+        if outside_build:
+            # Save this first. Otherwise, after a kill, the next build would take these files for the user's.
+            with self._guard:
+                written |= {path: members | written.get(path, set()) for path, members in outside_build.items()}
                 self._save()
         outputs.publish(self._runner.store, entry.outputs, self.state.digests)
-        written |= users
+        written |= outside_build
 
     def _keep(self, name: str, receipt: Receipt) -> None:
         with self._guard:
@@ -215,7 +216,8 @@ class Builder:
             self.state.origins |= {path: (name, tree_digest(tree)) for path, tree in receipt.entry.outputs.items()}
             self.state.forgotten.discard(name)
             self._unsaved += 1
-            # Saving at each step would be quadratic, and a receipt that a kill loses costs only a look in the store.
+            # Saving after every step would take quadratic time. A receipt lost in a kill costs one look-up in the
+            # store.
             if self._unsaved > len(self.state.receipts) // 50:
                 self._save()
 
@@ -249,7 +251,7 @@ class Builder:
         outputs.refuse_foreign_files(path, self.state.written.get(path, ()), coming or {}, self.state.digests)
 
     def discard(self, names: list[str]) -> None:
-        """Remove results that no longer follow from the sources, so that nobody flashes them by hand."""
+        """Remove the outputs in build/ of steps that are now out of date, so that nobody flashes them by hand."""
         for name in names:
             outputs.remove(*filter(outputs.is_disposable, output_paths(self.graph.steps[name])))
 

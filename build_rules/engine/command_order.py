@@ -1,4 +1,7 @@
-"""Commands share devices and each other's files, so even under `-n` they keep the order of the command line."""
+"""Runs uncached tasks, such as `flash` and `monitor`, in command-line order, even in a parallel build.
+
+They may share a port or files.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,8 +11,8 @@ from build_rules.engine.doit_tasks import EdgeTask
 from build_rules.engine.step import Command
 
 
-def take_turns(chosen: Sequence[str], tasks: Mapping[str, Task]) -> None:
-    """A command runs alone if it is named, or if a flag sends it to a device. Others of a group run side by side."""
+def keep_command_order(chosen: Sequence[str], tasks: Mapping[str, Task]) -> None:
+    """Make a Command run alone if it is named, or if a flag sends it to a device. Others may run in parallel."""
     last: list[str] = []
     since: list[str] = []
     for task in list(_needs_first(chosen, tasks)):
@@ -24,7 +27,7 @@ def take_turns(chosen: Sequence[str], tasks: Mapping[str, Task]) -> None:
 
 
 def _needs_first(chosen: Sequence[str], tasks: Mapping[str, Task]) -> Iterator[Task]:
-    """The order of a run without `-n`. No task can wait for itself by waiting for an earlier one."""
+    """Yield the tasks in the order of a serial run. An edge to an earlier task in this order cannot make a cycle."""
     seen = set()
     stack = [(name, False) for name in reversed(chosen)]
     while stack:

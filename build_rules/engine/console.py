@@ -1,4 +1,4 @@
-"""What a build prints."""
+"""Prints a build's messages and progress."""
 
 import contextlib
 import os
@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SPINNER_AFTER_SECONDS = 1
-_LINE_EVERY_SECONDS = 10  # Where there is no terminal, as in CI.
+_LINE_EVERY_SECONDS = 10  # How often to print a line when there is no terminal, as in CI.
 
 
 class Console:
     def __init__(self) -> None:
-        # Taken now: while a user's Python task runs on another thread, doit swaps sys.stdout for that task's.
+        # Keep the streams now, because doit replaces sys.stdout while a user's Python task runs on another thread.
         self.out: TextIO | None = sys.stdout
         self.errors: TextIO | None = sys.stderr
         self._guard = threading.RLock()
@@ -45,7 +45,7 @@ class Console:
 
     @contextlib.contextmanager
     def progress(self, name: str, log: Path) -> Iterator[Callable[[], None]]:
-        """Give a function to call now and then, which shows a long step's time; on a terminal, its log's last line."""
+        """Yield a function to call often. It shows a long step's time and, on a terminal, its log's last line."""
         start = time.monotonic()
         lines_shown = 0
         spinner = None

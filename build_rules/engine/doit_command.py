@@ -1,8 +1,9 @@
-"""Joins the engine to the doit command that is loading `dodo.py`.
+"""Connects the engine to the doit command that is loading `dodo.py`.
 
-doit tells a task creator nothing about that command, yet we must know whether it builds or only looks, whether `-a`
-was given, what `forget` forgets, and when the run ends. So this module finds the command on the call stack and wraps
-its `_execute`. No other part of doit is changed, and `pyproject.toml` pins the release that has these names.
+doit tells a task creator nothing about that command. The engine must know whether it builds or only reports, whether
+`-a` was given, which tasks `forget` names, and when the run ends. So this module finds the command on the call stack
+and wraps its `_execute`. No other part of doit is changed. `pyproject.toml` pins the release of doit that has these
+private names.
 """
 
 import functools
@@ -30,27 +31,27 @@ from build_rules.engine.selection import expand, restore_flag_values
 from build_rules.engine.shortcut import Shortcut
 from build_rules.engine.step import Command, Node, Step
 
-_INTERRUPTED = 130  # The shell's code for Ctrl-C.
-_PLACEHOLDER = "_edge"  # Of a creator that yields nothing, doit would make a task by the creator's name.
+_INTERRUPTED = 130  # The shell's exit code for Ctrl-C.
+_PLACEHOLDER = "_edge"  # If a creator yields no task, doit makes one with the creator's name.
 
-# From the steps that a run has looked at, with their jobs, to warnings about the run as a whole.
+# Takes the steps that a run has examined, with their jobs, and returns warnings about the whole run.
 Review = Callable[[Iterable[tuple[Step, Job]]], Iterable[str]]
 
 
 def doit_tasks(declare: Callable[[], Iterable[Node]], review: Review = lambda used: ()) -> Iterator[Task]:
     """Yield a doit task for each node that `declare` gives."""
-    gc.set_threshold(100_000)  # The graph and the state are many objects, all of which last.
+    gc.set_threshold(100_000)  # The graph and the state are many long-lived objects, so collect garbage rarely.
     command = _local_of(DoitCmdBase.execute, "self")
     try:
         nodes = list(declare())
         shortcut = Shortcut(nodes, command.sel_tasks) if command and _is_plain_run(command) else None
-        witnesses = shortcut.witnesses() if shortcut else []
-        builder = Builder(Graph(witnesses or nodes), Console())
+        probes = shortcut.probes() if shortcut else []
+        builder = Builder(Graph(probes or nodes), Console())
     except (EdgeError, OSError) as error:
         raise InvalidDodoFile(str(as_edge_error(error))) from None
     if command:
-        _wrap(command, builder, review, shortcut, put_off=nodes if witnesses else [])
-    if witnesses:
+        _wrap(command, builder, review, shortcut, deferred=nodes if probes else [])
+    if probes:
         yield Task(_PLACEHOLDER, None)
     else:
         yield from _tasks_of(builder, building=bool(command and command.execute_tasks))
@@ -62,7 +63,7 @@ def _tasks_of(builder: Builder, *, building: bool) -> list[Task]:
 
 
 def _is_plain_run(command: DoitCmdBase) -> bool:
-    """Whether no task gets flags but from the command line. doit hands those out as it loads the tasks."""
+    """Whether this is `doit run` with no task flags from a settings file or the API. doit applies those as it loads."""
     loader = command.loader
     has_flags = loader.task_opts or any(table.startswith("task:") for table in loader.config or ())
     return command.get_name() == "run" and not has_flags
@@ -77,18 +78,18 @@ def _local_of(function: Callable[..., object], name: str) -> Any:
 
 
 def _wrap(
-    command: DoitCmdBase, builder: Builder, review: Review, shortcut: Shortcut | None, put_off: list[Node]
+    command: DoitCmdBase, builder: Builder, review: Review, shortcut: Shortcut | None, deferred: list[Node]
 ) -> None:
-    """`put_off` are the nodes that have no tasks yet, since the shortcut may make them needless."""
+    """Wrap the command's `_execute`. `deferred` are nodes whose tasks are made only if the shortcut cannot be taken."""
     execute = command._execute
 
     def run(arguments: dict[str, Any]) -> tuple[int, Iterable[tuple[Step, Job]]]:
         command.task_list = [task for task in command.task_list if task.name != _PLACEHOLDER]
-        setting = _setting(command.task_list, arguments)
-        if shortcut and put_off:
-            if setting and (used := shortcut.take(builder, setting)):
+        context = _context(command.task_list, arguments)
+        if shortcut and deferred:
+            if context and (used := shortcut.take(builder, context)):
                 return 0, used
-            builder.graph = Graph(put_off)
+            builder.graph = Graph(deferred)
             command.task_list += _tasks_of(builder, building=True)
         tasks = {task.name: task for task in command.task_list}
         if not command.sel_default_tasks and (typed := _local_of(DoitMain.run, "cmd_args")):
@@ -98,11 +99,11 @@ def _wrap(
             _run_after_failure(builder, tasks)
         resolved = {name: each for name in builder.graph.steps if (each := tasks[name].status.resolved)}
         has_leftovers = _warn_of_leftovers(builder, tasks)  # The shortcut would not repeat that warning.
-        if shortcut and setting and not (code or has_leftovers) and _had_only_steps(command.sel_tasks, builder, tasks):
-            shortcut.leave_note(builder, setting, {name: resolved[name] for name in builder.recorded()})
+        if shortcut and context and not (code or has_leftovers) and _had_only_steps(command.sel_tasks, builder, tasks):
+            shortcut.save(builder, context, {name: resolved[name] for name in builder.recorded()})
         return code, [(builder.graph.steps[name], each.job) for name, each in resolved.items()]
 
-    @functools.wraps(execute)  # doit picks the arguments by the signature.
+    @functools.wraps(execute)  # doit reads the signature to choose the arguments.
     def wrapped(**arguments: Any) -> int | None:
         try:
             try:
@@ -151,8 +152,8 @@ def _warn_of_leftovers(builder: Builder, tasks: dict[str, Task]) -> bool:
     return bool(found)
 
 
-def _setting(tasks: list[Task], arguments: dict[str, Any]) -> list[object]:
-    """What the user's plain tasks could add to a run of steps. It is empty where the run is too unusual to repeat."""
+def _context(tasks: list[Task], arguments: dict[str, Any]) -> list[object]:
+    """Describe the user's plain doit tasks, for the shortcut. Return [] if the run's options rule the shortcut out."""
     plain = [task for task in tasks if not isinstance(task, EdgeTask)]
     is_usual = arguments["reporter"] == "console" and arguments["outfile"] is sys.stdout
     if not is_usual or arguments["always"] or arguments["single"]:
@@ -161,7 +162,7 @@ def _setting(tasks: list[Task], arguments: dict[str, Any]) -> list[object]:
 
 
 def _had_only_steps(chosen: list[str], builder: Builder, tasks: dict[str, Task]) -> bool:
-    """Whether all that the chosen tasks need are groups, and cached steps that are now current."""
+    """Whether the chosen tasks and their dependencies are all groups, or cached steps that are now current."""
     for name in reachable(chosen, lambda name: tasks[name].task_dep if name in tasks else ()):
         task = tasks.get(name)  # A word may also be a plain task's flag or target.
         if not isinstance(task, EdgeTask) or task.is_live() or task.skipped_for:
@@ -172,7 +173,7 @@ def _had_only_steps(chosen: list[str], builder: Builder, tasks: dict[str, Task])
 
 
 def _run_after_failure(builder: Builder, tasks: dict[str, Task]) -> None:
-    """doit starts nothing that needs a failed task, so the commands that explain failures are started here."""
+    """Run the Commands that explain a failure, such as `report`. doit does not start a task that needs a failed one."""
     for name, node in builder.graph.nodes.items():
         if isinstance(node, Command) and node.after_failure and name in builder.named and not builder.record_of(name):
             tasks[name].is_current()

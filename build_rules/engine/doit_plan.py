@@ -1,4 +1,4 @@
-"""Makes the tasks of a `doit run` ready: which are chosen, with what flags, and what waits for what."""
+"""Prepares the tasks of a `doit run`: selects them, gives them their flags and adds their dependencies."""
 
 import functools
 import sys
@@ -10,7 +10,7 @@ from doit.task import Task
 
 from build_rules.base.errors import EdgeError
 from build_rules.engine.builder import Builder
-from build_rules.engine.command_order import take_turns
+from build_rules.engine.command_order import keep_command_order
 from build_rules.engine.doit_tasks import EdgeTask, Run
 from build_rules.engine.graph import Graph, Makers, reachable
 from build_rules.engine.selection import select
@@ -19,7 +19,7 @@ from build_rules.engine.step import input_paths, normalise
 
 def prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task], arguments: dict[str, Any]) -> None:
     builder.always = arguments["always"]
-    # Steps have worker processes of their own; doit's hang when one is killed.
+    # Steps run in the engine's own worker processes. doit's process pool hangs if one of its workers is killed.
     arguments["par_type"] = "thread"
     if arguments["reporter"] in ("json", "zero", "error-only"):
         builder.console.out = None
@@ -36,7 +36,7 @@ def prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task], 
         if isinstance(task, EdgeTask):
             task.run = run
     if arguments["num_process"]:
-        take_turns(chosen, tasks)
+        keep_command_order(chosen, tasks)
 
 
 def _add_wanted_tasks(words: Sequence[str], graph: Graph, tasks: dict[str, Task]) -> set[str]:
@@ -62,20 +62,20 @@ def _reached(names: Sequence[str], tasks: dict[str, Task]) -> set[str]:
 
 
 def _link_users_tasks(builder: Builder, tasks: dict[str, Task]) -> None:
-    """Add the edges between plain doit tasks and steps, however each spells a path."""
-    graph, theirs, any_target = builder.graph, Makers(), False
+    """Add the dependencies between plain doit tasks and steps, however each of them spells a path."""
+    graph, plain_makers, any_target = builder.graph, Makers(), False
     for task in tasks.values():
         if not isinstance(task, EdgeTask):
             task.task_dep += [maker for path in sorted(task.file_dep) for maker in graph.makers.of(normalise(path))]
             for path in task.targets:
-                theirs.add(normalise(path), task.name)
+                plain_makers.add(normalise(path), task.name)
                 any_target = True
             task.value_savers.append(functools.partial(_after_plain_task, builder))
     for name, step in graph.steps.items() if any_target else ():
-        tasks[name].task_dep += [maker for path in input_paths(step) for maker in theirs.of(path)]
+        tasks[name].task_dep += [maker for path in input_paths(step) for maker in plain_makers.of(path)]
 
 
 def _after_plain_task(builder: Builder) -> dict[str, Any]:
-    """It may have written files that it does not declare. doit calls this for values to save, and gets none."""
+    """A plain task may write files that it does not declare. doit calls this after one, and expects values to save."""
     builder.look_again()
     return {}

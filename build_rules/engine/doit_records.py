@@ -1,4 +1,4 @@
-"""doit's own database, which it opens before it asks for any task, and whose faults it answers with a traceback."""
+"""Checks doit's own database. doit opens it before it loads any task, and prints a traceback if that fails."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from doit.exceptions import InvalidDodoFile
 
 
 def prepare(path: str) -> None:
-    """Remove the database if it is damaged, which only makes plain tasks run again; and see that doit can open it."""
+    """Check that doit can open the database. Remove a damaged one, which only makes plain tasks run again."""
     if _is_damaged(path):
         os.remove(path)
     try:

@@ -1,7 +1,7 @@
-"""The graph's nodes as doit tasks.
+"""Wraps the graph's nodes as doit tasks.
 
-They override `execute`, since doit's own Python actions swap the process's stdout and end the build on `sys.exit`.
-They have no `file_dep`: one `uptodate` callable, backed by the Builder, gives the whole answer.
+The tasks override `execute`, because doit's own Python actions replace the process's stdout and end the build on
+`sys.exit`. They have no `file_dep`. One `uptodate` callable asks the Builder whether a task is current.
 """
 
 import inspect
@@ -26,12 +26,12 @@ from build_rules.engine.step import Command, Group, Node, output_paths
 
 
 class Run(Struct, frozen=True):
-    """The doit command that is running, for a Command that works on the build itself."""
+    """The running doit command. A Command that works on the build itself, such as `release`, gets this."""
 
     builder: Builder
-    tasks: Mapping[str, Task]  # The user's plain tasks too.
-    dodo: str  # The file that made them.
-    modules: tuple[str, ...]  # Those that were loaded before any task ran.
+    tasks: Mapping[str, Task]  # This includes the user's plain doit tasks.
+    dodo: str  # The path of the dodo.py.
+    modules: tuple[str, ...]  # The Python modules that were imported before any task ran.
 
 
 class _Freshness:
@@ -50,7 +50,7 @@ class _Freshness:
 
 
 class LockUsers:
-    """The tasks that rely on the project lock. Under `-n`, a command that gives the lock up runs beside them."""
+    """Counts the tasks that need the project lock. Under `-n`, a Command that releases it can run beside them."""
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
@@ -64,7 +64,7 @@ class LockUsers:
             self._builder.lock()
 
     def waive(self, name: str) -> None:
-        """Until this task leaves, the lock is free whenever no other holds it."""
+        """Until `leave` is called for this task, release the lock whenever no other task holds it."""
         with self._guard:
             self._waiving.add(name)
             self._free_if_idle()
@@ -92,9 +92,9 @@ class EdgeTask(Task):  # type: ignore[misc]
         self.flags = node.flags if isinstance(node, Command) else ()
         self.given: dict[str, str | bool] = {}  # Flags from the command line.
         self.run: Run | None = None
-        self.complaint = ""  # Why it failed in this run.
+        self.complaint = ""  # The error message, if the task failed in this run.
         self.is_optional = False  # Whether this run reaches the task only through `wants`.
-        self.is_wanted = False  # Whether `wants` names this very task, which then tells the user if it is skipped.
+        self.is_wanted = False  # Whether `wants` names this task directly. If so, it warns when it is skipped.
         self.skipped_for: EdgeError | None = None
         self.refusal = node.refusal if isinstance(node, Group) else ""
         super().__init__(
@@ -215,7 +215,7 @@ class EdgeTask(Task):  # type: ignore[misc]
         self.builder.tell(self.name, Result(text or " "), with_summary=True)
 
     def own_steps(self) -> list[str]:
-        """The steps that `clean` and `forget` mean by this name: with a step, the hidden ones that serve it."""
+        """Return the steps that `clean` and `forget` act on for this task, including the hidden steps it needs."""
         graph = self.builder.graph
         if isinstance(self.node, Group):
             return [] if self.has_subtask else graph.upstream(self.name)

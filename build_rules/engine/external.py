@@ -9,7 +9,7 @@ from build_rules.engine.step import Input, Source, Step, map_input, output_paths
 
 
 def run(step: Step, log: Path, digests: Digests) -> Entry:
-    """Nothing enters the store. The digests of the outputs are what later steps key on."""
+    """Run the step, and store nothing. The digests of its outputs go into the keys of later steps."""
     arguments: dict[str, object] = {role: Path(path) for role, path in step.outputs.items()}
     arguments |= {role: map_input(value, _path) for role, value in step.inputs.items()}
     for path in output_paths(step):

@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from build_rules.base.errors import EdgeError, broken_link
 
-# Never part of a folder's contents: they change without anyone's work changing.
+# These are never part of a folder's contents, because they change when the user's work does not.
 _IGNORED = frozenset({".git", "__pycache__", ".DS_Store"})
-# A file this young could change again within the same tick of the file system's clock (FAT's is 2 s).
+# A file this new could change again within one tick of the file system's clock (2 s on FAT), with the same timestamp.
 _TOO_YOUNG_NS = 2_000_000_000
 DIGEST = re.compile("[0-9a-f]{64}")
 
@@ -24,7 +24,7 @@ class File(Struct, frozen=True, array_like=True, gc=False):
     executable: bool = False
 
 
-# The files of a file or folder, by their path within it. A plain file is the one entry "".
+# Describes a folder by the relative paths of its files. A single file is a Tree with the one key "".
 Tree = dict[str, File]
 
 
@@ -38,12 +38,12 @@ def tree_digest(tree: Tree | None) -> str:
 
 
 def inside(root: str, member: str) -> str:
-    """The path of a Tree's member."""
+    """Return the full path of a Tree's member."""
     return f"{root}/{member}" if member else root
 
 
 def is_sound(tree: Tree) -> bool:
-    """Whether `read_tree` could have given this. If so, writing it out touches nothing beside its root."""
+    """Whether `read_tree` could have returned this tree. If so, extracting it writes nothing outside its root."""
     if not all(DIGEST.fullmatch(file.digest) for file in tree.values()):
         return False
     if "" in tree:
@@ -99,7 +99,7 @@ def read_tree(path: str, digest: Callable[[str], str]) -> Tree | None:
 
 
 def _check_name(path: str) -> None:
-    """Keys and records are JSON, which cannot hold the bytes of an undecodable name."""
+    """Refuse a file name that is not UTF-8, because keys and records are JSON and cannot hold it."""
     try:
         path.encode()
     except UnicodeEncodeError:
@@ -109,7 +109,7 @@ def _check_name(path: str) -> None:
 
 
 class Digests(Struct):
-    """Digests by path, and the answers to slow questions, kept from run to run."""
+    """A cache, kept between runs, of files' digests and of the answers to slow questions."""
 
     files: dict[str, tuple[str, str]] = {}
     answers: dict[str, list[str]] = {}
@@ -118,21 +118,21 @@ class Digests(Struct):
     def digest(self, path: str | os.PathLike[str]) -> str:
         path = os.fspath(path)
         status = os.stat(path)
-        # A program can put a file's mtime back, but not its ctime.
+        # A program can restore a file's mtime, but not its ctime.
         stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
         known = self.files.get(path)
         if known and known[0] == stamp:
             return known[1]
         age = time.time_ns() - status.st_ctime_ns
         digest = sha256(path)
-        # On Windows, ctime is the time of creation and vouches for nothing.
+        # On Windows, ctime is the time of creation, so it does not show a change.
         if age > _TOO_YOUNG_NS and os.name == "posix":
             self.files[path] = stamp, digest
             self.changed = True
         return digest
 
     def answer(self, question: str, find: Callable[[], list[str]]) -> list[str]:
-        """Call `find` once for each question. The question must hold the digest of all that the answer depends on."""
+        """Return `find()`, cached by `question`. That must hold the digest of everything that the answer depends on."""
         if question not in self.answers:
             self.answers[question] = find()
             self.changed = True

@@ -1,4 +1,4 @@
-"""The edges between tasks, which follow from the paths that they read and write."""
+"""The dependencies between tasks, which follow from the paths that they read and write."""
 
 import graphlib
 from collections import defaultdict
@@ -9,7 +9,7 @@ from build_rules.engine.step import Command, Group, Node, Step, input_paths, is_
 
 
 class Makers:
-    """Which task writes which path."""
+    """An index from a path to the tasks that write it."""
 
     def __init__(self) -> None:
         self._exactly: dict[str, str] = {}
@@ -21,7 +21,7 @@ class Makers:
             self._within[folder].append(task)
 
     def of(self, path: str) -> list[str]:
-        """The tasks that write this path, a folder that holds it, or something inside it."""
+        """Return the tasks that write this path, a folder that holds it, or something inside it."""
         if not self._exactly:
             return []
         around = [self._exactly[each] for each in (path, *_folders_above(path)) if each in self._exactly]
@@ -35,7 +35,7 @@ def _folders_above(path: str) -> Iterator[str]:
 
 
 class Graph:
-    """The nodes, with a group added for each name before a colon, and what each one needs."""
+    """The nodes and their dependencies. A group, such as `build` for `build:T`, is added for each prefix of a name."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self.nodes: dict[str, Node] = {}
@@ -58,11 +58,11 @@ class Graph:
             raise EdgeError(f"these tasks wait for each other: {cycle}", fix=fix) from None
 
     def upstream(self, name: str, through: Callable[[str], bool] = lambda name: True) -> list[str]:
-        """The steps that a task needs, however indirectly. The search enters only the tasks that `through` accepts."""
+        """Return the steps that a task needs, directly or not. Search only the tasks that `through` accepts."""
         return self._reach(name, lambda each: filter(through, self.needs[each]))
 
     def downstream(self, name: str, *, wanting: bool = False) -> list[str]:
-        """The steps that need a task, however indirectly. With `wanting`, also those that only want it."""
+        """Return the steps that need a task, directly or not. With `wanting`, add those that only want it."""
         users = defaultdict(list)
         for user, needs in (self._before if wanting else self.needs).items():
             for need in needs:

@@ -1,4 +1,4 @@
-"""A step with its inputs pinned to their contents: what a key is made of, and all that a worker needs."""
+"""A job is a step with the digests of its inputs and tools. It is hashed for the key, and sent to a worker."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ OUTSIDE = "_outside/"  # Where a scratch folder has the inputs that lie outside 
 
 
 class Job(Struct, frozen=True):
-    """Paths are those of the scratch folder, so a job means the same in every checkout."""
+    """Its paths are relative to the scratch folder, so a job is the same in every checkout."""
 
     action: str  # "module:function"
     action_file: str  # For a user's action, the member of `files` that defines it.
@@ -34,7 +34,7 @@ class Job(Struct, frozen=True):
 
 
 class Entry(Struct, frozen=True):
-    """What a job gave: a tree for each output path."""
+    """The result of a job: a tree for each output path, and the action's messages."""
 
     outputs: dict[str, Tree]
     result: Result
@@ -57,7 +57,7 @@ def entry_of(returned: object, outputs: Iterable[str], digest: Callable[[str], s
 
 
 class _Sealed(Struct):
-    """An entry as it is stored. The hash ties it to its key, and shows damage that leaves good JSON."""
+    """An entry as it is stored. The hash ties it to its key, and detects damage that still parses as JSON."""
 
     schema: Literal[1]
     entry: msgspec.Raw
@@ -70,7 +70,7 @@ def seal(job: Job, entry: Entry) -> bytes:
 
 
 def open_seal(key: str, data: bytes) -> Entry:
-    """Raise a ValueError unless this is a sound entry for the key."""
+    """Decode a stored entry. Raise a ValueError if it is damaged, or belongs to another key."""
     sealed = msgspec.json.decode(data, type=_Sealed)
     entry = msgspec.json.decode(sealed.entry, type=Entry)
     if sealed.sha256 != hashlib.sha256(key.encode() + bytes(sealed.entry)).hexdigest():
@@ -81,7 +81,7 @@ def open_seal(key: str, data: bytes) -> Entry:
 
 
 def unseal(job: Job, data: bytes) -> Entry:
-    """Raise a ValueError unless this is a sound entry that names the job's outputs and nothing else."""
+    """Decode a job's stored entry. Also raise a ValueError unless it names exactly the job's outputs."""
     entry = open_seal(job.key, data)
     if entry.outputs.keys() != {path.rstrip("/") for path in job.outputs.values()}:
         raise ValueError("the entry names other outputs")

@@ -1,7 +1,7 @@
-"""A lock between processes, which the system frees when its holder dies.
+"""A lock between processes, which the operating system releases when its holder dies.
 
-It is an SQLite transaction, which is portable and already loaded: importing filelock would add a third to the time of a
-build that has nothing to do.
+The lock is an SQLite transaction, because that is portable and sqlite3 is already imported. Importing filelock would
+add a third to the time of a build that has nothing to do.
 """
 
 import contextlib
@@ -18,10 +18,10 @@ class Lock:
         self._database: sqlite3.Connection | None = None
 
     def take(self) -> bool:
-        """Take the lock if it is free. An OSError means that nobody can."""
+        """Take the lock if it is free, and return whether it was. An OSError means that the lock file is unusable."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
-            self.path.touch(exist_ok=False)  # SQLite would shut out the other users of a shared store.
+            self.path.touch(exist_ok=False)  # SQLite's own file mode would lock out other users of a shared store.
         try:
             # The file is always empty, unless something has damaged it.
             if self.path.is_file() and self.path.stat().st_size:

@@ -1,4 +1,4 @@
-"""Moves outputs between the store and the project, so that nobody ever sees half of one."""
+"""Copies outputs from the store into the project, atomically, so that nobody sees a partly written one."""
 
 import contextlib
 import os
@@ -11,12 +11,15 @@ from build_rules.engine.store import Store
 
 
 def is_disposable(path: str) -> bool:
-    """Whether a path is ours alone. A user's step may also write among the user's own files."""
+    """Whether the engine may delete this path freely. A user's step may also write outside build/, among sources."""
     return path.startswith("build/")
 
 
 def refuse_foreign_files(path: str, written: Container[str], coming: Tree, digests: Digests) -> None:
-    """A folder is replaced or removed as a whole, which must not take files that no step wrote, or is writing again."""
+    """Refuse to replace or remove an output folder that holds files of the user's.
+
+    A file is the user's unless a step has `written` it before, or an identical one is `coming`.
+    """
     if is_disposable(path) or not os.path.isdir(path):
         return
     foreign = [".git"] if os.path.lexists(inside(path, ".git")) else []
@@ -31,8 +34,8 @@ def refuse_foreign_files(path: str, written: Container[str], coming: Tree, diges
 
 
 def publish(store: Store, outputs: dict[str, Tree], digests: Digests) -> None:
-    """Put outputs in place. One that is already right is not touched."""
-    # The project lock makes fixed names safe, and so the next run clears away what a killed one left.
+    """Copy outputs into the project. An output that already has the right contents is not touched."""
+    # The project lock makes fixed temporary names safe. They let the next run clear what a killed run left.
     new = {path: _beside(path, "new") for path in outputs}
     old = {path: _beside(path, "old") for path in outputs}
     leftovers = [*new.values(), *old.values()]

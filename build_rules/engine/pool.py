@@ -1,4 +1,4 @@
-"""Worker processes, which stay warm for one run."""
+"""Starts worker processes, and reuses them within one run so that their imports are paid for once."""
 
 import contextlib
 import math
@@ -19,7 +19,7 @@ from build_rules.engine.store import Store
 from build_rules.engine.worker import Failure, Reply, Request
 from build_rules.tools import process
 
-# All that a worker inherits: what it takes to find programs and to start Python, and how long to wait for them.
+# The only variables that a worker inherits. They let it find programs and start Python, and set the tools' time limit.
 _INHERITED = (
     "PATH",
     "LD_LIBRARY_PATH",
@@ -40,7 +40,7 @@ _FIXED = {
 
 
 class Pool:
-    """Holds a lease on the store until it is closed."""
+    """The workers of one run. Until it is closed, its lease keeps `cache gc` from removing the files that they use."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -63,7 +63,7 @@ class Pool:
         request = Request(job, bytes(self._store.folder), bytes(log.absolute()), encoded)
         reply = worker.ask(request, tick, self._limit)
         self._check_open()
-        # A user's action leaves its modules in the process, and a crash leaves anything.
+        # Do not reuse a worker that has imported a user's modules, or whose action has crashed.
         if job.action_file or (reply.failure and reply.failure.see_log):
             worker.end()
         else:
@@ -78,7 +78,7 @@ class Pool:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise KeyboardInterrupt  # Ctrl-C reaches only the main thread, which has closed us.
+            raise KeyboardInterrupt  # Ctrl-C reaches only the main thread, which has closed this pool.
 
 
 class _Worker:
@@ -132,7 +132,7 @@ class _Worker:
 
 def _environment(scratch: Path) -> dict[str, str]:
     search = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    # A checkout of the plugin is importable here through dodo.py's folder, which a worker does not search.
+    # This process may have found the plugin in dodo.py's folder, which a worker does not search.
     if (beside_package := str(Path(__file__).parents[2])) not in [*site.getsitepackages(), site.getusersitepackages()]:
         search.insert(0, beside_package)
     return (

@@ -1,4 +1,4 @@
-"""What a run leaves for people to read: `build/last-run.json`, and the logs."""
+"""Writes the files that tell the user about a run: `build/last-run.json` and the logs."""
 
 import re
 import urllib.parse
@@ -35,7 +35,7 @@ def write_last_run(records: Iterable[Record]) -> None:
 
 
 def read_last_run() -> list[Record]:
-    """A file that is missing or damaged has no rows."""
+    """Return the rows of the last run, or none if the file is missing or damaged."""
     try:
         return msgspec.json.decode(_LAST_RUN.read_bytes(), type=_LastRun).steps
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Turns a Step into a Job, by reading what its inputs and tools are now."""
+"""Turns a Step into a Job, by hashing its inputs and identifying its tools."""
 
 import functools
 import hashlib
@@ -30,17 +30,17 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 class Resolved(Struct, frozen=True):
     job: Job
     sources: dict[str, str]  # The real path of each of the job's files.
-    outside: dict[str, str]  # The real path of each input that the scratch folder had to give another name.
-    trees: dict[str, Tree]  # Each path that was read.
+    outside: dict[str, str]  # The real path of each input outside the project, by its path in the scratch folder.
+    trees: dict[str, Tree]  # The contents of each path that was read.
 
     @property
     def shown(self) -> dict[str, str]:
-        """The user's name for each file. One that a rule placed, such as a shipped one, goes by its place."""
-        return {place: path if place.startswith(OUTSIDE) else place for place, path in self.sources.items()}
+        """The name to show for each file. An input with `Input.at`, such as a shipped file, is shown by that path."""
+        return {staged: path if staged.startswith(OUTSIDE) else staged for staged, path in self.sources.items()}
 
     def with_real_paths(self, text: str) -> str:
-        for place, path in self.outside.items():
-            text = text.replace(place, path)
+        for staged, path in self.outside.items():
+            text = text.replace(staged, path)
         return text
 
     def result_with_real_paths(self, result: Result) -> Result:
@@ -49,7 +49,7 @@ class Resolved(Struct, frozen=True):
 
 
 class Resolver:
-    """Looks at each path and tool once, however many steps share it, until it is told to look again."""
+    """Reads each path and identifies each tool once, however many steps share it, until `look_again` is called."""
 
     def __init__(self) -> None:
         self._plugin = ""
@@ -60,14 +60,14 @@ class Resolver:
         self._tools: dict[str, dict[str, str]] = {}
 
     def tree(self, path: str, digests: Digests) -> Tree | None:
-        trees = self._trees  # If another thread replaces it meanwhile, what we read is dropped with it.
+        trees = self._trees  # If another thread calls `look_again` meanwhile, what is read here is dropped too.
         if path not in trees:
             trees[path] = read_tree(path, digests.digest)
         return trees[path]
 
     def _identities(self, step: Step, digests: Digests) -> dict[str, str]:
         if not all(isinstance(tool, str | Struct) for tool in step.tools):
-            return tool_identities(tools_of(step), digests)  # Only a Struct's repr is sure to say all about it.
+            return tool_identities(tools_of(step), digests)  # The cache below needs a complete repr, as a Struct has.
         known, asked = self._tools, repr(step.tools)
         if asked not in known:
             known[asked] = tool_identities(tools_of(step), digests)
@@ -113,7 +113,7 @@ def plugin_digest(digests: Digests) -> str:
 
 
 class _Staging:
-    """Gives each input its place in the scratch folder."""
+    """Chooses each input's path in the scratch folder, and collects its files."""
 
     def __init__(self, read: Callable[[str, Digests], Tree | None], digests: Digests, plugin: str) -> None:
         self._read = read
@@ -128,30 +128,30 @@ class _Staging:
     def add(self, role: str, source: Source, index: str = "") -> str:
         declared = source if isinstance(source, Input) else Input(source if isinstance(source, Path) else Path(source))
         path = normalise(declared.path)
-        place = declared.at or path
-        if is_outside(place):
-            place = f"{OUTSIDE}{role}{index}/{os.path.basename(os.path.abspath(path))}"
-        if place.startswith(OUTSIDE):
-            self.outside[place] = path
-        self._place(path, place, declared.origin)
+        staged = declared.at or path
+        if is_outside(staged):
+            staged = f"{OUTSIDE}{role}{index}/{os.path.basename(os.path.abspath(path))}"
+        if staged.startswith(OUTSIDE):
+            self.outside[staged] = path
+        self._stage(path, staged, declared.origin)
         if declared.scanner and os.path.isfile(path):
             for name in self._scan(path, declared):
-                real, staged = (posixpath.normpath(posixpath.join(each, "..", name)) for each in (path, place))
-                if is_outside(staged):
+                real, file_at = (posixpath.normpath(posixpath.join(each, "..", name)) for each in (path, staged))
+                if is_outside(file_at):
                     raise EdgeError(f"refers to {name}, which cannot be an input", where=path)
-                self._place(real, staged, origin=path)
-        return place
+                self._stage(real, file_at, origin=path)
+        return staged
 
-    def _place(self, path: str, place: str, origin: str) -> None:
+    def _stage(self, path: str, staged: str, origin: str) -> None:
         tree = self._read(path, self._digests)
         if tree is None:
             raise _missing(path, origin)
         self.trees[path] = tree
         if "" not in tree:
-            self.folders.append(place)
+            self.folders.append(staged)
         for member, file in tree.items():
-            staged = inside(place, member)
-            self.files[staged], self.sources[staged] = file, inside(path, member)
+            file_at = inside(staged, member)
+            self.files[file_at], self.sources[file_at] = file, inside(path, member)
 
     def _scan(self, path: str, declared: Input) -> list[str]:
         def scan() -> list[str]:
@@ -179,7 +179,7 @@ def _output_path(path: str | os.PathLike[str]) -> str:
 
 
 def _locate_action(step: Step) -> tuple[str, str]:
-    """The action's name, and the file that defines it unless it is the plugin's own."""
+    """Return the action's name and the file that defines it. The file is "" for a built-in action."""
     if isinstance(step.action, str):
         name = step.action
     else:

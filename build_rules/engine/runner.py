@@ -16,14 +16,14 @@ from build_rules.engine.resolve import Resolved
 from build_rules.engine.store import Store, cache_folder
 from build_rules.tools.identity import Tool, prepare_all
 
-if TYPE_CHECKING:  # A build with nothing to do is spared these imports.
+if TYPE_CHECKING:  # A build with nothing to do must not pay for these imports.
     from build_rules.engine.pool import Pool
     from build_rules.engine.remote.cache import RemoteCache
     from build_rules.engine.remote.cluster import Cluster
 
 
 class Runner:
-    """Serves one holding of the project lock, from several threads."""
+    """Lasts as long as the project lock is held. Several threads may use it."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
@@ -38,8 +38,8 @@ class Runner:
         return Store(cache_folder())
 
     @functools.cached_property
-    def audience(self) -> str:
-        """Stands for the remote cache that results go to, and is empty if there is none. It holds no credentials."""
+    def remote_id(self) -> str:
+        """Identifies the remote cache that results are uploaded to, without its credentials. It is "" if none."""
         if not (address := settings.text(settings.REMOTE)) or not settings.remote_is_writable():
             return ""
         return hashlib.sha256(address.rpartition("@")[2].encode()).hexdigest()[:12]
@@ -49,14 +49,14 @@ class Runner:
         return cache.fetch(job) if cache else None
 
     def share(self, job: Job, entry: Entry) -> str:
-        """Offer a result to the remote cache. Return `audience` if that has it now."""
+        """Upload a result to the remote cache. Return `remote_id` if the cache now has it, else ""."""
         cache = self._remote_cache()
-        return self.audience if cache and cache.share(job, entry) else ""
+        return self.remote_id if cache and cache.share(job, entry) else ""
 
     def run(self, name: str, resolved: Resolved, tools: Sequence[Tool], log: Path) -> Entry:
         job, cluster, pool = resolved.job, self._dask(), self._workers()
-        for place, file in job.files.items():
-            source = resolved.sources[place]
+        for staged, file in job.files.items():
+            source = resolved.sources[staged]
             if not self.store.has(file.digest) and self.store.add(source) != file.digest:
                 raise EdgeError(f"{source} changed during the build", fix="build again")
         if cluster:
@@ -85,7 +85,7 @@ class Runner:
 
         with self._guard:
             if self._closed:
-                raise KeyboardInterrupt  # Ctrl-C reaches only the main thread, which has closed us.
+                raise KeyboardInterrupt  # Ctrl-C reaches only the main thread, which has closed this runner.
             self._pool = self._pool or Pool(self.store)
             return self._pool
 
@@ -100,7 +100,7 @@ class Runner:
     def _dask(self) -> "Cluster | None":
         with self._guard:
             if not self._cluster and (address := settings.text(settings.DASK)):
-                if not (self.audience and (cache := self._remote_cache())):
+                if not (self.remote_id and (cache := self._remote_cache())):
                     fix = f"set {settings.REMOTE} to a cache that this machine and the workers can write to"
                     raise EdgeError("a step's files reach Dask through the remote cache", where=settings.DASK, fix=fix)
                 if not importlib.util.find_spec("distributed"):

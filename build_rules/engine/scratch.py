@@ -1,4 +1,4 @@
-"""Runs one job: from the store, through a scratch folder, back into the store."""
+"""Runs one job: copies its inputs from the store to a scratch folder, calls its action and stores its outputs."""
 
 import contextlib
 import importlib.util
@@ -19,12 +19,12 @@ from build_rules.engine.job import Entry, Job, entry_of
 from build_rules.engine.step import map_input
 from build_rules.engine.store import Store
 
-# GCC's __TIMESTAMP__ and archivers read a file's time, which is no part of a key. A zip file holds none before 1980.
+# Inputs get a fixed time, because GCC's __TIMESTAMP__ and archivers read it. This is 1980, the earliest in a zip file.
 _INPUT_TIME = 315_532_800
 
 
 def run(job: Job, store: Store) -> Entry:
-    """Call a job's action among copies of its inputs. Its outputs enter the store first, and its entry last."""
+    """Run a job. The entry is stored after the outputs, so that nobody finds an entry without its files."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, contextlib.chdir(scratch):
         for folder in job.folders:
             os.makedirs(folder, exist_ok=True)

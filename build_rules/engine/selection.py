@@ -16,7 +16,7 @@ from build_rules.engine.step import Flag, normalise
 
 
 def expand(word: str, tasks: Mapping[str, Task]) -> list[str]:
-    """The tasks that a name or wildcard means. doit would pass over an empty match in silence."""
+    """Return the tasks that a name or wildcard matches. No match is an error, which doit itself would ignore."""
     if word in tasks:
         return [word]
     if "*" in word:
@@ -63,7 +63,7 @@ def _takes_value(word: str, params: list[dict[str, Any]]) -> bool:
 
 
 def select(words: list[str], tasks: Mapping[str, Task], makers: Makers) -> tuple[list[str], list[str]]:
-    """Hand our tasks their flags. Return the words that are left for doit, and the names of the tasks chosen."""
+    """Give the engine's tasks their flags. Return the words that are left for doit, and the chosen tasks' names."""
     ours = [task for task in tasks.values() if isinstance(task, EdgeTask)]
     shareable = {flag.name: flag for task in ours for flag in task.flags if flag.shared}
     shared: dict[str, set[str | bool]] = {}
@@ -77,7 +77,7 @@ def select(words: list[str], tasks: Mapping[str, Task], makers: Makers) -> tuple
                 rest[:0] = dict.fromkeys(owners)
                 continue
             if any(task.loader or word in task.targets for task in tasks.values()):
-                return [*for_doit, word, *rest], chosen  # A user's target or delayed task, which only doit can judge.
+                return [*for_doit, word, *rest], chosen  # Only doit can resolve a user's target or delayed task.
         names = expand(word, tasks)
         if word in tasks and not isinstance(tasks[word], EdgeTask):
             after = _after_own_arguments(tasks[word], rest)

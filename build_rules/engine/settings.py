@@ -1,4 +1,4 @@
-"""What the environment says about caches and other machines."""
+"""Reads the environment variables that configure the store, the remote cache and Dask."""
 
 import os
 import re
@@ -15,8 +15,8 @@ DASK = "DOIT_EDGE_DASK"
 STEP_TIME_LIMIT = "DOIT_EDGE_STEP_TIME_LIMIT"
 
 
-def unaided(empty_folder: Path) -> dict[str, str]:
-    """The variables under which a build runs every step itself: a store of its own, no remote cache and no Dask."""
+def without_caches(empty_folder: Path) -> dict[str, str]:
+    """Return the variables that make a build run every step itself: an empty store, no remote cache and no Dask."""
     return {STORE: str(empty_folder), REMOTE: "", DASK: ""}
 
 

@@ -1,8 +1,8 @@
-"""Repeats a run that has nothing to do, without making the graph's edges, doit's tasks or every step's job.
+"""Finishes a run that has nothing to do, without making the graph's edges, doit's tasks or every step's job.
 
-A run of nothing but cached steps leaves a note of what they depended on: the declarations, the command line, the paths
-that they read and wrote, and their receipts. While all of that is the same, the steps are current. What is no file,
-such as a tool, is asked anew by resolving one step that uses it: a witness.
+When a run has only cacheable steps, the engine saves a note of their dependencies: the declarations, the command line,
+the paths that they read and wrote, and their receipts. If none of these has changed, the steps are current. A
+dependency that is not a file, such as a tool, is checked by resolving one step that uses it. That step is a probe.
 """
 
 import contextlib
@@ -29,41 +29,41 @@ _FILE = Path("build", ".edge", "shortcut.json")
 
 class _Note(Struct, frozen=True):
     declared: str  # The digest of the nodes and the command line.
-    steps: list[str]  # In the order of their running.
+    steps: list[str]  # In the order in which they ran.
     named: list[str]
-    witnesses: list[str]
+    probes: list[str]
     paths: list[str]
-    seen: str = ""  # The digest of the rest, and of all that it points to.
+    seen: str = ""  # The digest of the other fields, and of the files and receipts that they name.
 
 
 class Shortcut:
-    """`setting`, below, is whatever else shapes the run, as JSON values."""
+    """In these methods, `context` is anything else that affects the run, as JSON values."""
 
     def __init__(self, nodes: Sequence[Node], words: Sequence[str]) -> None:
         self._nodes = nodes
         self._declared = ""
         self._note: _Note | None = None
-        with contextlib.suppress(OSError, TypeError, ValueError):  # There is no note, or a step has a foreign object.
-            # A Command's options do not bear on the graph, and can be large.
+        with contextlib.suppress(OSError, TypeError, ValueError):  # There may be no note, and a step may not encode.
+            # A Command's options do not affect the graph, and can be large.
             shapes = [replace(node, options={}) if isinstance(node, Command) else node for node in nodes]
             self._declared = _digest([os.getcwd(), words, shapes])
             note = msgspec.json.decode(_FILE.read_bytes(), type=_Note)
             self._note = note if note.declared == self._declared else None
 
-    def witnesses(self) -> list[Step]:
-        """The steps that the Builder of `take` must know. There are none if the shortcut is closed."""
-        wanted = set(self._note.witnesses if self._note else ())
+    def probes(self) -> list[Step]:
+        """Return the steps that the Builder given to `take` must know. There are none if no note matches this run."""
+        wanted = set(self._note.probes if self._note else ())
         nodes = (node for node in self._nodes if node.name in wanted)
         steps = (node.without_flags if isinstance(node, Command) else node for node in nodes)
         return [replace(step, wants=()) for step in steps if isinstance(step, Step)]
 
-    def take(self, builder: Builder, setting: object) -> list[tuple[Step, Job]]:
-        """If nothing has changed, do and say what the run would, and return the witnesses with their jobs."""
+    def take(self, builder: Builder, context: object) -> list[tuple[Step, Job]]:
+        """If nothing has changed, print and record what the full run would, and return the probes and their jobs."""
         note = self._note
         assert note
         builder.lock()
         try:
-            if _seen(note, builder, setting, map(builder.tree, note.paths)) != note.seen:
+            if _seen(note, builder, context, map(builder.tree, note.paths)) != note.seen:
                 return []
         except (EdgeError, OSError):
             return []  # The step that reads this path will say what is wrong.
@@ -80,28 +80,28 @@ class Shortcut:
                 builder.console.say(f"-- {name}")
         return used
 
-    def leave_note(self, builder: Builder, setting: object, run: Mapping[str, Resolved]) -> None:
-        """`run` has each step of a run that did nothing else, and has succeeded."""
+    def save(self, builder: Builder, context: object, run: Mapping[str, Resolved]) -> None:
+        """Save the note. `run` has every step of a successful run that had nothing but cacheable steps."""
         trees: dict[str, Tree] = {}
-        witnesses: dict[str, str] = {}
+        probes: dict[str, str] = {}
         for name, resolved in run.items():
             step = builder.graph.steps[name]
             for path, tree in (*resolved.trees.items(), *builder.state.receipts[name].entry.outputs.items()):
                 if trees.setdefault(path, tree) != tree:
                     return  # It changed during the run.
-            witnesses.setdefault(
-                name if _looks_further(step, resolved) else repr((step.tools, resolved.job.tools)), name
+            probes.setdefault(
+                name if _needs_own_probe(step, resolved) else repr((step.tools, resolved.job.tools)), name
             )
         if self._declared and run:
-            note = _Note(self._declared, list(run), sorted(builder.named), list(witnesses.values()), list(trees))
+            note = _Note(self._declared, list(run), sorted(builder.named), list(probes.values()), list(trees))
             with contextlib.suppress(OSError):
                 write_whole(
-                    _FILE, msgspec.json.encode(replace(note, seen=_seen(note, builder, setting, trees.values())))
+                    _FILE, msgspec.json.encode(replace(note, seen=_seen(note, builder, context, trees.values())))
                 )
 
 
-def _looks_further(step: Step, resolved: Resolved) -> bool:
-    """Whether the step's job depends on more than its declaration, its paths and tools that others may share."""
+def _needs_own_probe(step: Step, resolved: Resolved) -> bool:
+    """Whether a step's job depends on more than its declaration, its paths and tools that other steps may share."""
     return (
         bool(resolved.job.action_file)
         or not all(isinstance(tool, str | Struct) for tool in step.tools)
@@ -109,10 +109,10 @@ def _looks_further(step: Step, resolved: Resolved) -> bool:
     )
 
 
-def _seen(note: _Note, builder: Builder, setting: object, trees: Iterable[Tree | None]) -> str:
+def _seen(note: _Note, builder: Builder, context: object, trees: Iterable[Tree | None]) -> str:
     state = builder.state
     receipts = [state.receipts.get(name) for name in note.steps]
-    return _digest([replace(note, seen=""), setting, list(trees), receipts, sorted(state.forgotten)])
+    return _digest([replace(note, seen=""), context, list(trees), receipts, sorted(state.forgotten)])
 
 
 def _digest(value: object) -> str:

@@ -1,4 +1,4 @@
-"""What one project remembers between runs, and the lock that guards it. All of it may be deleted."""
+"""The state that a project keeps between runs, and the lock that guards it. All of it may be deleted."""
 
 import contextlib
 import os
@@ -19,15 +19,15 @@ _SCHEMA = 1
 
 
 class Receipt(Struct, frozen=True):
-    """The job that a step last ran or restored, and what it put in place."""
+    """The job that a step last ran or restored, and the outputs that it published."""
 
     job: Job
     entry: Entry
-    shared: str = ""  # Stands for the remote cache that has been offered this result.
+    shared: str = ""  # The `Runner.remote_id` of the remote cache that has this result.
 
 
 class _File(Struct):
-    """Damage can leave good JSON, and a wrong digest in it would be believed for as long as its file stays."""
+    """The state with a checksum. Damage may still parse as JSON, and a wrong digest would then be trusted."""
 
     state: msgspec.Raw
     crc32: int
@@ -37,7 +37,7 @@ class _File(Struct):
 class State(Struct):
     receipts: dict[str, Receipt] = {}
     forgotten: set[str] = set()  # Steps that must really run next time, whatever the store has.
-    written: dict[str, set[str]] = {}  # For each output folder among the user's files, what steps have put in it.
+    written: dict[str, set[str]] = {}  # For each output outside build/, the files that steps have written in it.
     origins: dict[str, tuple[str, str]] = {}  # For each output so far, the step that wrote it and its tree's digest.
     digests: Digests = field(default_factory=Digests)
 
@@ -56,18 +56,18 @@ class State(Struct):
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """Replace a file in one stroke. The caller holds the project lock."""
+    """Replace a file atomically. The caller holds the project lock."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.edge-new")
     try:
         temporary.write_bytes(data)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None  # A failed write names no file.
+        raise OSError(error.errno, error.strerror, str(path)) from None  # Python's error names no file.
     os.replace(temporary, path)
 
 
 def lock_project(on_wait: Callable[[], None]) -> Lock:
-    """Let one build at a time into the project."""
+    """Take the project lock, which lets only one build run at a time."""
     lock = Lock(_FOLDER / "lock")
     try:
         lock.wait(on_wait)

@@ -17,10 +17,10 @@ class Input(Struct, frozen=True):
     """An input that needs more than a path."""
 
     path: Path
-    at: str = ""  # Its place in the scratch folder. By default, its place in the project.
+    at: str = ""  # Its path in the scratch folder. The default is its path in the project.
     origin: str = ""  # The file and line that name it, for the error when it is missing.
-    scanner: str = ""  # "module:function" that lists further files, relative to this one's folder, that it refers to.
-    cache_scan: bool = True  # Only sound if the scanner's answer depends on nothing but this file's contents.
+    scanner: str = ""  # A "module:function" that lists the files that this file refers to, relative to its folder.
+    cache_scan: bool = True  # Set this to False unless the scanner's answer depends only on this file's contents.
 
 
 Source = str | PathLike[str] | Input
@@ -30,16 +30,15 @@ Item = TypeVar("Item")
 class Step(Struct, frozen=True):
     """A cached unit of work.
 
-    `action` is a module-level function, or its name as "module:function". It runs in a scratch folder that is laid
-    out like the project but holds only copies of `inputs`. It gets one keyword argument for each key of `inputs`,
-    `outputs` and `options`. An input is a file or folder, or a list or dict of them, and arrives as `Path`s in the
-    same shape. An output that ends in "/" is a folder, and is made beforehand. Options are JSON values or structs, and
-    are converted to the types that the action's annotations name. `tools` are the programs whose change reruns the
-    step.
+    `action` is a module-level function, or its name as "module:function". It runs in a scratch folder that is laid out
+    like the project but holds only copies of `inputs`. It gets one keyword argument for each key of `inputs`, `outputs`
+    and `options`. An input is a file or folder, or a list or dict of them, and arrives as `Path`s in the same shape. An
+    output that ends in "/" is a folder, which the engine makes first. Options are JSON values or structs, and are
+    converted to the types in the action's annotations. The step reruns if one of its `tools` changes.
 
-    An `external` step calls a build system that knows best what is current, such as a vendor's SDK. It always runs, in
-    the project's own folder and with the user's environment, and also gets `log`, a file for what it starts to write
-    to. Later steps run only if its outputs have changed.
+    An `external` step calls another build system, such as a vendor's SDK, which decides for itself what is current. It
+    always runs, in the project's own folder and with the user's environment. It also gets `log`, a file for the output
+    of the programs that it starts. Later steps run only if its outputs have changed.
     """
 
     name: str
@@ -50,8 +49,8 @@ class Step(Struct, frozen=True):
     tools: Sequence[str | Tool] = ()
     doc: str = ""
     external: bool = False
-    after: Sequence[str] = ()  # Tasks that go first if the command runs them anyway. No part of the key.
-    # Tasks that go first, and whose failure stops this one unless it is skippable (see EdgeError). No part of the key.
+    after: Sequence[str] = ()  # Tasks that run first, if the command runs them anyway. They are not in the key.
+    # Tasks that run first. If one fails, so does this step, unless the fault is skippable. They are not in the key.
     wants: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -86,21 +85,21 @@ def _items_of(iterator: Iterator[object]) -> list[object]:
 
 
 class Flag(Struct, frozen=True):
-    """A command-line option of a Command. A path is relative to where the user stands."""
+    """A command-line option of a Command. A path is relative to the folder in which the user ran doit."""
 
     name: str
     help: str
     kind: Literal["text", "path", "switch"] = "text"
-    shared: bool = False  # Given to one task, it holds for each task of the command that has it.
-    replaces_needs: bool = False  # Given, it names what the task works on, so nothing is built for the task.
+    shared: bool = False  # If one task on the command line is given it, so is every task that has this flag.
+    replaces_needs: bool = False  # If given, it names the task's input, so the task's `needs` are not built.
 
 
 class Command(Struct, frozen=True):
-    """Work that is never cached, because it deals with the world outside the project.
+    """Work that is never cached, because it deals with something outside the project, such as a board.
 
-    `action`, "module:function", runs in doit's own process and in the project's folder, once the steps in `needs` are
-    current. It gets `say` (which prints a line), `options` as they are, and its flags (None or False if not given) as
-    keyword arguments, and may return a Result.
+    `action`, a "module:function", runs in doit's own process and in the project's folder, once the steps in `needs` are
+    current. Its keyword arguments are `say` (which prints a line), the `options` unchanged, and the flags (None or
+    False if not given). It may return a Result.
     """
 
     name: str
@@ -111,13 +110,13 @@ class Command(Struct, frozen=True):
     flags: Sequence[Flag] = ()
     doc: str = ""
     holds_lock: bool = True
-    without_flags: Step | None = None  # The cached step that does the task when no flag is given.
+    without_flags: Step | None = None  # The cached step that runs instead when no flag is given.
     sees_run: bool = False  # The action also gets `run`: see doit_tasks.Run.
-    after_failure: bool = False  # It runs even if `needs` are not current: last of all, if a failure stopped the run.
+    after_failure: bool = False  # It runs even if `needs` are not current. If a failure stops the run, it runs last.
 
 
 class Group(Struct, frozen=True):
-    """A name for other tasks. With a `refusal`, it fails with those words instead."""
+    """A task that stands for other tasks. If it has a `refusal`, it fails with that message instead."""
 
     name: str
     members: Sequence[str] = ()
@@ -130,7 +129,7 @@ Node = Step | Command | Group
 
 
 def normalise(path: str | PathLike[str]) -> str:
-    """One spelling for each path: relative to the project (the current folder) if it lies within, else absolute."""
+    """Return a path's canonical form: relative to the project (the current folder) if it is inside, else absolute."""
     return _normalise(os.fspath(path), os.getcwd())
 
 

@@ -18,7 +18,7 @@ from build_rules.engine.lock import Lock
 
 
 class Damaged(Exception):
-    """The store lacks a file that it should have, or has other bytes under its digest."""
+    """A file is missing from the store, or its contents do not match its digest."""
 
 
 def cache_folder() -> Path:
@@ -34,9 +34,9 @@ def blocks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 class Store:
-    """Everything enters by rename and is checked on the way out, so any number of builds can share one store.
+    """Files are added by rename and checked when read, so any number of builds can share one store.
 
-    A file's modification time is that of its last use, which is what `upkeep.collect` goes by.
+    A file's modification time is the time of its last use. `upkeep.collect` removes the oldest first.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -80,7 +80,7 @@ class Store:
             self._admit(temporary, "ac", job.key)
 
     def lookup(self, job: Job) -> Entry | None:
-        """The entry for a job, if it is whole and names the job's outputs and nothing else."""
+        """Return a job's entry, or None if it is missing or damaged, or names other outputs than the job's."""
         path = self.path("ac", job.key)
         _mark_as_used(path)
         try:
@@ -90,14 +90,14 @@ class Store:
 
     @contextlib.contextmanager
     def lease(self) -> Iterator[Path]:
-        """Give an empty scratch folder. Meanwhile nothing that is used from now on is collected."""
+        """Yield an empty scratch folder. Until the lease ends, `cache gc` keeps every file that is used from now on."""
         with self._writing():
             lock = next(filter(Lock.take, (Lock(self.folder / "leases" / str(slot)) for slot in itertools.count())))
         scratch = self.folder / "scratch" / lock.path.name
         try:
             with self._writing():
                 os.utime(lock.path)
-                shutil.rmtree(scratch, ignore_errors=True)  # What a killed build left.
+                shutil.rmtree(scratch, ignore_errors=True)  # A killed build may have left files here.
                 scratch.mkdir(parents=True, exist_ok=True)
             yield scratch
         finally:
@@ -144,7 +144,7 @@ class Store:
 
 
 def _mark_as_used(path: Path) -> None:
-    with contextlib.suppress(OSError):  # A store that is read-only still gives what it has.
+    with contextlib.suppress(OSError):  # A read-only store can still be read.
         os.utime(path)
 
 

@@ -23,7 +23,7 @@ class Item(Struct, frozen=True):
     path: Path
     is_entry: bool
     size: int
-    used: int  # In nanoseconds.
+    used: int  # The time of its last use, in nanoseconds.
 
 
 class Findings(Struct, frozen=True):
@@ -33,7 +33,7 @@ class Findings(Struct, frozen=True):
 
 
 def items(store: Store) -> list[Item]:
-    """Only names that the store gives are listed, so nothing else in its folder is ever removed."""
+    """List the store's items. Other files in its folder are not listed, and so are never removed."""
     found = []
     for kind in ("ac", "cas"):
         for path in store.folder.glob(f"{kind}/??/*"):
@@ -58,11 +58,11 @@ def verify(store: Store) -> Findings:
 
 
 def collect(store: Store, limit: int) -> list[Item]:
-    """Remove what was used longest ago, until `limit` bytes or only what running builds have used are left."""
+    """Remove the least recently used items until `limit` bytes are left. Keep those that running builds have used."""
     keep_from = min([time.time_ns(), *_starts_of_running_builds(store)])
     _clear_incoming(store)
     listed = items(store)
-    # A file is as young as the youngest entry that names it, so no entry outlives its files.
+    # A file counts as used whenever an entry that names it is used, so no entry outlives its files.
     needed: dict[str, int] = {}
     for item in sorted(listed, key=lambda item: item.used):
         if item.is_entry and (entry := _entry(item)):
@@ -73,20 +73,20 @@ def collect(store: Store, limit: int) -> list[Item]:
 
     size = sum(item.size for item in listed)
     removed = []
-    spared: set[str] = set()
+    kept: set[str] = set()
     for item in sorted(listed, key=lambda item: (last_use(item), not item.is_entry)):
         if size <= limit or last_use(item) >= keep_from:
             break
-        if item.path.name not in spared and _remove(item):
+        if item.path.name not in kept and _remove(item):
             size -= item.size
             removed.append(item)
         elif item.is_entry and (entry := _entry(item)):
-            spared |= entry.digests
+            kept |= entry.digests
     return removed
 
 
 def _starts_of_running_builds(store: Store) -> Iterator[int]:
-    """On the way, clear the scratch folders of those that were killed."""
+    """Yield the start time of each running build. Also remove the scratch folders of builds that were killed."""
     for path in store.folder.glob("leases/[0-9]*"):
         if (lock := Lock(path)).take():
             shutil.rmtree(store.folder / "scratch" / path.name, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The worker process. It reads a request a line from its standard input, and answers on its standard output."""
+"""The worker process. It reads one JSON request a line from standard input, and replies on standard output."""
 
 import contextlib
 import gc
@@ -30,7 +30,7 @@ class Request(Struct, frozen=True):
 
 
 class Failure(Struct, frozen=True):
-    """An EdgeError on its way between processes."""
+    """An EdgeError in a form that can be sent between processes."""
 
     what: str
     where: str = ""
@@ -45,7 +45,7 @@ class Reply(Struct, frozen=True):
     failure: Failure | None = None
 
     def entry_or_raise(self) -> Entry:
-        """With neither an entry nor a failure, an input was gone from the store."""
+        """Return the entry, or raise the failure. A reply with neither means that the store had lost an input."""
         if failure := self.failure:
             kind = ToolError if failure.see_log else EdgeError
             raise kind(
@@ -57,7 +57,7 @@ class Reply(Struct, frozen=True):
 
 
 def main() -> None:
-    # The pipes move to descriptors of their own, out of reach of what actions read and print.
+    # Move the pipes to new file descriptors, so that an action's own input and output cannot disturb them.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.umask(0o022)

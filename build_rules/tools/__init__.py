@@ -1,1 +1,1 @@
-"""Finds, identifies and runs outside programs. The one place that starts a process."""
+"""Finds, identifies and runs external programs. No other package starts a process."""

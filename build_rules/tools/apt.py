@@ -35,7 +35,7 @@ def install(packages: Sequence[str]) -> None:
             raise EdgeError("installing packages needs root, and there is no sudo", fix=by_hand)
         as_root.insert(0, "sudo")
     with _one_at_a_time:
-        # One unreachable source fails the update, yet the install may well succeed: only that is judged.
+        # One unreachable source fails the update, but the install may still succeed. So only the install is checked.
         process.run([*as_root, "apt-get", "update"])
         code, output = process.run([*as_root, *_INSTALL, "-o", "DPkg::Lock::Timeout=300", *packages], timeout=3600)
     if code != 0:

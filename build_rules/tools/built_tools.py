@@ -18,11 +18,11 @@ SOURCES = Path(__file__).with_name("c")
 
 
 class BuiltTool(ABC):
-    """A folder of files that Zig makes."""
+    """A tool that is a folder of files compiled by Zig."""
 
     name: str
-    described: str  # In words, with the time that it takes to make.
-    environments: Sequence[Environment] = (zig.ENVIRONMENT,)  # What it is made with, and from.
+    described: str  # A description for the user, with the time that it takes to compile.
+    environments: Sequence[Environment] = (zig.ENVIRONMENT,)  # Its compiler and its sources.
     recipe: Sequence[Path]  # The other files that decide its contents.
 
     @abstractmethod
@@ -36,7 +36,7 @@ class BuiltTool(ABC):
         return self._home if self._home.is_dir() and all(each.installed() for each in self.environments) else None
 
     def prepare(self, log: Path, say: Callable[[str], None]) -> list[str]:
-        """Make the tool unless it is there, and return its folder, and then where Zig is."""
+        """Compile the tool if it is missing. Return its folder, followed by what `Zig.prepare` returns."""
         for environment in self.environments:
             environment.prepare(log, say)
         if not self._home.is_dir():
@@ -53,11 +53,11 @@ class BuiltTool(ABC):
         return [str(self._home), *zig.ZIG.prepare(log, say)]
 
     def path(self) -> Path:
-        """Where the tool is. In a step that names it, that also makes `zig.run` ready."""
+        """Return the tool's folder. In a step that lists this tool, this also prepares `zig.run`."""
         if self.name not in identity.prepared:
             identity.prepared[self.name] = self.prepare(Path(os.devnull), lambda line: print(line, file=sys.stderr))
-        home, *zigs_places = identity.prepared[self.name]
-        identity.prepared[zig.ZIG.name] = zigs_places
+        home, *zig_paths = identity.prepared[self.name]
+        identity.prepared[zig.ZIG.name] = zig_paths
         return Path(home)
 
     @property
@@ -74,7 +74,7 @@ class BuiltTool(ABC):
 
 
 class InstructionCounter(BuiltTool):
-    """A library for this machine, which Unicorn calls."""
+    """A shared library for this machine. Unicorn calls it to count the instructions that it emulates."""
 
     name = "instruction-counter"
     described = "the emulator's instruction counter (some seconds, once)"
@@ -87,7 +87,7 @@ class InstructionCounter(BuiltTool):
     def make(self, folder: Path) -> None:
         # It needs no C library, but only on Linux does a library load without one.
         bare = ["-nostdlib", "-ffreestanding"] if sys.platform == "linux" else []
-        # Not for this very CPU: a tools folder may be shared, or restored elsewhere.
+        # Compile for a baseline CPU, because the tools folder may be shared with or restored on another machine.
         self._zig(["cc", "-mcpu=baseline", "-O2", "-shared", *bare, *self.recipe, "-o", folder / self._LIBRARY])
 
     def library(self) -> Path:

@@ -1,4 +1,4 @@
-"""Cambricon's own environment, which the user installs and tells us how to enter."""
+"""Cambricon's own tools. The user installs them, and gives a command that runs a program among them."""
 
 import hashlib
 import json
@@ -15,22 +15,22 @@ from build_rules.tools.identity import Memory
 
 VARIABLE = "DOIT_EDGE_CAMBRICON"
 _EXAMPLE = "docker run --rm -v {folder}:/job -w /job IMAGE"
-# How the names of the remote cache's credentials start. What the vendor's side prints goes into a log.
+# The prefixes of variables that hold credentials. They are withheld, because the vendor's tools' output is logged.
 _WITHHELD = ("DOIT_EDGE_REMOTE_CACHE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 class VendorEnvironment(Struct, frozen=True):
-    """The command in DOIT_EDGE_CAMBRICON. It runs whatever words follow it."""
+    """The command in DOIT_EDGE_CAMBRICON. It runs the command line that is appended to it."""
 
     name: str = "cambricon"
 
     def identity(self, memory: Memory) -> str:
-        """The command's words. One that names a file, such as a script that enters a container, counts by content."""
+        """Hash the command's words. A word that names a file, such as a script, is replaced by that file's digest."""
         words = [memory.digest(Path(word)) if os.path.isfile(word) else word for word in self._words()]
         return hashlib.sha256(json.dumps(words).encode()).hexdigest()
 
     def prepare(self, log: Path, say: Callable[[str], None]) -> list[str]:
-        """The user's environment as JSON, since docker and its like need that; and then the command's words."""
+        """Return the user's environment as JSON, which programs such as docker need, and then the command's words."""
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
         return [json.dumps(environment), *self._words()]
 
@@ -49,5 +49,5 @@ class VendorEnvironment(Struct, frozen=True):
             )
         if not (program := shutil.which(os.path.expanduser(words[0]))):
             raise EdgeError(f"{words[0]} is not a program", where=VARIABLE, fix=f'give a command such as "{_EXAMPLE}"')
-        # The command starts in another folder.
+        # Make paths absolute, because the command runs in another folder.
         return [os.path.abspath(word) if os.path.isfile(word) else word for word in (program, *words[1:])]

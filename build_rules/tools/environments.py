@@ -1,4 +1,4 @@
-"""Python environments for frameworks that are large or conflict, made by uv on first use and shared by all projects."""
+"""Python environments for large or conflicting frameworks. uv makes each on first use, and projects share it."""
 
 import hashlib
 import os
@@ -29,9 +29,9 @@ def tools_folder() -> Path:
 class Environment(Struct, frozen=True):
     name: str
     lock: Path  # A hash-locked requirements file.
-    size: str  # In words, for the announcement.
+    size: str  # Such as "600 MB", for the message that announces the install.
     python: str = f"{sys.version_info.major}.{sys.version_info.minor}"
-    interpreter: str = ""  # One of that version to build on, if we need not look for it.
+    interpreter: str = ""  # The path of a Python of that version. If empty, one is searched for.
 
     def identity(self, memory: Memory) -> str:
         return f"{memory.digest(self.lock)} {self.python} {sysconfig.get_platform()}"
@@ -55,7 +55,7 @@ class Environment(Struct, frozen=True):
             lock.release()
 
     def installed(self) -> Path | None:
-        """The environment's Python, if an installation has run to its end and still works."""
+        """Return the environment's Python, or None if its installation is unfinished or has lost that file."""
         try:
             python = _python_of(self._home / (self._home / "ready").read_text())
         except OSError:
@@ -83,7 +83,7 @@ class Environment(Struct, frozen=True):
             (install, "check the network and the free space; UV_INDEX_URL names a mirror"),
         ]
         for arguments, fix in stages:
-            # From the environment's own folder, so that no project's uv settings apply.
+            # Run in the environment's own folder, so that no project's uv settings apply.
             code, output = process.run([find_uv_bin(), "--directory", self._home, *arguments], timeout=_INSTALL_SECONDS)
             with open(log, "a", encoding="utf-8") as stream:
                 stream.write(output)
@@ -101,7 +101,7 @@ def _python_of(venv: Path) -> Path:
 
 
 def find_python(version: str) -> str:
-    """An interpreter of this version that the machine has; or else just the version, which uv will download."""
+    """Return the path of an installed Python of this version. Failing that, return the version, for uv to download."""
     if version == f"{sys.version_info.major}.{sys.version_info.minor}":
         return sys.executable
     name, home = f"python{version}", Path.home()

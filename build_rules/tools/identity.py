@@ -1,4 +1,4 @@
-"""What a tool is, as far as a step's key goes."""
+"""The interface of a tool: how it is identified in a step's key, and how it is prepared."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 
 class Memory(Protocol):
-    """What the engine remembers between runs, so that identifying a tool starts no process."""
+    """The engine's cache between runs. With it, identifying a tool usually starts no process."""
 
     def digest(self, path: Path) -> str: ...
 
@@ -18,7 +18,7 @@ class Tool(Protocol):
     def name(self) -> str: ...
 
     def identity(self, memory: Memory) -> str:
-        """A text that changes whenever the tool's results might, and that holds no path."""
+        """Return a text that changes whenever the tool's results might. It must hold no path."""
 
 
 @runtime_checkable
@@ -26,7 +26,7 @@ class NeedsPreparing(Protocol):
     """A tool that is installed or looked for only when a step is about to run."""
 
     def prepare(self, log: Path, say: Callable[[str], None]) -> list[str]:
-        """Make the tool ready, and return where it is. That is no part of a key."""
+        """Make the tool ready, and return its paths. They are not part of any key."""
 
 
 def prepare_all(tools: Iterable[Tool], log: Path, say: Callable[[str], None]) -> dict[str, list[str]]:

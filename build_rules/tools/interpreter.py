@@ -24,11 +24,11 @@ class TorchInterpreter(Struct, frozen=True):
     """DOIT_EDGE_PYTHON, else `chosen`, else the Python that runs doit. Nothing is ever installed into it."""
 
     chosen: str
-    origin: str  # Where `chosen` is set, or could be.
+    origin: str  # The file and line that set `chosen`, or that could set it.
     name: str = "torch"
 
     def identity(self, memory: Memory) -> str:
-        """Its version and every package that it has, since any of them may be among the model's imports."""
+        """Identify Python's version and every installed package, since the model may import any of them."""
         python = self._path()
         question = f"{python} {memory.digest(Path(python))} {_stamp(python)}"
         # A script, such as pyenv's shim, may start another Python next time.
@@ -38,7 +38,7 @@ class TorchInterpreter(Struct, frozen=True):
         return f"{packages['torch']} {version} {hashlib.sha256(listing.encode()).hexdigest()}"
 
     def prepare(self, log: Path, say: Callable[[str], None]) -> list[str]:
-        """The interpreter; and then, if it lacks what the exporter needs, a folder of ours that has that."""
+        """Return the interpreter. If it lacks the exporter's packages, also return a folder that has them."""
         python = self._path()
         version, *search = self._ask()
         packages = self._packages(search)
@@ -48,7 +48,7 @@ class TorchInterpreter(Struct, frozen=True):
         return [python, *map(str, Path(ours).parents[1].glob("[lL]ib/**/site-packages"))][:2]
 
     def search_path(self) -> list[str]:
-        """The folders that it imports packages from."""
+        """Return the folders that this Python imports packages from."""
         return self._ask()[1:]
 
     def _where(self) -> str:
@@ -58,7 +58,7 @@ class TorchInterpreter(Struct, frozen=True):
         wanted = os.environ.get("DOIT_EDGE_PYTHON") or self.chosen or sys.executable
         if not (found := shutil.which(wanted)):
             raise EdgeError(f"{wanted} is not a program", where=self._where(), fix="name the Python that has torch")
-        return os.path.abspath(found)  # Not resolved: a virtual environment's Python is a link.
+        return os.path.abspath(found)  # Do not resolve links: a virtual environment's Python is one.
 
     def _ask(self) -> list[str]:
         code, output = process.run([self._path(), "-E", "-c", _ASK], timeout=60)
@@ -76,7 +76,7 @@ class TorchInterpreter(Struct, frozen=True):
 
 
 def _stamp(python: str) -> list[int]:
-    """Changes when the search path might: with the environment's settings, or with a new `.pth` file."""
+    """Return times that change when the import path might: those of pyvenv.cfg and of site-packages."""
     prefix = Path(python).parents[1]
     paths = [prefix / "pyvenv.cfg", *prefix.glob("lib/python3*/site-packages"), prefix / "Lib" / "site-packages"]
     return [path.stat().st_mtime_ns for path in paths if path.exists()]

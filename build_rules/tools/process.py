@@ -29,9 +29,9 @@ def start(
     pass_fds: Sequence[int] = (),
     tethered: bool = False,
 ) -> Process:
-    """Start a program, with no shell between. The caller must end it.
+    """Start a program without a shell. The caller must end it.
 
-    On Linux a `tethered` program is killed when the calling thread ends, even by `kill -9`.
+    On Linux, a `tethered` program is killed when the calling thread ends, even if that is by `kill -9`.
     """
     try:
         return subprocess.Popen(
@@ -73,7 +73,7 @@ def end_group(leader: int) -> None:
 
 
 def _end_descendants(parent: int) -> None:
-    """On Linux, kill what a running program has started. A compiler's driver does its work in children."""
+    """On Linux, kill a running program's descendants. A compiler's driver does its work in child processes."""
     children: dict[int, list[int]] = {}
     for status in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, ValueError, IndexError):
@@ -87,7 +87,7 @@ def _end_descendants(parent: int) -> None:
 
 
 def _tether() -> Callable[[], None]:
-    """What a child does between fork and exec so as to die with its parent: see prctl(2)."""
+    """Return a function to run between fork and exec, which makes the child die with its parent: see prctl(2)."""
     import ctypes
 
     prctl, set_parent_death_signal, parent = ctypes.CDLL(None).prctl, 1, os.getpid()

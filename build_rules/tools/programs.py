@@ -1,4 +1,4 @@
-"""Programs of the system, and Python packages of this environment, as tools."""
+"""Tools that are installed programs, shared libraries, or packages of this Python environment."""
 
 import functools
 import hashlib
@@ -18,9 +18,9 @@ class Program(Struct, frozen=True):
     """A program on PATH."""
 
     name: str
-    packages: tuple[str, ...] = ()  # The Debian packages that bring it and its parts.
-    parts: tuple[str, ...] = ()  # Flags, each of which makes it print the path of a file that it relies on.
-    elsewhere: str = ""  # What to do on a system without apt.
+    packages: tuple[str, ...] = ()  # The Debian packages that install it and its parts.
+    parts: tuple[str, ...] = ()  # Flags that each make it print the path of a file that it uses, such as cc1.
+    elsewhere: str = ""  # Advice for a system without apt.
     version_flag: str = "--version"
 
     def path(self) -> Path:
@@ -29,7 +29,7 @@ class Program(Struct, frozen=True):
         return Path(shutil.which(self.name) or self.name)
 
     def version(self) -> str:
-        """The first line of its version. A program that declares no packages is a user's, and is not run unasked."""
+        """Return the first line of its version. A program with no `packages` is a user's, and is never run for this."""
         if not self.packages:
             return ""
         return process.run([self.path(), self.version_flag], timeout=30)[1].strip().partition("\n")[0]
@@ -39,7 +39,7 @@ class Program(Struct, frozen=True):
         return not shutil.which(self.name) or not all(os.path.isfile(part) for part in self._find_parts())
 
     def advice(self) -> str:
-        """How to get the program."""
+        """Return advice on how to install the program."""
         if self.packages and apt.available():
             return f"run `doit-edge setup`, or: {apt.command_line(self.packages)}"
         return self.elsewhere or "install it, or add its folder to PATH"
@@ -81,7 +81,7 @@ class Program(Struct, frozen=True):
 
 
 class SharedLibrary(Program, frozen=True):
-    """A library of the system, whose name is its path."""
+    """A shared library of the system. Its `name` is its path."""
 
     def path(self) -> Path:
         if self.missing():
@@ -116,7 +116,7 @@ def _installed() -> dict[str, str]:
 
 
 def distributions(search_path: list[str]) -> dict[str, str]:
-    """Versions by name, from the names of the `.dist-info` folders: importlib.metadata takes milliseconds for each."""
+    """Return each package's version, from the names of the `.dist-info` folders. importlib.metadata is far slower."""
     versions: dict[str, str] = {}
     for folder in filter(os.path.isdir, search_path):
         for entry in os.listdir(folder):

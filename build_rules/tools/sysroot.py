@@ -1,4 +1,4 @@
-"""What Zig's Clang lacks for bare metal: picolibc, and the compiler's routines for floats and wide integers."""
+"""Builds what Zig's Clang lacks for bare metal: picolibc, and the run-time routines for floats and wide integers."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _PARTS = (
     *("libc/machine/riscv", "libc/ctype", "libc/errno", "libc/locale", "libc/misc", "libc/picolib", "libc/search"),
     *("libc/stdlib", "libc/string", "libc/time", "libc/tinystdio", "libm/common", "libm/math", "libm/fenv"),
 )
-# Wide characters, functions that take a locale, databases, and what only some settings of picolibc.h compile.
+# Left out: wide characters, functions that take a locale, databases, and files that need other settings in picolibc.h.
 _LEFT_OUT = re.compile(r"(isw|tow|wc[^t]|wctr|wcty|wmem|hash|ndbm|arc4|inittls|posixiob).*|.*_l\.c")
 
 
@@ -25,7 +25,7 @@ _LEFT_OUT = re.compile(r"(isw|tow|wc[^t]|wctr|wcty|wmem|hash|ndbm|arc4|inittls|p
 class Core:
     clang_target: str
     clang_flags: tuple[str, ...]
-    zig_flags: tuple[str, ...]  # The same, in the words of Zig's own compiler.
+    zig_flags: tuple[str, ...]  # The same target, as flags for Zig's own compiler.
 
 
 RV32IMC = Core(
@@ -47,7 +47,7 @@ class Sysroot(BuiltTool):
         self.core = core
 
     def compiler(self, folder: Path) -> list[str]:
-        """The words after `zig` that start Clang for this core and this C library."""
+        """Return the arguments of `zig` that start Clang for this core and this C library."""
         headers = [word for part in ("include", "clang") for word in ("-isystem", str(folder / part))]
         target = [f"--target={self.core.clang_target}", *self.core.clang_flags]
         return ["clang", *target, "-nostdinc", *headers, f"-ffile-prefix-map={folder}=sysroot"]
@@ -55,16 +55,16 @@ class Sysroot(BuiltTool):
     def make(self, folder: Path) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
-        zigs = _package(zig.ENVIRONMENT, "ziglang") / "lib"
+        zig_library = _package(zig.ENVIRONMENT, "ziglang") / "lib"
         newlib = _package(PICOLIBC, "pythondata_software_picolibc") / "data" / "newlib"
-        _gather_headers(newlib / "libc", zigs / "include", folder)
+        _gather_headers(newlib / "libc", zig_library / "include", folder)
         (folder / "objects").mkdir()
         flags = ["-O2", "-w", "-fno-builtin", "-ffunction-sections", "-fdata-sections", "-D_LIBC"]
         flags += ["-include", "picolibc.h", f"-I{newlib / 'libm/common'}", f"-I{newlib / 'libc/locale'}"]
         flags += [f"-ffile-prefix-map={newlib}=picolibc"]
         objects = {source: folder / "objects" / f"{source.name}.o" for source in _sources(newlib)}
         builtins = [
-            *("build-lib", str(zigs / "compiler_rt.zig"), *self.core.zig_flags, "-OReleaseFast", "-fstrip"),
+            *("build-lib", str(zig_library / "compiler_rt.zig"), *self.core.zig_flags, "-OReleaseFast", "-fstrip"),
             *("-fno-compiler-rt", "-fno-builtin", "-ffunction-sections", "-fdata-sections"),
             *("--name", "builtins", f"-femit-bin={folder / 'builtins.a'}"),
         ]
@@ -85,23 +85,23 @@ def _package(environment: Environment, name: str) -> Path:
     return zig.package_folder(python, name)
 
 
-def _gather_headers(libc: Path, clangs: Path, folder: Path) -> None:
+def _gather_headers(libc: Path, clang_headers: Path, folder: Path) -> None:
     include, not_headers = folder / "include", shutil.ignore_patterns("CMakeLists.txt", "meson.build")
     shutil.copytree(libc / "include", include, ignore=not_headers)
     for part in ("sys", "machine"):
         shutil.copytree(libc / "machine/riscv" / part, include / part, ignore=not_headers, dirs_exist_ok=True)
     for header in (libc / "tinystdio/stdio.h", libc / "tinystdio/stdio-bufio.h", SOURCES / "picolibc.h"):
         shutil.copy(header, include)
-    # In C++, Clang takes the two headers' declarations of malloc only in this order.
+    # In C++, Clang accepts the declarations of malloc only if stdlib.h comes before malloc.h.
     (include / "malloc.h").write_bytes(b"#include <stdlib.h>\n" + (include / "malloc.h").read_bytes())
     (folder / "clang").mkdir()
     for pattern in ("std*.h", "__std*.h", "float.h", "__float*.h", "limits.h", "iso646.h", "tgmath.h"):
-        for header in clangs.glob(pattern):
+        for header in clang_headers.glob(pattern):
             shutil.copy(header, folder / "clang")
 
 
 def _sources(newlib: Path) -> list[Path]:
-    """The files that picolibc's own CMake build lists."""
+    """Return the source files that picolibc's own CMake build lists."""
     found: dict[str, Path] = {}
     for part in _PARTS:
         listing = re.sub(r"#.*", "", (newlib / part / "CMakeLists.txt").read_text(encoding="utf-8"))

@@ -16,7 +16,7 @@ _SECONDS = 1800
 
 
 class Zig(Struct, frozen=True):
-    """The tool that a step names in order to call `run`."""
+    """The tool that a step must list in order to call `run`."""
 
     name: str = "zig"
 
@@ -34,7 +34,7 @@ ZIG = Zig()
 
 
 def package_folder(python: Path, package: str) -> Path:
-    """Where an environment has this package. Asking its Python would cost more than most compilations."""
+    """Return a package's folder in an environment. Asking its Python would take longer than most compilations."""
     venv = python.parents[1]
     return next(venv.glob(f"Lib/site-packages/{package}" if os.name == "nt" else f"lib/*/site-packages/{package}"))
 
@@ -42,15 +42,15 @@ def package_folder(python: Path, package: str) -> Path:
 def run(arguments: process.Arguments) -> tuple[int, str]:
     """Run `zig ARGUMENTS`, and return its exit code and all that it printed.
 
-    What Zig builds for itself goes to a lasting cache, whose entries it locks. That has debug information, which names
-    the tools folder: link with `-s`, or with `-Wl,--strip-debug`, to keep it out of an output.
+    Zig keeps the run-time libraries that it builds in a permanent cache, and locks the entries itself. Their debug
+    information names the tools folder. Link with `-s` or `-Wl,--strip-debug` to keep that path out of an output.
     """
     import tempfile
 
     program, cache = identity.prepared.get(ZIG.name) or ZIG.prepare(Path(os.devnull), print)
-    # Only what it takes to start a program: Zig and Clang heed many variables, such as CPATH and ZIG_LIB_DIR.
+    # Pass only the variables needed to start a program. Zig and Clang obey many others, such as CPATH and ZIG_LIB_DIR.
     env = {name: os.environ[name] for name in ("SYSTEMROOT", "TMPDIR", "TEMP") if name in os.environ}
     env |= {"LC_ALL": "C", "NO_COLOR": "1", "SOURCE_DATE_EPOCH": "0", "ZIG_GLOBAL_CACHE_DIR": cache}
-    # Zig would also keep each object that it compiles for us. That is the store's job.
+    # Use a temporary local cache. Otherwise Zig would keep every object file, which the store already does.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as objects:
         return process.run([program, *arguments], env=env | {"ZIG_LOCAL_CACHE_DIR": objects}, timeout=_SECONDS)

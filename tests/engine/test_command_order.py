@@ -36,7 +36,7 @@ def note(name, say, port=None):
         ("send check --port P", "send check:a check:b"),
     ],
 )
-def test_commands_take_turns_however_they_are_named(toy, words, order):
+def test_commands_run_one_at_a_time_however_they_are_named(toy, words, order):
     toy.write("dodo.py", DODO)
     toy.write("noting.py", NOTING)
     said = [word[1:] for word in toy.doit("-n", 3, *words.split()).split() if word.startswith("@")]

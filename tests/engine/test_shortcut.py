@@ -9,7 +9,7 @@ from tests.projects import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
-# The action is the plugin's own, so that only the first step is a witness. It copies a .tflite file.
+# The action is the plugin's own, so that only the first step is a probe. It copies a .tflite file.
 DODO = """
 import atexit, gc
 from build_rules import Step, project_tasks

@@ -83,7 +83,7 @@ def _environment(store: Path) -> dict[str, str]:
     env |= {name: other if before.get(name) == usual else usual for name, (usual, other) in _VARIED.items()}
     env.pop("PWD", None)
     # An SDK may use ccache, which would hide differences. The log is read as UTF-8.
-    return env | settings.unaided(store) | {"CCACHE_DISABLE": "1", "PYTHONIOENCODING": "utf-8"}
+    return env | settings.without_caches(store) | {"CCACHE_DISABLE": "1", "PYTHONIOENCODING": "utf-8"}
 
 
 def _in_second_build(path: str, folder: Path) -> str:

@@ -1,1 +1,1 @@
-"""Other machines: the team's cache, and Dask. A build that uses neither imports none of this."""
+"""The remote cache, and running steps on Dask. A build that uses neither imports none of this."""

@@ -1,7 +1,7 @@
-"""What a remote cache has under `ac/`: the JSON form of an ActionResult of Bazel's Remote Execution API.
+"""The format of a remote cache's `ac/` files: an ActionResult of Bazel's Remote Execution API, as JSON.
 
-A server that knows that message can tell which files an entry needs, and keeps or drops them together. Our own entry is
-one more file under `cas/`, in the place of the action's standard output.
+A server that knows this message can tell which files an entry needs, and keeps or drops them together. The engine's own
+entry is one more file under `cas/`, which the message lists as the action's standard output.
 """
 
 import msgspec

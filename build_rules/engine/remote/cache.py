@@ -1,4 +1,4 @@
-"""The remote cache. It only ever fills the local store or copies from it, and its faults fail no build."""
+"""The remote cache. Files move only between it and the local store, and its faults never fail a build."""
 
 import contextlib
 import hashlib
@@ -11,7 +11,7 @@ from build_rules.engine.remote import action_result, address
 from build_rules.engine.remote.transport import Absent, Denied, Moved, Refused, Transport, Unavailable, transfer
 from build_rules.engine.store import Damaged, Store
 
-_LARGEST_ENTRY = 64 << 20  # Some 400,000 files.
+_LARGEST_ENTRY = 64 << 20  # This is enough for about 400,000 files.
 
 
 class RemoteCache:
@@ -22,14 +22,14 @@ class RemoteCache:
         self._store = store
         self._warn = warn
         self._warned = threading.Lock()
-        self._rotten: set[str] = set()  # Names under which the cache has wrong bytes. An upload replaces them.
+        self._damaged: set[str] = set()  # Names whose contents in the cache are wrong. An upload replaces them.
         self._transport: Transport | None = None
-        with self._forgiving():
+        with self._warning_on_fault():
             self._transport = self.address.connect()
 
     def fetch(self, job: Job) -> Entry | None:
-        """Bring a job's result into the store, if the cache has all of it."""
-        with self._forgiving():
+        """Download a job's result into the store, if the cache has all of it."""
+        with self._warning_on_fault():
             name = f"ac/{job.key}"
             try:
                 digest = action_result.digest_of_entry(self._read(name))
@@ -46,12 +46,12 @@ class RemoteCache:
         return None
 
     def share(self, job: Job, entry: Entry) -> bool:
-        """Copy a result out of the store: its files first, so that nobody finds an entry without them."""
+        """Upload a result. Its files go first, so that nobody finds an entry without them."""
         if not self.upload(entry.digests):
             return False
         sealed = seal(job, entry)
         digest = hashlib.sha256(sealed).hexdigest()
-        with self._forgiving(writing=True):
+        with self._warning_on_fault(writing=True):
             pointer = action_result.encode(entry, digest, len(sealed), self._store)
             self._write(f"cas/{digest}", sealed)
             self._write(f"ac/{job.key}", pointer)
@@ -62,7 +62,7 @@ class RemoteCache:
         def get(digest: str, moved: Moved) -> None:
             self._store.receive(self._blocks(f"cas/{digest}", moved), expected=digest)
 
-        with self._forgiving():
+        with self._warning_on_fault():
             transfer(get, [digest for digest in digests if not self._store.has(digest)], self._timeout)
             return True
         return False
@@ -71,17 +71,17 @@ class RemoteCache:
         lacking = []
 
         def ask(digest: str, moved: Moved) -> None:
-            if f"cas/{digest}" in self._rotten or not self._open().has(f"cas/{digest}"):
+            if f"cas/{digest}" in self._damaged or not self._open().has(f"cas/{digest}"):
                 lacking.append(digest)
 
         def put(digest: str, moved: Moved) -> None:
             self._open().write(f"cas/{digest}", self._store.path("cas", digest), moved)
-            self._rotten.discard(f"cas/{digest}")
+            self._damaged.discard(f"cas/{digest}")
 
         if self.writable:
-            with self._forgiving(writing=True):
+            with self._warning_on_fault(writing=True):
                 transfer(ask, digests, self._timeout)
-                # Damage in this store must not spread to everyone's.
+                # Check the local copies first, so that damage here does not spread to the shared cache.
                 if all(map(self._store.has, lacking)):
                     transfer(put, lacking, self._timeout)
                     return True
@@ -115,11 +115,11 @@ class RemoteCache:
         transfer(lambda name, moved: self._open().write(name, data, moved), [name], self._timeout)
 
     @contextlib.contextmanager
-    def _forgiving(self, *, writing: bool = False) -> Iterator[None]:
+    def _warning_on_fault(self, *, writing: bool = False) -> Iterator[None]:
         try:
             yield
         except (Absent, FileNotFoundError):
-            pass  # Either cache may drop any file at any time.
+            pass  # The store and the remote cache may each drop any file at any time.
         except Damaged as error:
             self._note_damage(f"cas/{error}")
         except Unavailable as error:
@@ -133,10 +133,10 @@ class RemoteCache:
                 self._warn_once(f"is left out of this build: {error}")
 
     def _note_damage(self, name: str) -> None:
-        self._rotten.add(name)
+        self._damaged.add(name)
         self._warn_once(f"has a damaged {name}, which is not used")
 
     def _warn_once(self, text: str) -> None:
         if self._warned.acquire(blocking=False):
-            printable = "".join(filter(str.isprintable, text))  # It can quote whatever a server has sent.
+            printable = "".join(filter(str.isprintable, text))  # It may quote a server's answer.
             self._warn(f"the remote cache {self.address.shown} {printable[:300]}")

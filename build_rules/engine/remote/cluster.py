@@ -1,4 +1,4 @@
-"""Runs steps on Dask workers. Their files travel through the remote cache; what no worker will run, runs here."""
+"""Runs steps on Dask workers. Files travel through the remote cache. A step that no worker takes runs locally."""
 
 import concurrent.futures
 import contextlib
@@ -27,7 +27,7 @@ _LOOK_EVERY_SECONDS = 0.2
 
 
 class _Lost(Exception):
-    """The cluster is of no more use to this build."""
+    """This build can no longer use the cluster."""
 
 
 class _Client(distributed.Client):  # type: ignore[misc]
@@ -46,21 +46,21 @@ class Cluster:
         self._guard = threading.Lock()
         self._warnings: set[str] = set()
         self._client: distributed.Client | None = None
-        self._lost = ""  # Why the cluster is of no more use.
+        self._lost = ""  # Why this build can no longer use the cluster.
         self._closed = False
-        # Dask would print tracebacks of what we put in a line.
+        # Dask would log tracebacks for faults that this class reports in one line.
         for logger in ("distributed", "distributed.client"):
             logging.getLogger(logger).setLevel(logging.CRITICAL + 1)
 
     def run(
         self, job: Job, tools: Sequence[Tool], log: Path, tick: Callable[[], None]
     ) -> tuple[str, Reply] | tuple[None, None]:
-        """The worker that ran a job, and its reply. The job's inputs must be in the store; its outputs will be."""
+        """Run a job, and return the worker's address and reply. Inputs come from the store, and outputs go there."""
         answer = None
         try:
             order = msgspec.json.encode(Order(job, pickle.dumps(list(tools)), self._cache.address.shown))
         except (pickle.PicklingError, AttributeError, TypeError):
-            return None, None  # A tool of the user's own making, which no worker could check.
+            return None, None  # A user's own tool class may not pickle, and then no worker can check it.
         try:
             if not self._lost and self._cache.upload({file.digest for file in job.files.values()}):
                 answer = self._offer(job, order, tick)
@@ -126,7 +126,7 @@ class Cluster:
                 if not self._await(future, allowed, tick):
                     continue
                 if error := future.exception(self._timeout):
-                    # Dask gives up on a task once it has outlived a few workers.
+                    # Dask gives up on a task after a few workers have died while running it.
                     raise _Lost(f"{type(error).__name__}: {error}".partition("\n")[0])
                 answer = msgspec.json.decode(future.result(self._timeout), type=Answer)
             finally:
@@ -138,7 +138,7 @@ class Cluster:
         return None
 
     def _await(self, future: distributed.Future, allowed: list[str] | None, tick: Callable[[], None]) -> bool:
-        """Wait for a task, which Dask moves to another worker if its own is lost. False if none is left for it."""
+        """Wait for a task. Dask moves it if its worker is lost. Return False if no allowed worker is left."""
         done = threading.Event()
         future.add_done_callback(lambda _: done.set())
         last_worker_seen = time.monotonic()

@@ -1,4 +1,4 @@
-"""What a Dask worker does with a step: check that it would give the same result, and run it as a local build does."""
+"""Runs on a Dask worker: checks that its tools match the build's, and then runs the step as a local build does."""
 
 import contextlib
 import pickle
@@ -29,11 +29,11 @@ _digests = Digests()
 class Order(Struct, frozen=True):
     job: Job
     tools: bytes  # Pickled.
-    cache: str  # The remote cache, without credentials. The worker's own setting goes first.
+    cache: str  # The remote cache's address, without credentials. The worker's own setting overrides it.
 
 
 class Answer(Struct, frozen=True):
-    """With neither a refusal nor a failure, the result is in the remote cache."""
+    """A worker's reply. If it has neither a refusal nor a failure, the result is in the remote cache."""
 
     worker: str
     refusal: str = ""
@@ -42,7 +42,7 @@ class Answer(Struct, frozen=True):
 
 
 def serve(plugin: str, order: bytes) -> bytes:
-    """Every version of doit-edge must keep this signature and Answer's first two fields, or it could not refuse."""
+    """Run one order. Never change this signature or Answer's first two fields: other versions need them to refuse."""
     worker = str(distributed.get_worker().address)
     try:
         if plugin != plugin_digest(_digests):
@@ -81,7 +81,7 @@ def _same_tools(order: Order) -> Sequence[Tool]:
         tools: Sequence[Tool] = pickle.loads(order.tools)
     except (ImportError, AttributeError) as error:
         raise EdgeError(f"it cannot load the step's tools: {error}") from None
-    programs._installed.cache_clear()  # A worker lives through upgrades.
+    programs._installed.cache_clear()  # Packages may have been upgraded since this worker started.
     here = tool_identities(tools, _digests)
     for name, wanted in order.job.tools.items():
         if here.get(name) != wanted:
@@ -90,7 +90,7 @@ def _same_tools(order: Order) -> Sequence[Tool]:
 
 
 def _stop_if_unwanted() -> None:
-    """Dask cannot stop a thread, so a task must notice for itself that its build has ended."""
+    """Raise an error if the build has ended. Dask cannot stop a thread, so the task must check for itself."""
     worker = distributed.get_worker()
     task = worker.state.tasks.get(worker.get_current_task())
     if task is None or task.state == "cancelled" or worker.status == distributed.Status.closing:

@@ -32,7 +32,7 @@ class Folder:
         path = self._root / name
         temporary = path.with_name(f".{os.urandom(12).hex()}")
         try:
-            # Not the folders above: they would hide a share that is not mounted.
+            # Do not make the parent folders: that would hide a share that is not mounted.
             self._root.mkdir(exist_ok=True)
             path.parent.mkdir(exist_ok=True)
             with open(temporary, "wb") as copy:

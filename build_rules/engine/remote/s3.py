@@ -1,7 +1,7 @@
 """A remote cache in an S3 bucket.
 
-The endpoint and the keys come from the environment and from nowhere else. Left to itself, the client would guess a
-host of Amazon's, and ask the instance-metadata address for keys.
+The endpoint and the keys come only from the environment. By default the client would guess one of Amazon's hosts, and
+ask the instance-metadata service for keys.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from build_rules.engine.remote.transport import Absent, Denied, Moved, Unavailab
 if TYPE_CHECKING:
     from obstore.store import S3Config
 
-_PART = 5 << 20  # The smallest that S3 takes.
+_PART = 5 << 20  # The smallest part of a multipart upload that S3 accepts.
 
 
 def configuration() -> "S3Config":
@@ -47,7 +47,7 @@ class Bucket:
                 bucket,
                 prefix=prefix or None,
                 config=config,
-                # Its own limit is on a whole download, however large. `transfer` judges by the rate.
+                # obstore's timeout covers a whole download, however large. `transfer` checks the rate instead.
                 client_options={"allow_http": True, "timeout": timedelta(days=1)},
                 retry_config={"max_retries": 2},
             )

@@ -1,4 +1,4 @@
-"""What the three kinds of remote cache have in common."""
+"""The interface, errors and time limit that the folder, HTTP and S3 caches share."""
 
 import threading
 import time
@@ -9,12 +9,13 @@ from typing import Protocol, TypeVar
 from build_rules.engine.store import blocks
 
 Item = TypeVar("Item")
-Moved = Callable[[int], None]  # Is told of each block's size. It raises once the transfer has been given up.
+Moved = Callable[[int], None]  # Called with each block's size. It raises once the transfer has been abandoned.
 
 _AT_ONCE = 4
 _RETRY_AFTER_SECONDS = (0.1, 0.2)
 _SLOWEST_BYTES_A_SECOND = 100_000
-_MOST_CREDIT_SECONDS = 120  # Enough for the parts of an S3 upload, which are counted before they are sent.
+# Data that has moved extends the deadline by at most this. An S3 upload counts its parts before it sends them.
+_MOST_CREDIT_SECONDS = 120
 
 
 class Unavailable(Exception):
@@ -38,14 +39,14 @@ class Absent(Exception):
 
 
 class Transport(Protocol):
-    """Names are `ac/KEY` and `cas/DIGEST`. A method raises none but the errors above, or those of `moved`."""
+    """Access to a cache by name, `ac/KEY` or `cas/DIGEST`. Methods raise only the errors above, or those of `moved`."""
 
     def has(self, name: str) -> bool: ...
 
     def read(self, name: str) -> Generator[bytes, None, None]: ...
 
     def write(self, name: str, source: Path | bytes, moved: Moved) -> None:
-        """Write all of it, or nothing."""
+        """Write the whole file, or nothing."""
 
 
 def counted_blocks(path: Path, moved: Moved) -> Iterator[bytes]:
@@ -56,9 +57,9 @@ def counted_blocks(path: Path, moved: Moved) -> Iterator[bytes]:
 
 
 def transfer(work: Callable[[Item, Moved], None], items: Iterable[Item], timeout: float) -> None:
-    """Do `work` for a few items at a time, and give up when it stalls or trickles for `timeout` seconds.
+    """Do `work` for a few items at a time. Give up when it falls `timeout` seconds behind the slowest allowed rate.
 
-    The work is on threads that can be abandoned, since a name server or a lost network share heeds no timeout.
+    The work runs on threads that can be abandoned, because a DNS look-up or a lost network share ignores timeouts.
     """
     waiting = list(items)
     errors: list[BaseException] = []

@@ -1,4 +1,4 @@
-"""A remote cache behind GET, HEAD and PUT, as Bazel has it: nginx with WebDAV, or bazel-remote."""
+"""A remote cache that takes GET, HEAD and PUT in Bazel's layout, such as nginx with WebDAV or bazel-remote."""
 
 import contextlib
 import functools

@@ -2,17 +2,17 @@
  * Python the same call would make the emulator some thirty times slower. */
 #include <stdint.h>
 
-/* devices/esp32c3/core.py has the same layout. */
+/* platforms/espressif/c3/core.py declares the same layout. */
 struct counter {
     uint64_t instructions;
-    uint64_t limit; /* Once they reach this, the CPU stops before the next block, */
-    uint32_t paused_at; /* whose address goes here. */
+    uint64_t limit; /* Once `instructions` reaches this, the CPU stops before the next block. */
+    uint32_t paused_at; /* The address of the block at which it stopped. */
     int (*stop)(void *engine);
-    const uint8_t *code; /* The memory that holds the code, */
-    uint32_t start, size; /* and its place in the address space. Blocks elsewhere count for nothing. */
+    const uint8_t *code; /* The memory that holds the code. */
+    uint32_t start, size; /* That memory's address and size. Blocks outside it are not counted. */
     struct block {
         uint16_t bytes, instructions;
-    } *known; /* By half-word of the code. */
+    } *known; /* A cache of the blocks seen so far, with an entry for each half-word of the code. */
 };
 
 #ifdef _WIN32

@@ -123,7 +123,7 @@ def test_a_build_gives_the_same_bytes_although_a_worker_is_killed_half_way(toy, 
     wait_for(lambda: not any(map(is_running, pids)))
 
     local = clone(toy, "local")
-    local.doit("wait", env=dask.variables | settings.unaided(local.cache))
+    local.doit("wait", env=dask.variables | settings.without_caches(local.cache))
     assert local.runs() == ["shout", "reverse", "wait"]
     for name in ("loud.txt", "back.txt", "w"):
         assert (toy / "build" / name).read_bytes() == (local / "build" / name).read_bytes()
