@@ -76,11 +76,11 @@ def _ordered(value: Any) -> Any:
 
 def rereadable(value: Any) -> Any:
     """Return an iterator's items as a list, and any other value as it is."""
-    return _items_of(value) if isinstance(value, Iterator) else value
+    return _items_of(value) if hasattr(value, "__next__") else value
 
 
 @functools.cache  # Two steps may be given the same iterator.
-def _items_of(iterator: Iterator[object]) -> list[object]:
+def _items_of(iterator: Any) -> list[object]:
     return list(iterator)
 
 

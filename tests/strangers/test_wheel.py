@@ -54,7 +54,7 @@ def test_a_new_project_flashes_with_nothing_but_the_wheel(wheel, tmp_path):
     env = {"PYTHONPATH": str(tmp_path / "site")}
     command = [sys.executable, "-m", "build_rules", "init", "new"]
     subprocess.run(command, cwd=tmp_path, env=os.environ | env, check=True, capture_output=True)
-    project = Project(tmp_path / "new")
+    project = Project(tmp_path / "new", empty_store=True)  # The wheel must run every step itself.
     assert "digits: self-test passed" in project.doit("flash:esp32", "--port", "virtual", env=env)
     # `./doit` installs the checkout too, which must not have stood in.
     receipts = b"".join(path.read_bytes() for path in (project / "build/.edge").rglob("*") if path.is_file())

@@ -56,9 +56,9 @@ class Web:
             error.close()
             if error.code == 404 and data is None:
                 raise Absent(name) from None
-            kind = Denied if error.code in _DENIED else Refused
+            refusal = Denied if error.code in _DENIED else Refused
             answer = f"it answers {method} with {error.code} {error.reason}"
-            raise kind(answer, transient=error.code in _TRANSIENT) from None
+            raise refusal(answer, transient=error.code in _TRANSIENT) from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = error.reason if isinstance(error, urllib.error.URLError) else error
             dropped = isinstance(cause, ConnectionError | ssl.SSLEOFError | http.client.IncompleteRead)
