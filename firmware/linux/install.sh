@@ -1,40 +1,40 @@
-# The board's side of `doit flash`, in POSIX sh with tar and sha256sum: BusyBox will do. See docs/linux.md.
+# The board's side of `doit flash`. It needs POSIX sh, tar and sha256sum; BusyBox has them. See docs/linux.md.
 #
-#   FOLDER/builds/ID/   a bundle. It gets this name only once it is whole.
+#   FOLDER/builds/ID/   a bundle, which gets this name only once it is complete
 #   FOLDER/current      a link to the one in use
-#   FOLDER/previous     and to the one before
+#   FOLDER/previous     a link to the one before
 #
-# Arguments: VERB FOLDER ID. Lines that are meant for the host start with "edge: ", since a login may print anything.
+# Arguments: VERB FOLDER ID. Lines for the host start with "edge: ", because a login may print anything.
 set -eu
 verb=$1 folder=$2 id=$3
 part=builds/$id.part
 
-is_whole() { [ -d "$1" ] && (cd "$1" && sha256sum -c "$2" >/dev/null 2>&1); }
+is_complete() { [ -d "$1" ] && (cd "$1" && sha256sum -c "$2" >/dev/null 2>&1); }
 
-# Removes our own folders only: their names are build ids.
+# Removes old builds. It touches only folders whose names are build ids.
 prune() {
     for build in builds/*; do
         name=${build#builds/}
         name=${name%.part}
         case $name in *[!0-9a-f]*) continue ;; esac
         [ ${#name} = 16 ] || continue
-        # A link that the user made, to go back, may spell its build in any way.
+        # Compare with -ef: a link that the user made to roll back may use any path to its build.
         [ "$build" = "builds/$id" ] || [ "$build" -ef current ] || [ "$build" -ef previous ] || rm -rf "$build"
     done
 }
 
-# Reads the bundle's hashes. Takes what it can from the builds that are here, and asks for the rest.
+# Reads the bundle's hashes from stdin. Reuses matching files of older builds, and asks the host for the rest.
 offer() {
     for link in current previous; do
         if [ -e $link ] && [ ! -L $link ]; then
-            echo "$folder/$link is in the way: it is no link" >&2
+            echo "$folder/$link is in the way: it is not a link" >&2
             exit 1
         fi
     done
     rm -rf "$part"
     mkdir -p "$part"
     cat >"$part/.sums"
-    if is_whole "builds/$id" "../$id.part/.sums"; then
+    if is_complete "builds/$id" "../$id.part/.sums"; then
         rm -rf "$part"
         echo "edge: whole"
         return
@@ -51,21 +51,21 @@ offer() {
     done <"$part/.sums"
 }
 
-# Reads a tar file of what was asked for.
+# Reads from stdin a tar file of the files that `offer` asked for.
 receive() {
-    if ! tar -xmof - -C "$part" || ! is_whole "$part" .sums; then
+    if ! tar -xmof - -C "$part" || ! is_complete "$part" .sums; then
         rm -rf "$part"
-        echo "the copy is not whole" >&2
+        echo "the copy is incomplete" >&2
         exit 1
     fi
     rm "$part/.sums"
     sync
-    rm -rf "builds/$id" # A damaged copy, if anything.
+    rm -rf "builds/$id" # If it exists, it is damaged.
     mv "$part" "builds/$id"
     prune
 }
 
-# A rename replaces a link in one step.
+# Points the link $1 to $2. The rename makes the change atomic.
 point() {
     ln -sfn "$2" "$1.new"
     mv -fT "$1.new" "$1"

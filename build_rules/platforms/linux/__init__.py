@@ -1,1 +1,1 @@
-"""The one path for boards that run Linux: link a program, check it, bundle it, run it and copy it to the board."""
+"""Boards that run Linux: link a program, check it, bundle it, run it, and copy it to the board."""

@@ -1,4 +1,4 @@
-"""A target's `sysroot`: a copy of the board's root folder. It is too large to be an input, so it is a tool."""
+"""A target's `sysroot`: a copy of the board's root folder. Steps take it as a tool, because it is too large to copy."""
 
 import hashlib
 import os
@@ -15,19 +15,19 @@ from build_rules.tools import identity
 
 NAME = "sysroot"
 _COPY = "copy the board's /lib, /usr/lib and /usr/include into it: docs/linux.md has the command"
-_MOST_LINKS = 40  # As the kernel allows.
+_MOST_LINKS = 40  # Linux follows at most this many symbolic links in a row.
 
 
 class BoardRoot(Struct, frozen=True):
     folder: str
     arch: Arch
-    origin: str = ""  # The file and line that name it.
-    libraries: tuple[str, ...] = ()  # Those that are linked, as `-l` names them.
+    origin: str = ""  # The file and line that set `sysroot`.
+    libraries: tuple[str, ...] = ()  # The libraries to link, as `-l` names them.
     with_headers: bool = False  # Whether the step reads its headers too.
     name: str = NAME
 
     def identity(self, memory: identity.Memory) -> str:
-        """The names of all its libraries, and the contents of what is read."""
+        """Hash the names of all the shared libraries, and the contents of the files that the step reads."""
         shared = self.shared_libraries()
         if "libc.so.6" not in shared:
             raise EdgeError(f"the sysroot {self.folder} has no libc.so.6 for {self.arch}", where=self.origin, fix=_COPY)
@@ -43,11 +43,11 @@ class BoardRoot(Struct, frozen=True):
         return [os.path.abspath(self.folder)]
 
     def shared_libraries(self) -> dict[str, Path]:
-        """By name, each in the first of the loader's usual folders that has it."""
+        """Return the shared libraries by file name. The first of the loader's usual folders that has a name wins."""
         return {name: file for name, file in self._library_files().items() if ".so" in name}
 
     def library(self, name: str) -> Path:
-        """What `-lNAME` means. A board without the development package has only the versioned name."""
+        """Find the file for `-lNAME`. A board without the development package has only the versioned name."""
         files = self._library_files()
         versioned = sorted(file for file in files if file.startswith(f"lib{name}.so."))
         for file in (f"lib{name}.so", *versioned, f"lib{name}.a"):
@@ -61,20 +61,22 @@ class BoardRoot(Struct, frozen=True):
         return self._folders("usr/local/include", f"usr/include/{self._triplet}", "usr/include")
 
     def cxx_header_folders(self) -> list[Path]:
-        """Those of its newest libstdc++, if it has any."""
+        """Return the header folders of the newest libstdc++, if there is one."""
         found = [folder.name for folder in Path(self.folder, "usr/include/c++").glob("[0-9]*")]
         newest = max(found, key=lambda name: [int(part) for part in re.findall(r"\d+", name)], default="none")
         own, triplet = f"usr/include/c++/{newest}", self._triplet
         return self._folders(own, f"usr/include/{triplet}/c++/{newest}", f"{own}/{triplet}", f"{own}/backward")
 
     def platform(self, declared: Platform) -> Platform:
-        """The declared platform, with the versions that are really here."""
+        """Return the declared platform, with the sysroot's versions of glibc and libstdc++."""
         from build_rules.platforms.linux.elf import number, read_elf, require_arch
 
         shared = self.shared_libraries()
         require_arch(shared["libc.so.6"], self.arch, fix="make `sysroot` name a copy of the board's own root folder")
         if not (glibc := re.search(rb"release version (2\.\d\d)", shared["libc.so.6"].read_bytes())):
-            raise EdgeError("this does not say which glibc it is", where=shared["libc.so.6"].as_posix(), fix=_COPY)
+            raise EdgeError(
+                "cannot find the glibc version in this file", where=shared["libc.so.6"].as_posix(), fix=_COPY
+            )
         offered = read_elf(shared["libstdc++.so.6"]).defines if "libstdc++.so.6" in shared else ()
         glibcxx = max((name for name in offered if name.startswith("GLIBCXX_3.4.")), key=number, default="3.4.0")
         return replace(declared, glibc=glibc[1].decode(), glibcxx=glibcxx.removeprefix("GLIBCXX_"))
@@ -97,17 +99,19 @@ class BoardRoot(Struct, frozen=True):
         return [folder for folder in folders if folder.is_dir()]
 
     def _follow(self, path: Path) -> Path:
-        """An absolute link in a copied root means the board's file, and not this machine's."""
+        """Follow symbolic links. An absolute link points into the sysroot, not into this machine's root."""
         for _ in range(_MOST_LINKS):
             if not path.is_symlink():
                 break
-            aim = os.readlink(path)
-            path = Path(self.folder, aim.lstrip("/")) if aim.startswith("/") else path.parent / aim
+            destination = os.readlink(path)
+            path = (
+                Path(self.folder, destination.lstrip("/")) if destination.startswith("/") else path.parent / destination
+            )
         return path
 
 
 def prepared_root(arch: Arch) -> BoardRoot | None:
-    """The sysroot among the running step's tools."""
+    """Return the running step's sysroot, if it has one."""
     return BoardRoot(identity.prepared[NAME][0], arch) if NAME in identity.prepared else None
 
 
@@ -117,6 +121,6 @@ def real_platform(declared: Platform) -> Platform:
 
 
 def _is_script(file: Path) -> bool:
-    """A linker script, such as libc.so, names files by their paths on the board."""
+    """Tell whether a library is a linker script, as libc.so is. Its paths are valid only on the board."""
     with open(file, "rb") as stream:
         return stream.read(4) not in (b"\x7fELF", b"!<ar")

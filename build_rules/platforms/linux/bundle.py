@@ -1,4 +1,4 @@
-"""The action of `image:T` for Linux: a folder that runs wherever it is put."""
+"""The action of `image:T` for Linux. It makes a bundle: a folder that runs wherever it is put."""
 
 import hashlib
 import shutil
@@ -35,7 +35,11 @@ def make_bundle(
     runtimes: list[Runtime],
     check: Path | None = None,
 ) -> Result:
-    """`programs` are by their paths in the bundle. `check` is the ELF check's report, which exists if that passed."""
+    """Copy the programs, libraries, models and data into `bundle`, and write its manifest.
+
+    The keys of `programs` are paths in the bundle. `check` is the ELF check's report, which makes this step wait for
+    it.
+    """
     carried = carried_by(objects, runtimes)
     libraries = {name: file for each in carried for name, file in each.files.items()}
     sources = programs | {f"lib/{name}": file for name, file in libraries.items()}
@@ -44,7 +48,7 @@ def make_bundle(
     files = tuple(_add(sources[path], bundle, path, executable=path in programs) for path in sorted(sources))
     needed = {name for file in (*programs.values(), *libraries.values()) for name in read_elf(file).needed}
 
-    unnamed = Manifest(
+    without_id = Manifest(
         build_id="",
         board=board,
         backend=backend,
@@ -56,10 +60,10 @@ def make_bundle(
         board_libraries=tuple(sorted(needed - set(libraries))),
         files=files,
     )
-    build_id = hashlib.sha256(msgspec.json.encode(unnamed)).hexdigest()[:_BUILD_ID_DIGITS]
-    (bundle / manifest.FILE).write_bytes(json_bytes(msgspec.structs.replace(unnamed, build_id=build_id)))
+    build_id = hashlib.sha256(msgspec.json.encode(without_id)).hexdigest()[:_BUILD_ID_DIGITS]
+    (bundle / manifest.FILE).write_bytes(json_bytes(msgspec.structs.replace(without_id, build_id=build_id)))
     size = sum(file.size for file in files)
-    return Result(summary=f"build {build_id}: {size:,} bytes in {bundle.as_posix()}/; run {unnamed.program}")
+    return Result(summary=f"build {build_id}: {size:,} bytes in {bundle.as_posix()}/; run {without_id.program}")
 
 
 def _add(source: Path, bundle: Path, path: str, *, executable: bool) -> Member:

@@ -1,4 +1,4 @@
-"""The action of `memory:T` for Linux: whether the board's loader will accept each file of the bundle."""
+"""The action of `memory:T` for Linux: checks that the board's loader will accept each file of the bundle."""
 
 import posixpath
 import re
@@ -15,14 +15,15 @@ from build_rules.platforms.linux.libraries import carried_by, expected_of_board
 from build_rules.platforms.linux.runtime import Kit, Runtime
 from build_rules.project.linux import FORMS, Platform
 
-# What every board has: glibc's libraries and GCC's two.
-_OF_EVERY_BOARD = frozenset(
+# Every board has glibc's libraries, libstdc++ and libgcc_s.
+_ON_EVERY_BOARD = frozenset(
     {
         *("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1", "libresolv.so.2"),
         *("libanl.so.1", "ld-linux-aarch64.so.1", "ld-linux-x86-64.so.2", "libstdc++.so.6", "libgcc_s.so.1"),
     }
 )
-# The first release that has a version which is not named for it: from glibc's NEWS, and libstdc++'s "ABI Policy".
+# Symbol versions that are not named after a release, and the first release that has each. Sources: glibc's NEWS, and
+# libstdc++'s "ABI Policy".
 _FIRST_IN = {
     "GLIBC_ABI_DT_RELR": "GLIBC_2.36",
     "CXXABI_1.3.8": "GLIBCXX_3.4.20",
@@ -39,11 +40,11 @@ _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
 
 @dataclass(frozen=True)
 class Board:
-    """What the bundle will meet."""
+    """The system that the bundle must run on."""
 
     platform: Platform
     libraries: frozenset[str]
-    file: str  # The target's, for advice.
+    file: str  # The target's file, which the advice names.
     from_sysroot: bool = False
 
 
@@ -57,10 +58,13 @@ def check_bundle(
     kits: list[Kit],
     file: str,
 ) -> Result:
-    """`programs` are by their paths in the bundle, and were linked from `objects`."""
+    """Check every program and library.
+
+    The keys of `programs` are paths in the bundle; `objects` were linked into them.
+    """
     root = prepared_root(platform.arch)
     supplied = [
-        *(root.shared_libraries() if root else _OF_EVERY_BOARD),
+        *(root.shared_libraries() if root else _ON_EVERY_BOARD),
         *expected_of_board(objects, kits, platform.arch),
     ]
     board = Board(real_platform(platform), frozenset(supplied), file, root is not None)
@@ -87,7 +91,7 @@ def check_bundle(
 
 
 def faults_of(name: str, files: Mapping[str, Elf], board: Board) -> Iterator[EdgeError]:
-    """Why one of a bundle's files would not load."""
+    """Yield each reason why the loader would refuse the bundle's file `name`."""
     elf, platform = files[name], board.platform
     if elf.arch != platform.arch:
         what = f"{name} is built for {elf.arch}, and the board is {platform.arch}"
@@ -98,7 +102,7 @@ def faults_of(name: str, files: Mapping[str, Elf], board: Board) -> Iterator[Edg
             fix = "link it with -Wl,-rpath,'$ORIGIN', or run: patchelf --set-rpath '$ORIGIN' FILE"
             yield EdgeError(f"{name} has {folder} in its RPATH, a path of the machine that built it", fix=fix)
     for library in elf.needed:
-        yield from _unfound(name, library, files, board)
+        yield from _missing_library(name, library, files, board)
     for key in ("glibc", "glibcxx"):
         if (needed := _newest(elf, key)) and number(needed) > number(has := getattr(platform, key)):
             yield EdgeError(
@@ -131,7 +135,7 @@ def require_versions(files: Mapping[str, Elf], versions: Mapping[str, str], wher
     )
 
 
-def _unfound(name: str, library: str, files: Mapping[str, Elf], board: Board) -> Iterator[EdgeError]:
+def _missing_library(name: str, library: str, files: Mapping[str, Elf], board: Board) -> Iterator[EdgeError]:
     if "/" in library:
         fix = "link that library with -Wl,-soname,NAME, and then this one again"
         yield EdgeError(f"{name} needs {library}, a path of the machine that built it", fix=fix)
@@ -151,7 +155,7 @@ def _unfound(name: str, library: str, files: Mapping[str, Elf], board: Board) ->
 
 
 def _newest(elf: Elf, key: str) -> str | None:
-    """The newest version that a file needs of glibc or of libstdc++."""
+    """Return the newest version that a file needs of "glibc" or "glibcxx"."""
     stem = f"{key.upper()}_"
     names = (_FIRST_IN.get(name, name) for each in elf.versions.values() for name in each)
     versions = [name.removeprefix(stem) for name in names if name.startswith(stem) and number(name)]
@@ -161,7 +165,7 @@ def _newest(elf: Elf, key: str) -> str | None:
 def _advice_on_version(key: str, needed: str, board: Board) -> str:
     record = "copy the sysroot again" if board.from_sysroot else f"set `{key}` in {board.file}"
     return (
-        f"if the board has {needed} or later (`{FORMS[key][2]}` tells), {record};"
+        f"if the board has {needed} or later (`{FORMS[key][2]}` shows it), {record};"
         " else update its system, or choose another `backend` or an older build of the library"
     )
 

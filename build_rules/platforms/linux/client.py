@@ -1,6 +1,6 @@
 """The host's side of `bin/edge --serve`: see firmware/linux/builtin/edge_serve.c.
 
-A pipe loses nothing, so whole tensors cross at once. The serial protocol would wait for a reply to each 112 bytes.
+A pipe loses no bytes, so whole tensors are sent at once. The serial protocol would wait for a reply every 112 bytes.
 """
 
 import re
@@ -39,7 +39,7 @@ _ADVICE = {
 class _Greeting(msgspec.Struct, frozen=True):
     version: int
     build_id: str
-    sizes: list[tuple[list[int], list[int]]]  # For each model, the bytes of each input and of each output.
+    sizes: list[tuple[list[int], list[int]]]  # For each model, the sizes in bytes of its inputs and outputs.
 
 
 class Served:
@@ -52,7 +52,7 @@ class Served:
         self._log, self._patience = log, patience
         self.ran_on, self.place = launcher.ran_on, launcher.place
         with self._exchange():
-            # A login may print anything first.
+            # The login shell may print other lines first.
             if not (line := next((line for line in self._replies if line.startswith(_GREETING)), None)):
                 raise EOFError
         greeting = msgspec.json.decode(line.removeprefix(_GREETING), type=_Greeting)
@@ -101,9 +101,9 @@ class Served:
 
 @contextmanager
 def serve(launcher: Launcher, patience: float = PATIENCE, printed: Path | None = None) -> Iterator[Served]:
-    """Start the built-in program, and connect to it. A model that runs for more than `patience` counts as hung.
+    """Start the built-in program, and connect to it. A model that runs for over `patience` seconds counts as hung.
 
-    What the program prints is added to the file `printed`, if one is named.
+    The program's messages are appended to the file `printed`, if there is one.
     """
     command = launcher.command([BUILTIN, "--serve"])
     with (
@@ -111,22 +111,22 @@ def serve(launcher: Launcher, patience: float = PATIENCE, printed: Path | None =
         process.start(command, stdin=process.PIPE, stderr=log, tethered=True) as program,
     ):
         assert program.stdin
-        farewell = threading.Timer(_EXIT_SECONDS, program.kill)
+        exit_timer = threading.Timer(_EXIT_SECONDS, program.kill)
         try:
             yield Served(program, log, launcher, patience)
-            # It ends when its requests do, and a driver then frees what it holds.
+            # The program exits when its input is closed. That lets a driver free its resources.
             program.stdin.close()
-            farewell.start()
+            exit_timer.start()
             program.wait()
         finally:
-            farewell.cancel()
+            exit_timer.cancel()
             program.kill()
             with suppress(BrokenPipeError):
                 program.stdin.close()
 
 
 def stopped(status: int, printed: Sequence[str], place: str) -> EdgeError:
-    """Why a program ended before its time."""
+    """Explain why a program ended early. `place` says where it ran, such as "on pi@board"."""
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
     fix = next((fix for pattern, fix in _ADVICE.items() if re.search(pattern, "\n".join([how, *printed]))), "")
     return EdgeError(f"the program {how} {place}", details=printed[-_LINES_SHOWN:], fix=fix)

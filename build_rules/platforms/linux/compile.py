@@ -7,7 +7,7 @@ from pathlib import Path
 
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.base.result import Result
-from build_rules.platforms.linux import table
+from build_rules.platforms.linux import model_table
 from build_rules.platforms.linux.board_root import prepared_root, real_platform
 from build_rules.platforms.linux.compiler import compile_file, search
 from build_rules.platforms.linux.decoders import Libpng, decoders
@@ -21,9 +21,10 @@ from build_rules.project.linux import Platform
 from build_rules.project.model import Preprocessing
 from build_rules.tools import identity, zig
 
-# No fused multiply-add: a picture must be resized with the host's rounding.
+# Fused multiply-add is off, so that resizing a picture rounds as it does on the host.
 _OWN_CODE = ("-Wall", "-Wextra", "-ffp-contract=off")
-# Zig takes -O2 to mean NDEBUG. The lines are for the linker's messages; it strips them.
+# Zig defines NDEBUG with -O2, which would drop the user's asserts. Line tables let the linker name the line of an
+# error; it strips them from the program.
 _USERS_CODE = ("-Wall", "-UNDEBUG", "-gline-tables-only", "-Wno-date-time")
 _SHARED = re.compile(r".+\.so(\.\d+)*")
 
@@ -31,7 +32,10 @@ _SHARED = re.compile(r".+\.so(\.\d+)*")
 def compile_models(
     *, codegen: Path, runtime: Path, objects: Path, platform: Platform, runtimes: list[Runtime], kits: list[Kit]
 ) -> Result:
-    """Compile a backend's folder. Its own objects and its needs pass on beside ours."""
+    """Compile a backend's generated code.
+
+    Its prebuilt objects and its list of libraries are copied to `objects` too.
+    """
     headers = [*map(_include_folder, runtimes), *(Path(identity.prepared[kit.name][0], kit.include) for kit in kits)]
     flags = [*search("-I", [codegen, runtime]), *search("-isystem", headers)]
     warnings = _compile_folder(real_platform(platform), codegen, objects, flags)
@@ -75,9 +79,9 @@ def compile_table(
     """Compile the built-in program's table of models, and write its `data`. The lists have an entry for each model."""
     generated = Path("generated")
     models = [
-        table.describe(*each, data) for each in zip(descriptions, selftests, exported, preprocessing, strict=True)
+        model_table.describe(*each, data) for each in zip(descriptions, selftests, exported, preprocessing, strict=True)
     ]
-    table.write(models, builtin / "edge_models.c.j2", generated / "edge_models.c")
+    model_table.write(models, builtin / "edge_models.c.j2", generated / "edge_models.c")
     flags = [*_OWN_CODE, *search("-iquote", [builtin, headers[0].parent])]
     return Result(warnings=tuple(_compile_folder(real_platform(platform), generated, objects, flags)))
 
@@ -85,7 +89,7 @@ def compile_table(
 def compile_app(
     *, app: Path, include: list[Path], runtime: Path, headers: list[Path], objects: Path, platform: Platform
 ) -> Result:
-    """Compile a user's app. The sources in its `include` folders become a library, linked as far as it is used."""
+    """Compile a user's app. The sources in its `include` folders become an archive, so only those in use are linked."""
     library = library_sources(app, include)
     root, platform = prepared_root(platform.arch), real_platform(platform)
     cxx_headers = root.cxx_header_folders() if root else []
@@ -102,12 +106,12 @@ def compile_app(
     )
     if members and (archived := zig.run(["ar", "rcsD", objects / "include.a", *members]))[0] != 0:
         raise ToolError("ar failed", details=archived[1].splitlines())
-    _take_libraries([app, *include], objects, platform)
+    _copy_libraries([app, *include], objects, platform)
     return Result(warnings=tuple(dict.fromkeys(warnings + more)))
 
 
-def _take_libraries(folders: Sequence[Path], objects: Path, platform: Platform) -> None:
-    """Archives among the user's files are linked. Shared libraries are bundled too, under their sonames."""
+def _copy_libraries(folders: Sequence[Path], objects: Path, platform: Platform) -> None:
+    """Copy the user's archives and shared libraries to `objects`. Both are linked; shared ones are also bundled."""
     files = {file: None for folder in folders for file in sorted(folder.rglob("*")) if file.is_file()}
     for number, file in enumerate(files):
         if file.suffix == ".a":

@@ -1,11 +1,11 @@
-"""Zig's Clang, aimed at a board's CPU and glibc."""
+"""Runs Zig's Clang for a board's CPU and glibc."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.toolchain.families import take_prerequisites
-from build_rules.platforms.toolchain.gcc import CXX_SUFFIXES, failure, refuse_strays, warnings_in
+from build_rules.platforms.toolchain.gcc import CXX_SUFFIXES, failure, refuse_undeclared, warnings_in
 from build_rules.project.linux import Platform
 from build_rules.tools import identity, zig
 
@@ -23,7 +23,7 @@ def search(option: str, folders: Iterable[Path]) -> list[str]:
 def compile_file(
     platform: Platform, source: Path, made: Path, flags: Sequence[str], cxx_headers: Sequence[Path] = ()
 ) -> list[str]:
-    """Compile one file, and return its warnings. C++ has LLVM's library, unless given the headers of another."""
+    """Compile one file, and return its warnings. C++ uses LLVM's libc++, unless `cxx_headers` names libstdc++'s."""
     made.parent.mkdir(parents=True, exist_ok=True)
     if source.suffix not in CXX_SUFFIXES:
         language = ["cc", *["-std=gnu17"] * (source.suffix == ".c")]
@@ -31,9 +31,9 @@ def compile_file(
         language = ["cc", "-std=gnu++17", *search("-I", cxx_headers)]
     else:
         language = ["c++", "-std=gnu++17"]
-    # Neither __FILE__ nor the debug information may tell where this machine keeps things.
-    homes = {name: Path(where[0]) for name, where in identity.prepared.items() if where}
-    homes |= {zig.ZIG.name: homes[zig.ZIG.name].parent} if zig.ZIG.name in homes else {}
+    # Keep this machine's paths out of __FILE__ and the debug information.
+    tool_folders = {name: Path(where[0]) for name, where in identity.prepared.items() if where}
+    tool_folders |= {zig.ZIG.name: tool_folders[zig.ZIG.name].parent} if zig.ZIG.name in tool_folders else {}
     rule = made.with_suffix(".d")
     code, output = zig.run(
         [
@@ -41,16 +41,16 @@ def compile_file(
             *target_flags(platform),
             f"-mcpu={platform.cpu.replace('-', '_')}",
             *("-O2", "-g0", "-fPIC", "-ffunction-sections", "-fdata-sections", "-fdebug-compilation-dir=."),
-            *(f"-ffile-prefix-map={home}={name}" for name, home in homes.items()),
+            *(f"-ffile-prefix-map={home}={name}" for name, home in tool_folders.items()),
             *flags,
             *("-MMD", "-MF", rule),
-            # A bare name that starts with one of these would be taken for an option, or for a file of options.
+            # Without "./", a name that starts with - or @ would be read as an option or as a file of options.
             *("-c", f"./{source}" if str(source).startswith(("-", "@")) else source, "-o", made),
         ]
     )
     if code != 0:
         raise _failure(platform, source, output)
-    refuse_strays(source, take_prerequisites(rule), [Path(), *homes.values()])
+    refuse_undeclared(source, take_prerequisites(rule), [Path(), *tool_folders.values()])
     return warnings_in(output)
 
 

@@ -1,4 +1,4 @@
-"""Gets a bundle running where `--port` says."""
+"""Runs a bundle where `--port` says: on a board, in a local folder, or under QEMU."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,8 +21,8 @@ def open_bundle(
 ) -> Iterator[Served]:
     """Start a bundle's built-in program, and connect to it.
 
-    `files` are the bundle that ships and, if QEMU cannot run that, the one that stands in for it on this machine.
-    With no port nothing else is touched. A port gets a copy beside its `current` bundle, which stays in use.
+    `files[0]` is the bundle that ships. `files[-1]` runs when there is no port; it is a build for this machine if QEMU
+    cannot run the first. With a port, the bundle is copied beside the `current` one, which stays in use.
     """
     if port in (None, VIRTUAL):
         manifest = read_manifest(files[-1])
@@ -46,7 +46,10 @@ def can_run(site: Site, manifest: Manifest) -> bool:
 
 @contextmanager
 def launcher_at(site: Site, path: str, manifest: Manifest, sysroot: str = "") -> Iterator[Launcher]:
-    """For the bundle at this path of a site. In a folder of a machine that could be the board, it is the board."""
+    """Yield a launcher for the bundle at `path`.
+
+    A local folder counts as the board if this machine can run the bundle.
+    """
     if site.login:
         yield Launcher(lambda words: site.command([f"{path}/{words[0]}", *words[1:]]), "board", f"on {site.login}")
     elif runs_here(manifest.platform) and not site.virtual:

@@ -1,4 +1,4 @@
-"""What the dynamic loader reads in a program or a shared library."""
+"""Reads from a program or shared library what the dynamic loader needs to know."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,17 +11,17 @@ from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
 from build_rules.base.errors import EdgeError
 
 _ARCHES = {("EM_AARCH64", 64): "aarch64", ("EM_X86_64", 64): "x86_64"}
-_WEAK = 2  # VER_FLG_WEAK: the loader does without such a version.
+_WEAK = 2  # VER_FLG_WEAK: the loader goes on if such a version is missing.
 
 
 @dataclass(frozen=True)
 class Elf:
     arch: str
-    soname: str  # The file's own name, where it declares none.
+    soname: str  # The file's name, if it declares no soname.
     needed: tuple[str, ...]
     rpath: tuple[str, ...]  # RUNPATH, or else RPATH.
-    versions: dict[str, tuple[str, ...]]  # Those that it needs, such as GLIBC_2.34, by library.
-    defines: tuple[str, ...]  # Those that it offers.
+    versions: dict[str, tuple[str, ...]]  # The symbol versions that it needs, such as GLIBC_2.34, by library.
+    defines: tuple[str, ...]  # The symbol versions that it defines.
 
 
 def read_elf(path: Path) -> Elf:
@@ -30,7 +30,7 @@ def read_elf(path: Path) -> Elf:
             return _read(ELFFile(stream), path.name)
     except ELFError as error:
         fix = "replace it with the library itself; a copy may have lost a symbolic link, or been cut short"
-        raise EdgeError(f"this is no ELF file: {error}", where=path.as_posix(), fix=fix) from None
+        raise EdgeError(f"this is not an ELF file: {error}", where=path.as_posix(), fix=fix) from None
 
 
 def require_arch(path: Path, arch: str, fix: str) -> Elf:
@@ -63,6 +63,6 @@ def _read(file: ELFFile, name: str) -> Elf:
 
 
 def number(version: str) -> tuple[int, ...]:
-    """A version such as "2.34" or "GLIBC_2.34", in a form that sorts. Empty for one that is a word."""
+    """Turn a version such as "2.34" or "GLIBC_2.34" into a sortable tuple. "GLIBC_PRIVATE" gives an empty one."""
     digits = version.rpartition("_")[2].split(".")
     return tuple(map(int, digits)) if all(map(str.isdecimal, digits)) else ()

@@ -16,19 +16,19 @@ from build_rules.platforms.linux.manifest import APP, BUILTIN, read_manifest
 from build_rules.platforms.linux.site import find_site
 from build_rules.tools import process
 
-_NOT_FOUND = 127  # The shell's status for a program that is not there, and the loader's for a library.
+_NOT_FOUND = 127  # The exit status when the shell cannot find a program, or the loader a library.
 _LINES_KEPT = 50
 
 
 def flash(*, bundle: Path, virtual: Path, port: str | None, say: Say, sysroot: str = "") -> None:
-    """Copy a bundle, and make it the current one once it is whole and has passed its self-test there."""
+    """Copy a bundle to a board or folder, run its self-test there, and then make it the current one."""
     manifest, site = read_manifest(bundle), find_site(port, Path(virtual))
     site.receive(bundle, manifest, say)
     if can_run(site, manifest):
         with launcher_at(site, site.path_of(manifest), manifest, sysroot) as launcher:
             _self_test(launcher, say)
     else:
-        say(f"the self-test was not run, since this machine cannot; on the board, run current/{BUILTIN}")
+        say(f"the self-test was not run, since this machine cannot run it; on the board, run current/{BUILTIN}")
     site.switch(manifest)
     say(f"{site}/current is now build {manifest.build_id}; its program is {manifest.program}")
 
@@ -54,7 +54,7 @@ def monitor(*, own_app: bool, virtual: Path, port: str | None, say: Say, sysroot
     say(f"running {site}/current/{program}; Ctrl-C ends")
     with suppress(KeyboardInterrupt):
         if site.login:
-            # Without a terminal there, the program would outlive the connection.
+            # Without a terminal on the board, the program would keep running after ssh ends.
             status, printed = _run(site.command([f"{current}/{program}"], terminal=os.isatty(0)), say, None)
             if status == _NOT_FOUND and not any("shared libraries" in line for line in printed):
                 raise unflashed
@@ -70,7 +70,7 @@ def monitor(*, own_app: bool, virtual: Path, port: str | None, say: Say, sysroot
 
 
 def _run(command: Sequence[str], say: Say, stdin: int | None, seconds: float | None = None) -> tuple[int, list[str]]:
-    """Show what a program prints, as it comes. Returns its status and its last lines."""
+    """Run a command, and show its output as it comes. Return its exit status and its last lines."""
     lines, printed = Lines(), list[str]()
     with process.start(command, stdin=stdin, tethered=True) as program:
         assert program.stdout

@@ -1,4 +1,4 @@
-"""Ways to start a bundle's program: on the board, under QEMU, or on this machine in the board's place."""
+"""Ways to start a bundle's program: on the board, under QEMU, or natively on this machine."""
 
 import os
 import tempfile
@@ -15,7 +15,7 @@ from build_rules.platforms.linux.manifest import Manifest
 from build_rules.project.linux import Platform, host_arch
 from build_rules.tools import process
 
-# The "CPU part" of /proc/cpuinfo, from the kernel's arch/arm64/include/asm/cputype.h. Runtimes choose kernels by it.
+# The "CPU part" of /proc/cpuinfo, from Linux's arch/arm64/include/asm/cputype.h. Runtimes choose their kernels by it.
 _PARTS = {
     "cortex-a35": 0xD04,
     "cortex-a53": 0xD03,
@@ -30,11 +30,14 @@ _PARTS = {
 
 @dataclass(frozen=True)
 class Launcher:
-    """`command` takes a program's path in the bundle and its arguments, and gives what to start on this machine."""
+    """`command` takes a program's path in the bundle and its arguments.
+
+    It returns the command to run on this machine.
+    """
 
     command: Callable[[Sequence[str]], list[str]]
     ran_on: Literal["board", "emulator", "simulator"]
-    place: str  # In words: "on pi@board", "under qemu-aarch64 ...".
+    place: str  # Where the program runs, for messages: "on pi@board", "under qemu-aarch64 ...".
 
 
 def runs_here(platform: Platform) -> bool:
@@ -47,7 +50,7 @@ def native(bundle: Path, ran_on: Literal["board", "simulator"], place: str) -> L
 
 @contextmanager
 def emulated(bundle: Path, manifest: Manifest, root: BoardRoot | None = None) -> Iterator[Launcher]:
-    """Run a bundle without its board, by the emulator that it names."""
+    """Run a bundle without its board, with the emulator that its manifest names."""
     if manifest.emulator == "qemu-user":
         with under_qemu(bundle, manifest.platform, root) as launcher:
             yield launcher
@@ -60,7 +63,7 @@ def emulated(bundle: Path, manifest: Manifest, root: BoardRoot | None = None) ->
 
 @contextmanager
 def under_qemu(bundle: Path, platform: Platform, root: BoardRoot | None = None) -> Iterator[Launcher]:
-    """The program gets the libraries of the sysroot, or else those of this machine's cross packages."""
+    """Run under QEMU, with the sysroot's libraries or else those of this machine's cross packages."""
     qemu = str(catalog.QEMU_USER.path())
     if root:
         libraries = root.shared_libraries()
@@ -82,7 +85,11 @@ def under_qemu(bundle: Path, platform: Platform, root: BoardRoot | None = None) 
 
 
 def _cpuinfo(platform: Platform) -> str:
-    """Before 8.1 QEMU shows the host's, on which LiteRT and onnxruntime crash. /sys still counts the host's cores."""
+    """Make a /proc/cpuinfo for the board's CPU.
+
+    Before version 8.1, QEMU shows the host's, which crashes LiteRT and onnxruntime. The core count matches the host's
+    /sys.
+    """
     core = (
         "BogoMIPS\t: 48.00\nFeatures\t: fp asimd evtstrm crc32 cpuid\nCPU implementer\t: 0x41\nCPU architecture: 8\n"
         f"CPU variant\t: 0x0\nCPU part\t: {_PARTS.get(platform.cpu, _PARTS['cortex-a53']):#05x}\nCPU revision\t: 4\n"

@@ -1,4 +1,4 @@
-"""The shared libraries of a bundle: those that it carries, and those that it expects of the board."""
+"""The libraries of a bundle: those that it carries, and those that the board must have."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from build_rules.platforms.linux.runtime import Kit, Runtime
 from build_rules.project.linux import Arch
 from build_rules.tools import identity
 
-USERS_OWN = "shared.libraries"  # In a folder of objects.
+USERS_OWN = "shared.libraries"  # The subfolder of a folder of objects that holds the user's shared libraries.
 
 
 @dataclass(frozen=True)
 class Carried:
-    """One of the manifest's libraries, and where its files are now, by soname."""
+    """A library that the bundle carries. `files` has the paths to copy from, by soname."""
 
     library: Library
     files: dict[str, Path]
@@ -25,7 +25,7 @@ class Carried:
 
 
 def needs_of(objects: Sequence[Path]) -> Needs:
-    """Of all these folders of objects."""
+    """Combine the needs of these folders of objects."""
     parts = [read_needs(folder) for folder in objects]
     return Needs(
         runtimes=tuple(name for part in parts for name in part.runtimes),
@@ -34,7 +34,7 @@ def needs_of(objects: Sequence[Path]) -> Needs:
 
 
 def carried_by(objects: Sequence[Path], runtimes: Sequence[Runtime]) -> list[Carried]:
-    """The runtimes that these folders of objects need, and the user's own libraries among them."""
+    """Return the runtimes that these folders of objects need, and the user's shared libraries in them."""
     by_name, carried = {runtime.name: runtime for runtime in runtimes}, []
     for name in dict.fromkeys(needs_of(objects).runtimes):
         if name not in by_name:
@@ -49,14 +49,14 @@ def carried_by(objects: Sequence[Path], runtimes: Sequence[Runtime]) -> list[Car
 
 
 def kits_copy(library: BoardLibrary, kits: Sequence[Kit], arch: Arch) -> tuple[str, Path]:
-    """The soname and the file of a board's library, as a vendor's kit has it."""
+    """Find a board's library in the vendor's kit on this machine, and return its soname and its file."""
     kit = next(kit for kit in kits if kit.name == library.kit)
     file = Path(identity.prepared[kit.name][0], kit.lib, library.soname)
     return require_arch(file, arch, fix=f"set {kit.variable} to the {arch} build of the kit").soname, file
 
 
 def expected_of_board(objects: Sequence[Path], kits: Sequence[Kit], arch: Arch) -> list[str]:
-    """The sonames of the drivers that these folders of objects need."""
+    """Return the sonames of the driver libraries that these folders of objects need from the board."""
     return [kits_copy(each, kits, arch)[0] if each.kit else each.soname for each in needs_of(objects).board_libraries]
 
 

@@ -1,4 +1,4 @@
-"""Links a Linux program, so that it finds its libraries wherever the bundle lies."""
+"""Links a Linux program so that it finds its libraries wherever the bundle is put."""
 
 import re
 import shutil
@@ -17,15 +17,16 @@ from build_rules.project.linux import Platform
 from build_rules.tools import identity, process, zig
 
 _FLAGS = (
-    # What Zig builds for itself has debug information that names this machine's folders. The map has the symbols.
+    # Strip the program: Zig's own libraries have debug information with this machine's paths. The map keeps the
+    # symbols.
     *("-O2", "-s", "-Wl,--print-map"),
     "-Wl,-rpath,$ORIGIN/../lib",
-    # A library that needs a newer glibc is for the ELF check to explain.
+    # If a library needs a newer glibc, the ELF check explains that better than the linker.
     "-Wl,--allow-shlib-undefined",
-    # A runtime may do its work from its constructors, with no symbol of it used: TensorFlow's Flex operators do.
+    # Keep a library even if no symbol of it is used. TensorFlow registers its Flex operators from constructors.
     "-Wl,--no-as-needed",
 )
-_OF_CXX = re.compile(r"std::|^operator |^__cxa_|^__gxx_|^_Unwind_|__cxxabiv1|^typeinfo |^__dynamic_cast")
+_CXX_SYMBOL = re.compile(r"std::|^operator |^__cxa_|^__gxx_|^_Unwind_|__cxxabiv1|^typeinfo |^__dynamic_cast")
 _SHOWN_LINES = 20
 
 
@@ -39,7 +40,7 @@ def link(
     kits: list[Kit],
     libraries: list[str],
 ) -> Result:
-    """Link the objects in these folders with what they need, and with these `libraries` of the sysroot."""
+    """Link the objects in these folders, the libraries that they need, and the sysroot's `libraries`."""
     root, platform = prepared_root(platform.arch), real_platform(platform)
     shared = {
         soname: file
@@ -48,7 +49,7 @@ def link(
         if soname not in each.indirect
     }
     for driver in needs_of(objects).board_libraries:
-        shared[driver.soname] = kits_copy(driver, kits, platform.arch)[1] if driver.kit else _empty(driver, platform)
+        shared[driver.soname] = kits_copy(driver, kits, platform.arch)[1] if driver.kit else _stub(driver, platform)
     made = [file for folder in objects for file in sorted(folder.rglob("*.o"))]
     archives = [file for folder in objects for file in sorted(folder.glob("*.a"))]
     if root:
@@ -65,20 +66,23 @@ def link(
     ]
 
     code, output = zig.run(["cc", *arguments])
-    if code != 0 and any(map(_OF_CXX.search, from_lld(output).undefined)):
-        # Only now, since Zig takes a minute or two to build LLVM's C++ library, the first time.
+    if code != 0 and any(map(_CXX_SYMBOL.search, from_lld(output).undefined)):
+        # Link as C++ only when needed: the first time, Zig takes a minute or two to build libc++.
         code, output = zig.run(["c++", "-w", *arguments])
     if code != 0:
         messages = from_lld(output)
         # Zig also prints the map, and what it says while it builds its own libraries.
         messages.errors = [line for line in output.splitlines() if "error" in line] or output.splitlines()
         raise messages.as_error(lambda name: _advice_on_undefined(name, platform))
-    map_file.write_bytes(_portable(output).encode())
+    map_file.write_bytes(_portable_map(output).encode())
     return Result(summary=f"{elf.stat().st_size:,} bytes, for {platform.cpu} and glibc {platform.glibc}")
 
 
 def _by_bare_name(library: tuple[str, Path]) -> str:
-    """The linker writes the path of a library that has no soname into the program, as it was given."""
+    """Make a library available under a bare name.
+
+    If it has no soname, the linker records the path that it was given.
+    """
     name, file = library
     try:
         Path(name).symlink_to(file.absolute())
@@ -87,8 +91,8 @@ def _by_bare_name(library: tuple[str, Path]) -> str:
     return name
 
 
-def _empty(library: BoardLibrary, platform: Platform) -> Path:
-    """A library to link against, with the names of the board's functions and none of their code."""
+def _stub(library: BoardLibrary, platform: Platform) -> Path:
+    """Make a stub to link against: it has the names of the board library's functions, and none of their code."""
     source, made = Path("empty.c"), Path(f"empty-{library.soname}")
     source.write_text("".join(f"void {name}(void) {{}}\n" for name in library.functions))
     flags = ["-O2", "-s", "-shared", "-nostdlib", f"-Wl,-soname,{library.soname}"]
@@ -98,8 +102,8 @@ def _empty(library: BoardLibrary, platform: Platform) -> Path:
     return made
 
 
-def _portable(output: str) -> str:
-    """The map, less what Zig said as it built its own libraries, and less where it keeps them."""
+def _portable_map(output: str) -> str:
+    """Extract the map from Zig's output, and remove the path of Zig's cache from it."""
     cache = re.escape(identity.prepared[zig.ZIG.name][1])
     rows = (
         line for line in output.splitlines() if re.match(r" *(VMA +LMA|[0-9a-f]+ +[0-9a-f]+ +[0-9a-f]+ +\d+) ", line)
@@ -110,7 +114,7 @@ def _portable(output: str) -> str:
 def _advice_on_undefined(name: str, platform: Platform) -> str:
     supply = "put its source or its library in the app's folder, or set `sysroot` and `libraries` in the target's file"
     if "std::__1" in name:
-        return "a library that g++ built takes libstdc++'s types: set `sysroot` to one that has the C++ headers"
+        return "a library built with g++ uses libstdc++'s types: set `sysroot` to one that has the C++ headers"
     if "(" in name:
         return f'{supply}; if it is written in C, declare it extern "C"'
-    return f"{supply}; if it is the C library's, glibc {platform.glibc} lacks it"
+    return f"{supply}; if it belongs to the C library, glibc {platform.glibc} lacks it"

@@ -1,4 +1,4 @@
-"""`bundle.json`: what a bundle holds, and what it needs of a board."""
+"""`bundle.json`: what a bundle holds, and what it needs from the board."""
 
 from pathlib import Path
 
@@ -31,20 +31,20 @@ class Library(Struct, frozen=True):
 
 class Manifest(Struct, frozen=True, kw_only=True):
     schema: int = 1
-    build_id: str  # firmware/linux/runtime/edge.c reads it, and expects it second.
+    build_id: str  # firmware/linux/runtime/edge.c reads this, and expects it to be the second key.
     board: str
     backend: str
     platform: Platform
-    emulator: Emulator | None  # What can run it without the board.
-    program: str  # The user's app, or else the built-in program, which is always there.
+    emulator: Emulator | None  # The emulator that runs the bundle without a board.
+    program: str  # The user's app if there is one, else the built-in program.
     models: tuple[str, ...]
     libraries: tuple[Library, ...]
     board_libraries: tuple[str, ...]
-    files: tuple[Member, ...]  # All but this one.
+    files: tuple[Member, ...]  # Every file except bundle.json.
 
 
 def read_manifest(bundle: Path) -> Manifest:
     try:
         return msgspec.json.decode((bundle / FILE).read_bytes(), type=Manifest)
     except (FileNotFoundError, msgspec.DecodeError) as error:
-        raise EdgeError(f"this is no bundle: {error}", where=bundle.as_posix(), fix="build it again") from None
+        raise EdgeError(f"this is not a bundle: {error}", where=bundle.as_posix(), fix="build it again") from None

@@ -15,11 +15,11 @@ class BoardLibrary(Struct, frozen=True):
 
     soname: str
     kit: str = ""  # The name of the Kit that has a copy of it to link against.
-    functions: tuple[str, ...] = ()  # With no kit: those that are called. An empty library is made of them.
+    functions: tuple[str, ...] = ()  # Without a kit: the functions that are called. A stub library is made from them.
 
 
 class Needs(Struct, frozen=True):
-    runtimes: tuple[str, ...] = ()  # Names, among those that the backend declares. Each is linked, kept and bundled.
+    runtimes: tuple[str, ...] = ()  # Names of the backend's runtimes. Each is linked and bundled, even if unused.
     board_libraries: tuple[BoardLibrary, ...] = ()
 
 

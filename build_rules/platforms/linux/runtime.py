@@ -85,7 +85,7 @@ class Kit(Struct, frozen=True, kw_only=True):
 
     name: str
     variable: str
-    files: tuple[str, ...]  # Those that it must have, and whose change links the program again.
+    files: tuple[str, ...]  # The files that it must have. A change to one links the program again.
     include: str = "include"
     lib: str = "lib64"
     advice: str  # How to get it.

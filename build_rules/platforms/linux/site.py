@@ -1,4 +1,4 @@
-"""A folder that keeps bundles: on this machine, or on a board over ssh. firmware/linux/install.sh is its other half."""
+"""A site is a folder of bundles, on this machine or on a board over ssh. firmware/linux/install.sh manages it."""
 
 import os
 import re
@@ -29,7 +29,7 @@ _URL = re.compile(rf"ssh://{_HOST}(?::(?P<port>\d+))?(?P<folder>/.*)?")
 _SCP = re.compile(rf"{_HOST}:(?P<port>)(?P<folder>(?!//).*)")
 _SERIAL = re.compile(r"/dev/(?!shm/).*|COM\d+", re.IGNORECASE)
 _DRIVE = re.compile(r"[A-Za-z]:[\\/].*")
-# One task connects several times, so ssh must not ask. A board that has gone is given up after a minute.
+# A task connects several times, so ssh must not prompt. It gives up on a silent board after a minute.
 _SSH_OPTIONS = ("-o", "BatchMode=yes", "-o", "ConnectTimeout=15", "-o", "ServerAliveInterval=20")
 _ADVICE = {
     r"Host key verification failed": "log in once with `ssh {login}`, and check the board's key",
@@ -47,13 +47,13 @@ class Site:
     folder: str
     login: str = ""  # Empty for this machine.
     ssh_port: str = ""
-    virtual: bool = False  # Whether it merely stands for a board.
+    virtual: bool = False  # True for the folder of `--port virtual`.
 
     def __str__(self) -> str:
         return f"{self.login}:{self.folder}" if self.login else self.folder
 
     def command(self, words: Sequence[str], *, terminal: bool = False) -> list[str]:
-        """What to start here so as to run a command there."""
+        """Return the local command that runs `words` at the site."""
         if not self.login:
             return list(words)
         ssh = shlex.split(os.environ.get("DOIT_EDGE_SSH", ""), posix=os.name != "nt") or [str(catalog.SSH.path())]
@@ -64,12 +64,12 @@ class Site:
         return f"{self.folder}/builds/{manifest.build_id}"
 
     def receive(self, bundle: Path, manifest: Manifest, say: Say) -> None:
-        """Put a bundle beside those that are there, whole or not at all. Only files that are new are sent."""
+        """Add a bundle to the site, completely or not at all. Only the files that the site lacks are sent."""
         if self.login:
-            self._require_fit(bundle, manifest)
+            self._require_compatible(bundle, manifest)
         members = {member.path: member for member in (*manifest.files, _manifest_member(bundle))}
         sums = "".join(f"{member.sha256}  {path}\n" for path, member in members.items()).encode()
-        answers = self._ask("offer", manifest, lambda stream: stream.write(sums))
+        answers = self._run_script("offer", manifest, lambda stream: stream.write(sums))
         if "whole" in answers:
             say(f"{self} has build {manifest.build_id} already")
             return
@@ -80,19 +80,19 @@ class Site:
                 raise EdgeError(f"this is not the file that {bundles.FILE} lists", where=where, fix="build it again")
         size = sum(member.size for member in wanted)
         say(f"copying build {manifest.build_id} to {self}: {len(wanted)} of {len(members)} files, {size:,} bytes")
-        self._ask("receive", manifest, lambda stream: _write_tar(bundle, wanted, stream))
+        self._run_script("receive", manifest, lambda stream: _write_tar(bundle, wanted, stream))
 
     def switch(self, manifest: Manifest) -> None:
-        """Make `current` lead to a bundle that was received."""
-        self._ask("switch", manifest)
+        """Point the link `current` to a bundle that the site has received."""
+        self._run_script("switch", manifest)
 
     def advice(self, lines: Sequence[str]) -> str:
         fix = next((fix for pattern, fix in _ADVICE.items() if re.search(pattern, "\n".join(lines))), "")
         return fix.format(login=f"-p {self.ssh_port} {self.login}" if self.ssh_port else self.login)
 
-    def _require_fit(self, bundle: Path, manifest: Manifest) -> None:
+    def _require_compatible(self, bundle: Path, manifest: Manifest) -> None:
         """Refuse a board that cannot load the bundle. If it reports no version, the self-test decides."""
-        facts = [answer.partition(" ")[::2] for answer in self._ask("describe", manifest)]
+        facts = [answer.partition(" ")[::2] for answer in self._run_script("describe", manifest)]
         if (machine := dict(facts)["machine"]) != manifest.platform.arch:
             what = f"this machine is {machine}, and the bundle is for {manifest.platform.arch}"
             raise EdgeError(what, where=str(self), fix="check the address, and the target's `board`")
@@ -100,13 +100,15 @@ class Site:
         binaries = [file.path for file in manifest.files if file.path.startswith(("bin/", "lib/"))]
         require_versions({path: read_elf(bundle / path) for path in binaries}, versions, str(self))
 
-    def _ask(self, verb: str, manifest: Manifest, write: Callable[[IO[bytes]], object] | None = None) -> list[str]:
+    def _run_script(
+        self, verb: str, manifest: Manifest, write: Callable[[IO[bytes]], object] | None = None
+    ) -> list[str]:
         script = (SHIPPED / "linux" / "install.sh").read_text(encoding="utf-8")
         command = self.command(["sh", "-c", script, "edge", verb, self.folder, manifest.build_id])
         with tempfile.TemporaryFile() as log:
             with process.start(command, stdin=process.PIPE, stdout=log) as shell:
                 assert shell.stdin
-                with suppress(BrokenPipeError), shell.stdin:  # Its own words say why it has gone.
+                with suppress(BrokenPipeError), shell.stdin:  # If the script has exited, its output says why.
                     if write:
                         write(shell.stdin)
             log.seek(0)
@@ -122,7 +124,7 @@ class Site:
 
 
 def find_site(port: str | None, virtual: Path) -> Site:
-    """The place that `--port` or DOIT_EDGE_PORT names. A folder of this machine is relative to where the user is."""
+    """Parse `--port` or DOIT_EDGE_PORT. A local folder is relative to the folder in which the user ran doit."""
     import doit
 
     if not (text := port or os.environ.get("DOIT_EDGE_PORT")):
@@ -135,7 +137,7 @@ def find_site(port: str | None, virtual: Path) -> Site:
         if not (folder := re.sub(r"^/?~(/|$)", "", remote["folder"] or "").rstrip("/")):
             raise EdgeError(f'"{text}" names no folder of its own on the board', fix=_FORMS)
         login = (remote["user"] or "") + (remote["host"] or remote["address"])
-        # ssh starts in the home folder. The dot keeps a name from being taken for an option, or sought on a path.
+        # ssh starts in the home folder. With "./", the name is not read as an option or searched for on a path.
         return Site(folder if folder.startswith("/") else f"./{folder}", login, remote["port"] or "")
     if "://" in text or re.fullmatch(r"[^/\\]+@[^/\\]+|\d+(\.\d+){3}", text):
         raise EdgeError(f'cannot read the port "{text}"', fix=_FORMS)

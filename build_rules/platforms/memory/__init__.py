@@ -1,1 +1,1 @@
-"""What a linked firmware takes of each memory region, and what to do when it does not fit."""
+"""Measures how much of each memory region a linked firmware uses, and advises when it does not fit."""

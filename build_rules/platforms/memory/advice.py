@@ -9,12 +9,12 @@ from build_rules.project.board import Region
 from build_rules.project.sizes import show_size
 
 _HEAP, _STACK = "edge_heap", "edge_stack"
-_ALIGNMENT = 16  # Of each arena, the heap and the stack.
-_MODEST_STACK = 4096  # Less than this is not suggested.
+_ALIGNMENT = 16  # The alignment of each arena, the heap and the stack.
+_MODEST_STACK = 4096  # A smaller stack is never suggested.
 
 
 def occupant(symbol: str, of_models: Collection[str]) -> str:
-    """A symbol, in the user's terms."""
+    """Describe a symbol in the user's terms, such as "kws arena". `of_models` has the models' symbols."""
     if symbol in of_models:
         return " ".join(symbol.rsplit("_", 1))
     if sample := re.fullmatch(r"edge_sample_\d+_(input|output)_(\d+)", symbol):
@@ -29,7 +29,7 @@ def advise(
     larger_flash: Mapping[int, Sequence[Region]],
     file: str,
 ) -> str:
-    """`limits` has each region's budget, or else its length."""
+    """Return the fix for the region `full`. `limits` has each region's budget, or else its length."""
     excess = full.used - limits[full.region.name]
     for setting in _memory_settings(full, excess, usages, limits):
         return f"set {setting} under [memory] in {file}"
@@ -42,7 +42,7 @@ def advise(
 
 
 def _memory_settings(full: Usage, excess: int, usages: Sequence[Usage], limits: Mapping[str, int]) -> Iterator[str]:
-    """The settings that would each do, the least intrusive first."""
+    """Yield each setting under [memory] that would be enough, the smallest change first."""
     heap, stack = full.symbols.get(_HEAP, 0), full.symbols.get(_STACK, 0)
     arenas = sum(size + -size % _ALIGNMENT for name, size in full.symbols.items() if name in full.arenas)
     others = [usage for usage in usages if usage is not full and usage.region.ram] if arenas else []
@@ -51,7 +51,7 @@ def _memory_settings(full: Usage, excess: int, usages: Sequence[Usage], limits: 
     if heap >= excess:
         yield f"heap to {_rounded_down(heap - excess)} or less"
     for usage in others:
-        # The heap gives way either in the arenas' new region or in their old one.
+        # Move the arenas, and shrink the heap in either their new region or their old one.
         there, here = usage.symbols.get(_HEAP, 0) + room[usage.region.name], heap + arenas - excess
         if min(there, here) >= 0:
             yield f'arena = "{usage.region.name}", and heap to {_rounded_down(here if heap else there)} or less,'

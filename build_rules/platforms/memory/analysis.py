@@ -1,4 +1,4 @@
-"""The one analysis behind `memory:T` and `doit-edge memory`: regions, their sections, and the parts of those."""
+"""The analysis behind `memory:T` and `doit-edge memory`: regions, their sections, and the parts of each section."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -14,21 +14,24 @@ from build_rules.platforms.memory.layout import Bounds, Layout, Output
 from build_rules.platforms.memory.map_file import read_map
 from build_rules.platforms.memory.names import printable, source_name
 from build_rules.platforms.memory.parts import UNNAMED, Part, parts_of
-from build_rules.platforms.memory.placement import charge
+from build_rules.platforms.memory.placement import assign_regions
 from build_rules.platforms.memory.script import Destination, Script, read_scripts
 from build_rules.platforms.memory.views import Sum, memories, views
 from build_rules.project.board import Region
 
 Level = Literal["section", "archive", "object", "symbol"]
 LEVELS: tuple[Level, ...] = ("section", "archive", "object", "symbol")
-_MOST_REGIONS = 256  # Each section is tried against each.
+_MOST_REGIONS = 256  # The time grows with the number of sections times the number of regions.
 
 
 class Section(Struct, frozen=True):
-    """An output section in one region. Initialised data is in two: where it runs, and as a `copy` where it loads."""
+    """An output section in one region.
+
+    Initialised data appears twice: where it runs, and as a `copy` where it is loaded.
+    """
 
     name: str
-    address: int  # In this region.
+    address: int  # The address in this region.
     size: int
     copy: bool
     stored: bool  # Whether its contents are in the image.
@@ -49,12 +52,12 @@ class RegionUse(Struct, frozen=True):
 
 class Analysis(Struct, frozen=True):
     regions: tuple[RegionUse, ...]
-    outside: tuple[Section, ...]  # The sections that are in no region: all of them, where no region is known.
+    outside: tuple[Section, ...]  # The sections that are in no region. If no region is known, that is all of them.
     shared: tuple[Sum, ...]  # The groups of regions that are views of one memory.
     total: Sum
-    stored: int  # The bytes of all sections with contents: the image, less its headers and padding.
-    levels: tuple[Level, ...]  # Only a map tells of archives and objects.
-    values: dict[str, int]  # Of the global symbols.
+    stored: int  # The bytes of all sections with contents: the image without its headers and padding.
+    levels: tuple[Level, ...]  # Archives and objects are known only from a map.
+    values: dict[str, int]  # The values of the global symbols.
     warnings: tuple[str, ...]
 
 
@@ -67,8 +70,8 @@ def analyse(
 ) -> Analysis:
     """Analyse an ELF file, a map, or both.
 
-    The regions are those of the scripts, or else those given, or else the map's. An empty ELF file beside a map stands
-    for a link that failed.
+    The regions come from `scripts`, or else from `regions`, or else from the map. An empty ELF file with a map means
+    that the link failed, and only the map is read.
     """
     if elf and map_file and not elf.stat().st_size:
         elf = None
@@ -84,18 +87,18 @@ def analyse(
         fix = "add the script that has it, with another --ld"
         raise EdgeError("this script has no MEMORY block", where=str(scripts[0]), fix=fix)
     sections = list(layout.sections if elf else _corrected(layout.sections, script.destinations))
-    ledger = charge(sections, bounds, script.destinations)
+    placement = assign_regions(sections, bounds, script.destinations)
     parts = {id(section): parts_of(section) for section in sections}
-    pairs = views(ledger.accounts)
+    pairs = views(placement.regions)
     for first, second in pairs:
-        hollow, address = second.charges[0]
-        parts[id(hollow)] = (Part(f"(used by {first.bounds.name})", address, hollow.size),)
+        reserved, address = second.placed[0]
+        parts[id(reserved)] = (Part(f"(used by {first.bounds.name})", address, reserved.size),)
 
     def placed(section: Output, address: int) -> Section:
         copy = address != section.address
         return Section(section.name, address, section.size, copy, section.stored, parts[id(section)])
 
-    sums = memories(ledger.accounts, pairs)
+    sums = memories(placement.regions, pairs)
     return Analysis(
         regions=tuple(
             RegionUse(
@@ -103,22 +106,22 @@ def analyse(
                 each.bounds.origin,
                 each.bounds.length,
                 each.used,
-                tuple(placed(*charged) for charged in each.charges),
+                tuple(placed(section, address) for section, address in each.placed),
             )
-            for each in ledger.accounts
+            for each in placement.regions
         ),
-        outside=tuple(placed(section, section.address) for section in ledger.outside),
+        outside=tuple(placed(section, section.address) for section in placement.outside),
         shared=tuple(each for each in sums if len(each.regions) > 1),
         total=Sum(tuple(each.name for each in bounds), sum(s.used for s in sums), sum(s.length for s in sums)),
         stored=sum(section.size for section in sections if section.stored),
         levels=LEVELS if map_file else ("section", "symbol"),
         values=layout.values,
-        warnings=tuple(map(printable, ledger.warnings)),
+        warnings=tuple(map(printable, placement.warnings)),
     )
 
 
 def breakdown(sections: Iterable[Section], level: Level) -> dict[str, int]:
-    """Bytes by name, the largest first. At each level they add up to the sizes of the sections."""
+    """Return the bytes of each name at this level, the largest first. They add up to the sizes of the sections."""
     sizes: Counter[str] = Counter()
     for section in sections:
         for part in section.parts:
@@ -138,7 +141,7 @@ _LABELS: dict[Level, Callable[[Part], str]] = {
 
 
 def _joined(linked: Layout, listed: Layout, elf: Path | None, map_file: Path | None) -> Layout:
-    """The ELF file's flags and symbols, with the map's regions and input sections."""
+    """Combine the ELF file's flags and symbols with the map's regions and input sections."""
     in_map = {(section.name, section.address): section for section in listed.sections}
     names = {name for name, _ in in_map}
     unrelated = names.isdisjoint(each.name for each in linked.sections)
@@ -159,9 +162,11 @@ def _joined(linked: Layout, listed: Layout, elf: Path | None, map_file: Path | N
 
 
 def _corrected(sections: Iterable[Output], destinations: dict[str, Destination]) -> Iterable[Output]:
-    """A map's sections, with what the script knows of their flags."""
+    """Correct the flags that were guessed for a map's sections, with what the script says."""
     for section in sections:
-        if not (told := destinations.get(section.name)):
+        if not (destination := destinations.get(section.name)):
             yield section
-        elif not told.for_tools:
-            yield replace(section, stored=not told.no_load and (section.stored or section.guessed), guessed=False)
+        elif not destination.not_allocated:
+            yield replace(
+                section, stored=not destination.no_load and (section.stored or section.guessed), guessed=False
+            )

@@ -1,4 +1,4 @@
-"""What changed from one build to another. Every figure is the new less the old."""
+"""Compares two builds. Every figure is the new value minus the old one."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ OUTSIDE = "(no region)"
 
 
 class Change(Struct, frozen=True):
-    name: str  # Of a region in either build, or OUTSIDE.
+    name: str  # The name of a region in either build, or OUTSIDE.
     used: int
     length: int
     by: dict[Level, dict[str, int]]  # The largest change first. What did not change is left out.

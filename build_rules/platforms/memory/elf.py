@@ -61,7 +61,10 @@ def _layout(file: ELFFile) -> Layout:
 
 
 def _load_address(section: Any, segments: list[Any]) -> int:
-    """Only a segment has one. Overlays share their addresses, so a section with contents is found by its offset."""
+    """Find a section's load address, which only its segment records.
+
+    Overlays share addresses, so a section with contents is matched to its segment by file offset.
+    """
     for segment in segments:
         within = section.sh_addr - segment.p_vaddr
         if 0 <= within <= segment.p_memsz - section.sh_size and (
@@ -72,7 +75,7 @@ def _load_address(section: Any, segments: list[Any]) -> int:
 
 
 def _symbols(file: ELFFile) -> tuple[dict[int, list[Symbol]], dict[str, int]]:
-    """The symbols of each section, by its index; and the values of the global ones."""
+    """Return the symbols of each section, by section index, and the values of the global symbols."""
     by_section: dict[int, list[Symbol]] = defaultdict(list)
     values = {}
     table = next(file.iter_sections("SHT_SYMTAB"), None)

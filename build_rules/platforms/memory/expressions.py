@@ -1,4 +1,4 @@
-"""The words and the arithmetic of linker scripts (the GNU ld manual, "Expressions in Linker Scripts")."""
+"""Parses the tokens and expressions of linker scripts (the GNU ld manual, "Expressions in Linker Scripts")."""
 
 import operator
 import re
@@ -9,7 +9,7 @@ from typing import Protocol
 from build_rules.base.errors import EdgeError
 
 _MASK = (1 << 64) - 1
-# `# 12 "file"` is what the C preprocessor leaves behind.
+# White space, comments, and the line markers such as `# 12 "file"` that the C preprocessor leaves.
 _BLANK = re.compile(r"(?:\s++|/\*.*?\*/|#(?! *+(?:include|if|ifn?def|define)\b)[^\n]*+)*+", re.DOTALL)
 _NUMBER = re.compile(
     r"(?:(?:0x|\$)([0-9a-f]{1,16})|(\d{1,20}))([km]?)\b|(\d[0-9a-f]{0,63})([hxobd])\b", re.IGNORECASE | re.ASCII
@@ -20,7 +20,7 @@ NAME = re.compile(r'[A-Za-z_.$][\w.$]*+|"[^"\n]*+"')
 REGION_NAME = re.compile(r'[A-Za-z_.$][\w.$-]*+|"[^"\n]*+"')
 _UNARY: dict[str, Callable[[int], int]] = {"-": operator.neg, "+": operator.pos, "~": operator.inv, "!": operator.not_}
 _OPERATOR = re.compile(r"\|\||&&|[=!<>]=|<<|>>|[-+*/%&|^<>]")
-# From the loosest to the tightest.
+# The binary operators, from the lowest precedence to the highest.
 _LEVELS: list[dict[str, Callable[[int, int], int]]] = [
     {"||": lambda a, b: bool(a or b)},
     {"&&": lambda a, b: bool(a and b)},
@@ -46,7 +46,7 @@ _FUNCTIONS: dict[tuple[str, int], Callable[..., int]] = {
 
 class Scope(Protocol):
     def look_up(self, function: str, name: str) -> int:
-        """The value of ORIGIN, LENGTH or DEFINED for a name; or, with no function, the symbol's own."""
+        """Return ORIGIN(name), LENGTH(name) or DEFINED(name). If `function` is empty, return the symbol's value."""
 
 
 Expression = Callable[[Scope], int]
@@ -54,14 +54,14 @@ Expression = Callable[[Scope], int]
 
 @dataclass
 class Reader:
-    """A place in a script."""
+    """A script's text, and the position up to which it has been read."""
 
     text: str
     file: str
     at: int = 0
 
     def take(self, pattern: re.Pattern[str] | str) -> str:
-        """Pass the next word if it is this one, and return it. Else return an empty string."""
+        """Consume and return the next token if it matches. Otherwise return an empty string."""
         self.done()
         if isinstance(pattern, str):
             word = pattern if self.text.startswith(pattern, self.at) else ""
@@ -74,12 +74,12 @@ class Reader:
         if word := self.take(pattern):
             return word
         if self.text.startswith("#", self.at):
-            raise self.error("this script has yet to be preprocessed", "name the one that the build gave the linker")
+            raise self.error("this script has not been preprocessed", "name the one that the build gave the linker")
         found = "the end of the file" if self.done() else ascii(self.text[self.at : self.at + 20].split()[0])
         raise self.error(f"expected {what or repr(pattern)}, and found {found}")
 
     def done(self) -> bool:
-        """Pass blanks and comments, and tell whether that was the rest."""
+        """Skip white space and comments, and return whether the text has ended."""
         if blank := _BLANK.match(self.text, self.at):
             self.at = blank.end()
         if self.text.startswith("/*", self.at):
@@ -150,7 +150,7 @@ _IN_BRACKETS = re.compile(r'"[^"]*+"|[^\s(){}";]++|;')
 
 
 def skip_brackets(reader: Reader) -> None:
-    """Pass all up to the bracket that closes the one just taken. In a file's pattern, `/*` begins no comment."""
+    """Skip past the bracket that closes the one just read. Inside a file pattern, `/*` does not start a comment."""
     depth = 1
     while depth:
         if reader.take("(") or reader.take("{"):
@@ -172,6 +172,6 @@ def _number(match: re.Match[str], reader: Reader) -> int:
 
 
 def _divided(dividend: int, divisor: int) -> int:
-    """Division alone is signed, and rounds towards zero."""
+    """Divide as ld does: signed, and rounded towards zero. Its other operators are unsigned."""
     a, b = (value - (value >> 63 << 64) for value in (dividend, divisor))
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)

@@ -1,4 +1,4 @@
-"""Reads the files that are analysed, each up to a limit."""
+"""Reads the files to analyse, with a limit on their size."""
 
 from pathlib import Path
 
@@ -18,6 +18,6 @@ def read_at_most(path: Path, megabytes: int, kind: str, fix: str = "") -> bytes:
 
 
 def beginning(path: Path) -> bytes:
-    """Enough of a file to tell its kind."""
+    """Return the first bytes of a file, which are enough to recognise its format."""
     with open(path, "rb") as stream:
         return stream.read(4)

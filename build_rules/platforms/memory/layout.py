@@ -1,4 +1,4 @@
-"""What a link laid out, in one form whether an ELF file or a map tells it."""
+"""The sections and regions of a link, in the same form for an ELF file and a map."""
 
 from msgspec import Struct
 
@@ -19,13 +19,13 @@ class Bounds(Struct, frozen=True):
 class Symbol(Struct, frozen=True):
     name: str
     address: int
-    size: int  # 0 for a label, and where a map does not say.
+    size: int  # 0 for a label, or if a map does not give the size.
 
 
 class Piece(Struct, frozen=True):
     """An input section."""
 
-    name: str  # Empty for the data of a script's own LONG and the like.
+    name: str  # Empty for data that the script itself emits, with LONG and the like.
     address: int
     size: int
     file: str  # `libc.a(abort.o)` for the member of an archive.
@@ -37,15 +37,15 @@ class Output(Struct, frozen=True, kw_only=True):
     name: str
     address: int
     load_address: int
-    size: int  # 0 for .tbss, which is only a pattern for each thread's copy.
-    stored: bool  # Whether its contents are in the image; not so for .bss and NOLOAD.
-    guessed: bool = False  # Whether `stored` is only likely. A map has no flags.
+    size: int  # 0 for .tbss, which is only a template for each thread's copy.
+    stored: bool  # Whether its contents are in the image. False for .bss and NOLOAD.
+    guessed: bool = False  # Whether `stored` is a guess. A map has no section flags.
     alignment: int = 0  # 0 where it is not known.
-    pieces: tuple[Piece, ...] = ()  # In order of address, and apart.
+    pieces: tuple[Piece, ...] = ()  # In order of address, with no overlap.
     symbols: tuple[Symbol, ...] = ()
 
 
 class Layout(Struct, frozen=True):
     sections: tuple[Output, ...]  # In the order of the script.
     regions: tuple[Bounds, ...] = ()  # Only GNU ld's maps have them.
-    values: dict[str, int] = {}  # Of the symbols that a script may use.
+    values: dict[str, int] = {}  # The values of the symbols that a script may use.

@@ -8,11 +8,11 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.text import decode
 from build_rules.platforms.memory.files import read_at_most
 from build_rules.platforms.memory.layout import Bounds, Layout, Piece, Symbol
-from build_rules.platforms.memory.listing import Listed, outputs
+from build_rules.platforms.memory.section_flags import Listed, outputs
 
 _MOST_MEGABYTES = 256
 _HEX = r"0x([0-9a-f]{1,16})\b"
-# GNU ld translates its headings, so only the shape of a line is relied on (binutils, ld/ldlang.c).
+# GNU ld translates its headings, so lines are recognised by their shape alone (binutils, ld/ldlang.c).
 _REGION = re.compile(rf"(\S++) ++{_HEX} ++{_HEX} *+(.*)")
 _LAST_REGION = "*default*"
 # A name that is too long for its column stands alone, and the rest follows on the next line.
@@ -43,7 +43,7 @@ def read_map(path: Path) -> Layout:
 
 
 def _cut_short(path: Path) -> EdgeError:
-    fix = "copy it again; if the linker stopped before it had placed the sections, mend that error first"
+    fix = "copy it again; if the linker stopped before it had placed the sections, fix that error first"
     return EdgeError("this map is cut short, so its figures would be too low", where=str(path), fix=fix)
 
 
@@ -68,7 +68,7 @@ def _gnu_regions(lines: Iterator[str], path: Path) -> tuple[Bounds, ...]:
 def _gnu_sections(lines: Iterator[str], path: Path) -> tuple[list[Listed], dict[str, int]]:
     sections: list[Listed] = []
     values: dict[str, int] = {}
-    section, previous, whole = Listed("", 0, 0, 0), "", False
+    section, previous, complete = Listed("", 0, 0, 0), "", False
     for line in lines:
         if row := _ROW.fullmatch(line):
             indented, name = (row[1], row[2]) if row[2] else (previous.startswith(" "), previous.strip())
@@ -91,15 +91,15 @@ def _gnu_sections(lines: Iterator[str], path: Path) -> tuple[list[Listed], dict[
                 values[assignment[1]] = int(value[1], 16)
         elif not line.startswith(" "):
             section = Listed("", 0, 0, 0)
-            whole = whole or line.startswith("OUTPUT(")
+            complete = complete or line.startswith("OUTPUT(")
         previous = line
-    if not whole:
+    if not complete:
         raise _cut_short(path)
     return sections, values
 
 
 def _lld_layout(lines: list[str], path: Path) -> Layout:
-    """Each line has its own figures, and its depth shows in the indent (llvm-project, lld/ELF/MapFile.cpp)."""
+    """Read LLD's map, in which the indent shows a line's level (llvm-project, lld/ELF/MapFile.cpp)."""
     sections: list[Listed] = []
     section = Listed("", 0, 0, 0)
     for row in filter(None, map(_LLD_ROW.fullmatch, lines)):

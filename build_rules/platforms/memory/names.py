@@ -1,4 +1,4 @@
-"""Symbols as people read them."""
+"""Turns symbols into readable names."""
 
 import re
 
@@ -7,17 +7,17 @@ _LOCAL = re.compile(r"E(\d{1,4})(?=[A-Za-z_])")
 
 
 def source_name(symbol: str) -> str:
-    """The name in the source. GCC numbers the static variables of C functions."""
+    """Return a symbol's name in the source: demangled, and without the number that GCC adds to a static variable."""
     return _cxx_name(symbol) or re.sub(r"[$.]\d{1,9}$", "", symbol) or symbol
 
 
 def printable(text: str) -> str:
-    """Spell out what a terminal would obey, or what would break a line."""
+    """Escape control characters, which a terminal would act on or which would break the line."""
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _cxx_name(symbol: str) -> str:
-    """The scopes and the name in a plain symbol of the Itanium C++ ABI, where each follows its length."""
+    """Demangle the scopes and name of a simple Itanium C++ ABI symbol, in which each follows its length."""
     if not symbol.startswith("_Z"):
         return ""
     names, at = [], len("_Z")

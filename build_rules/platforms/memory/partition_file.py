@@ -1,4 +1,4 @@
-"""Reads a partition table, as CSV or as it lies in flash. What ESP-IDF cannot read is refused here too."""
+"""Reads a partition table, as CSV or in its binary form. What ESP-IDF cannot read is refused here too."""
 
 import hashlib
 import os
@@ -34,7 +34,7 @@ def read_partitions(path: Path, table_offset: int = USUAL_OFFSET) -> PartitionTa
         try:
             partition = _from_row([printable(cell.strip()) for cell in line.split(",")], end, table_offset, where)
         except EdgeError as error:
-            raise _misshapen(written, where) or EdgeError(error.what, where=where, fix=error.fix) from None
+            raise _format_error(written, where) or EdgeError(error.what, where=where, fix=error.fix) from None
         if partition is None:
             continue
         if partition.offset < end:
@@ -42,14 +42,14 @@ def read_partitions(path: Path, table_offset: int = USUAL_OFFSET) -> PartitionTa
         if len(partition.name.encode()) > _NAME_BYTES:
             warnings.append(f"{where}: ESP-IDF keeps only the first {_NAME_BYTES} bytes of the name {partition.name}")
         if not partition.name or re.search(r"[\"'\\]", partition.name):
-            warnings.append(f"{where}: ESP-IDF takes the name as it stands, which is [{partition.name}]")
+            warnings.append(f"{where}: ESP-IDF uses the name exactly as written: [{partition.name}]")
         partitions.append(partition)
         previous, end = partition.name, partition.end
     return rules.checked_table(str(path), partitions, warnings)
 
 
 def _from_row(cells: list[str], free: int, table_offset: int, where: str) -> Partition | None:
-    """None for a row whose place is set by sdkconfig, and not by the table."""
+    """Parse one row. Return None for a partition whose offset is set by sdkconfig and not by the table."""
     name, kind, subkind, start, length, flags = (*cells, "", "", "", "", "")[:6]
     kind = _named("type", kind, TYPES)
     subkind = _named("subtype", subkind or ("" if kind == "app" else "6"), SUBTYPES.get(kind, {}))
@@ -59,14 +59,14 @@ def _from_row(cells: list[str], free: int, table_offset: int, where: str) -> Par
     if kind == "partition_table":
         size = SECTOR
     elif kind == "bootloader":
-        size = table_offset - 2 * SECTOR  # The least that any chip's has.
+        size = table_offset - 2 * SECTOR  # The smallest bootloader size of any chip.
     elif (size := _number("size", length)) < 0:
         size = -size - offset  # A negative size says where the partition ends.
     if size < 0:
         raise EdgeError(f"{name} would end at {offset + size:#x}, before it begins at {offset:#x}")
     chosen = tuple(filter(None, flags.split(":")))
-    if stray := next((flag for flag in chosen if flag not in FLAGS), None):
-        raise EdgeError(unknown("flag", stray[:40], FLAGS))
+    if unknown_flag := next((flag for flag in chosen if flag not in FLAGS), None):
+        raise EdgeError(unknown("flag", unknown_flag[:40], FLAGS))
     return Partition(name, kind, subkind, offset, size, chosen, where)
 
 
@@ -93,8 +93,11 @@ def _number(column: str, text: str) -> int:
     raise EdgeError(f'"{text[:40]}" is not a valid {column}', fix="write a whole number, as in 4096, 0x1000, 4K or 1M")
 
 
-def _misshapen(line: str, where: str) -> EdgeError | None:
-    """The cause, where a row fails for how it was saved. ESP-IDF splits it at commas, and knows no more of CSV."""
+def _format_error(line: str, where: str) -> EdgeError | None:
+    """Explain a row that fails because of how the file was saved.
+
+    ESP-IDF only splits at commas; it is no CSV parser.
+    """
     causes = (
         ('"' in line, "ESP-IDF does not read quotes", "remove them"),
         (not line.strip(", \t"), "this row has only commas, which ESP-IDF refuses", "remove it"),
@@ -106,7 +109,7 @@ def _misshapen(line: str, where: str) -> EdgeError | None:
         ),
         (
             sum(bool(cell.strip()) for cell in line.split(",")) < 2,
-            f"this is no row of {_COLUMNS}",
+            f"this is not a row of {_COLUMNS}",
             "put # before a comment",
         ),
         ("$" in os.path.expandvars(line), "this row names a variable that is not set", "set it in the environment"),
@@ -128,6 +131,6 @@ def _from_binary(data: bytes, file: str) -> list[Partition]:
                 Partition(name, kind, keyword(subnumber, SUBTYPES.get(kind, {})), offset, size, flags, where)
             )
         elif magic != _CHECKSUM_MAGIC or not entry.endswith(hashlib.md5(data[:at], usedforsecurity=False).digest()):
-            what = "the table's MD5 checksum is wrong" if magic == _CHECKSUM_MAGIC else "this is no partition"
+            what = "the table's MD5 checksum is wrong" if magic == _CHECKSUM_MAGIC else "this is not a partition entry"
             raise EdgeError(what, where=where, fix="build or read the table again")
     raise EdgeError("this table is cut short: it has no end marker", where=file, fix="build or read it again")

@@ -20,17 +20,17 @@ SUBTYPES = {
     "partition_table": {"primary": 0, "ota": 1},
 }
 FLAGS = ("encrypted", "readonly")  # In the order of their bits.
-_MOST_PARTITIONS = 94  # With the checksum and the end, they fill 3K.
+_MOST_PARTITIONS = 94  # With the checksum and the end marker, these fill the table's 3K.
 _LARGEST_APP = 16 << 20  # The bootloader refuses more (bootloader_support/src/esp_image_format.c).
 _SMALLEST_WRITABLE_NVS = 3 * SECTOR
 _OTA_DATA_SIZE = 2 * SECTOR
-_ADDRESSES = 1 << 32
+_ADDRESS_SPACE = 1 << 32
 
 
 class Partition(Struct, frozen=True):
     name: str
-    type: str  # Its keyword, or else its number in hexadecimal.
-    subtype: str  # Likewise.
+    type: str  # The type's keyword, or else its number in hexadecimal.
+    subtype: str  # In the same form as `type`.
     offset: int
     size: int
     flags: tuple[str, ...]
@@ -56,7 +56,7 @@ def keyword(number: int, keywords: dict[str, int]) -> str:
 
 
 def checked_table(file: str, partitions: Sequence[Partition], warnings: Sequence[str] = ()) -> PartitionTable:
-    """Refuse what ESP-IDF refuses, and warn of what it accepts but cannot boot as meant."""
+    """Refuse what ESP-IDF refuses. Warn about a table that it accepts, but that will not boot as intended."""
     if not partitions:
         raise EdgeError("this table has no partitions", where=file)
     if len(partitions) > _MOST_PARTITIONS:
@@ -65,13 +65,13 @@ def checked_table(file: str, partitions: Sequence[Partition], warnings: Sequence
         for what, fix in _faults_of(partition):
             raise EdgeError(f"{partition.name} {what}", where=partition.where, fix=fix)
     _check_together(partitions)
-    return PartitionTable(file, tuple(partitions), (*warnings, *_doubts(file, partitions)))
+    return PartitionTable(file, tuple(partitions), (*warnings, *_warnings(file, partitions)))
 
 
 def _faults_of(partition: Partition) -> Iterator[tuple[str, str]]:
     is_app, size = partition.type == "app", partition.size
     alignment = APP_ALIGNMENT if is_app else SECTOR
-    if partition.end > _ADDRESSES:
+    if partition.end > _ADDRESS_SPACE:
         yield "ends beyond 4 GB", "check its offset and size"
     if excess := partition.offset % alignment:
         what = f"begins at {partition.offset:#x}, which is not aligned to {alignment:#x}"
@@ -110,7 +110,7 @@ def overlap(partition: Partition, other: str, end: int) -> EdgeError:
     return EdgeError(what, where=partition.where, fix="move it, or leave its offset empty")
 
 
-def _doubts(file: str, partitions: Sequence[Partition]) -> Iterator[str]:
+def _warnings(file: str, partitions: Sequence[Partition]) -> Iterator[str]:
     apps = Counter(each.subtype for each in partitions if each.type == "app")
     if not apps:
         yield f"{file}: there is no app partition, so nothing can boot"
@@ -126,7 +126,7 @@ def flash_faults(table: PartitionTable, flash_size: int, fix: str = "shrink the 
 
 
 def fit(table: PartitionTable, size: int, exact: bool) -> tuple[list[EdgeError], list[str]]:
-    """The faults and the warnings. As in ESP-IDF's check_sizes.py, an image must fit at least one app partition."""
+    """Return the errors and warnings for an image. As in ESP-IDF's check_sizes.py, it must fit one app partition."""
     image = f"the image ({'' if exact else 'about '}{size:,} bytes)"
     small = [each for each in table.apps if each.size < size]
     if small and len(small) == len(table.apps):

@@ -17,17 +17,17 @@ _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
 
 
 class Part(Struct, frozen=True):
-    symbol: str  # As the linker has it; or one of NAMELESS.
-    address: int  # Where it runs.
+    symbol: str  # The linker's name for it, or one of NAMELESS.
+    address: int  # The run address, not the load address.
     size: int
     object: str = ""  # Empty without a map.
     archive: str = ""  # Empty too for an object that was linked directly.
 
 
 def parts_of(section: Output) -> tuple[Part, ...]:
-    """The parts, in order of address. Their sizes add up to the section's."""
+    """Return the parts in order of address. Their sizes add up to the section's."""
     sized = [symbol for symbol in section.symbols if symbol.size]
-    # Of several names for one thing, the plainest: `memcpy` before `__aeabi_memcpy`.
+    # If several symbols share an address, prefer the shortest name: `memcpy` before `__aeabi_memcpy`.
     symbols = sorted(sized or section.symbols, key=lambda each: (each.address, -each.size, len(each.name), each.name))
     if section.size and not (section.stored or section.pieces or sized):
         return (Part(RESERVED, section.address, section.size),)
@@ -54,7 +54,7 @@ def _cut(piece: Piece, symbols: Sequence[Symbol]) -> Iterator[Part]:
             continue
         if symbol.address > at:
             yield Part(rest, at, symbol.address - at, member, archive)
-        # GNU ld's map gives no sizes, so there a symbol reaches to the next.
+        # GNU ld's map gives no sizes, so there a symbol extends to the next one.
         following = distinct[index + 1].address if index + 1 < len(distinct) else end
         at = min(end, symbol.address + symbol.size if symbol.size else following)
         yield Part(symbol.name, symbol.address, at - symbol.address, member, archive)
@@ -64,7 +64,7 @@ def _cut(piece: Piece, symbols: Sequence[Symbol]) -> Iterator[Part]:
 
 @lru_cache(maxsize=4096)
 def _source(file: str) -> tuple[str, str]:
-    """The archive and the object, without the folders that differ from one machine to the next."""
+    """Return the archive and the object, without folders that differ between machines."""
     archive, bracket, member = file.removesuffix(")").rpartition("(")
     if bracket and file.endswith(")"):
         return _base_name(archive), _base_name(member)

@@ -1,4 +1,4 @@
-"""The findings as JSON: `memory.json`, and the fuller output of `doit-edge memory --json`."""
+"""Writes the results as JSON: `memory.json`, and the fuller output of `doit-edge memory --json`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,13 +13,13 @@ from build_rules.platforms.memory.verdict import largest
 
 class ImageSize(Struct, frozen=True):
     size: int
-    exact: bool  # Otherwise it is the sum of the sections with contents.
+    exact: bool  # If False, `size` is the sum of the sections with contents.
 
 
 class Findings(Struct, frozen=True, kw_only=True):
     analysis: Analysis | None = None  # None where a partition table is checked alone.
     budget: Mapping[str, int] = {}
-    holds: Mapping[str, str] = {}  # What each region is for, where a board says.
+    holds: Mapping[str, str] = {}  # What each region is for, if the board's file says.
     comparison: Comparison | None = None
     table: PartitionTable | None = None
     image: ImageSize | None = None

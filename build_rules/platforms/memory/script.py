@@ -1,4 +1,4 @@
-"""Reads from linker scripts their memory regions, and the region that each output section is sent to."""
+"""Reads linker scripts: their memory regions, and the region of each output section."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from build_rules.base.text import read_text
 from build_rules.platforms.memory.expressions import NAME, REGION_NAME, Reader, combined, read_expression, skip_brackets
 from build_rules.platforms.memory.files import MEGABYTE, read_at_most
 from build_rules.platforms.memory.layout import Bounds
-from build_rules.platforms.memory.scope import Definitions
+from build_rules.platforms.memory.script_values import Definitions
 
 _MOST_FILES, _MOST_MEGABYTES = 1000, 16
 _WORD = re.compile(r'"[^"\n]*+"|(?:(?![-+*/&|]=|<<=|>>=|/\*)[^\s:{}();=,"#])++')
@@ -32,13 +32,13 @@ _Statement = Callable[[Reader, str], None]
 
 
 class Destination(Struct, frozen=True):
-    """What a script says of an output section. A region is None where the linker charges none."""
+    """What a script says about an output section. A region is None if the linker counts the section in none."""
 
     region: str | None  # Empty where the linker chooses.
     load_region: str | None
     no_load: bool  # NOLOAD.
-    for_tools: bool  # COPY, INFO and the like, which take up no memory.
-    aligned_with_input: bool  # With ALIGN_WITH_INPUT, even a section without contents takes room where it loads.
+    not_allocated: bool  # COPY, INFO and the like, which take up no memory.
+    aligned_with_input: bool  # With ALIGN_WITH_INPUT, even a section without contents takes space at its load address.
 
 
 class Script(Struct, frozen=True):
@@ -47,7 +47,7 @@ class Script(Struct, frozen=True):
 
 
 def read_scripts(paths: Sequence[Path], values: Mapping[str, int]) -> Script:
-    """`values` has the linked firmware's symbols, for those that came from elsewhere, such as --defsym."""
+    """Parse the scripts. `values` has the linked firmware's symbols, for those defined elsewhere, as by --defsym."""
     parser = _Parser(Definitions(values), [path.parent for path in paths])
     try:
         for path in paths:
@@ -60,7 +60,7 @@ def read_scripts(paths: Sequence[Path], values: Mapping[str, int]) -> Script:
     previous: Destination | None = None
     for name, each, inherits in parser.sections:
         each = replace(each, region=each.region and real(each.region), load_region=real(each.load_region or "") or None)
-        # A section with no word on where it loads follows the one before it in its region (ld/ldlang.c).
+        # A section with no load address inherits the load region of the one before it in its region (ld/ldlang.c).
         if inherits and previous and previous.region == each.region:
             each = replace(each, load_region=previous.load_region)
         destinations[name] = previous = each
@@ -124,7 +124,7 @@ class _Parser:
         elif reader.take("(") or reader.take("{"):
             skip_brackets(reader)
         elif not word.endswith("_ALLOCATION"):
-            raise reader.error(f"{word[:40]!a} is no command of a GNU linker script")
+            raise reader.error(f"{word[:40]!a} is not a command of a GNU linker script")
 
     def assignment(self, reader: Reader, word: str) -> bool:
         wrapped = word in ("PROVIDE", "PROVIDE_HIDDEN", "HIDDEN") and reader.take("(")
@@ -179,7 +179,7 @@ class _Parser:
             region or (None if addressed else load_region or ""),
             load_region,
             no_load=kind.endswith("NOLOAD"),
-            for_tools=kind.endswith(("DSECT", "COPY", "INFO", "OVERLAY")),
+            not_allocated=kind.endswith(("DSECT", "COPY", "INFO", "OVERLAY")),
             aligned_with_input="ALIGN_WITH_INPUT" in options,
         )
         self.sections.append((name, destination, not (addressed or load_region or "AT" in options)))

@@ -1,4 +1,4 @@
-"""The findings as tables."""
+"""Shows the results as tables."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,15 +7,15 @@ from build_rules.platforms.memory.comparison import OUTSIDE
 from build_rules.platforms.memory.names import printable
 from build_rules.platforms.memory.partitions import PartitionTable
 from build_rules.platforms.memory.report import Findings, ImageSize
-from build_rules.platforms.memory.sheets import Column, Sheet, as_markdown, as_text, code
+from build_rules.platforms.memory.table_format import Column, Table, as_markdown, as_text, code
 
 _BAR_WIDTH = 20
 
 
 def text_of(findings: Findings, levels: Sequence[Level] = (), top: int = 0, *, total: bool = True) -> str:
-    """`top` is how many rows each region gets at each level; 0 is all."""
-    blocks = [as_text(sheet) for sheet in _overview(findings, total)]
-    blocks += [as_text(sheet) for level in levels for sheet in _detail(findings, level, top)]
+    """Return the tables as plain text. `top` is the number of rows for each region at each level; 0 means all."""
+    blocks = [as_text(columns) for columns in _overview(findings, total)]
+    blocks += [as_text(columns) for level in levels for columns in _detail(findings, level, top)]
     return "\n".join(blocks)
 
 
@@ -26,19 +26,19 @@ def markdown_of(findings: Findings, levels: Sequence[Level], top: int) -> str:
         blocks.append("".join(f"- {note}\n" for note in notes))
     blocks += map(as_markdown, _overview(findings, total=True))
     for level in levels:
-        for sheet in _detail(findings, level, top):
-            blocks.append(f"<details><summary>By {level}</summary>\n\n{as_markdown(sheet)}\n</details>\n")
+        for columns in _detail(findings, level, top):
+            blocks.append(f"<details><summary>By {level}</summary>\n\n{as_markdown(columns)}\n</details>\n")
     return "\n".join(blocks)
 
 
-def _overview(findings: Findings, total: bool) -> Iterator[Sheet]:
+def _overview(findings: Findings, total: bool) -> Iterator[Table]:
     if findings.analysis and findings.analysis.regions:
         yield _regions(findings, findings.analysis, total)
     if findings.table:
         yield _partitions(findings.table, findings.image)
 
 
-def _regions(findings: Findings, analysis: Analysis, total: bool) -> Sheet:
+def _regions(findings: Findings, analysis: Analysis, total: bool) -> Table:
     changes = {each.name: each.used for each in findings.comparison.regions} if findings.comparison else {}
     rows = [(region.name, region.used, region.length) for region in analysis.regions]
     notes = dict(findings.holds)
@@ -49,25 +49,25 @@ def _regions(findings: Findings, analysis: Analysis, total: bool) -> Sheet:
         notes["(total)"] = "what is shared counts once" if analysis.shared else ""
         changes["(total)"] = findings.comparison.total if findings.comparison else 0
     names, budget = [name for name, _, _ in rows], findings.budget
-    sheet = [Column("region", "name", names), Column("used", "number", [f"{used:,}" for _, used, _ in rows])]
+    columns = [Column("region", "name", names), Column("used", "number", [f"{used:,}" for _, used, _ in rows])]
     if findings.comparison:
-        sheet.append(Column("change", "number", [_signed(changes[name]) for name in names]))
-    sheet.append(Column("size", "number", [f"{length:,}" for _, _, length in rows]))
+        columns.append(Column("change", "number", [_signed(changes[name]) for name in names]))
+    columns.append(Column("size", "number", [f"{length:,}" for _, _, length in rows]))
     if budget:
-        sheet.append(Column("budget", "number", [f"{budget[name]:,}" if name in budget else "" for name in names]))
-    sheet += _gauges([(used, length) for _, used, length in rows])
+        columns.append(Column("budget", "number", [f"{budget[name]:,}" if name in budget else "" for name in names]))
+    columns += _gauges([(used, length) for _, used, length in rows])
     if any(notes.values()):
-        sheet.append(Column("holds" if findings.holds else "", "name", [notes.get(name, "") for name in names]))
-    return sheet
+        columns.append(Column("holds" if findings.holds else "", "name", [notes.get(name, "") for name in names]))
+    return columns
 
 
 def _sharing(name: str, group: Sequence[str]) -> str:
     return "shared with " + ", ".join(other for other in group if other != name)
 
 
-def _partitions(table: PartitionTable, image: ImageSize | None) -> Sheet:
+def _partitions(table: PartitionTable, image: ImageSize | None) -> Table:
     rows = table.partitions
-    sheet = [
+    columns = [
         Column("partition", "name", [each.name for each in rows]),
         Column("type", "name", [each.type for each in rows]),
         Column("subtype", "name", [" ".join([each.subtype, *each.flags]) for each in rows]),
@@ -76,9 +76,9 @@ def _partitions(table: PartitionTable, image: ImageSize | None) -> Sheet:
     ]
     if image:
         size = f"{'' if image.exact else 'about '}{image.size:,}"
-        sheet.append(Column("image", "number", [size if each.type == "app" else "" for each in rows]))
-        sheet += _gauges([(image.size, each.size) if each.type == "app" else None for each in rows])
-    return sheet
+        columns.append(Column("image", "number", [size if each.type == "app" else "" for each in rows]))
+        columns += _gauges([(image.size, each.size) if each.type == "app" else None for each in rows])
+    return columns
 
 
 def _gauges(rows: Sequence[tuple[int, int] | None]) -> list[Column]:
@@ -91,8 +91,8 @@ def _bar(used: int, length: int) -> str:
     return f"[{'#' * filled:.<{_BAR_WIDTH}}]{'!' * (used > length)}"
 
 
-def _detail(findings: Findings, level: Level, top: int) -> Iterator[Sheet]:
-    """Each region's largest at one level; or, against another build, its largest changes."""
+def _detail(findings: Findings, level: Level, top: int) -> Iterator[Table]:
+    """Yield a table of each region's largest items at one level, or of its largest changes from another build."""
     if not (analysis := findings.analysis):
         return
     sections = {region.name: region.sections for region in analysis.regions} | {OUTSIDE: analysis.outside}
@@ -108,9 +108,9 @@ def _detail(findings: Findings, level: Level, top: int) -> Iterator[Sheet]:
                 rows.append((region, printable(label), f"{size:,}", _signed(figure)))
     if rows:
         regions, labels, bytes_now, changes = zip(*rows, strict=True)
-        sheet = [Column("region", "name", regions), Column("bytes", "number", bytes_now)]
+        columns = [Column("region", "name", regions), Column("bytes", "number", bytes_now)]
         yield [
-            *sheet,
+            *columns,
             *([Column("change", "number", changes)] * bool(findings.comparison)),
             Column(level, "name", labels),
         ]

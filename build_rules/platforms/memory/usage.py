@@ -1,4 +1,4 @@
-"""A board's region, with what the advice needs to know of its occupants."""
+"""The use of a board's region, with the details that advice.py needs about its symbols."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ class Usage:
     used: int
     overflow: int
     symbols: dict[str, int]
-    # The symbols that are the models'. Their names do not tell: an app may well have a `tensor_arena` of its own.
+    # The models' own symbols. A name is not enough to tell, because an app may have its own `tensor_arena`.
     arenas: set[str]
     weights: set[str]
 
 
 def usages_in(analysis: Analysis, regions: Sequence[Region]) -> list[Usage]:
-    # Every board's linker script has these: see edge_start.c.
+    # Every board's linker script defines these symbols: see edge_start.c.
     arenas = range(analysis.values.get("__arenas_start", 0), analysis.values.get("__arenas_end", 0))
     usages = []
     for region, use in zip(regions, analysis.regions, strict=True):

@@ -1,4 +1,4 @@
-"""Judges regions against their lengths and budgets."""
+"""Checks regions against their lengths and budgets."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -13,10 +13,10 @@ _OCCUPANTS_SHOWN = 4
 
 
 def budget_in(written: Mapping[str, str], analysis: Analysis) -> dict[str, int]:
-    """Bytes by region, from sizes and shares as people write them."""
+    """Convert the budgets that a user wrote, as sizes or percentages, to bytes by region."""
     lengths = {region.name: region.length for region in analysis.regions}
-    if (stray := next((name for name in written if name not in lengths), None)) is not None:
-        raise EdgeError(f"the budget names an {unknown('region', stray, map(printable, lengths))}")
+    if (unknown_name := next((name for name in written if name not in lengths), None)) is not None:
+        raise EdgeError(f"the budget names an {unknown('region', unknown_name, map(printable, lengths))}")
     return {name: size_in(name, text, whole=lengths[name]) for name, text in written.items()}
 
 
@@ -25,7 +25,7 @@ def limit_of(region: RegionUse, budget: Mapping[str, int]) -> int:
 
 
 def symbol_sizes(region: RegionUse) -> dict[str, int]:
-    """By the linker's names, and only what has one."""
+    """Return the bytes of each symbol, by the linker's name. Padding and other unnamed bytes are left out."""
     sizes: Counter[str] = Counter()
     for section in region.sections:
         for part in section.parts:
@@ -47,10 +47,10 @@ def faults_in(
     advise: Callable[[RegionUse], str] = lambda _: "",
     shown: Callable[[str], str] = source_name,
 ) -> list[EdgeError]:
-    """One for each region that is too full. `shown` puts a symbol in the user's terms."""
+    """Return an error for each region that is too full. `shown` turns a symbol into the name to show."""
     return [
         EdgeError(
-            printable(_complaint(region, limit_of(region, budget))),
+            printable(_describe_excess(region, limit_of(region, budget))),
             details=[printable("largest: " + ", ".join(f"{shown(name)} {size:,}" for name, size in largest(region)))],
             fix=advise(region),
         )
@@ -59,7 +59,7 @@ def faults_in(
     ]
 
 
-def _complaint(region: RegionUse, limit: int) -> str:
+def _describe_excess(region: RegionUse, limit: int) -> str:
     if region.overflow:
         return f"{region.name} overflowed by {region.overflow:,} bytes ({region.used:,} of {region.length:,})"
     return f"{region.name} is over its budget by {region.used - limit:,} bytes ({region.used:,} of {limit:,})"

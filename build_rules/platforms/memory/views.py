@@ -5,39 +5,39 @@ from itertools import permutations
 
 from msgspec import Struct
 
-from build_rules.platforms.memory.placement import Account
+from build_rules.platforms.memory.placement import PlacedRegion
 
-_SLACK, _WIDEST_SLACK = 16, 0x1000  # A script may align what it keeps free.
-_PAGE = 0x10000  # Of the ESP32 family's flash cache.
+_SLACK, _WIDEST_SLACK = 16, 0x1000  # A script may round up the space that it reserves.
+_PAGE = 0x10000  # The page size of the ESP32 family's flash cache.
 
 
 class Sum(Struct, frozen=True):
-    """Regions taken together, with each byte counted once."""
+    """The total of several regions, with each byte counted once."""
 
     regions: tuple[str, ...]
     used: int
     length: int
 
 
-def views(accounts: Sequence[Account]) -> list[tuple[Account, Account]]:
-    """The pairs of regions that are one memory at two addresses. The second begins with room for the first."""
-    used = [account for account in accounts if account.charges]
+def views(regions: Sequence[PlacedRegion]) -> list[tuple[PlacedRegion, PlacedRegion]]:
+    """Return the pairs of regions that are one memory at two addresses. The second reserves space for the first."""
+    used = [region for region in regions if region.placed]
     return [(first, second) for first, second in permutations(used, 2) if _makes_room_for(second, first)]
 
 
-def memories(accounts: Sequence[Account], pairs: Iterable[tuple[Account, Account]]) -> list[Sum]:
-    """Group the regions by the memory that they show. Most are alone in their group."""
-    origins = {account.bounds.name: account.bounds.origin for account in accounts}
+def memories(regions: Sequence[PlacedRegion], pairs: Iterable[tuple[PlacedRegion, PlacedRegion]]) -> list[Sum]:
+    """Group the regions by physical memory. Most groups have one region."""
+    origins = {region.bounds.name: region.bounds.origin for region in regions}
     for first, second in pairs:
         origins[second.bounds.name] = first.bounds.end - second.bounds.length
-    groups: list[list[Account]] = []
+    groups: list[list[PlacedRegion]] = []
     end = -1
-    for account in sorted(accounts, key=lambda each: origins[each.bounds.name]):
-        origin = origins[account.bounds.name]
+    for region in sorted(regions, key=lambda each: origins[each.bounds.name]):
+        origin = origins[region.bounds.name]
         if origin >= end:
             groups.append([])
-        groups[-1].append(account)
-        end = max(end, origin + account.bounds.length)
+        groups[-1].append(region)
+        end = max(end, origin + region.bounds.length)
     return [
         Sum(
             tuple(each.bounds.name for each in group),
@@ -48,13 +48,13 @@ def memories(accounts: Sequence[Account], pairs: Iterable[tuple[Account, Account
     ]
 
 
-def _makes_room_for(second: Account, first: Account) -> bool:
-    """Whether `second` begins with a hollow section that just covers what `first` has put in the same memory.
+def _makes_room_for(second: PlacedRegion, first: PlacedRegion) -> bool:
+    """Return whether `second` begins with an empty section that just covers what `first` holds in the same memory.
 
-    The linker knows nothing of views, so that is how scripts keep them apart (ESP-IDF's .dram0.dummy). The two end
-    together, but the first may begin earlier, as on the ESP32-S3.
+    The linker does not know that two regions are one memory, so scripts keep them apart with such a section (ESP-IDF's
+    .dram0.dummy). Both regions end at the same byte, but the first may begin earlier, as on the ESP32-S3.
     """
-    section, address = second.charges[0]
+    section, address = second.placed[0]
     if address != second.bounds.origin or section.stored or section.pieces or any(s.size for s in section.symbols):
         return False
     head_start = first.bounds.length - second.bounds.length
@@ -64,7 +64,7 @@ def _makes_room_for(second: Account, first: Account) -> bool:
     ):
         return 0 <= excess <= _PAGE
     slack = _SLACK if head_start else max(_SLACK, min(section.size & -section.size, _WIDEST_SLACK))
-    return head_start >= 0 and first.used > head_start and 0 <= excess < slack and first.charges[0][0].stored
+    return head_start >= 0 and first.used > head_start and 0 <= excess < slack and first.placed[0][0].stored
 
 
 def _covered(spans: Iterable[tuple[int, int]]) -> int:

@@ -1,1 +1,1 @@
-"""Compiles, links and packs firmware."""
+"""Compiles and links firmware for microcontrollers. The Linux and SDK builds reuse some parts."""

@@ -1,4 +1,4 @@
-"""A user's app and its `include` folders, whichever toolchain or SDK compiles them."""
+"""Finds and compiles the sources of a user's app and its `include` folders, for any toolchain or SDK."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ _WHOLE_LIBRARY = "every source under `include` is compiled: to leave out a libra
 
 
 def library_sources(app: Path, include: Sequence[Path]) -> list[Path]:
-    """The sources under `include` that are not the app's own. Refuses folders that cannot make an app."""
+    """Return the sources under `include` that are not in `app`. Refuse folders that cannot make an app."""
     for key, folder in [("app", app), *(("include", folder) for folder in include)]:
         if folder.is_file():
             fix = "name the folder that holds it"
@@ -22,14 +22,17 @@ def library_sources(app: Path, include: Sequence[Path]) -> list[Path]:
 
 
 def staging_flags(folders: Sequence[Path]) -> list[str]:
-    """Link errors and crash reports quote the debug information, where a staging folder's name would puzzle."""
+    """Keep the engine's staging folders out of the debug information, which link errors and crash reports quote."""
     return [f"-ffile-prefix-map={folder.parent}/=" for folder in folders if folder.parts[:1] == ("_outside",)]
 
 
 def compile_library(
     sources: Sequence[Path], compile_file: Callable[[Path, Path], list[str]]
 ) -> tuple[list[Path], list[str]]:
-    """The members for an archive, and the warnings. `compile_file` takes a source and the object to make of it."""
+    """Compile sources for an archive, and return the objects and the warnings.
+
+    `compile_file` takes (source, object).
+    """
     members = [Path("library", f"{number}-{source.name}.o") for number, source in enumerate(sources)]
     try:
         return members, [warning for pair in zip(sources, members, strict=True) for warning in compile_file(*pair)]

@@ -13,12 +13,12 @@ _OWN_CODE = ("-Os", "-Wall", "-Wextra")
 _USERS_CODE = ("-O2", "-Wall", "-ffp-contract=off")
 _GUARD = Path(__file__).with_name("guard.S.j2")
 _GUARD_BYTES = 64  # As in firmware/apps/builtin/edge_model.h.
-# Assembled by the link, which knows the sizes of the heap and the stack.
+# The link step assembles this file, because it knows the sizes of the heap and the stack.
 RESERVE = "edge_reserve.S"
 
 
 def compile_model(*, files: list[Path], objects: Path, toolchain: str, flags: str, model_flags: str) -> None:
-    """Compile a model's code and weights, and the guards of its arena."""
+    """Compile a model's code and weights, and the guard bytes on both sides of its arena."""
     files = [gcc.plain_path(file) for file in files]
     folders = dict.fromkeys(file.parent for file in files)
     own_flags = ["-DEDGE_PROFILE", *shlex.split(model_flags), *gcc.search("-iquote", folders)]
@@ -26,7 +26,7 @@ def compile_model(*, files: list[Path], objects: Path, toolchain: str, flags: st
         if source.suffix in (".c", ".S"):
             gcc.compile_file(toolchain, flags, source, objects / f"{source.name}.o", own_flags)
         if source.suffix == ".c":
-            for side in ("before", "past"):  # Objects are linked by name, and so P.c.o comes between these two.
+            for side in ("before", "past"):  # Objects are linked in name order, which puts P.c.o between these two.
                 guard = Path("guards", f"{source.name}.{side}.S")
                 configure.render(_GUARD, guard, prefix=source.stem, side=side, size=_GUARD_BYTES)
                 gcc.compile_file(toolchain, flags, guard, objects / f"{guard.stem}.o", [])
@@ -47,7 +47,7 @@ def compile_runtime(
     """Compile the runtime and the board's own code."""
     configure.check_baud(uart, cpu_mhz, baud, file)
     own_flags = [*_OWN_CODE, f"-DEDGE_CPU_MHZ={cpu_mhz}", f"-DEDGE_BAUD={baud}", *_runtime_headers(runtime)]
-    # Every multiplication of a model's accumulators may pass through the board's helpers.
+    # The board's code gets -O2, because a model may call its helpers for every multiplication.
     warnings = _compile_folder(toolchain, flags, board, objects / "board", [*own_flags, "-O2"])
     warnings += _compile_folder(toolchain, flags, runtime, objects, own_flags)
     return Result(warnings=tuple(warnings))
@@ -64,7 +64,7 @@ def compile_builtin_app(
     toolchain: str,
     flags: str,
 ) -> Result:
-    """Compile the built-in app for these models. The three lists have one entry for each."""
+    """Compile the built-in app for these models. The three lists have one entry for each model."""
     generated = Path("generated")
     prefixes = [header.stem for header in headers]
     configure.write_model_table(
@@ -79,10 +79,10 @@ def compile_builtin_app(
 def compile_app(
     *, app: Path, include: list[Path], runtime: Path, headers: list[Path], objects: Path, toolchain: str, flags: str
 ) -> Result:
-    """Compile a user's app. The sources in its `include` folders become a library, linked as far as it is used."""
+    """Compile a user's app. The sources in its `include` folders become an archive, so only those in use are linked."""
     library = library_sources(app, include)
-    # A model's header is found as "math.h" before the C library's, but as <math.h> only after it. That takes two
-    # folders, because GCC searches one that is named twice only once.
+    # For a model called math, "math.h" must find its header and <math.h> the C library's. That takes two
+    # copies of the headers, because GCC ignores a folder that is named a second time.
     last_resort = Path("generated")
     last_resort.mkdir(exist_ok=True)
     for header in headers:

@@ -15,11 +15,11 @@ from build_rules.base.templates import environment
 from build_rules.base.text import read_text
 from build_rules.project.board import Uart
 
-# Each end of a serial line may be this far out before the last bit of a byte is misread.
+# Each end of a serial line may be off by this fraction before the last bit of a byte is misread.
 _BAUD_TOLERANCE = 0.02
 # A UART takes several samples of each bit.
 _LEAST_CLOCKS_PER_BIT = 16
-# A name and two labels of this length fit in the words of a verdict: see edge_model.h.
+# A name and two labels of this length fit in the buffer for the self-test's result: see edge_model.h.
 _LONGEST_TEXT = 40
 _LARGEST_FLOAT = 3.4028234e38
 
@@ -97,7 +97,10 @@ def _require_one_byte(owner: str, count: int, things: str) -> None:
 
 
 def c_string(text: str) -> str:
-    """A C literal of one line of a user's text, cut to length. All that could be syntax is written in octal."""
+    """Return a user's text as a one-line C literal, cut to length.
+
+    Any byte that could be C syntax is escaped in octal.
+    """
     data = "".join(letter if letter.isprintable() else " " for letter in text).encode()
     if len(data) > _LONGEST_TEXT:
         data = data[: _LONGEST_TEXT - 3].decode(errors="ignore").encode() + b"..."

@@ -1,4 +1,4 @@
-"""Reads and stamps a linked firmware."""
+"""Reads the sections and symbols of a linked firmware, and writes its build id into it."""
 
 import hashlib
 import io
@@ -30,7 +30,7 @@ class Section:
 
 
 def sections(elf: Path) -> list[Section]:
-    """The sections that take up memory."""
+    """Return the sections that occupy memory."""
     return [
         Section(each.name, each["sh_addr"], each["sh_size"], b"" if each["sh_type"] == "SHT_NOBITS" else each.data())
         for each in ELFFile(io.BytesIO(elf.read_bytes())).iter_sections()
@@ -39,7 +39,7 @@ def sections(elf: Path) -> list[Section]:
 
 
 def emptied(elf: Path, names: Container[str]) -> bytes:
-    """The file, with the size of these sections set to nothing."""
+    """Return the file's bytes, with the size of the named sections set to 0."""
     data = bytearray(elf.read_bytes())
     file = ELFFile(io.BytesIO(data))
     for index, section in enumerate(file.iter_sections()):
@@ -52,11 +52,14 @@ def emptied(elf: Path, names: Container[str]) -> bytes:
 
 
 def check_placement(elf: Path, script: Path) -> None:
-    """Refuse a section that the script does not name. The linker has guessed its place, and nothing would set it up."""
+    """Refuse a section that the script does not name.
+
+    The linker guessed its address, and nothing would initialise it.
+    """
     named = script.read_text(encoding="utf-8").split()
-    if strays := [section.name for section in sections(elf) if section.name not in named]:
+    if unnamed := [section.name for section in sections(elf) if section.name not in named]:
         raise EdgeError(
-            f"the board's linker script has no place for the section {strays[0]}",
+            f"the board's linker script has no place for the section {unnamed[0]}",
             fix="drop the section attribute, or use .noinit for data that start-up must leave alone",
         )
 
@@ -68,27 +71,29 @@ def defines(elf: Path, symbol: str) -> bool:
 
 
 def stamp(elf: Path) -> str:
-    """Write into the firmware a hash of all that it puts in memory, and return that build id."""
+    """Hash all that the firmware puts in memory. Write that build id into the file, and return it."""
     digest = hashlib.sha256()
     for section in sections(elf):
         digest.update(struct.pack("<QQ", section.address, section.size) + section.data)
     build_id = digest.hexdigest()[:_BUILD_ID_DIGITS]
     data = bytearray(elf.read_bytes())
-    data[_build_id_place(bytes(data))] = build_id.encode()
+    data[_build_id_slice(bytes(data))] = build_id.encode()
     elf.write_bytes(data)
     return build_id
 
 
 def build_id(elf: Path) -> str:
     data = elf.read_bytes()
-    return data[_build_id_place(data)].decode()
+    return data[_build_id_slice(data)].decode()
 
 
-def _build_id_place(data: bytes) -> slice:
+def _build_id_slice(data: bytes) -> slice:
     elf = ELFFile(io.BytesIO(data))
     table = elf.get_section_by_name(".symtab")
     if not isinstance(table, SymbolTableSection) or not (symbols := table.get_symbol_by_name(_BUILD_ID_SYMBOL)):
-        raise EdgeError("the firmware does not hold the runtime", fix="the board's reset code must call edge_start()")
+        raise EdgeError(
+            "the runtime is not linked into the firmware", fix="the board's reset code must call edge_start()"
+        )
     section = elf.get_section(symbols[0]["st_shndx"])
     start = section["sh_offset"] + symbols[0]["st_value"] - section["sh_addr"]
     return slice(start, start + _BUILD_ID_DIGITS)

@@ -1,4 +1,4 @@
-"""Where the two kinds of toolchain differ: a system's GCC with GNU ld, and Zig's Clang with LLD."""
+"""The two kinds of toolchain, behind one interface: a system's GCC with GNU ld, and Zig's Clang with LLD."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _INCBIN = re.compile(rb'\.(?:incbin|include)\s+\\?"([^"\\]+)')
 
 
 @dataclass(frozen=True)
-class Linkage:
+class LinkJob:
     """What to link, and where to put it."""
 
     objects: Sequence[Path]
@@ -24,16 +24,16 @@ class Linkage:
     script: Path
     elf: Path
     map_file: Path
-    flags: Sequence[str]  # The board's, as the compiler takes them.
+    flags: Sequence[str]  # The board's flags, in the compiler's syntax.
 
 
 @dataclass(frozen=True)
 class Gnu:
     tools: catalog.Toolchain
-    forgives_overflow = True
+    links_despite_overflow = True
 
     def compile(self, arguments: process.Arguments, made: Path) -> tuple[int, str, list[str]]:
-        """The exit code, what was printed, and the files that were read, less the toolchain's own headers."""
+        """Return the exit code, the output, and the files that were read, except the toolchain's own headers."""
         # The preprocessor and the assembler each list what they read.
         rules = made.with_suffix(".cpp.d"), made.with_suffix(".as.d")
         listing: process.Arguments = ["-MMD", "-MF", rules[0], "-Xassembler", f"--MD={rules[1]}"]
@@ -41,7 +41,7 @@ class Gnu:
         code, output = _run(self.tools.gcc.path(), [mapping, *arguments, *listing, "-o", made])
         return code, output, [file for rule in rules for file in take_prerequisites(rule)]
 
-    def link(self, job: Linkage, *, despite_errors: bool = False) -> tuple[int, LinkMessages]:
+    def link(self, job: LinkJob, *, despite_errors: bool = False) -> tuple[int, LinkMessages]:
         arguments: process.Arguments = [
             *job.flags,
             *self.tools.link_flags,
@@ -63,22 +63,22 @@ class Gnu:
 @dataclass(frozen=True)
 class Llvm:
     sysroot: Sysroot
-    forgives_overflow = False  # Even with --noinhibit-exec, LLD writes nothing.
+    links_despite_overflow = False  # Even with --noinhibit-exec, LLD writes nothing.
 
     def compile(self, arguments: process.Arguments, made: Path) -> tuple[int, str, list[str]]:
         clang, rule = self.sysroot.compiler(self.sysroot.path()), made.with_suffix(".cpp.d")
         if not os.fspath(arguments[-1]).endswith((".S", ".s")):
-            # In C, Clang would search the assembler's folders for <headers> too.
+            # Drop the assembler's -I flags: in C, Clang would search those folders for <headers> too.
             pairs = pairwise(["", *arguments])
             arguments = [word for before, word in pairs if "-Xassembler" not in (before, word)]
         quiet = ["-fno-color-diagnostics", "-Wno-unused-command-line-argument", "-fdebug-compilation-dir=."]
         code, output = zig.run([*clang, *quiet, *arguments, "-MMD", "-MF", rule, "-o", made])
-        # Clang's assembler does not list what it reads, so that is taken from the text.
+        # Clang's assembler does not list the files that it reads, so look for .incbin and .include in the sources.
         read = take_prerequisites(rule) or [os.fspath(arguments[-1])]
         texts = [Path(file).read_bytes() for file in read if os.path.isfile(file)]
         return code, output, read + [os.fsdecode(name) for text in texts for name in _INCBIN.findall(text)]
 
-    def link(self, job: Linkage, *, despite_errors: bool = False) -> tuple[int, LinkMessages]:
+    def link(self, job: LinkJob, *, despite_errors: bool = False) -> tuple[int, LinkMessages]:
         folder = self.sysroot.path()
         arguments: process.Arguments = [
             *("ld.lld", "--gc-sections", "--error-limit=0", "--threads=1"),
@@ -88,7 +88,7 @@ class Llvm:
             *["--no-check-sections"] * despite_errors,
         ]
         code, output = zig.run(arguments)
-        if job.map_file.is_file():  # An output must not depend on where the tools lie.
+        if job.map_file.is_file():  # The map must not depend on where the tools are installed.
             job.map_file.write_bytes(job.map_file.read_bytes().replace(os.fsencode(folder.as_posix()), b"sysroot"))
         return code, from_lld(output.replace(folder.as_posix(), "sysroot"))
 
@@ -103,7 +103,7 @@ def of(toolchain: str) -> Gnu | Llvm:
 
 
 def _run(program: Path, arguments: process.Arguments) -> tuple[int, str]:
-    """Messages are in English, to be parsed, and __DATE__ is a constant."""
+    """Run a GNU tool with English messages, which we parse, and a fixed __DATE__."""
     unset = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
     env = {name: value for name, value in os.environ.items() if name not in unset}
     env |= {"LC_ALL": "C", "SOURCE_DATE_EPOCH": "0", "PWD": _working_folder()}
@@ -111,12 +111,12 @@ def _run(program: Path, arguments: process.Arguments) -> tuple[int, str]:
 
 
 def _working_folder() -> str:
-    """A name for it that can be mapped out of the debug information: the assembler cannot map one that holds "="."""
+    """Return a name for the working folder that -fdebug-prefix-map can remove. `as` cannot map a path that has "="."""
     return "/proc/self/cwd" if os.path.isdir("/proc/self/cwd") else os.getcwd()
 
 
 def take_prerequisites(rule: Path) -> list[str]:
-    """The files in a rule written for make, which is then removed."""
+    """Return the files that a dependency file (.d) lists, and delete it."""
     if not rule.is_file():
         return []
     words = re.findall(r"(?:\\.|[^\s\\])+", os.fsdecode(rule.read_bytes()).partition(": ")[2], re.ASCII)

@@ -28,7 +28,7 @@ _ADVICE = {
 
 
 def sources_in(folder: Path) -> list[Path]:
-    """The C, C++ and assembly files at any depth, in an order that is the same everywhere. Hidden ones are left out."""
+    """Return the C, C++ and assembly files at any depth, sorted. Hidden files and folders are left out."""
     return sorted(
         path
         for path in folder.rglob("*")
@@ -39,7 +39,7 @@ def sources_in(folder: Path) -> list[Path]:
 
 
 def search(option: str, folders: Iterable[Path]) -> list[str]:
-    """Flags that let `#include`, by this option, and `.incbin` find files in these folders."""
+    """Return the flags that add these folders to the search paths of `#include` (by `option`) and `.incbin`."""
     return [flag for folder in folders for flag in (option, str(folder), "-Xassembler", f"-I{folder}")]
 
 
@@ -69,14 +69,14 @@ def compile_file(toolchain: str, board_flags: str, source: Path, made: Path, fla
         [
             *_LANGUAGES[source.suffix],
             *("-g", "-ffunction-sections", "-fdata-sections", *shlex.split(board_flags), *flags),
-            # A bare name that starts with one of these would be taken for an option, or for a file of options.
+            # Without "./", a name that starts with - or @ would be read as an option or as a file of options.
             *("-c", f"./{source}" if str(source).startswith(("-", "@")) else source),
         ],
         made,
     )
     if code != 0:
         raise failure(source, output, _ADVICE)
-    refuse_strays(source, read, [Path(), source.parent, *filter(os.path.isdir, flags)])
+    refuse_undeclared(source, read, [Path(), source.parent, *filter(os.path.isdir, flags)])
     return warnings_in(output)
 
 
@@ -85,8 +85,11 @@ def warnings_in(output: str) -> list[str]:
     return [f"{warning['where']}: {warning['what']}" for warning in found]
 
 
-def refuse_strays(source: Path, read: Iterable[str], declared: Iterable[str | Path]) -> None:
-    """A scratch folder hides what is undeclared from a relative path, but not from an absolute one."""
+def refuse_undeclared(source: Path, read: Iterable[str], declared: Iterable[str | Path]) -> None:
+    """Refuse a source that reads an undeclared file.
+
+    A step's scratch folder does not hide one that has an absolute path.
+    """
     folders = [os.path.realpath(folder) for folder in declared]
     for file in filter(os.path.isfile, read):
         if not any(map(Path(file).resolve().is_relative_to, folders)):
@@ -98,7 +101,10 @@ def refuse_strays(source: Path, read: Iterable[str], declared: Iterable[str | Pa
 
 
 def failure(source: Path, output: str, advice: Mapping[str, str]) -> EdgeError:
-    """The first error heads the message, and the compiler's own text follows from there. `advice` is by pattern."""
+    """Turn a compiler's output into an error: its first error, and the lines after it.
+
+    `advice` maps patterns to fixes.
+    """
     lines = [line for line in output.splitlines() if line != "compilation terminated."]
     for number, line in enumerate(lines):
         if (error := _DIAGNOSTIC.fullmatch(line)) and error["kind"].lower() == "error":

@@ -1,4 +1,4 @@
-"""What every flasher's `pack` action does: require a passed memory check, and write `image.json`."""
+"""The parts that every flasher's `pack` action shares: require a passed memory check, and write `image.json`."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ class _MemoryReport(msgspec.Struct):
 
 
 def require_room(memory: Path, *, complete: bool = True) -> None:
-    """`complete` is False where an SDK has stopped because the firmware does not fit."""
+    """Refuse firmware that failed its memory check. `complete` is False if an SDK stopped because it does not fit."""
     if not complete or not msgspec.json.decode(memory.read_bytes(), type=_MemoryReport).ok:
         raise EdgeError("the firmware failed its memory check, so there is no image", where=memory.as_posix())
 

@@ -1,4 +1,4 @@
-"""Links a firmware, and stamps it with its build id."""
+"""Links a firmware, and writes its build id into it."""
 
 import dataclasses
 import shlex
@@ -11,12 +11,12 @@ from build_rules.platforms.toolchain import configure, elf_file, families, gcc
 from build_rules.platforms.toolchain.compile import RESERVE
 from build_rules.project.board import Placement, Region
 
-# What picolibc expects of an operating system (its doc/os.md).
+# The functions that picolibc expects an operating system to supply (its doc/os.md).
 _SYSTEM_CALLS = {
     *("close", "fstat", "getentropy", "getpid", "gettimeofday", "kill", "lseek", "open", "read", "sigprocmask", "stat"),
     *("times", "unlink", "write", "clock_gettime", "nanosleep", "sleep", "usleep"),
 }
-_ADDRESSES = 1 << 32
+_ADDRESS_SPACE = 1 << 32
 
 
 def link(
@@ -35,12 +35,12 @@ def link(
     stack: int,
     remark: str,
 ) -> Result:
-    """Link the objects in these folders. A region that overflows is no error here: the memory check explains it."""
+    """Link the objects in these folders. An overflowing region is not an error here: the memory check explains it."""
     configure.render(template, script, regions={region.name: region for region in regions}, placement=placement)
     reserve = Path(f"{RESERVE}.o")
     sizes = [f"-DEDGE_HEAP_BYTES={heap}", f"-DEDGE_STACK_BYTES={stack}"]
     gcc.compile_file(toolchain, flags, runtime / RESERVE, reserve, sizes)
-    job = families.Linkage(
+    job = families.LinkJob(
         objects=[*(file for folder in objects for file in sorted(folder.rglob("*.o"))), reserve],
         archives=[file for folder in objects for file in sorted(folder.glob("*.a"))],
         script=script,
@@ -52,12 +52,12 @@ def link(
     code, messages = linker.link(job)
     warnings = messages.warnings
     if code != 0:
-        # --noinhibit-exec forgives every error, so it is used only once the overflow is known to be the only one.
+        # --noinhibit-exec ignores every error, so use it only when an overflow is the only one.
         if messages.errors or not messages.overflowed:
             raise messages.as_error(_advice_on_undefined)
-        if not linker.forgives_overflow:
+        if not linker.links_despite_overflow:
             job = dataclasses.replace(job, script=Path("endless.ld"))
-            endless = {each.name: replace(each, length=_ADDRESSES - each.origin) for each in regions}
+            endless = {each.name: replace(each, length=_ADDRESS_SPACE - each.origin) for each in regions}
             configure.render(template, job.script, regions=endless, placement=placement)
         _, messages = linker.link(job, despite_errors=True)
         if not elf.is_file():

@@ -15,7 +15,7 @@ static uint32_t field(const edge_file *file, size_t at, int bytes) {
     return edge_number(file->data + at, bytes, false);
 }
 
-/* The bits under the mask, stretched to 0..255. */
+/* Scales the bits that the mask selects to 0..255. */
 static uint8_t masked(uint32_t pixel, uint32_t mask) {
     return mask ? (uint8_t)((uint64_t)(pixel & mask) * 255 / mask) : 0;
 }

@@ -26,16 +26,16 @@ void *edge_allocate(size_t count, size_t size) {
     return memory;
 }
 
-/* The size is not asked for, since a pipe has none. */
+/* Reads to the end without asking for the size, because a pipe has none. */
 edge_file edge_read_file(const char *path) {
     edge_file file = {.path = path};
     FILE *stream = fopen(path, "rb");
 
-    for (size_t room = 1 << 16; stream && !feof(stream) && !ferror(stream); room *= 2) {
-        if (!(file.data = realloc(file.data, room + 1))) {
+    for (size_t capacity = 1 << 16; stream && !feof(stream) && !ferror(stream); capacity *= 2) {
+        if (!(file.data = realloc(file.data, capacity + 1))) {
             edge_fail("%s: out of memory", path);
         }
-        file.size += fread(file.data + file.size, 1, room - file.size, stream);
+        file.size += fread(file.data + file.size, 1, capacity - file.size, stream);
     }
     if (!stream || ferror(stream)) {
         edge_fail("%s: %s", path, strerror(errno));

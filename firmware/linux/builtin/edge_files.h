@@ -1,4 +1,4 @@
-/* Files and memory for the built-in program. Whatever goes wrong ends it, with a message. */
+/* Files and memory for the built-in program. Any failure prints a message and exits. */
 #ifndef EDGE_FILES_H
 #define EDGE_FILES_H
 
@@ -13,7 +13,7 @@ typedef struct {
 
 __attribute__((format(printf, 1, 2))) _Noreturn void edge_fail(const char *format, ...);
 
-/* Zeroed memory. */
+/* Returns zeroed memory. */
 void *edge_allocate(size_t count, size_t size);
 
 edge_file edge_read_file(const char *path);

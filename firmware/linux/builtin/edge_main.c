@@ -84,7 +84,7 @@ static const edge_model *choose_model(const char *name) {
     edge_fail("give --model one of the names that --help lists");
 }
 
-/* A run may overwrite the inputs, so each one starts from copies. Returns milliseconds. */
+/* Runs the model, and returns the milliseconds. A run may overwrite its inputs, so they are copied in each time. */
 static double timed_run(const edge_model *model, void *const *inputs) {
     model->reset();
     for (int index = 0; index < model->input_count; index++) {

@@ -1,10 +1,10 @@
-/* What the three formats share. */
+/* The parts of picture decoding that BMP, PNG and JPEG share. */
 #include "edge_picture.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_PIXELS 89478485 /* Pillow's default. The host takes more: see PIXELS in build_rules/base/limits.py. */
+#define MOST_PIXELS 89478485 /* Pillow's default limit. The host allows more: see build_rules/base/limits.py. */
 #define ORIENTATION_TAG 0x0112
 #define TIFF_ENTRY_BYTES 12
 
@@ -19,7 +19,7 @@ edge_picture edge_blank_picture(const edge_file *file, int64_t width, int64_t he
     return (edge_picture){(int)width, (int)height, 3, edge_allocate((size_t)(width * height), 3)};
 }
 
-/* Exif 2.32, sections 4.5.2 and 4.6.4: from 1, which is upright, to 8. */
+/* Returns the Orientation tag, from 1 (upright) to 8: Exif 2.32, sections 4.5.2 and 4.6.4. */
 static unsigned orientation(const uint8_t *exif, size_t size) {
     if (size < 8) {
         return 1;
@@ -42,29 +42,29 @@ static unsigned orientation(const uint8_t *exif, size_t size) {
 }
 
 void edge_orient(edge_picture *picture, const uint8_t *exif, size_t size) {
-    const unsigned turn = orientation(exif, size);
+    const unsigned tag = orientation(exif, size);
 
-    if (turn < 2 || turn > 8) {
+    if (tag < 2 || tag > 8) {
         return;
     }
-    const bool transposed = turn >= 5;
-    const bool from_right = turn == 2 || turn == 3 || turn == 7 || turn == 8;
-    const bool from_bottom = turn == 3 || turn == 4 || turn == 6 || turn == 7;
+    const bool transposed = tag >= 5;
+    const bool from_right = tag == 2 || tag == 3 || tag == 7 || tag == 8;
+    const bool from_bottom = tag == 3 || tag == 4 || tag == 6 || tag == 7;
     const size_t width = (size_t)picture->width, height = (size_t)picture->height;
-    uint8_t *turned = edge_allocate(width * height, 3);
+    uint8_t *upright = edge_allocate(width * height, 3);
 
     for (size_t y = 0; y < height; y++) {
         for (size_t x = 0; x < width; x++) {
             const size_t from = (from_bottom ? height - 1 - y : y) * width + (from_right ? width - 1 - x : x);
 
-            memcpy(turned + 3 * (transposed ? x * height + y : y * width + x), picture->pixels + 3 * from, 3);
+            memcpy(upright + 3 * (transposed ? x * height + y : y * width + x), picture->pixels + 3 * from, 3);
         }
     }
     free(picture->pixels);
-    *picture = (edge_picture){(int)(transposed ? height : width), (int)(transposed ? width : height), 3, turned};
+    *picture = (edge_picture){(int)(transposed ? height : width), (int)(transposed ? width : height), 3, upright};
 }
 
-/* The luma of ITU-R BT.601, with 16 bits of fraction. */
+/* Converts to the luma of ITU-R BT.601, in fixed point with 16 fraction bits. */
 static void make_grey(edge_picture *picture) {
     for (size_t i = 0; i < (size_t)picture->width * (size_t)picture->height; i++) {
         const uint8_t *rgb = picture->pixels + 3 * i;
@@ -88,7 +88,7 @@ edge_picture edge_decode(const edge_file *file, int channels) {
     } else if (starts_with(file, "\xFF\xD8\xFF")) {
         picture = edge_decode_jpeg(file);
     } else {
-        edge_unreadable(file, "it is no BMP, PNG or JPEG");
+        edge_unreadable(file, "it is not a BMP, PNG or JPEG file");
     }
     if (channels == 1) {
         make_grey(&picture);

@@ -21,19 +21,19 @@ typedef enum {
 
 /* How an input holds a picture. */
 typedef struct {
-    int width, height, channels; /* No channels: it cannot hold one. */
+    int width, height, channels; /* `channels` is 0 if the input cannot take a picture. */
     bool planar, bgr;
     edge_fit fit;
-    const char *table; /* The file with what the pixels 0 to 255 become, for each channel, in the input's type. */
-    const char *advice; /* What to tell the user who gives it a picture, if anything. */
+    const char *table; /* A file with the input values of the pixels 0 to 255, for each channel. */
+    const char *advice; /* A warning for a user who gives this input a picture; may be empty. */
 } edge_feed;
 
 typedef struct {
-    const char *title; /* Its name, type and shape. */
+    const char *title; /* The tensor's name, type and shape. */
     edge_type type;
     size_t elements, bytes;
     double scale, zero_point;
-    const char *sample; /* The file with its values in the self-test; NULL for an output that has no reference. */
+    const char *sample; /* The file with its self-test values; NULL for an output with no reference. */
     double tolerance;
     edge_feed feed;
 } edge_tensor;
@@ -47,7 +47,7 @@ typedef struct {
     int input_count, output_count;
     const edge_tensor *inputs, *outputs;
     bool classifier;
-    long true_class; /* Of the self-test's sample; -1 where that is not known. */
+    long true_class; /* The label of the self-test's sample, or -1 if it is not known. */
     const char *labels; /* The file with one label a line, or NULL. */
 } edge_model;
 
@@ -58,19 +58,19 @@ extern const edge_model edge_models[];
 void *edge_input_of(const edge_model *model, int index);
 /* Reads a file of the bundle, which must have this size. The caller frees it. */
 uint8_t *edge_bundled(const char *relative, size_t size);
-/* Fills an input from a picture, or from a .bin file of its own bytes. */
+/* Fills an input from a picture, or from a .bin file of raw bytes. */
 void edge_fill(const edge_model *model, int index, const char *path);
-/* An element as it is stored, and the real number that it stands for. */
+/* edge_element returns an element as it is stored, and edge_real the real number that it stands for. */
 double edge_element(const edge_tensor *tensor, const void *values, size_t index);
 double edge_real(const edge_tensor *tensor, const void *values, size_t index);
-/* The class that ranks next after `previous`, or first if that is -1. Of equal scores the earlier class wins. */
+/* Returns the best class after `previous`, or the best of all if that is -1. A tie goes to the lower index. */
 long edge_next_class(const edge_model *model, long previous);
 void edge_print_class(const edge_model *model, long index);
 
-/* edge_self_test.c: prints the verdict. */
+/* edge_self_test.c: prints the result, and returns whether the model passed. */
 bool edge_self_test(const edge_model *model);
 
-/* edge_serve.c: answers requests on the standard streams until they end. */
+/* edge_serve.c: answers requests from stdin until it is closed. */
 void edge_serve(void);
 
 #endif

@@ -1,4 +1,4 @@
-/* Bilinear resizing that averages when it shrinks. It rounds where Pillow does, so as to give the same bytes. */
+/* Bilinear resizing that averages when it shrinks. It rounds where Pillow does, and so gives the same bytes. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,12 +7,13 @@
 
 #define FRACTION_BITS 22
 
-/* The weight of a pixel, for a triangle about `centre` that reaches this far. */
+/* Returns a pixel's weight in a triangle filter around `centre`, of radius `reach`. */
 static double triangle(int pixel, double centre, double reach) {
     return fmax(0, 1 - fabs((pixel - centre + 0.5) * (1 / reach)));
 }
 
-/* Makes `count` columns of those from `start` to `end`. The result is transposed, so a second call does the rows. */
+/* Resamples the columns from `start` to `end` into `count` columns. The result is transposed, so a second call
+ * resamples the rows. */
 static void resample_and_transpose(edge_picture *picture, float start, float end, int count) {
     const size_t channels = (size_t)picture->channels, width = (size_t)picture->width, height = (size_t)picture->height;
     const double step = (double)(end - start) / count, reach = fmax(step, 1);
@@ -50,10 +51,10 @@ static void transpose(edge_picture *picture) {
     resample_and_transpose(picture, 0, (float)picture->width, picture->width);
 }
 
-/* Brings the middle `across` by `down` pixels to this size. */
+/* Scales the central area of `across` by `down` pixels to `width` by `height`. */
 static void scale(edge_picture *picture, double across, double down, int width, int height) {
     const double left = (picture->width - across) / 2, top = (picture->height - down) / 2;
-    /* The order shows in the rounding. This is Pillow 13's choice. */
+    /* The order of the two passes affects the rounding. This is Pillow 13's rule. */
     const bool rows_first = picture->height > height && picture->height - height > 2 * (picture->width - width);
 
     if (rows_first) {
@@ -67,7 +68,7 @@ static void scale(edge_picture *picture, double across, double down, int width, 
     }
 }
 
-/* Halves go to the even neighbour, as in Python. */
+/* Rounds halves to even, as Python does. */
 static int rounded(double value) {
     return (int)nearbyint(value);
 }

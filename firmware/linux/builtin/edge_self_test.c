@@ -24,7 +24,7 @@ static bool output_agrees(const edge_model *model, int index) {
     return agrees;
 }
 
-static void tell_class(const edge_model *model) {
+static void print_top_class(const edge_model *model) {
     const long top = edge_next_class(model, -1);
 
     printf("; classified the sample as ");
@@ -57,7 +57,7 @@ bool edge_self_test(const edge_model *model) {
         }
         fputs(passed ? "passed" : "", stdout);
         if (model->classifier) {
-            tell_class(model);
+            print_top_class(model);
         }
     }
     putchar('\n');

@@ -7,16 +7,16 @@
 #include "edge.h"
 #include "edge_program.h"
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the protocol's numbers are copied as they lie in memory");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the protocol is little-endian, and is not converted");
 
 #define PROTOCOL_VERSION 1
 
-/* Each input follows. */
+/* The bytes of each input follow a request. */
 typedef struct {
     uint32_t model, reset;
 } request;
 
-/* If the status is 0, each output follows. */
+/* If the status is 0, the bytes of each output follow the reply. */
 typedef struct {
     int64_t status;
     uint64_t microseconds;
@@ -64,7 +64,7 @@ static void answer(const request *asked, FILE *replies) {
 }
 
 void edge_serve(void) {
-    /* The replies move to a descriptor of their own, out of reach of what a runtime prints. */
+    /* Replies use a copy of stdout, and stdout goes to stderr. So a runtime that prints cannot corrupt a reply. */
     FILE *replies = fdopen(dup(STDOUT_FILENO), "wb");
     request asked;
 

@@ -1,4 +1,4 @@
-/* From files to a model's inputs, and from its outputs to numbers and classes. */
+/* Fills a model's inputs from files, and turns its outputs into numbers and classes. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 
 #define PIXEL_VALUES 256
 
-/* A runtime loads its model on first use, and gives no input if that fails. */
+/* A runtime loads its model on first use, and returns NULL for an input if that fails. */
 void *edge_input_of(const edge_model *model, int index) {
     void *input = model->input(index);
 
@@ -40,9 +40,9 @@ static void fill_from_picture(const edge_tensor *tensor, uint8_t *input, const e
     for (size_t at = 0; at < area; at++) {
         for (size_t channel = 0; channel < channels; channel++) {
             const uint8_t pixel = picture.pixels[at * channels + (feed->bgr ? 2 - channel : channel)];
-            const size_t place = feed->planar ? channel * area + at : at * channels + channel;
+            const size_t offset = feed->planar ? channel * area + at : at * channels + channel;
 
-            memcpy(input + place * item, table + (channel * PIXEL_VALUES + pixel) * item, item);
+            memcpy(input + offset * item, table + (channel * PIXEL_VALUES + pixel) * item, item);
         }
     }
     free(picture.pixels);

@@ -22,7 +22,7 @@ static void stop(const char *what, const char *why) {
     exit(EXIT_FAILURE);
 }
 
-/* The program is BUNDLE/bin/NAME. The loader resolves $ORIGIN from the same link. */
+/* The program is BUNDLE/bin/NAME. The loader also uses /proc/self/exe, for $ORIGIN. */
 static void find_bundle(void) {
     if (!realpath("/proc/self/exe", bundle)) {
         stop("cannot find the bundle through /proc/self/exe", strerror(errno));
@@ -36,7 +36,7 @@ static void find_bundle(void) {
     }
 }
 
-/* The id hashes this program too, so it cannot be in it. It is the second key of bundle.json. */
+/* The id is a hash that covers this program, so it cannot be compiled in. It is the second key of bundle.json. */
 static void read_build_id(void) {
     FILE *manifest = fopen(edge_bundle_path("bundle.json"), "r");
 
@@ -62,10 +62,10 @@ static void choose_threads(void) {
     }
 }
 
-/* Before the app's own constructors, which may load a model. */
+/* Runs before the app's constructors, which may load a model. */
 __attribute__((constructor(101))) static void start(void) {
     started = edge_micros();
-    setvbuf(stdout, NULL, _IOLBF, 0); /* Over ssh it is a pipe, which would hold lines back. */
+    setvbuf(stdout, NULL, _IOLBF, 0); /* Over ssh, stdout is a pipe, which would be fully buffered. */
     find_bundle();
     read_build_id();
     choose_threads();
@@ -78,7 +78,7 @@ uint64_t edge_micros(void) {
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000 - started;
 }
 
-/* Each path is kept once, so that asking in a loop costs no memory. */
+/* Each path is stored once, so calls in a loop use no more memory. */
 const char *edge_bundle_path(const char *relative) {
     static struct path {
         struct path *next;

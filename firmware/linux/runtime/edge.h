@@ -1,4 +1,4 @@
-/* What a bundle offers an app and the models' code, beside the C library and each model's own header. */
+/* Functions for an app and for the models' code, in addition to the C library and each model's header. */
 #ifndef EDGE_H
 #define EDGE_H
 
@@ -11,7 +11,7 @@ extern "C" {
 /* Microseconds since the program started. */
 uint64_t edge_micros(void);
 
-/* The path of a file in the bundle, such as "models/kws.tflite", wherever the bundle lies. The text lasts for ever. */
+/* Returns the absolute path of a bundle's file, such as "models/kws.tflite". The string stays valid until exit. */
 const char *edge_bundle_path(const char *relative);
 
 /* How many threads a model should use: EDGE_THREADS from the environment, or else the target's `cores`. */

@@ -113,7 +113,7 @@ def test_the_current_bundle_outlives_a_broken_copy_and_a_failed_self_test(pc, bo
     whole = site._write_tar
     with monkeypatch.context() as patch:
         patch.setattr(site, "_write_tar", lambda bundle, members, stream: whole(bundle, members[1:], stream))
-        with pytest.raises(EdgeError, match=r"(?s)nothing was replaced.*the copy is not whole"):
+        with pytest.raises(EdgeError, match=r"(?s)nothing was replaced.*the copy is incomplete"):
             put(wrong)
     assert len(os.listdir(folder / "builds")) == 1
     with pytest.raises(EdgeError, match=r"left as it was\n  digits: self-test FAILED: element 0 of output 0 is -128"):

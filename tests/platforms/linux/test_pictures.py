@@ -208,7 +208,7 @@ def test_half_a_file_is_refused(board, tmp_path, suffix):
 
 
 def test_another_format_is_refused(board, tmp_path):
-    assert b"it is no BMP, PNG or JPEG" in board([saved(tmp_path, "a.gif", noise())]).stderr
+    assert b"it is not a BMP, PNG or JPEG file" in board([saved(tmp_path, "a.gif", noise())]).stderr
 
 
 def test_damage_is_never_read_past(board, tmp_path):

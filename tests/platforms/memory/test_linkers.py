@@ -174,7 +174,7 @@ def test_a_map_may_name_files_in_latin_1(tmp_path, memory):
 @pytest.mark.parametrize(
     ("script", "complaint"),
     [
-        ('#include "a.h"\n', "b.ld:1: this script has yet to be preprocessed"),
+        ('#include "a.h"\n', "b.ld:1: this script has not been preprocessed"),
         ("MEMORY {\n R : ORIGIN = base, LENGTH = 1K }", "b.ld:2: the symbol base is not defined"),
         ("MEMORY { R : ORIGIN = 0, LENGTH = 1 / 0 }", "divides by zero"),
         ("MEMORY { R : ORIGIN = 0, LENGTH = LENGTH(R) }", "depends on itself"),

@@ -63,7 +63,7 @@ def test_empty_offsets_follow_on_and_a_negative_size_is_an_end(tmp_path, memory,
         (TABLE.replace("app, ota_0", "app, ota0"), 'unknown subtype "ota0"; did you mean "ota_0"?'),
         (TABLE.replace("24K", "8K"), "too small for NVS"),
         ("nvs, data, nvs, 0x8000, 24K", "overlaps the table itself"),
-        ("My table,,,,\n" + TABLE, ":1: this is no row of Name, Type"),
+        ("My table,,,,\n" + TABLE, ":1: this is not a row of Name, Type"),
         ("# nothing\n", "has no partitions"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The values of a linker script's symbols and regions. Only those that a region needs are worked out."""
+"""Evaluates a linker script's symbols and regions. A symbol is evaluated only if a region needs it."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -19,13 +19,13 @@ class _Definition:
     reader: Reader
     at: int
     known: int | None = None
-    busy: bool = False
+    evaluating: bool = False
 
     def value(self) -> int:
         if self.known is None:
-            if self.busy:
+            if self.evaluating:
                 raise self.error("this value depends on itself")
-            self.busy = True
+            self.evaluating = True
             try:
                 self.known = int(self.expression(self))
             except ZeroDivisionError:
@@ -57,14 +57,14 @@ class _Definition:
 
 @dataclass
 class Definitions:
-    values: Mapping[str, int]  # From the linked firmware.
-    attributes: dict[str, str] = field(default_factory=dict)  # Of each region.
+    values: Mapping[str, int]  # The symbols of the linked firmware.
+    attributes: dict[str, str] = field(default_factory=dict)  # The attributes of each region, such as "rx".
     aliases: dict[str, str] = field(default_factory=dict)
     found: dict[tuple[str, str], list[_Definition]] = field(default_factory=dict)
     count: int = 0
 
     def define(self, function: str, name: str, value: Expression, reader: Reader, at: int, weak: bool = False) -> None:
-        """Define a symbol, or a region's ORIGIN or LENGTH. What is `weak` gives way to any other definition."""
+        """Define a symbol, or a region's ORIGIN or LENGTH. A `weak` definition is ignored if there is another."""
         if weak and (name in self.values or (function, name) in self.found):
             return
         self.count += 1

@@ -1,7 +1,7 @@
-"""Makes up for the flags that a map leaves out: which sections take up memory, and which are in the image.
+"""Infers the section flags that a map leaves out: which sections occupy memory, and which are in the image.
 
-Addresses decide where they can. Where they cannot, the names of the input sections do, by the rules with which the
-assembler gave those their flags (binutils, bfd/elf.c, special_sections). An output section's own name tells nothing.
+Addresses decide where they can. Otherwise the names of the input sections decide, by the rules that the assembler uses
+to give them flags (binutils, bfd/elf.c, special_sections). The name of an output section is no evidence.
 """
 
 import re
@@ -11,15 +11,15 @@ from itertools import pairwise
 
 from build_rules.platforms.memory.layout import Output, Piece, Symbol
 
-_FOR_TOOLS = re.compile(
+_NOT_ALLOCATED = re.compile(
     r"\.(z?debug|stab|comment|line$|note\.GNU-stack|gnu_debug|gnu\.build\.attributes|\w+\.attributes$|xtensa\.info"
     r"|xt\.(prop|lit|insn)|symtab|(sh)?strtab|mdebug|pdr$)"
 )
 _THREAD_ZEROS = re.compile(r"\.(tbss|tcommon)(\.|$)")
 _ZEROS = re.compile(r"\.([slt]?bss|dyns?bss|noinit|[st]common|gnu\.linkonce\.s?b)(\.|$)|COMMON$")
 _CONTENTS = re.compile(r"\.([st]?data|s?rodata|text|literal|(preinit|init|fini)_array)(\.|$)|$")
-_SMALL = 16  # Code and data are seldom NOLOAD, so for them only a smaller gap is taken for alignment.
-_NEAR = 0x1000  # A smaller gap between two sections is put down to alignment.
+_SMALL = 16  # Code and data are seldom NOLOAD, so for them only a gap smaller than this counts as alignment.
+_NEAR = 0x1000  # A smaller gap between two sections counts as alignment.
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Listed:
     load_address: int
     size: int
     pieces: list[Piece] = field(default_factory=list)
-    fills: list[int] = field(default_factory=list)  # Where each begins.
+    fills: list[int] = field(default_factory=list)  # The address of each `*fill*` row.
     symbols: list[Symbol] = field(default_factory=list)
     moves_dot: bool = False  # Whether the script assigns to `.` in it.
 
@@ -46,11 +46,11 @@ def outputs(listed: Sequence[Listed]) -> tuple[Output, ...]:
         has_contents = any(map(_CONTENTS.match, names))
         if stored and section.load_address != section.address:
             if follower is not None:
-                # Were it hollow, only alignment would part the two.
+                # If the section had no contents, only alignment would separate the two load addresses.
                 alignment = _SMALL if has_contents else follower & -follower or section.size
                 stored = follower - section.load_address >= min(section.size, alignment)
             elif not has_contents:
-                # It may be NOLOAD. Scripts put what is loaded first, so that start-up can copy it in one go.
+                # It may be NOLOAD. Scripts put loaded sections first, so that start-up code can copy them in one loop.
                 stored, guessed = not 0 <= section.address - unstored_end < _NEAR, True
         output = Output(
             name=section.name,
@@ -59,7 +59,7 @@ def outputs(listed: Sequence[Listed]) -> tuple[Output, ...]:
             size=0 if names and all(map(_THREAD_ZEROS.match, names)) else section.size,
             stored=stored,
             guessed=guessed,
-            pieces=_apart(section),
+            pieces=_without_overlap(section),
             symbols=tuple(section.symbols),
         )
         found.append(output)
@@ -69,14 +69,17 @@ def outputs(listed: Sequence[Listed]) -> tuple[Output, ...]:
 
 
 def _in_memory(listed: Sequence[Listed]) -> list[Listed]:
-    """What is only for tools lies at address 0, where just one section can really be, overlays aside."""
+    """Drop debug sections and the like.
+
+    They are at address 0, where only one real section can be, except in overlays.
+    """
     sections, taken = [], False
     for section in listed:
         if not section.size and not (section.moves_dot and section.pieces and section.address):
             continue
         if section.address == 0:
             names = [piece.name for piece in section.pieces] or [section.name]
-            if any(map(_FOR_TOOLS.match, names)) or (taken and section.load_address == 0):
+            if any(map(_NOT_ALLOCATED.match, names)) or (taken and section.load_address == 0):
                 continue
             taken = True
         sections.append(section)
@@ -84,7 +87,10 @@ def _in_memory(listed: Sequence[Listed]) -> list[Listed]:
 
 
 def _next_load_addresses(sections: Sequence[Listed]) -> list[int | None]:
-    """For each section, where the next one that is stored beside it begins. That shows whether it took any room."""
+    """Return, for each section, the load address of the next one nearby.
+
+    It shows whether the section is in the image.
+    """
     order = sorted(range(len(sections)), key=lambda index: sections[index].load_address)
     followers: list[int | None] = [None] * len(sections)
     for index, following in pairwise(order):
@@ -94,8 +100,8 @@ def _next_load_addresses(sections: Sequence[Listed]) -> list[int | None]:
     return followers
 
 
-def _apart(section: Listed) -> tuple[Piece, ...]:
-    """Cut each piece off where the next begins: one whose strings were merged away is listed with its old size."""
+def _without_overlap(section: Listed) -> tuple[Piece, ...]:
+    """Cut each input section off where the next begins. After strings are merged, the map still lists the old size."""
     fills, end = set(section.fills), section.address + section.size
     pieces = []
     for piece in reversed(section.pieces):

@@ -1,4 +1,4 @@
-"""What the built-in program knows of its models: a table in C, and the files of the bundle's `data/`."""
+"""Writes the built-in program's table of models in C, and the files of the bundle's `data/`."""
 
 import sys
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _DATA = "data"
 
 @dataclass(frozen=True)
 class Entry:
-    """An input or output. Files are named from the bundle's root."""
+    """An input or output of a model. Its file names are relative to the bundle's root."""
 
     tensor: Tensor
     sample: str | None
@@ -46,7 +46,7 @@ class TableModel:
 
 
 def describe(description: Path, selftest: Path, exported: Path, preprocessing: Preprocessing, data: Path) -> TableModel:
-    """One model's part of the table. Its files go into `data`."""
+    """Return one model's part of the table, and write its files into `data`."""
     code = msgspec.json.decode(description.read_bytes(), type=ModelCode)
     test = msgspec.json.decode((selftest / "selftest.json").read_bytes(), type=SelfTest)
     prefix = c_prefix(code.name)
@@ -85,10 +85,13 @@ def write(models: Sequence[TableModel], template: Path, made: Path) -> None:
 
 
 def _with_picture(entry: Entry, feed: Feed) -> tuple[Entry, bytes]:
-    """The host works out what each pixel becomes, so that the board cannot round it otherwise."""
+    """Add a lookup table from pixel values to input values.
+
+    The host computes it, so the board cannot round differently.
+    """
     try:
         if picture := feed.picture():
             return replace(entry, picture=picture, resize=feed.spec.resize), feed.pixel_table(picture).tobytes()
     except EdgeError as error:
-        return replace(entry, advice=str(error)), b""  # A fault only once somebody gives it a picture.
-    return replace(entry, advice="if it should take one, check `layout` under [input] in the model's file"), b""
+        return replace(entry, advice=str(error)), b""  # This is an error only if the program is given a picture.
+    return replace(entry, advice="if it should take a picture, check `layout` under [input] in the model's file"), b""

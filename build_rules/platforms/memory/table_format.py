@@ -1,4 +1,4 @@
-"""Draws a table for a terminal, or for a pull request. Names come from the user's files, and stay text in both."""
+"""Formats a table as plain text or Markdown. Names come from the user's files, and are escaped in both."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -17,12 +17,12 @@ class Column(Struct, frozen=True):
     cells: Sequence[str]
 
 
-Sheet = Sequence[Column]
+Table = Sequence[Column]
 
 
-def as_text(sheet: Sheet) -> str:
+def as_text(table: Table) -> str:
     columns = []
-    for column in sheet:
+    for column in table:
         cells = [_short(cell) for cell in (column.heading, *column.cells)]
         width = max(map(cell_len, cells))
         padded = [(" " * (width - cell_len(cell)), cell) for cell in cells]
@@ -30,18 +30,18 @@ def as_text(sheet: Sheet) -> str:
     return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
 
 
-def as_markdown(sheet: Sheet) -> str:
+def as_markdown(table: Table) -> str:
     columns = [
         [column.heading, "--:", *column.cells]
         if column.kind == "number"
         else [column.heading, "---", *(code(_short(cell)).replace("|", r"\|") for cell in column.cells)]
-        for column in sheet
+        for column in table
     ]
     return "".join(f"| {' | '.join(row)} |\n" for row in zip(*columns, strict=True))
 
 
 def code(text: str) -> str:
-    """A code span, in which Markdown obeys nothing."""
+    """Return a Markdown code span, inside which no character is markup."""
     return "`" + printable(text).replace("`", "'") + "`" if text else ""
 
 
