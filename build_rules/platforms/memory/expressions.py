@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from build_rules.base.errors import EdgeError
+from build_rules.project.sizes import UNITS
 
 _MASK = (1 << 64) - 1
 # White space, comments, and the line markers such as `# 12 "file"` that the C preprocessor leaves.
@@ -15,7 +16,6 @@ _NUMBER = re.compile(
     r"(?:(?:0x|\$)([0-9a-f]{1,16})|(\d{1,20}))([km]?)\b|(\d[0-9a-f]{0,63})([hxobd])\b", re.IGNORECASE | re.ASCII
 )
 _BASES = {"h": 16, "x": 16, "o": 8, "b": 2, "d": 10}
-_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
 NAME = re.compile(r'[A-Za-z_.$][\w.$]*+|"[^"\n]*+"')
 REGION_NAME = re.compile(r'[A-Za-z_.$][\w.$-]*+|"[^"\n]*+"')
 _UNARY: dict[str, Callable[[int], int]] = {"-": operator.neg, "+": operator.pos, "~": operator.inv, "!": operator.not_}
@@ -166,7 +166,7 @@ def _number(match: re.Match[str], reader: Reader) -> int:
         if match[4]:
             return int(match[4], _BASES[match[5].lower()])
         base = 16 if match[1] else 8 if match[2].startswith("0") else 10
-        return int(match[1] or match[2], base) * _UNITS[match[3].lower()]
+        return int(match[1] or match[2], base) * UNITS[match[3].lower()]
     except ValueError:
         raise reader.error(f"{match[0]} is not a number; one that begins with 0 is octal") from None
 

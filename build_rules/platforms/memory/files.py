@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
+from build_rules.project.sizes import UNITS
 
-MEGABYTE = 1 << 20
+MEGABYTE = UNITS["m"]
 
 
 def read_at_most(path: Path, megabytes: int, kind: str, fix: str = "") -> bytes:

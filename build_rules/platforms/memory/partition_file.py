@@ -12,6 +12,7 @@ from build_rules.platforms.memory import partitions as rules
 from build_rules.platforms.memory.files import read_at_most
 from build_rules.platforms.memory.names import printable
 from build_rules.platforms.memory.partitions import FLAGS, SECTOR, SUBTYPES, TYPES, Partition, PartitionTable, keyword
+from build_rules.project.sizes import UNITS
 
 MAGIC = b"\xaa\x50"
 USUAL_OFFSET = 0x8000  # CONFIG_PARTITION_TABLE_OFFSET
@@ -84,7 +85,7 @@ def _named(column: str, text: str, keywords: dict[str, int]) -> str:
 def _number(column: str, text: str) -> int:
     if not text:
         raise EdgeError(f"the {column} is empty", fix=f"the columns are {_COLUMNS}")
-    unit = {"k": 1 << 10, "m": 1 << 20}.get(text[-1].lower(), 1)
+    unit = UNITS[text[-1].lower()] if text[-1] in "kKmM" else 1  # ESP-IDF has no other units.
     try:
         if abs(number := int(text[:-1] if unit > 1 else text, 0) * unit) <= 1 << 32:
             return number
