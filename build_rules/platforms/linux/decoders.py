@@ -35,7 +35,7 @@ PNG_SOURCES = Runtime(
     headers=("dlib/external/libpng", "dlib/external/zlib"),
     static=(StaticLibrary("libpng", "1.6.37", "libpng-2.0"), StaticLibrary("zlib", "1.2.11", "Zlib")),
 )
-PNG_FILES = (  # Those that reading needs.
+_PNG_FILES = (  # Those that reading needs.
     *("png", "pngerror", "pngget", "pngmem", "pngread", "pngrio", "pngrtran", "pngrutil", "pngset", "pngtrans"),
     *("adler32", "crc32", "inffast", "inflate", "inftrees", "zutil"),
 )
@@ -59,7 +59,7 @@ class Libpng(BuiltTool):
         flags = ["-target", f"{self.arch}-linux-gnu.{OLDEST_GLIBC}", "-mcpu=baseline", "-O2", "-g0", "-w", "-fPIC"]
         # Hidden symbols cannot replace those of a runtime with its own copy of a library, as TensorFlow has of zlib.
         flags += ["-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-DPNG_ARM_NEON_OPT=0"]
-        for name in PNG_FILES:
+        for name in _PNG_FILES:
             self._zig(["cc", *flags, "-c", PNG_SOURCES.folder / "include" / f"{name}.c", "-o", folder / f"{name}.o"])
 
 

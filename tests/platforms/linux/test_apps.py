@@ -6,8 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from build_rules.base.errors import EdgeError
+from build_rules.platforms.linux.compile import compile_app
+from build_rules.platforms.linux.link import link
 from build_rules.platforms.linux.manifest import read_manifest
+from build_rules.project.firmware import SHIPPED
 from build_rules.project.linux import host_arch
+from build_rules.tools import identity
+from build_rules.tools.zig import ZIG
 
 pytestmark = pytest.mark.slow
 
@@ -36,6 +42,16 @@ def shared_library(path, source, *flags):
     subprocess.run(
         [*compiler, "-", "-xnone", "-shared", "-fPIC", "-o", path, *flags], input=source.encode(), check=True
     )
+
+
+def link_app(built, platform):
+    """Compile app/ in the working folder, and link it with the runtime and the model in the folder `built`."""
+    own, headers = Path("objects"), [built / "codegen/digits.h"]
+    compile_app(
+        app=Path("app"), include=[], runtime=SHIPPED / "linux/runtime", headers=headers, objects=own, platform=platform
+    )
+    objects = [built / "objects/runtime", built / "objects/models", own]
+    link(objects=objects, elf=Path("elf"), map_file=Path("map"), platform=platform, runtimes=[], kits=[], libraries=[])
 
 
 @pytest.fixture(scope="module")
@@ -91,9 +107,14 @@ def test_a_path_of_the_build_machine_fails_the_check_and_removes_the_bundle(proj
         ("int f;", "the app has no main function"),
     ],
 )
-def test_a_mistake_is_placed(project, source, message):
-    project.write("app/main.c", source)
-    assert message in project.fails("firmware:t")
+def test_a_mistake_is_placed(pc, tmp_path, monkeypatch, source, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(identity.prepared, ZIG.name, ZIG.prepare(tmp_path / "log", print))
+    Path("app").mkdir()
+    Path("app/main.c").write_text(source)
+    with pytest.raises(EdgeError) as caught:
+        link_app(pc / "build/t", read_manifest(pc.bundle).platform)
+    assert message in str(caught.value)
 
 
 def test_a_library_for_another_machine_is_named(project, arm):

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from build_rules.model.samples.images import read_image
-from build_rules.platforms.linux.decoders import PNG_FILES, decoders
+from build_rules.platforms.linux.decoders import Libpng, decoders
 from build_rules.project.linux import host_arch
 from tests.projects import REPOSITORY
 
@@ -27,14 +27,12 @@ ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (
 def board(tmp_path_factory):
     program = tmp_path_factory.mktemp("pictures") / "picture"
     jpeg, jpeg_headers, png = (Path(each.prepare(Path(os.devnull), print)[0]) for each in decoders(host_arch()))
-    theirs = [png / "include" / f"{name}.c" for name in PNG_FILES]
-    flags = ["-w", "-ffunction-sections", "-DPNG_ARM_NEON_OPT=0"]
-    subprocess.run(["cc", "-c", "-fsanitize=address", *flags, *theirs], check=True, cwd=program.parent)
+    libpng = Path(Libpng(host_arch()).prepare(Path(os.devnull), print)[0])
     parts = ("files", "picture", "resize", "bmp", "png", "jpeg")
     sources = [Path(__file__).with_name("picture_main.c"), *(BUILTIN / f"edge_{part}.c" for part in parts)]
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover", "-ffp-contract=off", "-Wall", "-Werror"]
     flags += ["-I", BUILTIN, "-isystem", jpeg_headers / "include", "-isystem", png / "include"]
-    linked = [*program.parent.glob("*.o"), *jpeg.glob("lib/*"), f"-Wl,--gc-sections,-rpath,{jpeg / 'lib'}", "-lm"]
+    linked = [*libpng.glob("*.o"), *jpeg.glob("lib/*"), f"-Wl,--gc-sections,-rpath,{jpeg / 'lib'}", "-lm"]
     subprocess.run(["cc", *flags, *sources, *linked, "-o", program], check=True)
 
     def run(files, width=13, height=9, channels=3, fit="stretch"):

@@ -71,6 +71,6 @@ def test_the_settings_that_the_docs_give_for_debian_11_build(project):
 
 
 def test_an_old_glibc_fails_at_the_check_with_the_library_and_its_version(project):
-    project.set_target('glibc = "2.27"', models='["net"]')
-    assert "memory:t: lib/libLiteRt.so needs GLIBC_2.34, and the board has glibc 2.27" in project.fails("image:t")
+    project.set_target('glibc = "2.31"\nglibcxx = "3.4.28"', models='["net"]')
+    assert "memory:t: lib/libLiteRt.so needs GLIBC_2.34, and the board has glibc 2.31" in project.fails("image:t")
     assert project.tasks_that("failed") == {"memory:t"}
