@@ -11,8 +11,8 @@ from tests.compiler.random_graphs.graphs import graph_of
 from tests.compiler.random_graphs.machines import machines
 from tests.compiler.random_graphs.trials import carry_out, trials_for
 
-QUICK = range(16)
-SLOW = range(16, 24)
+QUICK = range(24, 40)
+SLOW = range(8)
 
 
 def check(seeds, machine, tmp_path_factory):
