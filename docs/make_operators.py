@@ -4,9 +4,9 @@ from pathlib import Path
 
 import jinja2
 
-from build_rules.compiler.frontends.onnx import operators as onnx_operators
-from build_rules.compiler.frontends.tflite import folding as tflite_folding
-from build_rules.compiler.frontends.tflite import operators as tflite_operators
+from build_rules.compiler.frontends.onnx.operators import by_remark
+from build_rules.compiler.frontends.tflite.folding import FOLDED
+from build_rules.compiler.frontends.tflite.operators import OPERATORS
 
 PAGE = Path(__file__).with_name("operators.md")
 
@@ -18,9 +18,7 @@ def render() -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    return template.render(
-        tflite=tflite_operators.OPERATORS, folded=tflite_folding.FOLDED, onnx=onnx_operators.by_remark()
-    )
+    return template.render(tflite=OPERATORS, folded=FOLDED, onnx=by_remark())
 
 
 if __name__ == "__main__":

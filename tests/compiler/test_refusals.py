@@ -145,7 +145,7 @@ WRONG = {
     "changes its type or size": changing_variable,
     "CALL_ONCE that runs DEQUANTIZE": computed_first_value,
     "in which state is supported": float_variable,
-    "MEAN with axes that only the run reveals": lambda net: net.node(
+    "MEAN with axes not known until run time": lambda net: net.node(
         "MEAN", [net.input((4,)), net.input((1,), "int32")], net.tensor(())
     ),
     "the axis 4 for a tensor of rank 4": lambda net: on_image(net, "MEAN", [4]),

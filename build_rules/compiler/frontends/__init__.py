@@ -1,1 +1,1 @@
-"""Model files to graphs, and the refusal of what cannot be compiled."""
+"""The front ends. They translate a model file to a graph, and refuse what the compiler cannot handle."""

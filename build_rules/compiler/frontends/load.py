@@ -13,7 +13,7 @@ _INTERFACE_TYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32
 
 
 def load_graph(path: Path) -> Graph:
-    """Read a model, or say all that stands in the way of compiling it. Only a float model makes this import TVM."""
+    """Read a model, or raise one error that lists all its unsupported parts. Only float layers import TVM."""
     try:
         graph = _read(path)
         _check_interface(graph)
@@ -41,14 +41,14 @@ def _read(path: Path) -> Graph:
 
 
 def _read_onnx(content: bytes) -> Graph:
-    from build_rules.compiler.frontends.onnx import file as onnx_file
-    from build_rules.compiler.frontends.onnx import folding as onnx_folding
-    from build_rules.compiler.frontends.onnx import int8 as onnx_int8
+    from build_rules.compiler.frontends.onnx import int8
+    from build_rules.compiler.frontends.onnx.file import read_onnx
+    from build_rules.compiler.frontends.onnx.folding import fold
 
-    model = onnx_folding.fold(onnx_file.read_onnx(content))
-    onnx_int8.refuse_dynamic(model)
-    if onnx_int8.is_quantised(model):
-        return onnx_int8.int8_graph(model)
+    model = fold(read_onnx(content))
+    int8.refuse_dynamic(model)
+    if int8.is_quantised(model):
+        return int8.int8_graph(model)
     from build_rules.compiler.frontends.onnx.float import float_graph
 
     return float_graph(model)

@@ -1,4 +1,4 @@
-"""One error that names everything in a model that cannot be compiled."""
+"""The errors for a model that cannot be compiled, or that is damaged."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ _NODES_SHOWN = 6
 
 
 class Unsupported(Exception):
-    """A valid node that the backend cannot compute. The text completes the operator's name: "with int16 input"."""
+    """A valid node that the backend cannot compute. The message follows the operator's name: "with int16 input"."""
 
 
 class Malformed(Exception):
@@ -40,7 +40,7 @@ class Refusals:
 
 
 def node_label(index: int, name: str) -> str:
-    """A node by its number, as Netron shows it, and by the end of its name. Converters join long names with ";"."""
+    """Name a node by its number in Netron and the end of its name. Of names joined by ";", keep the first."""
     text = printable(name.split(";")[0])
     text = text if len(text) <= 60 else f"...{text[-57:]}"
     return f'node {index} "{text}"' if text else f"node {index}"

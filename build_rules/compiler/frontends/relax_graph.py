@@ -1,4 +1,4 @@
-"""From an importer's Relax module to a graph. TVM defines and fuses every layer that has no kernel of ours."""
+"""Turn an importer's Relax module into a graph. TVM defines and fuses each layer for which we have no kernel."""
 
 import math
 import re
@@ -25,7 +25,8 @@ from build_rules.compiler.graph import Conv, Graph, Imported, Layer, Reshape, Sh
 
 FLOAT_FIX = "export the model without them, and do their work in your own code before or after the model's"
 _STATIC_FIX = "export the model with fixed shapes and no control flow, or do this part in your own code"
-_MOST_FUSED = 48  # They may become one expression, which is printed by recursion. TVM's own 256 overflow the stack.
+# Fused operators may become one expression, which we print recursively. TVM's default of 256 overflows the stack.
+_MOST_FUSED = 48
 
 
 def import_failure(culprit: str, error: Exception) -> EdgeError:
@@ -43,7 +44,7 @@ def graph_from_relax(
     module: Any, inputs: Sequence[Value], outputs: Sequence[Value], names: Sequence[tuple[Any, str]]
 ) -> Graph:
     """`inputs` and `outputs` are as the file declares them. `names` gives the node of each imported expression."""
-    # By address: == on an expression may build another expression.
+    # Compare expressions by address, because == on two of them may build a third.
     by_address = {each.__chandle__(): name for each, name in names if isinstance(each, tvm_ffi.Object)}
     node_names = {
         binding.var.name: by_address[address]
@@ -60,7 +61,7 @@ def graph_from_relax(
         transform.CanonicalizeBindings(),
         transform.DeadCodeElimination(),
     )
-    module["main"], matches = _set_aside_layers(module["main"])
+    module["main"], matches = _hide_our_layers(module["main"])
     module = _apply(
         module,
         transform.LegalizeOps(),
@@ -85,8 +86,8 @@ def _bindings(function: Any) -> list[Any]:
     return [binding for block in function.body.blocks for binding in block.bindings]
 
 
-def _set_aside_layers(function: Any) -> tuple[Any, dict[str, Match]]:
-    """Replace each layer that has a kernel of ours by an external call, which TVM's passes leave alone."""
+def _hide_our_layers(function: Any) -> tuple[Any, dict[str, Match]]:
+    """Replace each layer for which we have a kernel by an external call, which TVM's passes leave alone."""
     bindings = _bindings(function)
     users = defaultdict(list)
     for expression, user in [*((binding.value, binding) for binding in bindings), (function.body.body, None)]:
@@ -110,7 +111,7 @@ def _set_aside_layers(function: Any) -> tuple[Any, dict[str, Match]]:
 
 
 class _Reader:
-    """Reads the fused `main`, in which each binding is a call of a kernel or another name for earlier results."""
+    """Reads the fused `main` function. Each binding in it either calls a kernel or renames earlier results."""
 
     def __init__(self, module: Any, matches: dict[str, Match], node_names: dict[str, str]) -> None:
         self._module = module
@@ -133,7 +134,7 @@ class _Reader:
         return Graph(tuple(inputs), outputs, tuple(self._layers))
 
     def _output(self, result: Value, declared: Value) -> Value:
-        """A result under its name in the file. If TVM and the file differ on its size, one of them is wrong."""
+        """Give a result its name from the file. Refuse it if TVM and the file disagree on its type or size."""
         is_fixed = min(declared.shape, default=0) > 0
         if result.dtype != declared.dtype or (is_fixed and result.elements != declared.elements):
             raise EdgeError(

@@ -1,4 +1,4 @@
-"""Find the layers of a Relax function that have kernels of ours: convolutions, dense layers and reshapes."""
+"""Find the layers of a Relax function for which we have kernels: convolutions, dense layers and reshapes."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -80,7 +80,7 @@ def _conv(call: Any) -> Conv | None:
         return None
     layout = str(attrs.kernel_layout)
     stride, dilation, padding = (list(map(int, field)) for field in (attrs.strides, attrs.dilation, attrs.padding))
-    if "H" not in layout:  # A signal is an image of one row.
+    if "H" not in layout:  # Treat a 1-D input as an image of one row.
         weights, layout, stride, dilation, padding = (
             weights[None],
             f"H{layout}",
@@ -100,7 +100,7 @@ def _dense(call: Any) -> Dense | None:
 
 
 def _absorb(filters: Filters, call: Any, sums: Any, channel_axis: int) -> Filters | None:
-    """The filters that also do what `call` does to `sums`: a bias, a batch norm's step, or a clamp."""
+    """Fold `call` into the filters if it shifts, scales or clamps each channel of `sums`. Otherwise return None."""
     name = operator_name(call)
     if not name or filters.clamp != UNCLAMPED:
         return None
@@ -126,7 +126,7 @@ def _absorb(filters: Filters, call: Any, sums: Any, channel_axis: int) -> Filter
 
 
 def _by_channel(array: Array | None, shape: Shape, channel_axis: int) -> Array | None:
-    """One number for each channel, if broadcasting `array` to `shape` comes to that."""
+    """Return one number for each channel, or None if `array`, broadcast to `shape`, varies along another axis."""
     if array is None or array.ndim > len(shape):
         return None
     extents = (1,) * (len(shape) - array.ndim) + array.shape

@@ -1,4 +1,4 @@
-"""A schedule for any kernel that TVM has defined. Its aim is to keep whole temporary tensors out of the arena."""
+"""The schedule for any kernel that TVM has defined. It keeps temporary tensors out of the arena where it can."""
 
 from contextlib import suppress
 from typing import Any
@@ -13,10 +13,10 @@ from build_rules.compiler.kernels.kernel import Kernel, Schedule
 def imported(operator: Imported, layer: Layer, isa: Isa) -> Kernel:
     schedule = s_tir.Schedule(operator.function, error_render_level="none")
     # If TVM refuses a transformation, the kernel is still correct. It only needs more scratch space or more time.
-    for step in (_inline, _finish_in_place, _hoist_start):
+    for transform in (_inline, _finish_in_place, _hoist_start):
         for block in _blocks(schedule):
             with suppress(s_tir.ScheduleError):
-                step(schedule, block)
+                transform(schedule, block)
     return Kernel(operator.name, schedule.mod["main"])
 
 
@@ -64,13 +64,13 @@ def _reads_one_result_each(consumer: Any, reduction: Any) -> bool:
 
 
 def _hoist_start(schedule: Schedule, block: Any) -> None:
-    """Set a reduction's first value before its loop, instead of testing for the first turn."""
+    """Set a reduction's first value before its loop, instead of testing for the first iteration."""
     if reduced := _loops(schedule, block)[1]:
         schedule.decompose_reduction(block, reduced[0])
 
 
 def _loops(schedule: Schedule, block: Any) -> tuple[list[Any], list[Any]]:
-    """A block's outer loops, and the inner ones over which it reduces."""
+    """Return a block's outer loops, and the inner loops over which it reduces."""
     loops = list(schedule.get_loops(block))
     kept = len(loops) - sum(axis.iter_type == tirx.IterVar.CommReduce for axis in schedule.get(block).iter_vars)
     return loops[:kept], loops[kept:]

@@ -8,13 +8,13 @@ import numpy as np
 
 from build_rules.compiler import graph
 from build_rules.compiler.frontends.onnx import layout
-from build_rules.compiler.frontends.onnx.builder import ANY_BYTE, Builder, Held, constant_grid
+from build_rules.compiler.frontends.onnx.builder import ANY_BYTE, Builder, Lazy, constant_grid
 from build_rules.compiler.frontends.onnx.filters import affine, is_affine
 from build_rules.compiler.frontends.onnx.grids import Grid, next_grid
 from build_rules.compiler.frontends.onnx.layout import Order
 from build_rules.compiler.frontends.onnx.model import Node, Tensor
-from build_rules.compiler.frontends.onnx.movement import common_grid, copy, read_on
-from build_rules.compiler.frontends.onnx.pointwise import is_pointwise, is_rising, pointwise
+from build_rules.compiler.frontends.onnx.movement import common_grid, copy, read_for
+from build_rules.compiler.frontends.onnx.pointwise import is_monotonic, is_pointwise, pointwise
 from build_rules.compiler.frontends.onnx.windows import NHWC, image_shape, window_of
 from build_rules.compiler.frontends.refusals import Unsupported
 from build_rules.compiler.graph import MOST_CLASSES, Value
@@ -50,34 +50,36 @@ def extreme(builder: Builder, node: Node) -> None:
     if len(node.inputs) != 2:
         raise Unsupported("of more than two tensors")
     grid = common_grid(builder, node)
-    operands = [read_on(builder, node.operand(position), grid) for position in (0, 1)]
+    operands = [read_for(builder, node.operand(position), grid) for position in (0, 1)]
     values, order = _broadcast(builder, node, operands, grid)
     return builder.compute(node, graph.Extreme("max" if node.operator == "Max" else "min"), values, order, grid)
 
 
-def _rounded(builder: Builder, tensor: Tensor) -> Held:
-    """An operand. A constant that the file leaves in float, such as the slopes of a PRelu, gets a grid of its own."""
+def _rounded(builder: Builder, tensor: Tensor) -> Lazy:
+    """Read an operand. A constant that the file leaves in float, such as a PRelu's slopes, is quantised here."""
     if tensor.data is None or constant_grid(tensor):
         return builder.read(tensor)
     low, high = min(float(tensor.data.min()), 0), max(float(tensor.data.max()), 0)
     if not math.isfinite(high - low):
         raise Unsupported("with a constant that is not finite")
     scale = float(np.float32((high - low) / 255)) or 1.0
-    return read_on(builder, tensor, Grid(scale, round(-128 - low / scale)))
+    return read_for(builder, tensor, Grid(scale, round(-128 - low / scale)))
 
 
-def _broadcast(builder: Builder, node: Node, held: list[Held], grid: Grid | None = None) -> tuple[list[Value], Order]:
-    """Operands of one rank, all in the order that the largest already has."""
-    places = [each.places.reshape((1,) * (node.result.rank - each.places.ndim) + each.places.shape) for each in held]
-    sizes = [(each.storage.data is None, each.places.size) for each in held]
-    orders = [layout.cheapest_order(each) for each, size in zip(places, sizes, strict=True) if size == max(sizes)]
+def _broadcast(builder: Builder, node: Node, lazy: list[Lazy], grid: Grid | None = None) -> tuple[list[Value], Order]:
+    """Give the operands the same rank, and the axis order that the largest one already has in memory."""
+    offsets = [
+        each.offsets.reshape((1,) * (node.result.rank - each.offsets.ndim) + each.offsets.shape) for each in lazy
+    ]
+    sizes = [(each.storage.data is None, each.offsets.size) for each in lazy]
+    orders = [layout.cheapest_order(each) for each, size in zip(offsets, sizes, strict=True) if size == max(sizes)]
     preferred = layout.channels_last(node.result.rank)
     order = preferred if preferred in orders else orders[0]
-    return [builder.operand(each, order, seen.shape, grid) for each, seen in zip(held, places, strict=True)], order
+    return [builder.operand(each, order, seen.shape, grid) for each, seen in zip(lazy, offsets, strict=True)], order
 
 
 def _check_factor(factor: float) -> None:
-    if factor >= 2**14:  # The product of two bytes would overflow an int32 when shifted so far.
+    if factor >= 2**14:  # The product of two bytes would overflow an int32 when scaled by this.
         raise Unsupported("with an output scale thousands of times finer than its inputs'")
 
 
@@ -96,10 +98,10 @@ def average_pool(builder: Builder, node: Node) -> None:
 def max_pool(builder: Builder, node: Node) -> None:
     if any(builder.model.readers(indices) or indices in builder.model.outputs for indices in node.outputs[1:]):
         raise Unsupported("that gives indices")
-    shape, held = image_shape(node.source), _ordered(builder, node.source)
+    shape, lazy = image_shape(node.source), _ordered(builder, node.source)
     pool = graph.Pool("max", _pool_window(node)[0], ANY_BYTE)
-    result = copy(builder, node, pool, held, NHWC, shape, image_shape(node.result))
-    builder.held[node.result] = replace(result, places=result.places.reshape(node.result.shape))
+    result = copy(builder, node, pool, lazy, NHWC, shape, image_shape(node.result))
+    builder.lazy[node.result] = replace(result, offsets=result.offsets.reshape(node.result.shape))
 
 
 def _pool_window(node: Node) -> tuple[graph.Window, tuple[int, int]]:
@@ -109,12 +111,12 @@ def _pool_window(node: Node) -> tuple[graph.Window, tuple[int, int]]:
     return window, after
 
 
-def _ordered(builder: Builder, tensor: Tensor) -> Held:
-    """A tensor whose bytes can be compared in place of their meanings."""
-    held = builder.settled(builder.read(tensor))
-    if not is_rising(held):
+def _ordered(builder: Builder, tensor: Tensor) -> Lazy:
+    """Read a tensor for a maximum or a minimum. Its bytes must sort like the numbers that they stand for."""
+    lazy = builder.applied(builder.read(tensor))
+    if not is_monotonic(lazy):
         raise Unsupported("whose input is not quantised")
-    return held
+    return lazy
 
 
 def _reduced_axes(node: Node) -> list[int]:
@@ -126,18 +128,18 @@ def _reduced_axes(node: Node) -> list[int]:
 
 
 def reduction(kind: Literal["mean", "sum", "max", "min"], builder: Builder, node: Node) -> None:
-    axes, held = _reduced_axes(node), builder.read(node.source)
+    axes, lazy = _reduced_axes(node), builder.read(node.source)
     if not axes:
-        builder.held[node.result] = held
+        builder.lazy[node.result] = lazy
         return
-    order = layout.cheapest_order(held.places)
+    order = layout.cheapest_order(lazy.offsets)
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(node.source.shape))
     operator = graph.Reduce(kind, tuple(sorted({order.index(axis) for axis in axes})))
     if kind in ("max", "min"):
         result = copy(builder, node, operator, _ordered(builder, node.source), order, node.source.shape, kept)
-        builder.held[node.result] = replace(result, places=result.places.reshape(node.result.shape))
+        builder.lazy[node.result] = replace(result, offsets=result.offsets.reshape(node.result.shape))
         return
-    source, grid = builder.operand(held, order), builder.output_grid(node.result)
+    source, grid = builder.operand(lazy, order), builder.output_grid(node.result)
     count, first, last = source.elements // node.result.elements, operator.axes[0], operator.axes[-1]
     if count * max(source.scale / grid.scale, 1) >= 2**22:
         raise Unsupported("whose sums may overflow 32 bits")
@@ -147,7 +149,7 @@ def reduction(kind: Literal["mean", "sum", "max", "min"], builder: Builder, node
         row = builder.view(source, replace(source, shape=(outer, 1, count, inner)))
         pool = graph.Pool("average", graph.Window((1, count)), ANY_BYTE)
         means = builder.emit(node.name, pool, [row], Value("", "int8", (outer, 1, 1, inner), *grid))
-        builder.held[node.result] = Held.of(means, layout.places_of(kept, order).reshape(node.result.shape), grid)
+        builder.lazy[node.result] = Lazy.of(means, layout.offsets_of(kept, order).reshape(node.result.shape), grid)
     else:
         builder.compute(node, operator, [source], order, grid, kept)
 
@@ -155,25 +157,25 @@ def reduction(kind: Literal["mean", "sum", "max", "min"], builder: Builder, node
 def arg_extreme(kind: Literal["max", "min"], builder: Builder, node: Node) -> None:
     if node.attributes.get("select_last_index"):
         raise Unsupported("with select_last_index")
-    axis, held = node.axis(0), builder.read(node.source)
-    order = layout.cheapest_order(held.places)
+    axis, lazy = node.axis(0), builder.read(node.source)
+    order = layout.cheapest_order(lazy.offsets)
     others = [each for each in order if each != axis and node.source.shape[each] > 1]
-    if others != sorted(others):  # The positions are not bytes, so they have to come out in the file's order.
+    if others != sorted(others):  # The result cannot be transposed later, because it does not hold bytes.
         order = layout.in_file_order(node.source.rank)
     result = Value("", node.result.dtype, node.result.shape)
     operator = graph.ArgExtreme(kind, order.index(axis))
-    builder.values[node.result] = builder.emit(node.name, operator, [builder.operand(held, order)], result)
+    builder.values[node.result] = builder.emit(node.name, operator, [builder.operand(lazy, order)], result)
 
 
 def softmax(builder: Builder, node: Node) -> None:
-    held, shape = builder.read(node.source), node.source.shape
+    lazy, shape = builder.read(node.source), node.source.shape
     axis = node.axis(-1 if node.opset >= 13 else 1)
-    if node.opset < 13:  # It then ran over that axis and all the later ones together.
+    if node.opset < 13:  # In these operator sets, Softmax runs over the axis and all later ones together.
         shape = (*shape[:axis], math.prod(shape[axis:]))
     if not shape or shape[axis] > MOST_CLASSES:
         raise Unsupported(f"over a scalar or more than {MOST_CLASSES:,} classes")
-    order = (*(other for other in layout.cheapest_order(held.places.reshape(shape)) if other != axis), axis)
-    source, grid = builder.operand(held, order, shape), builder.output_grid(node.result)
+    order = (*(other for other in layout.cheapest_order(lazy.offsets.reshape(shape)) if other != axis), axis)
+    source, grid = builder.operand(lazy, order, shape), builder.output_grid(node.result)
     if min(source.scale, grid.scale) <= 2**-23:
         raise Unsupported("with a scale at or below 2^-23")
     builder.compute(node, graph.Softmax(1.0), [source], order, grid, shape)

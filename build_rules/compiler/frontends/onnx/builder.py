@@ -1,8 +1,8 @@
-"""Collects the layers of a quantised ONNX model, and makes none before it is needed.
+"""Collects the layers of a quantised ONNX model. It adds a layer only when a kernel needs its result.
 
-Every tensor, float or not, is held as int8 bytes with a table of what each byte means and a map of where each element
-lies. Quantising, dequantising and functions of one element change only the table; reshaping and transposing only the
-map. A Lookup or a Transpose layer appears when a kernel wants its operand otherwise than it is.
+Every tensor, even a float one, is a `Lazy`: int8 bytes, a table of what each byte means, and each element's offset.
+Quantising, dequantising and element-wise functions change only the table. Reshaping and transposing change only the
+offsets. A Lookup or a Transpose layer is added when a kernel needs other bytes, or another order.
 """
 
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from build_rules.compiler.frontends.onnx import layout
-from build_rules.compiler.frontends.onnx.grids import EVERY_BYTE, Grid, next_grid, offset, plain
+from build_rules.compiler.frontends.onnx.grids import EVERY_BYTE, Grid, next_grid, plain, stored_shift
 from build_rules.compiler.frontends.onnx.layout import Order
 from build_rules.compiler.frontends.onnx.model import BYTES, Model, Node, Tensor
 from build_rules.compiler.frontends.refusals import Unsupported
@@ -20,16 +20,16 @@ ANY_BYTE = (-128, 127)
 
 
 @dataclass(frozen=True, eq=False)
-class Held:
+class Lazy:
     storage: Value
-    places: Array
+    offsets: Array
     meanings: Array  # For each stored byte from -128 to 127, the number that the file's tensor holds.
-    grid: Grid  # The last one that the tensor was on. A function such as Tanh takes its meanings off it.
-    functions: tuple[Node, ...] = ()  # The nodes whose work is in `meanings` and in no layer yet.
+    grid: Grid  # The tensor's latest scale and zero point. After a function such as Tanh, `meanings` is off this grid.
+    functions: tuple[Node, ...] = ()  # The nodes that `meanings` includes, but that no layer computes yet.
 
     @classmethod
-    def of(cls, storage: Value, places: Array, grid: Grid) -> "Held":
-        return cls(storage, places, grid.reals(), grid)
+    def of(cls, storage: Value, offsets: Array, grid: Grid) -> "Lazy":
+        return cls(storage, offsets, grid.reals(), grid)
 
     @property
     def is_on_grid(self) -> bool:
@@ -40,7 +40,7 @@ class Builder:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.layers: list[Layer] = []
-        self.held: dict[Tensor, Held] = {}
+        self.lazy: dict[Tensor, Lazy] = {}
         self.values: dict[Tensor, Value] = {}  # Tensors that are in memory just as the file describes them.
         self._made: dict[tuple[object, ...], Value] = {}
 
@@ -51,10 +51,10 @@ class Builder:
     def view(self, source: Value, view: Value) -> Value:
         return self.emit("reshape", Reshape(), [source], view)
 
-    def read(self, tensor: Tensor) -> Held:
-        if tensor not in self.held:
-            self.held[tensor] = self._adopt(tensor)
-        return self.held[tensor]
+    def read(self, tensor: Tensor) -> Lazy:
+        if tensor not in self.lazy:
+            self.lazy[tensor] = self._from_bytes(tensor)
+        return self.lazy[tensor]
 
     def output_grid(self, tensor: Tensor) -> Grid:
         if tensor.dtype != "float32":
@@ -63,30 +63,30 @@ class Builder:
             raise Unsupported("whose result is not quantised")
         return grid
 
-    def operand(self, held: Held, order: Order, shape: Shape | None = None, grid: Grid | None = None) -> Value:
-        """A tensor, seen under `shape`, with its axes in `order`. Only a `grid` that is asked for may round it."""
-        if grid is None and not held.is_on_grid:
+    def operand(self, lazy: Lazy, order: Order, shape: Shape | None = None, grid: Grid | None = None) -> Value:
+        """Return the tensor reshaped to `shape`, with its axes in `order`. It is rounded only if `grid` is given."""
+        if grid is None and not lazy.is_on_grid:
             raise Unsupported("whose input is not quantised")
-        held = self._on(held, grid or held.grid)
-        stored = self.arranged(held, order, shape)
-        return self.view(stored, replace(stored, scale=held.grid.scale, zero_point=held.grid.zero_point))
+        lazy = self._rounded_to(lazy, grid or lazy.grid)
+        stored = self.arranged(lazy, order, shape)
+        return self.view(stored, replace(stored, scale=lazy.grid.scale, zero_point=lazy.grid.zero_point))
 
     def compute(
         self, node: Node, operator: Operator, inputs: list[Value], order: Order, grid: Grid, shape: Shape | None = None
     ) -> None:
-        """Add the layer that gives a node's result, seen under `shape`, with its axes in `order`."""
+        """Add the layer that computes a node. It writes the result reshaped to `shape`, with its axes in `order`."""
         shape = node.result.shape if shape is None else shape
         output = self.emit(node.name, operator, inputs, Value("", "int8", layout.permuted(shape, order), *grid))
-        self.held[node.result] = Held.of(output, layout.places_of(shape, order).reshape(node.result.shape), grid)
+        self.lazy[node.result] = Lazy.of(output, layout.offsets_of(shape, order).reshape(node.result.shape), grid)
 
-    def settled(self, held: Held) -> Held:
-        """The same tensor, with its table applied if that loses nothing."""
-        return self._on(held, held.grid) if held.is_on_grid else held
+    def applied(self, lazy: Lazy) -> Lazy:
+        """Apply the tensor's table to its bytes, unless that would round any value."""
+        return self._rounded_to(lazy, lazy.grid) if lazy.is_on_grid else lazy
 
-    def arranged(self, held: Held, order: Order, shape: Shape | None = None) -> Value:
-        """The stored bytes, whatever they mean, with the axes in `order`."""
-        held = self.transposed(held, order, shape)
-        source, wanted = held.storage, held.places
+    def arranged(self, lazy: Lazy, order: Order, shape: Shape | None = None) -> Value:
+        """Return the stored bytes with the axes in `order`, without applying the table."""
+        lazy = self.transposed(lazy, order, shape)
+        source, wanted = lazy.storage, lazy.offsets
         if not layout.is_sequential(wanted):
             found = layout.transposition(wanted)
             assert found, "`transposed` gives only what one transposition can reach"
@@ -100,57 +100,57 @@ class Builder:
             source = self._made[key]
         return self.view(source, Value("", "int8", wanted.shape, source.scale, source.zero_point))
 
-    def transposed(self, held: Held, order: Order, shape: Shape | None = None) -> Held:
-        shape = held.places.shape if shape is None else shape
-        places = held.places.reshape(shape).transpose(order)
-        if layout.transposition(places) is None:  # A reshape has cut across the axes of an earlier transposition.
+    def transposed(self, lazy: Lazy, order: Order, shape: Shape | None = None) -> Lazy:
+        shape = lazy.offsets.shape if shape is None else shape
+        offsets = lazy.offsets.reshape(shape).transpose(order)
+        if layout.transposition(offsets) is None:  # After a transposition and a reshape, one Transpose may not suffice.
             straight = layout.in_file_order(len(shape))
-            held = replace(held, storage=self.arranged(held, straight, shape))
-            places = layout.places_of(shape, straight).transpose(order)
-        return replace(held, places=places)
+            lazy = replace(lazy, storage=self.arranged(lazy, straight, shape))
+            offsets = layout.offsets_of(shape, straight).transpose(order)
+        return replace(lazy, offsets=offsets)
 
     def export(self, tensor: Tensor) -> Value:
-        """A tensor in the type and order that the file gives it."""
+        """Return a tensor in the type and the axis order that the file gives it."""
         if tensor.data is not None:
             return Value("", tensor.dtype, tensor.shape, data=tensor.data)
         if tensor not in self.values:
-            held, order = self.held[tensor], layout.in_file_order(tensor.rank)
+            lazy, order = self.lazy[tensor], layout.in_file_order(tensor.rank)
             result = Value("", tensor.dtype, tensor.shape)
             if tensor.dtype == "int8":
-                result = self.operand(held, order, grid=plain("int8"))
-            elif tensor.dtype == "uint8" or not held.is_on_grid:
-                table = Lookup(_name(held, "to_uint8"), held.meanings.astype(tensor.dtype))
-                self.emit(_title(held, "conversion to uint8"), table, [self.arranged(held, order)], result)
+                result = self.operand(lazy, order, grid=plain("int8"))
+            elif tensor.dtype == "uint8" or not lazy.is_on_grid:
+                table = Lookup(_name(lazy, "to_uint8"), lazy.meanings.astype(tensor.dtype))
+                self.emit(_title(lazy, "conversion to uint8"), table, [self.arranged(lazy, order)], result)
             else:
-                self.emit(self.model.makers[tensor].name, Convert(), [self.operand(held, order)], result)
+                self.emit(self.model.makers[tensor].name, Convert(), [self.operand(lazy, order)], result)
             self.values[tensor] = result
         return self.values[tensor]
 
-    def _adopt(self, tensor: Tensor) -> Held:
-        places = layout.places_of(tensor.shape, layout.in_file_order(tensor.rank))
+    def _from_bytes(self, tensor: Tensor) -> Lazy:
+        offsets = layout.offsets_of(tensor.shape, layout.in_file_order(tensor.rank))
         if tensor.data is not None and (grid := constant_grid(tensor)):
-            return Held.of(Value("", "int8", tensor.shape, *grid, data=grid.codes(tensor.data)), places, grid)
+            return Lazy.of(Value("", "int8", tensor.shape, *grid, data=grid.codes(tensor.data)), offsets, grid)
         if tensor.dtype not in BYTES:
             raise Unsupported("whose input is not quantised" if tensor.dtype == "float32" else f"on {tensor.dtype}")
         grid, source = plain(tensor.dtype), self.values[tensor]
-        # A uint8 read as an int8 is a function like any other, and joins whatever table comes next.
-        meanings = (EVERY_BYTE % 256 if offset(tensor.dtype) else EVERY_BYTE).astype(np.float32)
-        return Held(self.view(source, Value("", "int8", tensor.shape, *grid)), places, meanings, grid)
+        # Reading a uint8 as an int8 changes only the table, so the conversion merges with the next lookup.
+        meanings = (EVERY_BYTE % 256 if stored_shift(tensor.dtype) else EVERY_BYTE).astype(np.float32)
+        return Lazy(self.view(source, Value("", "int8", tensor.shape, *grid)), offsets, meanings, grid)
 
-    def _on(self, held: Held, grid: Grid) -> Held:
-        source, table = held.storage, grid.codes(held.meanings)
+    def _rounded_to(self, lazy: Lazy, grid: Grid) -> Lazy:
+        source, table = lazy.storage, grid.codes(lazy.meanings)
         if source.data is not None:
             source = Value("", "int8", source.shape, *grid, data=table[source.data.astype(int) + 128])
         elif not np.array_equal(table, EVERY_BYTE):
             if (key := (source, table.tobytes())) not in self._made:
-                lookup, result = Lookup(_name(held, "requantize"), table), Value("", "int8", source.shape, *grid)
-                self._made[key] = self.emit(_title(held, "change of scale"), lookup, [source], result)
+                lookup, result = Lookup(_name(lazy, "requantize"), table), Value("", "int8", source.shape, *grid)
+                self._made[key] = self.emit(_title(lazy, "change of scale"), lookup, [source], result)
             source = self._made[key]
-        return Held.of(source, held.places, grid)
+        return Lazy.of(source, lazy.offsets, grid)
 
 
 def constant_grid(tensor: Tensor) -> Grid | None:
-    """The one grid that a constant is on, if the file gives it one."""
+    """Return a constant's scale and zero point, or None unless the file gives it exactly one of each."""
     if tensor.dtype in BYTES:
         return plain(tensor.dtype)
     if tensor.codes is None or tensor.data is None or tensor.data.size == 0:
@@ -160,9 +160,9 @@ def constant_grid(tensor: Tensor) -> Grid | None:
     return next((grid for grid in grids if -128 <= grid.zero_point <= 127 and grid.holds(tensor.data)), None)
 
 
-def _name(held: Held, otherwise: str) -> str:
-    return "_".join(dict.fromkeys(node.operator.lower() for node in held.functions[:3])) or otherwise
+def _name(lazy: Lazy, otherwise: str) -> str:
+    return "_".join(dict.fromkeys(node.operator.lower() for node in lazy.functions[:3])) or otherwise
 
 
-def _title(held: Held, otherwise: str) -> str:
-    return ", ".join(node.name for node in held.functions) or otherwise
+def _title(lazy: Lazy, otherwise: str) -> str:
+    return ", ".join(node.name for node in lazy.functions) or otherwise

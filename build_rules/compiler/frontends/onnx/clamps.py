@@ -13,7 +13,7 @@ from build_rules.compiler.graph import Graph, Lookup, Operator, Reshape, Value
 def fuse_clamps(model: Graph) -> Graph:
     """Drop each lookup that only clamps, where its input has no other reader and comes from a layer that can clamp."""
     layers = list(model.layers)
-    makers: dict[Value, int] = {}  # A view has the maker of the bytes that it shows.
+    makers: dict[Value, int] = {}  # The index of the layer that writes each value. A view counts as its source.
     for index, layer in enumerate(layers):
         maker = makers.get(layer.inputs[0], index) if isinstance(layer.operator, Reshape) else index
         makers |= dict.fromkeys(layer.outputs, maker)

@@ -56,7 +56,7 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def declared(entry: onnx.ValueInfoProto) -> Value:
-    """An input or output as the file describes it, with -1 for a symbolic dimension."""
+    """Return an input or output as the file describes it, with -1 for a symbolic dimension."""
     tensor = entry.type.tensor_type
     name = entry.name if isinstance(entry.name, str) else _text(entry.name)
     if tensor.elem_type not in onnx.helper.get_all_tensor_dtypes():

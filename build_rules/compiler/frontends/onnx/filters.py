@@ -16,7 +16,7 @@ from build_rules.compiler.graph import Array, Conv, Dense, Filters, TransposeCon
 
 @dataclass(frozen=True)
 class _Linear:
-    """A layer in real terms: each channel gives `scales * sum(steps * input) + bias`."""
+    """A layer in real numbers: each channel computes `scales * sum(steps * input) + bias`."""
 
     steps: Array  # Integer weights less their zero points, in the order of `Filters.weights`.
     scales: Array
@@ -65,22 +65,22 @@ def dense(builder: Builder, node: Node) -> None:
     channels, _, _, depth = linear.steps.shape
     linear = linear.then(attributes.get("alpha", 1.0), attributes.get("beta", 1.0) * _bias(node, channels))
 
-    held = builder.read(node.source)
-    held = builder.transposed(held, (1, 0)) if attributes.get("transA") else held
-    if held.places.shape[-1] != depth:
+    lazy = builder.read(node.source)
+    lazy = builder.transposed(lazy, (1, 0)) if attributes.get("transA") else lazy
+    if lazy.offsets.shape[-1] != depth:
         raise Malformed(f"has weights {list(weights.shape)} for the input {list(node.source.shape)}")
-    rows = held.places.reshape(-1, depth)
+    rows = lazy.offsets.reshape(-1, depth)
     columns = np.argsort(rows[0])
-    if layout.is_sequential(rows[:, columns]):  # As after the Flatten of an image: the weights can move instead.
-        held, linear = replace(held, places=rows[:, columns]), replace(linear, steps=linear.steps[..., columns])
-    source = builder.operand(held, (0, 1), rows.shape)
+    if layout.is_sequential(rows[:, columns]):  # As after the Flatten of an image. Reorder the weights, not the input.
+        lazy, linear = replace(lazy, offsets=rows[:, columns]), replace(linear, steps=linear.steps[..., columns])
+    source = builder.operand(lazy, (0, 1), rows.shape)
     linear, last = _absorb(builder, node, linear, axis=node.result.rank - 1)
     grid = builder.output_grid(last.result)
     builder.compute(last, Dense(_filters(linear, source, grid)), [source], (0, 1), grid, (len(rows), channels))
 
 
 def affine(builder: Builder, node: Node) -> None:
-    """`gain * x + shift` with constants, as a depthwise convolution of size 1. The constants lose no precision."""
+    """Compute `gain * x + shift` as a 1 by 1 depthwise convolution, so that the constants are not cut to 8 bits."""
     if (terms := _terms(node)) is None:
         raise Unsupported("by a tensor that is not constant" if node.operator == "Div" else "with these operands")
     gain, shift = terms
@@ -89,16 +89,16 @@ def affine(builder: Builder, node: Node) -> None:
         gain, shift, last = gain * terms[0], shift * terms[0] + terms[1], reader
     gain, shift = np.broadcast_arrays(gain, shift)
 
-    shape, held = node.result.shape, builder.read(node.variables[0])
-    order = tuple(sorted(layout.cheapest_order(held.places.reshape(shape)), key=lambda axis: gain.shape[axis] > 1))
+    shape, lazy = node.result.shape, builder.read(node.variables[0])
+    order = tuple(sorted(layout.cheapest_order(lazy.offsets.reshape(shape)), key=lambda axis: gain.shape[axis] > 1))
     gain, shift = gain.transpose(order).ravel(), shift.transpose(order).ravel()
-    stored = builder.operand(held, order, shape)
+    stored = builder.operand(lazy, order, shape)
     source = builder.view(stored, replace(stored, shape=(1, 1, stored.elements // len(gain), len(gain))))
     grid = builder.output_grid(last.result)
-    # The greatest weight gives the bias its finest unit.
+    # A weight of 127 makes the bias's scale as fine as it can be.
     filters = _filters(_Linear(np.full((len(gain), 1, 1, 1), 127), gain / 127, shift), source, grid)
     builder.compute(last, Conv(filters, Window(), len(gain)), [source], (0, 1, 2, 3), grid, source.shape)
-    builder.held[last.result] = replace(builder.held[last.result], places=layout.places_of(shape, order))
+    builder.lazy[last.result] = replace(builder.lazy[last.result], offsets=layout.offsets_of(shape, order))
 
 
 def is_affine(node: Node) -> bool:
@@ -106,7 +106,7 @@ def is_affine(node: Node) -> bool:
 
 
 def _terms(node: Node) -> tuple[Array, Array] | None:
-    """The gain and the shift, in the rank of the result, of a node that does no more to its one variable."""
+    """If a node computes `gain * x + shift` with constants, return those two in the rank of the result."""
     constants = [tensor.data.astype(np.float64) for tensor in node.inputs if tensor and tensor.data is not None]
     if len(node.variables) != 1 or node.variables[0].elements != node.result.elements or len(node.outputs) != 1:
         return None
@@ -131,7 +131,7 @@ def _terms(node: Node) -> tuple[Array, Array] | None:
 
 
 def _absorb(builder: Builder, node: Node, linear: _Linear, axis: int) -> tuple[_Linear, Node]:
-    """Take in a bias or a batch norm that follows with no rounding between. The node returned gives their result."""
+    """Fold in each bias or batch norm that follows without rounding. The returned node has the last one's output."""
     last = node
     while (reader := builder.model.only_reader(last.result)) and (terms := _terms(reader)):
         if reader.result.shape != node.result.shape or terms[0].size != terms[0].shape[axis]:
@@ -164,7 +164,7 @@ def _bias(node: Node, channels: int) -> Array:
 
 
 def _filters(linear: _Linear, source: Value, grid: Grid) -> Filters:
-    """Put a layer in the terms of the kernels, which sum in 32 bits and scale by a positive factor."""
+    """Convert a layer for the kernels, which sum in 32 bits and then scale by a positive factor."""
     if not (np.isfinite(linear.scales).all() and np.isfinite(linear.bias).all()):
         raise Unsupported("with a constant that is not finite")
     steps = linear.steps.reshape(len(linear.steps), -1) * np.sign(linear.scales).astype(int)[:, None]
@@ -175,8 +175,8 @@ def _filters(linear: _Linear, source: Value, grid: Grid) -> Filters:
     if (reach >= 2**29).any() or ((reach + np.abs(bias)) * factors >= 2**29).any():
         raise Unsupported("whose sums may overflow 32 bits")
 
-    # Training can leave a channel with weights so small that its bias, in their units, fills an int32. Coarser units
-    # make room for the sum, and what they round away is a minute part of an output step.
+    # Training can leave a channel with weights so small that its bias, at their scale, fills an int32. A coarser scale
+    # makes room for the sum. The error that it adds is a tiny part of a quantisation step.
     coarser = np.maximum(np.ceil(np.abs(bias) / 2**30), 1)
     steps, bias, factors = np.rint(steps / coarser[:, None]), np.rint(bias / coarser), factors * coarser
 
@@ -185,7 +185,7 @@ def _filters(linear: _Linear, source: Value, grid: Grid) -> Filters:
         raise Unsupported("with weights of more than 8 bits")
     zero_points = np.clip(0, -128 - low, 127 - high).astype(int)
     weights = (steps + zero_points[:, None]).astype(np.int8).reshape(linear.steps.shape)
-    # onnxruntime rounds once. TFLite's second rounding would move a few results in each thousand by a step.
+    # onnxruntime rounds once. TFLite's second rounding would change a few results in each thousand by 1.
     return Filters(
         weights, bias.astype(np.int32), ANY_BYTE, _one_or_all(factors), _one_or_all(zero_points), rounds_once=True
     )

@@ -14,7 +14,7 @@ from build_rules.compiler.frontends.refusals import Refusals
 from build_rules.compiler.frontends.relax_graph import FLOAT_FIX, check_size, graph_from_relax, import_failure
 from build_rules.compiler.graph import Graph, Value
 
-# TVM imports these, but they need control flow or shapes that only the run reveals.
+# TVM imports these, but they need control flow, or shapes that are known only at run time.
 _NOT_STATIC = {"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Scan", "Unique"}
 
 
@@ -53,7 +53,7 @@ def import_nodes(model: Model, inputs: Sequence[Value]) -> Graph:
 
 
 def _as_proto(model: Model) -> tuple[onnx.GraphProto, dict[Tensor, str]]:
-    """The folded graph, under names that TVM has no need to mend."""
+    """Write the folded graph as ONNX again, with plain tensor names that TVM will not rewrite."""
     used = (tensor for node in model.nodes for tensor in (*node.inputs, *node.outputs) if tensor)
     names = {tensor: f"t{index}" for index, tensor in enumerate(dict.fromkeys((*model.inputs, *used, *model.outputs)))}
     graph = onnx.GraphProto()

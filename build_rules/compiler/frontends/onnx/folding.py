@@ -11,13 +11,13 @@ from onnx.reference import ReferenceEvaluator
 
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
-from build_rules.compiler.frontends.onnx import file as onnx_file
+from build_rules.compiler.frontends.onnx import file
 from build_rules.compiler.frontends.onnx.model import UNKNOWN, Codes, Model, Node, Tensor
 from build_rules.compiler.frontends.onnx.qoperator import as_qdq, is_quantising
 from build_rules.compiler.frontends.refusals import Malformed, check_indices, damaged, first_line, printable
 from build_rules.compiler.graph import Array, Shape
 
-# Weights may pass through these between their DequantizeLinear and their layer.
+# Weights keep their integers through these operators, on the way from their DequantizeLinear to their layer.
 _KEEP_CODES = ("Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _NEVER_CONSTANT = ("Bernoulli", "If", "Loop", "Multinomial", "Random", "Scan", "Sequence", "SplitToSequence")
 _MAY_GROW = ("ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Resize", "Tile", "Add", "Div", "Mul", "Sub")
@@ -25,22 +25,22 @@ _LONGEST_SETTING = 64  # Shape inference reads constants such as pads and sizes,
 
 
 def fold(proto: onnx.ModelProto) -> Model:
-    graph, opset = proto.graph, onnx_file.opset_of(proto)
+    graph, opset = proto.graph, file.opset_of(proto)
     try:
         tensors = {entry.name: _constant(entry.name, numpy_helper.to_array(entry)) for entry in graph.initializer}
     except (KeyError, TypeError, ValueError) as error:
         raise damaged("ONNX", f"a constant cannot be read: {first_line(error)}") from None
-    fed = {entry.name: onnx_file.fixed_input(entry) for entry in graph.input if entry.name not in tensors}
+    fed = {entry.name: file.fixed_input(entry) for entry in graph.input if entry.name not in tensors}
     tensors |= {name: Tensor(value.name, value.dtype, value.shape) for name, value in fed.items()}
 
     nodes = []
-    for label, written in onnx_file.labelled_nodes(proto):
-        written_as = written.op_type if is_quantising(written) else onnx_file.operator_of(written)
+    for label, written in file.labelled_nodes(proto):
+        written_as = written.op_type if is_quantising(written) else file.operator_of(written)
         try:
             parts, version = as_qdq(written, tensors) if is_quantising(written) else ([written], opset)
             for part in parts:
                 inputs = tuple(tensors[name] if name else None for name in part.input)
-                operator, attributes = onnx_file.operator_of(part), onnx_file.attributes_of(part)
+                operator, attributes = file.operator_of(part), file.attributes_of(part)
                 node = Node(operator, written_as, label, inputs, (), attributes, version, part)
                 _check_indices(node)
                 nodes.append(replace(node, outputs=tuple(_results(node))))
@@ -71,7 +71,7 @@ def _check_indices(node: Node) -> None:
 
 
 def _as_declared(tensor: Tensor, entry: onnx.ValueInfoProto) -> Tensor:
-    value = onnx_file.declared(entry)
+    value = file.declared(entry)
     same_size = min(value.shape, default=0) < 1 or value.elements == tensor.elements
     if tensor.dtype != UNKNOWN and not (value.dtype == tensor.dtype and same_size):
         found = replace(value, dtype=tensor.dtype, shape=tensor.shape)
@@ -91,7 +91,7 @@ def _needed(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> tuple[Node, ...
 
 def _results(node: Node) -> Iterator[Tensor]:
     names = [name for name in node.proto.output if name]
-    is_opaque = not onnx_file.is_standard(node.proto) or node.operator.startswith(_NEVER_CONSTANT)
+    is_opaque = not file.is_standard(node.proto) or node.operator.startswith(_NEVER_CONSTANT)
     if is_opaque or any(tensor.dtype == UNKNOWN for tensor in node.variables):
         yield from (Tensor(name, UNKNOWN, ()) for name in names)
     elif node.operator == "QuantizeLinear":
@@ -109,7 +109,7 @@ def _results(node: Node) -> Iterator[Tensor]:
         yield from _inferred(node, names)
     else:
         if node.operator in _MAY_GROW:
-            list(_inferred(node, names))  # Which refuses a huge result before it is computed.
+            list(_inferred(node, names))  # This refuses a huge result before it is computed.
         codes = node.source.codes if node.operator in _KEEP_CODES else None
         moved = codes and Codes(*(_evaluate(node, names, array)[0] for array in codes))
         yield from (_constant(name, data, moved) for name, data in zip(names, _evaluate(node, names), strict=True))
@@ -119,7 +119,7 @@ def _evaluate(node: Node, names: list[str], first_input: Array | None = None) ->
     feeds = {name: tensor.data for name, tensor in zip(node.proto.input, node.inputs, strict=True) if tensor}
     if first_input is not None:
         feeds[node.proto.input[0]] = first_input
-    # The evaluator heeds the operator set for a graph, but not for a lone node.
+    # The evaluator uses the given operator set for a graph, but ignores it for a single node.
     inputs, outputs = ([helper.make_empty_tensor_value_info(name) for name in group] for group in (feeds, names))
     evaluator = ReferenceEvaluator(helper.make_graph([node.proto], "fold", inputs, outputs), opsets={"": node.opset})
     with warnings.catch_warnings(action="ignore"):
@@ -178,7 +178,7 @@ def _dequantised(node: Node, name: str) -> Tensor:
 
 
 def _for_each_element(node: Node, shape: Shape) -> tuple[Array, Array]:
-    """The scales and zero points of a constant, whether it has one of each, one a channel or one a block."""
+    """Return each element's scale and zero point. The file has one for the tensor, each channel or each block."""
 
     def spread(values: Array) -> Array:
         if values.size == 1:

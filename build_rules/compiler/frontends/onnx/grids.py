@@ -22,21 +22,21 @@ _COMMUTE_WITH_ROUNDING = (*SELECTIONS, "Clip", "Concat", "Pad", "Relu")
 
 
 class Grid(NamedTuple):
-    """The 256 real numbers that an int8 can stand for. A uint8 is held as the int8 that is 128 less."""
+    """A scale and a zero point, and so the 256 numbers that an int8 can stand for. A uint8 is stored minus 128."""
 
     scale: float
     zero_point: int
 
     @classmethod
     def of(cls, scale: float, zero_point: int, dtype: str) -> "Grid":
-        return cls(scale, zero_point + offset(dtype))
+        return cls(scale, zero_point + stored_shift(dtype))
 
     def reals(self, codes: Array = EVERY_BYTE) -> Array:
         with np.errstate(over="ignore"):
             return (codes.astype(np.float32) - self.zero_point) * np.float32(self.scale)
 
     def codes(self, reals: Array) -> Array:
-        """Source: ONNX's QuantizeLinear, which rounds a half to even. Like onnxruntime, it takes NaN to the least."""
+        """Source: ONNX's QuantizeLinear, which rounds a half to even. As in onnxruntime, NaN becomes -128."""
         with np.errstate(over="ignore"):
             steps = np.rint(np.asarray(reals, np.float32) / np.float32(self.scale))
         return np.asarray(np.fmin(np.fmax(steps + self.zero_point, -128), 127)).astype(np.int8)
@@ -45,7 +45,7 @@ class Grid(NamedTuple):
         return np.array_equal(self.reals(self.codes(reals)), reals)
 
 
-def offset(dtype: str) -> int:
+def stored_shift(dtype: str) -> int:
     return -128 if dtype == "uint8" else 0
 
 
@@ -55,7 +55,7 @@ def plain(dtype: str) -> Grid:
 
 
 def grid_of(node: Node) -> Grid:
-    """That of a QuantizeLinear or a DequantizeLinear."""
+    """Return the grid of a QuantizeLinear or a DequantizeLinear node."""
     integers, reals = (node.result, node.source) if node.operator == "QuantizeLinear" else (node.source, node.result)
     if integers.dtype not in BYTES or reals.dtype != "float32":
         raise Unsupported(f"between {reals.dtype} and {integers.dtype}")
@@ -83,7 +83,7 @@ def next_grid(model: Model, tensor: Tensor) -> Grid | None:
 
 
 def input_grid(model: Model, tensor: Tensor) -> Grid | None:
-    """What an 8-bit input stands for, if all of its readers agree."""
+    """Return the grid of an 8-bit input of the model, if all of its readers agree on one."""
     grids: set[Grid | None] = set()
     for node in model.readers(tensor):
         if node.operator == "DequantizeLinear":
@@ -94,7 +94,7 @@ def input_grid(model: Model, tensor: Tensor) -> Grid | None:
 
 
 def output_grid(model: Model, tensor: Tensor) -> Grid | None:
-    """What an 8-bit output stands for."""
+    """Return the grid of an 8-bit output of the model, if it has one."""
     if (node := model.makers.get(tensor)) is None:
         return input_grid(model, tensor)
     if node.operator == "QuantizeLinear":
@@ -106,7 +106,7 @@ def output_grid(model: Model, tensor: Tensor) -> Grid | None:
 
 
 def _grid_or_any(node: Node) -> Grid:
-    """A faulty node is reported in its own turn, and should not bring a complaint upon its neighbours."""
+    """Ignore a faulty node here. It is reported when it is translated, and its neighbours must not be blamed."""
     try:
         return grid_of(node)
     except (Malformed, Unsupported):

@@ -1,4 +1,4 @@
-"""TVM's ONNX importer, mended where it differs from onnxruntime or wastes memory."""
+"""TVM's ONNX importer, corrected where it differs from onnxruntime or wastes memory."""
 
 from itertools import accumulate, pairwise
 from typing import Any
@@ -24,7 +24,7 @@ class Importer(ONNXGraphImporter):  # type: ignore[misc]
             # As a constant, a shape folds through whatever follows it, such as PyTorch's `x.view(x.size(0), -1)`.
             return relax.const(np.array(shape[attrs.get("start") : attrs.get("end")], np.int64))
         if op_name == "Clip" and inputs[0].ty.dtype == "float32":
-            # TVM makes two opaque kernels of this, so a ReLU6 could not become part of its convolution.
+            # TVM makes two opaque kernels of a Clip, so a ReLU6 could not become part of its convolution.
             low, high = constant(inputs[1]), constant(inputs[2])
             if low is not None and high is not None and low.item() <= high.item():
                 return self.bb.normalize(relax.op.clip(inputs[0], low.item(), high.item()))
@@ -40,7 +40,7 @@ class Importer(ONNXGraphImporter):  # type: ignore[misc]
         return self._as_slices(inputs[0], result, attrs.get("axis", 0)) if op_name == "Split" else result
 
     def _as_slices(self, source: Any, split: Any, axis: int) -> Any:
-        """TVM's one kernel for a Split also copies the parts that nothing reads."""
+        """Use one slice for each part, because TVM's kernel for a Split also copies the parts that nothing reads."""
         split = self.bb.normalize(split)
         if (shapes := [type_shape(part) for part in getattr(split.ty, "fields", ())]) and all(shapes):
             edges = pairwise(accumulate((shape[axis] for shape in shapes if shape), initial=0))
@@ -50,7 +50,7 @@ class Importer(ONNXGraphImporter):  # type: ignore[misc]
 
 
 def _same_padding(image: Shape, size: Shape, attrs: Attributes) -> tuple[int, ...]:
-    """What `auto_pad` stands for. TVM gets it wrong for some pools, and pads a whole copy of a convolution's input."""
+    """Turn `auto_pad` into pads. TVM gets it wrong for some pools, and copies a convolution's input to pad it."""
     ones = [1] * len(image)
     axes = zip(image, size, attrs.get("strides", ones), attrs.get("dilations", ones), strict=True)
     totals = [max((taps - 1) * dilation - (extent - 1) % stride, 0) for extent, taps, stride, dilation in axes]
@@ -65,7 +65,7 @@ def _check_resize(attrs: Attributes) -> None:
 
 
 def _check_scales(shape: Shape, scales: Any, attrs: Attributes) -> None:
-    """TVM goes by the ratio of the sizes, which is not the scale if the output's size had to be rounded."""
+    """TVM uses the ratio of the sizes, which differs from the scale if the output's size had to be rounded."""
     factors = constant(scales)
     if factors is None or factors.size != len(shape) or attrs.get("coordinate_transformation_mode") == b"align_corners":
         return

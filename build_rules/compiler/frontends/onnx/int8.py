@@ -1,4 +1,4 @@
-"""Quantised ONNX models as graphs of integer operators.
+"""Translate a quantised ONNX model to a graph of integer operators.
 
 From the first QuantizeLinear to the last DequantizeLinear everything is computed in integers, or refused. What the file
 leaves in float before or after that goes to the front end for float models, and only that needs TVM.
@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from build_rules.compiler.frontends.onnx import layout
-from build_rules.compiler.frontends.onnx.builder import Builder, Held
+from build_rules.compiler.frontends.onnx.builder import Builder, Lazy
 from build_rules.compiler.frontends.onnx.clamps import fuse_clamps
-from build_rules.compiler.frontends.onnx.grids import SELECTIONS, Grid, input_grid, offset, output_grid, plain
+from build_rules.compiler.frontends.onnx.grids import SELECTIONS, Grid, input_grid, output_grid, plain, stored_shift
 from build_rules.compiler.frontends.onnx.model import BYTES, QDQ, UNKNOWN, Model, Node, Tensor
 from build_rules.compiler.frontends.onnx.operators import OPERATORS
 from build_rules.compiler.frontends.refusals import Malformed, Refusals, Unsupported, damaged
@@ -30,7 +30,7 @@ def is_quantised(model: Model) -> bool:
 
 
 def refuse_dynamic(model: Model) -> None:
-    """Such a model finds the scales of its activations anew in each run, in floating point."""
+    """Refuse a model that computes the scales of its activations in each run, in floating point."""
     refusals = Refusals()
     for node in model.nodes:
         if node.proto.op_type.startswith(_DYNAMIC):
@@ -43,7 +43,7 @@ def refuse_dynamic(model: Model) -> None:
 
 
 def int8_graph(model: Model) -> Graph:
-    head, body, tail = _divide(model)
+    head, body, tail = _partition(model)
     builder, refusals = Builder(model), Refusals()
     _check_floats([*head, *tail], refusals)
     inputs = tuple(_interface(tensor, input_grid(model, tensor)) for tensor in model.inputs)
@@ -55,7 +55,7 @@ def int8_graph(model: Model) -> Graph:
             _translate(builder, node)
         except Unsupported as reason:
             refusals.add(node.written_as, node.label, str(reason))
-            _stand_in(builder, node)
+            _skip_refused(builder, node)
         except Malformed as fault:
             raise damaged("ONNX", f"{node.name} {fault}") from None
     refusals.raise_any(_FIX)
@@ -69,8 +69,8 @@ def int8_graph(model: Model) -> Graph:
     return fuse_clamps(Graph(inputs, outputs, tuple(builder.layers)))
 
 
-def _divide(model: Model) -> tuple[list[Node], list[Node], list[Node]]:
-    """The nodes before the integers, those among them, and those after them."""
+def _partition(model: Model) -> tuple[list[Node], list[Node], list[Node]]:
+    """Split the nodes into the float ones at the start, the integer ones, and the float ones at the end."""
     rounded_later: set[Tensor] = set()
     for node in reversed(model.nodes):
         if node.operator in QDQ or rounded_later.intersection(node.outputs):
@@ -98,11 +98,11 @@ def _divide(model: Model) -> tuple[list[Node], list[Node], list[Node]]:
 
 
 def _translate(builder: Builder, node: Node) -> None:
-    if node.result in builder.held:  # The layer before has taken it in.
+    if node.result in builder.lazy:  # The node has been folded into the layer before it.
         return
     if node.operator not in OPERATORS:
         raise Unsupported
-    if any(tensor.dtype == UNKNOWN for tensor in node.variables):  # Whatever gave it has been refused.
+    if any(tensor.dtype == UNKNOWN for tensor in node.variables):  # The node that gives it has been refused.
         return
     if node.result.dtype == UNKNOWN:
         raise Unsupported("whose shape is not known before the run")
@@ -111,11 +111,11 @@ def _translate(builder: Builder, node: Node) -> None:
     OPERATORS[node.operator].translate(builder, node)
 
 
-def _stand_in(builder: Builder, node: Node) -> None:
-    """Pretend that a refused node was translated, so that the nodes after it are judged on their own merits."""
+def _skip_refused(builder: Builder, node: Node) -> None:
+    """Pretend that a refused node was translated, so that later nodes are refused only for their own faults."""
     for tensor in node.outputs:
-        places, grid = layout.places_of(tensor.shape, layout.in_file_order(tensor.rank)), plain(tensor.dtype)
-        builder.held[tensor] = Held.of(Value("", "int8", tensor.shape, *grid), places, grid)
+        offsets, grid = layout.offsets_of(tensor.shape, layout.in_file_order(tensor.rank)), plain(tensor.dtype)
+        builder.lazy[tensor] = Lazy.of(Value("", "int8", tensor.shape, *grid), offsets, grid)
 
 
 def _check_floats(nodes: Sequence[Node], refusals: Refusals) -> None:
@@ -147,4 +147,4 @@ def _interface(tensor: Tensor, grid: Grid | None) -> Value:
     value = Value(tensor.name, tensor.dtype, tensor.shape)
     if grid is None or tensor.dtype not in BYTES:
         return value
-    return replace(value, scale=grid.scale, zero_point=grid.zero_point - offset(tensor.dtype))
+    return replace(value, scale=grid.scale, zero_point=grid.zero_point - stored_shift(tensor.dtype))

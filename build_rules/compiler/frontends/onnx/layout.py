@@ -1,8 +1,8 @@
 """Where the elements of a tensor lie in memory.
 
-ONNX's images are channels-first and the kernels' are channels-last. So each tensor carries `places`: an array of the
+ONNX's images are channels-first and the kernels' are channels-last. So each tensor carries `offsets`: an array of the
 shape that the file gives it, which holds each element's offset. A Transpose or a Reshape only rearranges that array.
-Bytes move when a kernel needs an order that they do not have, and then in one step.
+Bytes move only when a kernel needs another order, and then in a single Transpose layer.
 """
 
 import math
@@ -26,36 +26,36 @@ def permuted(items: Shape, order: Order) -> Shape:
     return tuple(items[axis] for axis in order)
 
 
-def places_of(shape: Shape, order: Order) -> Array:
+def offsets_of(shape: Shape, order: Order) -> Array:
     return np.arange(math.prod(shape), dtype=np.int32).reshape(permuted(shape, order)).transpose(np.argsort(order))
 
 
-def is_sequential(places: Array) -> bool:
-    return np.array_equal(places.ravel(), np.arange(places.size))
+def is_sequential(offsets: Array) -> bool:
+    return np.array_equal(offsets.ravel(), np.arange(offsets.size))
 
 
-def cheapest_order(places: Array) -> Order:
-    """An order that the tensor already has, for a kernel that works in any. Of several, that which a Conv wants."""
-    rank = places.ndim
-    strides = [int(places.take(min(1, places.shape[axis] - 1), axis).flat[0]) for axis in range(rank)]
-    by_stride = tuple(sorted(range(rank), key=lambda axis: -(strides[axis] or places.size)))
+def cheapest_order(offsets: Array) -> Order:
+    """Return an axis order that needs no copy, for a kernel that works in any. Prefer channels-last."""
+    rank = offsets.ndim
+    strides = [int(offsets.take(min(1, offsets.shape[axis] - 1), axis).flat[0]) for axis in range(rank)]
+    by_stride = tuple(sorted(range(rank), key=lambda axis: -(strides[axis] or offsets.size)))
     orders = channels_last(rank), in_file_order(rank), by_stride
-    return next((order for order in orders if is_sequential(places.transpose(order))), orders[0])
+    return next((order for order in orders if is_sequential(offsets.transpose(order))), orders[0])
 
 
-def transposition(places: Array) -> tuple[Shape, Order] | None:
-    """The shape under which to see the memory, and the transposition of it that lists the elements like `places`."""
-    offsets = places.ravel()
+def transposition(offsets: Array) -> tuple[Shape, Order] | None:
+    """Return a shape for the stored bytes, and the axis order that lists them like `offsets`. None if there is none."""
+    starts = offsets.ravel()
     runs: list[tuple[int, int]] = []  # The stride and length of each axis of the result.
-    while len(offsets) > 1:
-        stride = int(offsets[1])
-        breaks = np.flatnonzero(np.diff(offsets) != stride)
-        length = int(breaks[0]) + 1 if len(breaks) else len(offsets)
+    while len(starts) > 1:
+        stride = int(starts[1])
+        breaks = np.flatnonzero(np.diff(starts) != stride)
+        length = int(breaks[0]) + 1 if len(breaks) else len(starts)
         runs.insert(0, (stride, length))
-        offsets = offsets[::length]
+        starts = starts[::length]
     stored = sorted(runs, reverse=True)
     shape, order = tuple(length for _, length in stored), tuple(map(stored.index, runs))
-    if math.prod(shape) != places.size or len(set(order)) != len(order):
+    if math.prod(shape) != offsets.size or len(set(order)) != len(order):
         return None
-    listed = np.arange(places.size).reshape(shape).transpose(order)
-    return (shape, order) if np.array_equal(listed.ravel(), places.ravel()) else None
+    listed = np.arange(offsets.size).reshape(shape).transpose(order)
+    return (shape, order) if np.array_equal(listed.ravel(), offsets.ravel()) else None

@@ -14,11 +14,11 @@ from build_rules.compiler.graph import Array, Shape
 
 BYTES = ("int8", "uint8")
 QDQ = ("QuantizeLinear", "DequantizeLinear")
-UNKNOWN = "unknown"  # The type of a tensor whose type or shape only a run would reveal.
+UNKNOWN = "unknown"  # The type of a tensor whose type or shape is known only at run time.
 
 
 class Codes(NamedTuple):
-    """The integers behind a constant that DequantizeLinear gave. Each element has its own scale and zero point."""
+    """The integers from which DequantizeLinear made a constant. Each element has its own scale and zero point."""
 
     integers: Array
     scales: Array
@@ -79,7 +79,7 @@ class Node:
         return tensor
 
     def setting(self, name: str, position: int, default: Any = None) -> Any:
-        """What early operator sets keep in an attribute, and later ones in a constant input."""
+        """Read a setting that early operator sets keep in an attribute, and later ones in a constant input."""
         if (tensor := self.optional(position)) is None:
             return self.attributes.get(name, default)
         if tensor.data is None:
@@ -94,7 +94,7 @@ class Node:
 class Model:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
-    nodes: tuple[Node, ...]  # Only those that have to run.
+    nodes: tuple[Node, ...]  # Without those that are constant or unused.
     opset: int
 
     @cached_property

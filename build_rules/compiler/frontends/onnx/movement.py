@@ -1,4 +1,4 @@
-"""The operators of a quantised ONNX model that only move elements about."""
+"""The operators of a quantised ONNX model that only move elements."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from build_rules.compiler.frontends.onnx import layout
-from build_rules.compiler.frontends.onnx.builder import Builder, Held
+from build_rules.compiler.frontends.onnx.builder import Builder, Lazy
 from build_rules.compiler.frontends.onnx.grids import Grid, next_grid
 from build_rules.compiler.frontends.onnx.layout import Order
 from build_rules.compiler.frontends.onnx.model import Node, Tensor
@@ -17,17 +17,17 @@ _MOST_PIECES = 16  # Each is a layer of its own.
 
 
 def reshape(builder: Builder, node: Node) -> None:
-    held = builder.read(node.source)
+    lazy = builder.read(node.source)
     if node.operator == "Dropout" and node.setting("training_mode", 2, False):
         raise Unsupported("in training mode")
     if node.result.elements != node.source.elements:
         raise Malformed(f"cannot take {list(node.source.shape)} to {list(node.result.shape)}")
-    builder.held[node.result] = replace(held, places=held.places.reshape(node.result.shape))
+    builder.lazy[node.result] = replace(lazy, offsets=lazy.offsets.reshape(node.result.shape))
 
 
 def transpose(builder: Builder, node: Node) -> None:
     order = tuple(node.attributes.get("perm", reversed(range(node.source.rank))))
-    builder.held[node.result] = builder.transposed(builder.read(node.source), order)
+    builder.lazy[node.result] = builder.transposed(builder.read(node.source), order)
 
 
 def shuffle_blocks(builder: Builder, node: Node) -> None:
@@ -45,27 +45,27 @@ def shuffle_blocks(builder: Builder, node: Node) -> None:
         shape, order = (n, block, block, c // block**2, h, w), (0, 3, 4, 1, 5, 2)
     if node.result.elements != node.source.elements:
         raise Malformed(f"cannot divide {list(node.source.shape)} into blocks of {block}")
-    held = builder.transposed(builder.read(node.source), order, shape)
-    builder.held[node.result] = replace(held, places=held.places.reshape(node.result.shape))
+    lazy = builder.transposed(builder.read(node.source), order, shape)
+    builder.lazy[node.result] = replace(lazy, offsets=lazy.offsets.reshape(node.result.shape))
 
 
-def copy(builder: Builder, node: Node, operator: Operator, held: Held, order: Order, seen: Shape, shape: Shape) -> Held:
-    """Add a layer that picks bytes from a tensor, seen under the shape `seen`. They keep their meanings."""
-    held = builder.settled(held)
-    source = builder.arranged(held, order, seen)
+def copy(builder: Builder, node: Node, operator: Operator, lazy: Lazy, order: Order, seen: Shape, shape: Shape) -> Lazy:
+    """Add a layer that copies some bytes of a tensor, reshaped to `seen`. The result keeps the tensor's table."""
+    lazy = builder.applied(lazy)
+    source = builder.arranged(lazy, order, seen)
     result = builder.emit(node.name, operator, [source], replace(source, shape=layout.permuted(shape, order)))
-    return replace(held, storage=result, places=layout.places_of(shape, order))
+    return replace(lazy, storage=result, offsets=layout.offsets_of(shape, order))
 
 
-def _sliced(builder: Builder, node: Node, held: Held, picks: dict[int, range]) -> Held:
-    shape = held.places.shape
+def _sliced(builder: Builder, node: Node, lazy: Lazy, picks: dict[int, range]) -> Lazy:
+    shape = lazy.offsets.shape
     ranges = [picks.get(axis, range(extent)) for axis, extent in enumerate(shape)]
     if ranges == [range(extent) for extent in shape]:
-        return held
-    order = layout.cheapest_order(held.places)
+        return lazy
+    order = layout.cheapest_order(lazy.offsets)
     starts, steps, counts = zip(*((each.start, each.step, len(each)) for each in ranges), strict=True)
     operator = Slice(*(layout.permuted(numbers, order) for numbers in (starts, steps, counts)))
-    return copy(builder, node, operator, held, order, shape, counts)
+    return copy(builder, node, operator, lazy, order, shape, counts)
 
 
 def slice_(builder: Builder, node: Node) -> None:
@@ -76,7 +76,7 @@ def slice_(builder: Builder, node: Node) -> None:
         extent = node.source.shape[axis]
         # ONNX clamps as Python does, except that a start before the first element is the first in either direction.
         picks[axis % node.source.rank] = range(extent)[max(start, -extent) : end : step]
-    builder.held[node.result] = _sliced(builder, node, builder.read(node.source), picks)
+    builder.lazy[node.result] = _sliced(builder, node, builder.read(node.source), picks)
 
 
 def split(builder: Builder, node: Node) -> None:
@@ -84,18 +84,18 @@ def split(builder: Builder, node: Node) -> None:
     for part in node.outputs:
         pick = range(start, start := start + part.shape[axis])
         if builder.model.readers(part) or part in builder.model.outputs:
-            builder.held[part] = _sliced(builder, node, builder.read(node.source), {axis: pick})
+            builder.lazy[part] = _sliced(builder, node, builder.read(node.source), {axis: pick})
 
 
 def gather(builder: Builder, node: Node) -> None:
     axis, indices = node.axis(0), np.ravel(node.setting("indices", 1))
     extent = node.source.shape[axis]
-    held = _taken(builder, node, builder.read(node.source), axis, (indices % extent).tolist())
-    builder.held[node.result] = replace(held, places=held.places.reshape(node.result.shape))
+    lazy = _taken(builder, node, builder.read(node.source), axis, (indices % extent).tolist())
+    builder.lazy[node.result] = replace(lazy, offsets=lazy.offsets.reshape(node.result.shape))
 
 
-def _taken(builder: Builder, node: Node, held: Held, axis: int, indices: Sequence[int]) -> Held:
-    """Any elements along an axis, as a row of slices."""
+def _taken(builder: Builder, node: Node, lazy: Lazy, axis: int, indices: Sequence[int]) -> Lazy:
+    """Take any elements along an axis, by concatenating slices."""
     runs: list[range] = []
     for index in indices:
         step = runs and (runs[-1].step if len(runs[-1]) > 1 else index - runs[-1][0])
@@ -105,41 +105,41 @@ def _taken(builder: Builder, node: Node, held: Held, axis: int, indices: Sequenc
             runs.append(range(index, index + 1))
     if len(runs) > _MOST_PIECES:
         raise Unsupported(f"that takes more than {_MOST_PIECES} slices")
-    held = builder.settled(held)
-    pieces = {run: _sliced(builder, node, held, {axis: run}) for run in dict.fromkeys(runs)}
+    lazy = builder.applied(lazy)
+    pieces = {run: _sliced(builder, node, lazy, {axis: run}) for run in dict.fromkeys(runs)}
     if len(runs) == 1:
         return pieces[runs[0]]
-    order = layout.cheapest_order(held.places)
-    shape = (*held.places.shape[:axis], len(indices), *held.places.shape[axis + 1 :])
+    order = layout.cheapest_order(lazy.offsets)
+    shape = (*lazy.offsets.shape[:axis], len(indices), *lazy.offsets.shape[axis + 1 :])
     parts = [builder.arranged(pieces[run], order) for run in runs]
     whole = replace(parts[0], shape=layout.permuted(shape, order))
     builder.emit(node.name, Concatenate(order.index(axis)), parts, whole)
-    return replace(held, storage=whole, places=layout.places_of(shape, order))
+    return replace(lazy, storage=whole, offsets=layout.offsets_of(shape, order))
 
 
-def read_on(builder: Builder, tensor: Tensor, grid: Grid) -> Held:
-    """An operand that is about to be rounded to `grid`, which a float constant can be at once."""
+def read_for(builder: Builder, tensor: Tensor, grid: Grid) -> Lazy:
+    """Read an operand that will be rounded to `grid`. A float constant is rounded now."""
     if tensor.data is None:
         return builder.read(tensor)
-    places = layout.places_of(tensor.shape, layout.in_file_order(tensor.rank))
-    return Held.of(Value("", "int8", tensor.shape, *grid, data=grid.codes(tensor.data)), places, grid)
+    offsets = layout.offsets_of(tensor.shape, layout.in_file_order(tensor.rank))
+    return Lazy.of(Value("", "int8", tensor.shape, *grid, data=grid.codes(tensor.data)), offsets, grid)
 
 
 def common_grid(builder: Builder, node: Node, constants: Sequence[float] | None = None) -> Grid:
-    """The grid of a result that is made of its inputs' elements: the next one, or else one that holds them all."""
+    """Choose the grid of a result that copies its inputs: its QuantizeLinear's, or else one that fits them all."""
     if node.result.dtype == "float32" and (grid := next_grid(builder.model, node.result)):
         return grid
-    held = [builder.read(tensor) for tensor in node.variables]
+    lazy = [builder.read(tensor) for tensor in node.variables]
     given = [t.data for t in node.inputs if t and t.data is not None] if constants is None else [np.array(constants)]
-    if not all(map(held[0].grid.holds, (*given, *(each.meanings for each in held)))):
+    if not all(map(lazy[0].grid.holds, (*given, *(each.meanings for each in lazy)))):
         raise Unsupported("whose result is not quantised")
-    return held[0].grid
+    return lazy[0].grid
 
 
 def concat(builder: Builder, node: Node) -> None:
     grid = common_grid(builder, node)
-    parts = [read_on(builder, tensor, grid) for tensor in node.inputs if tensor and tensor.elements]
-    order = layout.cheapest_order(max(parts, key=lambda part: (part.storage.data is None, part.places.size)).places)
+    parts = [read_for(builder, tensor, grid) for tensor in node.inputs if tensor and tensor.elements]
+    order = layout.cheapest_order(max(parts, key=lambda part: (part.storage.data is None, part.offsets.size)).offsets)
     values = [builder.operand(part, order, grid=grid) for part in parts]
     builder.compute(node, Concatenate(order.index(node.axis(0))), values, order, grid)
 
@@ -152,17 +152,17 @@ def pad(builder: Builder, node: Node) -> None:
     kept = {axis: range(first, extent - last) for axis, (extent, first, last) in cuts}
     if not all(kept.values()):
         raise Unsupported("that cuts away its whole input")
-    held = _sliced(builder, node, builder.read(node.source), kept)
+    lazy = _sliced(builder, node, builder.read(node.source), kept)
     before, after = np.maximum(widths, 0).tolist()
 
     if mode == "constant" and any(before + after):
         value = np.asarray(node.setting("value", 2, 0), np.float32).reshape(-1)[:1]
-        grid, order = common_grid(builder, node, value.tolist()), layout.cheapest_order(held.places)
+        grid, order = common_grid(builder, node, value.tolist()), layout.cheapest_order(lazy.offsets)
         operator = Pad(layout.permuted(before, order), int(grid.codes(value)[0]))
-        builder.compute(node, operator, [builder.operand(held, order, grid=grid)], order, grid)
+        builder.compute(node, operator, [builder.operand(lazy, order, grid=grid)], order, grid)
         return
     if mode not in ("constant", "edge", "reflect", "wrap"):
         raise Unsupported(f'in the mode "{mode}"')
-    for axis, extent in enumerate(held.places.shape):
-        held = _taken(builder, node, held, axis, np.pad(np.arange(extent), (before[axis], after[axis]), mode).tolist())
-    builder.held[node.result] = held
+    for axis, extent in enumerate(lazy.offsets.shape):
+        lazy = _taken(builder, node, lazy, axis, np.pad(np.arange(extent), (before[axis], after[axis]), mode).tolist())
+    builder.lazy[node.result] = lazy

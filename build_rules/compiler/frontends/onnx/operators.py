@@ -1,4 +1,4 @@
-"""The ONNX operators that are computed in integers. The manual's table is made from this one."""
+"""The ONNX operators that are computed in integers. docs/operators.md is made from this table."""
 
 from collections.abc import Callable
 from functools import partial
@@ -59,7 +59,7 @@ OPERATORS: dict[str, Rule] = {
 
 
 def by_remark() -> dict[str, list[str]]:
-    """The rows of the manual's table. Each operator is followed by its QOperator form, if it has one."""
+    """The rows for docs/operators.md. Each operator is followed by its QOperator form, if it has one."""
     rows: dict[str, list[str]] = {}
     for operator, rule in sorted(OPERATORS.items()):
         twins = [quantised for quantised, meaning in QOPERATORS.items() if meaning == operator]

@@ -1,4 +1,4 @@
-"""Operators whose result depends on one byte alone. Any chain of them comes to one table.
+"""Operators whose result depends on one byte alone. Any chain of them becomes one lookup table.
 
 Each formula is that of the operator in ONNX's Operators.md.
 """
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from build_rules.compiler.frontends.onnx import layout
-from build_rules.compiler.frontends.onnx.builder import Builder, Held
+from build_rules.compiler.frontends.onnx.builder import Builder, Lazy
 from build_rules.compiler.frontends.onnx.grids import grid_of, plain
 from build_rules.compiler.frontends.onnx.model import BYTES, Node
 from build_rules.compiler.frontends.refusals import Unsupported
@@ -81,8 +81,8 @@ def is_pointwise(builder: Builder, node: Node) -> bool:
     first, *others = map(builder.read, node.variables)
     constants = (tensor.data for tensor in node.inputs if tensor and tensor.data is not None)
     return (
-        first.places.size == node.result.elements
-        and all(other.storage is first.storage and np.array_equal(other.places, first.places) for other in others)
+        first.offsets.size == node.result.elements
+        and all(other.storage is first.storage and np.array_equal(other.offsets, first.offsets) for other in others)
         and all((data == data.flat[0]).all() for data in constants)
     )
 
@@ -100,34 +100,34 @@ def pointwise(builder: Builder, node: Node) -> None:
         meanings = np.asarray(FUNCTIONS[node.operator](*arguments, **node.attributes), np.float32)
     sources = [builder.read(tensor) for tensor in node.variables]
     functions = dict.fromkeys(earlier for source in sources for earlier in source.functions)
-    places = sources[0].places.reshape(node.result.shape)
-    builder.held[node.result] = replace(sources[0], places=places, meanings=meanings, functions=(*functions, node))
+    offsets = sources[0].offsets.reshape(node.result.shape)
+    builder.lazy[node.result] = replace(sources[0], offsets=offsets, meanings=meanings, functions=(*functions, node))
 
 
 def quantize(builder: Builder, node: Node) -> None:
     grid, integers = grid_of(node), plain(node.result.dtype)
-    if node.source in builder.held:
-        held = builder.held[node.source]
+    if node.source in builder.lazy:
+        lazy = builder.lazy[node.source]
     else:
         order = layout.in_file_order(node.source.rank)
         builder.compute(node, Convert(), [builder.export(node.source)], order, grid)
-        held = builder.held[node.result]
-    builder.held[node.result] = replace(held, meanings=integers.reals(grid.codes(held.meanings)), grid=integers)
+        lazy = builder.lazy[node.result]
+    builder.lazy[node.result] = replace(lazy, meanings=integers.reals(grid.codes(lazy.meanings)), grid=integers)
 
 
 def dequantize(builder: Builder, node: Node) -> None:
-    grid, held = grid_of(node), builder.read(node.source)
-    codes = plain(node.source.dtype).codes(held.meanings)
-    builder.held[node.result] = replace(held, meanings=grid.reals(codes), grid=grid)
+    grid, lazy = grid_of(node), builder.read(node.source)
+    codes = plain(node.source.dtype).codes(lazy.meanings)
+    builder.lazy[node.result] = replace(lazy, meanings=grid.reals(codes), grid=grid)
 
 
 def cast(builder: Builder, node: Node) -> None:
     source, result = node.source.dtype, node.result.dtype
     if source != result and not (source in BYTES and result == "float32"):
         raise Unsupported(f"from {source} to {result}")
-    builder.held[node.result] = builder.read(node.source)
+    builder.lazy[node.result] = builder.read(node.source)
 
 
-def is_rising(held: Held) -> bool:
+def is_monotonic(lazy: Lazy) -> bool:
     """Whether the greater of two bytes always means no less than the other."""
-    return bool((held.meanings[1:] >= held.meanings[:-1]).all())
+    return bool((lazy.meanings[1:] >= lazy.meanings[:-1]).all())

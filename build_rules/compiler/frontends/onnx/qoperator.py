@@ -64,7 +64,7 @@ def as_qdq(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> tuple[list[on
     if bias := {"Conv": names[8], "Gemm": names[6]}.get(operator):
         operands.append(add("DequantizeLinear", bias, add("Mul", names[1], names[4]), axis=-1))
         if operator == "Gemm":
-            attributes["beta"] = attributes.get("alpha", 1.0)  # The bias is in the units of the sum.
+            attributes["beta"] = attributes.get("alpha", 1.0)  # QGemm adds its bias before it multiplies by alpha.
     if operator == "Softmax":
         attributes.setdefault("axis", -1)
     opset = attributes.pop("opset", _OPSET)

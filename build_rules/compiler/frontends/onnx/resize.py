@@ -28,13 +28,13 @@ def resize(builder: Builder, node: Node) -> None:
     changed = [axis for axis in range(rank) if scales[axis] != 1]
     if len(changed) > 2:
         raise Unsupported("along more than two axes")
-    held = builder.read(node.source)
+    lazy = builder.read(node.source)
     if not changed:
-        builder.held[node.result] = held
+        builder.lazy[node.result] = lazy
         return
 
     # The kernels see four axes: whatever lies before the rows, the rows, the columns, and whatever lies after them.
-    order = layout.cheapest_order(held.places)
+    order = layout.cheapest_order(lazy.offsets)
     first = min(map(order.index, changed))
     order = (*order[:first], *sorted(order[first:], key=lambda axis: axis not in changed))
     before, after = (layout.permuted(tensor.shape, order) for tensor in (node.source, node.result))
@@ -42,18 +42,18 @@ def resize(builder: Builder, node: Node) -> None:
     trail = int(np.prod(before[first + len(changed) :]))
     seen, shape = ((lead, *row, *extents[first : first + len(changed)], trail) for extents in (before, after))
     axes = order[first : first + len(changed)]
-    held, as_seen = builder.transposed(held, order), (0, 1, 2, 3)
+    lazy, as_seen = builder.transposed(lazy, order), (0, 1, 2, 3)
 
     if mode == "nearest":
         *_, rows, columns = [(0,), *(tuple(nearest(node, axis).tolist()) for axis in axes)]
-        result = copy(builder, node, ResizeNearest(rows, columns), held, as_seen, seen, shape)
+        result = copy(builder, node, ResizeNearest(rows, columns), lazy, as_seen, seen, shape)
     else:
         fine = (np.rint(positions(node, axis) * 1024).astype(int).tolist() for axis in axes)
         *_, rows, columns = [(0,), *map(tuple, fine)]
-        if not held.is_on_grid:
+        if not lazy.is_on_grid:
             raise Unsupported("whose input is not quantised")
-        result = copy(builder, node, ResizeBilinear(rows, columns), held, as_seen, seen, shape)
-    builder.held[node.result] = replace(result, places=layout.places_of(node.result.shape, order))
+        result = copy(builder, node, ResizeBilinear(rows, columns), lazy, as_seen, seen, shape)
+    builder.lazy[node.result] = replace(result, offsets=layout.offsets_of(node.result.shape, order))
 
 
 def scales_of(node: Node) -> Array:
@@ -67,7 +67,7 @@ def scales_of(node: Node) -> Array:
 
 
 def positions(node: Node, axis: int) -> Array:
-    """Where in the input each element of the output lies. Single precision breaks ties as onnxruntime does."""
+    """Return each output element's position in the input. Computing in float32 breaks ties as onnxruntime does."""
     old, new, scale = node.source.shape[axis], node.result.shape[axis], scales_of(node)[axis]
     steps = np.arange(new, dtype=np.float32)
     mode = node.attributes.get("coordinate_transformation_mode", "half_pixel" if node.opset >= 11 else "asymmetric")

@@ -1,4 +1,4 @@
-"""The sliding windows of ONNX's convolutions and pools. A signal is an image of one row."""
+"""The sliding windows of ONNX's convolutions and pools. A 1-D input is treated as an image of one row."""
 
 from collections.abc import Sequence
 

@@ -1,7 +1,7 @@
-"""Quantised TFLite activations, each as the table of its 256 results.
+"""Quantised TFLite activations. Each becomes a lookup table of its 256 results.
 
-TFLite Micro's arithmetic thus runs here, once, and not on the board. A source's path is relative to tensorflow/lite/
-in tflite-micro.
+TFLite Micro's arithmetic thus runs here, once, and not on the board. Cited paths are under tensorflow/lite/ in
+tflite-micro.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 from build_rules.compiler import integers
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
-from build_rules.compiler.frontends.tflite.rules import check_factor, layer, operand, quantized_range, result
+from build_rules.compiler.frontends.tflite.operands import check_factor, layer, operand, quantized_range, result
 from build_rules.compiler.graph import Layer, Lookup
 from build_rules.compiler.integers import Multiplier, clamp, limits, multiply, round_away, round_shift
 
@@ -25,7 +25,7 @@ def _ends(node: Node) -> tuple[Tensor, Tensor]:
 
 
 def _tabulate(node: Node, function: Callable[[int], int], bounds: tuple[int, int] | None = None) -> list[Layer]:
-    """`function` takes and gives steps from the zero point."""
+    """`function` takes and returns a stored integer minus its zero point."""
     source, output = _ends(node)
     least, greatest = limits(source.dtype)
     steps = (function(q - source.value.zero_point) for q in range(least, greatest + 1))
@@ -33,15 +33,15 @@ def _tabulate(node: Node, function: Callable[[int], int], bounds: tuple[int, int
     return layer(node, Lookup(node.operator.lower(), np.array(table, output.dtype)), source)
 
 
-def _single(real: float) -> float:
-    """Rounded as an operation on two C floats rounds it."""
+def _float32(real: float) -> float:
+    """Round to float32, as an operation on two C floats does."""
     with np.errstate(over="ignore"):
         return float(np.float32(real))
 
 
 def _factor(real: float) -> Multiplier:
     check_factor(real)
-    return Multiplier.of(_single(real))
+    return Multiplier.of(_float32(real))
 
 
 def relu(ceiling: float, node: Node) -> list[Layer]:
@@ -60,30 +60,30 @@ def leaky_relu(node: Node) -> list[Layer]:
     if not math.isfinite(alpha):
         raise Malformed(f"has the slope {alpha}")
     above = _factor(source.scales[0] / output.scales[0])
-    below = _factor(_single(source.scales[0] * abs(alpha)) / output.scales[0])
+    below = _factor(_float32(source.scales[0] * abs(alpha)) / output.scales[0])
     return _tabulate(node, lambda x: above.times(x) if x >= 0 else below.times(x) * (-1 if alpha < 0 else 1))
 
 
 def logistic(node: Node) -> list[Layer]:
     """Source: micro/kernels/logistic_common.cc, and kernels/internal/reference/integer_ops/logistic.h."""
-    return _squash(node, integers.logistic, lambda x: (1 + math.tanh(x / 2)) / 2, fraction_bits=8, zero=0)
+    return _s_curve(node, integers.logistic, lambda x: (1 + math.tanh(x / 2)) / 2, fraction_bits=8, zero=0)
 
 
 def tanh(node: Node) -> list[Layer]:
     """Source: micro/kernels/tanh.cc, and kernels/internal/reference/integer_ops/tanh.h."""
-    return _squash(node, integers.tanh, math.tanh, fraction_bits=7, zero=128)
+    return _s_curve(node, integers.tanh, math.tanh, fraction_bits=7, zero=128)
 
 
-def _squash(
+def _s_curve(
     node: Node, fixed: Callable[[int], int], real: Callable[[float], float], fraction_bits: int, zero: int
 ) -> list[Layer]:
-    """A function that levels off. Its output has a set scale, and a zero point `zero` above the type's least value."""
+    """LOGISTIC or TANH. The output's scale is fixed, and its zero point is `zero` above the type's least value."""
     source, output = _ends(node)
     steps, zero_point = 2**fraction_bits, limits(output.dtype)[0] + zero
     if (output.value.scale, output.value.zero_point) != (1 / steps, zero_point):
         raise Unsupported(f"with an output other than scale 1/{steps} and zero point {zero_point}")
     if source.dtype == "uint8":  # LiteRT makes its table from floats, so a near tie depends on its libm.
-        return _tabulate(node, lambda x: round_away(real(_single(source.scales[0] * x)) * steps))
+        return _tabulate(node, lambda x: round_away(real(_float32(source.scales[0] * x)) * steps))
 
     to_q4 = Multiplier.of(source.scales[0] * 2**27)
     radius = math.floor(15 * 2.0 ** (27 - to_q4.exponent))  # CalculateInputRadius, in quantization_util.cc.

@@ -1,6 +1,6 @@
 """Quantised TFLite operators that compute without weights.
 
-A source's path is relative to tensorflow/lite/ in tflite-micro.
+Cited paths are under tensorflow/lite/ in tflite-micro.
 """
 
 import math
@@ -10,7 +10,7 @@ import numpy as np
 
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
-from build_rules.compiler.frontends.tflite.rules import (
+from build_rules.compiler.frontends.tflite.operands import (
     BYTES,
     axis_of,
     check_factor,

@@ -1,4 +1,4 @@
-"""Read a TFLite flatbuffer into plain records, and check that they hold together. This module needs no TVM."""
+"""Read a TFLite flatbuffer into plain records, and check that they are consistent. This module needs no TVM."""
 
 import inspect
 import math
@@ -39,11 +39,11 @@ class Tensor:
     channel_axis: int
     data: Array | None
     storage: str  # "state" for a variable, "sparse" for compressed weights, "opaque" for other unreadable data.
-    is_free: bool = False  # Whether a dimension is left to the run. `shape` then has a stand-in for it.
+    is_free: bool = False  # Whether the file leaves a dimension open. `shape` then has a placeholder for it.
 
     @cached_property
     def value(self) -> Value:
-        """The tensor in a graph, where values are told apart by identity."""
+        """The tensor as a graph's Value. It is cached, because a graph compares its values by identity."""
         if self.dtype.startswith("float") or len(self.scales) != 1:
             return Value(self.name, self.dtype, self.shape, data=self.data)
         zero_point = self.zero_points[0] if self.zero_points else 0
@@ -190,7 +190,7 @@ def _tensor(root: Any, entry: Any, index: int, content: bytes) -> Tensor:
 
 
 def _buffer(buffer: Any, content: bytes) -> memoryview:
-    """A view, since any number of tensors may share a buffer."""
+    """Return a view and not a copy, because any number of tensors may share a buffer."""
     if buffer.Offset() > 1:  # The data follows the flatbuffer. Source: table Buffer in schema/schema.fbs.
         return memoryview(content)[buffer.Offset() : buffer.Offset() + buffer.Size()]
     return memoryview(buffer.DataAsNumpy() if buffer.DataLength() else b"")

@@ -1,4 +1,4 @@
-"""Quantised TFLite operators that have weights. A source's path is relative to tensorflow/lite/ in tflite-micro."""
+"""Quantised TFLite operators that have weights. Cited paths are under tensorflow/lite/ in tflite-micro."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
-from build_rules.compiler.frontends.tflite.rules import (
+from build_rules.compiler.frontends.tflite.operands import (
     check_factor,
     fused_clamp,
     layer,
@@ -113,7 +113,7 @@ def _filters(node: Node, source: Tensor, weights: Weights, output: Tensor, bias_
     # file as of August 2026 rounds the product to single precision. The tflite-micro wheel that we require does not.
     products = [source.scales[0] * scale for scale in weights.scales]
     check_factor(max(products) / output.scales[0])
-    # For uint8, LiteRT does round it in a convolution, but takes a dense layer's sums to the output in doubles.
+    # For uint8, LiteRT does round the product in a convolution. It scales a dense layer's sums in double precision.
     rounds_once = source.dtype == "uint8" and node.operator == "FULLY_CONNECTED"
     if source.dtype == "uint8" and not rounds_once:
         products = [float(np.float32(product)) for product in products]

@@ -12,10 +12,10 @@ from build_rules.compiler.frontends.refusals import Refusals, Unsupported
 from build_rules.compiler.frontends.relax_graph import FLOAT_FIX, check_size, graph_from_relax, import_failure
 from build_rules.compiler.frontends.tflite.file import Model, Node
 from build_rules.compiler.frontends.tflite.importer import Importer
-from build_rules.compiler.frontends.tflite.rules import activation, check_storage
+from build_rules.compiler.frontends.tflite.operands import activation, check_storage
 from build_rules.compiler.graph import Graph
 
-# TVM imports these, but they need control flow, state, or shapes that only the run reveals.
+# TVM imports these, but they need control flow, state, or shapes that are known only at run time.
 _NOT_STATIC = {
     *("CALL", "CALL_ONCE", "IF", "WHILE", "STABLEHLO_WHILE"),
     *("ASSIGN_VARIABLE", "READ_VARIABLE", "VAR_HANDLE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"),

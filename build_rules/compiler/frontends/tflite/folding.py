@@ -1,4 +1,4 @@
-"""Work out ahead of time the nodes that depend only on shapes and constants.
+"""Evaluate at compile time the nodes that depend only on shapes and constants.
 
 For a model with a free batch size, the converter computes the argument of a RESHAPE or a TRANSPOSE_CONV from SHAPE.
 """
@@ -58,7 +58,7 @@ FOLDED: dict[str, Callable[..., Array]] = {
 
 
 def evaluate(node: Node) -> Array | None:
-    """A node's result, or None if the node must stay. One that makes no sense stays too, and is refused by name."""
+    """Return a node's constant result, or None. A malformed node also gives None, and is refused later by name."""
     if node.operator not in FOLDED or len(node.outputs) != 1:
         return None
     (output,), inputs = node.outputs, list(filter(None, node.inputs))

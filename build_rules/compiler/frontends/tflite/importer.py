@@ -11,7 +11,7 @@ from build_rules.compiler.frontends.refusals import check_indices
 from build_rules.compiler.frontends.relax_layers import static_shape
 from build_rules.compiler.frontends.tflite import layout
 from build_rules.compiler.frontends.tflite.file import Model, Node
-from build_rules.compiler.frontends.tflite.rules import axis_of, optional, required, setting, window
+from build_rules.compiler.frontends.tflite.operands import axis_of, optional, required, setting, window
 from build_rules.compiler.graph import Shape
 
 

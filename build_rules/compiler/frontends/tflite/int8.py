@@ -1,4 +1,4 @@
-"""Quantised TFLite models as graphs of integer operators. This module needs no TVM.
+"""Translate a quantised TFLite model to a graph of integer operators. This module needs no TVM.
 
 TVM's own importer would compute these models in float. Whatever TFLite Micro would not compute, or would compute from
 numbers that overflow, is refused here.
@@ -10,8 +10,8 @@ from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.refusals import Malformed, Refusals, Unsupported, damaged
 from build_rules.compiler.frontends.tflite.file import Model, Node, Tensor
 from build_rules.compiler.frontends.tflite.folding import evaluate
+from build_rules.compiler.frontends.tflite.operands import BYTES, Resized, check_storage
 from build_rules.compiler.frontends.tflite.operators import OPERATORS
-from build_rules.compiler.frontends.tflite.rules import BYTES, Resized, check_storage
 from build_rules.compiler.frontends.tflite.variables import Variables
 from build_rules.compiler.graph import Graph, Layer
 
@@ -32,7 +32,7 @@ def int8_graph(model: Model) -> Graph:
         except Unsupported as reason:
             refusals.add(node.operator, node.label, str(reason))
         except Malformed as fault:
-            # After a refused node, shapes may be stand-ins, which need not agree.
+            # After a refused node, shapes may be placeholders, which need not agree.
             if not refusals:
                 raise damaged("TFLite", f"{node.name} {fault}") from None
     refusals.raise_any(
@@ -40,25 +40,25 @@ def int8_graph(model: Model) -> Graph:
     )
     if any(tensor.storage for tensor in (*model.inputs, *model.outputs)):
         raise EdgeError("an input or output is state or compressed data", fix="export the model with plain ones")
-    inputs, outputs = (tuple(translator.latest(t).value for t in tensors) for tensors in (model.inputs, model.outputs))
+    inputs, outputs = (tuple(translator.resolve(t).value for t in tensors) for tensors in (model.inputs, model.outputs))
     return Graph(inputs, outputs, tuple(layers), tuple(translator.variables))
 
 
 class _Translator:
-    """Takes the nodes in order, and learns on the way which tensors are constants and what the free dimensions are."""
+    """Translates the nodes in order. On the way it finds which tensors are constant, and each open dimension."""
 
     def __init__(self, model: Model) -> None:
         self.variables = Variables(model.setup)
-        self._better: dict[Tensor, Tensor] = {}
+        self._resolved: dict[Tensor, Tensor] = {}
 
-    def latest(self, tensor: Tensor) -> Tensor:
-        return self._better.get(tensor, tensor)
+    def resolve(self, tensor: Tensor) -> Tensor:
+        return self._resolved.get(tensor, tensor)
 
     def layers(self, listed: Node) -> list[Layer]:
-        inputs = tuple(tensor and self.latest(tensor) for tensor in listed.inputs)
-        node = replace(listed, inputs=inputs, outputs=tuple(map(self.latest, listed.outputs)))
+        inputs = tuple(tensor and self.resolve(tensor) for tensor in listed.inputs)
+        node = replace(listed, inputs=inputs, outputs=tuple(map(self.resolve, listed.outputs)))
         if (data := evaluate(node)) is not None:
-            self._better[listed.outputs[0]] = replace(node.outputs[0], shape=data.shape, data=data)
+            self._resolved[listed.outputs[0]] = replace(node.outputs[0], shape=data.shape, data=data)
             return []
         if (support := OPERATORS.get(node.operator)) is None:
             raise Unsupported
@@ -68,12 +68,12 @@ class _Translator:
         try:
             return support.translate(self.variables, node)
         except Resized as found:
-            self._better[found.output] = replace(found.output, shape=found.shape, is_free=False)
+            self._resolved[found.output] = replace(found.output, shape=found.shape, is_free=False)
             return self.layers(listed)
 
 
 def refuse_dynamic_range(model: Model) -> None:
-    """Such a model quantises its activations anew in each run, which TFLite Micro does not do either."""
+    """Refuse a model that quantises its activations in each run. TFLite Micro refuses it too."""
     refusals = Refusals()
     for node in model.nodes:
         inputs = filter(None, node.inputs)

@@ -1,6 +1,6 @@
 """TFLite operators that rearrange or resize a tensor.
 
-A source's path is relative to tensorflow/lite/ in tflite-micro.
+Cited paths are under tensorflow/lite/ in tflite-micro.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
-from build_rules.compiler.frontends.tflite.rules import (
+from build_rules.compiler.frontends.tflite.operands import (
     BYTES,
     axis_of,
     check_same_scale,
@@ -36,7 +36,7 @@ from build_rules.compiler.graph import (
     Transpose,
 )
 
-MOVABLE = (*BYTES, "int16", "int32", "int64", "float32")  # As around a QUANTIZE, or after an ARG_MAX.
+MOVABLE = (*BYTES, "int16", "int32", "int64", "float32")  # Wide types occur at the ends of a quantised model.
 
 
 def _copy_of(source: Tensor, node: Node, shape: Shape) -> None:
@@ -46,14 +46,14 @@ def _copy_of(source: Tensor, node: Node, shape: Shape) -> None:
 def reshape(node: Node) -> list[Layer]:
     source = operand(node, 0, MOVABLE)
     output = result(node, [source.dtype])
-    if output.is_free:  # Otherwise, like micro/kernels/reshape.cc, this goes by the output's shape alone.
+    if output.is_free:  # Otherwise, like micro/kernels/reshape.cc, this uses only the output's shape.
         shaped(output, asked_shape(node, source.shape, output.shape))
     if math.prod(source.shape) != math.prod(output.shape):
         raise Malformed(f"cannot take {list(source.shape)} to {list(output.shape)}")
     return layer(node, Reshape(), source)
 
 
-def asked_shape(node: Node, shape: Shape, stand_in: Shape) -> Shape:
+def asked_shape(node: Node, shape: Shape, placeholder: Shape) -> Shape:
     if node.operator == "EXPAND_DIMS":
         axis = axis_of(setting(node, 1, "an axis", count=1)[0], len(shape) + 1)
         return (*shape[:axis], 1, *shape[axis:])
@@ -61,12 +61,12 @@ def asked_shape(node: Node, shape: Shape, stand_in: Shape) -> Shape:
         listed = node.options["SqueezeDimsAsNumpy"].tolist() if node.options.get("SqueezeDimsLength") else []
         dropped = [axis_of(number, len(shape)) for number in listed]
         return tuple(size for axis, size in enumerate(shape) if (axis not in dropped if dropped else size != 1))
-    sizes = setting(node, 1, "a shape") if optional(node, 1) else stand_in
+    sizes = setting(node, 1, "a shape") if optional(node, 1) else placeholder
     return tuple(math.prod(shape) // max(-math.prod(sizes), 1) if size == -1 else size for size in sizes)
 
 
 def tile(node: Node) -> list[Layer]:
-    """A new axis before each of the input's, along which a slice stands still. Keras 3 upsamples with this."""
+    """Repeat each axis by slicing a new axis before it with a stride of 0. Keras 3 upsamples with TILE."""
     source = operand(node, 0, MOVABLE)
     pairs = list(zip(setting(node, 1, "multiples", count=len(source.shape)), source.shape, strict=True))
     _copy_of(source, node, tuple(map(math.prod, pairs)))
@@ -266,7 +266,7 @@ def resize_bilinear(node: Node) -> list[Layer]:
 
 
 def _resized(node: Node) -> tuple[Tensor, list[tuple[int, int]]]:
-    """The image, and its height and its width before and after."""
+    """Return the image, then its height and its width, each as a pair of old and new."""
     source, size = operand(node, 0, rank=4), setting(node, 1, "a size", count=2)
     _copy_of(source, node, (source.shape[0], *size, source.shape[3]))
     return source, list(zip(source.shape[1:3], size, strict=True))

@@ -1,4 +1,4 @@
-"""TFLite's int8 LSTM as a scan of two dense layers and a cell.
+"""TFLite's int8 LSTM, as a loop over two dense layers and a cell.
 
 Source: lstm_eval.h, lstm_eval_common.cc and lstm_shared.h in tflite-micro's tensorflow/lite/micro/kernels/.
 """
@@ -12,7 +12,7 @@ import tflite
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
 from build_rules.compiler.frontends.tflite.filters import bias_of, weights_of
-from build_rules.compiler.frontends.tflite.rules import check_factor, check_same_scale, operand, optional, result
+from build_rules.compiler.frontends.tflite.operands import check_factor, check_same_scale, operand, optional, result
 from build_rules.compiler.frontends.tflite.variables import Variables
 from build_rules.compiler.graph import (
     Array,
@@ -75,7 +75,7 @@ def lstm(variables: Variables, node: Node) -> list[Layer]:
 
 
 def _refuse_variants(node: Node) -> None:
-    """TFLite Micro has none of these either."""
+    """Refuse the variants of LSTM that TFLite Micro also lacks."""
     for variant, positions in _VARIANTS.items():
         if any(optional(node, at) for at in positions):
             raise Unsupported(f"with {variant}")

@@ -7,7 +7,7 @@ import numpy as np
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported, printable
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
 from build_rules.compiler.frontends.tflite.layout import MOVABLE
-from build_rules.compiler.frontends.tflite.rules import operand, required, result
+from build_rules.compiler.frontends.tflite.operands import operand, required, result
 from build_rules.compiler.graph import Copy, Layer, State, Value
 
 _Name = tuple[bytes, bytes]  # A container, and a name in it.
@@ -25,16 +25,16 @@ class Variables:
         return iter(self._states.values())
 
     def call_once(self, node: Node) -> list[Layer]:
-        """The graph that this node runs gives variables their first values."""
+        """Read the variables' initial values from the subgraph that this node calls."""
         if self._states:
             raise Unsupported("after the first use of a variable")
-        for step in self._setup:
-            if step.operator == "VAR_HANDLE":
-                self.handle(step)
-            elif step.operator == "ASSIGN_VARIABLE" and (first := operand(step, 1, MOVABLE)).data is not None:
-                self._states[self._name(step)] = State(self._variable(step, first), first.data)
+        for each in self._setup:
+            if each.operator == "VAR_HANDLE":
+                self.handle(each)
+            elif each.operator == "ASSIGN_VARIABLE" and (first := operand(each, 1, MOVABLE)).data is not None:
+                self._states[self._name(each)] = State(self._variable(each, first), first.data)
             else:
-                raise Unsupported(f"that runs {step.operator} for more than setting variables to constants")
+                raise Unsupported(f"that runs {each.operator} for more than setting variables to constants")
         return []
 
     def handle(self, node: Node) -> list[Layer]:

@@ -1,4 +1,4 @@
-"""What TFLite's tensors and options mean. A source's path is relative to tensorflow/lite/ in tflite-micro."""
+"""Read and check a TFLite node's tensors and options. Cited paths are under tensorflow/lite/ in tflite-micro."""
 
 import math
 from collections.abc import Collection
@@ -18,14 +18,14 @@ _ACTIVATIONS: dict[str, Clamp] = {"NONE": UNCLAMPED, "RELU": (0, math.inf), "REL
 
 
 class Resized(Exception):
-    """The shape that a node gives is not the stand-in that its output has in the file."""
+    """A node's real output shape differs from the placeholder that the file has for it."""
 
     def __init__(self, output: Tensor, shape: Shape) -> None:
         self.output, self.shape = output, shape
 
 
 def layer(node: Node, operator: Operator, *inputs: Tensor) -> list[Layer]:
-    """A node as one layer, which reads these of its inputs at run time."""
+    """Translate a node to one layer, which reads these inputs at run time."""
     return [Layer(node.name, operator, tuple(x.value for x in inputs), tuple(y.value for y in node.outputs))]
 
 
@@ -57,10 +57,10 @@ def operand(node: Node, position: int, dtypes: Collection[str] = BYTES, rank: in
 
 
 def setting(node: Node, position: int, meaning: str, count: int | None = None) -> list[int]:
-    """The integers in an input that says what the node is to do, such as its axes."""
+    """Read a constant integer input that configures the node, such as its axes."""
     tensor = required(node, position)
     if tensor.data is None:
-        raise Unsupported(f"with {meaning} that only the run reveals")
+        raise Unsupported(f"with {meaning} not known until run time")
     if tensor.dtype not in ("int32", "int64") or count not in (None, tensor.data.size):
         raise Malformed(f"has {tensor.value} where {meaning} should be")
     return [int(number) for number in tensor.data.flat]
@@ -87,7 +87,7 @@ def shaped(output: Tensor, shape: Shape | None) -> Tensor:
 
 
 def check_same_scale(source: Tensor, output: Tensor) -> None:
-    """For operators that TFLite Micro runs on the stored numbers, whatever they stand for."""
+    """Refuse a change of scale in an operator for which TFLite Micro ignores the scales."""
     if not source.value.has_units_of(output.value):
         raise Unsupported("with a change of scale or zero point")
 
@@ -116,7 +116,7 @@ def checked(tensor: Tensor, role: str, dtypes: Collection[str], rank: int | None
 
 
 def activation(node: Node) -> Clamp:
-    """The range of real numbers that a node's fused activation lets through."""
+    """Return the range of real numbers to which a node's fused activation clamps."""
     number = node.options.get("FusedActivationFunction", 0)
     name = _ACTIVATION_NAMES.get(number, str(number))
     if name not in _ACTIVATIONS:
