@@ -116,8 +116,8 @@ CASES = {
     **{
         name: ([node(name, "x", "y")], {})
         for name in (
-            *("Elu", "Erf", "Floor", "HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "LogSoftmax", "Neg"),
-            *("ReduceMax", "Round", "Sigmoid", "Sign", "Softplus", "Tanh"),
+            *("Dropout", "Elu", "Erf", "Floor", "HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "LogSoftmax"),
+            *("Neg", "ReduceMax", "Round", "Sigmoid", "Sign", "Softplus", "Tanh"),
         )
     },
 }

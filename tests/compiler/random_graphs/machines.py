@@ -44,10 +44,6 @@ PREFERENCES = typing.get_args(Preference)
 _SANITISERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
 
-class TooLarge(Exception):
-    """The models do not fit the chip together."""
-
-
 @dataclass(frozen=True)
 class Generated:
     """The C of one graph, for one instruction set and one `prefer`."""
@@ -161,8 +157,8 @@ class Chip:
                 remark="",
             )
             for section in elf_file.sections(elf):
-                if not any(0 <= section.address - x.origin <= x.length - section.size for x in regions):
-                    raise TooLarge(section.name)
+                fits = any(0 <= section.address - x.origin <= x.length - section.size for x in regions)
+                assert fits, f"the section {section.name} does not fit the chip"
             memory.write_text(json.dumps({"ok": True}))
             files = {role: Path(name) for role, name in flasher.files.items()}
             dotted.load(flasher.pack)(elf=elf, memory=memory, **files, board=board, flash_size=flash_size)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.compiler.random_graphs.draft import RUNS
 from tests.compiler.random_graphs.graphs import graph_of
-from tests.compiler.random_graphs.machines import TooLarge, machines
+from tests.compiler.random_graphs.machines import machines
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ def _run(built, base):
     machine = machines()[built[0][0].machine]
     try:
         printed = machine.run([model for _, model in built], Path(tempfile.mkdtemp(prefix="runner", dir=base)), base)
-    except TooLarge as section:
+    except Exception:  # The models may only be too large together. If one cannot be linked, halving finds it.
         if len(built) == 1:
-            return [replace(built[0][0], fault=f"the section {section} does not fit the chip")]
+            return [replace(built[0][0], fault=traceback.format_exc(limit=-1))]
         return _run(built[::2], base) + _run(built[1::2], base)
 
     lines, finished = re.findall(r"^outputs ([0-9a-f ]+)\r?\n", printed, re.MULTILINE), []

@@ -23,6 +23,8 @@ class Importer(ONNXGraphImporter):  # type: ignore[misc]
         if op_name == "Shape":
             # As a constant, a shape folds through whatever follows it, such as PyTorch's `x.view(x.size(0), -1)`.
             return relax.const(np.array(shape[attrs.get("start") : attrs.get("end")], np.int64))
+        if op_name == "Dropout":  # TVM's kernel copies the input, and fills the mask even if nothing reads it.
+            return relax.Tuple([inputs[0], relax.const(np.ones(shape, bool))])
         if op_name == "Clip" and inputs[0].ty.dtype == "float32":
             # TVM makes two opaque kernels of a Clip, so a ReLU6 could not become part of its convolution.
             low, high = constant(inputs[1]), constant(inputs[2])
