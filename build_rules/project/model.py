@@ -1,5 +1,6 @@
 """Validated models and targets, as the rules see them. Paths inside the project are relative to its folder."""
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from build_rules.project.schema import Gates, InputSpec, Preference
 from build_rules.project.sdks import owns_layout
 
 BUILD = Path("build")
+_path = functools.cache(Path)  # Rules ask for each output many times, and a Path is slow to make.
 
 
 class Named(Struct, frozen=True):
@@ -63,7 +65,7 @@ class Model(Struct, frozen=True, kw_only=True):
         return c_prefix(self.name)
 
     def output(self, name: str) -> Path:
-        return Path(f"{BUILD}/models/{self.name}/{name}")
+        return _path(f"{BUILD}/models/{self.name}/{name}")
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -172,7 +174,7 @@ class CommonTarget(Struct, frozen=True, kw_only=True):
     default: bool
 
     def output(self, name: str) -> Path:
-        return Path(f"{BUILD}/{self.name}/{name}")
+        return _path(f"{BUILD}/{self.name}/{name}")
 
 
 class Target(CommonTarget, frozen=True, kw_only=True):

@@ -32,7 +32,7 @@ def with_refusals(project: Project, nodes: Iterable[Node]) -> Iterator[Node]:
     a user's own step would otherwise read.
     """
     nodes = list(nodes)
-    docs = {node.name.partition(":")[0]: node.doc for node in nodes} if project.refused_targets else {}
+    docs = {node.name.partition(":")[0]: node.doc for node in nodes if project.refused_targets and ":" in node.name}
     yield from _oversized_samples(project)
     for name, error in project.refused_models.items():
         for task, doc in MODEL_TASKS.items():
