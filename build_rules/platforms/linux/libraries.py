@@ -35,7 +35,7 @@ def needs_of(objects: Sequence[Path]) -> Needs:
 
 def carried_by(objects: Sequence[Path], runtimes: Sequence[Runtime]) -> list[Carried]:
     """Return the runtimes that these folders of objects need, and the user's shared libraries in them."""
-    by_name, carried = {runtime.name: runtime for runtime in runtimes}, []
+    by_name, carried = {runtime.name: runtime for runtime in runtimes}, list[Carried]()
     for name in dict.fromkeys(needs_of(objects).runtimes):
         if name not in by_name:
             raise EdgeError(unknown("runtime", name, by_name), where="needs.json")
