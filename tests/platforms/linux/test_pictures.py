@@ -127,6 +127,8 @@ def test_a_png_with_metadata_or_a_harmless_flaw_gives_the_hosts_pixels(board, tm
         "short palette": [indexed, (b"PLTE", palette[1][:9]), *rest],
         "many comments": [header, *[(b"tEXt", b"a\0b")] * 1500, first, second, end],
         "large private chunk": [header, (b"prVt", bytes(9_000_000)), first, second, end],
+        "unknown critical chunk": [header, (b"PrVt", b"a"), first, second, end],
+        "many private chunks": [header, *[(b"prVt", b"a")] * 1500, first, second, turned, end],
         "late exif": [header, first, second, turned, end],
         "no end": [header, turned, first, second],
         "extra rows": [header, (b"IDAT", zlib.compress(zlib.decompress(pixels) * 2)), end],
