@@ -124,7 +124,7 @@ def shell(tmp_path_factory):
     person = {f"GIT_{role}_{key}": "test" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
 
     def run(project, text):
-        env = project.environment(DOIT_EDGE_PORT="virtual", DOIT_EDGE_CACHE=str(root / "store"), **person)
+        env = project.environment(DOIT_EDGE_PORT="virtual", **person)
         env["PATH"] = f"{root / 'bin'}:{env['PATH']}"
         script = "\n".join(line for line in text.split("\n") if "user@board" not in line)
         done = subprocess.run(["bash", "-ec", script], cwd=project.folder, env=env, capture_output=True, text=True)

@@ -29,14 +29,9 @@ SHOUT = r"""
     """
 
 
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
 @pytest.fixture
-def project(tmp_path, cache):
-    return Project(tmp_path / "project", cache).add_example()
+def project(tmp_path):
+    return Project(tmp_path / "project").add_example()
 
 
 def test_flash_ends_with_the_firmware_classifying_a_digit_and_a_second_flash_writes_nothing(project):
@@ -57,25 +52,27 @@ def test_flash_does_not_fall_back_to_the_virtual_chip(project):
 
 
 def test_neither_the_app_nor_a_setting_recompiles_the_model(project):
+    # No other test has this target or this app, so the shared store has neither.
     project.write("app/main.c", "int main(void) { return 0; }")
-    project.add_target("esp32", ["digits"], OWN_APP)
-    project.doit("image:esp32")
-    project.write("app/main.c", "int main(void) { return 1; }")
+    project.add_target("tweaked", ["digits"], OWN_APP)
+    project.doit("image:tweaked", "_compile:tweaked:builtin")
+    project.write("app/main.c", "int main(void) { return 1; } /* Tweaked. */")
     settings = 'cpu_mhz = 240\nbaud = 921600\nflash_size = "2M"\n[memory]\nheap = "9K"\nstack = "4K"\n'
-    project.add_target("esp32", ["digits"], f'{OWN_APP}{settings}arena = "dram0_1_seg"\n')
-    output = project.doit("flash:esp32", "--port", "virtual")
+    project.add_target("tweaked", ["digits"], f'{OWN_APP}{settings}arena = "dram0_1_seg"\n')
+    output = project.doit("flash:tweaked", "--port", "virtual")
     compiled = {task: outcome for task, outcome in project.outcomes().items() if task.startswith("_compile")}
     assert compiled == {
-        "_compile:esp32:app": "ran",
-        "_compile:esp32:runtime": "ran",
-        "_compile:esp32:model:digits": "current",
+        "_compile:tweaked:app": "ran",
+        "_compile:tweaked:runtime": "ran",
+        "_compile:tweaked:builtin": "current",
+        "_compile:tweaked:model:digits": "current",
     }
     assert re.search(r"edge: build \w+, CPU at 240 MHz\n +edge: exit 1\n\Z", output)
     assert "the default" not in output
 
 
 def test_a_build_in_another_folder_gives_the_same_bytes(project, tmp_path):
-    other = Project(tmp_path / "a longer = name, with spaces" / "p").add_example()
+    other = Project(tmp_path / "a longer = name, with spaces" / "p", empty_store=True).add_example()
     # The project's own copy of firmware/ stands for the plugin being installed elsewhere.
     shutil.copytree(SHIPPED, other / "firmware")
     for each in (project, other):

@@ -18,7 +18,7 @@ BARE = {"env": {"PATH": ""}}
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("c3") / "my project").add_example()
+    project = Project(tmp_path_factory.mktemp("c3") / "my project", empty_store=True).add_example()
     shutil.copy(REPOSITORY / "targets/esp32c3.toml", project / "targets")
     return project
 
@@ -56,8 +56,10 @@ def test_an_overflow_is_explained_and_the_advice_fits(project):
 
 
 def test_the_toolchain_and_the_devices_import_nothing_that_windows_lacks():
-    for package in ("devices", "toolchain", "tools", "verify"):
-        for file in (REPOSITORY / "build_rules" / package).rglob("*.py"):
+    for package in ("platforms", "tools", "verify"):
+        files = list((REPOSITORY / "build_rules" / package).rglob("*.py"))
+        assert files
+        for file in files:
             nodes = list(ast.walk(ast.parse(file.read_bytes())))
             names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
             names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}

@@ -32,14 +32,24 @@ MODELS = {
 }
 
 
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """A target for each model, named after it. One run builds them all."""
+    project = K210Project(tmp_path_factory.mktemp("k210") / "project")
+    for name, (source, samples) in MODELS.items():
+        np.save(project / f"{name}.npy", np.ascontiguousarray(samples()))
+        project.write(f"models/{name}.toml", f"source = '{corpus(source)}'\n[data]\ncalibration = '../{name}.npy'")
+        project.target([name], name=name)
+    project.doit()
+    return project
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_firmware_equals_the_simulator_exactly_in_its_integers_and_closely_in_its_floats(name, tmp_path, monkeypatch):
-    source, samples = corpus(MODELS[name][0]), np.ascontiguousarray(MODELS[name][1]())
-    project = K210Project(tmp_path / "project").target(["m"])
-    np.save(project / "samples.npy", samples)
-    project.write("models/m.toml", f"source = '{source}'\n[data]\ncalibration = '../samples.npy'")
-    (ours,) = project.infer([samples])
-    kmodel = (project / "build/k/m.kmodel").read_bytes()
+def test_firmware_equals_the_simulator_exactly_in_its_integers_and_closely_in_its_floats(project, name, monkeypatch):
+    samples = np.load(project / f"{name}.npy")
+    project.doit(f"infer:{name}", "--input", f"{name}.npy", "--output", "y.npz")
+    ours = np.load(project / "y.npz")["output_0"].reshape(len(samples), -1)
+    kmodel = (project / f"build/{name}/{name}.kmodel").read_bytes()
     (theirs,) = vendor.simulate(kmodel, [samples])
     assert len(np.unique(theirs, axis=0)) > 1
     np.testing.assert_allclose(ours, theirs.reshape(ours.shape), rtol=0, atol=1e-5)
@@ -53,7 +63,7 @@ def test_firmware_equals_the_simulator_exactly_in_its_integers_and_closely_in_it
         planes.update(plane.tobytes() for plane in (*source, *result))
         return result
 
-    with project.device() as device:
+    with project.device(name) as device:
         monkeypatch.setattr(kpu_arithmetic, "compute", spy)
         inference = device.run(0, [samples[-1].tobytes()])
     integers = [column[0, 0] for column in vendor.simulate(tapped(kmodel), [samples[-1:]])[1:]]

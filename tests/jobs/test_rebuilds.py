@@ -24,8 +24,11 @@ def retrain(project):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-def test_the_first_command_ends_with_a_digit_classified_correctly(first_flash):
-    _, output = first_flash
+@pytest.mark.slow
+def test_the_first_command_ends_with_a_digit_classified_correctly(tmp_path):
+    project = Project(tmp_path / "project", empty_store=True).add_example()
+    output = project.doit("flash:esp32", "--port", "virtual")
+    assert output.index("the self-test passed in the emulator for digits") < output.index("flashing build")
     assert 'classified the sample as class 7 "seven", correctly' in output.splitlines()[-1]
     assert "40 MHz (the default" in output
     assert "replaces the board's bootloader" in output
@@ -40,11 +43,12 @@ def test_touching_files_and_editing_comments_runs_nothing(example):
     assert set(example.outcomes().values()) == {"current"}
 
 
-def test_deleting_build_restores_the_same_bytes(example, first_flash):
+def test_deleting_build_restores_the_same_bytes(example):
+    before = example.digests("build/esp32")
     shutil.rmtree(example / "build")
     example.doit()
     assert set(example.outcomes().values()) == {"restored"}
-    assert example.digests("build/esp32").items() < first_flash[0].digests("build/esp32").items()
+    assert example.digests("build/esp32") == before
 
 
 def test_clean_and_forget_reach_the_steps_behind_a_name(example):
@@ -95,7 +99,7 @@ def test_folders_outside_the_project_stay_neighbours_and_their_place_is_not_in_t
 
 @pytest.mark.slow
 def test_builds_killed_at_any_moment_in_another_folder_end_in_the_same_bytes(example, tmp_path):
-    project = Project(tmp_path / "另一个 folder").add_example()
+    project = Project(tmp_path / "另一个 folder", empty_store=True).add_example()
     env = {"TZ": "Asia/Tokyo", "PYTHONHASHSEED": "5", "LC_ALL": "C"}
     dice, killed = random.Random(2), 0
     # Each build dies a moment after it has begun a step that no build before it had reached.

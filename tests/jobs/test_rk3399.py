@@ -13,6 +13,10 @@ pytestmark = pytest.mark.slow
 def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("rk3399") / "project")
     shutil.copytree(REPOSITORY / "models", project / "models")
+    example = (REPOSITORY / "targets/rk3399.toml").read_text()
+    for backend in ("tvm", "tvm-vm", "tvm-opencl"):
+        project.write(f"targets/{backend}.toml", example.replace('\nbackend = "tvm"', f'\nbackend = "{backend}"'))
+    project.doit("image", "verify")
     return project
 
 
@@ -25,12 +29,9 @@ def project(tmp_path_factory):
     ],
 )
 def test_the_example_agrees_with_mxnet(project, backend, files):
-    example = (REPOSITORY / "targets/rk3399.toml").read_text()
-    project.write("targets/rk3399.toml", example.replace('\nbackend = "tvm"', f'\nbackend = "{backend}"'))
-    project.doit("image:rk3399", "verify:rk3399")
     assert {
-        name for name in project.digests("build/rk3399/bundle") if name.startswith(("models/", "lib/libtvm"))
+        name for name in project.digests(f"build/{backend}/bundle") if name.startswith(("models/", "lib/libtvm"))
     } == files
-    row = project.json("build/rk3399/verify.json")["models"]["digits_mxnet"]
+    row = project.json(f"build/{backend}/verify.json")["models"]["digits_mxnet"]
     assert (row["reference"], row["samples"], row["top1_agreement"]) == ("mxnet", 100, 1)
     assert row["max_abs_error"] < 1e-5
