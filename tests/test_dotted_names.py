@@ -214,10 +214,16 @@ def test_every_loader_is_a_class(loaded):
 
 
 def test_every_call_into_a_framework_names_a_function_and_its_arguments(source_nodes):
-    found = [node for node in source_nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "foreign.call"]
-    literal = [call for call in found if isinstance(call.args[1], ast.Constant)]
-    assert len(literal) > 5
-    for call in literal:
-        arguments = in_frameworks(call.args[1].value).args
+    found = [
+        (argument.value, {each.arg for each in call.keywords} - {None})
+        for call in source_nodes
+        if isinstance(call, ast.Call)
+        for argument in call.args
+        if isinstance(argument, ast.Constant) and re.fullmatch(r"\w+:\w+", str(argument.value))
+        if "framework_process." in ast.unparse(call)
+    ]
+    assert len(found) > 5
+    for name, keywords in found:
+        arguments = in_frameworks(name).args
         taken = {each.arg for each in (*arguments.args, *arguments.kwonlyargs)}
-        assert arguments.kwarg or {each.arg for each in call.keywords} - {None} <= taken, call.args[1].value
+        assert arguments.kwarg or keywords <= taken, name
