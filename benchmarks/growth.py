@@ -3,7 +3,7 @@
 .venv/bin/python benchmarks/growth.py [WORD]
 
 It prints the table of docs/limits.md, or the rows that hold WORD. Each figure comes from a forked process of its own,
-which has done the same work once on a tiny input, so imports are no part of it. It needs Linux, to reset the peak.
+which has done the same work once on a tiny input, so imports are not counted. It needs Linux, to reset the peak.
 """
 
 import multiprocessing
@@ -98,7 +98,7 @@ def linker_map(folder, symbols):
     return folder / "a.map"
 
 
-# A title, what makes the input, the work, a tiny size and the usual one.
+# Each case has a title, a function that makes the input, the function to measure, a tiny size and the usual size.
 CASES = [
     ("int8 TFLite, nodes", partial(tflite_chain, "int8"), compile_model, 2, 100),
     ("Float TFLite, nodes", partial(tflite_chain, "float32"), compile_model, 2, 100),
@@ -122,7 +122,7 @@ def megabytes(field):
 
 def measure(work, tiny, real):
     work(tiny)
-    Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from here: see proc(5).
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak memory: see proc(5).
     before, start = megabytes("VmRSS"), time.process_time()
     work(real)
     return time.process_time() - start, megabytes("VmHWM") - before

@@ -50,11 +50,11 @@ def fix_weights(path: Path) -> None:
 
 
 def milliseconds(*runners: Callable[[], object]) -> list[float]:
-    """The median time of each. They take turns, so that a slow spell of the machine falls on all."""
+    """The median time of each. They alternate, so that a busy period of the machine slows them all."""
     times: list[list[float]] = [[] for _ in runners]
     for _ in range(ROUNDS):
         for runner, found in zip(runners, times, strict=True):
-            time.sleep(0.3)  # The other's threads stop polling.
+            time.sleep(0.3)  # Lets the previous runner's threads stop polling.
             runner()
             end = time.perf_counter() + ROUND_SECONDS
             while (start := time.perf_counter()) < end:

@@ -35,11 +35,18 @@ def every_byte(net, dtype="int8", **quantization):
     return net.input((256, 1), dtype, **quantization), np.arange(256).astype(dtype).reshape(256, 1)
 
 
+def assert_all_exact_on(net, folder, outputs, *sample):
+    """Several cases as the outputs of one model, which is compiled once. With no `outputs`, it is the last layer's."""
+    path = net.save(folder, *outputs)
+    found = Compiled(path, folder)(*sample)
+    for ours, theirs in zip(found, tflite_micro(path, len(found))(*sample), strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+    return found
+
+
 def assert_exact_on(net, folder, *sample):
-    path = net.save(folder)
-    (ours,), (theirs,) = Compiled(path, folder)(*sample), tflite_micro(path)(*sample)
-    np.testing.assert_array_equal(ours, theirs, strict=True)
-    return ours
+    (result,) = assert_all_exact_on(net, folder, [], *sample)
+    return result
 
 
 @pytest.mark.parametrize(
@@ -98,24 +105,20 @@ def test_the_factor_from_sum_to_output_has_every_bit_right(layer, scales, tmp_pa
 
 
 @slow
-@pytest.mark.parametrize(
-    "scales", [(0.05, 0.03, 0.07), (0.25, 0.125, 0.5), (1e-7, 0.3, 0.2), (0.4, 0.4, 1e-6)], ids=str
-)
-def test_adding_is_exact_for_every_pair_of_bytes(scales, tmp_path):
-    net = Net()
-    a, sample = every_byte(net, scale=scales[0])
-    net.add(a, net.input((256,), scale=scales[1]), scale=scales[2])
-    assert_exact_on(net, tmp_path, sample, sample.ravel())
+def test_adding_is_exact_for_every_pair_of_bytes(tmp_path):
+    net, outputs = Net(), []
+    for scales in ((0.05, 0.03, 0.07), (0.25, 0.125, 0.5), (1e-7, 0.3, 0.2), (0.4, 0.4, 1e-6)):
+        a, sample = every_byte(net, scale=scales[0])
+        outputs.append(net.add(a, net.input((256,), scale=scales[1]), scale=scales[2]))
+    assert_all_exact_on(net, tmp_path, outputs, *(sample, sample.ravel()) * len(outputs))
 
 
 @slow
 @pytest.mark.parametrize(("source", "result"), [("int8", "int8"), ("int8", "uint8"), ("uint8", "int8")])
-@pytest.mark.parametrize("scale", [0.05, 0.0173, 0.2])
-def test_requantising_is_exact(source, result, scale, tmp_path):
+def test_requantising_is_exact(source, result, tmp_path):
     net = Net()
     x, sample = every_byte(net, source, scale=0.05)
-    net.quantize(x, result, scale)
-    assert_exact_on(net, tmp_path, sample)
+    assert_all_exact_on(net, tmp_path, [net.quantize(x, result, scale) for scale in (0.05, 0.0173, 0.2)], sample)
 
 
 def test_float_input_and_output_around_an_int8_core_are_exact(tmp_path):
@@ -147,12 +150,12 @@ def test_quantising_saturates_floats_beyond_the_range_of_an_integer(tmp_path):
 
 
 @slow
-@pytest.mark.parametrize("scale", [1e-4, 0.004, 0.03, 0.11, 0.9, 40.0])
-def test_softmax_is_exact_for_every_difference(scale, tmp_path):
+def test_softmax_is_exact_for_every_difference(tmp_path):
     net = Net()
-    net.softmax(net.input((65536, 3), scale=scale))
+    outputs = [net.softmax(net.input((65536, 3), scale=scale)) for scale in (1e-4, 0.004, 0.03, 0.11, 0.9, 40.0)]
     others = np.indices((256, 256)).reshape(2, -1) - 128
-    assert_exact_on(net, tmp_path, np.int8(np.stack([*others, np.full(65536, 127)], axis=1)).copy())
+    sample = np.int8(np.stack([*others, np.full(65536, 127)], axis=1)).copy()
+    assert_all_exact_on(net, tmp_path, outputs, *[sample] * len(outputs))
 
 
 @slow

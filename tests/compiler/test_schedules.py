@@ -1,4 +1,4 @@
-"""What a schedule changes, what `prefer` spares, and what `P.json` and the layer hook say of the result."""
+"""What a schedule changes, what `prefer` saves, and what `P.json` and the layer hook say of the result."""
 
 import ctypes
 import itertools
@@ -75,7 +75,7 @@ def test_weights_that_overflow_the_cache_are_read_once(isa, tmp_path):
 
 @slow
 @pytest.mark.parametrize("isa", ISAS)
-def test_a_residual_block_needs_two_tensors_and_what_is_preferred_is_spared(isa, tmp_path):
+def test_a_residual_block_needs_two_tensors_and_what_is_preferred_is_saved(isa, tmp_path):
     path = residual_block()[0].save(tmp_path)
     found = {}
     for prefer in ("speed", "ram", "size"):

@@ -17,39 +17,42 @@ from tests.backends.linux.models import one_convolution, residual_network
 from tests.compiler.host import run_tool
 from tests.projects import REPOSITORY
 
-GENERATE = """
-from pathlib import Path
-from tests.backends.linux.host import EMITTERS, generate
-for emitter in EMITTERS:
-    board = {} if emitter == "opencl" else {"arch": "aarch64", "cpu": "cortex-a53"}
-    generate(emitter, {"net": Path("model.onnx").absolute()}, Path(emitter).absolute(), **board)
-"""
+BOARD = {"arch": "aarch64", "cpu": "cortex-a53"}
 
 
-def for_the_board(folder, seed):
-    residual_network(folder)
-    env = os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": str(REPOSITORY)}
-    subprocess.run([sys.executable, "-c", GENERATE], cwd=folder, env=env, check=True)
+def generate_for_the_board(folder):
+    path = residual_network(folder)
+    for emitter in EMITTERS:
+        generate(emitter, {"net": path}, folder / emitter, **{} if emitter == "opencl" else BOARD)
+
+
+def contents(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 @pytest.fixture(scope="module")
 def board_files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("board")
-    return folder, for_the_board(folder, "1")
+    generate_for_the_board(folder)
+    return folder
 
 
 @pytest.mark.slow
 def test_the_bytes_depend_on_neither_the_path_nor_the_hash_seed(board_files, tmp_path):
-    (tmp_path / "另一个 place").mkdir()
-    first, second = board_files[1], for_the_board(tmp_path / "另一个 place", "2")
+    other = tmp_path / "另一个 place"
+    other.mkdir()
+    seed = "1" if os.environ.get("PYTHONHASHSEED") == "2" else "2"  # Not that of this process.
+    script = f"import pathlib, {__name__} as tests; tests.generate_for_the_board(pathlib.Path.cwd())"
+    env = os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": str(REPOSITORY)}
+    subprocess.run([sys.executable, "-c", script], cwd=other, env=env, check=True)
+    first, second = contents(board_files), contents(other)
     assert first.keys() == second.keys()
     assert [name for name in first if first[name] != second[name]] == []
 
 
 @pytest.mark.slow
 def test_the_object_uses_neon_and_needs_no_runtime(board_files):
-    with open(board_files[0] / "llvm/net_kernels.o", "rb") as stream:
+    with open(board_files / "llvm/net_kernels.o", "rb") as stream:
         elf = ELFFile(stream)
         words = np.frombuffer(elf.get_section_by_name(".text").data(), "<u4")
         symbols = elf.get_section_by_name(".symtab").iter_symbols()
