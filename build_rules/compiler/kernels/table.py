@@ -67,7 +67,7 @@ KERNELS: tuple[KernelSpec, ...] = (
     KernelSpec(graph.Pool, _BYTES, _BYTES, pool.pool),
     KernelSpec(graph.Prelu, _BYTES, _BYTES, elementwise.prelu),
     KernelSpec(graph.Reduce, _BYTES, _BYTES, reductions.reduce),
-    KernelSpec(graph.ResizeBilinear, _BYTES, _BYTES, bilinear.resize_bilinear),
+    KernelSpec(graph.ResizeBilinear, ("int8",), ("int8",), bilinear.resize_bilinear),
     KernelSpec(graph.ResizeNearest, _ANY, _ANY, copies.resize_nearest),
     KernelSpec(graph.Slice, _ANY, _ANY, copies.slice_),
     KernelSpec(graph.Softmax, _BYTES, _BYTES, softmax.softmax),
