@@ -2,18 +2,15 @@
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from tests.backends.cambricon.cards import MOCKS
-from tests.backends.cambricon.mocks import offline_model
 from tests.backends.nncase.bench import BY_CHANNEL, Bench, pixels
-from tests.projects import REPOSITORY, Project
+from tests.deliver.cards import project_for_a_card
+from tests.projects import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
@@ -25,17 +22,9 @@ def components(project, target):
 
 
 def test_a_bundle_for_a_card_is_released_unverified_and_flashed(tmp_path):
-    project, neuware = Project(tmp_path / "project"), tmp_path / "neuware"
-    project.write("targets/card.toml", 'board = "mlu270"\nmodels = ["m"]')
-    (project / "models").mkdir()
-    tensors = [("FLOAT32", [1, 1, 1, 2])]
-    offline_model.write(project / "models/m", "MLU270", 4, tensors, tensors, np.ones((2, 3)))
-    shutil.copytree(MOCKS / "neuware", neuware / "include")
-    (neuware / "lib64").mkdir()
-    library = [MOCKS / "neuware/cnrt.c", "-o", neuware / "lib64/libcnrt.so"]
-    subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libcnrt.so", *library], check=True)
-
-    assert '"verified": false' in project.doit("release", env={"NEUWARE_HOME": str(neuware)})
+    project, neuware = project_for_a_card(tmp_path)
+    (temporary := tmp_path / "lr=0.1").mkdir()  # Zig's -ffile-prefix-map gives "=" a meaning too.
+    assert '"verified": false' in project.doit("release", env={"NEUWARE_HOME": str(neuware), "TMPDIR": str(temporary)})
     manifest = project.json("dist/card/manifest.json")
     assert (manifest["verified"], manifest["verification"]) == (False, None)
     assert "neuware" in [tool["name"] for tool in manifest["tools"]]

@@ -5,13 +5,13 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.backends.cambricon.cards import MOCKS
-from tests.backends.cambricon.mocks import offline_model
 from tests.backends.nncase import bench as k210
+from tests.deliver.cards import project_for_a_card
 from tests.deliver.sdks.bench import Bench
 from tests.platforms.linux.conftest import Bench as LinuxBench
 from tests.projects import Project
@@ -37,7 +37,7 @@ def built(tmp_path_factory):
 @pytest.fixture
 def project(built, tmp_path):
     shutil.copytree(built.folder, tmp_path / "project")
-    return Project(tmp_path / "project", built.cache)
+    return Project(tmp_path / "project")
 
 
 def number(text):
@@ -201,16 +201,8 @@ def test_a_k210_has_its_placement(browser, tmp_path):
 
 
 def test_a_bundle_for_a_card_lists_its_files_and_is_not_called_verified(browser, tmp_path):
-    project, neuware = Project(tmp_path / "project"), tmp_path / "neuware"
-    project.write("targets/card.toml", 'board = "mlu270"\nmodels = ["m"]')
-    (project / "models").mkdir()
-    tensors = [("FLOAT32", [1, 1, 1, 2])]
-    offline_model.write(project / "models/m", "MLU270", 4, tensors, tensors, np.ones((2, 3)))
-    shutil.copytree(MOCKS / "neuware", neuware / "include")
-    (neuware / "lib64").mkdir()
-    library = [MOCKS / "neuware/cnrt.c", "-o", neuware / "lib64/libcnrt.so"]
-    subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libcnrt.so", *library], check=True)
-    project.doit("report:card", env={"NEUWARE_HOME": str(neuware)})
+    project, kit = project_for_a_card(tmp_path)
+    project.doit("report:card", env={"NEUWARE_HOME": str(kit)})
     browser.open(project / "build/card/report.html")
     assert browser.text("#verdict") == "! Built, not verified"
     assert "doit verify:card --port P" in browser.each(".lack")[-1]
@@ -219,9 +211,9 @@ def test_a_bundle_for_a_card_lists_its_files_and_is_not_called_verified(browser,
     assert listed == {name: os.path.getsize(project / "build/card/bundle" / name) for name in files}
 
 
-def test_a_boards_time_outlasts_the_next_verify_without_it(built, browser, tmp_path):
+def test_a_boards_time_outlasts_the_next_verify_without_it(browser, tmp_path):
     """This machine is the board."""
-    project = LinuxBench(tmp_path / "project", "pc", built.cache)
+    project = LinuxBench(tmp_path / "project", "pc")
     project.doit("report:t", "--port", tmp_path / "board")
     taken = project.json("build/t/verify.json")["models"]["digits"]["microseconds"]
     project.doit("report:t")
@@ -232,10 +224,15 @@ def test_a_boards_time_outlasts_the_next_verify_without_it(built, browser, tmp_p
 
 
 def test_a_check_that_was_skipped_is_shown_as_such(browser, tmp_path):
-    """The SDK's export wants the check in the emulator, which this stack is too small for."""
-    project = Bench(tmp_path / "project")
-    project.target("esp-idf", "[memory]\nstack = 1024")
-    project.fails("report:t")
+    """The SDK's export wants the check in the emulator, and QEMU is not on PATH."""
+    project, programs = Bench(tmp_path / "project"), tmp_path / "bin"
+    project.target("esp-idf")
+    programs.mkdir()
+    for program in Path(shutil.which("xtensa-lx106-elf-gcc")).parent.glob("xtensa-lx106-*"):
+        (programs / program.name).symlink_to(program)
+    project.fails("--continue", "report:t", env={"PATH": str(programs)})
     browser.open(project / "build/t/report.html")
-    found = outcomes(browser)
-    assert (found["_check:t"], found["image:t"], found["verify:t"]) == ("skipped", "ran", "failed")
+    rows = {row["Task"]: row for row in browser.table("Tasks")}
+    assert (outcomes(browser)["_check:t"], outcomes(browser)["verify:t"]) == ("skipped", "failed")
+    assert rows["_check:t"]["Why"] == "qemu-system-xtensa is not installed"
+    assert outcomes(browser)["export:t"] in ("ran", "restored")
