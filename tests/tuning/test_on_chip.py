@@ -10,9 +10,14 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from build_rules.base.errors import EdgeError
 from build_rules.project.firmware import SHIPPED
+from build_rules.project.load import load_project
+from build_rules.rules.all import project_nodes
+from build_rules.tuning.command import tune
 from tests.platforms.devices.mock_board import MockBoard
 from tests.projects import DODO, REPOSITORY
+from tests.tuning.conftest import share_tuning_steps
 
 pytestmark = pytest.mark.slow
 
@@ -39,6 +44,7 @@ MISDEEDS = """
 RESET_BY_FILE = """
 import pathlib, time
 from build_rules.platforms.devices import device, ports
+from build_rules.tuning import on_chip
 
 def restart(link, wiring):
     (flag := pathlib.Path("reset")).touch()
@@ -47,6 +53,7 @@ def restart(link, wiring):
 
 ports.SerialLink.restart = restart
 device.START_SECONDS = 120
+on_chip._LEAST_SECONDS = 4  # How long the candidate that hangs is waited for.
 """
 
 
@@ -59,6 +66,7 @@ def test_the_example_tunes_to_its_committed_log_which_outlasts_retraining(conv2d
     conv2d.write(LOG, "{ half a log")
     assert re.search(r"conv2d.tuning.json: the tuning log is damaged", conv2d.fails("codegen:conv2d"))
 
+    share_tuning_steps(conv2d, "conv2d")
     output = conv2d.doit("tune:conv2d", "--port", "virtual")
     assert (conv2d / "build/conv2d/damaged.tuning.json").read_text() == "{ half a log"
     assert output.count("flashing build") == 3, "one flash for all the candidates, and two for the whole model"
@@ -70,8 +78,7 @@ def test_the_example_tunes_to_its_committed_log_which_outlasts_retraining(conv2d
     (weights,) = model.graph.initializer
     weights.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights)[::-1] / 3, weights.name))
     onnx.save(model, conv2d / "models/conv2d.onnx")
-    assert "warning" not in conv2d.doit("codegen:conv2d")
-    conv2d.doit("verify:conv2d")
+    assert "warning" not in conv2d.doit("verify:conv2d")
     costs = conv2d.json(LOG)["models"]["conv2d"]
     assert conv2d.json("build/conv2d/verify.json")["models"]["conv2d"]["instructions"] == costs["tuned"] <= 150_000
     assert costs["tuned"] < costs["default"]
@@ -85,6 +92,7 @@ def test_a_schedule_that_would_break_the_budget_is_not_kept(conv2d):
     used = next(each for each in conv2d.json("build/conv2d/memory.json")["regions"] if each["name"] == "dram0_0_seg")
     conv2d.add_target("conv2d", ["conv2d"], f'[memory]\nbudget = {{ dram0_0_seg = "{used["used"]}" }}')
     shutil.copy(REPOSITORY / LOG, conv2d / LOG)
+    share_tuning_steps(conv2d, "conv2d")
     assert re.search(r"not kept: .*dram0_0_seg", conv2d.doit("tune:conv2d", "--trials", "1"))
     (entry,) = conv2d.json(LOG)["kernels"].values()
     assert entry["schedule"] == entry["default_schedule"]
@@ -99,7 +107,7 @@ def test_on_a_board_it_survives_bad_candidates_and_being_killed(conv2d):
     conv2d.write("targets/conv2d.toml", 'board = "mine"\nmodels = ["conv2d"]\n')
     conv2d.write("dodo.py", DODO + RESET_BY_FILE)
 
-    def tune(board, killed_at="never"):
+    def tune_on(board, killed_at="never"):
         printed = conv2d / "printed.txt"
         words = ("tune:conv2d", "--port", board.port, "--trials", "5")
         with printed.open("w") as stream, conv2d.start(*words, stdout=stream, stderr=subprocess.STDOUT) as doit:
@@ -114,9 +122,9 @@ def test_on_a_board_it_survives_bad_candidates_and_being_killed(conv2d):
         return printed.read_text()
 
     with MockBoard() as board:
-        first = tune(board, killed_at="candidate 1 failed")
+        first = tune_on(board, killed_at="candidate 1 failed")
         assert not (conv2d / LOG).exists(), first
-        second = tune(board)
+        second = tune_on(board)
     assert "candidate 4 failed: it does not compile" in first
     assert "candidate 1 failed: the firmware crashed" in first
     assert "resuming: 3 of 6 candidates" in second
@@ -139,14 +147,25 @@ def test_an_int8_model_on_the_other_chip(conv2d):
     assert whole["tuned"] <= whole["default"]
 
 
-def test_refusals(conv2d):
+def test_refusals(conv2d, monkeypatch):
     conv2d.write("targets/pi.toml", 'board = "phytium-pi"\nmodels = ["conv2d"]\nbackend = "onnxruntime"\n')
     conv2d.write("targets/rk.toml", 'board = "rk3399"\nmodels = ["conv2d"]\n')
-    assert 'nothing to tune: backend "onnxruntime"' in conv2d.fails("tune:pi")
-    for port in ((), ("--port", "virtual")):
-        assert re.search(r"times under QEMU.*\n  fix: give --port", conv2d.fails("tune:rk", *port))
-    assert '--trials takes a whole number from 1 up, not "0"' in conv2d.fails("tune:conv2d", "--trials", "0")
-    assert "compiling" not in conv2d.fails("tune:conv2d", "--port", conv2d / "no-such-port")
+    monkeypatch.chdir(conv2d.folder)
+    targets = {target.name: target for target in load_project().targets}
+
+    def refusal(name, port=None, trials=None):
+        with pytest.raises(EdgeError) as caught:
+            tune(target=targets[name], port=port, trials=trials, run=None, say=print)
+        return str(caught.value)
+
+    (pi,) = (node for node in project_nodes([]) if node.name == "tune:pi")
+    assert 'nothing to tune: backend "onnxruntime"' in pi.refusal
+    for port in (None, "virtual"):
+        assert re.search(r"times under QEMU.*\n  fix: give --port", refusal("rk", port))
+    assert '--trials takes a whole number from 1 up, not "0"' in refusal("conv2d", trials="0")
+    share_tuning_steps(conv2d, "conv2d")
+    output = conv2d.fails("tune:conv2d", "--port", conv2d / "no-such-port")
+    assert ("no-such-port" in output, "compiling" in output) == (True, False)
     conv2d.write(LOG, '{"schema": 2}')
-    assert "upgrade doit-edge" in conv2d.fails("tune:conv2d")
+    assert "upgrade doit-edge" in refusal("conv2d")
     assert (conv2d / LOG).read_text() == '{"schema": 2}'

@@ -32,8 +32,7 @@ APP = """
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     """Its app uses the time, its own path, a folder beside the project, and a header that a plain task writes."""
-    home = tmp_path_factory.mktemp("released")
-    project = Checkout(home / "top", home / "cache").add_example()
+    project = Checkout(tmp_path_factory.mktemp("released") / "top").add_example()
     project.add_target("esp32", ["digits"], 'app = "../app"\ninclude = ["../../lib"]')
     project.write("dodo.py", DODO + TASK)
     project.write("describing.py", DESCRIBING)
@@ -47,7 +46,6 @@ def released(tmp_path_factory):
 
 @pytest.fixture
 def clone(released, tmp_path):
-    """It shares the store."""
     return released.clone(tmp_path / "clone")
 
 
