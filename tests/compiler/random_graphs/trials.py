@@ -54,7 +54,7 @@ def _run(built, base):
         printed = machine.run([model for _, model in built], Path(tempfile.mkdtemp(prefix="runner", dir=base)), base)
     except Exception:  # The models may only be too large together. If one cannot be linked, halving finds it.
         if len(built) == 1:
-            return [replace(built[0][0], fault=traceback.format_exc(limit=-1))]
+            return [replace(built[0][0], fault=traceback.format_exc(limit=-1, chain=False))]
         return _run(built[::2], base) + _run(built[1::2], base)
 
     lines, finished = re.findall(r"^outputs ([0-9a-f ]+)\r?\n", printed, re.MULTILINE), []
