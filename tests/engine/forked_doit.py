@@ -8,18 +8,19 @@ import atexit
 import errno
 import functools
 import gc
-import importlib.metadata
 import json
 import os
 import sys
 import tempfile
 import traceback
 
+from doit import plugin
 from doit.doit_cmd import DoitMain
 
 import build_rules.deliver.release.lock
 import build_rules.engine.doit_command
 import build_rules.engine.doit_records
+import build_rules.engine.remote.cache
 import build_rules.rules.all  # noqa: F401
 from build_rules.engine import pool, resolve, worker
 from build_rules.engine.files import Digests
@@ -92,11 +93,11 @@ def build(folder, env, words, workers=True, fault="", at=0):
 
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
-    plugin = resolve.plugin_digest(Digests())
-    resolve.plugin_digest = lambda digests: plugin
-    importlib.metadata.entry_points = functools.cache(importlib.metadata.entry_points)
+    digest = resolve.plugin_digest(Digests())
+    resolve.plugin_digest = lambda digests: digest
+    plugin.entry_points = functools.cache(plugin.entry_points)
     for kind in ("COMMAND", "LOADER", "BACKEND", "REPORTER"):
-        importlib.metadata.entry_points(group=f"doit.{kind}")
+        plugin.entry_points(group=f"doit.{kind}")
     gc.disable()
     for line in sys.stdin:
         print(json.dumps(build(**json.loads(line))), flush=True)
