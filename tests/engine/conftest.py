@@ -38,13 +38,14 @@ class Forked(Project):
     """A project with an empty store. Where that makes no difference, `run` forks doit from forked_doit.py."""
 
     server = None
+    workers = True  # See the fixture without_workers.
 
     def __init__(self, folder, cache=None):
         super().__init__(folder, cache, empty_store=True)
 
     def fork(self, *words, env=None, **more):
         request = {"folder": str(self.folder), "env": self.environment(**env or {}), "words": list(map(str, words))}
-        print(json.dumps(request | more), file=self.server.stdin, flush=True)
+        print(json.dumps(request | {"workers": self.workers} | more), file=self.server.stdin, flush=True)
         reply = json.loads(self.server.stdout.readline())
         assert "Traceback" not in reply["output"], reply["output"]
         return reply
@@ -62,6 +63,12 @@ def fork_server():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env={"PYTHONPATH": str(REPOSITORY)}, cwd=REPOSITORY, **pipes) as Forked.server:
         yield
+
+
+@pytest.fixture
+def without_workers(monkeypatch):
+    """Run the actions of a serial build in doit's own process. This suits tests of which steps run, and not of how."""
+    monkeypatch.setattr(Forked, "workers", False)
 
 
 class Toy(Forked):

@@ -5,6 +5,7 @@ actions run in doit's own process: a build then takes milliseconds, and a fault 
 """
 
 import atexit
+import contextlib
 import errno
 import functools
 import gc
@@ -32,9 +33,9 @@ _CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.utime"}
 def run_here(self, job, prepared, log, tick):
     path, actions = list(sys.path), sys.modules.pop("actions", None)
     tempfile.tempdir = str(self._scratch)
-    with open(os.devnull, "w") as sys.stdout, open(os.devnull, "w") as sys.stderr:
+    with open(os.devnull, "w") as null, contextlib.redirect_stdout(null), contextlib.redirect_stderr(null):
         reply = worker._serve(worker.Request(job, bytes(self._store.folder), bytes(log), {}))
-    sys.path, sys.stdout, sys.stderr = path, sys.__stdout__, sys.__stderr__
+    sys.path = path
     sys.modules.pop("actions", None)
     sys.modules.update({"actions": actions} if actions else {})
     return reply

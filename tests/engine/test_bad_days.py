@@ -82,14 +82,14 @@ def test_a_read_only_store_gives_what_it_has_and_explains_the_rest(built, monkey
 @pytest.mark.parametrize(
     "file", ["build/.edge/lock", "../project-cache/leases/0", "build/last-run.json", ".doit.db.sqlite3"]
 )
-def test_a_damaged_lock_or_report_is_made_anew(built, file):
+def test_a_damaged_lock_or_report_is_made_anew(built, without_workers, file):
     (built / file).write_bytes(b"rot" * 999)
     built.write("in.txt", "new")
     built.doit("reverse")
     assert (built / "build/back.txt").read_text() == "WEN"
 
 
-def test_an_output_folder_is_known_again_after_the_state_is_lost_but_a_repository_in_it_is_spared(toy):
+def test_an_output_folder_is_known_again_after_the_state_is_lost_but_a_repository_in_it_is_kept(toy):
     step = 'Step("fill", "actions:fill", {"source": "in.txt"}, {"result": "made/"})'
     toy.declare(step, 'def fill(source, result):\n    (result / "copy").write_text(source.read_text())')
     toy.doit("fill")

@@ -9,6 +9,8 @@ import pytest
 from build_rules.engine.files import walk
 from tests.engine.conftest import STEPS, Toy
 
+pytestmark = pytest.mark.usefixtures("without_workers")
+
 
 def test_a_second_build_runs_nothing(built):
     built.doit("reverse")

@@ -6,6 +6,8 @@ import pytest
 
 from build_rules import Step
 
+pytestmark = pytest.mark.usefixtures("without_workers")
+
 JOIN = """
 def join(parts, result, words=()):
     result.write_text("".join(part.read_text() for part in parts) + "".join(map(str, words)))

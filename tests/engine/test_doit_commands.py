@@ -6,7 +6,7 @@ import pytest
 
 from tests.engine.conftest import STEPS
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.usefixtures("without_workers")
 
 
 def test_last_run_says_what_happened_and_why(built):

@@ -152,7 +152,7 @@ def test_an_output_folder_never_replaces_the_users_own_files(toy):
         ('{"name": "odd"}', "takes Steps, not a dict"),
     ],
 )
-def test_a_wrongly_declared_step_is_explained(toy, steps, message):
+def test_a_wrongly_declared_step_is_explained(toy, without_workers, steps, message):
     assert message in toy.declare(steps).fails("odd")
 
 

@@ -4,6 +4,8 @@ import pytest
 
 from tests.engine.conftest import STEPS
 
+pytestmark = pytest.mark.usefixtures("without_workers")
+
 MAKER, READER = STEPS.replace("build/loud.txt", "made/loud.txt").strip().splitlines()
 WARNING = "warning: made/loud.txt is left over from the step shout, which no longer writes it\n  fix: delete it"
 

@@ -25,7 +25,7 @@ def wanting(toy):
     return toy.declare(STEPS % "()", JUDGE)
 
 
-def test_what_is_wanted_runs_first_and_its_fault_withdraws_the_result(wanting):
+def test_what_is_wanted_runs_first_and_its_fault_withdraws_the_result(wanting, without_workers):
     wanting.doit("ship")
     assert list(wanting.outcomes()) == ["shout", "judge", "ship"]
     wanting.doit("ship")

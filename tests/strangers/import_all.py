@@ -1,5 +1,6 @@
 """Imports every module of `build_rules`, and prints each one's name."""
 
+import gc
 import importlib
 import sys
 from pathlib import Path
@@ -32,6 +33,7 @@ def load(name):
             sys.modules[error.name] = MagicMock(__name__=error.name, __path__=[], __spec__=None)
 
 
+gc.disable()
 package = Path(build_rules.__file__).parent
 for file in sorted(package.rglob("*.py")):
     if file.stem != "__main__":

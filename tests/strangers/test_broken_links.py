@@ -10,4 +10,4 @@ def test_a_link_that_leads_nowhere_is_named_with_its_target(tmp_path, link):
     project = Project(tmp_path / "project").add_example()
     (project / link).unlink(missing_ok=True)
     (project / link).symlink_to("../gone")
-    assert f"{link} is a link to ../gone, which does not exist" in project.fails("tflite:digits")
+    assert f"{link} is a link to ../gone, which does not exist" in project.fails("build:esp32")

@@ -7,7 +7,7 @@ import pytest
 from tests.engine.remote.conftest import PASSWORD, S3_KEY, S3_SECRET, all_bytes, clone, free_port
 from tests.projects import Project
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_workers")]
 
 BOTH = {"shout", "reverse"}
 
@@ -22,6 +22,7 @@ def remote(request, tmp_path):
 
 
 def test_a_second_clone_runs_nothing_and_credentials_are_kept_nowhere(toy, remote, tmp_path):
+    toy.workers = True  # They write the logs.
     output = toy.doit("reverse", env=remote)
     assert toy.runs() == ["shout", "reverse"]
     other = clone(toy, "other")
