@@ -12,10 +12,11 @@ from build_rules.tools.environments import LOCKS, Environment
 
 PICOLIBC = Environment("picolibc", LOCKS / "picolibc.txt", "30 MB")
 
-# Folders of picolibc's newlib/. A file hides those of the same name in later folders.
+# Folders of picolibc's newlib/. A file hides those of the same name in later folders. libm/math must come before
+# libm/common, whose sf_pow.c, sf_exp.c and others are empty under picolibc.h's __OBSOLETE_MATH_FLOAT.
 _PARTS = (
     *("libc/machine/riscv", "libc/ctype", "libc/errno", "libc/locale", "libc/misc", "libc/picolib", "libc/search"),
-    *("libc/stdlib", "libc/string", "libc/time", "libc/tinystdio", "libm/common", "libm/math", "libm/fenv"),
+    *("libc/stdlib", "libc/string", "libc/time", "libc/tinystdio", "libm/math", "libm/common", "libm/fenv"),
 )
 # Left out: wide characters, functions that take a locale, databases, and files that need other settings in picolibc.h.
 _LEFT_OUT = re.compile(r"(isw|tow|wc[^t]|wctr|wcty|wmem|hash|ndbm|arc4|inittls|posixiob).*|.*_l\.c")
