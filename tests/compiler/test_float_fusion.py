@@ -15,6 +15,7 @@ REDUCTIONS = (
 FOLLOWERS = (
     lambda net, x: net("Pad", x, [0, 0, 0, 0, 0, 1, 0, 0]),  # With a max pool, this is the shortcut of BlazeFace.
     lambda net, x: net("Pad", x, [0, 0, 0, 0, 0, 0, 2, 1]),
+    lambda net, x: net("Pad", x, [0, 0, 0, 0, 2, 0, 0, 0]),  # Along an axis of length 1.
     lambda net, x: net("Pad", x, [0, 0, 0, 0, 0, 0, 1, 0], mode="edge"),
     lambda net, x: net("Concat", x, net.input(*SHAPE), axis=1),
     lambda net, x: net("Add", x, net("Transpose", x, perm=[0, 1, 3, 2])),

@@ -51,15 +51,15 @@ def _reads_one_result_each(consumer: Any, reduction: Any) -> bool:
     lengths = {axis.var.__chandle__(): int(axis.dom.extent) for axis in consumer.iter_vars}
     results = [write.source for write in reduction.writes]
     found = set()
-    for read in consumer.reads:
-        if any(map(read.source.same_as, results)):
-            spans = [(span, int(n)) for span, n in zip(read.region, read.source.shape, strict=True) if int(n) > 1]
-            axes = tuple(span.min.__chandle__() for span, _ in spans)
-            if len(set(axes)) < len(axes) or [lengths.get(axis) for axis in axes] != [n for _, n in spans]:
+    for read in (read for read in consumer.reads if any(map(read.source.same_as, results))):
+        axes = []
+        for span, length in zip(read.region, map(int, read.source.shape), strict=True):
+            if length == 1 and isinstance(span.min, tirx.IntImm):  # The consumer broadcasts along this axis.
+                continue
+            axes.append(span.min.__chandle__())
+            if lengths.get(axes[-1]) != length or axes.count(axes[-1]) > 1:
                 return False
-            if not all(isinstance(span.extent, tirx.IntImm) and int(span.extent) == 1 for span, _ in spans):
-                return False
-            found.add(axes)
+        found.add(tuple(axes))
     return len(found) == 1
 
 
