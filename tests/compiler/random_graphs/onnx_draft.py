@@ -162,6 +162,8 @@ class OnnxDraft(Draft):
         require(np.isfinite(self.values[y]).all())
         is_observed = error > FLOAT_ERROR or (error > 0 and y.is_uncertain)
         grid = self._grid_for(self.values[y], grid, 0 if is_observed else 3e-4 if error else 2e-3)
+        # The kernels take scales for equal if that costs under a quarter of a step, which is more than `error` allows.
+        require(not any(0 < np.abs(x.grid[0] / grid[0] - 1).min() < 2**-9 for x in y.sources if x and x.grid))
         integers = (self.form == "QOperator" and self._qlinear(y, grid)) or self.node("QuantizeLinear", y, *grid)
         if is_observed:
             integers = self._amended(integers, is_uncertain=True)

@@ -104,7 +104,8 @@ def batch_norm(d, x):
 def pool(operator, d, x):
     x, is_max = d.of_rank(x, 3, 4, 4), operator == "MaxPool"
     attributes = _window(d, x, d.pair(4, 1), d.pair(2, 0.15 * is_max), is_pool=True)
-    if "pads" in attributes and d.chance(0.2):
+    # Before operator set 22, onnxruntime's shape inference and its kernels disagree on some pools with ceil_mode.
+    if "pads" in attributes and d.opset >= 22 and d.chance(0.6):
         attributes["ceil_mode"] = 1
     if is_max:
         require("dilations" not in attributes or min(x.shape[2:]) > 1)  # Else a window could miss every element.
