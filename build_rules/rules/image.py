@@ -47,6 +47,11 @@ def serving_image(target: Target) -> BuiltImage:
     )
 
 
+def runnable_task(target: Target) -> str:
+    """The step that writes `build/T/runnable/`: the built-in app, as an image. rules/verify.py declares it."""
+    return f"_image:{target.name}:runnable"
+
+
 def hardware(target: Target) -> Hardware:
     virtual_flash = target.output("virtual-flash.bin").as_posix()
     return Hardware(target.board, target.baud, target.flash_size, target.file, virtual_flash, target.preset)

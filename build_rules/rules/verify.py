@@ -8,7 +8,7 @@ from build_rules.platforms import catalog
 from build_rules.project.model import Model, Target
 from build_rules.rules.firmware import link_inputs
 from build_rules.rules.flash import PORT, self_test_task
-from build_rules.rules.image import hardware, serving_image
+from build_rules.rules.image import hardware, runnable_task, serving_image
 from build_rules.rules.memory import larger_flash
 from build_rules.rules.sources import INTERPRETERS
 from build_rules.tools.programs import Package
@@ -36,7 +36,7 @@ def verify_steps(target: Target) -> Iterator[Node]:
         doc="Run each model's self-test sample in the emulator",
         action="build_rules.verify.self_test:check",
         inputs={
-            "files": files,
+            "folder": files[0],
             "descriptions": answers["descriptions"],
             "deployed": answers["deployed"],
             "selftests": {model.name: model.selftest for model in target.models},
@@ -79,7 +79,7 @@ def verify_steps(target: Target) -> Iterator[Node]:
 def _runnable_step(target: Target) -> Step:
     board, memory = target.board, target.memory
     return Step(
-        name=f"_image:{target.name}:runnable",
+        name=runnable_task(target),
         action="build_rules.platforms.runnable:make_image",
         inputs={"elf": serving_image(target).folder / "firmware.elf", **link_inputs(target, "builtin")},
         outputs={"folder": f"{target.output('runnable')}/"},

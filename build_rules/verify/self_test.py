@@ -24,16 +24,15 @@ _OUTPUTS_SHOWN = 3
 
 def check(
     *,
-    files: list[Path],
+    folder: Path,
     descriptions: dict[str, Path],
     deployed: dict[str, Path],
     selftests: dict[str, Path],
     hardware: Hardware,
 ) -> Result:
-    notes, faults = Runnable.of(files[0]).notes, []
+    notes, faults = Runnable.of(folder).notes, []
     try:
-        with served.start(hardware, files, None, print) as device:
-            assert isinstance(device, Device)
+        with served.start_chip(hardware, folder, None, print) as device:
             for index, (name, description) in enumerate(descriptions.items()):
                 code = served.read_code(description)
                 try:

@@ -12,6 +12,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.signature import ModelCode
 from build_rules.model.samples.values import Array
+from build_rules.platforms.devices.client import PATIENCE
 from build_rules.platforms.devices.device import Device, Inference, open_device
 from build_rules.platforms.devices.link import Say
 from build_rules.platforms.linux.client import Served
@@ -31,14 +32,20 @@ def start(hardware: AnyHardware, files: Sequence[Path], port: str | None, say: S
     """`files` are a Linux target's bundles, or the one folder that `platforms.runnable` wrote."""
     if isinstance(hardware, LinuxHardware):
         return open_bundle(hardware, files, port, say)
-    runnable = Runnable.of(files[0])
+    return start_chip(hardware, files[0], port, say)
+
+
+def start_chip(
+    hardware: Hardware, folder: Path, port: str | None, say: Say, patience: float = PATIENCE
+) -> AbstractContextManager[Device]:
+    runnable = Runnable.of(folder)
     if port and runnable.extra_ram_bytes:
         raise EdgeError(
             "the arenas do not fit the chip's own RAM, so the built-in app cannot run on a board or a virtual chip",
             where="--port",
             fix="leave out --port, to run the models in an emulator with more RAM",
         )
-    return open_device(replace(hardware, board=runnable.board), list(files[0].iterdir()), port, say)
+    return open_device(replace(hardware, board=runnable.board), list(folder.iterdir()), port, say, patience=patience)
 
 
 def runnable_of(hardware: AnyHardware, files: Sequence[Path]) -> Runnable | None:
