@@ -65,7 +65,7 @@ def tunables_of(path: Path, space: Space) -> list[schedules.Tunable]:
         # Only a Linux target needs these modules.
         from build_rules.backends.tvm.parallel import machine, plan, tuning
 
-        if not (plan.integer_layers(graph) or graph.state):
+        if not plan.needs_c_kernels(graph):
             on_gpu = BACKENDS[space.backend].on_gpu
             target = machine.MALI if on_gpu else machine.cpu_machine(machine.llvm_target(space.isa, space.cpu))
             return tuning.tunables(graph, target)

@@ -9,7 +9,7 @@ from build_rules.base.signature import ModelCode
 from build_rules.base.templates import environment
 from build_rules.compiler.c.routines import Function, print_routine
 from build_rules.compiler.kernels.lower import Routine
-from build_rules.compiler.plan.program import InArena, InState, Place, Program, Stepped
+from build_rules.compiler.plan.program import Program
 from build_rules.model.c_interface.model_files import C_TYPES, write_model
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -19,19 +19,9 @@ _ISA_TEMPLATES = Path(__file__).parents[1] / "micro_kernels"
 def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str = "", after_kernels: str = "") -> None:
     """`after_kernels` is extra C that defines any functions which the program calls but does not contain."""
     functions = {routine.name: _function(routine, program) for routine in program.routines}
-
-    def address(place: Place, more: str = "") -> str:
-        if isinstance(place, Stepped):
-            return address(place.start, f" + step * {place.stride}")
-        if isinstance(place, InArena):
-            return f"ARENA({program.arena.offsets[place.buffer]}{more})"
-        return f"{'STATE' if isinstance(place, InState) else 'WEIGHTS'}({place.offset}{more})"
-
     context = {
         "program": program,
-        "stretches": [
-            (loop, list(calls)) for loop, calls in groupby(enumerate(program.calls), lambda item: item[1].loop)
-        ],
+        "stretches": [list(calls) for _, calls in groupby(enumerate(program.calls), lambda item: item[1].scan)],
         "support": _support(program, functions.values()),
         "after_kernels": after_kernels,
         "functions": functions.values(),
@@ -41,7 +31,6 @@ def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str 
         folder,
         templates=_TEMPLATES,
         context=context,
-        filters={"address": address},
         weights=program.weights,
         state_bytes=program.state_bytes,
         preprocessing=preprocessing,

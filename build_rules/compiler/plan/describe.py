@@ -38,8 +38,7 @@ def outline_layer(layer: Layer, function: str, weight_bytes: int, key: str, turn
 
 
 def _layer(call: Call) -> LayerOutline:
-    iterations = call.loop.iterations if call.loop else 1
-    return outline_layer(call.layer, call.routine.name, call.weight_bytes, key_of(call.layer), iterations)
+    return outline_layer(call.layer, call.routine.name, call.weight_bytes, key_of(call.layer), call.iterations)
 
 
 def _buffers(program: Program) -> tuple[BufferOutline, ...]:
@@ -57,7 +56,7 @@ def _buffers(program: Program) -> tuple[BufferOutline, ...]:
     )
     start = program.arena.size - program.state_bytes
     kept = (
-        BufferOutline(reset.value.name, "state", start + reset.place.offset, reset.value.bytes, 0, last)
+        BufferOutline(reset.value.name, "state", start + reset.address.offset, reset.value.bytes, 0, last)
         for reset in program.resets
     )
     return (*planned, *kept)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import tvm_ffi
 
@@ -21,44 +21,28 @@ from build_rules.project.schema import Preference
 
 
 @dataclass(frozen=True)
-class InArena:
-    buffer: int  # An index into the plan's offsets.
+class Address:
+    """An offset in one of a model's three areas of memory. The generated C has a macro for each area."""
 
-
-@dataclass(frozen=True)
-class InWeights:
+    area: Literal["ARENA", "STATE", "WEIGHTS"]
     offset: int
+    stride: int = 0  # The bytes by which it advances in each iteration of a Scan.
 
-
-@dataclass(frozen=True)
-class InState:
-    offset: int
-
-
-@dataclass(frozen=True)
-class Stepped:
-    """An address that advances by `stride` bytes in each iteration of a loop."""
-
-    start: "Place"
-    stride: int
-
-
-Place = InArena | InWeights | InState | Stepped
-
-
-@dataclass(frozen=True, eq=False)
-class Loop:
-    layer: Layer
-    iterations: int
+    def __str__(self) -> str:
+        return f"{self.area}({self.offset}{f' + step * {self.stride}' if self.stride else ''})"
 
 
 @dataclass(frozen=True)
 class Call:
     layer: Layer
     routine: Routine
-    arguments: tuple[Place, ...]
-    loop: Loop | None = None  # Consecutive calls with the same Loop form its body.
-    weight_bytes: int = 0
+    arguments: tuple[Address, ...]
+    scan: Layer | None  # Consecutive calls with the same Scan form the body of its loop.
+    weight_bytes: int
+
+    @property
+    def iterations(self) -> int:
+        return self.scan.inputs[0].shape[0] if self.scan else 1
 
 
 @dataclass(frozen=True)
@@ -66,14 +50,14 @@ class Reset:
     """The initial value of one state tensor: a byte to fill it with, or a constant to copy."""
 
     value: Value
-    place: InState
-    content: int | InWeights
+    address: Address
+    content: int | Address
 
 
 @dataclass(frozen=True)
 class Program:
-    inputs: tuple[Place, ...]
-    outputs: tuple[Place, ...]
+    inputs: tuple[Address, ...]
+    outputs: tuple[Address, ...]
     routines: tuple[Routine, ...]
     calls: tuple[Call, ...]
     resets: tuple[Reset, ...]
@@ -100,75 +84,74 @@ def build_program(
         scratch[now] = [Value("", "uint8", (n,)) for n in (*kernel.workspace, *map(buffer_bytes, routine.scratch))]
         built.append((layer, scan, kernel, routine))
 
-    memory = _Memory(graph, lifetimes(graph, scratch))
+    buffers = _overwriting(graph, lifetimes(graph, scratch), [kernel for _, _, kernel, _ in built])
+    arena = plan_arena(list(buffers.values()))
+    memory = _Memory(graph, dict(zip(buffers, arena.offsets, strict=True)))
     resets = tuple(map(memory.add_state, graph.state))
     calls: list[Call] = []
     for now, (layer, scan, kernel, routine) in enumerate(built):
-        loop = memory.loop_of(scan) if scan else None
-        sources = [memory.place(value) for value in layer.inputs]
+        if scan:
+            memory.enter_loop(scan)
         arguments = (
-            *sources,
+            *map(memory.address, layer.inputs),
             *map(memory.constant, kernel.tables),
-            *map(memory.place, (*layer.outputs, *scratch[now])),
+            *map(memory.address, (*layer.outputs, *scratch[now])),
         )
-        read_once = [sources[at] for at in kernel.overwrites if sources.count(sources[at]) == 1]
-        memory.allow_overwriting(read_once, memory.place(layer.outputs[0]), now)
         constants = (*kernel.tables, *(value.data for value in layer.inputs if value.data is not None))
-        calls.append(Call(layer, routine, arguments, loop, sum(table.nbytes for table in constants)))
+        calls.append(Call(layer, routine, arguments, scan, sum(table.nbytes for table in constants)))
 
-    inputs, outputs = (tuple(map(memory.place, values)) for values in (graph.inputs, graph.outputs))
-    plan = plan_arena(memory.lifetimes)
-    arena, weights = replace(plan, size=plan.size + memory.state_bytes), bytes(memory.weights.packed)
-    buffers = tuple(memory.lifetimes)
-    return Program(
-        inputs, outputs, routines.all(), tuple(calls), resets, arena, memory.state_bytes, weights, buffers, isa
-    )
+    inputs, outputs = (tuple(map(memory.address, values)) for values in (graph.inputs, graph.outputs))
+    used = tuple(dict.fromkeys(call.routine for call in calls))
+    arena, weights = replace(arena, size=arena.size + memory.state_bytes), bytes(memory.weights.packed)
+    lives = tuple(buffers.values())
+    return Program(inputs, outputs, used, tuple(calls), resets, arena, memory.state_bytes, weights, lives, isa)
+
+
+def _overwriting(graph: Graph, buffers: dict[Value, Lifetime], kernels: Sequence[Kernel]) -> dict[Value, Lifetime]:
+    """Let each call's output start at an input that its kernel may overwrite, if nothing else reads that input."""
+    owner, index = owners(graph), {value: at for at, value in enumerate(buffers)}
+    for now, ((layer, _), kernel) in enumerate(zip(calls_of(graph), kernels, strict=True)):
+        sources, output = [owner.get(value, value) for value in layer.inputs], layer.outputs[0]
+        for source in (sources[at] for at in kernel.overwrites):
+            if sources.count(source) == 1 and source in buffers and output in buffers and buffers[source].last == now:
+                buffers[output] = replace(buffers[output], over=index[source])
+    return buffers
 
 
 class _Memory:
     """Gives each value its address: in the arena, the state or the weights."""
 
-    def __init__(self, graph: Graph, buffers: Mapping[Value, Lifetime]) -> None:
-        self.lifetimes = list(buffers.values())
+    def __init__(self, graph: Graph, in_arena: Mapping[Value, int]) -> None:
         self.weights = Weights()
         self.state_bytes = 0
         self._owners = owners(graph)
-        self._places: dict[Value, Place] = {value: InArena(at) for at, value in enumerate(buffers)}
-        self._loops: dict[Value, Loop] = {}  # By the output of the Scan.
+        self._addresses = {value: Address("ARENA", offset) for value, offset in in_arena.items()}
 
-    def place(self, value: Value) -> Place:
+    def address(self, value: Value) -> Address:
         owner = self._owners.get(value, value)
-        return self._places[owner] if owner.data is None else self.constant(owner.data)
+        return self._addresses[owner] if owner.data is None else self.constant(owner.data)
 
-    def constant(self, array: Array) -> InWeights:
-        return InWeights(self.weights.offset_of(array))
+    def constant(self, array: Array) -> Address:
+        return Address("WEIGHTS", self.weights.offset_of(array))
 
     def add_state(self, state: State) -> Reset:
-        place = self._places[state.value] = InState(self.state_bytes)
+        address = self._addresses[state.value] = Address("STATE", self.state_bytes)
         self.state_bytes += align(state.value.bytes)
         distinct = set(state.initial.tobytes())
-        return Reset(state.value, place, distinct.pop() if len(distinct) == 1 else self.constant(state.initial))
+        return Reset(state.value, address, distinct.pop() if len(distinct) == 1 else self.constant(state.initial))
 
-    def loop_of(self, layer: Layer) -> Loop:
-        """The loop of a Scan. This also gives the Scan's item and result their addresses."""
+    def enter_loop(self, layer: Layer) -> None:
+        """Give a Scan's item and result their addresses, which advance through its input and output."""
         scan, (source,), (result,) = layer.operator, layer.inputs, layer.outputs
         assert isinstance(scan, Scan)
         for whole, part in ((source, scan.item), (result, scan.result)):
-            self._places[part] = Stepped(self.place(whole), part.bytes)
-        return self._loops.setdefault(result, Loop(layer, iterations=source.shape[0]))
-
-    def allow_overwriting(self, sources: Sequence[Place], output: Place, now: int) -> None:
-        """Let the output of call `now` start at the address of one of `sources`, if no later call reads that."""
-        dead = [x.buffer for x in sources if isinstance(x, InArena) and self.lifetimes[x.buffer].last == now]
-        if dead and isinstance(output, InArena):
-            self.lifetimes[output.buffer] = replace(self.lifetimes[output.buffer], over=dead[-1])
+            self._addresses[part] = replace(self.address(whole), stride=part.bytes)
 
 
 class _Routines:
     """Lowers each distinct kernel once, so that layers which differ only in their tables share their code."""
 
     def __init__(self) -> None:
-        self._routines: list[Routine] = []
         self._by_hash: dict[int, list[tuple[Any, Routine]]] = {}
         self._names: Counter[str] = Counter()
 
@@ -183,8 +166,4 @@ class _Routines:
         routine = lower(f"{kernel.name}_{self._names[kernel.name]}", kernel.function)
         routine = replace(routine, c_functions=kernel.c_functions, shared=shared)
         alike.append((kernel.function, routine))
-        self._routines.append(routine)
         return routine
-
-    def all(self) -> tuple[Routine, ...]:
-        return tuple(self._routines)

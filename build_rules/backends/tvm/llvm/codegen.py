@@ -12,19 +12,17 @@ from build_rules.backends.tvm.llvm.sharing import share
 from build_rules.backends.tvm.models import Model, emit_each, summary
 from build_rules.backends.tvm.parallel.lower import lower
 from build_rules.backends.tvm.parallel.machine import cpu_machine, llvm_target
-from build_rules.backends.tvm.parallel.models import copy_support, describe_float
-from build_rules.backends.tvm.parallel.plan import Plan, integer_layers, plan_calls
-from build_rules.backends.tvm.parallel.storage import ALIGNMENT, buffers_of, pack_constants
+from build_rules.backends.tvm.parallel.models import copy_support, write_float
+from build_rules.backends.tvm.parallel.plan import Plan, needs_c_kernels, plan_calls
+from build_rules.backends.tvm.parallel.storage import buffers_of, pack_constants
 from build_rules.base.result import Result
 from build_rules.base.signature import c_prefix
 from build_rules.base.templates import environment
 from build_rules.compiler.c.files import write_c
-from build_rules.compiler.graph import Value
 from build_rules.compiler.plan.arena import plan_arena
 from build_rules.compiler.plan.describe import describe
-from build_rules.compiler.plan.program import build_program
+from build_rules.compiler.plan.program import Address, build_program
 from build_rules.compiler.plan.schedules import Schedule
-from build_rules.model.c_interface.model_files import write_model
 from build_rules.project.model import Preprocessing
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -44,7 +42,7 @@ def generate(
     target = llvm_target(arch, cpu)
 
     def emit(model: Model) -> str:
-        if integer_layers(model.graph) or model.graph.state:
+        if needs_c_kernels(model.graph):
             return _write_as_c(model, folder, arch, schedules)
         return _write_object(model, plan_calls(model.graph, cpu_machine(target), schedules), folder, target)
 
@@ -74,28 +72,18 @@ def _write_object(model: Model, plan: Plan, folder: Path, target: Any) -> str:
 
     lives = buffers_of(model.graph, arguments)
     arena = plan_arena(list(lives.values()))
-    in_arena = dict(zip(lives, arena.offsets, strict=True))
     in_weights, weights = pack_constants(plan)
+    address = {value: Address("WEIGHTS", offset) for value, offset in in_weights.items()}
+    address |= {value: Address("ARENA", offset) for value, offset in zip(lives, arena.offsets, strict=True)}
 
-    def address(value: Value) -> str:
-        return f"ARENA({in_arena[value]})" if value in in_arena else f"WEIGHTS({in_weights[value]})"
-
-    code = describe_float(model, arena.size, len(weights), plan.calls)
+    calls = zip(plan.calls, arguments, strict=True)
     context = {
-        "plan": plan,
+        "inputs": [address[value] for value in plan.inputs],
+        "outputs": [address[value] for value in plan.outputs],
         "prototypes": {symbols[kernel]: len(routine.function.params) for kernel, routine in routines.items()},
-        "calls": [(call.layer, symbols[call.kernel], used) for call, used in zip(plan.calls, arguments, strict=True)],
+        "calls": [(call.layer, symbols[call.kernel], [address[value] for value in used]) for call, used in calls],
     }
-    write_model(
-        code,
-        folder,
-        templates=_TEMPLATES,
-        context=context,
-        filters={"address": address},
-        weights=weights,
-        weight_alignment=ALIGNMENT,
-        preprocessing=model.preprocessing_in_c(code),
-    )
+    code = write_float(model, plan, folder, _TEMPLATES, context, arena.size, weights)
     if routines:
         module = tvm.IRModule({symbols[kernel]: _returning(routine.function) for kernel, routine in routines.items()})
         compiled = tvm.target.codegen.build_module(tirx.transform.LowerIntrin()(module), target)

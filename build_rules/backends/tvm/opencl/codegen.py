@@ -9,13 +9,12 @@ from build_rules.backends.tvm.models import Model, emit_each, summary
 from build_rules.backends.tvm.opencl.buffers import assign_buffers
 from build_rules.backends.tvm.opencl.kernels import source, split
 from build_rules.backends.tvm.parallel.machine import MALI
-from build_rules.backends.tvm.parallel.models import copy_support, describe_float, require_float
+from build_rules.backends.tvm.parallel.models import copy_support, require_float, write_float
 from build_rules.backends.tvm.parallel.plan import plan_calls
-from build_rules.backends.tvm.parallel.storage import ALIGNMENT, buffers_of, interface_offsets
+from build_rules.backends.tvm.parallel.storage import buffers_of, interface_offsets
 from build_rules.base.result import Result
 from build_rules.base.signature import c_prefix
 from build_rules.compiler.plan.schedules import Schedule
-from build_rules.model.c_interface.model_files import write_model
 from build_rules.platforms.linux.needs import BoardLibrary, Needs, write_needs
 from build_rules.project.model import Preprocessing
 
@@ -51,19 +50,11 @@ def _write(model: Model, folder: Path, schedules: Mapping[str, Schedule]) -> str
     arguments = [(*call.arguments, *map(replace, kernels[call.kernel].scratch)) for call in plan.calls]
     buffers = assign_buffers(plan, buffers_of(model.graph, arguments))
     offsets, size = interface_offsets(model.graph)
-    code = describe_float(model, size, len(buffers.weights), plan.calls)
     calls = [
         (call, kernels[call.kernel].stages, [buffers.index[value] for value in values])
         for call, values in zip(plan.calls, arguments, strict=True)
     ]
-    write_model(
-        code,
-        folder,
-        templates=_TEMPLATES,
-        context={"plan": plan, "buffers": buffers, "calls": calls, **offsets},
-        weights=buffers.weights,
-        weight_alignment=ALIGNMENT,
-        preprocessing=model.preprocessing_in_c(code),
-    )
+    context = {"plan": plan, "buffers": buffers, "calls": calls, **offsets}
+    code = write_float(model, plan, folder, _TEMPLATES, context, size, buffers.weights)
     on_gpu = sum(buffer.bytes for buffer in buffers.all if buffer.weights is None)
     return summary(len(plan.calls), code, f"GPU buffers {on_gpu:,} bytes")

@@ -1,15 +1,17 @@
 """The part of `codegen:T` that the three TVM backends for Linux share."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from build_rules.backends.tvm.models import Model
-from build_rules.backends.tvm.parallel.plan import Call, integer_layers
+from build_rules.backends.tvm.parallel.plan import Call, Plan, integer_layers, needs_c_kernels
+from build_rules.backends.tvm.parallel.storage import ALIGNMENT
 from build_rules.base.errors import EdgeError
 from build_rules.base.outline import LayerOutline, OutlinedCode
 from build_rules.compiler.frontends.refusals import printable
 from build_rules.compiler.plan.describe import as_tensor, outline_layer
+from build_rules.model.c_interface.model_files import write_model
 
 
 def describe_float(model: Model, arena_bytes: int, weight_bytes: int, hooked: Sequence[Call] = ()) -> OutlinedCode:
@@ -18,8 +20,26 @@ def describe_float(model: Model, arena_bytes: int, weight_bytes: int, hooked: Se
     return OutlinedCode(model.name, inputs, outputs, arena_bytes, weight_bytes, tuple(map(_outline, hooked)))
 
 
+def write_float(
+    model: Model, plan: Plan, folder: Path, templates: Path, context: Mapping[str, object], arena: int, weights: bytes
+) -> OutlinedCode:
+    """Write the usual files of a model whose own C file lists its calls. `arena` is the arena's size."""
+    code = describe_float(model, arena, len(weights), plan.calls)
+    write_model(
+        code,
+        folder,
+        templates=templates,
+        context=context,
+        weights=weights,
+        weight_alignment=ALIGNMENT,
+        preprocessing=model.preprocessing_in_c(code),
+    )
+    return code
+
+
 def require_float(model: Model, backend: str) -> None:
-    if (layers := integer_layers(model.graph)) or model.graph.state:
+    if needs_c_kernels(model.graph):
+        layers = integer_layers(model.graph)
         example = f', such as "{printable(layers[0].name)}"' if layers else ""
         raise EdgeError(
             f'backend "{backend}" takes float models, and "{model.name}" has quantised layers{example}',

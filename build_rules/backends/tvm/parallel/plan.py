@@ -58,6 +58,10 @@ def integer_layers(graph: Graph) -> list[Layer]:
     return [layer for layer in graph.layers if not is_float(layer)]
 
 
+def needs_c_kernels(graph: Graph) -> bool:
+    return bool(integer_layers(graph) or graph.state)
+
+
 def plan_calls(graph: Graph, machine: Machine, schedules: Mapping[str, Schedule]) -> Plan:
     check(graph)
     moved, owner = channels_last(graph), owners(graph)
