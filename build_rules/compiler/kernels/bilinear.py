@@ -16,10 +16,8 @@ def resize_bilinear(operator: ResizeBilinear, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     tables = _neighbours(operator.rows, source.shape[1]), _neighbours(operator.columns, source.shape[2])
     x = te.placeholder(source.shape, source.dtype, "x")
-    rows, columns = (
-        te.placeholder(tables[0].shape, "int32", "rows"),
-        te.placeholder(tables[1].shape, "int32", "columns"),
-    )
+    rows = te.placeholder(tables[0].shape, "int32", "rows")
+    columns = te.placeholder(tables[1].shape, "int32", "columns")
 
     def blend(first: Expr, second: Expr, share: Expr) -> Expr:
         return first * (_PIXEL - share) + second * share

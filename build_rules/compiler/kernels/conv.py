@@ -29,7 +29,8 @@ def tilings(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, prefer: Pref
     banded = banded_tilings(geometry, filters, isa, prefer)
     if followers:
         return banded
-    plain = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, _is_integer(first), isa)
+    is_integer = first.inputs[0].dtype != "float32"
+    plain = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, is_integer, isa)
     if banded:
         scratch = scratch_bytes(first, isa, banded[0])
         tensors = first.inputs[0].bytes + first.outputs[0].bytes
@@ -37,13 +38,11 @@ def tilings(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, prefer: Pref
             return [*banded, plain]
     if prefer == "size":
         plain = replace(plain, channels=min(plain.channels, 4), unroll=1)
+    widths = (1,) if name == "depthwise" else (plain.channels, plain.channels * 3 // 4, plain.channels // 2)
     others = (
         replace(plain, channels=channels, unroll=largest_divisor(plain.unroll, most))
-        for channels in (
-            (1,) if name == "depthwise" else (plain.channels, plain.channels * 3 // 4, plain.channels // 2)
-        )
+        for channels in filter(None, widths)
         for most in (plain.unroll, 2)
-        if channels
     )
     return list(dict.fromkeys([plain, *banded, *others]))
 
@@ -66,10 +65,6 @@ def scratch_bytes(layer: Layer, isa: Isa, tiling: Tiling) -> int:
     _, geometry, filters = _shape(first)
     micro = micro_kernel_for(geometry, filters, isa, tiling)
     return micro.scratch_bytes + bool(followers) * micro.rows * micro.columns
-
-
-def _is_integer(layer: Layer) -> bool:
-    return layer.inputs[0].dtype != "float32"
 
 
 def _shape(layer: Layer) -> tuple[str, Geometry, Filters]:

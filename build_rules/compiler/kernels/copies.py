@@ -10,8 +10,8 @@ from build_rules.compiler.graph import Array, Concatenate, Copy, Layer, Pad, Res
 from build_rules.compiler.integers import clamp, limits, round_away
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.elementwise import by_byte
-from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
-from build_rules.compiler.kernels.loops import compute, counters, unroll_innermost
+from build_rules.compiler.kernels.kernel import Expr, Kernel
+from build_rules.compiler.kernels.loops import compute, counters, unrolled
 from build_rules.compiler.kernels.strides import Run, extents, merged, offset, runs_of
 
 _WORDS = {1: "uint8", 2: "int16", 4: "int32"}  # The dtype to copy with, by its size in bytes.
@@ -20,12 +20,6 @@ _WORDS = {1: "uint8", 2: "int16", 4: "int32"}  # The dtype to copy with, by its 
 def _word(*byte_counts: int) -> int:
     """The size of the widest word that divides all these lengths and offsets."""
     return math.gcd(max(_WORDS), *byte_counts)
-
-
-def _kernel(name: str, tensors: list[Tensor], tables: tuple[Array, ...] = ()) -> Kernel:
-    schedule = s_tir.Schedule(te.create_prim_func(tensors))
-    unroll_innermost(schedule, "y")
-    return Kernel(name, schedule.mod["main"], tables)
 
 
 def copy(operator: Copy, layer: Layer, isa: Isa) -> Kernel:
@@ -53,7 +47,7 @@ def _walk(name: str, source: Value, byte_runs: list[Run], start: int = 0) -> Ker
     runs = merged([*(Run(extent, stride // word) for extent, stride in outer), Run(last.extent // word, last.stride)])
     x = te.placeholder((source.bytes // word,), _WORDS[word], "x")
     y = compute(extents(runs), lambda *axes: x[start // word + offset(runs, axes)], "y", counters(runs))
-    return _kernel(name, [x, y])
+    return Kernel(name, unrolled([x, y]))
 
 
 def pad(operator: Pad, layer: Layer, isa: Isa) -> Kernel:
@@ -124,4 +118,4 @@ def resize_nearest(operator: ResizeNearest, layer: Layer, isa: Isa) -> Kernel:
     columns = te.placeholder((len(operator.columns),), "int32", "columns")
     y = te.compute((*result.shape[:3], pixel // word), lambda n, oy, ox, c: x[n, rows[oy], columns[ox], c], "y")
     tables = np.array(operator.rows, np.int32), np.array(operator.columns, np.int32)
-    return _kernel("resize_nearest", [x, rows, columns, y], tables)
+    return Kernel("resize_nearest", unrolled([x, rows, columns, y]), tables)

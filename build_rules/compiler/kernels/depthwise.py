@@ -8,7 +8,7 @@ from tvm import s_tir, te, tirx
 from build_rules.compiler.graph import Array
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Schedule, Tensor
-from build_rules.compiler.kernels.loops import compute, name_loops, split, unroll_by
+from build_rules.compiler.kernels.loops import compute, name_loops, unroll_by
 from build_rules.compiler.kernels.sums import Sums
 from build_rules.compiler.kernels.tiling import Tiling, tiles
 
@@ -56,7 +56,7 @@ def _define(x: Tensor, weights: Tensor, geometry: Geometry, sums: Sums, tiling: 
 
 def _schedule(schedule: Schedule, geometry: Geometry, tiling: Tiling) -> None:
     n, oy, ox, g, m = geometry.named(tuple(schedule.get_loops(schedule.get_sblock("y"))))
-    tile, pixel = split(schedule, ox, tiling.pixels)
+    tile, pixel = schedule.split(ox, [None, tiling.pixels])
     schedule.reorder(n, g, m, oy, tile, pixel)
     schedule.unroll(pixel)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from tvm import s_tir, te, tirx
+from tvm import te, tirx
 
 from build_rules.compiler.graph import (
     Add,
@@ -23,7 +23,7 @@ from build_rules.compiler.integers import limits
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.fixed_point import centred, requantize, saturate, scale_by
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
-from build_rules.compiler.kernels.loops import compute, counters, unroll_innermost
+from build_rules.compiler.kernels.loops import compute, counters, unrolled
 
 # Both operands of an add are shifted left by this many bits before they are brought to a common scale.
 ADD_FRACTION_BITS = 20
@@ -121,10 +121,8 @@ def lookup(operator: Lookup, layer: Layer, isa: Isa) -> Kernel:
     x = te.placeholder((source.elements,), "uint8", "x")
     table = te.placeholder((256,), result.dtype, "table")
     y = te.compute(x.shape, lambda i: table[x[i].astype("int32")], "y")
-    schedule = s_tir.Schedule(te.create_prim_func([x, table, y]))
-    unroll_innermost(schedule, "y")
     tables = (by_byte(operator.table.astype(result.dtype), source),)
-    return Kernel(operator.name, schedule.mod["main"], tables, overwrites=(0,) if source.bytes == result.bytes else ())
+    return Kernel(operator.name, unrolled([x, table, y]), tables, overwrites=(0,) if result.element_bytes == 1 else ())
 
 
 def by_byte(table: Array, source: Value) -> Array:

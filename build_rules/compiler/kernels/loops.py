@@ -5,7 +5,7 @@ from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import te
+from tvm import s_tir, te
 
 from build_rules.compiler.kernels.kernel import Expr, Schedule, Tensor
 from build_rules.compiler.kernels.tiling import largest_divisor
@@ -25,22 +25,19 @@ def counters(axes: Sized) -> list[str]:
     return [f"i{axis}" for axis in range(len(axes))]
 
 
-def split(schedule: Schedule, loop: Loop, size: int) -> tuple[Loop, Loop]:
-    outer, inner = schedule.split(loop, [None, size])
-    return outer, inner
-
-
 def unroll_by(schedule: Schedule, loop: Loop, factor: int) -> Loop:
     """Unroll a loop by a factor, and return the outer loop that remains."""
-    outer, inner = split(schedule, loop, factor)
+    outer, inner = schedule.split(loop, [None, factor])
     schedule.unroll(inner)
     return outer
 
 
-def unroll_innermost(schedule: Schedule, stage: str) -> None:
-    """Unroll by up to 4, for a stage whose loop body costs about as little as its loop counter."""
-    loop = schedule.get_loops(schedule.get_sblock(stage))[-1]
+def unrolled(tensors: list[Tensor]) -> Any:
+    """A PrimFunc whose last tensor costs about as little as its loop counter, so its loop is unrolled by up to 4."""
+    schedule = s_tir.Schedule(te.create_prim_func(tensors))
+    loop = schedule.get_loops(schedule.get_sblock(tensors[-1].name))[-1]
     unroll_by(schedule, loop, largest_divisor(int(schedule.get(loop).extent), 4))
+    return schedule.mod["main"]
 
 
 def nodes_in(root: Any, kind: type) -> list[Any]:

@@ -12,7 +12,7 @@ from tvm import te, tirx
 from build_rules.compiler.graph import Array
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import Expr, Schedule
-from build_rules.compiler.kernels.loops import Loop, name_loops, split, unroll_by
+from build_rules.compiler.kernels.loops import Loop, name_loops, unroll_by
 from build_rules.compiler.kernels.sums import Sums
 from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, tiles
 
@@ -69,8 +69,8 @@ class Product:
         """`loops` are the output's, in the order of `output`'s arguments."""
         geometry, tiling = self._geometry, self._tiling
         n, oy, ox, g, oc = loops
-        tile, pixel = split(schedule, ox, tiling.pixels)
-        block, channel = split(schedule, oc, tiling.channels)
+        tile, pixel = schedule.split(ox, [None, tiling.pixels])
+        block, channel = schedule.split(oc, [None, tiling.channels])
         schedule.reorder(n, oy, tile, g, block, channel, pixel)
         schedule.unroll(channel)
         schedule.unroll(pixel)

@@ -30,6 +30,10 @@ def tiles(extent: int, size: int) -> int:
     return -(-extent // size)
 
 
+def round_up(number: int, multiple: int) -> int:
+    return tiles(number, multiple) * multiple
+
+
 def conv_tiling(geometry: Geometry, integer: bool, isa: Isa) -> Tiling:
     """The tile that fits the registers and takes the fewest instructions, counting those wasted at the edges."""
 

@@ -78,11 +78,9 @@ def _shapes_agree(layer: Layer) -> bool:
             broadcasts = all({1, *sizes} == {1, wanted} for wanted, *sizes in axes)
             return broadcasts or all(value.elements == result.elements for value in layer.inputs)
         case ops.Conv(filters, _, groups, channels_first):
-            axis, (channels, _, _, depth) = 1 if channels_first else 3, filters.weights.shape
-            return _are_images(source, result) and (source.shape[axis], result.shape[axis]) == (
-                depth * groups,
-                channels,
-            )
+            axis = 1 if channels_first else 3
+            wanted_channels = filters.weights.shape[3] * groups, len(filters.weights)
+            return _are_images(source, result) and (source.shape[axis], result.shape[axis]) == wanted_channels
         case ops.TransposeConv(filters):
             return _are_images(source, result) and (result.shape[3], source.shape[3]) == filters.weights.shape[::3]
         case ops.Dense(filters):

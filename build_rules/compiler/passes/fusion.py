@@ -81,9 +81,9 @@ def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
     made_at: dict[Value, int] = {}  # The index in `done` of the layer that writes each value's bytes.
     listed_at = dict.fromkeys(graph.inputs, -1)  # The index in `done` of the layer or Reshape that defines each value.
     for layer in graph.layers:
+        maker = len(done)
         if isinstance(layer.operator, Reshape):
-            if layer.inputs[0] in made_at:
-                made_at[layer.outputs[0]] = made_at[layer.inputs[0]]
+            maker = made_at.get(layer.inputs[0], -1)
             if layer.inputs[0] not in private:
                 private.discard(layer.outputs[0])
         elif follower := _as_follower(layer, made_at):
@@ -97,10 +97,7 @@ def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
                     done[index] = replace(done[index], inputs=joined.outputs)
                 made_at[joined.outputs[0]] = listed_at[joined.outputs[0]] = at
                 continue
-        if not isinstance(layer.operator, Reshape):
-            made_at |= dict.fromkeys(layer.outputs, len(done))
-        else:
-            made_at.setdefault(layer.outputs[0], -1)
+        made_at |= dict.fromkeys(layer.outputs, maker)
         listed_at |= dict.fromkeys(layer.outputs, len(done))
         done.append(layer)
     return replace(graph, layers=tuple(done))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
-from build_rules.compiler.graph import Conv, Dense, Fused, Graph, Layer, TransposeConv
+from build_rules.compiler.graph import Conv, Dense, Fused, Graph, Layer, TransposeConv, Window
 from build_rules.compiler.isa import Isa, isa_named
 from build_rules.compiler.kernels.conv import scratch_bytes
 from build_rules.compiler.kernels.table import tilings_for
@@ -53,9 +53,8 @@ class Choices:
         self._isa, self._prefer = isa, prefer
         # With prefer = "ram", a kernel keeps its fastest schedule if that does not raise the arena's peak.
         verdicts: dict[str, bool] = {}
-        for (layer, scan), free in (
-            zip(calls_of(graph), free_scratch_bytes(graph), strict=True) if prefer == "ram" else ()
-        ):
+        calls = zip(calls_of(graph), free_scratch_bytes(graph), strict=True) if prefer == "ram" else ()
+        for (layer, scan), free in calls:
             if isinstance(layer.operator, Conv | Dense | Fused) and not scan:
                 fastest = tilings_for(layer, isa)[0]
                 fits = fastest.band > 0 and scratch_bytes(layer, isa, fastest) <= free
@@ -86,12 +85,8 @@ def key_of(layer: Layer) -> str:
     words = [{Conv: "conv", TransposeConv: "transpose_conv", Dense: "dense"}[type(operator)]]
     words += [" + ".join(map(str, layer.inputs)), "->", str(layer.outputs[0])]
     if not isinstance(operator, Dense):
-        plain = type(operator.window)()
-        words += [
-            f"{name} {pair[0]}x{pair[1]}"
-            for name, pair in asdict(operator.window).items()
-            if pair != getattr(plain, name)
-        ]
+        window, plain = asdict(operator.window), asdict(Window())
+        words += [f"{name} {pair[0]}x{pair[1]}" for name, pair in window.items() if pair != plain[name]]
     if isinstance(operator, Conv):
         words += [f"groups {operator.groups}"] * (operator.groups > 1) + ["channels first"] * operator.channels_first
     return " ".join(words)

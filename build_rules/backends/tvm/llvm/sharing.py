@@ -12,7 +12,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from build_rules.backends.tvm.parallel.threads import LEAST_SHARED_WORK
+from build_rules.backends.tvm.parallel.machine import LEAST_SHARED_WORK
 from build_rules.compiler.graph import Conv
 from build_rules.compiler.kernels.loops import nodes_in
 from build_rules.compiler.kernels.lower import Routine, buffer_bytes

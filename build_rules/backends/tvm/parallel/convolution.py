@@ -11,7 +11,6 @@ import numpy as np
 from tvm import s_tir, te, tirx
 
 from build_rules.backends.tvm.parallel.machine import Machine
-from build_rules.backends.tvm.parallel.threads import spread
 from build_rules.backends.tvm.parallel.tiles import Convolution, Tile
 from build_rules.compiler.graph import Array, Clamp, Filters
 from build_rules.compiler.kernels.kernel import Expr, Schedule, Tensor
@@ -50,7 +49,7 @@ def convolution(shape: Convolution, clamp: Clamp, tile: Tile, machine: Machine) 
             schedule.vectorize(lane)
             pixels.append(vector)
         work = math.prod(map(int, image.shape)) * 4 // machine.lanes
-        spread(schedule, pixels if machine.is_gpu else pixels[:2], machine, work)
+        machine.spread(schedule, pixels if machine.is_gpu else pixels[:2], work)
     _schedule_tiles(schedule, shape, tile, machine)
     return schedule.mod["main"]
 
@@ -129,5 +128,5 @@ def _schedule_tiles(schedule: Schedule, shape: Convolution, tile: Tile, machine:
     schedule.unroll(unrolled)
     unroll_and_vectorise(pixel, channel)
     products = shape.batch * shape.pixels * shape.groups * shape.channels * shape.taps
-    spread(schedule, outer, machine, products // machine.lanes)
+    machine.spread(schedule, outer, products // machine.lanes)
     schedule.decompose_reduction(sums, ky)

@@ -10,7 +10,6 @@ from tvm import s_tir, tirx
 
 from build_rules.backends.tvm.parallel.exponential import inline_exponentials
 from build_rules.backends.tvm.parallel.machine import Machine
-from build_rules.backends.tvm.parallel.threads import spread
 from build_rules.compiler.kernels.kernel import Schedule
 from build_rules.compiler.kernels.loops import mentions
 
@@ -104,6 +103,6 @@ def _walk_in_order(schedule: Schedule, block: Any, machine: Machine) -> None:
         while iterations(outer[:-1]) >= _LEAST_TASKS:
             outer.pop()
     if machine.is_gpu or iterations(outer) > 1:
-        spread(schedule, outer, machine, work)
+        machine.spread(schedule, outer, work)
     if reduced and stage.init is not None:
         schedule.decompose_reduction(block, reduced[0])

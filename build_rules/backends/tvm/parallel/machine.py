@@ -1,5 +1,6 @@
-"""What a schedule needs to know of the processor."""
+"""What a schedule needs to know of the processor, and how it divides a loop among the processor's threads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,10 @@ import tvm
 from tvm.target import codegen
 
 from build_rules.base.errors import EdgeError, unknown
+from build_rules.compiler.kernels.kernel import Schedule
+
+# Waking the other cores costs about as much as this many vector operations.
+LEAST_SHARED_WORK = 16_384
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,13 @@ class Machine:
     loads_ahead: bool = False  # Whether an iteration loads all its operands first, so that each needs a register.
     least_tiles: int = 1  # With fewer tiles than this, part of the processor is idle.
     is_gpu: bool = False
+
+    def spread(self, schedule: Schedule, loops: Sequence[Any], work: int) -> None:
+        """Run independent, perfectly nested loops in parallel. `work` is the number of vector operations in them."""
+        if self.is_gpu:
+            schedule.bind(schedule.fuse(*loops), "blockIdx.x")  # The host code forms the work-groups.
+        elif loops and work >= LEAST_SHARED_WORK:
+            schedule.parallel(schedule.fuse(*loops))
 
 
 # A Midgard core computes on 128-bit registers (Arm's guide "The Midgard Shader Core"). A thread gets 4, 8 or 16, and

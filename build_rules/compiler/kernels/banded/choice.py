@@ -6,9 +6,9 @@ from build_rules.base.dotted import load
 from build_rules.compiler.graph import Filters
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.bands import banded_axis
-from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, round_up
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
 from build_rules.compiler.kernels.geometry import Geometry
-from build_rules.compiler.kernels.tiling import Tiling, tiles
+from build_rules.compiler.kernels.tiling import Tiling, round_up, tiles
 from build_rules.project.schema import Preference
 
 # The most scratch space for a default schedule. Weights too large for the flash cache get more, to be read only once.
@@ -43,13 +43,10 @@ def banded_tilings(geometry: Geometry, filters: Filters, isa: Isa, prefer: Prefe
         return []
     kind = _kind(geometry, filters, isa)
     uncached = filters.weights.nbytes if filters.weights.nbytes > isa.cached_bytes else 0
-    has_zero_points = any(filters.zero_points)
+    has_zero_points, compact = any(filters.zero_points), prefer == "size"
     options = [
-        _estimate(
-            kind(geometry, replace(tile, band=band, compact=prefer == "size"), has_zero_points=has_zero_points),
-            uncached,
-        )
-        for tile in dict.fromkeys(kind.tilings(geometry, has_zero_points=has_zero_points, compact=prefer == "size"))
+        _estimate(kind(geometry, replace(tile, band=band, compact=compact), has_zero_points=has_zero_points), uncached)
+        for tile in dict.fromkeys(kind.tilings(geometry, has_zero_points=has_zero_points, compact=compact))
         for band in _bands(kind, geometry, tile)
     ]
     options.sort(key=lambda option: option.cost)

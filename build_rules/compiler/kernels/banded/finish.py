@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from build_rules.compiler.graph import Array, Filters, Value
-from build_rules.compiler.integers import Multiplier, limits
+from build_rules.compiler.integers import Multiplier, clamp, limits
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, centred_weights, padded
 from build_rules.compiler.kernels.banded.nest import Buffer, Nest, address
 from build_rules.compiler.kernels.fixed_point import saturate, scale, scale_once
@@ -87,17 +87,15 @@ class IntegerFinish:
 
     def _output(self, multiplier: Multiplier, total: int) -> int:
         steps = multiplier.times_once(total) if self._filters.rounds_once else multiplier.times(total)
-        return max(self._clamp[0], min(steps + self._result.zero_point, self._clamp[1]))
+        return clamp(steps + self._result.zero_point, self._clamp)
 
     def emit(
         self, nest: Nest, count: Expr, sums: Strided, tables: Mapping[str, Buffer], row: Expr, target: Strided
     ) -> None:
         scales, at = tables["scales"], row * self._row_size
         if self._is_short:
-            arguments = address(sums.buffer, sums.start), address(scales, at)
-            nest.call(
-                self._function(sums.stride, target.stride), *arguments, address(target.buffer, target.start), count
-            )
+            arguments = address(sums.buffer, sums.start), address(scales, at), address(target.buffer, target.start)
+            nest.call(self._function(sums.stride, target.stride), *arguments, count)
             return
         rescale = scale_once if self._filters.rounds_once else scale
         with nest.loop("i", count) as i:

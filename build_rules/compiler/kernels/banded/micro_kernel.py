@@ -11,14 +11,10 @@ from build_rules.compiler.graph import Array, Filters
 from build_rules.compiler.kernels.banded.bands import Axis, band_shape
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
-from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, tiles
+from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, round_up, tiles
 
 # Widening four bytes to int16 with masks gives two words: bytes (0, 2), and bytes (1, 3).
 WIDENED_ORDER = [0, 2, 1, 3]
-
-
-def round_up(number: int, multiple: int) -> int:
-    return tiles(number, multiple) * multiple
 
 
 def padded(array: Array, axis: int, multiple: int) -> Array:
@@ -56,6 +52,11 @@ class MicroKernel(ABC):
     unsigned: ClassVar[bool] = False  # Whether bytes are staged as 0 to 255, or as -128 to 127.
     lanes: ClassVar[int] = 1  # How many pixels are packed into one staged element.
     staging_cost: ClassVar[float] = 3.5  # The instructions that it takes to stage one element.
+    # A subclass sets each of these, or computes it in a cached_property.
+    by_words = False  # Whether four bytes are widened at once, which leaves them in WIDENED_ORDER.
+    bias_offset = 0  # A constant that the C function adds to each sum. It is subtracted from the bias in advance.
+    workspace_words = 0
+    slack = 0  # How many elements the micro-kernel may read beyond the band.
 
     def __init__(self, geometry: Geometry, tiling: Tiling, *, has_zero_points: bool = False) -> None:
         self.geometry, self.tiling, self.has_zero_points = geometry, tiling, has_zero_points
@@ -86,25 +87,6 @@ class MicroKernel(ABC):
     def depth(self) -> int:
         """How many staged elements one pixel has."""
         return self.geometry.depth
-
-    @property
-    def by_words(self) -> bool:
-        """Whether four bytes are widened at once, which leaves them in WIDENED_ORDER."""
-        return False
-
-    @property
-    def bias_offset(self) -> int:
-        """A constant that the C function adds to each sum. It is subtracted from the bias in advance."""
-        return 0
-
-    @property
-    def workspace_words(self) -> int:
-        return 0
-
-    @property
-    def slack(self) -> int:
-        """How many elements the micro-kernel may read beyond the band."""
-        return 0
 
     def lane_width(self, columns: int) -> int:
         """How many outputs of a row each lane computes, rounded up to whole tiles."""
@@ -139,6 +121,11 @@ class MicroKernel(ABC):
     def run_starts(self) -> list[int]:
         (rows, runs, _), (down, across) = self.runs, self.run_strides
         return [row * down + run * across for row in range(rows) for run in range(runs)]
+
+    @property
+    def tap_offsets(self) -> list[int]:
+        """Where each tap's input lies in the band, relative to that of the first tap."""
+        return [start + i for start in self.run_starts for i in range(self.runs[2])]
 
     @property
     def blocks(self) -> int:

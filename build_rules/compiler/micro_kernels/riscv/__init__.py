@@ -1,4 +1,4 @@
-"""CFunction-kernels for RISC-V with the M extension. They suit any core with 32 registers and a fast multiply."""
+"""Micro-kernels for RISC-V with the M extension. They suit any core with 32 registers and a fast multiply."""
 
 from build_rules.compiler.graph import Filters
 from build_rules.compiler.kernels.banded.floats import Floats

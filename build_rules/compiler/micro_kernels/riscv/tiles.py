@@ -1,14 +1,15 @@
-"""CFunction-kernels that keep a tile of sums in registers."""
+"""Micro-kernels that keep a tile of sums in registers."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from build_rules.compiler.graph import Array, Filters
-from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, centred_weights, round_up, unrolls
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, centred_weights, unrolls
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
-from build_rules.compiler.kernels.tiling import Tiling
+from build_rules.compiler.kernels.tiling import Tiling, round_up
 
 _MOST_RESIDENT_WEIGHTS = 12
 
@@ -22,6 +23,7 @@ class Paired(MicroKernel):
     staged_type = "int32"
     lanes = 2
     staging_cost = 6
+    slack = 1
 
     @classmethod
     def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
@@ -35,13 +37,9 @@ class Paired(MicroKernel):
         rows, runs, length = self.runs
         return rows * runs * round_up(length, 2) // 2
 
-    @property
+    @cached_property
     def bias_offset(self) -> int:
         return self._pairs * 0x7FFF
-
-    @property
-    def slack(self) -> int:
-        return 1
 
     def pack(self, filters: Filters) -> Array:
         return self.by_block(self.by_run(filters.weights, 2))
@@ -105,7 +103,7 @@ class Sliding(MicroKernel):
     def _loads(self) -> list[tuple[int, tuple[tuple[int, int], ...]]]:
         """The offset of each input of a tile, with every (pixel, tap) that uses it."""
         uses: dict[int, list[tuple[int, int]]] = {}
-        for tap, offset in enumerate(start + i for start in self.run_starts for i in range(self.runs[2])):
+        for tap, offset in enumerate(self.tap_offsets):
             for pixel in range(self.tiling.pixels):
                 uses.setdefault(offset + pixel * self.step, []).append((pixel, tap))
         return [(offset, tuple(users)) for offset, users in sorted(uses.items())]

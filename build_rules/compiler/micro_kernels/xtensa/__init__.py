@@ -1,4 +1,4 @@
-"""CFunction-kernels for the ESP32's Xtensa LX6, which has a MAC16 unit, an FPU and zero-overhead loops."""
+"""Micro-kernels for the ESP32's Xtensa LX6, which has a MAC16 unit, an FPU and zero-overhead loops."""
 
 from build_rules.compiler.graph import Filters
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel

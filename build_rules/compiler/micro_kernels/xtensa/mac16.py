@@ -4,6 +4,7 @@ It has one accumulator, and four registers of two int16 each. A first operand is
 """
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -11,16 +12,10 @@ import numpy as np
 
 from build_rules.compiler.graph import Array, Filters
 from build_rules.compiler.integers import limits
-from build_rules.compiler.kernels.banded.micro_kernel import (
-    MicroKernel,
-    centred_weights,
-    in_widened_order,
-    padded,
-    round_up,
-)
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, centred_weights, in_widened_order, padded
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
-from build_rules.compiler.kernels.tiling import Tiling
+from build_rules.compiler.kernels.tiling import Tiling, round_up
 from build_rules.compiler.micro_kernels.xtensa.listing import Listing
 
 _HALVES = "LH"
@@ -67,7 +62,7 @@ class _Mac16(MicroKernel):
 
 
 class _Widening(_Mac16):
-    @property
+    @cached_property
     def by_words(self) -> bool:
         return self.geometry.depth % 4 == 0 and not self.geometry.channels_first
 
@@ -92,11 +87,11 @@ class Dot(_Widening):
         rows, runs, length = self.runs
         return round_up(rows * runs * round_up(length, 2), 4)
 
-    @property
+    @cached_property
     def workspace_words(self) -> int:
         return self._taps // 2
 
-    @property
+    @cached_property
     def slack(self) -> int:
         return self.step + 8
 
@@ -163,6 +158,8 @@ class Dot(_Widening):
 class Stream(_Widening):
     """Dense layers with one row of input. Each weight is used once, so it goes straight from flash to the MAC16."""
 
+    slack = 8
+
     @classmethod
     def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
         return (Tiling(1, unroll=words) for words in ((1,) if compact else (8, 4)))
@@ -170,10 +167,6 @@ class Stream(_Widening):
     @property
     def _words(self) -> int:
         return round_up(self.depth, 4) // 4
-
-    @property
-    def slack(self) -> int:
-        return 8
 
     def pack(self, filters: Filters) -> Array:
         return in_widened_order(padded(self.by_run(filters.weights), 1, 4))
@@ -216,10 +209,6 @@ class Window(_Mac16):
     def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
         yield Tiling(2)
 
-    @property
-    def _offsets(self) -> list[int]:
-        return [start + i for start in self.run_starts for i in range(self.runs[2])]
-
     def pack(self, filters: Filters) -> Array:
         return padded(self.by_run(centred_weights(filters)), 1, 2)
 
@@ -228,7 +217,7 @@ class Window(_Mac16):
 
     def c_function(self) -> CFunction:
         """Inputs are loaded in bursts that fill the registers, and then used in the same order."""
-        taps = self._offsets
+        taps = self.tap_offsets
         words = round_up(len(taps), 2) // 2
         products = [(pixel, tap, offset + pixel * self.step) for pixel in (0, 1) for tap, offset in enumerate(taps)]
         code = Listing()
