@@ -13,6 +13,7 @@ from build_rules.platforms.linux.launcher import under_qemu
 from build_rules.platforms.linux.manifest import read_manifest
 from tests.backends.cambricon.cards import entering, neuware
 from tests.corpus import corpus
+from tests.model.in_process import refusal
 from tests.projects import Project
 
 pytestmark = pytest.mark.slow
@@ -56,7 +57,8 @@ def caffe(project):
     return project
 
 
-def test_a_ready_model_needs_no_tools_and_is_described_from_its_twins_file(ready):
+def test_a_ready_model_needs_no_tools_and_is_described_from_its_twins_file(ready, tmp_path):
+    ready.cache = tmp_path / "store"  # Only a step that runs prints its summary.
     output = ready.doit("cambricon:card", "codegen:card")
     assert "output 0: float32 [1, 1, 1, 7232]; on the card float16 [1, 1, 1, 7232]" in output
     assert "names no core version" in output
@@ -82,13 +84,13 @@ def test_a_ready_model_needs_no_tools_and_is_described_from_its_twins_file(ready
 )
 def test_a_model_that_does_not_suit_the_card_is_refused(ready, file, old, new, message):
     ready.write(file, (ready / file).read_text().replace(old, new))
-    assert message in ready.fails("codegen:card")
+    assert message in refusal(ready, "codegen:card")
     assert not (ready / "build/card/m.cambricon").exists()
 
 
 def test_a_missing_twins_file_is_named(ready):
     (ready / "models/m.cambricon_twins").unlink()
-    assert "models/m.cambricon_twins" in ready.fails("cambricon:card")
+    assert "models/m.cambricon_twins" in refusal(ready, "cambricon:card")
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,13 @@
 """A project with one model, "m", for a K210 target, "k"; and the oracles to judge it by."""
 
-import contextlib
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
-import pytest
 
-from build_rules.base.errors import EdgeError
-from build_rules.engine import scratch
-from build_rules.engine.graph import Graph
-from build_rules.engine.resolve import Resolver
-from build_rules.engine.state import State
-from build_rules.engine.store import Store
-from build_rules.rules.all import project_nodes
 from tests.compiler.onnx_models import node, normal, save_onnx
+from tests.model.in_process import refusal, run_steps
 from tests.projects import Project
 
 MEAN, STD = np.array([0.9, 0.4, 0.1]), np.array([0.2, 0.5, 0.3])
@@ -77,18 +69,7 @@ class Bench(Project):
         )
 
     def compile(self):
-        """Run the steps of `kmodel:k` in this process, which is quicker than doit, and return its Result."""
-        with contextlib.chdir(self.folder):
-            graph, store = Graph(project_nodes([])), Store(self.cache)
-            for name in [*reversed(graph.upstream("kmodel:k")), "kmodel:k"]:
-                resolved = Resolver().resolve(graph.steps[name], State.load().digests)
-                for source in resolved.sources.values():
-                    store.add(source)
-                entry = scratch.run(resolved.job, store)
-                for path, tree in entry.outputs.items():
-                    Path(path).unlink(missing_ok=True)
-                    store.extract(tree, path)
-        return entry.result
+        return run_steps(self, "kmodel:k")
 
     def passes(self):
         result = self.compile()
@@ -96,9 +77,7 @@ class Bench(Project):
         return result
 
     def refusal(self):
-        with pytest.raises(EdgeError) as caught:
-            self.compile()
-        return str(caught.value)
+        return refusal(self, "kmodel:k")
 
     def simulate(self, *columns):
         np.savez(self / "x.npz", *map(np.ascontiguousarray, columns))

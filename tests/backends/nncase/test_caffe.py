@@ -59,7 +59,7 @@ def declare(bench, network=NETWORK, weights=WEIGHTS):
 
 def test_a_caffe_model_is_repaired_folded_and_placed(bench):
     declare(bench)
-    assert "nncase-simulator against nncase-unquantised" in bench.doit("kmodel:k")
+    assert "nncase-simulator against nncase-unquantised" in bench.passes().summary
     nodes = [node("Conv", "x a", "c", pads=[1] * 4), node("Relu", "c", "r"), node("Conv", "r b d", "y", strides=[1, 2])]
     twin = bench.onnx(nodes, dict(zip("abd", [*WEIGHTS["conv1"], *WEIGHTS["conv2"]], strict=True)))
     assert_close(bench.simulate(pixels()), onnx_answers(twin, normalised(pixels())))

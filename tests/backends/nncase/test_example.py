@@ -26,7 +26,8 @@ def test_a_new_esp32_project_gets_nothing_that_needs_torch(tmp_path):
 def test_a_new_k210_project_flashes_and_takes_pictures_and_real_values_alike(tmp_path, torch_python):
     project, env = init(tmp_path / "new", "k210"), {"DOIT_EDGE_PYTHON": torch_python}
     output = project.doit("flash:k210", "--port", "virtual", env=env)
-    assert "3 of 3 convolutions on the KPU" in output
+    layers = project.json("build/k210/placement.json")["models"]["digits_torch"]["layers"]
+    assert [layer["device"] for layer in layers if layer["operator"] == "Conv2D"] == ["KPU"] * 3
     assert '"seven", correctly' in output
 
     picture = next((project / "models/digits-test/three").iterdir())

@@ -19,7 +19,8 @@ def one_5x5_among_3x3(bench):
     return source
 
 
-def test_a_5x5_convolution_is_named_as_on_the_cpu_with_the_reason(bench):
+def test_a_5x5_convolution_is_named_as_on_the_cpu_with_the_reason(bench, tmp_path):
+    bench.cache = tmp_path / "store"  # Only a step that runs prints its summary.
     source = one_5x5_among_3x3(bench)
     output = bench.doit("kmodel:k")
     assert "2 of 3 convolutions on the KPU" in output

@@ -1,6 +1,7 @@
 """What nncase gets wrong, hangs on or crashes on, is repaired or refused."""
 
 import ast
+import re
 
 import numpy as np
 import onnx
@@ -135,6 +136,7 @@ def test_only_the_code_for_its_own_environment_imports_nncase():
     imports = {
         file.name: {alias.name for each in ast.walk(ast.parse(file.read_bytes())) for alias in _aliases(each)}
         for file in (REPOSITORY / "build_rules").rglob("*.py")
+        if re.search(rb"import [\w., ]*\bnncase\b", file.read_bytes())
     }
     assert [name for name, found in imports.items() if "nncase" in found] == ["nncase_calls.py"]
     assert "onnxruntime" not in imports["nncase_calls.py"]

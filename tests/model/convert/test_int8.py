@@ -15,6 +15,7 @@ from build_rules.model.samples.dataset import Sample
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec
 from tests.corpus import corpus
+from tests.model.in_process import refusal
 from tests.projects import Project
 
 pytestmark = pytest.mark.slow
@@ -141,11 +142,11 @@ def test_missing_empty_and_misshapen_calibration_data_are_explained(tmp_path):
     network(project / "models/m.onnx")
     assert "a float model needs calibration data to become int8\n  fix: set `calibration`" in project.fails("int8:m")
     project.write("models/m.toml", 'source = "m.onnx"\n[data]\ncalibration = "calib"')
-    assert "models/m.toml:3: models/calib does not exist" in project.fails("int8:m")
+    assert "models/m.toml:3: models/calib does not exist" in refusal(project, "int8:m")
     project.write("models/calib/.DS_Store", "")
-    assert "models/calib: the folder holds no samples" in project.fails("int8:m")
+    assert "models/calib: the folder holds no samples" in refusal(project, "int8:m")
     np.save(project / "models/calib/a.npy", np.zeros((5, 7)))
-    assert 'models/calib/a.npy: the samples are [5, 7], and the input "x" is [1, 8]' in project.fails("int8:m")
+    assert 'models/calib/a.npy: the samples are [5, 7], and the input "x" is [1, 8]' in refusal(project, "int8:m")
 
 
 def test_verify_names_the_first_layer_that_diverges_when_a_gate_is_missed(tmp_path):

@@ -13,6 +13,7 @@ from build_rules.model.convert import onnx_file
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.sniff import require_format
 from tests.corpus import corpus
+from tests.model.in_process import refusal
 from tests.projects import REPOSITORY, Project
 
 DIGITS = (REPOSITORY / "models/digits.tflite").read_bytes()
@@ -65,7 +66,7 @@ def test_a_shape_that_cannot_be_pinned_is_refused(tmp_path, declared, message):
 
 @pytest.mark.slow
 def test_external_data_is_an_input_of_the_step(tmp_path):
-    project = Project(tmp_path / "project")
+    project = Project(tmp_path / "project", empty_store=True)
     for factor in (2, 3):
         save_with_external_data(scaler("1, 4", factor), project / "models/m.onnx")
         output = project.doit("onnx:m")
@@ -73,7 +74,7 @@ def test_external_data_is_an_input_of_the_step(tmp_path):
         assert session.run(None, {"x": np.ones((1, 4), np.float32)})[0].tolist() == [[factor] * 4]
     assert "models/weights.data changed" in output
     (project / "models/weights.data").unlink()
-    assert "models/m.onnx: models/weights.data does not exist" in project.fails("onnx:m")
+    assert "models/m.onnx: models/weights.data does not exist" in refusal(project, "onnx:m")
 
 
 def test_external_data_must_lie_within_the_models_folder(tmp_path):
@@ -82,7 +83,7 @@ def test_external_data_must_lie_within_the_models_folder(tmp_path):
     model = onnx.load(project / "models/m.onnx", load_external_data=False)
     model.graph.initializer[0].external_data[0].value = "../dodo.py"
     project.write("models/m.onnx", model.SerializeToString())
-    assert "refers to ../dodo.py, outside its own folder" in project.fails("onnx:m")
+    assert "refers to ../dodo.py, outside its own folder" in refusal(project, "onnx:m")
 
 
 @pytest.mark.parametrize(

@@ -61,14 +61,21 @@ def trained(folder, script, python, **env):
     real = (pixels / 255 - [0.3, 0.4, 0.5]) / [0.5, 0.25, 1]
     np.save(folder / "x.npy", real.transpose(0, 3, 1, 2).astype(np.float32))
     np.save(folder / "y.npy", [labels.index(file.parent.name) for file in files])
-    done = subprocess.run([python, script], cwd=folder, env=os.environ | env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_script(python, script, folder, **env)
     return folder
 
 
-def project_around(files, folder, toml, shape=NCHW, cache=None):
+def run_script(python, script, folder, **env):
+    """Rare garbage collections, and no teardown, save seconds of a framework's start and exit."""
+    runner = f"import gc, os, runpy; gc.set_threshold(100_000); runpy.run_path({str(script)!r}); os._exit(0)"
+    env = os.environ | {"OMP_NUM_THREADS": "1", "TF_ENABLE_ONEDNN_OPTS": "0"} | env
+    done = subprocess.run([python, "-c", runner], cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def project_around(files, folder, toml, shape=NCHW):
     """A project whose model "m" is among the `files`, with a float target and an int8 one."""
-    project = Project(folder, cache)
+    project = Project(folder)
     shutil.copytree(files, project / "m")
     for name in ("calibration", "test"):
         shutil.copytree(DIGITS / "digits-test", project / "m" / name)
@@ -101,7 +108,7 @@ def assert_firmware_agrees(project, framework):
 
 def assert_same_bytes_elsewhere(project, folder, *tasks):
     """Convert again in another folder, with an empty store."""
-    other = Project(folder / "另一个 place")
+    other = Project(folder / "另一个 place", empty_store=True)
     for name in ("m", "models", "targets"):
         shutil.copytree(project / name, other / name)
     project.doit(*tasks)

@@ -8,6 +8,7 @@ import pytest
 from build_rules.model.convert.interpreters import invoke_litert, litert_interpreter
 from build_rules.model.convert.reference import read_signature
 from tests.corpus import corpus
+from tests.model.in_process import refusal
 from tests.projects import Project
 
 pytestmark = pytest.mark.slow
@@ -41,7 +42,7 @@ def test_tflite_from_onnx_keeps_the_layout_of_inputs_and_outputs(project):
 
 def test_a_model_with_state_has_no_onnx_form(project):
     project.write("models/m.toml", f"source = '{corpus('tflite-micro/mnist_lstm/trained_lstm.tflite')}'")
-    assert "UNIDIRECTIONAL_SEQUENCE_LSTM keeps state between runs" in project.fails("onnx:m")
+    assert "UNIDIRECTIONAL_SEQUENCE_LSTM keeps state between runs" in refusal(project, "onnx:m")
 
 
 def test_an_opset_8_model_is_quantised(project):
@@ -56,20 +57,15 @@ def test_an_opset_8_model_is_quantised(project):
 
 def test_a_float_tflite_file_is_quantised_by_channel_and_its_divergence_can_be_traced(project):
     source, samples = corpus("mlperf-tiny/pretrainedResnet.tflite"), corpus("mlonmcu-models/resnet/input")
-    toml = f"source = '{source}'\n[input]\nrange = [0, 255]\n[data]\ncalibration = '{samples}'\n"
-    project.write("models/m.toml", toml)
-    project.doit("int8:m")
+    data = f"[data]\ncalibration = 'dark.npy'\ntest = '{samples}'\n[verify]\nmin_cosine = 0.8"
+    project.write("models/m.toml", f"source = '{source}'\n[input]\nrange = [0, 255]\n{data}")
+    # Calibrated on dark pictures alone, the input's range clips the real ones.
+    np.save(project / "models/dark.npy", np.random.default_rng(0).integers(0, 40, (4, 32, 32, 3), np.uint8))
+    project.add_target("t", ["m"], 'precision = "int8"')
+    assert "the first layer that diverges is the input" in project.fails("verify:t")
     model = project / "build/models/m/m.int8.tflite"
     assert [tensor.dtype for tensor in read_signature(model).inputs] == ["int8"]
     filters = [
         each for each in litert_interpreter(model).get_tensor_details() if each["shape"].tolist() == [16, 3, 3, 3]
     ]
     assert [len(set(each["quantization_parameters"]["scales"])) for each in filters] == [16]
-
-    # Calibrated on dark pictures alone, the input's range clips the real ones.
-    np.save(project / "models/dark.npy", np.random.default_rng(0).integers(0, 40, (4, 32, 32, 3), np.uint8))
-    project.write(
-        "models/m.toml", toml.replace("calibration", "calibration = 'dark.npy'\ntest") + "[verify]\nmin_cosine = 0.8"
-    )
-    project.add_target("t", ["m"], 'precision = "int8"')
-    assert "the first layer that diverges is the input" in project.fails("verify:t")

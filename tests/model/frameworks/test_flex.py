@@ -1,8 +1,6 @@
 """SavedModels that need Flex operators, on the Phytium Pi under QEMU. TensorFlow's own answers are the oracle."""
 
-import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +9,7 @@ import pytest
 from build_rules.platforms.linux.needs import read_needs
 from build_rules.tools.environments import TENSORFLOW
 from tests.interpreted import add_target, running
-from tests.model.frameworks.conftest import python_of
+from tests.model.frameworks.conftest import python_of, run_script
 from tests.projects import Project
 
 pytestmark = pytest.mark.slow
@@ -24,8 +22,8 @@ LISTS = "FlexTensorListReserve, FlexTensorListSetItem, FlexTensorListStack"
 def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("flex") / "project")
     (project / "models").mkdir()
-    command = [*python_of(TENSORFLOW, project.folder), Path(__file__).with_name("scripts") / "save_flex_models.py"]
-    subprocess.run(command, cwd=project / "models", env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}, check=True)
+    script = Path(__file__).with_name("scripts") / "save_flex_models.py"
+    run_script(*python_of(TENSORFLOW, project.folder), script, project / "models")
     for name, source in (("detector", "detector"), ("ready", "ready.tflite")):
         project.write(f"models/{name}.toml", f'source = "{source}"\n[input]\nshape = [1, 16, 24, 3]')
     add_target(project, "flex", MODELS, 'flex = true\nprecision = "dynamic"')
@@ -33,7 +31,7 @@ def project(tmp_path_factory):
     add_target(project, "plain", ["lstm", "erf"])
     project.printed = project.doit("image:flex")
     yield project
-    shutil.rmtree(project.folder.parent)  # It holds TensorFlow's library twice.
+    shutil.rmtree(project.folder.parent)  # It holds TensorFlow's library.
 
 
 @pytest.fixture(scope="module")

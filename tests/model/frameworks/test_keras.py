@@ -24,9 +24,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture
 def make(files, tmp_path):
-    return lambda source: project_around(
-        files, tmp_path / "project", f'source = "../m/{source}"', NHWC, files / "../store"
-    )
+    return lambda source: project_around(files, tmp_path / "project", f'source = "../m/{source}"', NHWC)
 
 
 def test_a_keras_model_reaches_the_emulator_in_float_and_in_int8(make):

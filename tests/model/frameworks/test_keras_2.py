@@ -5,6 +5,7 @@ import csv
 import numpy as np
 import pytest
 
+from build_rules.model.accuracy.expected import Expected
 from tests.corpus import corpus
 from tests.projects import Project
 
@@ -34,10 +35,11 @@ def test_a_source_builds_in_int8_and_passes_verify(tmp_path, source, samples, pi
         """,
     )
     project.add_target("t", ["m"], 'precision = "int8"')
-    assert "warning" not in project.doit("verify:t", "infer:t", "--input", samples / "input", "--output", "y.npz")
+    assert "warning" not in project.doit("verify:t")
     row = project.json("build/t/verify.json")["models"]["m"]
     assert (row["samples"], row["deployed"]) == (10, {"reference": "tflite-micro", "max_abs_error": 0})
     if least_right:
         with open(samples / "output_labels.csv") as file:
             truths = [int(line["label_idx"]) for line in csv.DictReader(file)][:10]
-        assert np.sum(np.load(project / "y.npz")["output_0"].argmax(axis=1) == truths) >= least_right
+        (scores,) = Expected.load(project / "build/models/m/expected.int8.npz").outputs  # The firmware's, exactly.
+        assert np.sum(scores.reshape(10, -1).argmax(axis=1) == truths) >= least_right

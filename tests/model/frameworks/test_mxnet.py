@@ -8,6 +8,7 @@ from tests.model.frameworks.conftest import (
     python_of,
     trained,
 )
+from tests.model.in_process import refusal
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +21,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture
 def project(files, tmp_path):
-    return project_around(files, tmp_path / "project", 'source = "../m/net-symbol.json"', cache=files / "../store")
+    return project_around(files, tmp_path / "project", 'source = "../m/net-symbol.json"')
 
 
 def test_a_symbol_reaches_the_emulator_in_float_and_in_int8(project):
@@ -35,4 +36,4 @@ def test_a_symbol_needs_a_shape_and_one_file_of_parameters(project):
     project.write("models/m.toml", 'source = "../m/net-symbol.json"')
     assert 'does not record the shape of the input "data"' in project.fails("onnx:m")
     project.write("m/net-0007.params", b"")
-    assert "net-0000.params, net-0007.params" in project.fails("onnx:m")
+    assert "net-0000.params, net-0007.params" in refusal(project, "onnx:m")

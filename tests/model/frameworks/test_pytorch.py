@@ -25,9 +25,7 @@ def files(torch_python, tmp_path_factory):
 @pytest.fixture
 def make(files, torch_python, tmp_path):
     def make(source=CODE):
-        return project_around(
-            files, tmp_path / "project", f'{source}\npython = "{torch_python}"', cache=files / "../store"
-        )
+        return project_around(files, tmp_path / "project", f'{source}\npython = "{torch_python}"')
 
     return make
 
@@ -111,11 +109,14 @@ def test_faulty_sources_are_explained(make, source, edit, message):
 
 def test_a_converter_that_hangs_is_stopped_and_its_noise_is_in_the_log(make):
     project = make()
-    project.write("m/net.py", "import os, time\nprint('noise', os.getpid())\ntime.sleep(600)")
-    output = project.fails("onnx:m", env={"DOIT_EDGE_TIME_LIMIT": "20"})
-    assert "torch did not finish within 20 s, and was stopped\n  log: build/logs/onnx-m.log" in output
+    project.write("m/net.py", "import os, time\nprint('noise', os.getpid(), flush=True)\ntime.sleep(600)")
+    for seconds in (3, 10, 60):  # A busy machine may not have imported torch within the shortest limit.
+        output = project.fails("onnx:m", env={"DOIT_EDGE_TIME_LIMIT": str(seconds)})
+        assert f"torch did not finish within {seconds} s, and was stopped\n  log: build/logs/onnx-m.log" in output
+        if "noise" in (log := (project / "build/logs/onnx-m.log").read_text()):
+            break
     assert "noise" not in output
-    assert not is_running((project / "build/logs/onnx-m.log").read_text().partition("noise")[2].split()[0])
+    assert not is_running(log.partition("noise")[2].split()[0])
 
 
 def test_the_environment_overrides_the_interpreter_and_one_without_torch_is_named(make, tmp_path):
