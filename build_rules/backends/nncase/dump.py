@@ -8,6 +8,7 @@ from pathlib import Path
 
 from build_rules.backends.nncase.kpu import Shape
 from build_rules.base.text import read_output
+from build_rules.model.convert.kmodel.container import CPU_MODULE, KPU_MODULE
 
 # [Conv2D] name
 _LISTED = re.compile(r"^\[(\w+)\0?\] (.*)$", re.MULTILINE)
@@ -29,9 +30,9 @@ class Operation:
 
 def operations(dump: Path) -> Iterator[Operation]:
     """Yield every operation of the kmodel, in execution order."""
-    for each in _function(dump, "stackvm", "main"):
+    for each in _function(dump, CPU_MODULE, "main"):
         if each.kind == "Call":
-            yield from (inner for inner in _function(dump, "k210", each.name) if inner.kind == "KPUConv2D")
+            yield from (inner for inner in _function(dump, KPU_MODULE, each.name) if inner.kind == "KPUConv2D")
         else:
             yield each
 
@@ -61,7 +62,7 @@ def _function(dump: Path, module: str, name: str) -> Iterator[Operation]:
     shapes = {kind: iter(found) for kind, found in scheduled.items() if len(found) == kinds.count(kind)}
     for kind, layer in listed:
         inputs, output = next(shapes[kind]) if kind in shapes else ((), ())
-        yield Operation(kind, layer, module == "k210", inputs, output)
+        yield Operation(kind, layer, module == KPU_MODULE, inputs, output)
 
 
 def _shapes(text: str) -> tuple[Shape, ...]:

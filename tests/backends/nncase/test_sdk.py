@@ -79,7 +79,7 @@ def test_an_app_has_the_same_header_and_the_sdks_build_is_always_called(bench, s
 
 def test_the_sdks_firmware_is_measured_packed_and_flashed_and_a_harness_verifies(bench, sdk):
     options = found(sdk, DOIT_EDGE_KENDRYTE_TOOLCHAIN=str(Path(shutil.which("riscv64-unknown-elf-gcc")).parent))
-    bench.doit("image:k", "verify:k", **options)
+    bench.doit("image:k", "_check:k", "verify:k", **options)
     kmodel = (bench / "build/k/m.kmodel").read_bytes()
     assert kmodel in (bench / "build/k/firmware.bin").read_bytes()
     assert bench.json("build/k/memory.json")["regions"][0]["used"] > len(kmodel)
