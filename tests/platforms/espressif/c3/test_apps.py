@@ -151,6 +151,13 @@ def test_a_crash_is_reported_with_its_cause_and_place(workshop, crashing, number
     assert place in str(error)
 
 
+def test_a_crash_in_cxx_names_the_function_as_in_the_source(workshop):
+    source = "namespace motor { __attribute__((noinline)) void stop(int *p) { *(volatile int *)p = 1; } }\n"
+    firmware = workshop.build(files={"app/main.cc": source + "int *null;\nint main() { motor::stop(null); }"})
+    error = console.fault_in(firmware.run(), firmware.image, workshop.board.toolchain)
+    assert "is in motor::stop (app/main.cc:1)" in str(error)
+
+
 FAILURES = {
     "no header": ({"app/my file.c": '//\n#include "gone.h"'}, r"app/my file.c:2: 'gone.h' file not.*fix: .*`include`"),
     "c++ library": ({"app/main.cc": "#include <vector>"}, r"app/main.cc:1: .*fix: there is no C\+\+"),
