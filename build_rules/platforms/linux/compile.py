@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError, ToolError
@@ -15,8 +16,7 @@ from build_rules.platforms.linux.elf import require_arch
 from build_rules.platforms.linux.libraries import USERS_OWN
 from build_rules.platforms.linux.needs import Needs, read_needs, write_needs
 from build_rules.platforms.linux.runtime import Kit, Runtime
-from build_rules.platforms.toolchain.app import compile_library, library_sources, staging_flags
-from build_rules.platforms.toolchain.gcc import sources_in
+from build_rules.platforms.toolchain.app import compile_folder, compile_with_library, staging_flags
 from build_rules.project.linux import Platform
 from build_rules.project.model import Preprocessing
 from build_rules.tools import identity, zig
@@ -38,17 +38,16 @@ def compile_models(
     """
     headers = [*map(_include_folder, runtimes), *(Path(identity.prepared[kit.name][0], kit.include) for kit in kits)]
     flags = [*search("-I", [codegen, runtime]), *search("-isystem", headers)]
-    warnings = _compile_folder(real_platform(platform), codegen, objects, flags)
     for ready in sorted(codegen.glob("*.o")):
         shutil.copyfile(ready, objects / ready.name)
     write_needs(read_needs(codegen), objects)
-    return Result(warnings=tuple(warnings))
+    return _compile_folder(platform, codegen, objects, flags)
 
 
 def compile_own(*, folder: Path, runtime: Path, objects: Path, platform: Platform, flags: Sequence[str] = ()) -> Result:
     """Compile a folder of firmware/linux/."""
     flags = [*_OWN_CODE, f"-DEDGE_CORES={platform.cores}", *search("-I", [runtime]), *flags]
-    return Result(warnings=tuple(_compile_folder(real_platform(platform), folder, objects, flags)))
+    return _compile_folder(platform, folder, objects, flags)
 
 
 def compile_builtin(*, folder: Path, runtime: Path, objects: Path, platform: Platform) -> Result:
@@ -83,16 +82,13 @@ def compile_table(
     ]
     model_table.write(models, builtin / "edge_models.c.j2", generated / "edge_models.c")
     flags = [*_OWN_CODE, *search("-iquote", [builtin, headers[0].parent])]
-    return Result(warnings=tuple(_compile_folder(real_platform(platform), generated, objects, flags)))
+    return _compile_folder(platform, generated, objects, flags)
 
 
 def compile_app(
     *, app: Path, include: list[Path], runtime: Path, headers: list[Path], objects: Path, platform: Platform
 ) -> Result:
-    """Compile a user's app. The sources in its `include` folders become an archive, so only those in use are linked."""
-    library = library_sources(app, include)
     root, platform = prepared_root(platform.arch), real_platform(platform)
-    cxx_headers = root.cxx_header_folders() if root else []
     flags = [
         *_USERS_CODE,
         *search("-I", [app, *include, runtime]),
@@ -100,14 +96,16 @@ def compile_app(
         *search("-idirafter", [headers[0].parent, *(root.header_folders() if root else [])]),
         *staging_flags([app, *include]),
     ]
-    warnings = _compile_folder(platform, app, objects, flags, cxx_headers)
-    members, more = compile_library(
-        library, lambda source, made: compile_file(platform, source, made, flags, cxx_headers)
-    )
-    if members and (archived := zig.run(["ar", "rcsD", objects / "include.a", *members]))[0] != 0:
-        raise ToolError("ar failed", details=archived[1].splitlines())
+    compiler = partial(compile_file, platform, flags=flags, cxx_headers=root.cxx_header_folders() if root else [])
+    result = compile_with_library(compiler, _archive, app, include, objects)
     _copy_libraries([app, *include], objects, platform)
-    return Result(warnings=tuple(dict.fromkeys(warnings + more)))
+    return result
+
+
+def _archive(made: Path, members: Sequence[Path]) -> None:
+    code, output = zig.run(["ar", "rcsD", made, *members])
+    if code != 0:
+        raise ToolError("ar failed", details=output.splitlines())
 
 
 def _copy_libraries(folders: Sequence[Path], objects: Path, platform: Platform) -> None:
@@ -126,10 +124,5 @@ def _copy_libraries(folders: Sequence[Path], objects: Path, platform: Platform) 
             shutil.copyfile(file, copy)
 
 
-def _compile_folder(
-    platform: Platform, folder: Path, objects: Path, flags: Sequence[str], cxx_headers: Sequence[Path] = ()
-) -> list[str]:
-    warnings = []
-    for source in sources_in(folder):
-        warnings += compile_file(platform, source, objects / f"{source.relative_to(folder)}.o", flags, cxx_headers)
-    return warnings
+def _compile_folder(platform: Platform, folder: Path, objects: Path, flags: Sequence[str]) -> Result:
+    return Result(warnings=compile_folder(partial(compile_file, real_platform(platform), flags=flags), folder, objects))

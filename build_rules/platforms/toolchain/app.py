@@ -1,10 +1,13 @@
-"""Finds and compiles the sources of a user's app and its `include` folders, for any toolchain or SDK."""
+"""Finds and compiles the sources in a folder, such as a user's app, for any toolchain or SDK."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.result import Result
 from build_rules.platforms.toolchain.gcc import sources_in
+
+Compiler = Callable[[Path, Path], list[str]]  # Takes a source and its object file. Returns the warnings.
 
 _WHOLE_LIBRARY = "every source under `include` is compiled: to leave out a library's tests, name its other folders"
 
@@ -26,16 +29,25 @@ def staging_flags(folders: Sequence[Path]) -> list[str]:
     return [f"-ffile-prefix-map={folder.parent}/=" for folder in folders if folder.parts[:1] == ("_outside",)]
 
 
-def compile_library(
-    sources: Sequence[Path], compile_file: Callable[[Path, Path], list[str]]
-) -> tuple[list[Path], list[str]]:
-    """Compile sources for an archive, and return the objects and the warnings.
+def compile_folder(compiler: Compiler, folder: Path, objects: Path, leave_out: str = "") -> tuple[str, ...]:
+    """Compile the sources in a folder, except those with the name `leave_out`, and return the warnings."""
+    sources = [source for source in sources_in(folder) if source.name != leave_out]
+    return tuple(line for source in sources for line in compiler(source, objects / f"{source.relative_to(folder)}.o"))
 
-    `compile_file` takes (source, object).
-    """
-    members = [Path("library", f"{number}-{source.name}.o") for number, source in enumerate(sources)]
+
+def compile_with_library(
+    compiler: Compiler, archive: Callable[[Path, list[Path]], None], app: Path, include: Sequence[Path], objects: Path
+) -> Result:
+    """Compile a user's app. The sources in its `include` folders become an archive, so only those in use are linked."""
+    library = library_sources(app, include)
+    warnings = list(compile_folder(compiler, app, objects))
+    members = [Path("library", f"{number}-{source.name}.o") for number, source in enumerate(library)]
     try:
-        return members, [warning for pair in zip(sources, members, strict=True) for warning in compile_file(*pair)]
+        for source, member in zip(library, members, strict=True):
+            warnings += compiler(source, member)
     except EdgeError as error:
-        details = [*error.details, _WHOLE_LIBRARY]
-        raise EdgeError(error.what, where=error.where, details=details, fix=error.fix) from None
+        error.details += (_WHOLE_LIBRARY,)
+        raise
+    if members:
+        archive(objects / "include.a", members)
+    return Result(warnings=tuple(dict.fromkeys(warnings)))

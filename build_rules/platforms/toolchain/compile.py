@@ -2,11 +2,12 @@
 
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
 from build_rules.base.result import Result
 from build_rules.platforms.toolchain import configure, gcc
-from build_rules.platforms.toolchain.app import compile_library, library_sources, staging_flags
+from build_rules.platforms.toolchain.app import compile_folder, compile_with_library, staging_flags
 from build_rules.project.board import Uart
 
 _OWN_CODE = ("-Os", "-Wall", "-Wextra")
@@ -47,10 +48,10 @@ def compile_runtime(
     """Compile the runtime and the board's own code."""
     configure.check_baud(uart, cpu_mhz, baud, file)
     own_flags = [*_OWN_CODE, f"-DEDGE_CPU_MHZ={cpu_mhz}", f"-DEDGE_BAUD={baud}", *_runtime_headers(runtime)]
+    compiler = partial(gcc.compile_file, toolchain, flags, flags=own_flags)
     # The board's code gets -O2, because a model may call its helpers for every multiplication.
-    warnings = _compile_folder(toolchain, flags, board, objects / "board", [*own_flags, "-O2"])
-    warnings += _compile_folder(toolchain, flags, runtime, objects, own_flags)
-    return Result(warnings=tuple(warnings))
+    warnings = compile_folder(partial(compiler, flags=[*own_flags, "-O2"]), board, objects / "board", RESERVE)
+    return Result(warnings=warnings + compile_folder(compiler, runtime, objects, RESERVE))
 
 
 def compile_builtin_app(
@@ -71,16 +72,13 @@ def compile_builtin_app(
         app, dict(zip(prefixes, descriptions, strict=True)), dict(zip(prefixes, selftests, strict=True)), generated
     )
     own_flags = [*_OWN_CODE, *_runtime_headers(runtime), *gcc.search("-iquote", [app, generated, headers[0].parent])]
-    warnings = _compile_folder(toolchain, flags, app, objects, own_flags)
-    warnings += _compile_folder(toolchain, flags, generated, objects, own_flags)
-    return Result(warnings=tuple(warnings))
+    compiler = partial(gcc.compile_file, toolchain, flags, flags=own_flags)
+    return Result(warnings=compile_folder(compiler, app, objects) + compile_folder(compiler, generated, objects))
 
 
 def compile_app(
     *, app: Path, include: list[Path], runtime: Path, headers: list[Path], objects: Path, toolchain: str, flags: str
 ) -> Result:
-    """Compile a user's app. The sources in its `include` folders become an archive, so only those in use are linked."""
-    library = library_sources(app, include)
     # For a model called math, "math.h" must find its header and <math.h> the C library's. That takes two
     # copies of the headers, because GCC ignores a folder that is named a second time.
     last_resort = Path("generated")
@@ -95,23 +93,9 @@ def compile_app(
         *gcc.search("-idirafter", [last_resort]),
         *staging_flags([app, *include]),
     ]
-    warnings = _compile_folder(toolchain, flags, app, objects, own_flags)
-    members, more = compile_library(
-        library, lambda source, made: gcc.compile_file(toolchain, flags, source, made, own_flags)
-    )
-    if members:
-        gcc.archive(toolchain, objects / "include.a", members)
-    return Result(warnings=tuple(dict.fromkeys(warnings + more)))
+    compiler = partial(gcc.compile_file, toolchain, flags, flags=own_flags)
+    return compile_with_library(compiler, partial(gcc.archive, toolchain), app, include, objects)
 
 
 def _runtime_headers(runtime: Path) -> list[str]:
     return ["-I", str(runtime), "-isystem", str(runtime / "cxx")]
-
-
-def _compile_folder(toolchain: str, flags: str, folder: Path, objects: Path, own_flags: list[str]) -> list[str]:
-    warnings = []
-    for source in gcc.sources_in(folder):
-        if source.name != RESERVE:
-            made = objects / f"{source.relative_to(folder)}.o"
-            warnings += gcc.compile_file(toolchain, flags, source, made, own_flags)
-    return warnings

@@ -61,6 +61,14 @@ def test_cxx_has_constructors_new_and_libraries(workshop):
     assert workshop.build(files=files, include=["a lib"], heap=256).run() == "+first +new -new -first \nedge: exit 5\n"
 
 
+def test_an_apps_file_is_compiled_even_if_the_runtime_has_one_of_its_name(workshop):
+    files = {
+        "app/main.c": "int far(void);\nint main(void) { return far(); }",
+        "app/edge_reserve.S": ".global far\nfar: li a0, 7\nret",
+    }
+    assert workshop.build(files=files).run() == "edge: exit 7\n"
+
+
 @pytest.fixture(scope="module")
 def echo(workshop):
     return workshop.app(r"""
