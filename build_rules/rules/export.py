@@ -33,10 +33,8 @@ def export_nodes(targets: Sequence[Target | LinuxTarget]) -> Iterator[Node]:
 
 def _refusal(target: Target | LinuxTarget) -> str:
     if isinstance(target, LinuxTarget):
-        what, fixes = (
-            "a Linux target has no export",
-            [f"to link your program with its models, set `app` in {target.file}"],
-        )
+        what = "a Linux target has no export"
+        fixes = [f"to link your program with its models, set `app` in {target.file}"]
     else:
         what = f"the code for {target.board_name} drives its accelerator, so it is no portable library"
         sdks = () if target.sdk else target.board.sdk_choices[:1]

@@ -17,7 +17,7 @@ from build_rules.tools.programs import Package
 def firmware_steps(target: Target) -> Iterator[Node]:
     """A target with its own app or an SDK also gets a harness: the built-in app, linked with the same models."""
     codegen, name, memory = target.output("codegen"), target.name, target.memory
-    runtime = _shipped("runtime")
+    runtime = shipped_input("runtime")
     headers = [codegen / f"{model.prefix}.h" for model in target.models]
 
     for model in target.models:
@@ -37,7 +37,7 @@ def firmware_steps(target: Target) -> Iterator[Node]:
         file=target.file,
     )
     builtin: dict[str, Source | list[Path]] = {
-        "app": _shipped("apps/builtin"),
+        "app": shipped_input("apps/builtin"),
         "runtime": runtime,
         "headers": headers,
         "descriptions": [codegen / f"{model.prefix}.json" for model in target.models],
@@ -61,7 +61,7 @@ def model_headers(target: Target) -> list[Input]:
     return [_board_file(target, header) for header in target.board.model_headers]
 
 
-def _shipped(name: str) -> Input:
+def shipped_input(name: str) -> Input:
     """A folder of `firmware/`. Source paths end up in the ELF file, so a step always sees it at the same path."""
     return Input(firmware_folder(name), at=f"firmware/{name}")
 
@@ -87,7 +87,7 @@ def link_inputs(target: Target, app: str) -> dict[str, Input | list[Path]]:
     parts = ["runtime", *(f"models/{model.prefix}" for model in target.models), app]
     return {
         "objects": [target.output("objects") / part for part in parts],
-        "runtime": _shipped("runtime"),
+        "runtime": shipped_input("runtime"),
         "template": _board_file(target, "firmware.ld.j2"),
     }
 

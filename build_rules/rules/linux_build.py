@@ -6,13 +6,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from build_rules.engine.step import Input, Source, Step
+from build_rules.engine.step import Source, Step
 from build_rules.platforms.linux.board_root import BoardRoot
 from build_rules.platforms.linux.decoders import Libpng, decoders
 from build_rules.platforms.linux.manifest import APP, BUILTIN
 from build_rules.platforms.linux.runtime import Kit, Runtime
-from build_rules.project.firmware import firmware_folder
 from build_rules.project.linux import Emulator, LinuxTarget, Platform
+from build_rules.rules.firmware import shipped_input
 from build_rules.rules.sources import INTERPRETERS, neighbours
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Package
@@ -113,9 +113,7 @@ def build_steps(build: Build) -> Iterator[Step]:
 
 def _compile_steps(build: Build) -> Iterator[Step]:
     target, codegen = build.target, build.target.output("codegen")
-    runtime, builtin = (
-        Input(firmware_folder(f"linux/{name}"), at=f"firmware/linux/{name}") for name in ("runtime", "builtin")
-    )
+    runtime, builtin = shipped_input("linux/runtime"), shipped_input("linux/builtin")
     headers = [codegen / f"{model.prefix}.h" for model in target.models]
     with_headers = [each for each in build.libraries if isinstance(each, Runtime) and each.headers]
     yield _compile(

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from build_rules.engine.step import Command, Flag, Step
+from build_rules.engine.step import Command, Flag
 from build_rules.platforms import catalog
 from build_rules.project.linux import Emulator, LinuxHardware, LinuxTarget
 from build_rules.rules.linux_build import Build
-from build_rules.rules.verify import INFER_FLAGS, answers_of, gates_of
+from build_rules.rules.verify import run_commands, verify_step
 from build_rules.tools.identity import Tool
-from build_rules.tools.programs import Package, Program
+from build_rules.tools.programs import Program
 
 PORT = Flag("port", "user@host:folder, a folder of this machine, or `virtual`", shared=True)
 # For each emulator: its programs, and the libraries that it uses where the target has no sysroot.
@@ -52,38 +52,15 @@ def emulator_tools(emulator: Emulator | None, *, has_sysroot: bool = False) -> l
 
 def verify_steps(builds: Sequence[Build], drivers: Sequence[Tool]) -> Iterator[Command]:
     """With --port, the first of `builds` runs. Without, the last runs on this machine, using `drivers`."""
-    target, local, codegen = builds[0].target, builds[-1], builds[0].target.output("codegen")
-    files, images = [build.output("bundle") for build in builds], [build.task("image") for build in builds]
-    device = {"hardware": hardware(target), "firmware": "harness" if builds[0].has_app else "shipped"}
-    gates = gates_of(target.models)
-    emulated = Step(
-        name=f"verify:{target.name}",
-        action="build_rules.verify.check:verify",
-        inputs={"files": files, "objects": {}, **answers_of(target.models, codegen)},
-        outputs={"report": target.output("verify.json")},
-        options={
-            "hardware": replace(hardware(target), sysroot=""),
-            "firmware": device["firmware"] if local.ships else "harness",
-            **gates,
-        },
-        tools=[*emulator_tools(local.emulator, has_sysroot=bool(local.root)), *local.root, *drivers, Package("numpy")],
+    target, local = builds[0].target, builds[-1]
+    firmware = "harness" if builds[0].has_app else "shipped"
+    emulated = verify_step(
+        target,
+        files=[build.output("bundle") for build in builds],
+        objects={},
+        emulator=[*emulator_tools(local.emulator, has_sysroot=bool(local.root)), *local.root, *drivers],
+        hardware=replace(hardware(target), sysroot=""),
+        firmware=firmware if local.ships else "harness",
     )
-    answers = [f"_expected:{model.name}{model.variant}" for model in target.models]
-    answers += [model.source_task for model in target.models if model.source_answers != model.expected]
-    yield Command(
-        name=emulated.name,
-        doc="Run a target's firmware, and compare it with the reference interpreter",
-        action="build_rules.verify.check:verify",
-        needs=[*images, *answers],
-        options={**emulated.inputs, **emulated.outputs, **device, **gates},
-        flags=[PORT],
-        without_flags=emulated if target.has_emulator else None,
-    )
-    yield Command(
-        name=f"infer:{target.name}",
-        doc="Run a target's model on your samples",
-        action="build_rules.verify.infer:infer",
-        needs=images,
-        options={**device, "files": files, "models": target.models, "codegen": codegen},
-        flags=[*INFER_FLAGS, PORT],
-    )
+    images = [build.task("image") for build in builds]
+    return run_commands(target, emulated, images, {"hardware": hardware(target), "firmware": firmware}, PORT)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from build_rules.engine.step import Input, Step
+from build_rules.engine.step import Step
 from build_rules.project.board import Region
 from build_rules.project.model import Target
+from build_rules.rules.sources import inputs_of
 from build_rules.tools.programs import Package
 
 _DOC = "Show each memory region's use; fail on an overflow or a broken budget"
@@ -51,7 +52,7 @@ def _of_sdk(target: Target) -> Step:
             "elf": target.output("firmware.elf"),
             "map_file": target.output("firmware.map"),
             "linked": target.output("linked"),
-            "partitions": [Input(named.path, origin=named.origin) for named in [target.partitions] if named],
+            "partitions": inputs_of(target.partitions),
         },
         outputs={"report": target.output("memory.json")},
         options={

@@ -6,9 +6,10 @@ from pathlib import Path
 from build_rules.deliver.sdks.settings import Settings
 from build_rules.engine.step import Input, Step, normalise
 from build_rules.project.firmware import firmware_folder
-from build_rules.project.model import Named, Target
+from build_rules.project.model import Target
 from build_rules.project.sdks import SDKS
 from build_rules.rules.export import library_name
+from build_rules.rules.sources import inputs_of
 from build_rules.tools.programs import Program
 
 _DOC = "Compile and link a target's firmware"
@@ -48,8 +49,8 @@ def _application(target: Target) -> Step:
         inputs={
             "export": target.output("export"),
             "sources": [Input(path, origin=app.origin) for app in [target.app] if app for path in _sources(app.path)],
-            "include": _inputs(*target.include),
-            "partitions": _inputs(target.partitions),
+            "include": inputs_of(*target.include),
+            "partitions": inputs_of(target.partitions),
         },
         outputs={
             "elf": target.output("firmware.elf"),
@@ -99,7 +100,7 @@ def _image(target: Target) -> Step:
 
 def _with_plain_app(target: Target) -> Step:
     """Build the built-in app, or an app with a plain `main`, with an SDK that keeps the board's memory layout."""
-    app = _inputs(target.app, *target.include)
+    app = inputs_of(target.app, *target.include)
     return Step(
         name=f"firmware:{target.name}",
         doc=_DOC,
@@ -123,7 +124,3 @@ def _with_plain_app(target: Target) -> Step:
         tools=[_CMAKE],
         external=True,
     )
-
-
-def _inputs(*paths: Named | None) -> list[Input]:
-    return [Input(named.path, origin=named.origin) for named in paths if named]

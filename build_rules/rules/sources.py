@@ -20,6 +20,11 @@ def users_inputs(**paths: Named | None) -> dict[str, Input]:
     return {role: Input(named.path, origin=named.origin) for role, named in paths.items() if named}
 
 
+def inputs_of(*paths: Named | None) -> list[Input]:
+    """The same, as a list."""
+    return [Input(named.path, origin=named.origin) for named in paths if named]
+
+
 def sample_data(model: Model) -> dict[str, Input]:
     """Return the labels and the test samples. Without test samples, the calibration samples are used."""
     return users_inputs(test=model.test, calibration=None if model.test else model.calibration, labels=model.labels)
