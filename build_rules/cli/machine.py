@@ -7,12 +7,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from serial.tools.list_ports import comports
-
 from build_rules.base.errors import EdgeError
 from build_rules.cli.boards import board_named
 from build_rules.engine.store import cache_folder
 from build_rules.platforms import catalog
+from build_rules.platforms.devices import usb
 from build_rules.project.backends import BACKENDS
 from build_rules.project.board import Board
 from build_rules.project.firmware import board_names
@@ -105,7 +104,7 @@ def _cache() -> Finding:
 
 
 def _ports() -> Iterator[Finding]:
-    ports = sorted(port for port in comports() if port.vid is not None)
+    ports = usb.serial_ports()
     if not ports:
         yield "no USB serial port; `--port virtual` needs none", ""
     for port in ports:

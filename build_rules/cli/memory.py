@@ -11,10 +11,9 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
 from build_rules.platforms.memory import elf, partition_file, partitions
-from build_rules.platforms.memory.analysis import LEVELS, Analysis, Level, analyse
+from build_rules.platforms.memory.analysis import LEVELS, Analysis, Level, RegionUse, analyse
 from build_rules.platforms.memory.comparison import compare
 from build_rules.platforms.memory.files import beginning
-from build_rules.platforms.memory.layout import Bounds
 from build_rules.platforms.memory.report import Findings, ImageSize, as_json
 from build_rules.platforms.memory.tables import markdown_of, text_of
 from build_rules.platforms.memory.verdict import budget_in, faults_in
@@ -118,8 +117,7 @@ def _of_firmware(
         # An ELF file without a map has no regions, so the old build is measured against the new build's.
         old = _analyse(diff, None, [])
         if not old.regions or not analysis.regions:
-            bounds = [Bounds(region.name, region.origin, region.length) for region in analysis.regions]
-            old = _analyse(diff, None, scripts, bounds)
+            old = _analyse(diff, None, scripts, analysis.regions)
         comparison = compare(analysis, old)
     faults = faults_in(analysis, budget)
     return Findings(analysis=analysis, budget=budget, comparison=comparison, faults=faults, warnings=warnings)
@@ -129,7 +127,9 @@ def _map_beside(file: Path) -> Path | None:
     return next((each for each in (file.with_suffix(".map"), Path(f"{file}.map")) if each.is_file()), None)
 
 
-def _analyse(file: Path, map_file: Path | None, scripts: list[Path], regions: list[Bounds] | None = None) -> Analysis:
+def _analyse(
+    file: Path, map_file: Path | None, scripts: list[Path], regions: Sequence[RegionUse] | None = None
+) -> Analysis:
     start, beside = beginning(file), _map_beside(file)
     if start != elf.MAGIC and (start or not (map_file or beside)):
         if map_file:

@@ -1,7 +1,7 @@
 """Reads the project in the current folder."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -45,7 +45,9 @@ def load_project(generated: Iterable[Path] = (), *, strict: bool = True) -> Proj
             refuse_generated(path, written)
             document = Document(path)
             _check_name(document, taken=names[path.stem] > 1)
-            targets.append(_target(document, models, written))
+            target = load_target(document, models)
+            refuse_generated(Path("firmware", "boards", target.board_name, "board.toml"), written)
+            targets.append(target)
         except (EdgeError, OSError) as error:
             if strict:
                 raise
@@ -67,11 +69,3 @@ def _check_name(document: Document, *, taken: bool) -> None:
         raise document.error((), fault, "rename the file")
     if taken:
         raise document.error((), f'two files define the target "{name}"', "rename one")
-
-
-def _target(
-    document: Document, models: Mapping[str, Model | EdgeError], generated: Container[Path]
-) -> Target | LinuxTarget:
-    target = load_target(document, models)
-    refuse_generated(Path("firmware", "boards", target.board_name, "board.toml"), generated)
-    return target

@@ -50,13 +50,13 @@ def verify(
     source_answers: dict[str, Path],
     deployed: dict[str, Path],
     exported: dict[str, Path],
+    labels: dict[str, Path],
     objects: dict[str, Path],
     report: Path,
     hardware: served.AnyHardware,
     firmware: str,
     gates: dict[str, Gates],
     model_files: dict[str, str],
-    labels: dict[str, Path] | None = None,
     stack: int | None = None,  # The size of a microcontroller's stack. None for Linux.
     port: str | None = None,
     say: Callable[[str], None] = print,
@@ -84,7 +84,7 @@ def verify(
                     exported=exported[name],
                     gates=gates[name],
                     file=model_files[name],
-                    labels=read_labels((labels or {}).get(name), code.outputs),
+                    labels=read_labels(labels.get(name), code.outputs),
                 )
                 try:
                     row, summary, fault = _verify_model(device, index, tested)

@@ -41,22 +41,11 @@ class Device:
 
     def __init__(self, client: Client, greeting: Greeting, emulator: EmulatorLink | None = None) -> None:
         self._client = client
-        self._greeting = greeting
         self._emulator = emulator
+        self.ran_on: Literal["emulator", "board"] = "emulator" if emulator else "board"
+        self.build_id, self.cpu_mhz = greeting.build_id, greeting.cpu_mhz
         self.stack_peak = 0  # The firmware's high-water mark, as of the last run.
-        self._sizes = [client.sizes(model) for model in range(self._greeting.models)]
-
-    @property
-    def ran_on(self) -> Literal["emulator", "board"]:
-        return "emulator" if self._emulator else "board"
-
-    @property
-    def build_id(self) -> str:
-        return self._greeting.build_id
-
-    @property
-    def cpu_mhz(self) -> int:
-        return self._greeting.cpu_mhz
+        self._sizes = [client.sizes(model) for model in range(greeting.models)]
 
     def self_tests(self) -> list[Verdict]:
         """The result of each self-test, which the firmware ran as it started."""

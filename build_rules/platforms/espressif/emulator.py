@@ -97,14 +97,9 @@ class _Esp32(Emulator):
         if address in peripherals.NO_STORES:
             _, cause = peripherals.NO_STORES[address]
             return self._crash(cause, self._cpu.register(_PC))
-        if self._uart is None or address == peripherals.CACHE_CONTROL:
-            self._cache.control_written()
-        elif address == peripherals.UART_SEND:
-            return self._uart.byte_sent()
-        elif address == peripherals.UART_RECEIVE:
-            self._uart.byte_taken()
-        else:
-            self._uart.pointers_read()
+        if self._uart and address != peripherals.CACHE_CONTROL:
+            return self._uart.serve(address)
+        self._cache.control_written()
         return b""
 
 

@@ -19,8 +19,8 @@ _WINDOW, _WINDOW_PAGES, _PAGE = 0x3F400000, 64, 0x10000
 # The RTC's watchdog and timer group 0's, and the bit by which each guards a boot from flash.
 _WATCHDOGS = {0x3FF4808C: 1 << 10, 0x3FF5F048: 1 << 14}
 
-UART_SEND = 0x60000000
-UART_RECEIVE = 0x3FF40000
+_UART_SEND = 0x60000000
+_UART_RECEIVE = 0x3FF40000
 UART_POINTERS = 0x3FF40060
 _WRITE_POINTER_SHIFT = 13
 
@@ -69,18 +69,19 @@ class Uart:
     def __init__(self, cpu: Debugger) -> None:
         self._cpu = cpu
         self.incoming: deque[int] = deque()
-        cpu.watch(Access.WRITE, UART_SEND)
+        cpu.watch(Access.WRITE, _UART_SEND)
         cpu.watch(Access.READ, UART_POINTERS)
-        cpu.watch(Access.READ, UART_RECEIVE)
+        cpu.watch(Access.READ, _UART_RECEIVE)
 
-    def byte_sent(self) -> bytes:
-        self._cpu.step_over(Access.WRITE, UART_SEND)
-        return bytes([self._cpu.word(UART_SEND) & 0xFF])
-
-    def pointers_read(self) -> None:
-        self._cpu.set_word(UART_POINTERS, min(len(self.incoming), 127) << _WRITE_POINTER_SHIFT)
-        self._cpu.step_over(Access.READ, UART_POINTERS)
-
-    def byte_taken(self) -> None:
-        self._cpu.set_word(UART_RECEIVE, self.incoming.popleft() if self.incoming else 0)
-        self._cpu.step_over(Access.READ, UART_RECEIVE)
+    def serve(self, address: int) -> bytes:
+        """Model the access to a register at which the CPU has stopped. Return the byte that it sends, if any."""
+        cpu, incoming = self._cpu, self.incoming
+        if address == _UART_SEND:
+            cpu.step_over(Access.WRITE, address)
+            return bytes([cpu.word(address) & 0xFF])
+        if address == _UART_RECEIVE:
+            cpu.set_word(address, incoming.popleft() if incoming else 0)
+        else:
+            cpu.set_word(address, min(len(incoming), 127) << _WRITE_POINTER_SHIFT)
+        cpu.step_over(Access.READ, address)
+        return b""

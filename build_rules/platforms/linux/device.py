@@ -8,7 +8,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices.link import Say
 from build_rules.platforms.devices.ports import VIRTUAL
 from build_rules.platforms.linux.board_root import BoardRoot, prepared_root
-from build_rules.platforms.linux.client import PATIENCE, Served, serve
+from build_rules.platforms.linux.client import Served, serve
 from build_rules.platforms.linux.launcher import Launcher, emulated, native, runs_here
 from build_rules.platforms.linux.manifest import Manifest, read_manifest
 from build_rules.platforms.linux.site import Site, find_site
@@ -16,9 +16,7 @@ from build_rules.project.linux import LinuxHardware
 
 
 @contextmanager
-def open_bundle(
-    hardware: LinuxHardware, files: Sequence[Path], port: str | None, say: Say, *, patience: float = PATIENCE
-) -> Iterator[Served]:
+def open_bundle(hardware: LinuxHardware, files: Sequence[Path], port: str | None, say: Say) -> Iterator[Served]:
     """Start a bundle's built-in program, and connect to it.
 
     `files[0]` is the bundle that ships. `files[-1]` runs when there is no port; it is a build for this machine if QEMU
@@ -31,7 +29,7 @@ def open_bundle(
         manifest, site = read_manifest(files[0]), find_site(port, Path(hardware.virtual))
         site.receive(files[0], manifest, say)
         launching = launcher_at(site, site.path_of(manifest), manifest, hardware.sysroot)
-    with launching as launcher, serve(launcher, patience) as served:
+    with launching as launcher, serve(launcher) as served:
         if served.build_id != manifest.build_id:
             raise EdgeError(f"the program {served.place} is build {served.build_id}, not {manifest.build_id}")
         yield served

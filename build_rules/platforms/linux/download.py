@@ -38,12 +38,8 @@ def wheel(requirement: str, sha256: str, python: str, platform: str, folder: Pat
     """Unpack the wheel of `requirement` ("name==version") under `folder`, and return its root."""
     (folder / "pin.txt").write_text(f"{requirement} --hash=sha256:{sha256}\n")
     which = ["--python-version", python, "--python-platform", platform, "--only-binary", ":all:"]
-    _uv(
-        ["install", *which, "--require-hashes", "--requirements", "pin.txt", "--target", "wheel"],
-        requirement,
-        folder,
-        log,
-    )
+    pinned = ["--require-hashes", "--requirements", "pin.txt"]
+    _uv(["install", *which, *pinned, "--target", "wheel"], requirement, folder, log)
     return folder / "wheel"
 
 

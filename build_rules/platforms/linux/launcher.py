@@ -30,11 +30,7 @@ _PARTS = {
 
 @dataclass(frozen=True)
 class Launcher:
-    """`command` takes a program's path in the bundle and its arguments.
-
-    It returns the command to run on this machine.
-    """
-
+    # Takes a program's path in the bundle and its arguments. Returns the command to run on this machine.
     command: Callable[[Sequence[str]], list[str]]
     ran_on: Literal["board", "emulator", "simulator"]
     place: str  # Where the program runs, for messages: "on pi@board", "under qemu-aarch64 ...".

@@ -62,7 +62,7 @@ def link(
         *("-o", plain_path(elf)),
         *made,
         *archives,
-        *map(_by_bare_name, shared.items()),
+        *(_by_bare_name(name, file) for name, file in shared.items()),
     ]
 
     code, output = zig.run(["cc", *arguments])
@@ -78,12 +78,11 @@ def link(
     return Result(summary=f"{elf.stat().st_size:,} bytes, for {platform.cpu} and glibc {platform.glibc}")
 
 
-def _by_bare_name(library: tuple[str, Path]) -> str:
+def _by_bare_name(name: str, file: Path) -> str:
     """Make a library available under a bare name.
 
     If it has no soname, the linker records the path that it was given.
     """
-    name, file = library
     try:
         Path(name).symlink_to(file.absolute())
     except OSError:  # Windows allows few users to make links.

@@ -66,7 +66,7 @@ def analyse(
     map_file: Path | None = None,
     *,
     scripts: Sequence[Path] = (),
-    regions: Sequence[Region | Bounds] | None = None,
+    regions: Sequence[Region | RegionUse] | None = None,
 ) -> Analysis:
     """Analyse an ELF file, a map, or both.
 

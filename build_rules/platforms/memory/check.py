@@ -7,11 +7,10 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
-from build_rules.platforms.memory.advice import advise, occupant
+from build_rules.platforms.memory.advice import advise, occupant, usages_in
 from build_rules.platforms.memory.analysis import analyse
 from build_rules.platforms.memory.report import Findings, as_json
 from build_rules.platforms.memory.tables import text_of
-from build_rules.platforms.memory.usage import usages_in
 from build_rules.platforms.memory.verdict import faults_in, limit_of
 from build_rules.project.board import Region
 

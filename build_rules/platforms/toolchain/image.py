@@ -11,13 +11,9 @@ from build_rules.platforms.devices.image import Manifest, Part
 from build_rules.platforms.toolchain import elf_file
 
 
-class _MemoryReport(msgspec.Struct):
-    ok: bool
-
-
 def require_room(memory: Path, *, complete: bool = True) -> None:
     """Refuse firmware that failed its memory check. `complete` is False if an SDK stopped because it does not fit."""
-    if not complete or not msgspec.json.decode(memory.read_bytes(), type=_MemoryReport).ok:
+    if not complete or not msgspec.json.decode(memory.read_bytes())["ok"]:
         raise EdgeError("the firmware failed its memory check, so there is no image", where=memory.as_posix())
 
 
