@@ -2,7 +2,7 @@
 
 import graphlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from build_rules.base.errors import EdgeError, unknown
 from build_rules.engine.step import Command, Group, Node, Step, input_paths, is_outside, output_paths
@@ -124,6 +124,19 @@ def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]])
         queue += (found := [each for each in dict.fromkeys(neighbours(name)) if each not in seen])
         seen.update(found)
     return queue
+
+
+def needs_first(starts: Sequence[str], needs: Callable[[str], Sequence[str]]) -> Iterator[str]:
+    """Yield `starts` and all that they need, in the order of a serial run: each task once, after its needs."""
+    seen = set()
+    stack = [(name, False) for name in reversed(starts)]
+    while stack:
+        name, is_ready = stack.pop()
+        if is_ready:
+            yield name
+        elif name not in seen:
+            seen.add(name)
+            stack += [(name, True), *((need, False) for need in reversed(needs(name)))]
 
 
 def is_internal(name: str) -> bool:

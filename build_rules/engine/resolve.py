@@ -21,6 +21,7 @@ from build_rules.base.result import Result
 from build_rules.engine.files import Digests, File, Tree, inside, read_tree, walk
 from build_rules.engine.job import OUTSIDE, Job
 from build_rules.engine.step import Input, Source, Step, is_outside, map_input, normalise
+from build_rules.engine.store import Store
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Program
 
@@ -37,6 +38,11 @@ class Resolved(Struct, frozen=True):
     def shown(self) -> dict[str, str]:
         """The name to show for each file. An input with `Input.at`, such as a shipped file, is shown by that path."""
         return {staged: path if staged.startswith(OUTSIDE) else staged for staged, path in self.sources.items()}
+
+    def add_inputs_to(self, store: Store) -> None:
+        for staged, file in self.job.files.items():
+            if not store.has(file.digest) and store.add(self.sources[staged]) != file.digest:
+                raise EdgeError(f"{self.sources[staged]} changed during the build", fix="build again")
 
     def with_real_paths(self, text: str) -> str:
         for staged, path in self.outside.items():

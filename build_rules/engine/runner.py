@@ -55,10 +55,7 @@ class Runner:
 
     def run(self, name: str, resolved: Resolved, tools: Sequence[Tool], log: Path) -> Entry:
         job, cluster, pool = resolved.job, self._dask(), self._workers()
-        for staged, file in job.files.items():
-            source = resolved.sources[staged]
-            if not self.store.has(file.digest) and self.store.add(source) != file.digest:
-                raise EdgeError(f"{source} changed during the build", fix="build again")
+        resolved.add_inputs_to(self.store)
         if cluster:
             with self._console.progress(name, log) as tick:
                 worker, reply = cluster.run(job, tools, log, tick)

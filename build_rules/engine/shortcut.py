@@ -89,15 +89,13 @@ class Shortcut:
             for path, tree in (*resolved.trees.items(), *builder.state.receipts[name].entry.outputs.items()):
                 if trees.setdefault(path, tree) != tree:
                     return  # It changed during the run.
-            probes.setdefault(
-                name if _needs_own_probe(step, resolved) else repr((step.tools, resolved.job.tools)), name
-            )
+            shared_by = name if _needs_own_probe(step, resolved) else repr((step.tools, resolved.job.tools))
+            probes.setdefault(shared_by, name)
         if self._declared and run:
             note = _Note(self._declared, list(run), sorted(builder.named), list(probes.values()), list(trees))
+            note = replace(note, seen=_seen(note, builder, context, trees.values()))
             with contextlib.suppress(OSError):
-                write_whole(
-                    _FILE, msgspec.json.encode(replace(note, seen=_seen(note, builder, context, trees.values())))
-                )
+                write_whole(_FILE, msgspec.json.encode(note))
 
 
 def _needs_own_probe(step: Step, resolved: Resolved) -> bool:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.engine import external, outputs
 from build_rules.engine.files import Digests
-from build_rules.engine.graph import Graph
+from build_rules.engine.graph import Graph, needs_first
 from build_rules.engine.job import Entry
 from build_rules.engine.pool import Pool
 from build_rules.engine.resolve import Resolver, tools_of
@@ -67,17 +67,9 @@ class Workbench:
 
     def make(self, steps: Iterable[Step], *goals: str) -> None:
         """Build the goals, and those of the steps that they need."""
-        graph, done = Graph(steps), set()
-
-        def visit(name: str) -> None:
-            if name not in done:
-                done.add(name)
-                for need in graph.needs[name]:
-                    visit(need)
-                self.run(graph.steps[name])
-
-        for goal in goals:
-            visit(goal)
+        graph = Graph(steps)
+        for name in needs_first(goals, graph.needs.__getitem__):
+            self.run(graph.steps[name])
 
     def run(self, step: Step) -> None:
         try:
@@ -95,9 +87,7 @@ class Workbench:
         self._resolver.look_again()
         resolved = self._resolver.resolve(step, self._digests)
         if (entry := self._store.lookup(resolved.job)) is None:
-            for staged_at, file in resolved.job.files.items():
-                if not self._store.has(file.digest):
-                    self._store.add(resolved.sources[staged_at])
+            resolved.add_inputs_to(self._store)
             prepared = prepare_all(tools_of(step), self._log, print)
             entry = self._pool.run(resolved.job, prepared, self._log, lambda: None).entry_or_raise()
         outputs.publish(self._store, entry.outputs, self._digests)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from build_rules.engine.doit_tasks import EdgeTask, Run
 from build_rules.engine.files import inside, read_tree
-from build_rules.engine.graph import Makers
+from build_rules.engine.graph import Makers, needs_first
 from build_rules.engine.job import Job
 from build_rules.engine.step import Step, input_paths, is_outside, normalise
 from build_rules.project.firmware import SHIPPED
@@ -30,26 +30,18 @@ class Recipe(Struct, frozen=True):
     declared: list[str]  # The inputs as steps name them. A folder also covers files deleted from it.
 
 
-def tasks_before(run: Run, names: Iterable[str]) -> list[str]:
+def tasks_before(run: Run, names: Sequence[str]) -> list[str]:
     """Return these tasks and all that they need, in build order. The user's plain doit tasks are included."""
-    order: dict[str, None] = {}
 
-    def visit(name: str) -> None:
-        if name in order:
-            return
+    def needs_of(name: str) -> list[str]:
         task = run.tasks[name]
         needs = [*task.task_dep, *task.setup_tasks]
-        if isinstance(task, EdgeTask):
-            # Our tasks' `task_dep` also holds tasks that only come earlier in this run, so use the graph.
-            plain = [need for need in needs if not isinstance(run.tasks[need], EdgeTask)]
-            needs = [*run.builder.graph.needs[name], *plain]
-        for need in needs:
-            visit(need)
-        order[name] = None
+        if not isinstance(task, EdgeTask):
+            return needs
+        # Our tasks' `task_dep` also holds tasks that only come earlier in this run, so use the graph.
+        return [*run.builder.graph.needs[name], *(need for need in needs if not isinstance(run.tasks[need], EdgeTask))]
 
-    for name in names:
-        visit(name)
-    return list(order)
+    return list(needs_first(names, needs_of))
 
 
 def outputs_of(run: Run, name: str) -> list[str]:

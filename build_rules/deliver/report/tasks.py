@@ -1,11 +1,12 @@
 """The outcome of each task that a report depends on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from build_rules.engine.doit_tasks import EdgeTask, Run
+from build_rules.engine.graph import needs_first
 from build_rules.engine.records import Record, read_last_run
 from build_rules.engine.step import normalise
 
@@ -26,12 +27,12 @@ class Task(Struct, frozen=True):
 class Build:
     """The goals and all the tasks that they need or want, in build order."""
 
-    def __init__(self, run: Run, goals: Iterable[str]) -> None:
+    def __init__(self, run: Run, goals: Sequence[str]) -> None:
         self._run = run
         self._before = {step.task: step for step in read_last_run() if step.outcome in ("ran", "restored")}
         self.tasks: dict[str, Task] = {}
-        for goal in goals:
-            self._add(goal)
+        for name in needs_first(goals, self._needs):
+            self.tasks[name] = self._task(name)
 
     def with_outcome(self, outcome: str) -> list[Task]:
         return [task for task in self.tasks.values() if task.outcome == outcome]
@@ -46,16 +47,12 @@ class Build:
                 return f"{task.name} failed, and left no result."
         return "" if path.exists() else f"{path.as_posix()} is missing."
 
-    def _add(self, name: str) -> None:
-        if name not in self.tasks:
-            graph = self._run.builder.graph
-            needs = tuple(dict.fromkeys([*graph.needs[name], *graph.wants.get(name, ())]))
-            for need in needs:
-                self._add(need)
-            self.tasks[name] = self._task(name, needs)
+    def _needs(self, name: str) -> tuple[str, ...]:
+        graph = self._run.builder.graph
+        return tuple(dict.fromkeys([*graph.needs[name], *graph.wants.get(name, ())]))
 
-    def _task(self, name: str, needs: tuple[str, ...]) -> Task:
-        builder = self._run.builder
+    def _task(self, name: str) -> Task:
+        builder, needs = self._run.builder, self._needs(name)
         record = builder.record_of(name)
         if not record:
             if failed := next(self._failures(needs), None):
