@@ -1,6 +1,5 @@
 """Two actions that run the compiler: one lists the tunable kernels, and one is `codegen:T` for a tuned target."""
 
-import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from build_rules.base.errors import EdgeError
+from build_rules.backends.refusals import naming_users_file
+from build_rules.base.dotted import load
 from build_rules.base.result import Result
 from build_rules.compiler.frontends.load import load_graph
 from build_rules.compiler.plan import schedules
@@ -32,7 +32,7 @@ def generate(
     """Call the backend's action, `emitter`, with the log's valid schedules. `task` is the task that writes the log."""
     recorded, kernels = read_log(log, task), kernels_of(models, space)
     found = review(recorded, kernels, space.board)
-    emit = pkgutil.resolve_name(emitter)
+    emit = load(emitter)
     result: Result = emit(models=models, preprocessing=preprocessing, schedules=found.schedules, **others)
     used = f"{log.as_posix()} gives the schedules of {len(found.schedules)} of {counted(len(kernels), 'kernel')}"
     warning = "\n  ".join([f"{log.as_posix()} is out of date", *found.complaints, f"fix: run `doit {task}`"])
@@ -56,11 +56,8 @@ def kernels_of(models: Mapping[str, Path], space: Space) -> list[Kernel]:
 
 
 def tunables_of(path: Path, space: Space) -> list[schedules.Tunable]:
-    try:
+    with naming_users_file(path, None):
         graph = load_graph(path)
-    except EdgeError as error:
-        error.where = error.where or str(path)
-        raise
     if space.cpu:
         # Only a Linux target needs these modules.
         from build_rules.backends.tvm.parallel import machine, plan, tuning

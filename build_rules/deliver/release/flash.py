@@ -1,6 +1,5 @@
 """The action of `flash:T`. It calls the target's flash command, with a release's files if `--release` is given."""
 
-import pkgutil
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from build_rules.base.dotted import load
 from build_rules.base.errors import EdgeError
 from build_rules.deliver.release import folder as folders
 from build_rules.deliver.release.manifest import Manifest, Settings
@@ -22,7 +22,7 @@ from build_rules.project.sdks import owns_layout
 def flash(
     *, target: Target | LinuxTarget, command: Command, release: str | None, say: Callable[[str], None], **flags: object
 ) -> object:
-    action = pkgutil.resolve_name(command.action)
+    action = load(command.action)
     if release is None:
         return action(say=say, **command.options, **flags)
     manifest = folders.check(Path(release))

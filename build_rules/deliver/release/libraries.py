@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from build_rules.base.text import read_output
 from build_rules.deliver.release.pins import managed_version
+from build_rules.deliver.sdks.linked import Linked
 from build_rules.engine.files import sha256
 from build_rules.tools import process
 
@@ -49,11 +50,6 @@ class _Bundle(Struct):
     board_libraries: tuple[str, ...] = ()
 
 
-class _Sdk(Struct):
-    sdk: str
-    version: str = ""
-
-
 def find(files: Mapping[str, Path]) -> list[Library]:
     """`files` are those that `firmware:T` and `image:T` wrote, by their path within the target's folder."""
     found: dict[tuple[str, str], Library] = {}
@@ -70,7 +66,7 @@ def _of_bundle(file: Path) -> Iterator[Library]:
 
 
 def _of_sdk(file: Path) -> Iterator[Library]:
-    sdk = msgspec.json.decode(file.read_bytes(), type=_Sdk)
+    sdk = Linked.read(file.parent)
     yield Library(sdk.sdk, sdk.version, linked="statically")
 
 

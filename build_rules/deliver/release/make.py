@@ -41,7 +41,7 @@ def release(
     repository = Repository.around_project()
     earlier = folders.check(Path(against)) if against else None
     if earlier:
-        manifest = _manifest(target, earlier.origin, made_from, verified)
+        manifest = _manifest(target, Origin(earlier.version, earlier.time, earlier.git), made_from, verified)
         rebuild.require_same_recipe(earlier, manifest)
         manifest = replace(manifest, verification=earlier.verification)
     else:
@@ -132,11 +132,10 @@ def _write(
 
 def _artifacts(folder: Path) -> tuple[Artifact, ...]:
     tree = read_tree(str(folder), sha256) or {}
-    return tuple(
-        sorted(
-            Artifact(path, file.digest, (folder / path).stat().st_size, file.executable) for path, file in tree.items()
-        )
+    found = (
+        Artifact(path, file.digest, (folder / path).stat().st_size, file.executable) for path, file in tree.items()
     )
+    return tuple(sorted(found))
 
 
 def _warnings(manifest: Manifest) -> Iterator[str]:

@@ -76,10 +76,6 @@ class Manifest(Struct, frozen=True, kw_only=True):
     sources: tuple[Source, ...]
 
     @property
-    def origin(self) -> Origin:
-        return Origin(self.version, self.time, self.git)
-
-    @property
     def archive(self) -> str:
         return f"{self.target}.tar"
 

@@ -69,10 +69,5 @@ def _build_id_of_image(target: Target | LinuxTarget, build: Build) -> str:
 def _about(target: Target | LinuxTarget) -> list[str]:
     if isinstance(target, LinuxTarget):
         return [target.board.description, f"backend {target.backend}"]
-    if target.sdk_owns_layout:  # The SDK may set another clock than `cpu_mhz`.
-        return [target.board.description, f"built with {target.sdk}"]
-    return [
-        target.board.description,
-        f"CPU at {target.cpu_mhz} MHz",
-        *([f"built with {target.sdk}"] if target.sdk else []),
-    ]
+    clock = [] if target.sdk_owns_layout else [f"CPU at {target.cpu_mhz} MHz"]  # An SDK may set another clock.
+    return [target.board.description, *clock, *([f"built with {target.sdk}"] if target.sdk else [])]

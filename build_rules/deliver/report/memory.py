@@ -14,6 +14,7 @@ from build_rules.deliver.report.treemap import Item
 from build_rules.platforms.linux.manifest import Manifest, read_manifest
 from build_rules.platforms.memory.advice import occupant
 from build_rules.platforms.memory.analysis import RegionUse, Section, analyse
+from build_rules.platforms.memory.report import ImageSize
 from build_rules.platforms.memory.views import Sum
 from build_rules.project.linux import LinuxTarget, Platform
 from build_rules.project.model import Target
@@ -73,16 +74,12 @@ class _Limit(Struct, frozen=True):
     budget: int | None
 
 
-class _Image(Struct, frozen=True):
-    size: int
-
-
 class MemoryFindings(Struct, frozen=True):
     """`memory.json`."""
 
     regions: list[_Limit] = []
     partitions: list[Partition] = []
-    image: _Image | None = None
+    image: ImageSize | None = None
     platform: Platform | None = None
     files: list[Loadable] = []
 
@@ -100,21 +97,18 @@ def memory_of(target: Target | LinuxTarget, build: Build) -> Memory:
     findings, elf = target.output("memory.json"), target.output("firmware.elf")
     if missing := build.why_missing(elf):
         return Memory(f"There is no firmware to measure: {missing}")
-    checked = (
-        MemoryFindings()
-        if build.why_missing(findings)
-        else msgspec.json.decode(findings.read_bytes(), type=MemoryFindings)
-    )
+    checked = MemoryFindings()
+    if not build.why_missing(findings):
+        checked = msgspec.json.decode(findings.read_bytes(), type=MemoryFindings)
     of_models = {f"{model.prefix}_{part}" for model in target.models for part in ("arena", "weights")}
     try:
         if isinstance(target, LinuxTarget):
             return _of_bundle(target, build, checked, of_models)
-        analysis = analyse(
-            elf, target.output("firmware.map"), regions=None if target.sdk_owns_layout else target.regions
-        )
+        declared = None if target.sdk_owns_layout else target.regions
+        analysis = analyse(elf, target.output("firmware.map"), regions=declared)
     except EdgeError as error:
         return Memory(f"The firmware cannot be measured: {error}", checked=checked)
-    holds = {} if target.sdk_owns_layout else {region.name: region.holds for region in target.regions}
+    holds = {region.name: region.holds for region in declared or ()}
     budgets = {region.name: region.budget for region in checked.regions}
     regions = [
         Region(use, _of_region(use, of_models), holds.get(use.name, ""), budgets.get(use.name))

@@ -94,7 +94,8 @@ def build(
         raise EdgeError(f"the {settings.chip} cannot have PSRAM", where=settings.file, fix="remove `arena_section`")
     job = _job(settings, export, include, partitions)
     plan = sdk.plan(job)
-    failed = not _run(plan, job, log)
+    is_new = cmake.clear_if_stale(job.build, [*plan.first, plan.also_depends_on])
+    failed = not cmake.succeeds(plan.first if is_new else plan.again, log)
     printed = read_output(log)
     sdk.check(job, printed)
     if os.path.isdir(taken := cmake.text_to_path(sdk.library(job))) and not os.path.samefile(taken, job.modules[0]):
@@ -134,20 +135,6 @@ def _job(settings: Settings, export: Path, include: list[Path], partitions: list
     for folder in folders:
         cmake.quote(folder)
     return Job(settings, folders[0], folders[1:], Path(os.path.abspath(partitions[0])) if partitions else None, home)
-
-
-def _run(plan: Plan, job: Job, log: Path) -> bool:
-    """Run the SDK's build. A build folder keeps its first settings, so it is deleted when they change."""
-    record, wanted = job.home / "configured-with.txt", os.fsencode("\n".join([*plan.first, plan.also_depends_on]))
-    same = record.is_file() and record.read_bytes() == wanted
-    if fresh := not (same and _is_configured(job.build)):
-        shutil.rmtree(job.build, ignore_errors=True)
-        record.write_bytes(wanted)
-    return cmake.succeeds(plan.first if fresh else plan.again, log)
-
-
-def _is_configured(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in ("build.ninja", "Makefile"))
 
 
 def _overflowed_map(folder: Path) -> Path | None:

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError, ToolError
@@ -45,21 +45,15 @@ def mirror(source: Path, folder: Path) -> None:
             shutil.copyfile(file, folder / file.name)
 
 
-def build(project: Path, folder: Path, definitions: Mapping[str, str], log: Path) -> None:
-    """Build `project` in `folder`. CMake keeps the compiler that it first found, so new settings get a new folder."""
-    settings = [f"-D{name}={value}" for name, value in definitions.items()]
-    record, wanted = folder / "configured-with.txt", os.fsencode("\n".join([str(project.absolute()), *settings]))
-    if not record.is_file() or record.read_bytes() != wanted:
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        _run(["cmake", "-S", project, "-B", folder, *settings], log)
-        record.write_bytes(wanted)
-    _run(["cmake", "--build", folder, "--parallel", str(os.cpu_count() or 1)], log)
-
-
-def _run(command: process.Arguments, log: Path) -> None:
-    if not succeeds(command, log):
-        raise failure(log)
+def clear_if_stale(folder: Path, settings: Sequence[str]) -> bool:
+    """Return whether a build folder must be configured. It keeps its first settings, so a change deletes it."""
+    record, wanted = folder.with_name("configured-with.txt"), os.fsencode("\n".join(settings))
+    is_configured = any((folder / name).is_file() for name in ("build.ninja", "Makefile"))
+    if is_configured and record.is_file() and record.read_bytes() == wanted:
+        return False
+    shutil.rmtree(folder, ignore_errors=True)
+    record.write_bytes(wanted)
+    return True
 
 
 def succeeds(command: process.Arguments, log: Path) -> bool:

@@ -68,10 +68,7 @@ def build(
         _write_project(port, fresh, app, cpu_mhz, baud)
         cmake.mirror(fresh, project)
 
-    definitions = {"EDGE_SDK": sdk.as_posix()}
-    if toolchain := os.environ.get(_TOOLCHAIN):
-        definitions["TOOLCHAIN"] = Path(toolchain).expanduser().absolute().as_posix()
-    cmake.build(project, built, definitions, log)
+    _run_cmake(project, built, sdk, log)
 
     stamped = Path(shutil.copyfile(built / "firmware", home / "firmware.elf"))
     build_id = elf_file.stamp(stamped)
@@ -81,6 +78,16 @@ def build(
         f"build {build_id}, by the Kendryte SDK with nncase runtime {version}\n"
         f"that runtime takes {heap:,} bytes or more from the heap, which the memory table does not show"
     )
+
+
+def _run_cmake(project: Path, built: Path, sdk: Path, log: Path) -> None:
+    first = ["cmake", "-S", str(project), "-B", str(built), f"-DEDGE_SDK={sdk.as_posix()}"]
+    if toolchain := os.environ.get(_TOOLCHAIN):
+        first.append(f"-DTOOLCHAIN={Path(toolchain).expanduser().absolute().as_posix()}")
+    make = ["cmake", "--build", str(built), "--parallel", str(os.cpu_count() or 1)]
+    for command in [first, make] if cmake.clear_if_stale(built, [os.getcwd(), *first]) else [make]:
+        if not cmake.succeeds(command, log):
+            raise cmake.failure(log)
 
 
 def _find_sdk() -> Path:
