@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError
 from build_rules.engine.step import Step
 from build_rules.platforms import catalog
-from build_rules.platforms.devices.device import Device, open_device
+from build_rules.platforms.devices.device import Device
 from build_rules.platforms.devices.link import Say
 from build_rules.platforms.devices.ports import VIRTUAL, open_port
 from build_rules.project.model import Target
 from build_rules.rules.firmware import model_headers
-from build_rules.rules.image import hardware, serving_image
+from build_rules.rules.image import hardware, runnable_task
 from build_rules.rules.tune import space_of
 from build_rules.tuning.bench import ModelCost, RejectedError, checked_runs, code_of
 from build_rules.tuning.journal import Outcome, Trial
@@ -87,7 +87,7 @@ class ChipBench:
 
     def _build_whole(self, schedules: Mapping[str, Schedule]) -> dict[str, Step]:
         steps = steps_of(self._whole, schedules)
-        self._workbench.make(steps.values(), f"memory:{self._whole.name}", serving_image(self._whole).task)
+        self._workbench.make(steps.values(), f"memory:{self._whole.name}", runnable_task(self._whole))
         return steps
 
     def measure(self, trials: Sequence[Trial], known: Mapping[Trial, Outcome]) -> Iterator[tuple[Trial, Outcome]]:
@@ -150,7 +150,7 @@ class ChipBench:
         return Outcome(run.instructions or run.cycles or 0, "", code.arena_bytes, size, digest)
 
     def _open(self, target: Target, **patience: float) -> AbstractContextManager[Device]:
-        return open_device(hardware(target), serving_image(target).files, self._port, self._say, **patience)
+        return served.start_chip(hardware(target), target.output("runnable"), self._port, self._say, **patience)
 
     def _folder(self, trial: Trial) -> Path:
         return self._workbench.folder / trial.name
@@ -200,7 +200,7 @@ class ChipBench:
         assert isinstance(own, list)
         objects = [*own, *(self._folder(trial) / "objects" for trial in batch)]
         steps[link.name] = replace(link, inputs={**link.inputs, "objects": objects})
-        self._workbench.make(steps.values(), serving_image(target).task)
+        self._workbench.make(steps.values(), f"memory:{target.name}", runnable_task(target))
 
 
 def _agree(digest: bytes, expected: bytes, dtype: str) -> bool:
