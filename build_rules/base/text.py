@@ -1,5 +1,6 @@
 """Turns the bytes of a file into text. No other module chooses an encoding."""
 
+import os
 from pathlib import Path
 
 import webencodings
@@ -12,6 +13,16 @@ def decode(data: bytes, errors: str = "replace") -> str:
     """Decode UTF-8, or UTF-16 with a byte-order mark (as PowerShell writes it). Every line ends in a newline."""
     text: str = webencodings.decode(data, webencodings.UTF8, errors)[0]
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def path_to_text(path: str | Path) -> str:
+    """Return a path as it must stand in a UTF-8 file. Python's own form of a path depends on the locale."""
+    return os.fsencode(Path(path).as_posix()).decode(errors="replace")
+
+
+def text_to_path(text: str) -> str:
+    """Return the path that a UTF-8 file names, in Python's own form."""
+    return os.fsdecode(text.encode())
 
 
 def read_output(path: Path) -> str:

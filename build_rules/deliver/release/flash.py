@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from build_rules.base.dotted import load
 from build_rules.base.errors import EdgeError
+from build_rules.base.text import text_to_path
 from build_rules.deliver.release import folder as folders
 from build_rules.deliver.release.manifest import Manifest, Settings
 from build_rules.engine.files import sha256
@@ -45,8 +46,9 @@ def flash(
 def _copy(folder: Path, manifest: Manifest, to: Path) -> None:
     """Copy the files and check the copies, so that a later change to the folder cannot alter what is flashed."""
     for artifact in manifest.artifacts:
-        (file := to / artifact.path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(folder / artifact.path, file)
+        path = text_to_path(artifact.path)
+        (file := to / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(folder / path, file)
         file.chmod(0o755 if artifact.executable else 0o644)
         if sha256(file) != artifact.sha256:
             raise EdgeError(f"{artifact.path} changed while it was read", where=str(folder), fix="flash again")

@@ -12,6 +12,7 @@ from typing import Any
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
+from build_rules.base.text import path_to_text, text_to_path
 from build_rules.deliver.release import manifest as manifests
 from build_rules.deliver.release.manifest import Manifest
 from build_rules.engine import outputs
@@ -26,15 +27,15 @@ _AGAIN = "fetch the release again, or make it again from its commit"
 def seal(folder: Path, manifest: Manifest) -> None:
     """Add the manifest, the archive and the checksums to a folder that holds the artifacts."""
     (folder / manifests.FILE).write_bytes(json_bytes(manifest))
-    _write_archive(folder, manifest)
-    digests = _digests(folder, manifest) | {manifest.archive: sha256(folder / manifest.archive)}
+    _write_archive(archive := folder / text_to_path(manifest.archive), folder, manifest)
+    digests = _digests(folder, manifest) | {manifest.archive: sha256(archive)}
     (folder / SUMS).write_bytes(_sums(digests))
 
 
 def check(folder: Path) -> Manifest:
     """Check every file of a release, and return its manifest. The folder may be an unpacked archive."""
     listed = _read_sums(folder)
-    found = {member: sha256(folder / member) for member in walk(str(folder)) if member != SUMS}
+    found = {path_to_text(member): sha256(folder / member) for member in walk(str(folder)) if member != SUMS}
     _refuse(folder, _differences(listed, found, SUMS))
     manifest = manifests.read(folder)
     expected = _digests(folder, manifest)
@@ -42,7 +43,7 @@ def check(folder: Path) -> Manifest:
     _refuse(folder, _differences(expected, found, manifests.FILE))
     expected[SUMS] = hashlib.sha256(_sums(expected)).hexdigest()
     members = {f"{manifest.target}/{path}": digest for path, digest in expected.items()}
-    if archive and _archived(folder / manifest.archive) != members:
+    if archive and _archived(folder / text_to_path(manifest.archive)) != members:
         _refuse(folder, [f"{manifest.archive} does not hold the files beside it"])
     return manifest
 
@@ -60,7 +61,7 @@ def refuse_foreign_files(folder: Path) -> None:
     with contextlib.suppress(EdgeError, OSError):
         manifest = manifests.read(folder)
         ours |= {manifest.archive, *(artifact.path for artifact in manifest.artifacts)}
-    if foreign := [member for member in walk(str(folder)) if member not in ours]:
+    if foreign := [member for member in walk(str(folder)) if path_to_text(member) not in ours]:
         what = f"{folder.as_posix()} holds {foreign[0]}, which is not part of a release"
         raise EdgeError(what, fix="move it: a release replaces the whole folder")
 
@@ -122,15 +123,15 @@ def _refuse(folder: Path, faults: Iterable[str]) -> None:
         raise EdgeError("the release is not as it was written", where=str(folder), details=lines, fix=_AGAIN)
 
 
-def _write_archive(folder: Path, manifest: Manifest) -> None:
+def _write_archive(file: Path, folder: Path, manifest: Manifest) -> None:
     """Write the tar file, with a SHA256SUMS that omits it. It is uncompressed, since zlib's builds differ in output."""
     executables = {each.path for each in manifest.artifacts if each.executable}
     digests = _digests(folder, manifest)
-    with tarfile.open(folder / manifest.archive, "w", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:
+    with tarfile.open(file, "w", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:
         for path in sorted([*digests, SUMS]):
             member = tarfile.TarInfo(f"{manifest.target}/{path}")
             member.mtime, member.mode = manifest.time, 0o755 if path in executables else 0o644
-            with io.BytesIO(_sums(digests)) if path == SUMS else open(folder / path, "rb") as contents:
+            with io.BytesIO(_sums(digests)) if path == SUMS else open(folder / text_to_path(path), "rb") as contents:
                 member.size = contents.seek(0, os.SEEK_END)
                 contents.seek(0)
                 archive.addfile(member, contents)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
+from build_rules.base.text import path_to_text
 from build_rules.deliver.release import folder as folders
 from build_rules.deliver.release import instructions, libraries, lock, origin, rebuild, recipe, sbom, second_build
 from build_rules.deliver.release.git import Repository
@@ -117,7 +118,7 @@ def _write(
     linked: list[libraries.Library],
 ) -> Manifest:
     for path, file in files.items():
-        if {"\n", "\r"} & set(path):
+        if {"\n", "\r", "\ufffd"} & set(path_to_text(path)):  # U+FFFD stands for bytes that are not UTF-8.
             raise EdgeError(f"{folders.SUMS} cannot list the file {path!r}", fix="rename it")
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, folder / path)
@@ -132,10 +133,11 @@ def _write(
 
 def _artifacts(folder: Path) -> tuple[Artifact, ...]:
     tree = read_tree(str(folder), sha256) or {}
-    found = (
-        Artifact(path, file.digest, (folder / path).stat().st_size, file.executable) for path, file in tree.items()
+    listed = (
+        Artifact(path_to_text(path), file.digest, (folder / path).stat().st_size, file.executable)
+        for path, file in tree.items()
     )
-    return tuple(sorted(found))
+    return tuple(sorted(listed))
 
 
 def _warnings(manifest: Manifest) -> Iterator[str]:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
+from build_rules.base.text import text_to_path
 from build_rules.deliver.release import lock
 from build_rules.deliver.release import manifest as manifests
 from build_rules.deliver.release.git import Repository
@@ -39,7 +40,7 @@ def require_same_recipe(earlier: Manifest, now: Manifest) -> None:
 def verdict(folder: Path, earlier: Manifest, rebuilt: Path, now: Manifest, repository: Repository | None) -> Result:
     """Compare the manifests and the archives. A manifest holds the hash of every other file."""
     # An unpacked release has no archive.
-    compared = [name for name in (manifests.FILE, earlier.archive) if (folder / name).exists()]
+    compared = [name for name in (manifests.FILE, text_to_path(earlier.archive)) if (folder / name).exists()]
     if differing := [name for name in compared if sha256(folder / name) != sha256(rebuilt / name)]:
         paths = sorted({each.path for each in set(earlier.artifacts) ^ set(now.artifacts)}) or differing
         raise EdgeError(

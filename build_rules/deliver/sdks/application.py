@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
-from build_rules.base.text import read_output
+from build_rules.base.text import read_output, text_to_path
 from build_rules.deliver.sdks import cmake
 from build_rules.deliver.sdks.linked import RECORD, Linked
 from build_rules.deliver.sdks.settings import Settings
@@ -98,7 +98,7 @@ def build(
     failed = not cmake.succeeds(plan.first if is_new else plan.again, log)
     printed = read_output(log)
     sdk.check(job, printed)
-    if os.path.isdir(taken := cmake.text_to_path(sdk.library(job))) and not os.path.samefile(taken, job.modules[0]):
+    if os.path.isdir(taken := text_to_path(sdk.library(job))) and not os.path.samefile(taken, job.modules[0]):
         what = f"{sdk.title} takes this copy of {settings.library}, and not the one that has just been exported"
         shutil.rmtree(job.build, ignore_errors=True)  # The build folder would keep using the copy.
         raise EdgeError(what, where=taken, fix="remove the copy: doit-edge passes the current models to the SDK")

@@ -7,22 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError, ToolError
-from build_rules.base.text import decode, read_output
+from build_rules.base.text import path_to_text, read_output
 from build_rules.tools import process
 
 _ERRORS_SHOWN = 8
 _FIXED_DATE = "315532800"  # For __DATE__ and __TIME__, so that a release builds the same twice.
 _ERROR = re.compile(r"[Ee]rror: |CMake Error|undefined reference|overflowed")
-
-
-def path_to_text(path: Path) -> str:
-    """Return a path as it must stand in a UTF-8 file. Python's own form of a path depends on the locale."""
-    return decode(os.fsencode(path.as_posix()))
-
-
-def text_to_path(text: str) -> str:
-    """Return the path that a UTF-8 file names, in Python's own form."""
-    return os.fsdecode(text.encode())
 
 
 def quote(path: Path) -> str:

@@ -8,7 +8,8 @@ from pathlib import Path
 import msgspec
 
 from build_rules.base.errors import EdgeError, ToolError
-from build_rules.deliver.sdks import application, cmake
+from build_rules.base.text import path_to_text
+from build_rules.deliver.sdks import application
 from build_rules.deliver.sdks.application import Job, Plan, Products
 
 _MEGABYTE = 1 << 20
@@ -111,7 +112,7 @@ def _write_defaults(job: Job) -> Path:
     if target.psram:
         settings |= {"SPIRAM": "y", "SPIRAM_ALLOW_BSS_SEG_EXTERNAL_MEMORY": "y"}
     if job.partitions:
-        path = cmake.path_to_text(job.partitions).replace("\\", "\\\\").replace('"', '\\"')
+        path = path_to_text(job.partitions).replace("\\", "\\\\").replace('"', '\\"')
         settings |= {"PARTITION_TABLE_CUSTOM": "y", "PARTITION_TABLE_CUSTOM_FILENAME": f'"{path}"'}
     file, text = job.home / "sdkconfig.defaults", "".join(f"CONFIG_{key}={value}\n" for key, value in settings.items())
     if not file.is_file() or file.read_bytes() != text.encode():

@@ -1,25 +1,28 @@
 """The checks on a release's folder, with sha256sum and tar as the oracles."""
 
 import hashlib
+import os
 import random
 import subprocess
+import sys
 
 import pytest
 
 from build_rules.base.errors import EdgeError
 from build_rules.deliver.release import folder as folders
 from build_rules.deliver.release.manifest import Artifact, Manifest, Settings
+from tests.projects import REPOSITORY
 
 FILES = {"firmware.bin": b"\0\1\2", "bundle/bin/模型 app": b"#!"}
 
 
-def write(folder, files=FILES):
+def write(folder, files=FILES, target="t"):
     artifacts = []
     for path, data in sorted(files.items()):
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(data)
         artifacts.append(Artifact(path, hashlib.sha256(data).hexdigest(), len(data), "bin/" in path))
-    facts = {"target": "t", "board": "b", "version": "1", "time": 86400, "git": None, "verified": False}
+    facts = {"target": target, "board": "b", "version": "1", "time": 86400, "git": None, "verified": False}
     lists = {"artifacts": tuple(artifacts), "tools": (), "sources": ()}
     folders.seal(folder, Manifest(**facts, **lists, verification=None, settings=Settings(own_app=False)))
     return folder
@@ -107,3 +110,25 @@ def test_a_release_is_replaced_whole_or_not_at_all(release):
     replace(print)
     assert [each.path for each in folders.check(release).artifacts] == ["new.bin"]
     assert list(release.parent.iterdir()) == [release]
+
+
+IN_ASCII = """
+import sys
+from pathlib import Path
+from build_rules.deliver.release import flash, folder
+
+assert sys.getfilesystemencoding() == "ascii"
+release, copy = map(Path, sys.argv[1:])
+manifest = folder.check(release)
+folder.refuse_foreign_files(release)
+flash._copy(release, manifest, copy)
+folder.seal(copy, manifest)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, file names do not depend on the locale")
+def test_names_that_are_not_ascii_are_read_and_written_alike_in_a_locale_that_is(tmp_path):
+    release = write(tmp_path / "release", target="größe")
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([sys.executable, "-c", IN_ASCII, release, tmp_path / "copy"], cwd=REPOSITORY, env=env, check=True)
+    subprocess.run(["diff", "--recursive", release, tmp_path / "copy"], check=True)
