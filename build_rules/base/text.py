@@ -1,4 +1,4 @@
-"""Turns the bytes of a file into text. No other module chooses an encoding."""
+"""Turns the bytes of a file into text, and makes text safe to print. No other module chooses an encoding."""
 
 import os
 from pathlib import Path
@@ -45,3 +45,8 @@ def read_text(path: Path, limit: limits.Limit = limits.TEXT_BYTES) -> str:
     if "\0" in text:
         raise EdgeError("this is not UTF-8 text", where=path.as_posix(), fix="save it as UTF-8")
     return text
+
+
+def printable(text: str) -> str:
+    """Escape control characters, which a terminal would act on or which would break the line."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
