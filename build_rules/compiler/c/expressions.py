@@ -96,9 +96,8 @@ class Expressions:
         if kind == "Not":
             return f"!{self.text(node.a, _UNARY)}", _UNARY
         if kind == "BitwiseNot":
-            return self._narrowed(
-                node, (f"{'!' if dtype_of(node) == 'bool' else '~'}{self.text(node.a, _UNARY)}", _UNARY)
-            )
+            sign = "!" if dtype_of(node) == "bool" else "~"
+            return self._narrowed(node, (sign + self.text(node.a, _UNARY), _UNARY))
         if kind in ("Min", "Max"):
             dtype = "int32" if dtype_of(node) in _PROMOTED else dtype_of(node)
             c_type(dtype)

@@ -66,7 +66,7 @@ class _Printer:
 
         body = routine.function.body
         tvm_ffi.structural_walk(body, [(tirx.DeclBuffer, self._note_view)])
-        tvm_ffi.structural_walk(body, [(tirx.BufferStore, lambda store: self._written.add(self._owner(store.buffer)))])
+        self._written.update(self._owner(store.buffer) for store in nodes_in(body, tirx.BufferStore))
         tvm_ffi.structural_walk(body, [(tirx.Evaluate, self._note_writes)])
 
     def function(self) -> Function:
@@ -174,9 +174,8 @@ class _Printer:
             raise cannot_print("has a loop with a step")
         start, end = self._expressions.text(node.min), self._expressions.text(node.min + node.extent)
         counter = self._names[node.loop_var] = self._fresh(self._counter_name(node))
-        with self._scope(
-            f"for ({c_type(dtype_of(node.loop_var))} {counter} = {start}; {counter} < {end}; ++{counter})"
-        ):
+        declared = f"{c_type(dtype_of(node.loop_var))} {counter}"
+        with self._scope(f"for ({declared} = {start}; {counter} < {end}; ++{counter})"):
             self._block(node.body)
         self._taken.remove(counter)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import tvm_ffi
 
@@ -152,18 +152,15 @@ class _Routines:
     """Lowers each distinct kernel once, so that layers which differ only in their tables share their code."""
 
     def __init__(self) -> None:
-        self._by_hash: dict[int, list[tuple[Any, Routine]]] = {}
+        self._routines: dict[object, Routine] = {}
         self._names: Counter[str] = Counter()
 
     def share(self, kernel: Kernel, output: int) -> Routine:
         """`output` is the index of the kernel's output among its parameters."""
         shared = frozenset((*kernel.overwrites, output) if kernel.overwrites else ())
-        alike = self._by_hash.setdefault(tvm_ffi.structural_hash(kernel.function), [])
-        for function, routine in alike:
-            if routine.shared == shared and tvm_ffi.structural_equal(function, kernel.function):
-                return routine
-        self._names[kernel.name] += 1
-        routine = lower(f"{kernel.name}_{self._names[kernel.name]}", kernel.function)
-        routine = replace(routine, c_functions=kernel.c_functions, shared=shared)
-        alike.append((kernel.function, routine))
-        return routine
+        identity = tvm_ffi.StructuralKey(kernel.function), shared
+        if identity not in self._routines:
+            self._names[kernel.name] += 1
+            routine = lower(f"{kernel.name}_{self._names[kernel.name]}", kernel.function)
+            self._routines[identity] = replace(routine, c_functions=kernel.c_functions, shared=shared)
+        return self._routines[identity]

@@ -1,7 +1,5 @@
 """A classifier's confusion matrix."""
 
-from collections import defaultdict
-
 from msgspec import Struct
 
 
@@ -35,14 +33,12 @@ class Confusion(Struct, frozen=True):
 
     def classes(self) -> list[Class]:
         """Return the classes that occur, as a sample's true class or as an answer."""
-        answers: defaultdict[int, dict[int, int]] = defaultdict(dict)
-        predicted: defaultdict[int, int] = defaultdict(int)
+        numbers = sorted({number for cell in self.cells for number in (cell.actual, cell.predicted)})
+        classes = {number: Class(number, self.label(number), {}) for number in numbers}
         for cell in self.cells:
-            answers[cell.actual][cell.predicted] = cell.samples
-            predicted[cell.predicted] += cell.samples
-        return [
-            Class(each, self.label(each), answers[each], predicted[each]) for each in sorted({*answers, *predicted})
-        ]
+            classes[cell.actual].answers[cell.predicted] = cell.samples
+            classes[cell.predicted].predicted += cell.samples
+        return list(classes.values())
 
     def mistakes(self) -> list[Cell]:
         """Return the cells off the diagonal, the commonest first."""

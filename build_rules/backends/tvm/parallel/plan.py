@@ -65,53 +65,34 @@ def needs_c_kernels(graph: Graph) -> bool:
 def plan_calls(graph: Graph, machine: Machine, schedules: Mapping[str, Schedule]) -> Plan:
     check(graph)
     moved, owner = channels_last(graph), owners(graph)
-    kernels = _Kernels(machine)
+    kernels: dict[object, Scheduled] = {}  # Layers that differ only in their weights share a kernel.
+    names: Counter[str] = Counter()
+
+    def named(stem: str, function: Any, key: str = "") -> Scheduled:
+        names[stem] += 1
+        return Scheduled(f"{stem}_{names[stem]}", function, key)
+
     calls = []
     for layer, _ in calls_of(graph):
         operator, inputs = layer.operator, tuple(owner.get(value, value) for value in layer.inputs)
         if isinstance(operator, Conv | Dense):
             shape = convolution_of(layer, moved)
             tile = _tile(shape, machine, schedules)
-            constants = (Value("", "float32", data.shape, data=data) for data in pack(operator.filters, shape, tile))
-            kernel = kernels.convolution(operator, shape, tile)
-            calls.append(Call(layer, kernel, (*inputs, *constants, *layer.outputs)))
+            identity: object = shape, operator.filters.clamp
+            if identity not in kernels:
+                stem = "dense" if isinstance(operator, Dense) else "depthwise" if shape.is_depthwise else "conv"
+                kernels[identity] = named(stem, convolution(shape, operator.filters.clamp, tile, machine), shape.key)
+            inputs += tuple(Value("", "float32", data.shape, data=data) for data in pack(operator.filters, shape, tile))
         else:
             assert isinstance(operator, Imported)
-            kernel = kernels.imported(operator, [value in moved for value in (*layer.inputs, *layer.outputs)])
-            calls.append(Call(layer, kernel, (*inputs, *layer.outputs)))
+            layouts = tuple(value in moved for value in (*layer.inputs, *layer.outputs))
+            identity = tvm_ffi.StructuralKey(operator.function), layouts
+            if identity not in kernels:
+                kernels[identity] = named(operator.name, imported(operator.function, layouts, machine))
+        calls.append(Call(layer, kernels[identity], (*inputs, *layer.outputs)))
     return Plan(graph.inputs, tuple(owner.get(value, value) for value in graph.outputs), tuple(calls))
 
 
 def _tile(shape: Convolution, machine: Machine, schedules: Mapping[str, Schedule]) -> Tile:
     choices = candidates(shape, machine)
     return next((tile for tile in choices if asdict(tile) == schedules.get(shape.key)), choices[0])
-
-
-class _Kernels:
-    """Schedules each distinct kernel once, so that layers which differ only in their weights share their code."""
-
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-        self._convolutions: dict[object, Scheduled] = {}
-        self._imported: list[tuple[Any, list[bool], Scheduled]] = []
-        self._names: Counter[str] = Counter()
-
-    def convolution(self, operator: Conv | Dense, shape: Convolution, tile: Tile) -> Scheduled:
-        identity = shape, operator.filters.clamp
-        if identity not in self._convolutions:
-            name = "dense" if isinstance(operator, Dense) else "depthwise" if shape.is_depthwise else "conv"
-            function = convolution(shape, operator.filters.clamp, tile, self._machine)
-            self._convolutions[identity] = self._named(name, function, shape.key)
-        return self._convolutions[identity]
-
-    def imported(self, operator: Imported, moved: list[bool]) -> Scheduled:
-        for function, was_moved, kernel in self._imported:
-            if was_moved == moved and tvm_ffi.structural_equal(function, operator.function):
-                return kernel
-        kernel = self._named(operator.name, imported(operator.function, moved, self._machine))
-        self._imported.append((operator.function, moved, kernel))
-        return kernel
-
-    def _named(self, stem: str, function: Any, key: str = "") -> Scheduled:
-        self._names[stem] += 1
-        return Scheduled(f"{stem}_{self._names[stem]}", function, key)
