@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -40,6 +41,7 @@ def unrolls(geometry: Geometry, most: int, *, compact: bool, taps_at_once: int =
     return [largest_divisor(tiles(run, taps_at_once), limit) for limit in ((1,) if compact else (most, most // 2 or 1))]
 
 
+@dataclass
 class MicroKernel(ABC):
     """Describes one C function that applies a block of filters to a staged band, and how it wants its data laid out.
 
@@ -48,20 +50,23 @@ class MicroKernel(ABC):
     columns. It may write up to one tile of sums beyond the end of a row.
     """
 
+    geometry: Geometry
+    tiling: Tiling
+    has_zero_points: bool = False
+
     staged_type: ClassVar[str]
     unsigned: ClassVar[bool] = False  # Whether bytes are staged as 0 to 255, or as -128 to 127.
     lanes: ClassVar[int] = 1  # How many pixels are packed into one staged element.
     staging_cost: ClassVar[float] = 3.5  # The instructions that it takes to stage one element.
-    # A subclass sets each of these, or computes it in a cached_property.
+    # A subclass may also compute these for each layer, in `__post_init__`.
     by_words = False  # Whether four bytes are widened at once, which leaves them in WIDENED_ORDER.
     bias_offset = 0  # A constant that the C function adds to each sum. It is subtracted from the bias in advance.
     workspace_words = 0
     slack = 0  # How many elements the micro-kernel may read beyond the band.
 
-    def __init__(self, geometry: Geometry, tiling: Tiling, *, has_zero_points: bool = False) -> None:
-        self.geometry, self.tiling, self.has_zero_points = geometry, tiling, has_zero_points
-        self.down, self.across = Axis.of(geometry, 0), Axis.of(geometry, 1)
-        self.rows, self.columns = band_shape(geometry, tiling.band)
+    def __post_init__(self) -> None:
+        self.down, self.across = Axis.of(self.geometry, 0), Axis.of(self.geometry, 1)
+        self.rows, self.columns = band_shape(self.geometry, self.tiling.band)
 
     @classmethod
     @abstractmethod

@@ -1,7 +1,6 @@
 """Micro-kernels that keep a tile of sums in registers."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +24,10 @@ class Paired(MicroKernel):
     staging_cost = 6
     slack = 1
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.bias_offset = self._pairs * 0x7FFF
+
     @classmethod
     def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
         # A tile must fit in 28 registers: two sums for each word and channel, and two operands for each along its
@@ -36,10 +39,6 @@ class Paired(MicroKernel):
     def _pairs(self) -> int:
         rows, runs, length = self.runs
         return rows * runs * round_up(length, 2) // 2
-
-    @cached_property
-    def bias_offset(self) -> int:
-        return self._pairs * 0x7FFF
 
     def pack(self, filters: Filters) -> Array:
         return self.by_block(self.by_run(filters.weights, 2))

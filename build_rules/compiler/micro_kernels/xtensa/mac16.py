@@ -4,7 +4,6 @@ It has one accumulator, and four registers of two int16 each. A first operand is
 """
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -62,15 +61,20 @@ class _Mac16(MicroKernel):
 
 
 class _Widening(_Mac16):
-    @cached_property
-    def by_words(self) -> bool:
-        return self.geometry.depth % 4 == 0 and not self.geometry.channels_first
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.by_words = self.geometry.depth % 4 == 0 and not self.geometry.channels_first
 
 
 class Dot(_Widening):
     """Convolutions. Widens one filter to int16, and then takes one instruction for each product."""
 
     staging_cost = 2.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.workspace_words = self._taps // 2
+        self.slack = self.step + 8
 
     @classmethod
     def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
@@ -86,14 +90,6 @@ class Dot(_Widening):
     def _taps(self) -> int:
         rows, runs, length = self.runs
         return round_up(rows * runs * round_up(length, 2), 4)
-
-    @cached_property
-    def workspace_words(self) -> int:
-        return self._taps // 2
-
-    @cached_property
-    def slack(self) -> int:
-        return self.step + 8
 
     def pack(self, filters: Filters) -> Array:
         """The weights as unsigned bytes, after a word that holds their zero point if they have one.
