@@ -57,7 +57,8 @@ def _reads_one_result_each(consumer: Any, reduction: Any) -> bool:
             if length == 1 and isinstance(span.min, tirx.IntImm):  # The consumer broadcasts along this axis.
                 continue
             axes.append(span.min.__chandle__())
-            if lengths.get(axes[-1]) != length or axes.count(axes[-1]) > 1:
+            reads_one = isinstance(span.extent, tirx.IntImm) and int(span.extent) == 1
+            if not reads_one or lengths.get(axes[-1]) != length or axes.count(axes[-1]) > 1:
                 return False
         found.add(tuple(axes))
     return len(found) == 1
