@@ -99,6 +99,13 @@ def test_what_tvms_own_importer_gets_wrong_is_corrected(tmp_path):
         net.node("SQUEEZE", [x], net.like(x, SHAPE[1:]), "SqueezeOptions"),
         net.node("SUM", [x, net.integers([1, -3])], net.like(x, (1, 6, 4)), "ReducerOptions"),
         net.subscript(x, slice(None), slice(9, -9, -2), slice(-9, 9, 2), slice(None, None, -1)),
+        net.node(
+            "RESIZE_BILINEAR",
+            [x, net.integers([3, 1])],
+            net.like(x, (1, 3, 1, 4)),
+            "ResizeBilinearOptions",
+            AlignCorners=True,
+        ),
         position_of("ARG_MAX", net, x, 2, "int32"),
         net.transpose_conv(x, 3, (3, 4), (7, 18), stride=(2, 3), activation="RELU", bias=False),
         net.transpose_conv(x, 2, (2, 3), (9, 8), stride=(2, 1), padding="VALID"),

@@ -94,6 +94,10 @@ CASES = {
     "reflecting pad": ([node("Pad", "x p", "y", mode="reflect")], {"p": np.int64([0, 0, 2, 1, 0, 0, 1, 2])}),
     "nearest resize": ([node("Resize", "x  s", "y")], {"s": np.float32([1, 1, 2, 2])}),
     "linear resize": ([node("Resize", "x  s", "y", mode="linear")], {"s": np.float32([1, 1, 2, 3])}),
+    "resize by corners to one row": (
+        [node("Resize", "x   s", "y", mode="linear", coordinate_transformation_mode="align_corners")],
+        {"s": np.int64([2, 4, 1, 5])},
+    ),
     "arg max": ([node("ArgMax", "x", "y", axis=1)], {}),
     "sum to a scalar": ([node("Abs", "x", "a"), node("ReduceSum", "a", "y", keepdims=0)], {}),
     "comparison": ([node("Greater", "x k", "y")], {"k": np.float32(0.25)}),

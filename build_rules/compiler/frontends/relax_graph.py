@@ -40,6 +40,18 @@ def check_size(node: str, result: Any, shape: Shape) -> None:
         raise import_failure(node, Unsupported(f"it makes {list(found)} of {list(shape)}"))
 
 
+def corrected_resize(builder: Any, resize: Any) -> Any:
+    """With align_corners, TVM divides by zero for an output of one row or column. Compute two, and keep the first."""
+    resize = builder.normalize(resize)
+    if operator_name(resize) != "relax.image.resize2d" or not (shape := static_shape(resize)):
+        return resize
+    size = list(map(int, resize.args[1].values))
+    if resize.attrs.coordinate_transformation_mode != "align_corners" or 1 not in size:
+        return resize
+    larger = relax.Call(resize.op, [resize.args[0], relax.ShapeExpr([max(n, 2) for n in size])], resize.attrs)
+    return builder.normalize(relax.op.strided_slice(larger, [0, 1, 2, 3], [0] * 4, shape))
+
+
 def graph_from_relax(
     module: Any, inputs: Sequence[Value], outputs: Sequence[Value], names: Sequence[tuple[Any, str]]
 ) -> Graph:

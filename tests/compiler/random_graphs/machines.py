@@ -127,7 +127,8 @@ class Chip:
     def build(self, graph, prefer, base):
         model = _generate(graph, base, codegen.generate, isa=self.board.isa, prefer=prefer)
         flags = [*shlex.split(self.board.model_flags), f"-D{model.prefix.upper()}_ARENA_PLACE=__attribute__((weak))"]
-        assert gcc.compile_file(*self._tools, model.source, model.folder / self.name / "model.o", flags) == []
+        warnings = gcc.compile_file(*self._tools, model.source, model.folder / self.name / "model.o", flags)
+        assert not warnings, warnings
         return model
 
     def run(self, batch, folder, base):
@@ -190,7 +191,8 @@ class Linux:
         return made
 
     def _cc(self, *arguments):
-        assert zig.run(["cc", *linux_compiler.target_flags(self._platform), "-O2", *arguments]) == (0, "")
+        status, printed = zig.run(["cc", *linux_compiler.target_flags(self._platform), "-O2", *arguments])
+        assert (status, printed) == (0, ""), printed
 
     def run(self, batch, folder, base):
         objects = [self._compile(_write_runner(folder, batch, False), [model.folder for model in batch])]

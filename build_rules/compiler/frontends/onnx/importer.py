@@ -8,6 +8,7 @@ from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
 from build_rules.compiler.frontends.refusals import Unsupported
+from build_rules.compiler.frontends.relax_graph import corrected_resize
 from build_rules.compiler.frontends.relax_layers import constant, static_shape, type_shape
 from build_rules.compiler.graph import Shape
 
@@ -39,6 +40,8 @@ class Importer(ONNXGraphImporter):  # type: ignore[misc]
         if op_name == "ConvTranspose" and "output_shape" in attrs:
             raise Unsupported("TVM ignores its output_shape; give it pads instead")
         result = super()._convert_operator(op_name, inputs, attrs, opset)
+        if op_name == "Resize":
+            return corrected_resize(self.bb, result)
         return self._as_slices(inputs[0], result, attrs.get("axis", 0)) if op_name == "Split" else result
 
     def _as_slices(self, source: Any, split: Any, axis: int) -> Any:

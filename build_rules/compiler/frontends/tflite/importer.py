@@ -8,6 +8,7 @@ from tvm import relax
 from tvm.relax.frontend.tflite.tflite_frontend import OperatorConverter
 
 from build_rules.compiler.frontends.refusals import check_indices
+from build_rules.compiler.frontends.relax_graph import corrected_resize
 from build_rules.compiler.frontends.relax_layers import static_shape
 from build_rules.compiler.frontends.tflite import layout
 from build_rules.compiler.frontends.tflite.file import Model, Node
@@ -78,6 +79,9 @@ class Importer(OperatorConverter):  # type: ignore[misc]
         node, _, shape = self._read(op, 1)
         _check_constant_indices(node, 0, shape[0])
         return super().convert_embedding_lookup(op)
+
+    def convert_resize_bilinear(self, op: Any) -> Any:
+        return corrected_resize(self.bb, super().convert_resize_bilinear(op))
 
     def convert_resize_nearest_neighbor(self, op: Any) -> Any:
         """TVM rounds some positions the other way."""
