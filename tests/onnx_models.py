@@ -72,13 +72,13 @@ def assert_within_steps(path, folder, steps):
     """No element may differ from onnxruntime's by more than so many steps, and rounding may not lean one way."""
     model, reference = Compiled(path, folder), as_written(path)
     runs = [zip(model(*inputs), reference(*inputs), strict=True) for inputs in model.samples(6)]
-    for step, *results in zip(output_steps(path), *runs, strict=True):
+    for output, step, *results in zip(model.code.outputs, output_steps(path), *runs, strict=True):
         ours, theirs = map(np.array, zip(*results, strict=True))
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        assert len(np.unique(theirs)) > 2
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), output.name
+        assert len(np.unique(theirs)) > 2, output.name
         differences = (ours.astype(float) - theirs) / step
-        assert np.abs(differences).max() <= steps + 1e-3
-        assert abs(differences.mean()) < 0.15
+        assert np.abs(differences).max() <= steps + 1e-3, output.name
+        assert abs(differences.mean()) < 0.15, output.name
     return model
 
 

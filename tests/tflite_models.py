@@ -320,8 +320,14 @@ LAYER_KINDS = ("conv", "pointwise", "grouped", "depthwise", "dense", "add", "ave
 
 
 def random_layer(kind, seed, dtype="int8"):
-    """The bytes of a one-layer model. Any four seeds in a row cover the fused activations."""
-    net = Net([LAYER_KINDS.index(kind), seed])
+    """The bytes of a one-layer model."""
+    net = Net()
+    return net.build(add_random_layer(net, kind, seed, dtype))
+
+
+def add_random_layer(net, kind, seed, dtype):
+    """Add new inputs and one layer, and return its output. Any four seeds in a row cover the fused activations."""
+    net.rng = np.random.default_rng([LAYER_KINDS.index(kind), seed])
     rng, activation = net.rng, ACTIVATIONS[seed % len(ACTIVATIONS)]
 
     def number(low, high):
@@ -362,4 +368,4 @@ def random_layer(kind, seed, dtype="int8"):
         net.softmax(net.input((number(1, 20), number(1, 40)), dtype, scale), beta)
     else:
         net.pool(kind.removesuffix("_pool").upper(), net.input((*image, number(1, 5)), dtype), size, **sliding)
-    return net.build()
+    return net.nodes[-1][2][0]

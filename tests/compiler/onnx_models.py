@@ -1,7 +1,10 @@
 """Build small .onnx files for tests."""
 
+import copy
+
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 
@@ -34,3 +37,27 @@ def save_onnx(folder, nodes, inputs, constants=None, outputs="y", opset=17, type
     path = folder / "model.onnx"
     onnx.save(model, path)
     return path
+
+
+def save_cases(folder, cases):
+    """One model with all these cases side by side, which compiles much faster than a model for each.
+
+    A case is its nodes from x to y, its constants, and the shape of x. Its output is called "NAME/y".
+    """
+    nodes, inputs, constants, outputs = [], {}, {}, []
+    for case, (own_nodes, own_constants, shape) in cases.items():
+        prefix = f"{case.replace(' ', '_')}/"
+        for each in map(copy.deepcopy, own_nodes):
+            for names in (each.input, each.output):
+                names[:] = [name and prefix + name for name in names]
+            nodes.append(each)
+        inputs[f"{prefix}x"] = shape
+        constants |= {prefix + name: array for name, array in own_constants.items()}
+        outputs.append(f"{prefix}y")
+    return save_onnx(folder, nodes, inputs, constants, " ".join(outputs))
+
+
+def in_groups(cases, size=16):
+    """Parameters for pytest: the cases, a few at a time."""
+    groups = [list(cases)[start : start + size] for start in range(0, len(cases), size)]
+    return [pytest.param({name: cases[name] for name in names}, id=f"{names[0]} to {names[-1]}") for names in groups]

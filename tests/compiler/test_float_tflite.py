@@ -7,7 +7,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.load import load_graph
 from tests.compiler.host import Compiled, assert_close
 from tests.tflite_layers import position_of
-from tests.tflite_models import LAYER_KINDS, Net, random_layer
+from tests.tflite_models import LAYER_KINDS, Net, add_random_layer
 
 SHAPE = (1, 4, 6, 4)
 OTHER = np.random.default_rng(0).uniform(0.5, 2, 4).astype(np.float32)
@@ -39,33 +39,32 @@ OPERATORS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(1, 5))
 @pytest.mark.parametrize("kind", LAYER_KINDS)
-def test_random_layer_is_close(kind, seed, tmp_path):
-    path = tmp_path / "model.tflite"
-    path.write_bytes(random_layer(kind, seed, "float32"))
-    assert_close(path, tmp_path)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("operator", OPERATORS)
-def test_operator_is_close(operator, tmp_path):
-    constants, shape, options, fields = OPERATORS[operator]
+def test_random_layers_are_close(kind, tmp_path):
     net = Net()
-    inputs = [net.input(SHAPE, "float32"), *map(net.constant, constants)]
-    net.node(operator, inputs, net.tensor(shape, "float32"), options, **fields)
-    assert_close(net.save(tmp_path), tmp_path)
+    outputs = [add_random_layer(net, kind, seed, "float32") for seed in range(1, 5)]
+    assert_close(net.save(tmp_path, *outputs), tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fields", [{"AlignCorners": True}, {"HalfPixelCenters": True}, {}], ids=str)
-@pytest.mark.parametrize("kind", ["Bilinear", "NearestNeighbor"])
-def test_resizing_samples_where_the_reference_does(kind, fields, tmp_path):
+def test_operators_are_close(tmp_path):
+    net, outputs = Net(), []
+    for operator, (constants, shape, options, fields) in OPERATORS.items():
+        inputs = [net.input(SHAPE, "float32"), *map(net.constant, constants)]
+        outputs.append(net.node(operator, inputs, net.tensor(shape, "float32", name=operator), options, **fields))
+    assert_close(net.save(tmp_path, *outputs), tmp_path)
+
+
+@pytest.mark.slow
+def test_resizing_samples_where_the_reference_does(tmp_path):
     net = Net()
     inputs = [net.input(SHAPE, "float32"), net.constant(np.int32([7, 4]))]
-    operator = "RESIZE_BILINEAR" if kind == "Bilinear" else "RESIZE_NEAREST_NEIGHBOR"
-    net.node(operator, inputs, net.tensor((1, 7, 4, 4), "float32"), f"Resize{kind}Options", **fields)
-    assert_close(net.save(tmp_path), tmp_path)
+    outputs = [
+        net.node(operator, inputs, net.tensor((1, 7, 4, 4), "float32"), f"Resize{kind}Options", **fields)
+        for operator, kind in (("RESIZE_BILINEAR", "Bilinear"), ("RESIZE_NEAREST_NEIGHBOR", "NearestNeighbor"))
+        for fields in ({"AlignCorners": True}, {"HalfPixelCenters": True}, {})
+    ]
+    assert_close(net.save(tmp_path, *outputs), tmp_path)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.load import load_graph
 from tests.compiler.host import Compiled, assert_close, onnx_runtime
-from tests.compiler.onnx_models import node, normal, save_onnx
+from tests.compiler.onnx_models import in_groups, node, normal, save_cases, save_onnx
 from tests.corpus import corpus
 
 IMAGE = (2, 4, 7, 9)
@@ -128,10 +128,9 @@ CASES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
-def test_operator_agrees_with_onnxruntime(case, tmp_path):
-    nodes, constants, *shape = CASES[case]
-    assert_close(save_onnx(tmp_path, nodes, {"x": shape[0] if shape else IMAGE}, constants), tmp_path)
+@pytest.mark.parametrize("cases", in_groups({name: (*case, IMAGE)[:3] for name, case in CASES.items()}))
+def test_operators_agree_with_onnxruntime(cases, tmp_path):
+    assert_close(save_cases(tmp_path, cases), tmp_path)
 
 
 def test_batch_norm_and_activation_become_part_of_their_convolution(tmp_path):

@@ -1,10 +1,11 @@
 """What onnxruntime's quantiser writes is computed in integers, and agrees with onnxruntime."""
 
 import numpy as np
+import onnx
 import pytest
 
 from build_rules.model.convert import onnx_int8
-from tests.compiler.onnx_models import node, normal, save_onnx
+from tests.compiler.onnx_models import in_groups, node, normal, save_cases, save_onnx
 from tests.onnx_models import assert_within_steps, layers_of, quantise
 
 IMAGE = (2, 4, 7, 9)
@@ -123,26 +124,20 @@ QOPERATOR = {
 }
 
 
-def save(folder, case):
-    nodes, constants, shape = case
-    return save_onnx(folder, nodes, {"x": shape}, constants)
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ROUNDED | EXACT)
-def test_a_qdq_operator_agrees_with_onnxruntime(case, tmp_path):
-    path = quantise(save(tmp_path, (ROUNDED | EXACT)[case]), everything=True)
+@pytest.mark.parametrize("cases", in_groups(ROUNDED, 12) + in_groups(EXACT, 12))
+def test_qdq_operators_agree_with_onnxruntime(cases, tmp_path):
+    path = quantise(save_cases(tmp_path, cases), everything=True)
     assert "Imported" not in layers_of(path)
-    assert_within_steps(path, tmp_path, 1 if case in ROUNDED else 0)
+    assert_within_steps(path, tmp_path, 1 if cases.keys() <= ROUNDED.keys() else 0)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("activations", ["int8", "uint8"])
-@pytest.mark.parametrize("operator", QOPERATOR)
-def test_a_qoperator_agrees_with_onnxruntime(operator, activations, tmp_path):
+def test_qoperators_agree_with_onnxruntime(activations, tmp_path):
     # Weights with a scale for each channel are always int8, and onnxruntime's uint8 by int8 saturates on AVX2.
-    path = quantise(save(tmp_path, QOPERATOR[operator]), "QOperator", activations, activations, activations == "int8")
-    assert operator.encode() in path.read_bytes()
+    path = quantise(save_cases(tmp_path, QOPERATOR), "QOperator", activations, activations, activations == "int8")
+    assert set(QOPERATOR) <= {each.op_type for each in onnx.load(path).graph.node}
     assert_within_steps(path, tmp_path, 1)
 
 
@@ -151,7 +146,7 @@ def test_a_qoperator_agrees_with_onnxruntime(operator, activations, tmp_path):
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_weights_may_have_zero_points(dtype, per_channel, tmp_path):
     case = one("Conv", {"w": W + np.float32(1), "b": B}, pads=[1] * 4)
-    path = quantise(save(tmp_path, case), "QDQ", dtype, dtype, per_channel, WeightSymmetric=False)
+    path = quantise(save_cases(tmp_path, {"conv": case}), "QDQ", dtype, dtype, per_channel, WeightSymmetric=False)
     assert_within_steps(path, tmp_path, 1)
 
 
