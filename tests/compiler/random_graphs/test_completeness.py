@@ -3,11 +3,11 @@
 import onnx
 import pytest
 
-from build_rules.compiler.frontends.onnx import operators as onnx_operators
+from build_rules.compiler.frontends.onnx.operators import OPERATORS as ONNX_OPERATORS
 from build_rules.compiler.frontends.onnx.qoperator import QOPERATORS
-from build_rules.compiler.frontends.tflite import operators as tflite_operators
 from build_rules.compiler.frontends.tflite.file import read_tflite
 from build_rules.compiler.frontends.tflite.folding import FOLDED
+from build_rules.compiler.frontends.tflite.operators import OPERATORS as TFLITE_OPERATORS
 from build_rules.compiler.graph import Scan
 from build_rules.compiler.isa import ISAS
 from build_rules.compiler.kernels.table import KERNELS, spec_for
@@ -15,6 +15,8 @@ from build_rules.compiler.passes.table import PASSES, run_passes
 from build_rules.model.c_interface.model_files import C_TYPES
 from tests.compiler.random_graphs.graphs import FAMILIES, graph_of
 from tests.compiler.random_graphs.machines import PREFERENCES, machines
+
+pytestmark = pytest.mark.slow
 
 SEEDS = range(320)  # A search stops as soon as it has found everything.
 
@@ -39,12 +41,12 @@ def test_every_tflite_operator_is_generated(dtype):
             yield from [f"{node.operator} of a shape"] * on_shapes
             yield from [node.operator] * (not on_shapes or node.operator not in FOLDED)
 
-    wanted = [name for name, support in tflite_operators.OPERATORS.items() if dtype == "int8" or support.uint8]
+    wanted = [name for name, support in TFLITE_OPERATORS.items() if dtype == "int8" or support.uint8]
     wanted += [f"{name} of a shape" for name in FOLDED if dtype == "int8"]
     require_reached(wanted, reached_by, f'add a maker to MAKERS["{dtype}"] in tflite_makers.py', seeds_of(dtype))
 
 
-@pytest.mark.parametrize(("form", "wanted"), [("QDQ", onnx_operators.OPERATORS), ("QOperator", QOPERATORS)])
+@pytest.mark.parametrize(("form", "wanted"), [("QDQ", ONNX_OPERATORS), ("QOperator", QOPERATORS)])
 def test_every_quantised_onnx_operator_is_generated(form, wanted):
     def reached_by(graph):
         return (node.op_type for node in onnx.load_from_string(graph.content).graph.node)
@@ -70,7 +72,7 @@ def test_every_kernel_is_reached_with_each_of_its_dtypes():
 
     wanted = [name for spec in KERNELS for name in names(spec, spec.inputs, spec.outputs)]
     advice = "add a maker that leads to it, or for a new dtype a row of MAKERS and of FAMILIES in graphs.py"
-    # The first round of the families has float graphs. The others are left out, because they take long to import.
+    # Later float graphs are left out, because they take long to import.
     seeds = [seed for seed in SEEDS if seed < 4 * len(FAMILIES) or seed not in seeds_of("float32")]
     require_reached(wanted, reached_by, advice, seeds)
 
