@@ -9,7 +9,7 @@ from build_rules.platforms.devices import bench
 from build_rules.platforms.devices.device import open_device
 from build_rules.platforms.devices.image import Image
 from build_rules.project.load import load_project
-from build_rules.rules.image import hardware, shipped_image
+from build_rules.rules.image import hardware, image_files
 from tests.projects import Project
 
 
@@ -28,7 +28,7 @@ class K210Project(Project):
         """The target's Hardware, and the files of its image."""
         with contextlib.chdir(self.folder):
             target = next(each for each in load_project([]).targets if each.name == name)
-        return hardware(target), [self / file for file in shipped_image(target).files]
+        return hardware(target), [self / file for file in image_files(target)]
 
     def device(self, name="k"):
         return open_device(*self.built(name), None, print)

@@ -9,14 +9,13 @@ from build_rules.engine.step import Input, Node, Source, Step
 from build_rules.platforms import catalog
 from build_rules.project.firmware import firmware_folder
 from build_rules.project.model import Target
-from build_rules.rules.memory import memory_step
 from build_rules.rules.sources import neighbours
 from build_rules.tools.programs import Package
 
 
 def firmware_steps(target: Target) -> Iterator[Node]:
     """A target with its own app or an SDK also gets a harness: the built-in app, linked with the same models."""
-    codegen, name, memory = target.output("codegen"), target.name, target.memory
+    codegen, name = target.output("codegen"), target.name
     runtime = shipped_input("runtime")
     headers = [codegen / f"{model.prefix}.h" for model in target.models]
 
@@ -47,13 +46,12 @@ def firmware_steps(target: Target) -> Iterator[Node]:
 
     shipped_app = "builtin" if target.app is None else "app"
     if target.sdk is None:
-        yield _link(target, f"firmware:{name}", target.output("."), shipped_app, memory.heap, memory.stack)
+        yield _link(target, f"firmware:{name}", target.output("."), shipped_app, target.memory.heap)
     if target.sdk is None and target.app is not None:
         app, *include = neighbours([target.app, *target.include])
         yield _compile(target, "app", "app", {"app": app, "include": include, "runtime": runtime, "headers": headers})
     if target.needs_harness:
-        yield _link(target, f"_firmware:{name}:harness", target.output("harness"), "builtin", 0, memory.stack)
-        yield memory_step(target, f"_memory:{name}:harness", target.output("harness"))
+        yield _link(target, f"_firmware:{name}:harness", target.output("harness"), "builtin", heap=0)
 
 
 def model_headers(target: Target) -> list[Input]:
@@ -92,7 +90,7 @@ def link_inputs(target: Target, app: str) -> dict[str, Input | list[Path]]:
     }
 
 
-def _link(target: Target, name: str, folder: Path, app: str, heap: int, stack: int) -> Step:
+def _link(target: Target, name: str, folder: Path, app: str, heap: int) -> Step:
     board = target.board
     remark = f", CPU at {target.cpu_mhz} MHz"
     if target.cpu_mhz_is_default and target.cpu_mhz < max(board.cpu_mhz):
@@ -113,7 +111,7 @@ def _link(target: Target, name: str, folder: Path, app: str, heap: int, stack: i
             "regions": target.regions,
             "placement": replace(board.placement, arena=target.memory.arena),
             "heap": heap,
-            "stack": stack,
+            "stack": target.memory.stack,
             "remark": remark,
         },
         tools=[*catalog.build_tools(board), Package("jinja2"), Package("pyelftools")],

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from build_rules.engine.step import Command, Flag, Node
 from build_rules.project.model import Target
-from build_rules.rules.image import hardware, shipped_image
+from build_rules.rules.image import hardware, image_files
 
 PORT = Flag("port", "a serial port, or `virtual` for a virtual chip", shared=True)
 
@@ -15,13 +15,12 @@ def self_test_task(target: Target) -> str:
 
 
 def flash_steps(target: Target) -> Iterator[Node]:
-    image = shipped_image(target)
-    options = {"hardware": hardware(target), "files": image.files}
+    options = {"hardware": hardware(target), "files": image_files(target)}
     yield Command(
         name=f"flash:{target.name}",
         doc="Flash a target to a board, or to a virtual chip",
         action="build_rules.platforms.devices.flash:flash",
-        needs=[image.task],
+        needs=[f"image:{target.name}"],
         wants=[self_test_task(target)],
         options={
             **options,

@@ -1,7 +1,6 @@
 """Declares `memory:T`, which checks that the firmware fits its memory regions and its budgets."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from build_rules.engine.step import Step
 from build_rules.project.board import Region
@@ -15,22 +14,19 @@ _TOOLS = (Package("pyelftools"), Package("rich"))
 
 def memory_steps(target: Target) -> Iterator[Step]:
     """Check the linked firmware against its board's, or its SDK's, memory regions."""
-    yield (
-        _of_sdk(target) if target.sdk_owns_layout else memory_step(target, f"memory:{target.name}", target.output("."))
-    )
+    yield _of_sdk(target) if target.sdk_owns_layout else _of_board(target)
 
 
-def memory_step(target: Target, name: str, folder: Path) -> Step:
-    """Check `folder/firmware.elf`. Budgets hold only for the firmware that ships, not for a test harness."""
+def _of_board(target: Target) -> Step:
     return Step(
-        name=name,
+        name=f"memory:{target.name}",
         doc=_DOC,
         action="build_rules.platforms.memory.check:check_firmware",
-        inputs={"elf": folder / "firmware.elf"},
-        outputs={"report": folder / "memory.json"},
+        inputs={"elf": target.output("firmware.elf")},
+        outputs={"report": target.output("memory.json")},
         options={
             "regions": target.regions,
-            "budget": dict(target.memory.budget) if folder == target.output(".") else {},
+            "budget": dict(target.memory.budget),
             "larger_flash": larger_flash(target),
             "file": target.file,
         },

@@ -78,8 +78,10 @@ def test_a_build_in_another_folder_gives_the_same_bytes(project, tmp_path):
     for each in (project, other):
         each.write("app/main.cc", "#include <cstdio>\nint main() { std::puts(__FILE__ __DATE__ __TIME__); }")
         each.add_target("esp32", ["digits"], OWN_APP)
-        each.doit("image:esp32", "_image:esp32:harness")
-    assert {"firmware.elf", "firmware.map", "firmware.bin", "harness/firmware.bin"} <= set(other.digests("build/esp32"))
+        each.doit("image:esp32", "_image:esp32:runnable")
+    assert {"firmware.elf", "firmware.map", "firmware.bin", "runnable/firmware.bin"} <= set(
+        other.digests("build/esp32")
+    )
     assert project.digests("build/esp32") == other.digests("build/esp32")
 
 
