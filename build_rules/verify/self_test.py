@@ -9,11 +9,11 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.result import Result
 from build_rules.base.signature import SelfTest, Tensor
+from build_rules.base.text import printable
 from build_rules.model.convert.parity import distance
 from build_rules.model.samples.values import Array
 from build_rules.platforms.devices.console import StackOverflowError
 from build_rules.platforms.devices.device import Device, StrayWriteError
-from build_rules.platforms.memory.names import printable
 from build_rules.platforms.runnable import Runnable
 from build_rules.project.board import Hardware
 from build_rules.verify import served

@@ -9,10 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.text import printable
 from build_rules.platforms.memory.elf import read_elf
 from build_rules.platforms.memory.layout import Bounds, Layout, Output
 from build_rules.platforms.memory.map_file import read_map
-from build_rules.platforms.memory.names import printable, source_name
+from build_rules.platforms.memory.names import source_name
 from build_rules.platforms.memory.parts import UNNAMED, Part, parts_of
 from build_rules.platforms.memory.placement import assign_regions
 from build_rules.platforms.memory.script import Destination, Script, read_scripts

@@ -7,10 +7,9 @@ import struct
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError, unknown
-from build_rules.base.text import read_text
+from build_rules.base.text import printable, read_text
 from build_rules.platforms.memory import partitions as rules
 from build_rules.platforms.memory.files import read_at_most
-from build_rules.platforms.memory.names import printable
 from build_rules.platforms.memory.partitions import FLAGS, SECTOR, SUBTYPES, TYPES, Partition, PartitionTable, keyword
 from build_rules.project.sizes import UNITS
 

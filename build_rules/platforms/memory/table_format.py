@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from rich.cells import cell_len
 
-from build_rules.platforms.memory.names import printable
+from build_rules.base.text import printable
 
 _LONGEST_NAME = 100
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from build_rules.base.text import printable
 from build_rules.platforms.memory.analysis import Analysis, Level, breakdown
 from build_rules.platforms.memory.comparison import OUTSIDE
-from build_rules.platforms.memory.names import printable
 from build_rules.platforms.memory.partitions import PartitionTable
 from build_rules.platforms.memory.report import Findings, ImageSize
 from build_rules.platforms.memory.table_format import Column, Table, as_markdown, as_text, code

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from build_rules.base.errors import EdgeError, unknown
+from build_rules.base.text import printable
 from build_rules.platforms.memory.analysis import Analysis, RegionUse
-from build_rules.platforms.memory.names import printable, source_name
+from build_rules.platforms.memory.names import source_name
 from build_rules.platforms.memory.parts import NAMELESS
 from build_rules.project.sizes import size_in
 
