@@ -12,13 +12,13 @@ from markupsafe import Markup
 from msgspec import Struct
 
 from build_rules.base.templates import environment
+from build_rules.base.text import printable
 from build_rules.deliver.report import treemap
 from build_rules.deliver.report.lanes import lanes
 from build_rules.deliver.report.memory import Memory
 from build_rules.deliver.report.models import Model
 from build_rules.deliver.report.tasks import Task
 from build_rules.deliver.report.verified import Verified
-from build_rules.platforms.memory.names import printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
