@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
+
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.base.text import read_text
 
 _TOKEN = re.compile(r"""\#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[{}\[\]]|[^\s{}\[\]:,;#"']+""")
 _VALUE = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^{}\[\]"']+""")  # Its quotes are closed.
-_LENGTH_DELIMITED = 2
-_FIXED_BYTES = {1: 8, 5: 4}  # By wire type.
+_LENGTH_DELIMITED = 2  # The wire type of strings, packed arrays and messages.
 
 
 class Message(list[tuple[str, "str | Message"]]):
@@ -80,28 +82,6 @@ def varint(value: int) -> bytes:
 
 
 def fields(content: bytes, number: int) -> list[bytes]:
-    """Return the contents of each field with this number.
-
-    Raise IndexError or KeyError if `content` is not a message.
-    """
-    found, at = [], 0
-    while at < len(content):
-        key, at = _read_varint(content, at)
-        if key & 7 == _LENGTH_DELIMITED:
-            size, at = _read_varint(content, at)
-            found += [content[at : at + size]] if key >> 3 == number else []
-            at += size
-        else:
-            at = at + _FIXED_BYTES[key & 7] if key & 7 else _read_varint(content, at)[1]
-    if at > len(content):
-        raise IndexError("a field runs past the end of the file")
-    return found
-
-
-def _read_varint(content: bytes, at: int) -> tuple[int, int]:
-    value = shift = 0
-    while content[at] & 0x80:
-        if shift >= 63:
-            raise IndexError("a number has more than 64 bits")
-        value, shift, at = value | (content[at] & 0x7F) << shift, shift + 7, at + 1
-    return value | content[at] << shift, at + 1
+    """Return the contents of each field with this number. Raise DecodeError if `content` is not a message."""
+    found = UnknownFieldSet(Empty.FromString(content))  # Without Caffe's schema, every field is an unknown one.
+    return [each.data for each in found if (each.field_number, each.wire_type) == (number, _LENGTH_DELIMITED)]

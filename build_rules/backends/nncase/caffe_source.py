@@ -5,6 +5,8 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
+
 from build_rules.backends.nncase.caffe_format import Message, field, fields, parse, read_prototxt, varint
 from build_rules.backends.nncase.source import NORMALISER, Normaliser, Source
 from build_rules.base import limits
@@ -109,7 +111,7 @@ def _read_weights(caffemodel: Path) -> dict[str, list[bytes]]:
     try:
         layers = fields(caffemodel.read_bytes(), _LAYER)
         return {fields(layer, _NAME)[0].decode(): fields(layer, _BLOBS) for layer in layers}
-    except (LookupError, UnicodeDecodeError):
+    except (DecodeError, IndexError, UnicodeDecodeError):
         raise damaged(caffemodel, "it is not a Caffe NetParameter") from None
 
 

@@ -1,9 +1,9 @@
 """Records the answers that a model should give, from its reference interpreter or from its own framework."""
 
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -45,13 +45,10 @@ class Expected:
     outputs: list[Array]
 
     def save(self, path: Path) -> None:
-        arrays = {"about": np.frombuffer(msgspec.json.encode(self.about), np.uint8)}
+        arrays: dict[str, Any] = {"about": np.frombuffer(msgspec.json.encode(self.about), np.uint8)}
         arrays |= {f"input_{index}": array for index, array in enumerate(self.inputs)}
         arrays |= {f"output_{index}": array for index, array in enumerate(self.outputs)}
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                    np.save(member, array)
+        np.savez(path, **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Expected":

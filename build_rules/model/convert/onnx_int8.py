@@ -1,14 +1,13 @@
 """Quantises an ONNX model with onnxruntime."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnxruntime import quantization
+from onnxruntime import SessionOptions, quantization
 from onnxruntime.quantization import registry
 
 from build_rules.base.errors import ToolError
@@ -35,7 +34,8 @@ def quantise(source: Path, samples: Sequence[Array], model: Path) -> None:
         def get_next(self) -> dict[str, Array] | None:
             return next(rows, None)
 
-    with _one_thread():
+    # quantize_static makes its own session, and has no argument for the number of threads.
+    with mock.patch.object(onnxruntime, "SessionOptions", _one_thread):
         quantization.quantize_static(
             floats,
             model,
@@ -120,8 +120,7 @@ def _simplified(source: Path) -> onnx.ModelProto:
         except RuntimeError as error:
             fix = f"export it with operator set {_PER_CHANNEL_OPSET} or later"
             raise ToolError("the model's operator set is too old", details=[str(error)[-200:]], fix=fix) from error
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options = _one_thread()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = "_simplified.onnx"
     onnxruntime.InferenceSession(proto.SerializeToString(), options, providers=["CPUExecutionProvider"])
@@ -151,18 +150,7 @@ def _split_off_sums(graph: onnx.GraphProto) -> None:
             graph.node.insert(index + 1, onnx.helper.make_node("Add", [product, node.input.pop()], [total], total))
 
 
-@contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
-    """Limit onnxruntime to one thread. quantize_static makes its own session, and has no argument for that."""
-    make = onnxruntime.SessionOptions
-
-    def single_threaded() -> Any:
-        options = make()
-        options.intra_op_num_threads = 1
-        return options
-
-    onnxruntime.SessionOptions = single_threaded
-    try:
-        yield
-    finally:
-        onnxruntime.SessionOptions = make
+def _one_thread() -> SessionOptions:
+    options = SessionOptions()
+    options.intra_op_num_threads = 1
+    return options
