@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from build_rules.backends.nncase.compiler import compile_float
 from build_rules.backends.nncase.source import Source
 from build_rules.base.errors import EdgeError
 from build_rules.model.accuracy import compare
-from build_rules.model.accuracy.expected import Expected, describe
-from build_rules.model.convert.int8 import least_cosine
-from build_rules.model.convert.parity import cosine, require_parity
+from build_rules.model.accuracy.expected import record_answers
+from build_rules.model.convert.parity import cosine, cosine_fault, require_parity
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.samples.dataset import as_columns
@@ -44,10 +41,7 @@ def compare_with_float(
 ) -> tuple[str, EdgeError | None]:
     """Return a line on how close the kmodel is, and an error if it is not close enough."""
     samples = list(original.test_samples(test, calibration))
-    inputs = as_columns(samples)
-    expected = Expected(
-        describe(original.reference.name, original, samples), inputs, original.reference.run_all(inputs)
-    )
+    expected = record_answers(original.reference, original, samples)
     outputs = compiled.reference.run_all(as_columns(list(compiled.test_samples(test, calibration))))
     figures = compare.measure(outputs, compiled.outputs, expected)
     overall = cosine(real_rows(outputs, compiled.outputs), real_rows(expected.outputs, original.outputs))
@@ -62,8 +56,6 @@ def compare_with_float(
     fix = "calibrate on more samples like the real ones and with no outliers, and check [input] against the training"
     if missed := list(compare.missed_gates(figures, gates, "kmodel")):
         return summary, EdgeError("the kmodel misses its [verify] gates", details=missed, fix=fix)
-    least = least_cosine(gates.min_cosine)
-    if np.isnan(overall) or overall < least:
-        what = f"quantised, this is another model: its cosine with the float model is {overall:.3f}, below {least:g}"
+    if what := cosine_fault("quantised,", overall, gates.min_cosine):
         return summary, EdgeError(what, fix=f"{fix}; a lower min_cosine accepts it")
     return summary, None

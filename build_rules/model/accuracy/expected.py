@@ -1,19 +1,19 @@
 """Records the answers that a model should give, from its reference interpreter or from its own framework."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.base.signature import SelfTest, Tensor
-from build_rules.model.convert.interpreters import float_tolerance
+from build_rules.model.convert.interpreters import Reference, float_tolerance
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.samples.dataset import Sample, as_columns
@@ -96,11 +96,9 @@ def write_selftest(
     for stem, arrays in (("input", sample.inputs), ("output", outputs)):
         for index, array in enumerate(arrays):
             (folder / f"{stem}_{index}.bin").write_bytes(array.tobytes())
+    pairs = zip(outputs, _slack(reference_model, outputs), strict=True)
     selftest = SelfTest(
-        tolerances=tuple(
-            tolerance(*pair, reference.float_bound)
-            for pair in zip(outputs, _slack(reference_model, outputs), strict=True)
-        ),
+        tolerances=tuple(tolerance(output, slack, reference.float_bound) for output, slack in pairs),
         sample=sample.name,
         classifier=reference_model.classifier,
         labels=reference_model.labels if reference_model.classifier else (),
@@ -129,27 +127,27 @@ def write_expected(
     model on the board, if there is one.
     """
     reference_model = ReferenceModel(model, exported, preprocessing, labels, interpreted=bool(runtime))
-    samples = list(reference_model.test_samples(test, calibration))
-    inputs = as_columns(samples)
+    reference = reference_model.reference
     if recipe and source:
         from build_rules.model.convert.export import frameworks_answers
 
-        name, outputs = recipe.format.framework, frameworks_answers(source, weights, recipe, inputs)
-    else:
-        name, outputs = reference_model.reference.name, reference_model.reference.run_all(inputs)
-    about = replace(describe(name, reference_model, samples), slack=_slack(reference_model, outputs))
-    Expected(about, inputs, outputs).save(archive)
+        in_framework = partial(frameworks_answers, source, weights, recipe)
+        reference = replace(reference, name=recipe.format.framework, run_many=in_framework)
+    record_answers(reference, reference_model, list(reference_model.test_samples(test, calibration))).save(archive)
     return Result(warnings=tuple(reference_model.reader.warnings))
 
 
-def describe(reference: str, reference_model: ReferenceModel, samples: Sequence[Sample]) -> About:
-    return About(
-        reference=reference,
+def record_answers(reference: Reference, reference_model: ReferenceModel, samples: Sequence[Sample]) -> Expected:
+    inputs = as_columns(samples)
+    outputs = reference.run_all(inputs)
+    about = About(
+        reference=reference.name,
         tensors=reference_model.outputs,
-        slack=reference_model.reference.slack,
+        slack=_slack(reference_model, outputs),
         classifier=reference_model.classifier,
         names=[sample.name for sample in samples],
         true_classes=[sample.true_class for sample in samples],
-        float_bound=reference_model.reference.float_bound,
+        float_bound=reference.float_bound,
         threshold=reference_model.threshold,
     )
+    return Expected(about, inputs, outputs)

@@ -10,7 +10,7 @@ from build_rules.base.result import Result
 from build_rules.model.convert import canonical, framework_process, onnx_int8
 from build_rules.model.convert.calibration_range import range_warnings
 from build_rules.model.convert.divergence import first_divergence
-from build_rules.model.convert.parity import cosine
+from build_rules.model.convert.parity import cosine, cosine_fault
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.convert.tflite_file import flex_operators
@@ -19,7 +19,6 @@ from build_rules.model.samples.values import Array, quantise, real_rows, spread
 from build_rules.model.shapes import settings_file
 from build_rules.project.model import Preprocessing
 
-_LEAST_COSINE = 0.9  # Good quantisation gives about 0.99, so this catches only a broken model.
 _SAMPLES_CHECKED = 100
 
 
@@ -53,7 +52,23 @@ def to_int8(
 
     reference_model = ReferenceModel(source, exported or source, preprocessing, labels)
     columns, warnings = calibration_columns(reference_model, calibration, preprocessing)
+    _quantise(source, columns, model, deployed)
 
+    checked = [column[spread(len(column), _SAMPLES_CHECKED)] for column in columns]
+    signature = read_signature(deployed)
+    inputs = [quantise(column, tensor) for column, tensor in zip(checked, signature.inputs, strict=True)]
+    ours = real_rows(open_reference(deployed).run_all(inputs), signature.outputs)
+    theirs = real_rows(reference_model.reference.run_all(checked), reference_model.outputs)
+    similarity, errors = cosine(ours, theirs), np.abs(ours - theirs).max(axis=1)
+    closeness = f"against the float model, cosine {similarity:.4f} and largest error {errors.max():.3g}"
+    if fault := cosine_fault("in int8", similarity, min_cosine):
+        details = [first_divergence(source, deployed, [column[errors.argmax()] for column in checked])]
+        fix = 'remove outliers from the calibration data, or use precision = "float32"; a lower min_cosine accepts it'
+        fault = str(EdgeError(fault, where=file, details=details, fix=fix))
+    return Result(f"calibrated on {len(columns[0])} samples; {closeness}", tuple(warnings), fault)
+
+
+def _quantise(source: Path, columns: list[Array], model: Path, deployed: Path) -> None:
     if source.suffix == ".onnx":
         onnx_int8.quantise(source, columns, model)
         onnx_int8.with_integer_interface(model, deployed)
@@ -62,16 +77,6 @@ def to_int8(
         framework_process.call("tensorflow", "from_tflite:quantise", source=source, samples="_samples.npz", model=model)
         canonical.rewrite_tflite(model)
         shutil.copyfile(model, deployed)
-
-    checked = [column[spread(len(column), _SAMPLES_CHECKED)] for column in columns]
-    least = least_cosine(min_cosine)
-    summary, fault = _compare(reference_model, source, deployed, checked, least, file)
-    return Result(f"calibrated on {len(columns[0])} samples; {summary}", tuple(warnings), fault)
-
-
-def least_cosine(min_cosine: float | None) -> float:
-    """Return the lowest cosine that a quantised model may have. The user's `min_cosine` can only lower it."""
-    return _LEAST_COSINE if min_cosine is None else min(min_cosine, _LEAST_COSINE)
 
 
 def missing_calibration(what: str, preprocessing: Preprocessing) -> EdgeError:
@@ -86,28 +91,5 @@ def calibration_columns(
     samples = list(reference_model.calibration_samples(data))
     if invalid := [sample.name for sample in samples if not all(np.isfinite(array).all() for array in sample.inputs)]:
         raise EdgeError("the sample holds NaN or infinity", where=invalid[0], fix="remove it from the calibration data")
-    return as_columns(samples), [
-        *reference_model.reader.warnings,
-        *range_warnings(reference_model, samples, preprocessing),
-    ]
-
-
-def _compare(
-    reference_model: ReferenceModel, source: Path, model: Path, columns: list[Array], least: float, file: str
-) -> tuple[str, str]:
-    signature = read_signature(model)
-    inputs = [quantise(column, tensor) for column, tensor in zip(columns, signature.inputs, strict=True)]
-    ours = real_rows(open_reference(model).run_all(inputs), signature.outputs)
-    theirs = real_rows(reference_model.reference.run_all(columns), reference_model.outputs)
-    similarity = cosine(ours, theirs)
-    errors = np.abs(ours - theirs).max(axis=1)
-    summary = f"against the float model, cosine {similarity:.4f} and largest error {errors.max():.3g}"
-    if similarity >= least:
-        return summary, ""
-    fault = EdgeError(
-        f"in int8 this is another model: its cosine with the float model is {similarity:.3f}, below {least:g}",
-        where=file,
-        details=[first_divergence(source, model, [column[errors.argmax()] for column in columns])],
-        fix='remove outliers from the calibration data, or use precision = "float32"; a lower min_cosine accepts it',
-    )
-    return summary, str(fault)
+    warnings = [*reference_model.reader.warnings, *range_warnings(reference_model, samples, preprocessing)]
+    return as_columns(samples), warnings

@@ -9,6 +9,8 @@ from build_rules.base.errors import EdgeError
 from build_rules.model.convert.interpreters import Reference, float_tolerance
 from build_rules.model.samples.values import Array
 
+_LEAST_COSINE = 0.9  # Good quantisation gives about 0.99, so this catches only a broken model.
+
 
 def save_probes(archive: Path, samples: Sequence[Array], answers: Sequence[Array]) -> None:
     np.savez(archive, *samples, *answers, input_count=len(samples))
@@ -48,6 +50,14 @@ def require_parity(
 def cosine(ours: Array, theirs: Array) -> float:
     lengths = np.linalg.norm(ours) * np.linalg.norm(theirs)
     return float(np.vdot(ours, theirs) / lengths) if lengths else float(np.array_equal(ours, theirs))
+
+
+def cosine_fault(how: str, similarity: float, min_cosine: float | None) -> str:
+    """Return the complaint about a model that quantisation has ruined, or "". `min_cosine` can only lower the limit."""
+    least = _LEAST_COSINE if min_cosine is None else min(min_cosine, _LEAST_COSINE)
+    if similarity >= least:
+        return ""
+    return f"{how} this is another model: its cosine with the float model is {similarity:.3f}, below {least:g}"
 
 
 def distance(ours: Array, theirs: Array) -> Array:

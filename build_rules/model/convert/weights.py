@@ -10,8 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
-from build_rules.model.convert.int8 import least_cosine
-from build_rules.model.convert.parity import cosine
+from build_rules.model.convert.parity import cosine, cosine_fault
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.convert.tflite_edit import (
@@ -70,13 +69,12 @@ def narrow_weights(
         real_rows(reference.run_all(columns), reference_model.outputs)
         for reference in (open_reference(model, interpreted=True), reference_model.reference)
     )
-    similarity, least = cosine(ours, theirs), least_cosine(min_cosine)
+    similarity = cosine(ours, theirs)
     sizes = f"{source.stat().st_size:,} bytes became {model.stat().st_size:,}"
     summary = f"{sizes}; against float32, cosine {similarity:.4f} and largest error {np.abs(ours - theirs).max():.3g}"
-    if similarity >= least:
-        return Result(summary)
-    what = f"as {precision} this is another model: its cosine with the float model is {similarity:.3f}, below {least:g}"
-    return Result(summary, fault=str(EdgeError(what, where=file, fix="remove `precision`, or lower min_cosine")))
+    if what := cosine_fault(f"as {precision}", similarity, min_cosine):
+        return Result(summary, fault=str(EdgeError(what, where=file, fix="remove `precision`, or lower min_cosine")))
+    return Result(summary)
 
 
 def narrow(path: Path, precision: str) -> None:
