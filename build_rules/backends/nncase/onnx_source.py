@@ -1,6 +1,7 @@
 """Rewrites the parts of an ONNX model that nncase's importer would misread."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from build_rules.backends.nncase import kpu
 from build_rules.backends.nncase.source import NORMALISER, Normaliser, Source
 from build_rules.base.errors import EdgeError
 from build_rules.model.convert import onnx_file
+from build_rules.model.convert.onnx_edit import Replacement, replace_nodes
 
 
 def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) -> Source:
@@ -19,7 +21,7 @@ def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) 
     graph = model.graph
     if normaliser:
         _prepend(graph, normaliser)
-    _set_nodes(graph, [part for node in graph.node for part in _without_mish(node)])
+    replace_nodes(graph, _expand_mish)
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
 
     # After this the model may be invalid for its operator set, so no ONNX tool can be used on it.
@@ -34,7 +36,7 @@ def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) 
         value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim]
         for value in (*graph.input, *graph.value_info, *graph.output)
     }
-    _set_nodes(graph, [part for node in graph.node for part in _with_plain_pooling(graph, node, shapes)])
+    replace_nodes(graph, partial(_simplify_pooling, graph, shapes))
     names = {node.name: _module_of(node) for node in graph.node}
     for node in graph.node:
         if node.op_type == "Conv" and node.input[1] in constants:
@@ -53,49 +55,37 @@ def _is_tensor_constant(node: onnx.NodeProto) -> bool:
     return node.op_type == "Constant" and node.attribute[0].name == "value"
 
 
-def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
-    copies = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
-    del graph.node[:]
-    graph.node.extend(copies)
+def _expand_mish(replacement: Replacement) -> None:
+    if (node := replacement.node).op_type == "Mish":
+        (x,), (y,) = node.input, node.output
+        replacement.nodes.append(helper.make_node("Softplus", [x], [f"{y}/softplus"]))
+        replacement.nodes.append(helper.make_node("Tanh", [f"{y}/softplus"], [f"{y}/tanh"]))
+        replacement.nodes.append(helper.make_node("Mul", [x, f"{y}/tanh"], [y], node.name))
 
 
-def _without_mish(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    if node.op_type != "Mish":
-        yield node
-        return
-    (x,), (y,) = node.input, node.output
-    yield helper.make_node("Softplus", [x], [f"{y}/softplus"])
-    yield helper.make_node("Tanh", [f"{y}/softplus"], [f"{y}/tanh"])
-    yield helper.make_node("Mul", [x, f"{y}/tanh"], [y], node.name)
-
-
-def _with_plain_pooling(
-    graph: onnx.GraphProto, node: onnx.NodeProto, shapes: Mapping[str, list[int]]
-) -> Iterator[onnx.NodeProto]:
+def _simplify_pooling(graph: onnx.GraphProto, shapes: Mapping[str, list[int]], replacement: Replacement) -> None:
     """Turn `ceil_mode` and `count_include_pad` into padding. src/importer/onnx/ops/pool.cpp ignores both."""
+    node = replacement.node
     given = {each.name: each for each in node.attribute} if node.op_type in ("MaxPool", "AveragePool") else {}
     ceil, counts_padding = (name in given and given[name].i for name in ("ceil_mode", "count_include_pad"))
     if not (ceil or counts_padding) or ("auto_pad" in given and given["auto_pad"].s != b"NOTSET"):
-        yield node
         return
     source, result = shapes.get(node.input[0], []), shapes.get(node.output[0], [])
     if len(source) != 4 or len(result) != 4:
-        yield node
         return
     pads = np.reshape(given["pads"].ints if "pads" in given else [0] * 4, (2, 2))
     padded = source[2:] + pads.sum(axis=0)
     if counts_padding and pads.any():
         name, (before, after) = f"{node.output[0]}/padded", pads.tolist()
-        yield helper.make_node("Pad", [node.input[0]], [name], name, pads=[0, 0, *before, 0, 0, *after])
-        graph.value_info.append(
-            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, source[:2] + padded.tolist())
-        )
+        widths, shape = [0, 0, *before, 0, 0, *after], source[:2] + padded.tolist()
+        replacement.nodes.append(helper.make_node("Pad", [node.input[0]], [name], name, pads=widths))
+        graph.value_info.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
         node.input[0], pads[:] = name, 0
     strides = np.array(given["strides"].ints if "strides" in given else [1, 1])
     pads[1] += np.maximum((np.array(result[2:]) - 1) * strides + list(given["kernel_shape"].ints) - padded, 0)
     plain = helper.make_node(node.op_type, node.input, node.output, node.name, pads=pads.ravel().tolist())
     plain.attribute.extend(given[name] for name in ("kernel_shape", "strides", "dilations") if name in given)
-    yield plain
+    replacement.nodes.append(plain)
 
 
 def _axes_to_attribute(node: onnx.NodeProto, constants: Mapping[str, onnx.TensorProto]) -> None:
@@ -148,7 +138,8 @@ def _prepend(graph: onnx.GraphProto, normaliser: Normaliser) -> None:
             convolution(planes, normalised),
             helper.make_node("Transpose", [normalised], [picture.name], perm=[0, 2, 3, 1]),
         ]
-    _set_nodes(graph, [*front, *graph.node])
+    for node in reversed(front):
+        graph.node.insert(0, node)
     graph.value_info.append(picture)
     picture.name = pixels
     for name in weights:  # Before IR version 4, shape inference sees only the weights that are declared.

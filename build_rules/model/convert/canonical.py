@@ -5,6 +5,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import Message
 
+from build_rules.model.convert.onnx_limits import graphs
 from build_rules.model.convert.tflite_edit import edit_tflite
 
 
@@ -20,15 +21,10 @@ def strip_notes(message: Message) -> None:
 
 def drop_unused_opsets(model: onnx.ModelProto) -> None:
     """Keep only the operator sets in use, sorted. Converters list all that they know, in no fixed order."""
-    domains = {"", *_domains(model.graph)}
+    domains = {"", *(node.domain for graph in graphs(model.graph, "") for node in graph.node)}
     used = sorted((each.domain, each.version) for each in model.opset_import if each.domain in domains)
     del model.opset_import[:]
     model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in used)
-
-
-def _domains(graph: onnx.GraphProto) -> set[str]:
-    bodies = [each.g for node in graph.node for each in node.attribute if each.HasField("g")]
-    return {node.domain for node in graph.node}.union(*map(_domains, bodies))
 
 
 def renumber(graph: onnx.GraphProto) -> None:
@@ -75,18 +71,13 @@ def _in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     ordered: dict[str, onnx.NodeProto] = {}
     stack = [value.name for value in reversed(graph.output)]
     while stack:
-        node = producer.get(stack[-1])
-        waiting = (
-            [name for name in _uses(node) if name in producer and producer[name].output[0] not in ordered]
-            if node
-            else []
-        )
-        if waiting:
+        if (node := producer.get(stack[-1])) is None:
+            stack.pop()
+        elif waiting := [name for name in _uses(node) if name in producer and producer[name].output[0] not in ordered]:
             stack.append(waiting[0])
-            continue
-        stack.pop()
-        if node:
+        else:
             ordered.setdefault(node.output[0], node)
+            stack.pop()
     return list(ordered.values())
 
 

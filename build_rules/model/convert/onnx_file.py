@@ -61,11 +61,9 @@ def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file:
             if declared is None:
                 raise missing_shape(f'the input "{value.name}" has no shape', file)
             value.type.tensor_type.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in declared)
-        shape = _shape(value)
-        symbolic |= any(isinstance(size, str) for size in shape)
-        for dim, size in zip(
-            value.type.tensor_type.shape.dim, pin_shape(value.name, shape, declared, file), strict=True
-        ):
+        symbolic |= any(isinstance(size, str) for size in _shape(value))
+        pinned = pin_shape(value.name, _shape(value), declared, file)
+        for dim, size in zip(value.type.tensor_type.shape.dim, pinned, strict=True):
             dim.dim_value = size
     if symbolic:
         # The shapes that the exporter recorded for other tensors use the symbols that were just replaced.
@@ -91,13 +89,13 @@ def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file:
         raise EdgeError("this is not a valid ONNX model", where=source.as_posix(), details=details) from None
     require_limits(proto.graph, source.as_posix())  # Now that every tensor has its shape.
     strip_notes(proto)
-    _make_weights_constant(proto)
+    make_weights_constant(proto)
     if any(node.op_type in recurrent.OPERATORS for node in proto.graph.node):
         proto = _unrolled(proto, source)
     model.write_bytes(proto.SerializeToString(deterministic=True))
 
 
-def _make_weights_constant(proto: onnx.ModelProto) -> None:
+def make_weights_constant(proto: onnx.ModelProto) -> None:
     """Remove the weights from the list of inputs. onnxruntime treats listed weights as variable, and folds nothing."""
     if proto.ir_version >= 4:  # Before IR version 4, they must be listed.
         inputs = fed_inputs(proto.graph)

@@ -12,7 +12,7 @@ from onnxruntime.quantization import registry
 
 from build_rules.base.errors import ToolError
 from build_rules.model.convert.canonical import drop_unused_opsets, strip_notes
-from build_rules.model.convert.onnx_file import fed_inputs
+from build_rules.model.convert.onnx_file import fed_inputs, make_weights_constant
 from build_rules.model.samples.values import Array
 
 _PER_CHANNEL_OPSET = 13
@@ -110,10 +110,8 @@ def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
 def _simplified(source: Path) -> onnx.ModelProto:
     """Fold constants and batch normalisation, and move to an operator set that has a scale for each channel."""
     proto = onnx.load(source)
-    fed = fed_inputs(proto.graph)
-    del proto.graph.input[:]
-    proto.graph.input.extend(fed)
     proto.ir_version = max(proto.ir_version, 7)
+    make_weights_constant(proto)
     if next(each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")) < _PER_CHANNEL_OPSET:
         try:
             proto = onnx.version_converter.convert_version(proto, _PER_CHANNEL_OPSET)

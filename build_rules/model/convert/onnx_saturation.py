@@ -36,8 +36,7 @@ _PRODUCTS: dict[str, tuple[_Operand | None, list[_Operand]]] = {
 
 def without_saturation(model: onnx.ModelProto) -> onnx.ModelProto:
     """Return a model with the same results and tensors, in which no operator multiplies uint8 by int8."""
-    rewritten = onnx.ModelProto()
-    rewritten.CopyFrom(onnx.shape_inference.infer_shapes(model))
+    rewritten = onnx.shape_inference.infer_shapes(model)  # This makes a copy.
     replace_nodes(rewritten.graph, _make_unsigned)
     return rewritten
 
