@@ -37,7 +37,7 @@ def compile_model(
     columns, warnings = calibration_columns(original, calibration, preprocessing)
     np.savez(_SAMPLES, *columns)
     framework_process.call(
-        "torch", "torch_state:save_as_arrays", path=source, builder=recipe.function, weights=weights, arrays=_WEIGHTS
+        "torch", "pytorch:save_as_arrays", path=source, builder=recipe.function, weights=weights, arrays=_WEIGHTS
     )
     files = vendor.run_script(
         "from_torch.py.j2",

@@ -72,15 +72,11 @@ def frameworks_answers(source: Path, weights: Path | None, recipe: Recipe, sampl
 
 
 def onnx_from_tflite(source: Path, model: Path, answered: Path | None = None) -> Result:
-    """Convert TFLite to ONNX.
-
-    LiteRT cannot run a source with Flex operators, so `answered` checks such a conversion.
-    """
+    """LiteRT cannot run a source with Flex operators, so the framework's answers in `answered` check that one."""
     if stateful := sorted(STATEFUL & set(read_signature(source).operators)):
         fix = "use the model as TFLite; or save it from Keras 3, whose recurrent layers are unrolled"
-        raise EdgeError(
-            f"{', '.join(stateful)} keeps state between runs, which ONNX cannot", where=source.name, fix=fix
-        )
+        what = f"{', '.join(stateful)} keeps state between runs, which ONNX cannot"
+        raise EdgeError(what, where=source.name, fix=fix)
     framework_process.call("tensorflow", "from_tflite:to_onnx", source=source, model=model)
     proto = onnx.load(model)
     canonical.renumber(proto.graph)
@@ -100,21 +96,10 @@ def tflite_from_onnx(source: Path, model: Path) -> Result:
 
 
 def _ask_framework(request: str, source: Path, weights: Path | None, recipe: Recipe, **more: Path) -> list[str]:
-    return framework_process.call(
-        recipe.format.framework,
-        f"network:{request}",
-        loader=f"build_rules.model.convert.frameworks.{recipe.format.loader}",
-        source={
-            "path": source,
-            "weights": weights,
-            "function": recipe.function,
-            "shapes": recipe.shapes,
-            "file": recipe.file,
-        },
-        samples=_SAMPLES,
-        answers=_ANSWERS,
-        **more,
-    )
+    loader = f"build_rules.model.convert.frameworks.{recipe.format.loader}"
+    network = dict(path=source, weights=weights, function=recipe.function, shapes=recipe.shapes, file=recipe.file)
+    files = {"samples": _SAMPLES, "answers": _ANSWERS, **more}
+    return framework_process.call(recipe.format.framework, f"network:{request}", loader=loader, source=network, **files)
 
 
 def _check(source: Path, model: Path, repair: Callable[[Path, list[Array], list[Array]], None] | None = None) -> Result:

@@ -13,6 +13,7 @@ from build_rules.base.errors import EdgeError, ToolError
 from build_rules.model.convert.frameworks.network import Array, load_columns
 from build_rules.tools import identity, process
 
+_MAIN = Path(__file__).with_name("frameworks") / "__main__.py"
 _SECONDS = 600
 # For repeatable results: one thread, no GPU, and no kernels that are chosen by the CPU's model.
 _REPEATABLE = {
@@ -35,13 +36,7 @@ def call(tool: str, function: str, **arguments: object) -> list[str]:
         request, reply = Path(folder, "request.json"), Path(folder, "reply.json")
         asked = {"function": f"build_rules.model.convert.frameworks.{function}", "arguments": arguments}
         request.write_text(json.dumps(asked, default=os.fspath), encoding="utf-8")
-        command: process.Arguments = [
-            python,
-            Path(__file__).with_name("frameworks") / "__main__.py",
-            request,
-            reply,
-            *further_packages,
-        ]
+        command: process.Arguments = [python, _MAIN, request, reply, *further_packages]
         with process.start(command, stdout=None, stderr=None, env=environment) as converter:
             try:
                 code = converter.wait(limit)

@@ -5,6 +5,7 @@ Each library is imported where it is used, because most build steps need only on
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -125,24 +126,24 @@ def _onnx_session(model: "onnx.ModelProto") -> Any:
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
+def start_litert(content: bytes, **options: object) -> Any:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_content=content, **options)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
 def litert_interpreter(model: Path, *, keep_tensors: bool = False) -> Any:
     """Start LiteRT with its reference kernels. With `keep_tensors`, every tensor can be read after a run."""
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+    from ai_edge_litert.interpreter import OpResolverType
 
-    def start(kernels: Any) -> Any:
-        interpreter = Interpreter(
-            model_content=model.read_bytes(),
-            experimental_op_resolver_type=kernels,
-            experimental_preserve_all_tensors=keep_tensors,
-        )
-        interpreter.allocate_tensors()
-        return interpreter
-
+    start = partial(start_litert, model.read_bytes(), experimental_preserve_all_tensors=keep_tensors)
     try:
-        return start(OpResolverType.BUILTIN_REF)
+        return start(experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     except (RuntimeError, ValueError):
         # The reference kernels lack the later versions of some operators, such as TILE in int8.
-        return start(OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+        return start(experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
 
 
 def invoke_litert(interpreter: Any, inputs: Sequence[Array]) -> list[Array]:

@@ -28,8 +28,9 @@ def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) ->
     if operators := flex_operators(model):
         return flex_reference(model, operators, slack)
     stateful = has_state(model)
-    if interpreted:
-        return Reference("litert", _runner(lambda: _litert_as_on_the_board(content), invoke_litert, stateful), slack)
+    if interpreted:  # With LiteRT's default kernels, as on the board.
+        run = _runner(lambda: interpreters.start_litert(content, num_threads=1), invoke_litert, stateful)
+        return Reference("litert", run, slack)
     if _suits_tflite_micro(signature):
         with contextlib.suppress(RuntimeError):  # TFLite Micro lacks one of the model's operators.
             return _micro_reference(with_constant_shapes(model), len(signature.outputs), stateful)
@@ -70,14 +71,6 @@ def _micro_reference(content: bytes, output_count: int, stateful: bool) -> Refer
 
     run = _runner(lambda: interpreters.micro_interpreter(content), invoke, stateful)
     return Reference("tflite-micro", run, (0,) * output_count, trace=trace)
-
-
-def _litert_as_on_the_board(content: bytes) -> Any:
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreter = Interpreter(model_content=content, num_threads=1)
-    interpreter.allocate_tensors()
-    return interpreter
 
 
 def _runner(start: Callable[[], Any], invoke: Callable[[Any, Sequence[Array]], list[Array]], stateful: bool) -> Run:

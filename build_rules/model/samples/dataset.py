@@ -88,12 +88,10 @@ class Reader:
     def _columns(self, file: Path) -> tuple[list[Array], Array | None]:
         """Return an array of samples for each input, and the samples' classes if the file has them."""
         where, suffix, feed = file.as_posix(), file.suffix.lower(), self.feeds[0]
-        if suffix == ".npz":
-            return self._from_archive(load_arrays(file), where)
-        if len(self.feeds) > 1:
+        if len(self.feeds) > 1 and suffix != ".npz":
             fix = f"give a .npz with an array for each: {', '.join(each.tensor.name for each in self.feeds)}"
             raise EdgeError(f"the model has {len(self.feeds)} inputs", where=where, fix=fix)
-        if suffix == ".npy":
+        if suffix in (".npy", ".npz"):
             return self._from_archive(load_arrays(file), where)
         if suffix == ".bin":
             return [feed.from_bytes(file.read_bytes(), where)], None

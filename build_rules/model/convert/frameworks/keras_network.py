@@ -25,11 +25,10 @@ class KerasNetwork:
     def __init__(self, path: str, function: str, weights: str | None, shapes: dict[str, list[int]], file: str) -> None:
         self.warnings: list[str] = []
         self._owner, call, inputs = _saved_model(path) if Path(path).is_dir() else _keras_model(path, weights)
+        declared = by_input(shapes, [name for name, _, _ in inputs], file)
         self.inputs = [
-            Port(name, pin_shape(name, ["?" if size is None else size for size in shape], declared, file), dtype)
-            for (name, shape, dtype), declared in zip(
-                inputs, by_input(shapes, [i[0] for i in inputs], file), strict=True
-            )
+            Port(name, pin_shape(name, ["?" if size is None else size for size in shape], asked, file), dtype)
+            for (name, shape, dtype), asked in zip(inputs, declared, strict=True)
         ]
 
         # The converter reorders inputs and outputs, so they get numbered names by which to restore the order.

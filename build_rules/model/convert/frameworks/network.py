@@ -41,10 +41,7 @@ def export(loader: str, source: dict[str, Any], model: str, samples: str, answer
 
 
 def without_lists_path(model: str | Path) -> Path:
-    """Return where `export` may write a second model, without tensor lists.
-
-    It rests on a guess, so it needs checking.
-    """
+    """Return where `export` may write a second model, which avoids tensor lists by guessing their shapes."""
     return Path(model).with_suffix(".second.tflite")
 
 

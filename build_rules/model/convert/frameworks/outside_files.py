@@ -30,16 +30,9 @@ def warn_of_outside_files(warnings: list[str]) -> Iterator[None]:
         yield
     finally:
         watching = False  # A hook cannot be removed.
-    tracked = [
-        os.getcwd(),
-        os.path.dirname(__file__),
-        sys.prefix,
-        sys.base_prefix,
-        site.getusersitepackages(),
-        *_SYSTEM,
-    ]
-    tracked += [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
-    roots = {Path(folder).resolve() for folder in tracked}
+    python = [sys.prefix, sys.base_prefix, site.getusersitepackages()]
+    python += [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
+    roots = {Path(folder).resolve() for folder in (os.getcwd(), os.path.dirname(__file__), *python, *_SYSTEM)}
     files = {Path(_source_of(path)).resolve() for path in opened}
     outside = {file for file in files if file.is_file() and roots.isdisjoint(file.parents)}
     if names := sorted({f"{file.parent.name}/{file.name}" for file in outside}):

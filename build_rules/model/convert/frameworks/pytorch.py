@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree
 
@@ -37,7 +38,7 @@ class TorchNetwork:
             self._module = self._program.module()
             self.inputs = _program_inputs(self._program, shapes, file)
             return
-        module = build_module(path, function, weights, self.warnings) if function else torch.jit.load(path, "cpu")
+        module = _build_module(path, function, weights, self.warnings) if function else torch.jit.load(path, "cpu")
         self._module = module.cpu()
         self._module.eval()  # Not chained: a module that overrides train() may return None.
         if not shapes:
@@ -66,19 +67,24 @@ class TorchNetwork:
         }
         if not isinstance(self._module, torch.jit.ScriptModule):
             try:
-                torch.onnx.export(
-                    self._program or self._module, example, path, dynamo=True, external_data=False, **options
-                )
+                network = self._program or self._module
+                torch.onnx.export(network, example, path, dynamo=True, external_data=False, **options)
+                return
             except Exception:
                 if self._program:
                     raise
                 traceback.print_exc()  # The older, tracing exporter handles much that torch.export cannot.
-            else:
-                return
         torch.onnx.export(self._module, example, path, dynamo=False, **options)
 
 
-def build_module(path: str, function: str, weights: str | None, warnings: list[str]) -> Any:
+def save_as_arrays(path: str, builder: str, weights: str | None, arrays: str) -> None:
+    """Save a module's state as plain arrays, which any version of PyTorch can load."""
+    torch.manual_seed(0)  # The seed of the export, which matters if no weights are given.
+    state = _build_module(path, builder, weights, []).state_dict()
+    np.savez(arrays, **{name: tensor.cpu().numpy() for name, tensor in state.items()})
+
+
+def _build_module(path: str, function: str, weights: str | None, warnings: list[str]) -> Any:
     """Return the module that the user's function builds, with its weights loaded. Adds to `warnings`."""
     with warn_of_outside_files(warnings):
         module = _call_builder(path, function)
