@@ -9,11 +9,14 @@ from build_rules.project.model import Preprocessing
 
 
 @contextlib.contextmanager
-def naming_users_file(copy: Path, declared: Preprocessing | None) -> Iterator[None]:
-    """`declared.file` is the model's TOML file, or the model itself where it has none."""
+def naming_users_file(path: Path, declared: Preprocessing | None = None) -> Iterator[None]:
+    """An error that names no file, or `path`, names `declared.file` instead. Without `declared`, it names `path`.
+
+    `declared.file` is the model's TOML file, or the model itself where it has none.
+    """
     try:
         yield
     except EdgeError as error:
-        if not error.where or Path(error.where) == copy:
-            error.where = declared.file if declared else copy.as_posix()
+        if not error.where or Path(error.where) == path:
+            error.where = declared.file if declared else path.as_posix()
         raise

@@ -77,10 +77,7 @@ def _normalisation(reader: Reader, file: str) -> tuple[list[float], float]:
 
 
 def _write_pictures(reader: Reader, calibration: Path) -> int:
-    """Write the samples as pictures, which are all that the tool reads.
-
-    They have the input's size, so it resizes none.
-    """
+    """Write the samples as pictures of the input's size, which need no resizing. The tool reads only pictures."""
     names: list[str] = []
     for file in sample_files(calibration):
         for sample in reader.read(file, file.as_posix()):

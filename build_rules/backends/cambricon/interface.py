@@ -56,13 +56,8 @@ def like_source(twins: Twins, inputs: Sequence[Tensor], outputs: Sequence[Tensor
     """Give the app the source's inputs and outputs. Without `outputs`, give it the card's, with channels first."""
     if outputs is None:
         outputs = [_as_app_sees(f"output_{index}", card, "NCHW") for index, card in enumerate(twins.outputs)]
-    return OfflineModel(
-        twins.function,
-        twins.core_version,
-        twins.cores,
-        _matched("input", inputs, twins.inputs),
-        _matched("output", outputs, twins.outputs),
-    )
+    ports = _matched("input", inputs, twins.inputs), _matched("output", outputs, twins.outputs)
+    return OfflineModel(twins.function, twins.core_version, twins.cores, *ports)
 
 
 def like_card(twins: Twins, preprocessing: Preprocessing) -> OfflineModel:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from build_rules.backends.refusals import naming_users_file
 from build_rules.base.errors import EdgeError
 from build_rules.base.text import read_text
 
@@ -31,11 +32,8 @@ class Twins(Struct, frozen=True):
 
 
 def read_twins(path: Path) -> Twins:
-    try:
+    with naming_users_file(path):
         return _parse(read_text(path))
-    except EdgeError as error:
-        error.where = error.where or path.as_posix()
-        raise
 
 
 def _parse(text: str) -> Twins:

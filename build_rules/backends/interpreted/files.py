@@ -52,9 +52,9 @@ def measured_outputs(signature: Signature, reference: Reference, file: str) -> t
     return outputs
 
 
-def bundled_file(folder: Path, name: str, suffix: str) -> Path:
+def copy_into_bundle(model: Path, folder: Path, name: str, suffix: str) -> Path:
     (folder / "models").mkdir(exist_ok=True)
-    return folder / "models" / f"{c_prefix(name)}{suffix}"
+    return shutil.copyfile(model, folder / "models" / f"{c_prefix(name)}{suffix}")
 
 
 def write_interface(

@@ -1,12 +1,11 @@
 """The action of `codegen:T` for the backend `litert`."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from ai_edge_litert import schema_py_generated as schema
 
-from build_rules.backends.interpreted.files import Interpreter, bundled_file, measured_outputs, write_interface
+from build_rules.backends.interpreted.files import Interpreter, copy_into_bundle, measured_outputs, write_interface
 from build_rules.backends.litert.libraries import LITERT, TENSORFLOW
 from build_rules.backends.litert.ports import pin_ports
 from build_rules.base.result import Result
@@ -45,7 +44,7 @@ def generate(
     for name, model in models.items():
         signature, operators = read_signature(model), flex_operators[name]
         outputs = measured_outputs(signature, open_reference(model, interpreted=True), preprocessing[name].file)
-        file = shutil.copyfile(model, bundled_file(folder, name, ".tflite"))
+        file = copy_into_bundle(model, folder, name, ".tflite")
         with edit_tflite(file) as tree:
             indices, builtin_kernels = pin_ports(tree, outputs), _has_uint8_filters(tree)
             if operators:

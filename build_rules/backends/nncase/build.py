@@ -1,7 +1,7 @@
 """The actions that write kmodels."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,17 +9,10 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from build_rules.backends.nncase import (
-    caffe_source,
-    compiler,
-    judge,
-    onnx_source,
-    pixels,
-    placement,
-    tflite_source,
-)
+from build_rules.backends.nncase import caffe_source, compiler, judge, onnx_source, pixels, placement, tflite_source
 from build_rules.backends.nncase.placement import Placement
 from build_rules.backends.nncase.source import Normaliser, Source
+from build_rules.backends.refusals import naming_users_file
 from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
@@ -81,11 +74,8 @@ def write_kmodels(
         else:
             prepare = partial(onnx_source.prepare if path.suffix == ".onnx" else tflite_source.prepare, path)
         job = _Job(path, prepare, declared, gates[name], calibration.get(name), test.get(name), labels.get(name))
-        try:
+        with naming_users_file(path, declared):
             built = _use_ready_kmodel(job, kmodel) if formats[name] == KMODEL.framework else _compile(job, kmodel)
-        except EdgeError as error:
-            error.where = error.where or declared.file
-            raise
         files[f"{name}.kmodel.json"].write_bytes(json_bytes(built.interface))
         placements[name] = built.placement
         lines += [f"{name}: {built.lines[0]}", *built.lines[1:]]
@@ -109,14 +99,8 @@ def check_ready(source: Path, model: Path) -> None:
 
 def unquantised_from_caffe(source: Path, weights: Path, model: Path, preprocessing: Preprocessing) -> None:
     """Compile a Caffe network in float. Caffe cannot be installed, so this kmodel is the source's reference."""
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            compiler.compile_float(
-                caffe_source.prepare(source, weights, preprocessing, Path(folder)), model, Path(folder)
-            )
-        except EdgeError as error:
-            error.where = error.where or source.as_posix()
-            raise
+    with tempfile.TemporaryDirectory() as folder, naming_users_file(source):
+        compiler.compile_float(caffe_source.prepare(source, weights, preprocessing, Path(folder)), model, Path(folder))
 
 
 def _use_ready_kmodel(job: _Job, kmodel: Path) -> _Built:
@@ -171,16 +155,14 @@ def _compile(job: _Job, kmodel: Path) -> _Built:
 
 def _interface(compiled: ReferenceModel, original: ReferenceModel, folding: pixels.Folding | None) -> KmodelInterface:
     """Return the kmodel's inputs and outputs, with the names that they have in the source."""
-    inputs, outputs = (
-        tuple(replace(ours, name=theirs.name) for ours, theirs in zip(*pair, strict=True))
-        for pair in (
-            (compiled.signature.inputs, original.signature.inputs),
-            (compiled.signature.outputs, original.outputs),
-        )
-    )
+    inputs = _named_like(compiled.signature.inputs, original.signature.inputs)
     if folding and not folding.normaliser:
         inputs = (replace(inputs[0], scale=float(np.float32(folding.scale)), zero_point=folding.zero_point),)
-    return KmodelInterface(inputs, outputs)
+    return KmodelInterface(inputs, _named_like(compiled.signature.outputs, original.outputs))
+
+
+def _named_like(tensors: Sequence[Tensor], originals: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(replace(ours, name=theirs.name) for ours, theirs in zip(tensors, originals, strict=True))
 
 
 def _on_the_cpu(placed: Placement) -> list[str]:

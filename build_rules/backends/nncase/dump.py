@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from build_rules.backends.nncase.kpu import Shape
 from build_rules.base.text import read_output
-from build_rules.model.convert.kmodel.container import CPU_MODULE, KPU_MODULE
+from build_rules.model.convert.kmodel.container import CPU_MODULE, KPU_MODULE, Shape
 
 # [Conv2D] name
 _LISTED = re.compile(r"^\[(\w+)\0?\] (.*)$", re.MULTILINE)
@@ -38,10 +37,7 @@ def operations(dump: Path) -> Iterator[Operation]:
 
 
 def kpu_candidates(dump: Path) -> Iterator[Operation]:
-    """Yield the convolutions chosen for the KPU.
-
-    nncase dumps them before it allocates the KPU's RAM, which may fail.
-    """
+    """Yield the convolutions chosen for the KPU. nncase dumps them even if it then runs out of the KPU's RAM."""
     schedule = read_output(dump / "after_calibration" / "main.sched")
     names = dict(_BUFFER.findall(schedule))
     for buffer, kind, inputs, outputs in _SCHEDULED.findall(schedule):
@@ -50,10 +46,7 @@ def kpu_candidates(dump: Path) -> Iterator[Operation]:
 
 
 def _function(dump: Path, module: str, name: str) -> Iterator[Operation]:
-    """Join the names in one file with the shapes in another.
-
-    The second also lists slices and joins that need no code.
-    """
+    """Yield one function's operations. The schedule has their shapes, but also lists some that need no code."""
     listed = _LISTED.findall(read_output(dump / module / name / "runtime_ops.txt"))
     scheduled = defaultdict(list)
     for _, kind, inputs, outputs in _SCHEDULED.findall(read_output(dump / "codegen" / f"{name}.sched")):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from build_rules.model.convert.kmodel.container import Shape
 from build_rules.model.convert.kmodel.kpu_layer import map_bytes
 
 RAM_BYTES = 2 << 20
@@ -9,8 +10,6 @@ RAM_BYTES = 2 << 20
 _MOST_CHANNELS = 1024
 _KERNELS = ([1, 1], [3, 3])
 _HEIGHTS, _WIDTHS = range(4, 257), range(4, 513)
-
-Shape = tuple[int, ...]
 
 
 def takes_size(height: int, width: int) -> bool:
@@ -51,10 +50,8 @@ def _obstacles(data: Shape, weights: Shape) -> Iterator[tuple[str, str]]:
         fix = larger if max(kernel) > 3 else "pad the kernel with zeros to 3x3, in a convolution with two axes"
         yield f"its kernel size is {kernel[0]}x{kernel[1]}, and the KPU has 1x1 and 3x3", fix
     if (groups := channels // channels_each) not in (1, channels):
-        yield (
-            f"it has {groups} groups, and the KPU has dense and depthwise layers",
-            f"use groups=1 or groups={channels}",
-        )
+        fix = f"use groups=1 or groups={channels}"
+        yield f"it has {groups} groups, and the KPU has dense and depthwise layers", fix
     if (most := max(channels, filters)) > _MOST_CHANNELS:
         fix = "use fewer channels; before a dense layer, pool further"
         yield f"it has {most:,} channels, and the KPU takes {_MOST_CHANNELS:,}", fix

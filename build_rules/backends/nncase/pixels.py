@@ -39,14 +39,12 @@ def plan(feeds: Sequence[Feed], columns: Sequence[Array]) -> Folding | str:
     Return "" if no float input is a picture. `columns` are the calibration data.
     """
     floats = [feed for feed in feeds if feed.tensor.dtype == "float32"]
-    pictures = [feed for feed in floats if (feed.spec.range or feed.was_given_pixels) and feed.picture()]
-    if not pictures:
+    pictures = [feed.picture() for feed in floats if feed.spec.range or feed.was_given_pixels]
+    if not any(pictures):
         return ""
-    feed = pictures[0]
-    picture = feed.picture()
-    assert picture
     if len(feeds) > 1:
         return "nncase can take pixels only for a model with one input"
+    (feed,), (picture,) = feeds, filter(None, pictures)
     if len(feed.tensor.shape) != 4:
         return "nncase can take pixels only for an input with four axes"
     pixels = feed.as_pixels(columns[0])

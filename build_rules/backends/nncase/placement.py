@@ -22,7 +22,7 @@ class Layer(Struct, frozen=True):
     name: str
     operator: str
     device: Literal["KPU", "CPU"]
-    output: kpu.Shape
+    output: tuple[int, ...]
     module: str | None = None  # Its name in PyTorch.
     reason: str | None = None  # For a convolution on the CPU.
     fix: str | None = None

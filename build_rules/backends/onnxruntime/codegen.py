@@ -1,9 +1,8 @@
 """The action of `codegen:T` for the backend `onnxruntime`."""
 
-import shutil
 from pathlib import Path
 
-from build_rules.backends.interpreted.files import Interpreter, bundled_file, measured_outputs, write_interface
+from build_rules.backends.interpreted.files import Interpreter, copy_into_bundle, measured_outputs, write_interface
 from build_rules.backends.onnxruntime.library import ONNXRUNTIME
 from build_rules.base.result import Result
 from build_rules.model.c_interface.model_files import check_names
@@ -27,7 +26,7 @@ def generate(
             name,
             signature.inputs,
             measured_outputs(signature, open_reference(model), preprocessing[name].file),
-            file=shutil.copyfile(model, bundled_file(folder, name, ".onnx")),
+            file=copy_into_bundle(model, folder, name, ".onnx"),
             interpreter=_INTERPRETER,
             source=sources[name],
             preprocessing=preprocessing[name],

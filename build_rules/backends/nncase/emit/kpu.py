@@ -83,9 +83,8 @@ def _transfers(upload: bool, block: Block, start: int, shape: Shape, memory: Mem
     maps = memory.in_kpu(start, shape[0] * size)
     for image in range(shape[0]):
         in_ram, in_kpu = block.part(image * images.strides[0]), maps.part(image * size)
-        yield (
-            Transfer("upload", in_kpu, in_ram, shape[1:]) if upload else Transfer("download", in_ram, in_kpu, shape[1:])
-        )
+        operator, to, source = ("upload", in_kpu, in_ram) if upload else ("download", in_ram, in_kpu)
+        yield Transfer(operator, to, source, shape[1:])
 
 
 def _convolution(code: Cursor, frame: Frame, memory: Memory) -> Iterator[Convolution | Transfer]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from build_rules.backends.nncase.kpu import RAM_BYTES
 from build_rules.model.c_interface.model_files import C_TYPES
-from build_rules.model.convert.kmodel.container import Location, Shape, UnsupportedError, damaged, require
+from build_rules.model.convert.kmodel.container import Shape, UnsupportedError, damaged, require
 
 _ALIGNMENT = 16
 _MOST_AXES = 8
@@ -133,15 +133,13 @@ class Memory:
 
 @dataclass(frozen=True)
 class Frame:
-    """The memory that one function sees. For each location, it maps a start offset to a block."""
+    """The memory that one function sees. For each `Location`, it maps a start offset to a block."""
 
-    blocks: Mapping[Location, Mapping[int, Block]]
+    blocks: Mapping[int, Mapping[int, Block]]
 
     def find(self, location: int, offset: int) -> Block:
-        """Return the bytes from this address to the end of its block: LEA_BUFFER in
-        src/runtime/stackvm/ops/loadstore.cpp.
-        """
-        blocks = next((found for known, found in self.blocks.items() if known == location), {})
+        """Return the rest of the block at this address, as LEA_BUFFER in src/runtime/stackvm/ops/loadstore.cpp."""
+        blocks = self.blocks.get(location, {})
         if not (starts := [start for start in blocks if start <= offset]):
             raise damaged(f"it uses memory of an unknown kind, {location}")
         return blocks[max(starts)].part(offset - max(starts))

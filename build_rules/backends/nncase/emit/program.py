@@ -62,7 +62,7 @@ class _Translator:
         self.unsupported = Counter(f'the module "{kind}"' for kind in others)
         self._pools = [self._allocate_module(module) for module in kmodel.modules]
 
-    def _allocate_module(self, module: Module) -> dict[Location, dict[int, Block]]:
+    def _allocate_module(self, module: Module) -> dict[int, dict[int, Block]]:
         constants = self._memory.constant(module.rdata, ACTIVATION_ALIGNMENT)
         return {Location.RDATA: {0: constants}, Location.DATA: {0: self._memory.allocate(module.data_bytes)}}
 
@@ -101,7 +101,7 @@ class _Translator:
         function = self._kmodel.modules[module].functions[number]
         require((len(inputs), len(outputs)) == (len(function.inputs), len(function.outputs)), "a call lacks an operand")
         sides = {Location.INPUT: (function.inputs, inputs), Location.OUTPUT: (function.outputs, outputs)}
-        given = {
+        given: dict[int, dict[int, Block]] = {
             location: {parameter.range.start: view.block for parameter, view in zip(*side, strict=True)}
             for location, side in sides.items()
         }

@@ -44,11 +44,8 @@ def convert(take: Operands, source: int, result: int, shape: int, x_strides: int
 
 def lut1d(take: Operands, dtype: int, shape: int, x_strides: int, y_strides: int, length: int) -> CpuLayer:
     require(dtype == UINT8 and length == 256, "a look-up table is not one of 256 bytes")
-    x, table, y = (
-        take.tensor(dtype, shape, x_strides),
-        take.view(dtype, (length,)),
-        take.tensor(dtype, shape, y_strides),
-    )
+    x, table = take.tensor(dtype, shape, x_strides), take.view(dtype, (length,))
+    y = take.tensor(dtype, shape, y_strides)
     return _each("look_up", x, y, table=table.along(()))
 
 
