@@ -46,7 +46,7 @@ def kpu_candidates(dump: Path) -> Iterator[Operation]:
 
 
 def _function(dump: Path, module: str, name: str) -> Iterator[Operation]:
-    """Yield one function's operations. The schedule has their shapes, but also lists some that need no code."""
+    """Yield one function's operations. The schedule has their shapes, but also slices and joins with no code."""
     listed = _LISTED.findall(read_output(dump / module / name / "runtime_ops.txt"))
     scheduled = defaultdict(list)
     for _, kind, inputs, outputs in _SCHEDULED.findall(read_output(dump / "codegen" / f"{name}.sched")):

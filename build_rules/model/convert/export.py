@@ -97,7 +97,8 @@ def tflite_from_onnx(source: Path, model: Path) -> Result:
 
 def _ask_framework(request: str, source: Path, weights: Path | None, recipe: Recipe, **more: Path) -> list[str]:
     loader = f"build_rules.model.convert.frameworks.{recipe.format.loader}"
-    network = dict(path=source, weights=weights, function=recipe.function, shapes=recipe.shapes, file=recipe.file)
+    settings = {"function": recipe.function, "shapes": recipe.shapes, "file": recipe.file}
+    network = {"path": source, "weights": weights, **settings}
     files = {"samples": _SAMPLES, "answers": _ANSWERS, **more}
     return framework_process.call(recipe.format.framework, f"network:{request}", loader=loader, source=network, **files)
 
