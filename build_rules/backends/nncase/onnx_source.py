@@ -26,8 +26,7 @@ def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) 
 
     # After this the model may be invalid for its operator set, so no ONNX tool can be used on it.
     graph = model.graph
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    constants |= {node.output[0]: node.attribute[0].t for node in graph.node if _is_tensor_constant(node)}
+    constants = onnx_file.named_constants(graph)
     for node in graph.node:
         node.name = node.name or node.output[0]
         if node.op_type.startswith("Reduce"):
@@ -49,10 +48,6 @@ def prepare(exported: Path, folder: Path, normaliser: Normaliser | None = None) 
 def _module_of(node: onnx.NodeProto) -> str | None:
     """Return a node's PyTorch module. The exporter only numbers the nodes, but names weights after their module."""
     return next((name.removesuffix(".weight") for name in node.input if name.endswith(".weight")), None)
-
-
-def _is_tensor_constant(node: onnx.NodeProto) -> bool:
-    return node.op_type == "Constant" and node.attribute[0].name == "value"
 
 
 def _expand_mish(replacement: Replacement) -> None:

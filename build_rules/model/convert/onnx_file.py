@@ -130,8 +130,7 @@ def signature(path: Path) -> Signature:
 
 
 def _signature(graph: onnx.GraphProto) -> Signature:
-    known = {tensor.name: tensor for tensor in graph.initializer}
-    known |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    known = named_constants(graph)
     # The scale and zero point of each tensor that enters or leaves the quantised part.
     scalings: dict[str, tuple[float, int]] = {}
     for node in graph.node:
@@ -157,6 +156,18 @@ def _signature(graph: onnx.GraphProto) -> Signature:
         operators=operators,
         output_steps=tuple(scalings.get(value.name, (0.0, 0))[0] for value in graph.output),
     )
+
+
+def named_constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """Return the initialisers and the values of Constant nodes. Such a node may hold plain numbers, not a tensor."""
+    known = {tensor.name: tensor for tensor in graph.initializer}
+    for node in (node for node in graph.node if node.op_type == "Constant"):
+        kind, value = node.attribute[0].name, onnx.helper.get_attribute_value(node.attribute[0])
+        if kind == "value":
+            known[node.output[0]] = value
+        elif kind.startswith(("value_float", "value_int")):
+            known[node.output[0]] = onnx.numpy_helper.from_array(np.array(value))
+    return known
 
 
 def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

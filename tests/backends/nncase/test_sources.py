@@ -39,6 +39,12 @@ def test_a_reduction_with_its_axes_as_an_input_keeps_them(bench, operator):
     assert_compiles_right(bench, reduction(bench, operator))
 
 
+def test_axes_may_be_a_constant_node_with_plain_numbers(bench):
+    axes = onnx.helper.make_node("Constant", [], ["axes"], value_ints=[-1])
+    nodes = [axes, node("ReduceMean", "c axes", "r"), node("Sub", "c r", "y")]
+    assert_compiles_right(bench, bench.convolution(nodes, opset=18))
+
+
 def test_a_misreading_that_nothing_repairs_is_caught_in_float(bench, monkeypatch):
     monkeypatch.setattr(onnx_source, "_axes_to_attribute", lambda *_: None)
     bench.declare(reduction(bench), reals())

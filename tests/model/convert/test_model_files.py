@@ -140,3 +140,13 @@ def test_a_model_in_half_precision_is_not_called_float32(tmp_path):
     text = '<ir_version: 8, opset_import: ["": 17]> half (float16[1, 4] x) => (float16[1, 4] y) { y = Relu(x) }'
     onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
     assert read_signature(tmp_path / "m.onnx").precision == "float16"
+
+
+def test_a_scale_may_be_a_constant_node_with_a_plain_number(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]> scaled (int8[4] x) => (float[4] y) {
+        scale = Constant<value_float = 0.25>()
+        y = DequantizeLinear(x, scale)
+    }"""
+    onnx.checker.check_model(model := onnx.parser.parse_model(text), full_check=True)
+    onnx.save(model, tmp_path / "m.onnx")
+    assert read_signature(tmp_path / "m.onnx").inputs[0].scale == 0.25
