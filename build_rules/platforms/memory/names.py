@@ -11,11 +11,6 @@ def source_name(symbol: str) -> str:
     return _cxx_name(symbol) or re.sub(r"[$.]\d{1,9}$", "", symbol) or symbol
 
 
-def printable(text: str) -> str:
-    """Escape control characters, which a terminal would act on or which would break the line."""
-    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def _cxx_name(symbol: str) -> str:
     """Demangle the scopes and name of a simple Itanium C++ ABI symbol, in which each follows its length."""
     if not symbol.startswith("_Z"):
