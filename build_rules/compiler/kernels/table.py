@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.text import printable
 from build_rules.compiler import graph
-from build_rules.compiler.frontends.refusals import printable
 from build_rules.compiler.graph import Layer, Operator
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels import (

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.text import printable
 from build_rules.compiler import graph as ops
-from build_rules.compiler.frontends.refusals import printable
 from build_rules.compiler.graph import Graph, Layer, Value, owners, unfused
 
 

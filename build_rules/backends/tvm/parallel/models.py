@@ -9,7 +9,7 @@ from build_rules.backends.tvm.parallel.plan import Call, Plan, integer_layers, n
 from build_rules.backends.tvm.parallel.storage import ALIGNMENT
 from build_rules.base.errors import EdgeError
 from build_rules.base.outline import LayerOutline, OutlinedCode
-from build_rules.compiler.frontends.refusals import printable
+from build_rules.base.text import printable
 from build_rules.compiler.plan.describe import as_tensor, outline_layer
 from build_rules.model.c_interface.model_files import write_model
 
