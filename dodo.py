@@ -19,7 +19,7 @@ def task_test() -> dict[str, Any]:
 
     def test(quick: bool) -> bool:
         # One more than the cores, since many tests wait: for a download, a server or a time-out.
-        workers = ["-n", str((os.cpu_count() or 1) + 1), "--dist", "loadscope"]
+        workers = ["-n", str((os.cpu_count() or 1) + 1), "--dist", "loadscope", "--no-loadscope-reorder"]
         return _tool("pytest", "-q", *workers, *(["-m", "not slow"] if quick else []))
 
     flag = {"name": "quick", "long": "quick", "type": bool, "default": False, "help": "leave out the slow tests"}

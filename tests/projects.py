@@ -1,5 +1,7 @@
 """Makes projects in temporary folders, and runs the real `doit` in them."""
 
+import atexit
+import functools
 import hashlib
 import json
 import os
@@ -14,12 +16,29 @@ SHARED_STORE = "EDGE_TESTS_STORE"  # The variable that names the shared store: s
 DODO = "from build_rules import project_tasks\n\ntask_edge, DOIT_CONFIG = project_tasks()\n"
 
 
+@functools.cache
+def fork_server(warm):
+    """Start the server, with the settings that a worker's Python has."""
+    command = [sys.executable, "-P", Path(__file__).with_name("fork_server.py"), *["warm"] * warm]
+    env = {"PYTHONPATH": str(REPOSITORY), "PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": "0", "LC_ALL": "C.UTF-8"}
+    server = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    atexit.register(server.communicate)  # It ends when its input is closed.
+    return server
+
+
 class Project:
     """A project in `folder`.
 
     By default all the projects of a test run share one store, so that each distinct step runs once. A test that asserts
     which steps ran, or that changes the store, passes `empty_store=True` or names a store of its own in `cache`.
+
+    `run` forks doit and its workers from fork_server.py. It starts them as new programs if it is given options for
+    Popen, or variables that Python reads as it starts; and always where `forks` is False.
     """
+
+    forks = True
+    warm = True  # Whether the workers are forked too.
+    workers = True  # If not, a forked doit runs the actions in its own process.
 
     def __init__(self, folder, cache=None, *, empty_store=False):
         self.folder = Path(folder)
@@ -65,8 +84,20 @@ class Project:
             | popen,
         )
 
+    def fork(self, *words, env=None, cwd=".", **more):
+        request = {"folder": str(self.folder / cwd), "env": self.environment(**env or {}), "workers": self.workers}
+        server = fork_server(self.warm)
+        print(json.dumps(request | {"words": list(map(str, words))} | more), file=server.stdin, flush=True)
+        reply = json.loads(server.stdout.readline())
+        assert "Traceback" not in reply["output"], reply["output"]
+        return reply
+
     def run(self, *words, **options):
         """Run doit, and return its exit code and output. A traceback fails the test."""
+        sets_up_python = any(name.startswith(("PYTHON", "LC_")) for name in options.get("env") or ())
+        if self.forks and options.keys() <= {"env", "cwd"} and not sets_up_python:
+            reply = self.fork(*words, **options)
+            return reply["code"], reply["output"]
         with self.start(*words, **options) as process:
             try:
                 output, _ = process.communicate(timeout=900)

@@ -75,7 +75,8 @@ def test_the_readme_lists_every_page():
 
 def test_the_manual_and_the_code_have_the_same_variables(source_texts):
     named = [set(re.findall(r"DOIT_EDGE_[A-Z_]+", text)) for text in (source_texts, "".join(PAGES.values()))]
-    assert named[0] == named[1] - {"DOIT_EDGE_CORPUS", "DOIT_EDGE_FUZZ_ROUNDS"}  # Those are the tests'.
+    # The other three are read only by the tests.
+    assert named[0] == named[1] - {"DOIT_EDGE_CORPUS", "DOIT_EDGE_FUZZ_ROUNDS", "DOIT_EDGE_RECORD"}
 
 
 def test_troubleshooting_quotes_real_messages(source_texts):

@@ -1,12 +1,9 @@
-import json
 import shutil
-import subprocess
-import sys
 from textwrap import dedent
 
 import pytest
 
-from tests.projects import REPOSITORY, Project
+from tests.projects import Project
 
 ACTIONS = """
 import os, signal, sys, time
@@ -35,34 +32,12 @@ Step("reverse", "actions:reverse", {"source": "build/loud.txt"}, {"result": "bui
 
 
 class Forked(Project):
-    """A project with an empty store. Where that makes no difference, `run` forks doit from forked_doit.py."""
+    """A project with an empty store, whose workers start as new programs."""
 
-    server = None
-    workers = True  # See the fixture without_workers.
+    warm = False
 
     def __init__(self, folder, cache=None):
         super().__init__(folder, cache, empty_store=True)
-
-    def fork(self, *words, env=None, **more):
-        request = {"folder": str(self.folder), "env": self.environment(**env or {}), "words": list(map(str, words))}
-        print(json.dumps(request | {"workers": self.workers} | more), file=self.server.stdin, flush=True)
-        reply = json.loads(self.server.stdout.readline())
-        assert "Traceback" not in reply["output"], reply["output"]
-        return reply
-
-    def run(self, *words, env=None, **popen):
-        if popen or any(name.startswith(("PYTHON", "LC_")) for name in env or ()):
-            return super().run(*words, env=env, **popen)
-        reply = self.fork(*words, env=env)
-        return reply["code"], reply["output"]
-
-
-@pytest.fixture(scope="session", autouse=True)
-def fork_server():
-    command = [sys.executable, "-u", "-m", "tests.engine.forked_doit"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env={"PYTHONPATH": str(REPOSITORY)}, cwd=REPOSITORY, **pipes) as Forked.server:
-        yield
 
 
 @pytest.fixture
@@ -100,7 +75,7 @@ def new_toy(folder):
 
 
 @pytest.fixture(scope="session")
-def built_once(tmp_path_factory, fork_server):
+def built_once(tmp_path_factory):
     Toy.counter = tmp_path_factory.mktemp("counter") / "counter"
     project = new_toy(tmp_path_factory.mktemp("built"))
     project.doit("reverse")

@@ -27,6 +27,7 @@ def retrain(project):
 @pytest.mark.slow
 def test_the_first_command_ends_with_a_digit_classified_correctly(tmp_path):
     project = Project(tmp_path / "project", empty_store=True).add_example()
+    project.forks = False
     output = project.doit("flash:esp32", "--port", "virtual")
     assert output.index("the self-test passed in the emulator for digits") < output.index("flashing build")
     assert 'classified the sample as class 7 "seven", correctly' in output.splitlines()[-1]

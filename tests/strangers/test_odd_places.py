@@ -43,6 +43,7 @@ def project(tmp_path_factory):
     (top / "link").symlink_to(real)
 
     project = Project(top / "link", cache=top / "缓存 store")
+    project.forks = False
     project.write("models/标签.txt", "\r\n".join("零一二三四五六七八九").encode("utf-8-sig"))
     toml = f"source = '{model.name}'\nlabels = '标签.txt'\ninput.range = [0, 1]\ndata.test = '..\\models\\测试 集'\n"
     project.write(f"models/{MODEL}.toml", toml.replace("\n", "\r\n").encode("utf-8-sig"))
