@@ -1,5 +1,6 @@
 """Prepares the tasks of a `doit run`: selects them, gives them their flags and adds their dependencies."""
 
+import fnmatch
 import functools
 import sys
 from collections.abc import Sequence
@@ -58,7 +59,17 @@ def _add_wanted_tasks(words: Sequence[str], graph: Graph, tasks: dict[str, Task]
 
 
 def _reached(names: Sequence[str], tasks: dict[str, Task]) -> set[str]:
-    return set(reachable(names, lambda name: (need for need in tasks[name].task_dep if need in tasks)))
+    """Return the tasks that doit will run. It has not yet turned a plain task's wildcards and files into `task_dep`."""
+    makers = {path: task.name for task in tasks.values() for path in task.targets}
+
+    def needs_of(name: str) -> list[str]:
+        task = tasks[name]
+        needs = [*task.task_dep, *task.setup_tasks, *task.calc_dep]
+        needs += [match for pattern in task.wild_dep for match in fnmatch.filter(tasks, pattern)]
+        needs += [makers[path] for path in task.file_dep if path in makers]
+        return [need for need in needs if need in tasks]
+
+    return set(reachable(names, needs_of))
 
 
 def _link_users_tasks(builder: Builder, tasks: dict[str, Task]) -> None:

@@ -57,3 +57,25 @@ def test_an_action_can_raise_a_skippable_error(wanting):
             raise EdgeError("no room", skippable=True)
     """
     assert 'warning: skipped judge ("Judge it"): no room' in wanting.declare(STEPS % "()", judge).doit("ship")
+
+
+PLAIN_TASKS = """
+def task_pack():
+    return {"actions": ["echo > packed.txt"], "task_dep": ["ship"], "targets": ["packed.txt"]}
+
+def task_deploy():
+    return {"actions": None, %s}
+"""
+
+
+@pytest.mark.parametrize("edge", ['"file_dep": ["packed.txt"]', '"task_dep": ["shi*"]', '"setup": ["ship"]'])
+def test_a_plain_task_may_reach_the_wanting_step_by_any_kind_of_dependency(edge, wanting):
+    wanting.write("in.txt", "large")
+    assert "warning: skipped judge" in wanting.declare(STEPS % "()", JUDGE, PLAIN_TASKS % edge).doit("deploy")
+    assert (wanting / "build/back.txt").exists()
+
+
+def test_a_task_that_a_plain_task_needs_through_a_wildcard_is_not_skipped(wanting):
+    wanting.write("in.txt", "large")
+    wanting.declare(STEPS % "()", JUDGE, PLAIN_TASKS % '"task_dep": ["judg*"]')
+    assert "judge: it is LARGE" in wanting.fails("ship", "deploy")
