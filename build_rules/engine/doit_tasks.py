@@ -165,7 +165,8 @@ class EdgeTask(Task):  # type: ignore[misc]
             if self.is_optional and error.skippable:
                 self._skip(error)
                 return None
-            self.builder.discard(self.builder.graph.downstream(self.name, wanting=True))
+            # A skippable fault casts no doubt on the results of the steps that only want this task.
+            self.builder.discard(self.builder.graph.downstream(self.name, wanting=not error.skippable))
             message = str(error)
             if not message.startswith(f"{self.name}:"):
                 message = f"{self.name}: {message}"

@@ -79,3 +79,9 @@ def test_a_task_that_a_plain_task_needs_through_a_wildcard_is_not_skipped(wantin
     wanting.write("in.txt", "large")
     wanting.declare(STEPS % "()", JUDGE, PLAIN_TASKS % '"task_dep": ["judg*"]')
     assert "judge: it is LARGE" in wanting.fails("ship", "deploy")
+
+
+def test_a_skippable_fault_leaves_the_result_even_where_it_fails_the_run(wanting):
+    wanting.declare(STEPS % '["no-such-program"]', JUDGE).doit("ship")
+    assert "no-such-program is not installed" in wanting.fails("shout")
+    assert (wanting / "build/back.txt").exists()
