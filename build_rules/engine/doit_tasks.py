@@ -156,6 +156,7 @@ class EdgeTask(Task):  # type: ignore[misc]
                 raise EdgeError(self.refusal)
             if cause := self._skipped_need():
                 raise cause
+            self._warn_of_wants_left_out()
             if isinstance(self.node, Command) and self.is_live():
                 self._run_command(self.node)
             elif not isinstance(self.node, Group):
@@ -182,6 +183,14 @@ class EdgeTask(Task):  # type: ignore[misc]
             return None
         causes = (self.run.tasks[need].skipped_for for need in self.builder.graph.needs[self.name])
         return next(filter(None, causes), None)
+
+    def _warn_of_wants_left_out(self) -> None:
+        """`doit --single` lets a task start without what it wants, such as the check before a flash."""
+        builder = self.builder
+        for name in () if self.needs_nothing() else builder.graph.wants.get(self.name, ()):
+            step = None if builder.record_of(name) else builder.graph.steps.get(name)
+            if step and (builder.first_unsettled(name) or builder.status(name).reason):
+                builder.console.complain(f'warning: skipped {name} ("{step.doc}"): --single was given')
 
     def _skip(self, cause: EdgeError) -> None:
         self.skipped_for = cause

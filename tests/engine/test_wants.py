@@ -85,3 +85,11 @@ def test_a_skippable_fault_leaves_the_result_even_where_it_fails_the_run(wanting
     wanting.declare(STEPS % '["no-such-program"]', JUDGE).doit("ship")
     assert "no-such-program is not installed" in wanting.fails("shout")
     assert (wanting / "build/back.txt").exists()
+
+
+def test_single_says_that_it_leaves_out_a_wanted_step_unless_that_is_current(wanting):
+    wanting.doit("judge")
+    assert "warning" not in wanting.doit("--single", "ship")
+    wanting.write("in.txt", "wrong")
+    wanting.fails("ship")
+    assert 'warning: skipped judge ("Judge it"): --single was given' in wanting.doit("--single", "ship")
