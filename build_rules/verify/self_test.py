@@ -1,5 +1,6 @@
 """The check before `flash:T` and `export:T`: each model's self-test sample, run with the chip's own instructions."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -35,24 +36,28 @@ def check(
         with served.start_chip(hardware, folder, None, print) as device:
             for index, (name, description) in enumerate(descriptions.items()):
                 code = served.read_code(description)
+                details: list[str] = []
                 try:
-                    details = _differences(device, index, code, selftests[name], deployed[name])
+                    for line in _differences(device, index, code, selftests[name], deployed[name]):
+                        details.append(line)
                 except StrayWriteError as error:
                     return Result(fault=str(EdgeError(error.what, where=name, fix=error.fix)))
-                if details:
-                    what = f"{name} differs from the reference on its self-test sample, in the emulator"
-                    faults.append(EdgeError(what, details=details, fix=served.REPORT_THE_FAULT))
+                finally:  # A wrong output counts even if the search for its layer fails.
+                    if details:
+                        what = f"{name} differs from the reference on its self-test sample, in the emulator"
+                        faults.append(EdgeError(what, details=details, fix=served.REPORT_THE_FAULT))
     except EdgeError as error:
         # The stack is sized for the user's app, which may need less than the built-in one.
         if not (error.skippable or isinstance(error, StackOverflowError)):
             raise
-        return Result(fault=str(error), skippable=True)
+        if not faults:
+            return Result(fault=str(error), skippable=True)
     summary = "" if faults else f"the self-test passed in the emulator for {', '.join(descriptions)}"
     return Result(summary, notes, "\n".join(map(str, faults)))
 
 
-def _differences(device: Device, index: int, code: OutlinedCode, selftest: Path, model: Path) -> list[str]:
-    """The worst element of each wrong output, and the first layer that differs. Empty if the model is right."""
+def _differences(device: Device, index: int, code: OutlinedCode, selftest: Path, model: Path) -> Iterator[str]:
+    """Yield the worst element of each wrong output, and then the first layer that differs."""
     tolerances = msgspec.json.decode((selftest / "selftest.json").read_bytes(), type=SelfTest).tolerances
     inputs = [_read(selftest / f"input_{at}.bin", tensor) for at, tensor in enumerate(code.inputs)]
     outputs, _ = served.run(device, index, code, inputs)
@@ -64,11 +69,10 @@ def _differences(device: Device, index: int, code: OutlinedCode, selftest: Path,
             worst = errors.argmax()
             details.append(f"output {at}[{worst}] is {ours.flat[worst]!s}, not {expected.flat[worst]!s}")
             wrong_outputs.add(ours.tobytes())
-    del details[_OUTPUTS_SHOWN:]
+    yield from details[:_OUTPUTS_SHOWN]
     if (number := first_wrong_layer(device, index, code, model, inputs, wrong_outputs)) is not None:
         layer = code.layers[number]
-        details.append(f"the first layer that differs is layer {number} ({layer.kind}): {printable(layer.name)}")
-    return details
+        yield f"the first layer that differs is layer {number} ({layer.kind}): {printable(layer.name)}"
 
 
 def _read(file: Path, tensor: Tensor) -> Array:

@@ -6,7 +6,11 @@ import shutil
 import numpy as np
 import pytest
 
+from build_rules.platforms.devices.console import StackOverflowError
 from build_rules.project.firmware import SHIPPED
+from build_rules.project.load import load_project
+from build_rules.rules.verify import verify_steps
+from build_rules.verify import self_test
 from tests.projects import Project
 from tests.tflite_models import Net
 
@@ -46,6 +50,36 @@ def test_a_miscompiled_model_is_neither_exported_nor_flashed_and_the_layer_is_na
     assert not (project / "build/t/export").exists()
     assert "m differs from the reference" in project.fails("flash:t", "--port", "virtual")
     assert not (project / "build/t/virtual-flash.bin").exists()
+
+
+def test_a_wrong_output_is_not_skipped_because_the_stack_overflows_later(tmp_path, monkeypatch):
+    project = Project(tmp_path / "project")
+    project.write("models/m.tflite", float_chain())
+    project.write("targets/t.toml", 'board = "esp32c3"\nmodels = ["m"]')
+    project.doit("export:t")
+    monkeypatch.chdir(project.folder)
+    (step,) = (step for step in verify_steps(load_project().targets[0]) if step.name == "_check:t")
+
+    def overflow(*_):
+        raise StackOverflowError("the stack has overflowed")
+
+    monkeypatch.setattr(self_test, "first_wrong_layer", overflow)
+    assert self_test.check(**step.inputs, **step.options).skippable
+    expected = step.inputs["selftests"]["m"] / "output_0.bin"
+    (np.fromfile(expected, "float32") + 1).tofile(expected)
+    result = self_test.check(**step.inputs, **step.options)
+    assert "m differs from the reference" in result.fault
+    assert not result.skippable
+
+
+def test_a_board_whose_start_up_code_the_emulator_cannot_run_is_exported_with_a_warning(tmp_path):
+    project = Project(tmp_path / "project")
+    project.write("models/m.tflite", float_chain())
+    project.write("targets/t.toml", 'board = "mine"\nmodels = ["m"]')
+    code = shutil.copytree(SHIPPED / "boards/esp32c3", project / "firmware/boards/mine") / "board.c"
+    code.write_text(code.read_text().replace("    stop_watchdogs();", "    *(volatile int *)0x60013000 = 1;"))
+    assert "warning: skipped _check:t" in project.doit("export:t")
+    assert (project / "build/t/export").is_dir()
 
 
 def test_a_wrong_layer_is_found_even_if_later_layers_hide_it_on_this_sample(tmp_path):
