@@ -4,6 +4,8 @@ import functools
 import os
 from pathlib import Path
 
+from build_rules.base.errors import broken_link
+
 _PACKAGE = Path(__file__).parent.parent
 
 
@@ -17,7 +19,11 @@ SHIPPED = shipped_folder("firmware")  # The scripts of users of 0.1.0 import thi
 
 def firmware_folder(name: str) -> Path:
     """The folder `firmware/NAME`, for a name such as "runtime" or "boards/esp32"."""
-    return Path("firmware", name) if os.path.isdir(f"firmware/{name}") else _shipped_firmware(name)
+    if os.path.isdir(own := f"firmware/{name}"):
+        return Path(own)
+    if broken := broken_link(own):  # The shipped folder must not stand in for the user's copy.
+        raise broken
+    return _shipped_firmware(name)
 
 
 @functools.cache  # Rules ask several times for each target.

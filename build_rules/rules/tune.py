@@ -1,5 +1,6 @@
 """The `tune` task, and the use of a tuning log by `codegen:T`. Both work alike on every kind of board."""
 
+import os
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
@@ -45,8 +46,9 @@ def with_tuning(target: Target | LinuxTarget, nodes: Iterable[Node], generated: 
         refusal = f'there is nothing to tune: backend "{space.backend}" chooses its own kernels, and only TVM\'s'
         yield Group(name, doc=TUNE_DOC, refusal=f"{refusal} have schedules to search")
         return
+    has_log = log in generated or os.path.lexists(log)  # If it is a broken link, `codegen:T` says so.
     for node in nodes:
-        if node.name == f"codegen:{target.name}" and isinstance(node, Step) and (log in generated or log.exists()):
+        if has_log and node.name == f"codegen:{target.name}" and isinstance(node, Step):
             node = replace(
                 node,
                 action="build_rules.tuning.codegen:generate",
