@@ -21,6 +21,7 @@ from build_rules.model.convert.interpreters import APPROXIMATE_STEPS, float_tole
 from build_rules.model.convert.parity import distance
 from build_rules.model.convert.reference import open_reference
 from build_rules.model.samples.values import Array
+from build_rules.platforms.devices.client import RefusedError
 from build_rules.platforms.devices.device import Device
 
 
@@ -38,7 +39,10 @@ def first_wrong_layer(
     tensors = reference.trace(inputs)
     exact = {(each.name, each.values.nbytes) for each in tensors if each.name and each.scale and not steps}
     parts = [(buffer.first, buffer.offset, buffer.bytes) for buffer, _ in written]
-    contents = device.trace(index, [array.tobytes() for array in inputs], parts)
+    try:
+        contents = device.trace(index, [array.tobytes() for array in inputs], parts)
+    except RefusedError:
+        return None  # The project has its own copy of the built-in app of 0.1.0, which cannot pause a run.
     wrong: set[int] = set()
     for (buffer, dtype), data in reversed(list(zip(written, contents, strict=True))):
         ours = np.frombuffer(data, dtype)

@@ -82,6 +82,13 @@ def test_a_board_whose_start_up_code_the_emulator_cannot_run_is_exported_with_a_
     assert (project / "build/t/export").is_dir()
 
 
+def test_a_copy_of_the_built_in_app_that_cannot_pause_a_run_is_checked_by_its_outputs(tmp_path):
+    project = Project(tmp_path / "project").add_example()
+    code = shutil.copytree(SHIPPED / "apps/builtin", project / "firmware/apps/builtin") / "edge_main.c"
+    code.write_text(code.read_text().replace("case STEP:", "case 99:"))
+    assert "the self-test passed in the emulator for digits" in project.doit("export:esp32")
+
+
 def test_a_wrong_layer_is_found_even_if_later_layers_hide_it_on_this_sample(tmp_path):
     net = Net(1)
     pooled = net.pool("MAX", net.input((1, 6, 6, 4)))

@@ -46,6 +46,10 @@ class NoAnswerError(EdgeError):
     """The firmware did not send a valid reply in time."""
 
 
+class RefusedError(EdgeError):
+    """The firmware does not know the command, or what it names."""
+
+
 @dataclass(frozen=True)
 class Greeting:
     build_id: str
@@ -220,5 +224,5 @@ def _contents(command: _Command, reply: bytes) -> bytes:
     if reply[2] == _NOT_GREETED:
         raise EdgeError("the board restarted in the middle of its work", fix="check its supply and its cable")
     if reply[2] != _DONE:
-        raise EdgeError(f"the firmware refused {command.name}: it has no such model, tensor or offset")
+        raise RefusedError(f"the firmware refused {command.name}: it has no such model, tensor or offset")
     return reply[3:]
