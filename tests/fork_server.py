@@ -23,7 +23,7 @@ import sys
 import tempfile
 import traceback
 
-from doit import plugin
+from doit import cmd_run, plugin
 from doit.doit_cmd import DoitMain
 
 import build_rules.deliver.release.lock
@@ -93,6 +93,7 @@ def become(env):
         io.TextIOWrapper(io.FileIO(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
         for number in (1, 2)
     )
+    cmd_run.opt_outfile["default"] = sys.stdout  # With any other stream, the engine never takes its shortcut.
 
 
 def run_here(self, job, prepared, log, tick):
