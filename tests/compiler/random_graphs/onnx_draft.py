@@ -235,7 +235,8 @@ class OnnxDraft(Draft):
 
         def expect(ours):
             names, fed = [entry.name for entry in oracle().get_inputs()], [*samples, *ours[: len(observed)]]
-            runs = (oracle().run(None, dict(zip(names, run, strict=True))) for run in zip(*fed, strict=True))
+            feeds = (dict(zip(names, map(np.asarray, run), strict=True)) for run in zip(*fed, strict=True))
+            runs = (oracle().run(None, feed) for feed in feeds)
             answers = list(map(np.array, zip(*runs, strict=True)))
             expected = [Expectation.of(*each) for each in enumerate(answers[: len(outputs)])]
             for at, (integers, _, (scale, zero_point), error) in enumerate(self.observed):
