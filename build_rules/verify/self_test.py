@@ -13,6 +13,7 @@ from build_rules.base.signature import SelfTest, Tensor
 from build_rules.base.text import printable
 from build_rules.model.convert.parity import distance
 from build_rules.model.samples.values import Array
+from build_rules.platforms.devices.client import PATIENCE
 from build_rules.platforms.devices.console import StackOverflowError
 from build_rules.platforms.devices.device import Device, StrayWriteError
 from build_rules.platforms.runnable import Runnable
@@ -21,6 +22,8 @@ from build_rules.verify import served
 from build_rules.verify.wrong_layer import first_wrong_layer
 
 _OUTPUTS_SHOWN = 3
+# A large model must not count as hung. Without an FPU, a multiply-accumulate takes some 200 emulated instructions.
+_SECONDS_FOR_A_MAC = 1e-5
 
 
 def check(
@@ -32,10 +35,11 @@ def check(
     hardware: Hardware,
 ) -> Result:
     notes, faults = Runnable.of(folder).notes, []
+    codes = {name: served.read_code(description) for name, description in descriptions.items()}
+    macs = sum(layer.macs * layer.turns for code in codes.values() for layer in code.layers)
     try:
-        with served.start_chip(hardware, folder, None, print) as device:
-            for index, (name, description) in enumerate(descriptions.items()):
-                code = served.read_code(description)
+        with served.start_chip(hardware, folder, None, print, PATIENCE + macs * _SECONDS_FOR_A_MAC) as device:
+            for index, (name, code) in enumerate(codes.items()):
                 details: list[str] = []
                 try:
                     for line in _differences(device, index, code, selftests[name], deployed[name]):
