@@ -239,6 +239,6 @@ class Draft:
         return scale, int(np.clip(round(limits.min - low / scale) + self.number(-9, 9), limits.min, limits.max))
 
     def outputs(self, read, inputs):
-        """Every result that no node reads, and now and then one that a node does read."""
+        """Every result that no node reads, and now and then one that a node does read. There is at least one."""
         chosen = [x for x in dict.fromkeys(self.pool) if (x not in read and x not in inputs) or self.chance(0.06)]
-        return [chosen[at] for at in self.rng.permutation(len(chosen))]
+        return [chosen[at] for at in self.rng.permutation(len(chosen))] or self.pool[-1:]
