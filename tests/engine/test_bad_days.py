@@ -10,7 +10,6 @@ import pytest
 
 from build_rules.base.errors import EdgeError
 from build_rules.tools import process
-from tests.projects import Project
 from tests.waiting import is_running, wait_for
 
 pytestmark = pytest.mark.slow
@@ -66,7 +65,7 @@ def test_a_read_only_store_gives_what_it_has_and_explains_the_rest(built, monkey
         python.write_text(f'#!/bin/sh\nexec setpriv --bounding-set=-dac_override "{sys.executable}" "$@"\n')
         python.chmod(0o755)
         monkeypatch.setattr(sys, "executable", str(python))
-        monkeypatch.setattr(type(built), "run", Project.run)  # A forked doit would keep root's rights.
+        monkeypatch.setattr(built, "forks", False)  # A forked doit would keep root's rights.
     paths = [built.cache, *built.cache.rglob("*")]
     for path in paths:
         path.chmod(0o555)
