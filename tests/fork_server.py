@@ -172,6 +172,7 @@ if __name__ == "__main__":
         subprocess.Popen = ForkingPopen
     _PRELOADED = set(sys.modules)
     gc.freeze()
+    gc.set_threshold(50_000, 20, 100)  # As in tests/__init__.py.
     gc.enable()
     for line in sys.stdin:
         print(json.dumps(build(**json.loads(line))), flush=True)
