@@ -10,7 +10,7 @@ from build_rules.backends.nncase import caffe_source
 from build_rules.backends.nncase.emit.program import build_program
 from build_rules.backends.nncase.source import Normaliser
 from build_rules.compiler.frontends.tflite.file import read_tflite
-from build_rules.compiler.frontends.tflite.int8 import int8_graph, is_quantized, refuse_dynamic_range
+from build_rules.compiler.frontends.tflite.translate import tflite_graph
 from build_rules.model.convert import kmodel_file, onnx_file, tflite_file
 from build_rules.model.convert.kmodel.container import read_kmodel
 from build_rules.model.samples.arrays import load_arrays
@@ -51,9 +51,7 @@ def test_the_reader_of_tflite_interfaces(tmp_path, tflite_models):
 
 def test_the_reader_of_tflite_graphs(tmp_path, tflite_models):
     def read(path):
-        model = read_tflite(path.read_bytes())
-        refuse_dynamic_range(model)
-        return is_quantized(model) and int8_graph(model)
+        return tflite_graph(read_tflite(path.read_bytes()))
 
     fuzz(tmp_path / "graph.tflite", tflite_models, read)
 

@@ -13,6 +13,8 @@ import tflite
 
 ACTIVATIONS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
 BYTES = ("int8", "uint8")
+# Give each of these fields a Net and a list of its outputs.
+_BODIES = {f"{role}SubgraphIndex" for role in ("Cond", "Body", "Then", "Else")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -294,6 +296,7 @@ class _Writer:
     def node(self, operator, inputs, outputs, options, fields):
         self.operators.append(operator)
         extra = {"OpcodeIndex": len(self.operators) - 1}
+        fields = {name: self.body(*value) if name in _BODIES else value for name, value in fields.items()}
         if options:
             extra["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, options)
             extra["BuiltinOptions"] = self.table(options, **fields)
@@ -308,8 +311,14 @@ class _Writer:
             Operators=self.tables([self.node(*node) for node in net.nodes]),
         )
 
+    def body(self, net, outputs):
+        self.graphs.append(self.graph(net, outputs))
+        return len(self.graphs)
+
     def model(self, net, outputs):
-        graphs = self.tables([self.graph(net, outputs), *([self.graph(net.setup, [])] if net.setup else [])])
+        self.graphs = [self.graph(net.setup, [])] if net.setup else []
+        main = self.graph(net, outputs)
+        graphs = self.tables([main, *self.graphs])
         codes, buffers = self.tables([self.code(operator) for operator in self.operators]), self.tables(self.buffers)
         root = self.table("Model", Version=3, OperatorCodes=codes, Subgraphs=graphs, Buffers=buffers)
         self.builder.Finish(root, b"TFL3")

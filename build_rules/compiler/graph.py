@@ -1,6 +1,6 @@
 """A model as a list of layers, independent of the file format that it came from.
 
-A quantised tensor is int8 or uint8, and one layer may mix the two. An axis is never negative. Any input may be a
+Each tensor has its own dtype. A quantised one is int8, uint8 or int16. An axis is never negative. Any input may be a
 constant. The front end checks scales, and passes/check.py checks shapes; the kernels trust both.
 """
 
@@ -106,6 +106,35 @@ class Dense:
     """A matrix product of each row of the input with filters of size 1 by 1."""
 
     filters: Filters
+
+
+@dataclass(frozen=True)
+class MatMul:
+    """The product of two quantised stacks of matrices, [..., rows, depth] and [..., depth, columns].
+
+    The leading axes broadcast. Unlike in Dense, the second input need not be constant.
+    """
+
+    transposed: tuple[bool, bool] = (False, False)  # Whether each input has its last two axes the other way round.
+    rounds_once: bool = False  # As in Filters.
+    precision: Precision = "float64"
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """An ensemble of decision trees. Each row of the output is `base`, plus the leaf that its input reaches in each.
+
+    A reference to a node is the index of a branch, or `~index` of a leaf.
+    """
+
+    roots: Array  # [tree]: a reference.
+    features: Array  # [branch]: which element of the input's row it tests.
+    thresholds: Array  # [branch]: an element at or below this goes to the first child.
+    nan_goes_first: Array  # [branch]
+    children: Array  # [branch, 2]: references.
+    leaves: Array  # [leaf, width]: float32.
+    columns: Array  # [tree]: the first element of the output's row to which its leaves are added.
+    base: Array
 
 
 @dataclass(frozen=True)
@@ -255,7 +284,15 @@ class Reshape:
 
 @dataclass(frozen=True)
 class Copy:
-    """A copy of the input's bytes. Only this operator may write to state."""
+    """A copy of the input's bytes. Only this operator and Update may write to state or to a variable."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """Writes the first input over a part of the output, which is a variable. The rest keeps its value.
+
+    The second input says where the part starts along the leading axes. A start is clamped, so that the part fits.
+    """
 
 
 @dataclass(frozen=True)
@@ -272,11 +309,35 @@ class LstmCell:
 
 @dataclass(frozen=True)
 class Scan:
-    """A loop that runs `layers` once for each index along the first axis of its input and output. Loops do not nest."""
+    """A loop that runs `layers` a fixed number of times. frontends/control.py builds this operator and the next two.
+
+    Their layers may read the inputs and outputs of the enclosing layer, state, and constants. An output other than a
+    stack of `results` is a "variable": a Copy may set it any number of times, before the enclosing layer and in it.
+    """
 
     layers: tuple["Layer", ...]
-    item: Value  # The part of the input that one iteration reads.
-    result: Value  # The part of the output that one iteration writes. A Reshape cannot write it.
+    steps: int
+    items: tuple[Value, ...] = ()  # For each of the first inputs: the part along its first axis that one step reads.
+    results: tuple[Value, ...] = ()  # Likewise the parts of the first outputs. A Reshape cannot write one.
+    backwards: bool = False  # Whether the steps go from the last part to the first.
+
+
+@dataclass(frozen=True)
+class While:
+    """Runs `test`, and then `layers` if the one bool in `condition` is true. It repeats both until that is false."""
+
+    test: tuple["Layer", ...]
+    condition: Value
+    layers: tuple["Layer", ...]
+
+
+@dataclass(frozen=True)
+class If:
+    """Runs `then` if the one bool in `condition` is true, and `otherwise` if not. Each must set all the outputs."""
+
+    condition: Value
+    then: tuple["Layer", ...]
+    otherwise: tuple["Layer", ...]
 
 
 @dataclass(frozen=True)
@@ -302,7 +363,7 @@ Operator = (
     (Conv | TransposeConv | Dense | Pool | Reduce | ArgExtreme | Softmax)
     | (Add | Subtract | Multiply | Extreme | Prelu | Lookup | Convert)
     | (Pad | Slice | Transpose | Concatenate | ResizeNearest | ResizeBilinear | Reshape)
-    | (Copy | LstmCell | Scan | Fused | Imported)
+    | (Copy | Update | LstmCell | MatMul | Trees | Scan | While | If | Fused | Imported)
 )
 
 
@@ -335,13 +396,38 @@ class Graph:
     state: tuple[State, ...] = ()
 
 
-def flattened(layers: Iterable[Layer]) -> Iterator[tuple[Layer, Layer | None]]:
-    """Each layer in the order of execution, with a Scan replaced by its body. The second item is that Scan, or None."""
+def bodies(layer: Layer) -> tuple[tuple[Layer, ...], ...]:
+    """The lists of layers within a loop or a branch. Any other layer has none."""
+    match layer.operator:
+        case Scan(layers):
+            return (layers,)
+        case While(test, _, layers):
+            return test, layers
+        case If(_, then, otherwise):
+            return then, otherwise
+    return ()
+
+
+Nesting = tuple[Layer, ...]  # The loops and branches around a layer, from the outermost.
+
+
+def flattened(layers: Iterable[Layer], around: Nesting = ()) -> Iterator[tuple[Layer, Nesting]]:
+    """Each layer in the order of the program's text, with a loop or a branch replaced by its bodies."""
     for layer in layers:
-        if isinstance(layer.operator, Scan):
-            yield from ((inner, layer) for inner in layer.operator.layers)
-        else:
-            yield layer, None
+        if not bodies(layer):
+            yield layer, around
+        for body in bodies(layer):
+            yield from flattened(body, (*around, layer))
+
+
+def changing(graph: Graph) -> set[Value]:
+    """The state and the variables. Every other value is written once."""
+    found = {each.value for each in graph.state}
+    for layer, around in flattened(graph.layers):
+        found.update(layer.outputs if isinstance(layer.operator, Update) else ())
+        for outer in around:
+            found.update(outer.outputs[len(outer.operator.results) if isinstance(outer.operator, Scan) else 0 :])
+    return found
 
 
 def owners(graph: Graph) -> dict[Value, Value]:

@@ -60,7 +60,12 @@ def test_one_entry_adds_an_instruction_set(tmp_path, monkeypatch):
 
 
 def test_every_operator_that_needs_code_has_a_kernel():
-    assert set(get_args(ops.Operator)) - {spec.operator for spec in KERNELS} == {ops.Reshape, ops.Scan}
+    assert set(get_args(ops.Operator)) - {spec.operator for spec in KERNELS} == {
+        ops.Reshape,
+        ops.Scan,
+        ops.While,
+        ops.If,
+    }
 
 
 @pytest.mark.parametrize("isa", ["xtensa", "generic"])
@@ -115,7 +120,7 @@ MISMATCHED = {
     "transpose's dtype": (ops.Transpose((0,)), tensor(4), tensor(4, dtype="float32")),
     "concatenate": (ops.Concatenate(0), tensor(2), tensor(2), tensor(5)),
     "int16 rescaled": (ops.Concatenate(0), tensor(2, dtype="int16"), tensor(2, dtype="int16", scale=0.1)),
-    "scan": (ops.Scan((), tensor(3), tensor(4)), tensor(2, 4), tensor(2, 4)),
+    "scan": (ops.Scan((), 2, (tensor(3),), (tensor(4),)), tensor(2, 4), tensor(2, 4)),
     "LSTM cell": (ops.LstmCell(CLAMP), tensor(8), tensor(8), tensor(3), tensor(2)),
 }
 
@@ -136,8 +141,8 @@ BROKEN = {
     "only a Copy may do": [layer(ADD, x, x, kept), layer(COPY, x, y)],
     "state that has changed": [layer(VIEW, kept, a), layer(COPY, x, kept), layer(COPY, a, y)],
     "a reset would change": [layer(VIEW, kept, y)],
-    "reads int8": [layer(ops.Scan((layer(ADD, item, x, part),), item, part), x, y)],
-    "does not write its result": [layer(ops.Scan((layer(VIEW, item, part),), item, part), x, y)],
+    "reads int8": [layer(COPY, x, a), layer(ops.Scan((layer(ADD, item, a, part),), 1, (item,), (part,)), x, y)],
+    "does not write its result": [layer(ops.Scan((layer(VIEW, item, part),), 1, (item,), (part,)), x, y)],
 }
 
 
@@ -168,7 +173,7 @@ def test_the_check_and_the_lifetimes_take_linear_time():
 
 def test_a_buffer_lives_until_the_last_reader_of_any_view_and_through_a_whole_loop():
     view, looped, inner, scratch = (tensor(1, 4) for _ in range(4))
-    scan = ops.Scan((layer(COPY, item, inner), layer(COPY, inner, part)), item, part)
+    scan = ops.Scan((layer(COPY, item, inner), layer(COPY, inner, part)), 1, (item,), (part,))
     layers = layer(VIEW, x, view), layer(COPY, kept, a), layer(scan, a, looped), layer(ADD, looped, view, y)
     found = lifetimes(Graph((x,), (y,), layers, (State(kept, constant.data),)), {1: [scratch]})
     spans = {value: (life.first, life.last) for value, life in found.items()}

@@ -1,7 +1,6 @@
 """Write a program as a header, a C file and its weights."""
 
 from collections.abc import Iterable
-from itertools import groupby
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
@@ -21,7 +20,6 @@ def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str 
     functions = {routine.name: _function(routine, program) for routine in program.routines}
     context = {
         "program": program,
-        "stretches": [list(calls) for _, calls in groupby(enumerate(program.calls), lambda item: item[1].scan)],
         "support": _support(program, functions.values()),
         "after_kernels": after_kernels,
         "functions": functions.values(),

@@ -5,7 +5,7 @@ from pathlib import Path
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.refusals import printable
 from build_rules.compiler.frontends.tflite.file import read_tflite
-from build_rules.compiler.frontends.tflite.int8 import int8_graph, is_quantized, refuse_dynamic_range
+from build_rules.compiler.frontends.tflite.translate import tflite_graph
 from build_rules.compiler.graph import Graph
 from build_rules.model.sniff import refuse_placeholder
 
@@ -30,14 +30,7 @@ def _read(path: Path) -> Graph:
         return _read_onnx(content)
     if path.suffix.lower() != ".tflite":
         raise EdgeError("the tvm backend reads only .tflite and .onnx files", fix="convert the model to one of them")
-
-    model = read_tflite(content)
-    refuse_dynamic_range(model)
-    if is_quantized(model):
-        return int8_graph(model)
-    from build_rules.compiler.frontends.tflite.float import float_graph
-
-    return float_graph(model, content)
+    return tflite_graph(read_tflite(content))
 
 
 def _read_onnx(content: bytes) -> Graph:

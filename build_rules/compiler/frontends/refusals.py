@@ -1,5 +1,7 @@
 """The errors for a model that cannot be compiled, or that is damaged."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from build_rules.base.errors import EdgeError
@@ -24,6 +26,9 @@ class Refusals:
 
     def __bool__(self) -> bool:
         return bool(self._nodes)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._nodes)
 
     def add(self, operator: str, node: str, reason: str = "") -> None:
         self._nodes.setdefault(f"{operator} {reason}".strip(), []).append(node)

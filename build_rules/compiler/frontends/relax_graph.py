@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -84,6 +84,18 @@ def graph_from_relax(
         transform.DeadCodeElimination(),
     )
     return _Reader(module, matches, node_names).graph(inputs, outputs)
+
+
+def traced(function: Callable[..., Sequence[Any]], inputs: Sequence[Value]) -> Graph:
+    """Return the layers of a function that takes a Relax expression for each input, and gives one for each output."""
+    builder = relax.BlockBuilder()
+    parameters = [relax.Var(f"x{at}", relax.TensorType(x.shape, x.dtype)) for at, x in enumerate(inputs)]
+    with builder.function("main", parameters):
+        with builder.dataflow():
+            results = [builder.emit(result) for result in function(*parameters)]
+            returned = builder.emit_output(relax.Tuple(results))
+        builder.emit_func_output(returned)
+    return graph_from_relax(builder.get(), inputs, [y for result in results for y in _results(result.ty, "")], [])
 
 
 def _apply(module: Any, *passes: Any) -> Any:

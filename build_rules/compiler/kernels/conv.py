@@ -17,6 +17,7 @@ from build_rules.compiler.kernels.sums import signed, sums_for
 from build_rules.compiler.kernels.tiling import Tiling, conv_tiling, depthwise_tiling, largest_divisor
 from build_rules.project.schema import Preference
 
+INTEGERS = ("int8", "uint8")  # The dtypes that an integer convolution reads and writes.
 # A default schedule is banded unless that takes more scratch space than this, and more than the layer's own tensors.
 _MODEST_SCRATCH_BYTES = 24 << 10
 _MODEST_SCRATCH_BYTES_TO_SAVE_RAM = 2 << 10

@@ -1,14 +1,27 @@
 """Operators that only move elements. Where the layout allows it, they move a word at a time."""
 
 import math
+from contextlib import ExitStack
 from itertools import accumulate
 
 import numpy as np
 from tvm import s_tir, te, tirx
 
-from build_rules.compiler.graph import Array, Concatenate, Copy, Layer, Pad, ResizeNearest, Slice, Transpose, Value
+from build_rules.compiler.graph import (
+    Array,
+    Concatenate,
+    Copy,
+    Layer,
+    Pad,
+    ResizeNearest,
+    Slice,
+    Transpose,
+    Update,
+    Value,
+)
 from build_rules.compiler.integers import clamp, limits, round_away
 from build_rules.compiler.isa import Isa
+from build_rules.compiler.kernels.banded.nest import Nest, buffer
 from build_rules.compiler.kernels.elementwise import by_byte
 from build_rules.compiler.kernels.kernel import Expr, Kernel
 from build_rules.compiler.kernels.loops import compute, counters, unrolled
@@ -119,3 +132,18 @@ def resize_nearest(operator: ResizeNearest, layer: Layer, isa: Isa) -> Kernel:
     y = te.compute((*result.shape[:3], pixel // word), lambda n, oy, ox, c: x[n, rows[oy], columns[ox], c], "y")
     tables = np.array(operator.rows, np.int32), np.array(operator.columns, np.int32)
     return Kernel("resize_nearest", unrolled([x, rows, columns, y]), tables)
+
+
+def update(operator: Update, layer: Layer, isa: Isa) -> Kernel:
+    """Source: ClampStartIndices and UpdateSlice in micro/kernels/dynamic_update_slice.cc."""
+    (part, starts), (whole,) = layer.inputs, layer.outputs
+    x, y = buffer("x", part.dtype, part.elements), buffer("y", whole.dtype, whole.elements)
+    at, axes, nest = buffer("starts", starts.dtype, starts.elements), runs_of(whole.shape), Nest()
+    room = [tirx.const(outer - inner, starts.dtype) for outer, inner in zip(whole.shape, part.shape, strict=True)]
+    clamped = [tirx.max(tirx.min(at[axis], room[axis]), 0).astype("int32") for axis in range(starts.elements)]
+    first = offset(axes[: starts.elements], clamped)
+    runs = merged(Run(extent, axis.stride) for extent, axis in zip(part.shape, axes, strict=True))
+    with ExitStack() as loops:
+        indices = [loops.enter_context(nest.loop(*each)) for each in zip(counters(runs), extents(runs), strict=True)]
+        nest.store(y, first + offset(runs, indices), x[offset(runs_of(extents(runs)), indices)])
+    return Kernel("update", nest.function([x, at, y]))

@@ -38,7 +38,7 @@ def reduce(operator: Reduce, layer: Layer, isa: Isa) -> Kernel:
         return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
 
     y = compute(extents(kept), finish, "y", counters(kept))
-    return _one_output_at_a_time(f"reduce_{operator.kind}", [x, y], {"acc": len(reduced)})
+    return one_output_at_a_time(f"reduce_{operator.kind}", [x, y], {"acc": len(reduced)})
 
 
 def _divided(factor: float, count: int) -> Multiplier:
@@ -63,10 +63,10 @@ def arg_extreme(operator: ArgExtreme, layer: Layer, isa: Isa) -> Kernel:
 
     first = te.compute(shape, position, "first")
     y = te.compute(shape, lambda row, i: first[row, i].astype(result.dtype), "y")
-    return _one_output_at_a_time(f"arg_{operator.kind}", [x, y], {"first": 1, "peak": 1})
+    return one_output_at_a_time(f"arg_{operator.kind}", [x, y], {"first": 1, "peak": 1})
 
 
-def _one_output_at_a_time(name: str, tensors: list[Tensor], reductions: dict[str, int]) -> Kernel:
+def one_output_at_a_time(name: str, tensors: list[Tensor], reductions: dict[str, int]) -> Kernel:
     """`reductions` has the number of axes that each stage reduces, from the last stage to the first."""
     schedule = s_tir.Schedule(te.create_prim_func(tensors))
     innermost = schedule.get_loops(schedule.get_sblock("y"))[-1]

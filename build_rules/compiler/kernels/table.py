@@ -19,10 +19,12 @@ from build_rules.compiler.kernels import (
     elementwise,
     imported,
     lstm,
+    matmul,
     pool,
     reductions,
     softmax,
     transpose_conv,
+    trees,
 )
 from build_rules.compiler.kernels.kernel import Kernel
 from build_rules.compiler.kernels.tiling import Tiling
@@ -50,18 +52,19 @@ KERNELS: tuple[KernelSpec, ...] = (
     KernelSpec(graph.Add, _BYTES, _BYTES, elementwise.add),
     KernelSpec(graph.ArgExtreme, _BYTES, ("int32", "int64"), reductions.arg_extreme),
     KernelSpec(graph.Concatenate, _ANY, _ANY, copies.concatenate),
-    KernelSpec(graph.Conv, _BYTES, _BYTES, conv.kernel, conv.tilings),
+    KernelSpec(graph.Conv, conv.INTEGERS, conv.INTEGERS, conv.kernel, conv.tilings),
     KernelSpec(graph.Conv, _FLOAT, _FLOAT, conv.kernel, conv.tilings),
     KernelSpec(graph.Convert, _BYTES, _BYTES + _FLOAT, elementwise.convert),
     KernelSpec(graph.Convert, _FLOAT, _BYTES, elementwise.convert),
     KernelSpec(graph.Copy, _ANY, _ANY, copies.copy),
-    KernelSpec(graph.Dense, _BYTES, (*_BYTES, "int16"), conv.kernel, conv.tilings),
+    KernelSpec(graph.Dense, conv.INTEGERS, (*conv.INTEGERS, "int16"), conv.kernel, conv.tilings),
     KernelSpec(graph.Dense, _FLOAT, _FLOAT, conv.kernel, conv.tilings),
     KernelSpec(graph.Extreme, _BYTES, _BYTES, elementwise.extreme),
     KernelSpec(graph.Fused, _BYTES, _BYTES, conv.kernel, conv.tilings),
     KernelSpec(graph.Imported, _ANY, _ANY, imported.imported),
     KernelSpec(graph.Lookup, _BYTES, _ANY, elementwise.lookup),
     KernelSpec(graph.LstmCell, ("int16",), ("int16", "int8"), lstm.lstm_cell),
+    KernelSpec(graph.MatMul, ("int8",), ("int8",), matmul.matmul),
     KernelSpec(graph.Multiply, _BYTES, _BYTES, elementwise.multiply),
     KernelSpec(graph.Pad, _BYTES, _BYTES, copies.pad),
     KernelSpec(graph.Pool, _BYTES, _BYTES, pool.pool),
@@ -73,7 +76,9 @@ KERNELS: tuple[KernelSpec, ...] = (
     KernelSpec(graph.Softmax, _BYTES, _BYTES, softmax.softmax),
     KernelSpec(graph.Subtract, _BYTES, _BYTES, elementwise.subtract),
     KernelSpec(graph.Transpose, _ANY, _ANY, copies.transpose),
-    KernelSpec(graph.TransposeConv, _BYTES, _BYTES, transpose_conv.kernel, transpose_conv.tilings),
+    KernelSpec(graph.TransposeConv, conv.INTEGERS, conv.INTEGERS, transpose_conv.kernel, transpose_conv.tilings),
+    KernelSpec(graph.Trees, _FLOAT, _FLOAT, trees.trees),
+    KernelSpec(graph.Update, _ANY, _ANY, copies.update),
 )
 
 

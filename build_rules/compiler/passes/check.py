@@ -7,7 +7,7 @@ from itertools import zip_longest
 from build_rules.base.errors import EdgeError
 from build_rules.base.text import printable
 from build_rules.compiler import graph as ops
-from build_rules.compiler.graph import Graph, Layer, Value, owners, unfused
+from build_rules.compiler.graph import Graph, Layer, Value, bodies, changing, owners, unfused
 
 
 def check(graph: Graph, after: str = "import") -> None:
@@ -20,16 +20,16 @@ def check(graph: Graph, after: str = "import") -> None:
 
 
 def _faults(graph: Graph) -> Iterator[str]:
-    owner = owners(graph)
-    writes = {each.value: 0 for each in graph.state}  # How often each state tensor has been written so far.
-    viewed_after: dict[Value, int] = {}  # For each view of state, that count when the view was made.
+    owner, state = owners(graph), {each.value for each in graph.state}
+    writes = dict.fromkeys(changing(graph), 0)  # How often each state tensor or variable has been written so far.
+    viewed_after: dict[Value, int] = {}  # For each view of one, that count when the view was made.
     written = set(graph.inputs)
 
     def walk(layers: Iterable[Layer], ready: set[Value]) -> Iterator[str]:
         for layer in layers:
             name, operator = f'the layer "{layer.name}"', layer.operator
-            for value in layer.inputs:
-                if value not in ready and value not in writes and value.data is None:
+            for value in (*layer.inputs, *(layer.outputs if isinstance(operator, ops.Update) else ())):
+                if value not in ready and value not in state and value.data is None:
                     yield f"{name} reads {value} before it is written"
                 if value in viewed_after and viewed_after[value] != writes[owner[value]]:
                     yield f"{name} reads a view of state that has changed since the view was made"
@@ -38,15 +38,11 @@ def _faults(graph: Graph) -> Iterator[str]:
                 if not (_shapes_agree(part) and _dtypes_agree(part)):
                     sources, results = (", ".join(map(str, side)) for side in (part.inputs, part.outputs))
                     yield f"{name} cannot take {sources} to {results} by {type(part.operator).__name__}"
-            if isinstance(operator, ops.Scan):
-                body = {operator.item}  # Beside this, a loop's body may read only state and constants.
-                yield from walk(operator.layers, body)
-                if operator.result not in body or operator.result in owner:
-                    yield f"{name} does not write its result"
+            yield from walk_bodies(layer, ready)
             for value in layer.outputs:
                 if value in writes:
                     writes[value] += 1
-                    if not isinstance(operator, ops.Copy):
+                    if not (isinstance(operator, ops.Copy | ops.Update) or bodies(layer)):
                         yield f"{name} writes to state, which only a Copy may do"
                 elif value in written or value.data is not None:
                     yield f"{name} writes to {value}, which already has a value"
@@ -55,18 +51,35 @@ def _faults(graph: Graph) -> Iterator[str]:
                 written.add(value)
                 ready.add(value)
 
+    def walk_bodies(layer: Layer, ready: set[Value]) -> Iterator[str]:
+        operator, inner = layer.operator, set[Value]()
+        for body in bodies(layer):
+            inner = ready.intersection((*layer.inputs, *layer.outputs))
+            inner.update(operator.items if isinstance(operator, ops.Scan) else ())
+            yield from walk(body, inner)
+            wanted = [x for x in layer.outputs if x in writes]
+            wanted += operator.results if isinstance(operator, ops.Scan) else ()
+            if not inner.issuperset(wanted) or not owner.keys().isdisjoint(wanted):
+                yield f'the layer "{layer.name}" does not write its result'
+
     ready = set(graph.inputs)
     yield from walk(graph.layers, ready)
     for value in graph.outputs:
-        if owner.get(value, value) in writes:
+        if owner.get(value, value) in state:
             yield f'the output "{value.name}" is state, which a reset would change'
         if value not in ready and value.data is None:
             yield f'the output "{value.name}" is never written'
 
 
 def _shapes_agree(layer: Layer) -> bool:
-    if isinstance(layer.operator, ops.Imported):  # TVM has checked these.
-        return True
+    match layer.operator:
+        case ops.Imported():  # TVM has checked these.
+            return True
+        case ops.Scan(_, steps, items, results):
+            stacks = (*zip(layer.inputs, items, strict=False), *zip(layer.outputs, results, strict=False))
+            return all(stack.bytes == steps * part.bytes for stack, part in stacks)
+        case ops.While(condition=condition) | ops.If(condition):
+            return (condition.dtype, condition.elements) == ("bool", 1)
     source, result = layer.inputs[0], layer.outputs[0]
     match layer.operator:
         case ops.Reshape() | ops.Copy():
@@ -100,8 +113,9 @@ def _shapes_agree(layer: Layer) -> bool:
             return inside and math.prod(counts) == result.elements
         case ops.Concatenate():
             return sum(value.elements for value in layer.inputs) == result.elements
-        case ops.Scan(_, item, part):
-            return (source.bytes, result.bytes) == (source.shape[0] * item.bytes, source.shape[0] * part.bytes)
+        case ops.Update():
+            fits = all(0 <= inner <= outer for inner, outer in zip_longest(source.shape, result.shape, fillvalue=-1))
+            return fits and source.dtype == result.dtype and layer.inputs[1].elements <= len(result.shape)
         case ops.LstmCell():
             return [value.elements for value in layer.inputs] == [n * result.elements for n in (4, 4, 1)]
     return True

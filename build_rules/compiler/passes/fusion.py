@@ -14,6 +14,7 @@ from build_rules.compiler.graph import (
     Pad,
     Reshape,
     Value,
+    changing,
     owners,
     unfused,
 )
@@ -29,21 +30,21 @@ def _read_once(graph: Graph) -> set[Value]:
     return {value for value, count in readers.items() if count == 1} - seen
 
 
-def _changing(graph: Graph) -> set[Value]:
-    """State and its views. A later layer may overwrite these, so a read of them must not be delayed."""
-    state = {each.value for each in graph.state}
-    return state | {view for view, owner in owners(graph).items() if owner in state}
+def _unstable(graph: Graph) -> set[Value]:
+    """State, variables and their views. A later layer may overwrite these, so a read of them must not be moved."""
+    found = changing(graph)
+    return found | {view for view, owner in owners(graph).items() if owner in found}
 
 
 def fuse_padding(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
     """Remove each Pad that the convolution after it can do as its own padding."""
     if not isa.saves_ram:
         return graph
-    private, changing = _read_once(graph), _changing(graph)
+    private, unstable = _read_once(graph), _unstable(graph)
     pads = {
         layer.outputs[0]: layer
         for layer in graph.layers
-        if isinstance(layer.operator, Pad) and layer.outputs[0] in private and layer.inputs[0] not in changing
+        if isinstance(layer.operator, Pad) and layer.outputs[0] in private and layer.inputs[0] not in unstable
     }
     layers, absorbed = [], set()
     for layer in graph.layers:
@@ -76,7 +77,7 @@ def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
     """
     if not isa.saves_ram:
         return graph
-    private, changing = _read_once(graph), _changing(graph)
+    private, unstable = _read_once(graph), _unstable(graph)
     done: list[Layer] = []
     made_at: dict[Value, int] = {}  # The index in `done` of the layer that writes each value's bytes.
     listed_at = dict.fromkeys(graph.inputs, -1)  # The index in `done` of the layer or Reshape that defines each value.
@@ -89,9 +90,9 @@ def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
         elif follower := _as_follower(layer, made_at):
             first, *others = follower.inputs
             at = made_at[first]
-            ready = all((listed_at.get(x, at) < at or x.data is not None) and x not in changing for x in others)
+            ready = all((listed_at.get(x, at) < at or x.data is not None) and x not in unstable for x in others)
             if ready and first in private and (joined := _followed(done[at], follower, isa, prefer)):
-                views = [index for index in range(at + 1, len(done)) if made_at[done[index].outputs[0]] == at]
+                views = [index for index in range(at + 1, len(done)) if at in map(made_at.get, done[index].outputs)]
                 done[at] = joined
                 for index in views:  # Nothing reads these views any more, but they need a valid input.
                     done[index] = replace(done[index], inputs=joined.outputs)

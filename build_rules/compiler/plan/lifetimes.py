@@ -4,19 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from build_rules.compiler.graph import Graph, Layer, Reshape, Scan, Value, flattened, owners
+from build_rules.compiler.graph import Graph, Layer, Nesting, Reshape, Scan, Value, While, bodies, flattened, owners
 from build_rules.compiler.plan.arena import Lifetime
 
 
-def calls_of(graph: Graph) -> list[tuple[Layer, Layer | None]]:
-    """The layers that need a kernel, each with its Scan or None. A lifetime is a range of indices into this list."""
-    return [(layer, scan) for layer, scan in flattened(graph.layers) if not isinstance(layer.operator, Reshape)]
+def calls_of(graph: Graph) -> list[tuple[Layer, Nesting]]:
+    """The layers that need a kernel, each with the loops and branches around it. A lifetime is a range of these."""
+    return [(layer, around) for layer, around in flattened(graph.layers) if not isinstance(layer.operator, Reshape)]
 
 
 def lifetimes(graph: Graph, scratch: Mapping[int, Sequence[Value]] = {}) -> dict[Value, Lifetime]:
     """The first and last call that need each buffer, in the order of first use. `scratch` lists each call's own.
 
-    Views, constants, state, and the item and result of a Scan have no buffer of their own.
+    Views, constants, state, and the items and results of a Scan have no buffer of their own.
     """
     owner, found, now = owners(graph), dict[Value, Lifetime](), 0
     elsewhere = {each.value for each in graph.state}
@@ -28,16 +28,22 @@ def lifetimes(graph: Graph, scratch: Mapping[int, Sequence[Value]] = {}) -> dict
             elif value.data is None and value not in elsewhere:
                 found[value] = Lifetime(value.bytes, now, now, value.name if named else None)
 
+    def walk(layers: Iterable[Layer], kept: tuple[Value, ...]) -> None:
+        """Every iteration of a loop needs the loop's inputs and outputs, so those are `kept` throughout its body."""
+        nonlocal now
+        for layer in layers:
+            operator, operands = layer.operator, (*kept, *layer.inputs, *layer.outputs)
+            elsewhere.update((*operator.items, *operator.results) if isinstance(operator, Scan) else ())
+            use(operands)
+            for number, body in enumerate(bodies(layer)):
+                walk(body, operands)
+                use([operator.condition] if isinstance(operator, While) and number == 0 else ())
+            if not (bodies(layer) or isinstance(operator, Reshape)):
+                use(scratch.get(now, ()), named=False)
+                now += 1
+
     use(graph.inputs)
-    for layer, scan in flattened(graph.layers):
-        if scan:  # Every iteration needs the whole input and output of the loop.
-            assert isinstance(scan.operator, Scan)
-            elsewhere |= {scan.operator.item, scan.operator.result}
-            use((*scan.inputs, *scan.outputs))
-        use((*layer.inputs, *layer.outputs))
-        if not isinstance(layer.operator, Reshape):
-            use(scratch.get(now, ()), named=False)
-            now += 1
+    walk(graph.layers, ())
     use(graph.outputs)
     return found
 

@@ -1,13 +1,28 @@
 """Turn a graph into a list of kernel calls, with the address of every argument. c/ then prints that as C."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Literal
 
 import tvm_ffi
 
-from build_rules.compiler.graph import Array, Graph, Layer, Scan, State, Value, owners
+from build_rules.compiler.graph import (
+    Array,
+    Graph,
+    If,
+    Layer,
+    Nesting,
+    Reshape,
+    Scan,
+    State,
+    Value,
+    While,
+    bodies,
+    owners,
+)
 from build_rules.compiler.isa import Isa, isa_named
 from build_rules.compiler.kernels.kernel import Kernel
 from build_rules.compiler.kernels.lower import Routine, buffer_bytes, lower
@@ -26,10 +41,11 @@ class Address:
 
     area: Literal["ARENA", "STATE", "WEIGHTS"]
     offset: int
-    stride: int = 0  # The bytes by which it advances in each iteration of a Scan.
+    strides: tuple[tuple[str, int], ...] = ()  # The counter of each Scan that moves it, and the bytes for one step.
 
     def __str__(self) -> str:
-        return f"{self.area}({self.offset}{f' + step * {self.stride}' if self.stride else ''})"
+        moves = (f" {'-' if stride < 0 else '+'} {counter} * {abs(stride)}" for counter, stride in self.strides)
+        return f"{self.area}({self.offset}{''.join(moves)})"
 
 
 @dataclass(frozen=True)
@@ -37,12 +53,23 @@ class Call:
     layer: Layer
     routine: Routine
     arguments: tuple[Address, ...]
-    scan: Layer | None  # Consecutive calls with the same Scan form the body of its loop.
+    around: Nesting
     weight_bytes: int
 
     @property
     def iterations(self) -> int:
-        return self.scan.inputs[0].shape[0] if self.scan else 1
+        """How often one run makes this call. A While or an If counts as running once."""
+        return math.prod(outer.operator.steps for outer in self.around if isinstance(outer.operator, Scan))
+
+
+@dataclass(frozen=True)
+class Block:
+    """A loop or a branch. Each statement in its bodies is the index of a call, or another block."""
+
+    layer: Layer
+    bodies: tuple[tuple["int | Block", ...], ...]
+    counter: str  # Of a Scan.
+    condition: Address | None  # Of a While or an If.
 
 
 @dataclass(frozen=True)
@@ -60,6 +87,7 @@ class Program:
     outputs: tuple[Address, ...]
     routines: tuple[Routine, ...]
     calls: tuple[Call, ...]
+    statements: tuple[int | Block, ...]
     resets: tuple[Reset, ...]
     arena: Plan
     state_bytes: int  # At the end of the arena, and counted in its size.
@@ -76,35 +104,53 @@ def build_program(
     graph = run_passes(graph, isa, prefer)
     choices, routines = Choices(graph, isa, prefer), _Routines()
     built, scratch = [], dict[int, list[Value]]()
-    for now, (layer, scan) in enumerate(calls_of(graph)):
+    for now, (layer, around) in enumerate(calls_of(graph)):
         kernel = kernel_for(layer, isa, choices.chosen(layer, schedules))
-        if scan or not isa.saves_ram:
+        if around or not isa.saves_ram:
             kernel = replace(kernel, overwrites=())
         routine = routines.share(kernel, output=len(layer.inputs) + len(kernel.tables))
         scratch[now] = [Value("", "uint8", (n,)) for n in (*kernel.workspace, *map(buffer_bytes, routine.scratch))]
-        built.append((layer, scan, kernel, routine))
+        built.append((layer, around, kernel, routine))
 
     buffers = _overwriting(graph, lifetimes(graph, scratch), [kernel for _, _, kernel, _ in built])
     arena = plan_arena(list(buffers.values()))
     memory = _Memory(graph, dict(zip(buffers, arena.offsets, strict=True)))
     resets = tuple(map(memory.add_state, graph.state))
     calls: list[Call] = []
-    for now, (layer, scan, kernel, routine) in enumerate(built):
-        if scan:
-            memory.enter_loop(scan)
+    for now, (layer, around, kernel, routine) in enumerate(built):
+        memory.enter(around)
         arguments = (
             *map(memory.address, layer.inputs),
             *map(memory.constant, kernel.tables),
             *map(memory.address, (*layer.outputs, *scratch[now])),
         )
         constants = (*kernel.tables, *(value.data for value in layer.inputs if value.data is not None))
-        calls.append(Call(layer, routine, arguments, scan, sum(table.nbytes for table in constants)))
+        calls.append(Call(layer, routine, arguments, around, sum(table.nbytes for table in constants)))
 
     inputs, outputs = (tuple(map(memory.address, values)) for values in (graph.inputs, graph.outputs))
+    statements = _statements(graph.layers, count(), memory)
     used = tuple(dict.fromkeys(call.routine for call in calls))
     arena, weights = replace(arena, size=arena.size + memory.state_bytes), bytes(memory.weights.packed)
     lives = tuple(buffers.values())
-    return Program(inputs, outputs, used, tuple(calls), resets, arena, memory.state_bytes, weights, lives, isa)
+    state_bytes = memory.state_bytes
+    return Program(inputs, outputs, used, tuple(calls), statements, resets, arena, state_bytes, weights, lives, isa)
+
+
+def _statements(
+    layers: Sequence[Layer], numbers: Iterator[int], memory: "_Memory", depth: int = 0
+) -> tuple[int | Block, ...]:
+    def statement(layer: Layer) -> int | Block:
+        if not bodies(layer):
+            return next(numbers)
+        inner = tuple(_statements(body, numbers, memory, depth + 1) for body in bodies(layer))
+        condition = memory.address(layer.operator.condition) if isinstance(layer.operator, While | If) else None
+        return Block(layer, inner, _counter(depth), condition)
+
+    return tuple(statement(layer) for layer in layers if not isinstance(layer.operator, Reshape))
+
+
+def _counter(depth: int) -> str:
+    return f"step_{depth + 1}" if depth else "step"
 
 
 def _overwriting(graph: Graph, buffers: dict[Value, Lifetime], kernels: Sequence[Kernel]) -> dict[Value, Lifetime]:
@@ -140,12 +186,16 @@ class _Memory:
         distinct = set(state.initial.tobytes())
         return Reset(state.value, address, distinct.pop() if len(distinct) == 1 else self.constant(state.initial))
 
-    def enter_loop(self, layer: Layer) -> None:
-        """Give a Scan's item and result their addresses, which advance through its input and output."""
-        scan, (source,), (result,) = layer.operator, layer.inputs, layer.outputs
-        assert isinstance(scan, Scan)
-        for whole, part in ((source, scan.item), (result, scan.result)):
-            self._addresses[part] = replace(self.address(whole), stride=part.bytes)
+    def enter(self, around: Nesting) -> None:
+        """Give the items and results of each Scan their addresses, which move through its inputs and outputs."""
+        for depth, layer in enumerate(around):
+            if isinstance(scan := layer.operator, Scan):
+                pairs = (*zip(layer.inputs, scan.items, strict=False), *zip(layer.outputs, scan.results, strict=False))
+                for stack, part in pairs:
+                    start = self.address(stack)
+                    offset, stride = (stack.bytes - part.bytes, -part.bytes) if scan.backwards else (0, part.bytes)
+                    strides = (*start.strides, (_counter(depth), stride))
+                    self._addresses[part] = Address(start.area, start.offset + offset, strides)
 
 
 class _Routines:

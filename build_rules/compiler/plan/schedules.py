@@ -54,8 +54,8 @@ class Choices:
         # With prefer = "ram", a kernel keeps its fastest schedule if that does not raise the arena's peak.
         verdicts: dict[str, bool] = {}
         calls = zip(calls_of(graph), free_scratch_bytes(graph), strict=True) if prefer == "ram" else ()
-        for (layer, scan), free in calls:
-            if isinstance(layer.operator, Conv | Dense | Fused) and not scan:
+        for (layer, around), free in calls:
+            if isinstance(layer.operator, Conv | Dense | Fused) and not around:
                 fastest = tilings_for(layer, isa)[0]
                 fits = fastest.band > 0 and scratch_bytes(layer, isa, fastest) <= free
                 verdicts[key_of(layer)] = fits and verdicts.get(key_of(layer), True)

@@ -8,7 +8,7 @@ from build_rules.compiler.frontends.onnx.qoperator import QOPERATORS
 from build_rules.compiler.frontends.tflite.file import read_tflite
 from build_rules.compiler.frontends.tflite.folding import FOLDED
 from build_rules.compiler.frontends.tflite.operators import OPERATORS as TFLITE_OPERATORS
-from build_rules.compiler.graph import Scan
+from build_rules.compiler.graph import flattened
 from build_rules.compiler.isa import ISAS
 from build_rules.compiler.kernels.table import KERNELS, spec_for
 from build_rules.compiler.passes.table import PASSES, run_passes
@@ -64,11 +64,10 @@ def test_every_kernel_is_reached_with_each_of_its_dtypes():
 
     def reached_by(graph):
         for isa in ISAS.values():
-            for whole in run_passes(graph.imported, isa, PREFERENCES[0]).layers:
-                for layer in whole.operator.layers if isinstance(whole.operator, Scan) else [whole]:
-                    if any(spec.takes(layer) for spec in KERNELS):
-                        dtypes = ([value.dtype for value in side] for side in (layer.inputs, layer.outputs))
-                        yield from names(spec_for(layer), *dtypes)
+            for layer, _ in flattened(run_passes(graph.imported, isa, PREFERENCES[0]).layers):
+                if any(spec.takes(layer) for spec in KERNELS):
+                    dtypes = ([value.dtype for value in side] for side in (layer.inputs, layer.outputs))
+                    yield from names(spec_for(layer), *dtypes)
 
     wanted = [name for spec in KERNELS for name in names(spec, spec.inputs, spec.outputs)]
     advice = "add a maker that leads to it, or for a new dtype a row of MAKERS and of FAMILIES in graphs.py"

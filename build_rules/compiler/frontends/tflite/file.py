@@ -3,7 +3,7 @@
 import inspect
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,10 +13,13 @@ import tflite
 
 from build_rules.base import limits
 from build_rules.compiler.frontends.refusals import Malformed, damaged, node_label, printable
+from build_rules.compiler.frontends.tflite.compressed import densified, from_nibbles
 from build_rules.compiler.graph import Array, Shape, Value
 
 MOST_ELEMENTS = limits.ELEMENTS.most
 _NUMBERS = {"bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"}
+_BODIES = {"WHILE": ("Cond", "Body"), "IF": ("Then", "Else")}
+_DEEPEST = 8
 
 
 def enum_names(enum: type) -> dict[int, str]:
@@ -38,8 +41,12 @@ class Tensor:
     zero_points: tuple[int, ...]
     channel_axis: int
     data: Array | None
-    storage: str  # "state" for a variable, "sparse" for compressed weights, "opaque" for other unreadable data.
+    storage: str  # "state" for a variable, "opaque" for data that is not numbers, and otherwise empty.
     is_free: bool = False  # Whether the file leaves a dimension open. `shape` then has a placeholder for it.
+
+    @property
+    def is_quantised(self) -> bool:
+        return bool(self.scales) and self.dtype in ("int8", "uint8", "int16")
 
     @cached_property
     def value(self) -> Value:
@@ -57,10 +64,15 @@ class Node:
     inputs: tuple[Tensor | None, ...]  # None for an optional input that is left out.
     outputs: tuple[Tensor, ...]
     options: Mapping[str, Any]  # By the names of the schema's accessors, such as "StrideW".
+    custom_options: bytes = b""  # Of a custom operator.
+    bodies: tuple["Model", ...] = ()  # The condition and the body of a WHILE, or the two branches of an IF.
+    subgraph: int = 0
+    encoded: Any = None  # The operator's table in the file.
 
     @property
     def label(self) -> str:
-        return node_label(self.index, self.outputs[0].name if self.outputs else "")
+        label = node_label(self.index, self.outputs[0].name if self.outputs else "")
+        return f"{label} of subgraph {self.subgraph}" if self.subgraph else label
 
     @property
     def name(self) -> str:
@@ -73,7 +85,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Model:
-    """The main subgraph of a file."""
+    """One subgraph of a file."""
 
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
@@ -86,11 +98,12 @@ def read_tflite(content: bytes) -> Model:
         raise damaged("TFLite", 'it lacks the mark "TFL3"')
     try:
         root = tflite.Model.GetRootAs(content)
-        model = _subgraph(root, 0, content)
+        model = _subgraph(root, 0, content, set())
         if not model.outputs:
             raise Malformed("it has no output")
         called = (node.options.get("InitSubgraphIndex", 0) for node in model.nodes if node.operator == "CALL_ONCE")
-        model = replace(model, setup=tuple(node for index in called for node in _subgraph(root, index, content).nodes))
+        setup = (node for index in called for node in _subgraph(root, index, content, set()).nodes)
+        model = replace(model, setup=tuple(setup))
     except Malformed as fault:
         raise damaged("TFLite", fault) from None
     except (struct.error, IndexError, ValueError, TypeError, OverflowError):
@@ -99,7 +112,9 @@ def read_tflite(content: bytes) -> Model:
     return model
 
 
-def _subgraph(root: Any, number: int, content: bytes) -> Model:
+def _subgraph(root: Any, number: int, content: bytes, callers: Set[int]) -> Model:
+    if number in callers or len(callers) > _DEEPEST:
+        raise Malformed(f"graph {number} calls itself, or lies within more than {_DEEPEST} others")
     if not 0 <= number < root.SubgraphsLength():
         raise Malformed(f"it lacks graph {number}")
     graph = root.Subgraphs(number)
@@ -117,7 +132,11 @@ def _subgraph(root: Any, number: int, content: bytes) -> Model:
             raise Malformed(f"node {index} has no operator")
         inputs = tuple(None if number == -1 else tensor(number) for number in _vector(entry.InputsAsNumpy()))
         outputs = tuple(map(tensor, _vector(entry.OutputsAsNumpy())))
-        return Node(index, operators[entry.OpcodeIndex()], inputs, outputs, _options(entry))
+        operator, options = operators[entry.OpcodeIndex()], _options(entry)
+        called = (options.get(f"{role}SubgraphIndex", 0) for role in _BODIES.get(operator, ()))
+        bodies = tuple(_subgraph(root, each, content, callers | {number}) for each in called)
+        custom = entry.CustomOptionsAsNumpy().tobytes() if entry.CustomOptionsLength() else b""
+        return Node(index, operator, inputs, outputs, options, custom, bodies, number, entry._tab)
 
     model = Model(
         inputs=tuple(map(tensor, _vector(graph.InputsAsNumpy()))),
@@ -171,8 +190,10 @@ def _tensor(root: Any, entry: Any, index: int, content: bytes) -> Tensor:
     data, storage = None, ""
     if entry.IsVariable():
         storage = "state"
-    elif entry.Sparsity() is not None:
-        storage = "sparse"
+    elif entry.Sparsity() is not None and dtype in _NUMBERS:
+        data = densified(entry.Sparsity(), np.frombuffer(raw, np.dtype(dtype).newbyteorder("<")), shape)
+    elif raw and dtype == "int4":
+        data, dtype = from_nibbles(np.frombuffer(raw, np.int8), shape), "int8"
     elif raw and dtype not in _NUMBERS:
         storage = "opaque"
     elif raw or (dtype in _NUMBERS and math.prod(shape) == 0):

@@ -1,25 +1,27 @@
 """TVM's TFLite importer, corrected where it fails or differs from TFLite Micro."""
 
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from tvm import relax
+from tvm import relax, te, tirx
 from tvm.relax.frontend.tflite.tflite_frontend import OperatorConverter
 
 from build_rules.compiler.frontends.refusals import check_indices
 from build_rules.compiler.frontends.relax_graph import corrected_resize
 from build_rules.compiler.frontends.relax_layers import static_shape
 from build_rules.compiler.frontends.tflite import layout
-from build_rules.compiler.frontends.tflite.file import Model, Node
+from build_rules.compiler.frontends.tflite.file import Node
 from build_rules.compiler.frontends.tflite.operands import axis_of, optional, required, setting, window
 from build_rules.compiler.graph import Shape
 
 
 class Importer(OperatorConverter):  # type: ignore[misc]
-    def __init__(self, model: Model, *arguments: Any) -> None:
+    def __init__(self, nodes: Mapping[int, Node], *arguments: Any) -> None:
+        """`nodes` has our own record of each operator, by the index of its first output."""
         super().__init__(*arguments)
-        self._nodes = {node.outputs[0].index: node for node in model.nodes if node.outputs}
+        self._nodes = nodes
 
     def _read(self, op: Any, position: int = 0) -> tuple[Node, Any, Shape]:
         """Return our own record of the operator, and the expression and the shape of one of its inputs."""
@@ -66,19 +68,54 @@ class Importer(OperatorConverter):  # type: ignore[misc]
         return relax.op.reshape(relax.op.strided_slice(source, list(range(len(shape))), starts, stops, steps), sizes)
 
     def convert_gather(self, op: Any) -> Any:
-        node, _, shape = self._read(op)
-        _check_constant_indices(node, 1, shape[node.options.get("Axis", 0)])
-        return super().convert_gather(op)
+        """TVM ignores `batch_dims`, and reads outside the tensor if a computed index is out of range."""
+        (node, source, shape), (_, indices, index_shape) = self._read(op), self._read(op, 1)
+        axis, shared = axis_of(node.options.get("Axis", 0), len(shape)), node.options.get("BatchDims", 0)
+        shared += len(index_shape) if shared < 0 else 0
+        _check_constant_indices(node, 1, shape[axis])
+        if not shared:
+            return relax.op.take(source, indices, axis, mode="clip")
+        rest = axis + len(index_shape) - shared  # The first axis of the result that follows those of the indices.
+
+        def gather(data: Any, chosen: Any) -> Any:
+            def element(*at: Any) -> Any:
+                index = chosen(*at[:shared], *at[axis:rest])
+                return data(*at[:axis], tirx.max(tirx.min(index, shape[axis] - 1), 0), *at[rest:])
+
+            return te.compute((*shape[:axis], *index_shape[shared:], *shape[axis + 1 :]), element, "gather")
+
+        return self.bb.call_te(gather, source, indices)
 
     def convert_gather_nd(self, op: Any) -> Any:
-        node, _, shape = self._read(op)
-        _check_constant_indices(node, 1, *shape[: required(node, 1).shape[-1]])
-        return super().convert_gather_nd(op)
+        """An index that is out of range is clamped, as in `convert_gather`."""
+        (node, source, shape), (_, indices, index_shape) = self._read(op), self._read(op, 1)
+        lengths = shape[: index_shape[-1]]
+        _check_constant_indices(node, 1, *lengths)
+        last = np.array(lengths, np.int64) - 1
+        clamped = relax.op.minimum(relax.op.nn.relu(relax.op.astype(indices, "int64")), relax.const(last))
+        return relax.op.gather_nd(source, clamped)
 
     def convert_embedding_lookup(self, op: Any) -> Any:
-        node, _, shape = self._read(op, 1)
+        node, table, shape = self._read(op, 1)
         _check_constant_indices(node, 0, shape[0])
-        return super().convert_embedding_lookup(op)
+        return relax.op.take(table, self._read(op)[1], 0, mode="clip")
+
+    def convert_softmax(self, op: Any) -> Any:
+        """TVM ignores beta."""
+        node, source, _ = self._read(op)
+        if (beta := node.options.get("Beta", 0.0)) != 1:
+            source = relax.op.multiply(source, relax.const(beta, "float32"))
+        return relax.op.nn.softmax(source)
+
+    def convert_mirror_pad(self, op: Any) -> Any:
+        """TVM lacks the mode SYMMETRIC."""
+        node, result, shape = self._read(op)
+        mode = "symmetric" if node.options.get("Mode") else "reflect"
+        for axis, amounts in enumerate(np.reshape(setting(node, 1, "padding", 2 * len(shape)), (-1, 2))):
+            if amounts.any():
+                sources = np.pad(np.arange(shape[axis], dtype=np.int32), amounts, mode)  # type: ignore[call-overload]
+                result = relax.op.take(result, relax.const(sources), axis, mode="clip")
+        return result
 
     def convert_resize_bilinear(self, op: Any) -> Any:
         return corrected_resize(self.bb, super().convert_resize_bilinear(op))

@@ -1,4 +1,4 @@
-"""TFLite's int8 LSTM, as a loop over two dense layers and a cell.
+"""TFLite's LSTM, as a loop over two dense layers and a cell. float_lstm.py has the float cell.
 
 Source: lstm_eval.h, lstm_eval_common.cc and lstm_shared.h in tflite-micro's tensorflow/lite/micro/kernels/.
 """
@@ -39,38 +39,49 @@ _GATE_SCALE = 2**-12
 
 def lstm(variables: Variables, node: Node) -> list[Layer]:
     _refuse_variants(node)
-    source = operand(node, 0, ["int8"], rank=3)
-    hidden, cell = operand(node, _HIDDEN, ["int8"], rank=2), operand(node, _CELL, ["int16"])
+    source = operand(node, 0, ["int8", "float32"], rank=3)
+    is_float = source.dtype == "float32"
+    hidden = operand(node, _HIDDEN, [source.dtype], rank=2)
+    cell = operand(node, _CELL, ["float32" if is_float else "int16"])
     time_major, (batch, units) = node.options.get("TimeMajor"), hidden.shape
-    output = result(node, ["int8"], (*source.shape[:2], units))
+    output = result(node, [source.dtype], (*source.shape[:2], units))
     if source.shape[1 if time_major else 0] != batch or cell.value.elements != batch * units:
         raise Malformed(f"has the state {hidden.value} and {cell.value} for the input {source.value}")
-    _check_state(hidden, cell, output)
+    if hidden.storage != "state" or cell.storage != "state":
+        raise Unsupported("with state that is not held in variable tensors")
 
     x, y = (_by_time(tensor.value, time_major) for tensor in (source, output))
     x_now, y_now = replace(x, shape=x.shape[1:]), replace(y, shape=y.shape[1:], scale=hidden.value.scale)
     h, c = variables.of_tensor(hidden), variables.of_tensor(cell)
-    from_x, from_h = (Value("", "int16", (batch, 4 * units), _GATE_SCALE) for _ in range(2))
-    bias, next_c = np.concatenate([bias_of(node, at, units) for at in _BIASES]), replace(c)
-    clip = node.options.get("CellClip", 0.0)
-    limit = int(min(clip / c.scale, 2**15 - 1)) if clip > 0 else None
-    step = (
-        Layer("gates from the input", _gates(node, _INPUT_WEIGHTS, source, bias), (x_now,), (from_x,)),
-        Layer("gates from the last output", _gates(node, _HIDDEN_WEIGHTS, hidden, bias * 0), (h,), (from_h,)),
-        Layer(
-            "cell",
-            LstmCell((-limit, limit) if limit is not None else limits("int16")),
-            (from_x, from_h, c),
-            (next_c, y_now),
-        ),
-        Layer("keep the cell", Copy(), (next_c,), (c,)),
-        Layer("keep the output", Copy(), (y_now,), (h,)),
-    )
+    if is_float:
+        from build_rules.compiler.frontends.tflite import float_lstm
+
+        step, next_c, next_h = float_lstm.step(node, (_INPUT_WEIGHTS, _HIDDEN_WEIGHTS, _BIASES), x_now, h, c)
+        step.append(Layer("stack the output", Copy(), (next_h,), (y_now,)))
+    else:
+        _check_scales(node, hidden, cell, output)
+        next_c = replace(c)
+        step = _integer_step(node, source, hidden, (x_now, h, c), (next_c, y_now))
+    step += [Layer("keep the cell", Copy(), (next_c,), (c,)), Layer("keep the output", Copy(), (y_now,), (h,))]
     swap: Operator = Reshape() if time_major or batch == 1 else Transpose((1, 0, 2))
     return [
         Layer(node.name, swap, (source.value,), (x,)),
-        Layer(node.name, Scan(step, x_now, y_now), (x,), (y,)),
+        Layer(node.name, Scan(tuple(step), x.shape[0], (x_now,), (y_now,)), (x,), (y,)),
         Layer(node.name, swap, (y,), (output.value,)),
+    ]
+
+
+def _integer_step(
+    node: Node, source: Tensor, hidden: Tensor, inputs: tuple[Value, Value, Value], outputs: tuple[Value, Value]
+) -> list[Layer]:
+    (x, h, c), (batch, units) = inputs, hidden.shape
+    from_x, from_h = (Value("", "int16", (batch, 4 * units), _GATE_SCALE) for _ in range(2))
+    bias, clip = np.concatenate([bias_of(node, at, units) for at in _BIASES]), node.options.get("CellClip", 0.0)
+    limit = int(min(clip / c.scale, 2**15 - 1)) if clip > 0 else None
+    return [
+        Layer("gates from the input", _gates(node, _INPUT_WEIGHTS, source, bias), (x,), (from_x,)),
+        Layer("gates from the last output", _gates(node, _HIDDEN_WEIGHTS, hidden, bias * 0), (h,), (from_h,)),
+        Layer("cell", LstmCell(limits("int16") if limit is None else (-limit, limit)), (from_x, from_h, c), outputs),
     ]
 
 
@@ -83,13 +94,11 @@ def _refuse_variants(node: Node) -> None:
         raise Unsupported("with coupled input and forget gates")
     if node.options.get("DiagonalRecurrentTensors"):
         raise Unsupported("with diagonal recurrent weights")
+
+
+def _check_scales(node: Node, hidden: Tensor, cell: Tensor, output: Tensor) -> None:
     if node.options.get("FusedActivationFunction") != tflite.ActivationFunctionType.TANH:
         raise Unsupported("with an activation other than TANH")
-
-
-def _check_state(hidden: Tensor, cell: Tensor, output: Tensor) -> None:
-    if hidden.storage != "state" or cell.storage != "state":
-        raise Unsupported("with state that is not held in variable tensors")
     fraction, exponent = math.frexp(cell.value.scale)
     if fraction != 0.5 or not -15 <= exponent - 1 <= 0 or cell.value.zero_point:
         raise Unsupported("with a cell whose scale is not a power of two from 2^-15 to 1, or whose zero point is not 0")

@@ -37,7 +37,7 @@ def check_storage(node: Node, state: Collection[int] = ()) -> None:
         if tensor.storage == "state":
             raise Unsupported("with state that lasts between runs")
         if tensor.storage:
-            raise Unsupported(f"with {'sparse' if tensor.storage == 'sparse' else tensor.dtype} weights")
+            raise Unsupported(f"with {tensor.dtype} weights")
     if node.options.get("WeightsFormat"):
         raise Unsupported("with shuffled weights")
 

@@ -1,0 +1,40 @@
+"""The integer product of two computed matrices. Source: BatchMatMul in kernels/internal/reference/batch_matmul.h."""
+
+import numpy as np
+from tvm import te
+
+from build_rules.compiler.graph import Layer, MatMul
+from build_rules.compiler.integers import Multiplier, limits
+from build_rules.compiler.isa import Isa
+from build_rules.compiler.kernels.fixed_point import centred, saturate, scale_by, scale_once
+from build_rules.compiler.kernels.kernel import Expr, Kernel
+from build_rules.compiler.kernels.loops import compute, counters
+from build_rules.compiler.kernels.reductions import one_output_at_a_time
+
+
+def matmul(operator: MatMul, layer: Layer, isa: Isa) -> Kernel:
+    (first, second), (result,) = layer.inputs, layer.outputs
+    rank, depth = len(result.shape), first.shape[-2 if operator.transposed[0] else -1]
+    tensors = [
+        te.placeholder((1,) * (rank - len(x.shape)) + x.shape, x.dtype, letter)
+        for x, letter in zip(layer.inputs, "ab", strict=True)
+    ]
+    factor = float(np.array([first.scale, second.scale], operator.precision).prod()) / result.scale
+
+    def element(side: int, stack: list[Expr], pair: tuple[Expr, Expr]) -> Expr:
+        leading = (axis if int(size) > 1 else 0 for axis, size in zip(stack, tensors[side].shape, strict=False))
+        return centred(tensors[side](*leading, *pair[:: -1 if operator.transposed[side] else 1]), layer.inputs[side])
+
+    def total(*axes: Expr) -> Expr:
+        (*stack, row, column), k = axes, te.reduce_axis((0, depth), "k")
+        return te.sum(element(0, stack, (row, k)) * element(1, stack, (k, column)), k)
+
+    acc = compute(result.shape, total, "acc", counters(result.shape))
+
+    def finish(*axes: Expr) -> Expr:
+        once = operator.rounds_once
+        scaled = scale_once(acc(*axes), *Multiplier.of(factor)) if once else scale_by(acc(*axes), factor)
+        return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
+
+    y = compute(result.shape, finish, "y", counters(result.shape))
+    return one_output_at_a_time("matmul", [*tensors, y], {"acc": 1})
