@@ -10,9 +10,11 @@ from dataclasses import dataclass, replace
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 ACTIVATIONS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
 BYTES = ("int8", "uint8")
+QUANTISED = (*BYTES, "int16")
 # Give each of these fields a Net and a list of its outputs.
 _BODIES = {f"{role}SubgraphIndex" for role in ("Cond", "Body", "Then", "Else")}
 
@@ -32,7 +34,7 @@ class Tensor:
 
 
 class Net:
-    """A model under construction. A layer is int8, uint8 or float32, as its input is."""
+    """A model under construction. A layer is int8, uint8, int16 or float32, as its input is."""
 
     def __init__(self, seed=0):
         self.rng = np.random.default_rng(seed)
@@ -40,7 +42,9 @@ class Net:
         self.setup = None  # Another Net, which CALL_ONCE may run as subgraph 1.
 
     def tensor(self, shape, dtype="int8", scale=None, zero_point=None, *, name=None, data=None, axis=0, variable=False):
-        """An 8-bit tensor gets a random scale and zero point, unless they are given."""
+        """A quantised tensor gets a random scale and zero point, unless they are given. For int16 the latter is 0."""
+        if dtype == "int16" and scale is None:
+            scale = self.rng.uniform(0.01, 0.1) / 256
         if dtype in BYTES:
             limits = np.iinfo(dtype)
             scale = self.rng.uniform(0.01, 0.1) if scale is None else scale
@@ -65,9 +69,9 @@ class Net:
         return self.tensor(data.shape, data.dtype.name, *arguments, data=data, **keywords)
 
     def node(self, operator, inputs, output, options=None, **fields):
-        """`options` names a table of the schema, and `fields` its accessors. An unknown operator is a custom one.
+        """`options` names a table of the schema, and `fields` its accessors. `output` may be a list.
 
-        `output` is a tensor, or a list of them.
+        An unknown operator is a custom one, and its `fields` become a FlexBuffers map.
         """
         self.nodes.append((operator, inputs, output if isinstance(output, list) else [output], options, fields))
         return output
@@ -94,8 +98,8 @@ class Net:
         return self.node("ADD", [a, b], y, "AddOptions", **_fused(activation))
 
     def softmax(self, x, beta=1.0):
-        y = self.tensor(x.shape, x.dtype, 1 / 256, np.iinfo(x.dtype).min) if x.dtype in BYTES else self.like(x)
-        return self.node("SOFTMAX", [x], y, "SoftmaxOptions", Beta=beta)
+        units = {"int8": (1 / 256, -128), "uint8": (1 / 256, 0), "int16": (2**-15, 0)}.get(x.dtype, ())
+        return self.node("SOFTMAX", [x], self.tensor(x.shape, x.dtype, *units), "SoftmaxOptions", Beta=beta)
 
     def transpose_conv(self, x, channels, size, result, *, stride, padding="SAME", activation="NONE", **keywords):
         """`result` is the output's height and width."""
@@ -188,8 +192,14 @@ class Net:
         fields |= {"DilationHFactor": dilation[0], "DilationWFactor": dilation[1]}
         return self.node(operator, inputs, y, options, **fields, **_sliding(stride, padding), **_fused(activation))
 
-    def _filters(self, x, shape, axis, result, *, bias=True, per_channel=True, factors=None, weights=None, name=None):
-        """Random weights, scaled so that few outputs saturate. `factors` sets the scale from sum to output instead."""
+    def _filters(
+        self, x, shape, axis, result, *,
+        bias=True, per_channel=True, factors=None, weights=None, name=None, dtype=None, bias_dtype=None,
+    ):  # fmt: skip
+        """Random weights, scaled so that few outputs saturate. `factors` sets the scale from sum to output instead.
+
+        `dtype` is that of the output. An int16 input gets int8 weights and, by default, an int64 bias.
+        """
         rng, channels = self.rng, shape[axis]
         taps = math.prod(shape) // channels
         if x.dtype == "float32":
@@ -201,16 +211,19 @@ class Net:
         if weights is None:
             weights = rng.integers(-128, 128, shape)
         unsigned = x.dtype == "uint8"  # Such weights have one scale, and a zero point.
+        dtype, wide = dtype or x.dtype, x.dtype == "int16"
         if factors is None:
             factors = rng.uniform(0.3, 1.5, channels if per_channel and not unsigned else 1) / (150 * math.sqrt(taps))
+            factors *= 256.0 ** ((dtype == "int16") - wide)
         zero_point = rng.choice([-128, rng.integers(-60, 60)], p=[0.2, 0.8]) + 128 * unsigned
-        y = self.tensor(result, x.dtype, zero_point=zero_point, name=name)
+        y = self.tensor(result, dtype, zero_point=0 if dtype == "int16" else zero_point, name=name)
         scales = np.array(factors) * y.scales[0] / x.scales[0]
-        stored = (np.reshape(weights, shape) + 128 * unsigned).astype(x.dtype)
+        stored = (np.reshape(weights, shape) + 128 * unsigned).astype("uint8" if unsigned else "int8")
         inputs = [x, self.constant(stored, scales, rng.integers(110, 146) if unsigned else 0, axis=axis)]
         if bias is not False or unsigned:  # LiteRT's uint8 convolutions need one.
-            offsets = rng.integers(-3000, 3000, channels) if isinstance(bias, bool) else bias
-            inputs.append(self.constant(np.int32(offsets), scales * x.scales[0]))
+            offsets = rng.integers(-3000, 3000, channels) * (251 if wide else 1) if isinstance(bias, bool) else bias
+            offsets = np.array(offsets, bias_dtype or ("int64" if wide else "int32"))
+            inputs.append(self.constant(offsets, scales * x.scales[0]))
         return inputs, y
 
     def build(self, *outputs):
@@ -300,6 +313,8 @@ class _Writer:
         if options:
             extra["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, options)
             extra["BuiltinOptions"] = self.table(options, **fields)
+        elif fields:
+            extra["CustomOptions"] = self.builder.CreateByteVector(bytes(flexbuffers.Dumps(fields)))
         return self.table("Operator", Inputs=self.indices(inputs), Outputs=self.indices(outputs), **extra)
 
     def graph(self, net, outputs):
@@ -370,10 +385,12 @@ def add_random_layer(net, kind, seed, dtype):
         if number(0, 1):
             b = net.input(shapes[1], dtype)
         else:
-            b = net.constant((rng.uniform(-128, 128, shapes[1]) + 128 * (dtype == "uint8")).astype(dtype))
+            most = 2**15 if dtype == "int16" else 128
+            b = net.constant((rng.uniform(-most, most, shapes[1]) + 128 * (dtype == "uint8")).astype(dtype))
         net.add(a, b, activation=activation)
     elif kind == "softmax":
-        scale, beta = (10 ** rng.uniform(-3, 0), rng.uniform(0.5, 2)) if dtype in BYTES else (None, 1.0)
+        scale, beta = (10 ** rng.uniform(-3, 0), rng.uniform(0.5, 2)) if dtype in QUANTISED else (None, 1.0)
+        scale = scale / 256 if dtype == "int16" else scale
         net.softmax(net.input((number(1, 20), number(1, 40)), dtype, scale), beta)
     else:
         net.pool(kind.removesuffix("_pool").upper(), net.input((*image, number(1, 5)), dtype), size, **sliding)
