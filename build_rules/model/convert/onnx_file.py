@@ -110,11 +110,9 @@ def _unrolled(proto: onnx.ModelProto, source: Path) -> onnx.ModelProto:
         answers = onnx_reference(proto.SerializeToString()).run_all(samples)
     except Exception:  # onnxruntime has no common error type. A later build step that runs the model reports it.
         return proto
-    sample = {tensor.name: np.array(column[0]) for tensor, column in zip(inputs, samples, strict=True)}
-    if not recurrent.unroll(proto, sample):
-        return proto
+    proto = recurrent.unrolled(proto)
     require_parity(onnx_reference(proto.SerializeToString()), samples, answers, source.name)
-    return onnx.shape_inference.infer_shapes(proto, data_prop=True)
+    return proto
 
 
 def signature(path: Path) -> Signature:

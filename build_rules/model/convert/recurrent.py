@@ -1,56 +1,127 @@
-"""Unrolls ONNX's LSTM, GRU and RNN into plain layers, which every backend and the quantiser take.
+"""Rewrites ONNX's LSTM, GRU and RNN as loops of plain nodes, or unrolls them for a backend that has no loops."""
 
-The equations and the order of the gates are those of onnx/docs/Operators.md.
-"""
-
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from build_rules.model.convert.interpreters import onnx_values, varying_onnx_tensors
+from build_rules.model.convert.recurrent_cells import USUAL_ACTIVATIONS, Cell, Nodes, read_activations
 from build_rules.model.samples.values import Array
 
-_ACTIVATIONS = {"LSTM": [b"Sigmoid", b"Tanh", b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "RNN": [b"Tanh"]}
-OPERATORS = frozenset(_ACTIVATIONS)
-_ROLES = ("X", "W", "R", "B", "lengths", "h", "c", "peepholes")
+OPERATORS = frozenset(USUAL_ACTIVATIONS)
+_ROLES = ("X", "W", "R", "B", "lengths", "h", "c", "P")
+_WEIGHTS = ("W", "R", "B", "P")
 _LEAST_OPSET = 10  # From which Slice takes its bounds as inputs.
 
 
-def unroll(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> bool:
-    """Unroll the layers that can be unrolled, and say whether there were any. `inputs` is any one sample."""
+def as_scans(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Make a Scan of each direction of each layer in the main graph. The model's inputs must have fixed shapes.
+
+    A layer stays if it is not float32, if its weights vary, or if a sequence may end early. A model in which nothing
+    changes is returned itself, here and in `unrolled`.
+    """
+    return _rewritten(model, _Layer.scan)
+
+
+def unrolled(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Write out every time step of the layers that `as_scans` would rewrite."""
+    return _rewritten(model, _Layer.unroll)
+
+
+def time_major(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Put transposes around each layer that has the batch first, since onnxruntime refuses `layout = 1`."""
+    if not any(map(_has_batch_first, model.graph.node)):
+        return model
+    result = onnx.ModelProto()
+    result.CopyFrom(model)
+    del result.graph.node[:]
+    for node in model.graph.node:
+        result.graph.node.extend(_transposed(node) if _has_batch_first(node) else [node])
+    return result
+
+
+def _is_recurrent(node: onnx.NodeProto) -> bool:
+    return node.op_type in OPERATORS and node.domain in ("", "ai.onnx") and any(node.output)
+
+
+def _has_batch_first(node: onnx.NodeProto) -> bool:
+    return _is_recurrent(node) and any(each.name == "layout" and each.i for each in node.attribute)
+
+
+def _transposed(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    before = Nodes(f"{next(filter(None, node.output))}/time_major")
+    inputs = [
+        before.add("Transpose", name, perm=[1, 0, 2]) if name and role in ("X", "h", "c") else name
+        for role, name in zip(_ROLES, node.input, strict=False)
+    ]
+    layer = helper.make_node(node.op_type, inputs, [name and f"{name}/time_major" for name in node.output], node.name)
+    layer.attribute.extend(each for each in node.attribute if each.name != "layout")
+    yield from (*before.nodes, layer)
+    for at, name in enumerate(node.output):
+        if name:
+            yield helper.make_node("Transpose", [layer.output[at]], [name], perm=[1, 0, 2] if at else [2, 0, 1, 3])
+
+
+def _rewritten(original: onnx.ModelProto, rewrite: Callable[["_Layer", int], list[str]]) -> onnx.ModelProto:
+    is_old = any(each.version < _LEAST_OPSET for each in original.opset_import if each.domain in ("", "ai.onnx"))
+    if is_old or not any(map(_is_recurrent, original.graph.node)):
+        return original
+    model = onnx.ModelProto()
+    model.CopyFrom(time_major(original))
+    model.ir_version = max(model.ir_version, 4)  # Before that, each new constant would have to be an input too.
     graph = model.graph
-    layers = [node for node in graph.node if node.op_type in OPERATORS and not node.domain]
-    if not layers or any(each.version < _LEAST_OPSET for each in model.opset_import if not each.domain):
-        return False
-    # Exporters compute a layer's weights from other tensors, and need not record their shapes, so the model is run.
-    values = onnx_values(model, inputs, sorted({name for node in layers for name in node.input if name}))
-    varying = varying_onnx_tensors(graph, list(inputs))
+    operands = {name for node in graph.node if _is_recurrent(node) for name in node.input if name}
+    try:
+        # Exporters compute a layer's weights from other tensors, and need not record shapes, so the model is run.
+        zeros = _zeros(graph)
+        values = onnx_values(model, zeros, sorted(operands))
+    except Exception:  # onnxruntime has no common error type. The build step that runs the model reports it.
+        return original
+    varying, read = varying_onnx_tensors(graph, list(zeros)), _names_read(graph)
     nodes, changed = [], False
     for node in graph.node:
-        if node in layers and (layer := _Layer(graph, node, values, varying)).can_unroll():
-            nodes += layer.unrolled()
+        if _is_recurrent(node) and (layer := _Layer(node, values, varying, read)).is_plain():
+            layer.join([rewrite(layer, direction) for direction in range(layer.directions)])
+            nodes += layer.new.nodes
+            graph.initializer.extend(layer.new.constants)
             changed = True
         else:
             nodes.append(node)
-    if changed:
-        _keep_what_is_used(graph, nodes)
-    return changed
+    if not changed:
+        return original
+    _keep_what_is_used(graph, nodes)
+    return onnx.shape_inference.infer_shapes(model, data_prop=True)
+
+
+def _zeros(graph: onnx.GraphProto) -> dict[str, Array]:
+    weights = {tensor.name for tensor in graph.initializer}
+    types = {value.name: value.type.tensor_type for value in graph.input if value.name not in weights}
+    return {
+        name: np.zeros([dim.dim_value for dim in each.shape.dim], helper.tensor_dtype_to_np_dtype(each.elem_type))
+        for name, each in types.items()
+    }
+
+
+def _operands(node: onnx.NodeProto) -> set[str]:
+    """A subgraph may read any name, without listing it among its node's inputs."""
+    return set(node.input).union(*(_names_read(each.g) for each in node.attribute if each.HasField("g"))) - {""}
+
+
+def _names_read(graph: onnx.GraphProto) -> set[str]:
+    return {value.name for value in graph.output}.union(*map(_operands, graph.node))
 
 
 def _keep_what_is_used(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
     kept = onnx.GraphProto()
-    # A subgraph may read any name, without listing it.
-    everything = any(each.HasField("g") for node in nodes for each in node.attribute)
     used = {value.name for value in (*graph.input, *graph.output)}
     for node in reversed(nodes):
-        if everything or used.intersection(filter(None, node.output)):
+        if used.intersection(filter(None, node.output)):
             kept.node.append(node)
-            used.update((*node.input, *node.output))
+            used.update(_operands(node), node.output)
     kept.node.reverse()
-    kept.initializer.extend(each for each in graph.initializer if everything or each.name in used)
+    kept.initializer.extend(each for each in graph.initializer if each.name in used)
     kept.value_info.extend(each for each in graph.value_info if each.name in used)
     for field in ("node", "initializer", "value_info"):
         graph.ClearField(field)
@@ -58,106 +129,83 @@ def _keep_what_is_used(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> N
 
 
 class _Layer:
-    def __init__(
-        self, graph: onnx.GraphProto, node: onnx.NodeProto, values: dict[str, Array], varying: set[str]
-    ) -> None:
-        self._graph, self._node, self._varying = graph, node, varying
+    """`scan` and `unroll` write one direction. They give its hidden state at every time, and then its last states."""
+
+    def __init__(self, node: onnx.NodeProto, values: Mapping[str, Array], varying: set[str], read: set[str]) -> None:
+        self._node, self._varying = node, varying
+        self._outputs = [name if name in read else "" for name in node.output]
         self._names = {role: name for role, name in zip(_ROLES, node.input, strict=False) if name}
         self._values = {role: values[name] for role, name in self._names.items()}
         self._options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         self._steps, self._batch, self._features = self._values["X"].shape
-        self._directions, _, self._hidden = self._values["R"].shape
-        self._stem = next(filter(None, node.output))
-        self._nodes: list[onnx.NodeProto] = []
+        self.directions, _, self._hidden = self._values["R"].shape
+        self._activations = read_activations(node.op_type, self._options, self.directions) or []
+        self.new = Nodes(next(filter(None, node.output)))
 
-    def can_unroll(self) -> bool:
-        options, usual = self._options, _ACTIVATIONS[self._node.op_type] * self._directions
+    def is_plain(self) -> bool:
         return (
             self._values["X"].dtype == np.float32
-            and not any(self._names.get(role) in self._varying for role in ("W", "R", "B", "lengths"))
-            and not any(options.get(key) for key in ("clip", "input_forget", "layout"))
-            and options.get("activations", usual) == usual
-            and not np.any(self._values.get("peepholes", 0))
-            and self._names.get("peepholes") not in self._varying
+            and bool(self._activations)
+            and not any(self._names.get(role) in self._varying for role in (*_WEIGHTS, "lengths"))
             and bool(np.all(self._values.get("lengths", self._steps) == self._steps))
         )
 
-    def unrolled(self) -> list[onnx.NodeProto]:
-        rows = self._reshape(self._names["X"], self._steps * self._batch, self._features)
-        sequences, *states = zip(*(self._unroll_one(rows, each) for each in range(self._directions)), strict=True)
-        state = [self._directions, self._batch, self._hidden]
-        by_time = [name for step in zip(*sequences, strict=True) for name in step]
-        results = [(by_time, [self._steps, *state]), *((list(parts), state) for parts in states)]
-        for output, (parts, shape) in zip(self._node.output, results, strict=False):
-            if output:
-                self._reshape(parts[0] if len(parts) == 1 else self._add("Concat", *parts, axis=0), *shape)
-                self._nodes[-1].output[0] = output
-        return self._nodes
+    def scan(self, direction: int) -> list[str]:
+        body = Nodes(f"{self.new.stem}/step_{direction}")
+        cell, initial = self._cell(body, direction), self._initial_states(direction)
+        item, states = f"{body.stem}/x", [f"{body.stem}/{role}" for role in "hc"[: len(initial)]]
+        results = cell.step(cell.project(item), *states)
+        stacked = [body.add("Identity", results[0])] if self._outputs[0] else []
 
-    def _unroll_one(self, rows: str, direction: int) -> tuple[list[str], str, str]:
-        """Unroll one direction. Return the hidden state at each time, the last hidden state and the last cell state."""
-        kind, hidden = self._node.op_type, self._hidden
-        weights, recurrence = self._values["W"][direction], self._values["R"][direction]
-        biases = self._values["B"][direction] if "B" in self._values else np.zeros(2 * len(weights), np.float32)
-        bias, late_bias = biases.reshape(2, -1).copy()
-        resets_late = bool(self._options.get("linear_before_reset"))
-        early = 2 * hidden if resets_late else len(bias)
-        bias[:early] += late_bias[:early]
-        count = len(weights) // hidden
-        from_input = [
-            self._add("Gemm", rows, part, offset, transB=1)
-            for part, offset in zip(np.split(weights, count), np.split(bias, count), strict=True)
-        ]
-        matrices = [self._constant(part.T) for part in np.split(recurrence, count)]
+        def rows(name: str) -> onnx.ValueInfoProto:
+            shape = self._batch, self._features if name == item else self._hidden
+            return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
-        def gate(index: int, activation: str, time: int, from_state: str) -> str:
-            return self._add(activation, self._add("Add", self._rows(from_input[index], time), from_state))
+        ports = [list(map(rows, names)) for names in ([*states, item], [*results, *stacked])]
+        graph = helper.make_graph(body.nodes, body.stem, ports[0], ports[1], body.constants)
+        _keep_what_is_used(graph, body.nodes)
+        order = [int(self._is_backwards(direction))]
+        orders = {"scan_input_directions": order} | ({"scan_output_directions": order} if stacked else {})
+        name = self.new.add("Scan", *initial, self._names["X"], body=graph, num_scan_inputs=1, **orders)
+        self.new.nodes[-1].output[:] = outputs = [f"{name}/{at}" for at in range(len(graph.output))]
+        return [outputs[-1] if stacked else "", *outputs[: len(states)]]
 
-        def recur(index: int, state: str) -> str:
-            return self._add("MatMul", state, matrices[index])
-
-        h, c = self._initial_state("h", direction), self._initial_state("c", direction)
+    def unroll(self, direction: int) -> list[str]:
+        cell, states = self._cell(self.new, direction), self._initial_states(direction)
+        from_input = cell.project(self.new.reshape(self._names["X"], self._steps * self._batch, self._features))
         sequence = [""] * self._steps
-        backwards = direction == 1 or self._options.get("direction") == b"reverse"
-        for time in range(self._steps)[:: -1 if backwards else 1]:
-            if kind == "LSTM":
-                in_gate, out_gate, keep = (gate(index, "Sigmoid", time, recur(index, h)) for index in range(3))
-                new = gate(3, "Tanh", time, recur(3, h))
-                c = self._add("Add", self._add("Mul", keep, c), self._add("Mul", in_gate, new))
-                h = self._add("Mul", out_gate, self._add("Tanh", c))
-            elif kind == "GRU":
-                keep, reset = (gate(index, "Sigmoid", time, recur(index, h)) for index in range(2))
-                if resets_late:
-                    from_state = self._add("Mul", reset, self._add("Add", recur(2, h), late_bias[early:]))
-                else:
-                    from_state = recur(2, self._add("Mul", reset, h))
-                new = gate(2, "Tanh", time, from_state)
-                h = self._add("Add", new, self._add("Mul", keep, self._add("Sub", h, new)))
-            else:
-                h = gate(0, "Tanh", time, recur(0, h))
-            sequence[time] = h
-        return sequence, h, c
+        for time in range(self._steps)[:: -1 if self._is_backwards(direction) else 1]:
+            states = cell.step([self._rows(each, time) for each in from_input], *states)
+            sequence[time] = states[0]
+        return [self.new.concat(sequence, 0), *states]
+
+    def join(self, directions: list[list[str]]) -> None:
+        """Write the layer's outputs from the results of its directions."""
+        state = self._batch, self._hidden
+        for at, (output, *parts) in enumerate(zip(self._outputs, *directions, strict=False)):
+            if output:
+                times = () if at else (self._steps,)
+                self.new.concat([self.new.reshape(part, *times, 1, *state) for part in parts], len(times))
+                self.new.nodes[-1].output[0] = output
+
+    def _cell(self, nodes: Nodes, direction: int) -> Cell:
+        weights = {role: self._values[role][direction] for role in _WEIGHTS if role in self._values}
+        count = len(self._activations) // self.directions
+        return Cell(nodes, self._node.op_type, self._options, weights, self._activations[direction * count :][:count])
+
+    def _is_backwards(self, direction: int) -> bool:
+        return direction == 1 or self._options.get("direction") == b"reverse"
+
+    def _initial_states(self, direction: int) -> list[str]:
+        return [self._initial_state(role, direction) for role in ("hc" if self._node.op_type == "LSTM" else "h")]
 
     def _initial_state(self, role: str, direction: int) -> str:
         if self._names.get(role) in self._varying:
-            return self._rows(self._reshape(self._names[role], self._directions * self._batch, self._hidden), direction)
+            rows = self.new.reshape(self._names[role], self.directions * self._batch, self._hidden)
+            return rows if self.directions == 1 else self._rows(rows, direction)
         zeros = np.zeros((self._batch, self._hidden), np.float32)
-        return self._constant(self._values[role][direction] if role in self._values else zeros)
+        return self.new.constant(self._values[role][direction] if role in self._values else zeros)
 
     def _rows(self, matrix: str, index: int) -> str:
         bounds = (index * self._batch, (index + 1) * self._batch, 0)
-        return self._add("Slice", matrix, *(np.array([bound], np.int64) for bound in bounds))
-
-    def _reshape(self, name: str, *shape: int) -> str:
-        return self._add("Reshape", name, np.array(shape, np.int64))
-
-    def _constant(self, array: Array) -> str:
-        name = f"{self._stem}/constant_{len(self._graph.initializer)}"
-        self._graph.initializer.append(numpy_helper.from_array(array, name))
-        return name
-
-    def _add(self, operator: str, *operands: str | Array, **attributes: Any) -> str:
-        name = f"{self._stem}/{operator}_{len(self._nodes)}"
-        inputs = [each if isinstance(each, str) else self._constant(each) for each in operands]
-        self._nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
-        return name
+        return self.new.add("Slice", matrix, *(np.array([bound], np.int64) for bound in bounds))
