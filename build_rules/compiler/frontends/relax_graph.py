@@ -9,7 +9,7 @@ from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import relax
+from tvm import relax, te, tirx
 
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.refusals import Unsupported, first_line, printable
@@ -76,7 +76,7 @@ def graph_from_relax(
     module["main"], matches = _hide_our_layers(module["main"])
     module = _apply(
         module,
-        transform.LegalizeOps(),
+        transform.LegalizeOps({"relax.cumsum": _running_sum}),
         transform.AnnotateTIROpPattern(),
         transform.FoldConstant(),
         transform.FuseOps(),
@@ -104,6 +104,21 @@ def _apply(module: Any, *passes: Any) -> Any:
             return tvm.transform.Sequential(passes)(module)
     except Exception as error:  # TVM's passes fail with every kind of exception.
         raise import_failure("the model", error) from None
+
+
+def _running_sum(builder: Any, call: Any) -> Any:
+    """TVM has only a parallel kernel for this. Ours makes each sum anew, so it suits short axes."""
+    axis, skipped = int(call.attrs.axis), int(bool(call.attrs.exclusive))
+
+    def sums(x: Any) -> Any:
+        def element(*at: Any) -> Any:
+            k, source = te.reduce_axis((0, x.shape[axis]), "k"), list(at)
+            source[axis] = k
+            return te.sum(tirx.Select(k.var + skipped <= at[axis], x(*source), tirx.const(0, x.dtype)), k)
+
+        return te.compute(x.shape, element, "cumsum")
+
+    return builder.call_te(sums, call.args[0], primfunc_name_hint="cumsum")
 
 
 def _bindings(function: Any) -> list[Any]:

@@ -1,33 +1,33 @@
 """TVM's TFLite importer, corrected where it fails or differs from TFLite Micro."""
 
-from collections.abc import Mapping
+import math
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from tvm import relax, te, tirx
-from tvm.relax.frontend.tflite.tflite_frontend import OperatorConverter
+from tvm import relax
 
-from build_rules.compiler.frontends.refusals import check_indices
+from build_rules.compiler.frontends.refusals import Unsupported
 from build_rules.compiler.frontends.relax_graph import corrected_resize
-from build_rules.compiler.frontends.relax_layers import static_shape
 from build_rules.compiler.frontends.tflite import layout
 from build_rules.compiler.frontends.tflite.file import Node
-from build_rules.compiler.frontends.tflite.operands import axis_of, optional, required, setting, window
+from build_rules.compiler.frontends.tflite.indexing import IndexingImporter
+from build_rules.compiler.frontends.tflite.operands import axis_of, optional, setting, window
 from build_rules.compiler.graph import Shape
 
 
-class Importer(OperatorConverter):  # type: ignore[misc]
-    def __init__(self, nodes: Mapping[int, Node], *arguments: Any) -> None:
-        """`nodes` has our own record of each operator, by the index of its first output."""
-        super().__init__(*arguments)
-        self._nodes = nodes
+class Importer(IndexingImporter):
+    def get_expr(self, input_tensor_idx: int) -> Any:
+        """Many of TVM's converters do not expect a constant operand."""
+        if self.has_expr(input_tensor_idx):
+            return super().get_expr(input_tensor_idx)
+        return self.get_tensor_expr(self.get_tensors([input_tensor_idx])[0])
 
-    def _read(self, op: Any, position: int = 0) -> tuple[Node, Any, Shape]:
-        """Return our own record of the operator, and the expression and the shape of one of its inputs."""
-        node, source = self._nodes[op.Outputs(0)], self.get_tensor_expr(self.get_input_tensors(op)[position])
-        shape = static_shape(source)
-        return node, source, required(node, position).shape if shape is None else shape
+    def get_tensor_value(self, tensor_wrapper: Any, *rest: Any, **options: Any) -> Any:
+        if self.has_expr(tensor_wrapper.tensor_idx) and not tensor_wrapper.buffer.DataLength():
+            raise Unsupported("with a setting or weights not known until run time")
+        return super().get_tensor_value(tensor_wrapper, *rest, **options)
 
     def get_input_tensors(self, op: Any) -> list[Any]:
         """A file may list an omitted bias as tensor -1, which TVM's convolutions do not expect."""
@@ -67,38 +67,62 @@ class Importer(OperatorConverter):  # type: ignore[misc]
         starts, steps = [each.start for each in ranges], [each.step for each in ranges]
         return relax.op.reshape(relax.op.strided_slice(source, list(range(len(shape))), starts, stops, steps), sizes)
 
-    def convert_gather(self, op: Any) -> Any:
-        """TVM ignores `batch_dims`, and reads outside the tensor if a computed index is out of range."""
-        (node, source, shape), (_, indices, index_shape) = self._read(op), self._read(op, 1)
-        axis, shared = axis_of(node.options.get("Axis", 0), len(shape)), node.options.get("BatchDims", 0)
-        shared += len(index_shape) if shared < 0 else 0
-        _check_constant_indices(node, 1, shape[axis])
-        if not shared:
-            return relax.op.take(source, indices, axis, mode="clip")
-        rest = axis + len(index_shape) - shared  # The first axis of the result that follows those of the indices.
+    def convert_batch_matmul(self, op: Any) -> Any:
+        """TVM fails if the leading axes broadcast."""
+        sides = []
+        for position, option in enumerate(("AdjX", "AdjY")):
+            node, side, shape = self._read(op, position)
+            swapped = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+            sides.append(relax.op.permute_dims(side, swapped) if node.options.get(option) else side)
+        return relax.op.matmul(*sides)
 
-        def gather(data: Any, chosen: Any) -> Any:
-            def element(*at: Any) -> Any:
-                index = chosen(*at[:shared], *at[axis:rest])
-                return data(*at[:axis], tirx.max(tirx.min(index, shape[axis] - 1), 0), *at[rest:])
+    def convert_space_to_batch_nd(self, op: Any) -> Any:
+        """TVM has no ahead-of-time kernel for this operator, or for the next."""
+        node, source, shape = self._read(op)
+        block, margins = _blocks(node, shape)
+        sizes = [size + sum(pair) for size, pair in zip(shape, margins, strict=True)]
+        tiles = [(size // each, each) for size, each in zip(sizes[1:], block, strict=False)]
+        depth, end = math.prod(sizes[1 + len(block) :]), 2 * len(block) + 1
+        padded = self.bb.normalize(relax.op.nn.pad(source, [amount for pair in margins for amount in pair]))
+        split = relax.op.reshape(padded, (shape[0], *(size for pair in tiles for size in pair), depth))
+        moved = relax.op.permute_dims(split, [*range(2, end, 2), 0, *range(1, end, 2), end])
+        return relax.op.reshape(moved, (-1, *(count for count, _ in tiles), *sizes[1 + len(block) :]))
 
-            return te.compute((*shape[:axis], *index_shape[shared:], *shape[axis + 1 :]), element, "gather")
+    def convert_batch_to_space_nd(self, op: Any) -> Any:
+        node, source, shape = self._read(op)
+        block, margins = _blocks(node, shape)
+        count, batch = len(block), shape[0] // math.prod(block)
+        split = relax.op.reshape(source, (*block, batch, *shape[1 : 1 + count], -1))
+        moved = relax.op.permute_dims(split, [count, *(x for at in range(count) for x in (count + 1 + at, at)), -1])
+        sizes = [batch, *(size * each for size, each in zip(shape[1:], block, strict=False)), *shape[1 + count :]]
+        starts, stops = [pair[0] for pair in margins], [n - pair[1] for n, pair in zip(sizes, margins, strict=True)]
+        return relax.op.strided_slice(relax.op.reshape(moved, sizes), list(range(len(sizes))), starts, stops)
 
-        return self.bb.call_te(gather, source, indices)
+    def convert_reverse_v2(self, op: Any) -> Any:
+        """TVM takes only one axis."""
+        node, result, shape = self._read(op)
+        for number in setting(node, 1, "axes"):
+            result = relax.op.flip(result, axis_of(number, len(shape)))
+        return result
 
-    def convert_gather_nd(self, op: Any) -> Any:
-        """An index that is out of range is clamped, as in `convert_gather`."""
-        (node, source, shape), (_, indices, index_shape) = self._read(op), self._read(op, 1)
-        lengths = shape[: index_shape[-1]]
-        _check_constant_indices(node, 1, *lengths)
-        last = np.array(lengths, np.int64) - 1
-        clamped = relax.op.minimum(relax.op.nn.relu(relax.op.astype(indices, "int64")), relax.const(last))
-        return relax.op.gather_nd(source, clamped)
+    def convert_cumsum(self, op: Any) -> Any:
+        """TVM lacks the option `reverse`."""
+        node, source, shape = self._read(op)
+        axis = axis_of(setting(node, 1, "an axis", count=1)[0], len(shape))
+        ordered = partial(relax.op.flip, axis=axis) if node.options.get("Reverse") else lambda x: x
+        return ordered(relax.op.cumsum(ordered(source), axis, exclusive=bool(node.options.get("Exclusive"))))
 
-    def convert_embedding_lookup(self, op: Any) -> Any:
-        node, table, shape = self._read(op, 1)
-        _check_constant_indices(node, 0, shape[0])
-        return relax.op.take(table, self._read(op)[1], 0, mode="clip")
+    def convert_select(self, op: Any) -> Any:
+        """In SELECT, but not in SELECT_V2, a condition of one axis lies along the first. TVM takes it for the last."""
+        (node, condition, flags), (_, chosen, shape) = self._read(op), self._read(op, 1)
+        if node.operator == "SELECT" and len(flags) == 1:
+            condition = relax.op.reshape(condition, (*flags, *[1] * (len(shape) - 1)))
+        return relax.op.where(condition, chosen, self._read(op, 2)[1])
+
+    def convert_gelu(self, op: Any) -> Any:
+        """TVM ignores the option `approximate`."""
+        node, source, _ = self._read(op)
+        return relax.op.nn.gelu_tanh(source) if node.options.get("Approximate") else super().convert_gelu(op)
 
     def convert_softmax(self, op: Any) -> Any:
         """TVM ignores beta."""
@@ -149,6 +173,8 @@ class Importer(OperatorConverter):  # type: ignore[misc]
         return self.convert_fused_activation_function(sums, node.options.get("FusedActivationFunction", 0))
 
 
-def _check_constant_indices(node: Node, position: int, *lengths: int) -> None:
-    if (indices := required(node, position).data) is not None:
-        check_indices(node.name, indices, np.array(lengths), may_be_negative=False)
+def _blocks(node: Node, shape: Shape) -> tuple[list[int], list[list[int]]]:
+    """The size of a block along each axis that is split, and the padding or cropping at both ends of every axis."""
+    block = setting(node, 1, "a block's shape")
+    margins = np.reshape(setting(node, 2, "margins", 2 * len(block)), (-1, 2))
+    return block, np.pad(margins, ((1, len(shape) - len(block) - 1), (0, 0))).tolist()
