@@ -83,10 +83,11 @@ class Importer(IndexingImporter):
         sizes = [size + sum(pair) for size, pair in zip(shape, margins, strict=True)]
         tiles = [(size // each, each) for size, each in zip(sizes[1:], block, strict=False)]
         depth, end = math.prod(sizes[1 + len(block) :]), 2 * len(block) + 1
-        padded = self.bb.normalize(relax.op.nn.pad(source, [amount for pair in margins for amount in pair]))
+        padded = relax.op.nn.pad(source, [amount for pair in margins for amount in pair])
         split = relax.op.reshape(padded, (shape[0], *(size for pair in tiles for size in pair), depth))
         moved = relax.op.permute_dims(split, [*range(2, end, 2), 0, *range(1, end, 2), end])
-        return relax.op.reshape(moved, (-1, *(count for count, _ in tiles), *sizes[1 + len(block) :]))
+        batch = shape[0] * math.prod(block)
+        return relax.op.reshape(moved, (batch, *(count for count, _ in tiles), *sizes[1 + len(block) :]))
 
     def convert_batch_to_space_nd(self, op: Any) -> Any:
         node, source, shape = self._read(op)
