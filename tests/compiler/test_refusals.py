@@ -28,7 +28,7 @@ def refusal(path, folder):
     return str(caught.value)
 
 
-@pytest.mark.parametrize(("dtype", "builtin"), [("int8", "ELU"), ("float32", "SKIP_GRAM")])
+@pytest.mark.parametrize(("dtype", "builtin"), [("int8", "SKIP_GRAM"), ("float32", "SKIP_GRAM")])
 def test_every_unsupported_tflite_operator_is_named_with_its_nodes(dtype, builtin, tmp_path):
     net = Net()
     x = net.conv(net.input(IMAGE, dtype), 2)
@@ -38,13 +38,6 @@ def test_every_unsupported_tflite_operator_is_named_with_its_nodes(dtype, builti
         f'  {builtin}: node 1 "first", node 3 "third"',
         '  custom operator "Mystery": node 2 "second"',
     ]
-
-
-def test_a_loop_is_refused_with_the_way_to_unroll_it(tmp_path):
-    net = Net()
-    x = net.input(IMAGE, "float32")
-    net.node("WHILE", [x], net.like(x))
-    assert "unroll=True" in refusal(net.save(tmp_path), tmp_path)
 
 
 def test_every_unsupported_onnx_operator_is_named_with_its_nodes(tmp_path):
@@ -66,8 +59,6 @@ def test_every_unsupported_onnx_operator_is_named_with_its_nodes(tmp_path):
     [
         ("tflite-micro/person_detection/person_detect_vela.tflite", ['custom operator "ethos-u": node 0']),
         ("tflite-micro/micro_speech/audio_preprocessor_int8.tflite", ['"SignalWindow"', '"SignalRfft"']),
-        ("tflite-micro/mnist_lstm/trained_lstm.tflite", ["UNIDIRECTIONAL_SEQUENCE_LSTM with state", "to int8"]),
-        ("mlperf-tiny/kws_ref_model_float32.tflite", ["dynamic-range", "CONV_2D: node 0", "representative_dataset"]),
         ("mlonmcu-models/lfs-pointer/resnet50-v2-7.onnx", ["git lfs pull"]),
     ],
 )
@@ -110,17 +101,10 @@ def computed_first_value(net):
     net.read(variable, x)
 
 
-def float_variable(net):
-    net.read(net.variable("v"), net.input((2,), "float32"))
-
-
 ONES = np.ones((3, 4), np.int8)
 WRONG = {
     "with the fused activation TANH": lambda net: net.conv(net.input(IMAGE), 2, activation="TANH"),
     "with the fused activation SIGN_BIT": lambda net: net.conv(net.input(IMAGE, "float32"), 2, activation="SIGN_BIT"),
-    "with int16 input": lambda net: net.softmax(net.input((1, 4), "int16", 0.1)),
-    "with float32 input": lambda net: net.softmax(net.dequantize(net.input((1, 4)))),
-    "beta other than 1": lambda net: net.softmax(net.input((1, 4), "float32"), beta=2.0),
     "more than 4,095 classes": lambda net: net.softmax(net.input((1, 4096))),
     "other than scale 1/256": lambda net: net.node("SOFTMAX", [net.input((1, 4))], net.tensor((1, 4))),
     "zero point is not 0": lambda net: dense_with(net, net.constant(ONES, 0.1, 5)),
@@ -144,7 +128,6 @@ WRONG = {
     "not a power of two": lambda net: net.lstm(net.input((1, 2, 3)), 4, cell_scale=0.001),
     "changes its type or size": changing_variable,
     "CALL_ONCE that runs DEQUANTIZE": computed_first_value,
-    "in which state is supported": float_variable,
     "MEAN with axes not known until run time": lambda net: net.node(
         "MEAN", [net.input((4,)), net.input((1,), "int32")], net.tensor(())
     ),

@@ -119,6 +119,8 @@ def _followed(layer: Layer, follower: Layer, isa: Isa, prefer: Preference) -> La
     first, earlier = unfused(layer)
     if follower.inputs[0].dtype != layer.outputs[0].dtype:
         return None  # A view between them changes the type, which the fused kernel would miss.
+    if any(value.element_bytes > 1 for value in (*first.inputs, *follower.inputs)):
+        return None  # Only layers of bytes have a fused kernel.
     if not isinstance(first.operator, Conv | Dense) or not tilings_for(first, isa, prefer)[0].band:
         return None  # Only a banded kernel can apply followers.
     spec_for(follower)  # Refuses dtypes that the follower's own kernel would refuse.

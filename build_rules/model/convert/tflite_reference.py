@@ -20,6 +20,14 @@ from build_rules.model.convert.tflite_shapes import with_constant_shapes
 from build_rules.model.samples.values import Array
 
 _OP, _TYPE = schema.BuiltinOperator, schema.TensorType
+# TFLite Micro runs these, but not always correctly: see docs/operators.md.
+_WRONG_IN_MICRO = {_OP.RELU6, _OP.SPACE_TO_BATCH_ND}
+# The float results of these operators are the same in every correct implementation.
+_EXACT = {
+    *(_OP.DEQUANTIZE, _OP.READ_VARIABLE, _OP.WHILE, _OP.IF, _OP.GATHER, _OP.DYNAMIC_UPDATE_SLICE, _OP.FILL),
+    *(_OP.RESHAPE, _OP.EXPAND_DIMS, _OP.SQUEEZE, _OP.TRANSPOSE, _OP.SLICE, _OP.STRIDED_SLICE, _OP.PAD, _OP.TILE),
+    *(_OP.CONCATENATION, _OP.PACK, _OP.UNPACK, _OP.SPLIT, _OP.SPLIT_V, _OP.REVERSE_V2, _OP.NEG, _OP.CAST),
+}
 
 
 def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) -> Reference:
@@ -31,34 +39,57 @@ def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) ->
     if interpreted:  # With LiteRT's default kernels, as on the board.
         run = _runner(lambda: interpreters.start_litert(content, num_threads=1), invoke_litert, stateful)
         return Reference("litert", run, slack)
-    if _suits_tflite_micro(signature):
+    unpacked = unpack(content)
+    if _suits_tflite_micro(signature, unpacked):
         with contextlib.suppress(RuntimeError):  # TFLite Micro lacks one of the model's operators.
-            return _micro_reference(with_constant_shapes(model), len(signature.outputs), stateful)
+            exact = (0,) * len(slack)
+            return _micro_reference(with_constant_shapes(model), slack if _rounds_floats(unpacked) else exact, stateful)
 
     def trace(inputs: Sequence[Array]) -> list[Intermediate]:
         interpreter = interpreters.litert_interpreter(model, keep_tensors=True)
         invoke_litert(interpreter, inputs)
-        return list(_intermediates(unpack(content), interpreter.get_tensor))
+        return list(_intermediates(unpacked, interpreter.get_tensor))
 
     run = _runner(lambda: interpreters.litert_interpreter(model), invoke_litert, stateful)
     return Reference("litert", run, slack, trace=trace)
 
 
-def _suits_tflite_micro(signature: Signature) -> bool:
-    """TFLite Micro has no uint8 arithmetic and no int64 ARG_MAX, gets RELU6 wrong, and lacks many float kernels."""
+def _suits_tflite_micro(signature: Signature, model: schema.ModelT) -> bool:
+    """TFLite Micro has no uint8 arithmetic and no int64 ARG_MAX, and lacks many float kernels."""
     dtypes = {tensor.dtype for tensor in (*signature.inputs, *signature.outputs)}
     return (
         signature.precision == "int8"
         and "int64" not in dtypes
         and not ("uint8" in dtypes and "QUANTIZE" not in signature.operators)
-        and "RELU6" not in signature.operators
+        and _WRONG_IN_MICRO.isdisjoint(builtin for _, builtin, _ in _operators(model))
         and importlib.util.find_spec("tflite_micro") is not None
     )
 
 
-def _micro_reference(content: bytes, output_count: int, stateful: bool) -> Reference:
+def _rounds_floats(model: schema.ModelT) -> bool:
+    """Whether a QUANTIZE follows float arithmetic. Correct code may then round a result the other way."""
+    computed = False
+    for graph, builtin, operator in _operators(model):
+        floats = [
+            any(graph.tensors[index].type == _TYPE.FLOAT32 for index in indices(side) if index >= 0)
+            for side in (operator.inputs, operator.outputs)
+        ]
+        if computed and builtin == _OP.QUANTIZE and floats[0]:
+            return True
+        computed |= floats[1] and builtin not in _EXACT
+    # Subgraphs are not listed in the order in which they run.
+    return computed and any(builtin in (_OP.WHILE, _OP.IF) for _, builtin, _ in _operators(model))
+
+
+def _operators(model: schema.ModelT) -> Iterator[tuple[schema.SubGraphT, int, schema.OperatorT]]:
+    for graph in model.subgraphs:
+        for operator in graph.operators or ():
+            yield graph, builtin_of(model.operatorCodes[operator.opcodeIndex]), operator
+
+
+def _micro_reference(content: bytes, slack: tuple[float, ...], stateful: bool) -> Reference:
     def invoke(interpreter: Any, inputs: Sequence[Array]) -> list[Array]:
-        return interpreters.invoke_micro(interpreter, inputs, output_count)
+        return interpreters.invoke_micro(interpreter, inputs, len(slack))
 
     def trace(inputs: Sequence[Array]) -> list[Intermediate]:
         model = unpack(content)
@@ -70,7 +101,7 @@ def _micro_reference(content: bytes, output_count: int, stateful: bool) -> Refer
         return list(_intermediates(model, lambda index: interpreter.GetTensor(index, 0)["tensor_data"]))
 
     run = _runner(lambda: interpreters.micro_interpreter(content), invoke, stateful)
-    return Reference("tflite-micro", run, (0,) * output_count, trace=trace)
+    return Reference("tflite-micro", run, slack, trace=trace)
 
 
 def _runner(start: Callable[[], Any], invoke: Callable[[Any, Sequence[Array]], list[Array]], stateful: bool) -> Run:

@@ -23,11 +23,12 @@ _NOT_CONSTANT = (_OP.CUSTOM, _OP.IF, _OP.WHILE, _OP.RANDOM_UNIFORM, _OP.RANDOM_S
 
 
 def with_constant_shapes(path: Path) -> bytes:
-    """Return the file's bytes, with a constant in place of each result that depends only on shapes and constants."""
+    """Return the file with its real shapes, and a constant for each result that depends only on those and constants."""
     content = path.read_bytes()
     model = unpack(content)
     graph = model.subgraphs[0]
-    if not (folded := _constant_operators(model)):
+    folded = _constant_operators(model)
+    if not folded and not any(-1 in indices(tensor.shapeSignature) for tensor in graph.tensors):
         return content
     try:
         interpreter = litert_after_zeros(path)

@@ -20,3 +20,12 @@ def test_an_operator_that_the_reference_kernels_lack_is_left_to_litert(tmp_path,
     reference = open_reference(path)
     assert reference.name == "litert"
     assert reference.run([np.int8([[1, 2, 3]])])[0].tolist() == [[1, 2, 3, 1, 2, 3]]
+
+
+@pytest.mark.parametrize(("operator", "is_exact"), [("NEG", True), ("ELU", False)])
+def test_the_reference_is_exact_unless_float_arithmetic_is_rounded(operator, is_exact, tmp_path):
+    net = Net()
+    x = net.dequantize(net.input((1, 3)))
+    net.quantize(net.node(operator, [x], net.like(x)))
+    reference = open_reference(net.save(tmp_path))
+    assert (reference.name, reference.slack == (0,)) == ("tflite-micro", is_exact)

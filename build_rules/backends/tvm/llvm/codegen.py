@@ -50,7 +50,7 @@ def generate(
 
 
 def _write_as_c(model: Model, folder: Path, arch: str, schedules: Mapping[str, Schedule]) -> str:
-    """A quantised or stateful model gets the same C kernels as on a microcontroller, which equal TFLite Micro."""
+    """A model with quantised layers, state, loops or trees gets the same C kernels as on a microcontroller."""
     program = build_program(model.graph, arch, schedules=schedules)
     code = describe(model.name, model.graph, program)
     program, shared = share(program)
@@ -59,7 +59,7 @@ def _write_as_c(model: Model, folder: Path, arch: str, schedules: Mapping[str, S
         sharing = environment(_TEMPLATES).get_template("sharing.c.j2").render(shared=shared)
         copy_support(folder, _TEMPLATES / "edge_tvm_threads.c")
     write_c(code, program, folder, model.preprocessing_in_c(code), sharing)
-    return f"{summary(len(program.calls), code)}; quantised, so in C"
+    return f"{summary(len(program.calls), code)}; in C"
 
 
 def _write_object(model: Model, plan: Plan, folder: Path, target: Any) -> str:

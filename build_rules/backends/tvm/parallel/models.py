@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from build_rules.backends.tvm.models import Model
-from build_rules.backends.tvm.parallel.plan import Call, Plan, integer_layers, needs_c_kernels
+from build_rules.backends.tvm.parallel.plan import Call, Plan, c_layers, needs_c_kernels
 from build_rules.backends.tvm.parallel.storage import ALIGNMENT
 from build_rules.base.errors import EdgeError
 from build_rules.base.outline import LayerOutline, OutlinedCode
@@ -39,11 +39,12 @@ def write_float(
 
 def require_float(model: Model, backend: str) -> None:
     if needs_c_kernels(model.graph):
-        layers = integer_layers(model.graph)
+        layers = c_layers(model.graph)
         example = f', such as "{printable(layers[0].name)}"' if layers else ""
         raise EdgeError(
-            f'backend "{backend}" takes float models, and "{model.name}" has quantised layers{example}',
-            fix='set backend = "tvm" in the target, or give it the float model',
+            f'backend "{backend}" takes float models without state, loops or trees, '
+            f'and "{model.name}" has other layers{example}',
+            fix='set backend = "tvm" in the target',
         )
 
 

@@ -47,19 +47,22 @@ class Plan:
         return list(dict.fromkeys(call.kernel for call in self.calls))
 
 
-def integer_layers(graph: Graph) -> list[Layer]:
-    """The layers that have only C kernels. A float model has none."""
+def c_layers(graph: Graph) -> list[Layer]:
+    """The layers that have only C kernels: quantised ones, loops, branches and trees."""
 
     def is_float(layer: Layer) -> bool:
         if isinstance(layer.operator, Conv | Dense):
-            return all(value.dtype == "float32" for value in (*layer.inputs, *layer.outputs))
+            return (
+                all(x.dtype == "float32" for x in (*layer.inputs, *layer.outputs))
+                and not layer.operator.filters.factors
+            )
         return isinstance(layer.operator, Imported | Reshape)
 
     return [layer for layer in graph.layers if not is_float(layer)]
 
 
 def needs_c_kernels(graph: Graph) -> bool:
-    return bool(integer_layers(graph) or graph.state)
+    return bool(c_layers(graph) or graph.state)
 
 
 def plan_calls(graph: Graph, machine: Machine, schedules: Mapping[str, Schedule]) -> Plan:
