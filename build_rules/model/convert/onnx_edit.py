@@ -13,12 +13,15 @@ from build_rules.model.samples.values import Array
 class Replacement:
     """Collects the nodes that take the place of one node."""
 
-    def __init__(self, node: onnx.NodeProto, types: Mapping[str, int], constants: Mapping[str, Any]) -> None:
+    def __init__(
+        self, node: onnx.NodeProto, types: Mapping[str, int], constants: Mapping[str, Any], role: str = "reference"
+    ) -> None:
+        """`role` is a word in the names of the new tensors."""
         self.node = node
         self.types = types  # The `TensorProto.DataType` of each tensor whose type is known.
         self.nodes: list[onnx.NodeProto] = []
         self._constants = constants
-        self._stem = next(filter(None, node.output), "")
+        self._stem = f"{next(filter(None, node.output), '')}/{role}"
 
     def input(self, position: int) -> str:
         """Return the name of one of the node's inputs, or "" if the node leaves it out."""
@@ -35,7 +38,7 @@ class Replacement:
             each if isinstance(each, str) else self.add("Constant", value=numpy_helper.from_array(np.asarray(each)))
             for each in operands
         ]
-        name = f"{self._stem}/reference_{operator}_{len(self.nodes)}"
+        name = f"{self._stem}_{operator}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
         return name
 

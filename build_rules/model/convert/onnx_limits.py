@@ -35,3 +35,7 @@ def constants(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     yield from graph.initializer
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
         yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+
+
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    return (node for graph in graphs(model.graph, "") for node in graph.node)
