@@ -10,7 +10,7 @@ from onnx.external_data_helper import load_external_data_for_model
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Signature, Tensor
-from build_rules.model.convert import recurrent
+from build_rules.model.convert import onnx_repairs, recurrent
 from build_rules.model.convert.canonical import strip_notes
 from build_rules.model.convert.frameworks.network import Port, probes
 from build_rules.model.convert.interpreters import onnx_reference
@@ -80,7 +80,9 @@ def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file:
     except (onnx.checker.ValidationError, ValueError):
         raise damaged(source, f"its weights cannot all be read from {', '.join(data_files)}") from None
     try:
+        proto = onnx_repairs.repaired(proto, source.as_posix())
         proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+        onnx_repairs.complete_outputs(proto)
         onnx.checker.check_model(proto)
     except UnicodeDecodeError:  # The checker's message quotes a name from the file.
         raise damaged(source, "a name in it is not UTF-8 text") from None

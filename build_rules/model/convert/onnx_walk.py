@@ -43,6 +43,10 @@ class Known:
         with suppress(Exception), warnings.catch_warnings(action="ignore"):  # onnx has no common error type.
             if node.op_type == "Constant" and node.attribute[0].name == "value":
                 self.add_constant(node.output[0], node.attribute[0].t)
+            elif node.op_type == "TreeEnsembleRegressor":  # onnx infers nothing for its first version.
+                targets = next(each.i for each in node.attribute if each.name == "n_targets")
+                rows = self.types[node.input[0]].tensor_type.shape.dim[0].dim_value
+                self.types[node.output[0]] = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [rows, targets])
             elif not node.domain:
                 self._infer(node)
                 for name, array in zip(node.output, self._values(node), strict=False):
@@ -94,6 +98,15 @@ class Rewrite(Replacement):
 
     def dtype(self, position: int = 0) -> np.dtype[Any]:
         return helper.tensor_dtype_to_np_dtype(self.types.get(self.input(position)) or onnx.TensorProto.FLOAT)
+
+    def reduce(self, operator: str, source: str, axis: int = -1) -> str:
+        """Add a reduction that keeps its axis. The operator set decides whether that is an attribute or an input."""
+        if operator == "ReduceSum" or self.known.opsets[""] >= 18:
+            return self.add(operator, source, np.array([axis], np.int64))
+        return self.add(operator, source, axes=[axis])
+
+    def reshape(self, source: str, *shape: int) -> str:
+        return self.add("Reshape", source, np.array(shape, np.int64))
 
     def give(self, *results: str) -> None:
         """Make these tensors the node's outputs."""
