@@ -15,7 +15,7 @@ class Isa:
     loads_signed_bytes: bool = True  # If not, the plain schedule stores its weights as unsigned bytes.
     cached_bytes: int = 2**31  # Weights up to this size stay in the flash cache while a layer runs.
     saves_ram: bool = False  # Whether layers are fused, and may write their output over their input.
-    # A function from a layer's Geometry and Filters to its MicroKernel class. Without one, TVM schedules all the loops.
+    # A function from a layer's Geometry and Operands to its MicroKernel class. Without one, TVM schedules every loop.
     micro_kernels: Dotted | None = None
     # The C that comes before the kernels: c/templates/support.c.j2, or a template in micro_kernels/ that extends it.
     c_support: str = "support.c.j2"

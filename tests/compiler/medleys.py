@@ -7,9 +7,25 @@ from build_rules.compiler.plan.schedules import tunables
 from tests.tflite_models import ACTIVATIONS, Net
 
 
-class _Medley(Net):
-    def __init__(self, seed, dtype):
+class DynamicRangeNet(Net):
+    """Its float layers have int8 weights, unless `expanded`. They then have the floats that those stand for."""
+
+    def __init__(self, seed=0, expanded=False):
         super().__init__(seed)
+        self.expanded = expanded
+
+    def _filters(self, x, shape, axis, result, *, per_channel=True, **keywords):
+        (_, floats, *bias), y = super()._filters(x, shape, axis, result, **keywords)
+        others = tuple(set(range(len(shape))) - {axis}) if per_channel else None
+        scales = np.abs(floats.data).max(others, keepdims=True) / np.float32(127)
+        stored = np.round(floats.data / scales).astype(np.int8)
+        weights = self.constant(stored * scales) if self.expanded else self.constant(stored, scales, 0, axis=axis)
+        return [x, weights, *bias], y
+
+
+class _Medley(Net):
+    def __init__(self, seed, dtype, **keywords):
+        super().__init__(seed, **keywords)
         self.dtype = dtype
 
     def pick(self, *choices):
@@ -82,12 +98,23 @@ class _Medley(Net):
         return self.transpose_conv(x, self.number(1, 4), self.pick((2, 2), (3, 3), (4, 5)), result, stride=stride)
 
 
+class _DynamicRangeMedley(_Medley, DynamicRangeNet):
+    pass
+
+
+def dynamic_range_medley(seed, expanded=False):
+    net = _DynamicRangeMedley(seed, "float32", expanded=expanded)
+    return net.build(*(chain() for chain in (net.plain, net.separable, net.deep, net.vector)))
+
+
 def medley(seed, dtype="int8"):
     """The bytes of a model with an output for each chain."""
     net = _Medley(seed, dtype)
     chains = [net.plain, net.separable, net.signal, net.deep, net.vector]
     if dtype == "int8":
         chains += [net.grouped, net.residual, net.padded, net.transposed]
+    if dtype == "int16":
+        chains += [net.grouped, net.transposed]
     if dtype == "float32":
         chains.append(net.arithmetic)
     return net.build(*(chain() for chain in chains))
@@ -126,6 +153,34 @@ def extremes():
         ]
     outputs.append(net.depthwise(image, 1, (5, 5)))  # Too many weights to stay in registers.
     return net.build(*outputs, net.dense(net.input((1, 1001), zero_point=127), 1, **filters(1001, (-18.2,), 0)))
+
+
+def int16_extremes():
+    """The bytes of a model with each kind of micro-kernel on both sides of the limit of 32-bit sums.
+
+    511 weights of -128 just stay within it. As in `extremes`, a few layers have factors and biases at other limits.
+    """
+    net = Net()
+
+    def filters(taps, exponents=(-17.1, -19.5, -12.2), bias=(0, 0, 12345), **keywords):
+        weights = np.array([[-128] * taps, [127] * taps, net.rng.choice([-128, 127], taps)])
+        return {"factors": 2.0 ** np.array(exponents), "bias": np.array(bias), "weights": weights, **keywords}
+
+    def depthwise(x, size, *arguments):
+        planes = filters(size[0] * size[1], *arguments)
+        return net.depthwise(x, 1, size, padding="VALID", **planes | {"weights": planes["weights"].T})
+
+    image, plane = (net.input(shape, "int16") for shape in ((1, 3, 5, 3), (1, 24, 24, 3)))
+    outputs = [net.dense(net.input((1, taps), "int16"), 3, **filters(taps)) for taps in (511, 512, 1531)]
+    return net.build(
+        *outputs,
+        net.dense(net.inputs[2], 3, **filters(511, (-17.1, -31.5, -40), (2**31, 2**46, -(2**60)))),
+        net.conv(net.input((1, 2, 5, 257), "int16"), 3, (2, 3), **filters(1542, bias=(2**33, -(2**33), 1))),
+        depthwise(plane, (23, 23)),
+        depthwise(image, (3, 3), (-2.001, -31.9, -14), (5, -(2**46), 2**28)),  # The ends of the short form.
+        net.conv(image, 3, (1, 1), **filters(3, (-1.9, 0.5, -8.00001))),  # Beyond it, and the largest mantissa.
+        net.conv(image, 3, **filters(27, (-12, -9.5, -1), bias_dtype="int32")),
+    )
 
 
 def any_schedules(path, isa, prefer, seed):

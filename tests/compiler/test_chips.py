@@ -13,14 +13,19 @@ from elftools.elf.elffile import ELFFile
 from build_rules.backends.tvm.codegen import generate
 from build_rules.base.signature import ModelCode, SelfTest
 from tests.compiler.host import Compiled, draw_samples, litert, run_tool, tflite_micro
-from tests.compiler.medleys import any_schedules, extremes, medley
+from tests.compiler.medleys import any_schedules, dynamic_range_medley, extremes, int16_extremes, medley
 from tests.firmware.workshop import shared_workshop, write_files
 from tests.projects import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
 ISAS = {"esp32": "xtensa", "esp32c3": "riscv32"}
-EXTREMES = 4  # Not a medley.
+EXTREMES, INT16_EXTREMES, DYNAMIC_RANGE = 4, 6, 17
+OTHER_MODELS = {
+    EXTREMES: extremes,
+    INT16_EXTREMES: int16_extremes,
+    DYNAMIC_RANGE: functools.partial(dynamic_range_medley, DYNAMIC_RANGE),
+}
 # Even seeds have the default schedules.
 CASES = [
     (0, "int8", "speed"),
@@ -30,6 +35,9 @@ CASES = [
     (EXTREMES, "int8", "speed"),
     (5, "uint8", "speed"),
     (7, "float32", "speed"),
+    (15, "int16", "speed"),
+    (INT16_EXTREMES, "int16", "speed"),
+    (DYNAMIC_RANGE, "float32", "speed"),
 ]
 
 
@@ -39,15 +47,18 @@ class Case:
 
     name: str
     path: Path
+    oracle: Path  # The model that the reference runs.
     dtype: str
     options: dict
 
     @classmethod
     def make(cls, folder, isa, seed, dtype, prefer):
         path = folder / f"{seed}.tflite"
-        path.write_bytes(extremes() if seed == EXTREMES else medley(seed, dtype))
+        path.write_bytes(OTHER_MODELS[seed]() if seed in OTHER_MODELS else medley(seed, dtype))
         schedules = any_schedules(path, isa, prefer, seed) if seed % 2 else {}
-        return cls(f"net{seed}", path, dtype, {"isa": isa, "prefer": prefer, "schedules": schedules})
+        oracle = folder / f"{seed}.oracle.tflite"
+        oracle.write_bytes(dynamic_range_medley(seed, expanded=True) if seed == DYNAMIC_RANGE else path.read_bytes())
+        return cls(f"net{seed}", path, oracle, dtype, {"isa": isa, "prefer": prefer, "schedules": schedules})
 
     def write(self, codegen, selftest):
         codegen.mkdir(exist_ok=True)
@@ -59,7 +70,7 @@ class Case:
         write_files(selftest, files | {"selftest.json": msgspec.json.encode(test)})
 
     def check(self, code, run):
-        reference = litert(self.path) if self.dtype == "uint8" else tflite_micro(self.path, len(code.outputs))
+        reference = litert(self.oracle) if self.dtype == "uint8" else tflite_micro(self.oracle, len(code.outputs))
         samples = draw_samples(code, 4)
         if self.dtype != "float32":
             ends = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max

@@ -17,7 +17,7 @@ from build_rules.compiler.kernels.sums import signed, sums_for
 from build_rules.compiler.kernels.tiling import Tiling, conv_tiling, depthwise_tiling, largest_divisor
 from build_rules.project.schema import Preference
 
-INTEGERS = ("int8", "uint8")  # The dtypes that an integer convolution reads and writes.
+INTEGERS = ("int8", "uint8", "int16")  # The dtypes that an integer convolution reads and writes.
 # A default schedule is banded unless that takes more scratch space than this, and more than the layer's own tensors.
 _MODEST_SCRATCH_BYTES = 24 << 10
 _MODEST_SCRATCH_BYTES_TO_SAVE_RAM = 2 << 10
@@ -27,14 +27,14 @@ def tilings(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, prefer: Pref
     """The candidate schedules, with the default first. Only a banded schedule can apply fused followers."""
     first, followers = unfused(layer)
     name, geometry, filters = _shape(first)
-    banded = banded_tilings(geometry, filters, isa, prefer)
+    (source,), (result,) = first.inputs, first.outputs
+    banded = banded_tilings(geometry, filters, source, isa, prefer)
     if followers:
         return banded
-    is_integer = first.inputs[0].dtype != "float32"
-    plain = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, is_integer, isa)
+    plain = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, source, isa)
     if banded:
         scratch = scratch_bytes(first, isa, banded[0])
-        tensors = first.inputs[0].bytes + first.outputs[0].bytes
+        tensors = source.bytes + result.bytes
         if scratch <= max(_MODEST_SCRATCH_BYTES_TO_SAVE_RAM if prefer == "ram" else _MODEST_SCRATCH_BYTES, tensors):
             return [*banded, plain]
     if prefer == "size":
@@ -53,7 +53,7 @@ def kernel(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, tiling: Tilin
     (source,), (result,) = first.inputs, first.outputs
     name, geometry, filters = _shape(first)
     if tiling.band:
-        micro = micro_kernel_for(geometry, filters, isa, tiling)
+        micro = micro_kernel_for(geometry, filters, source, isa, tiling)
         return banded_kernel(name, micro, filters, first, followers)
     if name == "depthwise":
         return depthwise_kernel(geometry, filters.weights, source.dtype, sums_for(filters, source, result), tiling)
@@ -64,8 +64,8 @@ def scratch_bytes(layer: Layer, isa: Isa, tiling: Tiling) -> int:
     """The scratch space that a banded schedule needs."""
     first, followers = unfused(layer)
     _, geometry, filters = _shape(first)
-    micro = micro_kernel_for(geometry, filters, isa, tiling)
-    return micro.scratch_bytes + bool(followers) * micro.rows * micro.columns
+    micro = micro_kernel_for(geometry, filters, first.inputs[0], isa, tiling)
+    return micro.scratch_bytes + bool(followers) * micro.rows * micro.columns * first.outputs[0].element_bytes
 
 
 def _shape(layer: Layer) -> tuple[str, Geometry, Filters]:
@@ -111,4 +111,4 @@ def _tiled_kernel(name: str, geometry: Geometry, filters: Filters, layer: Layer,
     y = compute(geometry.result_shape, finish, "y", geometry.stored("n", "oy", "ox", "g", "oc"))
     schedule = s_tir.Schedule(te.create_prim_func([x, product.weights, *sums.placeholders, y]))
     product.schedule(schedule, geometry.named(tuple(schedule.get_loops(schedule.get_sblock("y")))))
-    return Kernel(name, schedule.mod["main"], (product.packed, *sums.tables))
+    return Kernel(name, schedule.mod["main"], (product.packed, *sums.tables), c_functions=sums.c_functions)

@@ -19,7 +19,7 @@ def depthwise_kernel(geometry: Geometry, filters: Array, dtype: str, sums: Sums,
     y = _define(x, weights, geometry, sums, tiling)
     schedule = s_tir.Schedule(te.create_prim_func([x, weights, *sums.placeholders, y]))
     _schedule(schedule, geometry, tiling)
-    return Kernel("depthwise", schedule.mod["main"], (filters, *sums.tables))
+    return Kernel("depthwise", schedule.mod["main"], (filters, *sums.tables), c_functions=sums.c_functions)
 
 
 def _define(x: Tensor, weights: Tensor, geometry: Geometry, sums: Sums, tiling: Tiling) -> Tensor:
@@ -38,10 +38,10 @@ def _define(x: Tensor, weights: Tensor, geometry: Geometry, sums: Sums, tiling: 
         ky, kx = te.reduce_axis((0, window.size[0]), "ky"), te.reduce_axis((0, window.size[1]), "kx")
         py = geometry.position(0, oy, ky) + window.padding[0]
         px = geometry.position(1, tile * pixels + p, kx) + window.padding[1]
-        weight = weights[g, m, ky, kx].astype(sums.sum_type)
+        weight = weights[g, m, ky, kx]
         if sums.weights_have_zero_points:
-            weight -= sums.weight_zero_point(g * geometry.channels + m)
-        return te.sum(plane[n, g, py, px].astype(sums.sum_type) * weight, [ky, kx])
+            weight = weight.astype("int32") - sums.weight_zero_point(g * geometry.channels + m)
+        return te.sum(sums.product(plane[n, g, py, px], weight), [ky, kx])
 
     acc = te.compute(
         (geometry.batch, geometry.groups, geometry.channels, height, tiles_across, pixels), multiply, "acc"

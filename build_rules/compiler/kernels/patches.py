@@ -47,7 +47,7 @@ class Product:
         def multiply(n: Expr, oy: Expr, tile: Expr, g: Expr, block: Expr, c: Expr, p: Expr) -> Expr:
             k = te.reduce_axis((0, geometry.taps), "k")
             operand, weight = patch[n, oy, tile, g, k, p], self.weights[bank(oy, g), block, k, c]
-            return te.sum(operand.astype(sums.sum_type) * weight.astype(sums.sum_type), k)
+            return te.sum(sums.product(operand, weight), k)
 
         def add_up(n: Expr, oy: Expr, tile: Expr, g: Expr, p: Expr) -> Expr:
             k = te.reduce_axis((0, geometry.taps), "k")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from build_rules.compiler.graph import Value
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.geometry import Geometry
 
@@ -34,7 +35,7 @@ def round_up(number: int, multiple: int) -> int:
     return tiles(number, multiple) * multiple
 
 
-def conv_tiling(geometry: Geometry, integer: bool, isa: Isa) -> Tiling:
+def conv_tiling(geometry: Geometry, source: Value, isa: Isa) -> Tiling:
     """The tile that fits the registers and takes the fewest instructions, counting those wasted at the edges."""
 
     def instructions(tile: tuple[int, int]) -> int:
@@ -48,7 +49,7 @@ def conv_tiling(geometry: Geometry, integer: bool, isa: Isa) -> Tiling:
         ((p, c) for p in sizes for c in sizes if p * c + min(p, c) + 1 <= isa.registers), key=instructions
     )
     unroll = largest_divisor(geometry.taps, _MOST_UNROLLED_PRODUCTS // max(pixels * channels, 8))
-    unsigned = integer and not isa.loads_signed_bytes and geometry.taps <= _MOST_UNSIGNED_TAPS
+    unsigned = source.element_bytes == 1 and not isa.loads_signed_bytes and geometry.taps <= _MOST_UNSIGNED_TAPS
     return Tiling(pixels, channels, unroll, weight_offset=128 if unsigned else 0)
 
 

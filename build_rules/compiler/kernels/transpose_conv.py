@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 def tilings(operator: TransposeConv, layer: Layer, isa: Isa, prefer: Preference) -> list[Tiling]:
-    return banded_tilings(*_as_conv(operator, layer), isa, prefer)
+    return banded_tilings(*_as_conv(operator, layer), layer.inputs[0], isa, prefer)
 
 
 def kernel(operator: TransposeConv, layer: Layer, isa: Isa, tiling: Tiling | None = None) -> Kernel:
@@ -42,7 +42,7 @@ def kernel(operator: TransposeConv, layer: Layer, isa: Isa, tiling: Tiling | Non
         is_kept = tirx.all(*(tirx.const(True) & test for test in (row >= 0, row < height, column >= 0, column < width)))
         return is_kept, ((n * height + row) * width + column) * channels + channel // (down * across)
 
-    micro = micro_kernel_for(geometry, filters, isa, tiling)
+    micro = micro_kernel_for(geometry, filters, layer.inputs[0], isa, tiling)
     return banded_kernel("transpose_conv", micro, filters, layer, scatter=scatter)
 
 
@@ -88,7 +88,7 @@ def _without_micro_kernels(operator: TransposeConv, layer: Layer, isa: Isa) -> K
         channels=result.shape[3],
     )
     sums = sums_for(filters, source, result)
-    product = Product(_by_phase(filters, window), geometry, sums, conv_tiling(geometry, True, isa))
+    product = Product(_by_phase(filters, window), geometry, sums, conv_tiling(geometry, source, isa))
     x = te.placeholder(source.shape, source.dtype, "x")
 
     def read(n: Expr, oy: Expr, ox: Expr, phase: Expr, ky: Expr, kx: Expr, ic: Expr) -> tuple[Expr, Expr]:
@@ -110,7 +110,7 @@ def _without_micro_kernels(operator: TransposeConv, layer: Layer, isa: Isa) -> K
         rows = schedule.get_loops(schedule.get_sblock("y"))[1]
         schedule.compute_at(schedule.get_sblock("row"), rows, preserve_unit_loops=True)
     product.schedule(schedule, schedule.get_loops(schedule.get_sblock(whole.name))[-5:])
-    return Kernel("transpose_conv", schedule.mod["main"], (product.packed, *sums.tables))
+    return Kernel("transpose_conv", schedule.mod["main"], (product.packed, *sums.tables), c_functions=sums.c_functions)
 
 
 def _by_phase(filters: Filters, window: Window) -> Array:

@@ -15,6 +15,7 @@ from build_rules.model.sniff import damaged, require_format
 
 _DTYPES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()}
 OPERATOR_NAMES = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
+_QUANTISED = {"int8", "uint8", "int16"}
 _IS_VARIABLE = 14  # The offset of `is_variable` in the vtable of Tensor.
 STATEFUL = {"VAR_HANDLE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF", "FlexVarHandleOp"}
 
@@ -146,13 +147,16 @@ def _tensors(model: Any) -> Iterator[Any]:
 
 
 def _precision(model: Any) -> str:
-    """Integer tensors without a scale are pixels, indices and the like, so they do not count as quantised."""
+    """A model with any quantised activations is "int8", even if they are int16, as in a 16x8 model.
+
+    Integer tensors without a scale are pixels, indices and the like, so they do not count as quantised.
+    """
     dtypes: dict[bool, set[str]] = {True: set(), False: set()}
     for tensor in _tensors(model):
         dtype, buffer = _DTYPES[tensor.Type()], model.Buffers(tensor.Buffer())
-        if dtype == "float16" or (dtype in ("int8", "uint8") and _describe(tensor).scale):
+        if dtype == "float16" or (dtype in _QUANTISED and _describe(tensor).scale):
             dtypes[buffer.DataLength() > 0 or buffer.Offset() > 1].add(dtype)
     constants, activations = dtypes[True], dtypes[False]
-    if activations & {"int8", "uint8"}:
+    if activations & _QUANTISED:
         return "int8"
     return "dynamic" if "int8" in constants else "float16" if "float16" in constants else "float32"

@@ -1,14 +1,19 @@
-"""Quantised TFLite operators that have weights. Cited paths are under tensorflow/lite/ in tflite-micro."""
+"""TFLite operators that have integer weights. Cited paths are under tensorflow/lite/ in tflite-micro."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import tflite
 
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
 from build_rules.compiler.frontends.tflite.operands import (
+    BYTES,
+    activation,
     check_factor,
+    check_storage,
     fused_clamp,
     layer,
     operand,
@@ -19,6 +24,13 @@ from build_rules.compiler.frontends.tflite.operands import (
     window,
 )
 from build_rules.compiler.graph import Array, Conv, Dense, Filters, Layer, TransposeConv
+from build_rules.compiler.integers import Multiplier, round_away
+
+QUANTISED = (*BYTES, "int16")
+_SOURCES = (*QUANTISED, "float32")
+# The limits of the int64 MultiplyByQuantizedMultiplier in kernels/internal/common.cc.
+_MOST_WIDE_FACTOR = 2**7
+_MOST_WIDE_SUM = 2**47
 
 
 class Weights(NamedTuple):
@@ -27,8 +39,23 @@ class Weights(NamedTuple):
     zero_point: int
 
 
+def with_byte_weights(node: Node) -> list[Layer] | None:
+    """Translate a "dynamic-range" layer, whose activations are float32, so that its weights stay int8.
+
+    Return None for any other node. LiteRT rounds the input of such a layer to 8 bits. These layers do not.
+    """
+    translate = {"CONV_2D": conv, "DEPTHWISE_CONV_2D": depthwise, "FULLY_CONNECTED": dense}.get(node.operator)
+    if translate is None or [tensor and tensor.dtype for tensor in node.inputs[:2]] != ["float32", "int8"]:
+        return None
+    try:
+        check_storage(node)
+        return translate(node)
+    except Unsupported:
+        return None  # It may still run with its weights expanded to floats.
+
+
 def conv(node: Node) -> list[Layer]:
-    source = operand(node, 0, rank=4)
+    source = operand(node, 0, _SOURCES, rank=4)
     weights = weights_of(node, 1, source, rank=4)
     groups, rest = divmod(source.shape[3], weights.data.shape[3])
     if rest or len(weights.data) % groups:
@@ -37,7 +64,7 @@ def conv(node: Node) -> list[Layer]:
 
 
 def depthwise(node: Node) -> list[Layer]:
-    source = operand(node, 0, rank=4)
+    source = operand(node, 0, _SOURCES, rank=4)
     weights = weights_of(node, 1, source, rank=4, channel_axis=3)
     shape = weights.data.shape
     if shape[0] != 1 or shape[3] != source.shape[3] * node.options.get("DepthMultiplier", 0):
@@ -53,7 +80,7 @@ def _convolution(node: Node, source: Tensor, weights: Weights, groups: int) -> l
 
 def transpose_conv(node: Node) -> list[Layer]:
     """Source: micro/kernels/transpose_conv.cc. The padding is that of the convolution from the output to the input."""
-    source = operand(node, 2, rank=4)
+    source = operand(node, 2, QUANTISED, rank=4)
     weights = weights_of(node, 1, source, rank=4)
     output = result(node, [source.dtype], tuple(setting(node, 0, "an output shape", count=4)))
     channels, height, width, depth = weights.data.shape
@@ -64,7 +91,7 @@ def transpose_conv(node: Node) -> list[Layer]:
 
 
 def dense(node: Node) -> list[Layer]:
-    source = operand(node, 0)
+    source = operand(node, 0, _SOURCES)
     output, weights = result(node, [source.dtype]), weights_of(node, 1, source, rank=2)
     channels, depth = weights.data.shape
     if output.is_free:
@@ -80,7 +107,7 @@ def weights_of(node: Node, position: int, source: Tensor, rank: int, channel_axi
     tensor = optional(node, position)
     if tensor is None or len(tensor.shape) != rank or 0 in tensor.shape:
         raise Malformed(f"has no weights of rank {rank}")
-    if tensor.dtype != source.dtype:
+    if tensor.dtype != ("uint8" if source.dtype == "uint8" else "int8"):
         raise Unsupported(f"with {tensor.dtype} weights for {source.dtype} input")
     if tensor.data is None:
         raise Unsupported("with weights that are not constant")
@@ -96,19 +123,22 @@ def weights_of(node: Node, position: int, source: Tensor, rank: int, channel_axi
     return Weights(tensor.data, tensor.scales, tensor.value.zero_point)
 
 
-def bias_of(node: Node, position: int, channels: int) -> Array:
+def bias_of(node: Node, position: int, channels: int, dtypes: Sequence[str] = ("int32",)) -> Array:
+    """A bias that is left out is zeros of the first dtype."""
     bias = optional(node, position)
     if bias is None:
-        return np.zeros(channels, np.int32)
-    if bias.dtype != "int32" or bias.data is None:
-        raise Unsupported("with a bias that is not constant int32")
+        return np.zeros(channels, dtypes[0])
+    if bias.dtype not in dtypes or bias.data is None:
+        raise Unsupported(f"with a bias that is not constant {' or '.join(dtypes)}")
     if bias.data.size != channels:
         raise Malformed(f"has {bias.data.size} biases for {channels} channels")
     return bias.data.ravel()
 
 
 def _filters(node: Node, source: Tensor, weights: Weights, output: Tensor, bias_position: int = 2) -> Filters:
-    bias = bias_of(node, bias_position, len(weights.data))
+    if source.dtype == "float32":
+        bias = bias_of(node, bias_position, len(weights.data), ["float32"])
+        return Filters(weights.data, bias, activation(node), weights.scales)
     # Source: PopulateConvolutionQuantizationParams in kernels/kernel_util.cc. For a dense layer with one scale, that
     # file as of August 2026 rounds the product to single precision. The tflite-micro wheel that we require does not.
     products = [source.scales[0] * scale for scale in weights.scales]
@@ -118,4 +148,32 @@ def _filters(node: Node, source: Tensor, weights: Weights, output: Tensor, bias_
     if source.dtype == "uint8" and not rounds_once:
         products = [float(np.float32(product)) for product in products]
     factors = tuple(product / output.scales[0] for product in products)
+    if source.dtype == "int16":
+        if source.value.zero_point or output.value.zero_point:  # Only some of TFLite Micro's kernels would apply it.
+            raise Unsupported("with an int16 tensor whose zero point is not 0")
+        bias = _bias_for_int16(node, bias_position, len(weights.data), factors)
+        steps = np.array(activation(node), np.float32) / np.float32(output.value.scale)
+        low, high = map(round_away, steps.clip(-(2**15), 2**15 - 1))
+        return Filters(weights.data, bias, (low, high), factors)
+    bias = bias_of(node, bias_position, len(weights.data))
     return Filters(weights.data, bias, fused_clamp(node, output), factors, (weights.zero_point,), rounds_once)
+
+
+def _bias_for_int16(node: Node, position: int, channels: int, factors: Sequence[float]) -> Array:
+    """The bias in the type of TFLite Micro's sums, which decides how they round. Source: each kernel in micro/kernels/.
+
+    Its depthwise and transposed convolutions always have int64 sums.
+    """
+    if node.operator not in ("CONV_2D", "FULLY_CONNECTED"):
+        bias = bias_of(node, position, channels, ("int64", "int32", "int16")).astype(np.int64)
+    elif node.options.get("QuantizedBiasType") == tflite.TensorType.INT32:
+        bias = bias_of(node, position, channels, ("int32", "int64"))
+    else:
+        bias = bias_of(node, position, channels, ("int64", "int32"))
+    if bias.dtype == np.int64:
+        if max(factors) >= _MOST_WIDE_FACTOR:
+            raise Unsupported("with an output scale hundreds of times finer than its input's")
+        pairs = zip(bias.tolist(), np.broadcast_to(factors, channels), strict=True)
+        if any(abs(offset) >= _MOST_WIDE_SUM and Multiplier.of(factor).mantissa for offset, factor in pairs):
+            raise Unsupported("with a bias of more than 48 bits")
+    return bias

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 
 from build_rules.base.dotted import load
-from build_rules.compiler.graph import Filters
+from build_rules.compiler.graph import Filters, Value
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.bands import banded_axis
-from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, Operands
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.tiling import Tiling, round_up, tiles
+from build_rules.compiler.kernels.wide import largest_sum
 from build_rules.project.schema import Preference
 
 # The most scratch space for a default schedule. Weights too large for the flash cache get more, to be read only once.
@@ -18,6 +19,7 @@ _SCRATCH_BYTES_TO_SAVE_RAM = 1 << 10
 _CYCLES_FOR_A_BYTE_OF_FLASH = 16  # Two data lines at 40 MHz, against a CPU at 160 MHz.
 _CLOSE_ENOUGH = 1.015  # Among schedules this near to the fastest, the one with the least scratch space wins.
 _MOST_CANDIDATES = 24
+_MOST_SUM = 2**39  # The accumulator of Xtensa's MAC16 has 40 bits. Only a filter of over 65,000 taps can need more.
 
 
 @dataclass(frozen=True)
@@ -27,27 +29,29 @@ class _Option:
     scratch: int
 
 
-def micro_kernel_for(geometry: Geometry, filters: Filters, isa: Isa, tiling: Tiling) -> MicroKernel:
-    return _kind(geometry, filters, isa)(geometry, tiling, has_zero_points=any(filters.zero_points))
+def micro_kernel_for(geometry: Geometry, filters: Filters, source: Value, isa: Isa, tiling: Tiling) -> MicroKernel:
+    operands = Operands.of(filters, source)
+    return _kind(geometry, operands, isa)(geometry, tiling, operands)
 
 
-def _kind(geometry: Geometry, filters: Filters, isa: Isa) -> type[MicroKernel]:
+def _kind(geometry: Geometry, operands: Operands, isa: Isa) -> type[MicroKernel]:
     assert isa.micro_kernels  # Only then does a layer have a banded schedule.
-    kind: type[MicroKernel] = load(isa.micro_kernels)(geometry, filters)
+    kind: type[MicroKernel] = load(isa.micro_kernels)(geometry, operands)
     return kind
 
 
-def banded_tilings(geometry: Geometry, filters: Filters, isa: Isa, prefer: Preference) -> list[Tiling]:
+def banded_tilings(geometry: Geometry, filters: Filters, source: Value, isa: Isa, prefer: Preference) -> list[Tiling]:
     """The candidates, with the default first. There are none if the instruction set has no micro-kernels."""
-    if not isa.micro_kernels:
+    operands = Operands.of(filters, source)
+    if not isa.micro_kernels or (operands.is_wide and largest_sum(filters, source) >= _MOST_SUM):
         return []
-    kind = _kind(geometry, filters, isa)
+    kind = _kind(geometry, operands, isa)
     uncached = filters.weights.nbytes if filters.weights.nbytes > isa.cached_bytes else 0
-    has_zero_points, compact = any(filters.zero_points), prefer == "size"
+    compact = prefer == "size"
     options = [
-        _estimate(kind(geometry, replace(tile, band=band, compact=compact), has_zero_points=has_zero_points), uncached)
-        for tile in dict.fromkeys(kind.tilings(geometry, has_zero_points=has_zero_points, compact=compact))
-        for band in _bands(kind, geometry, tile)
+        _estimate(kind(geometry, replace(tile, band=band, compact=compact), operands), uncached)
+        for tile in dict.fromkeys(kind.tilings(geometry, operands, compact=compact))
+        for band in _bands(kind, geometry, operands, tile)
     ]
     options.sort(key=lambda option: option.cost)
 
@@ -65,13 +69,14 @@ def banded_tilings(geometry: Geometry, filters: Filters, isa: Isa, prefer: Prefe
     return list(dict.fromkeys([default.tiling, *leaders, *allowed]))[:_MOST_CANDIDATES]
 
 
-def _bands(kind: type[MicroKernel], geometry: Geometry, tile: Tiling) -> list[int]:
+def _bands(kind: type[MicroKernel], geometry: Geometry, operands: Operands, tile: Tiling) -> list[int]:
     along = banded_axis(geometry)
     extent = geometry.result[along]
     if geometry.is_depthwise and along == 0:
         # Staging a whole channel lets the output overwrite the input, which usually saves more RAM than it takes.
-        whole = kind(geometry, replace(tile, band=extent)).scratch_bytes
-        if geometry.channels == 1 and whole <= max(_SCRATCH_BYTES, extent * geometry.result[1] * geometry.groups):
+        whole = kind(geometry, replace(tile, band=extent), operands).scratch_bytes
+        saved = extent * geometry.result[1] * geometry.groups * (2 if operands.source == "int16" else 1)
+        if geometry.channels == 1 and whole <= max(_SCRATCH_BYTES, saved):
             return [extent]
     multiple = kind.lanes * tile.pixels if along else 1
     counts = {*range(1, 17), *(round(16 * 1.2**power) for power in range(1, 64))}

@@ -1,4 +1,7 @@
-"""Turn a filter's sums into outputs. The first of `tables` is the bias, with which the micro-kernel starts each sum."""
+"""Turn a filter's sums into outputs.
+
+The first of `tables` is the "bias" with which the micro-kernel starts each sum. If it has one block, that serves all.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,11 +14,13 @@ from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, centre
 from build_rules.compiler.kernels.banded.nest import Buffer, Nest, address
 from build_rules.compiler.kernels.fixed_point import saturate, scale, scale_once
 from build_rules.compiler.kernels.kernel import CFunction, Expr
-from build_rules.compiler.kernels.sums import clamp_float
+from build_rules.compiler.kernels.sums import clamp_float, weight_scales
+from build_rules.compiler.kernels.wide import WideRescaling, is_wide
 
 # The "short form" of rescaling is c/templates/micro/finish.c.j2. Within these limits it cannot overflow.
 _MOST_SUM = 2**29
 _MOST_SHIFT = 21
+_MOST_OFFSET = 2**30  # Only the zero point of an int16 can reach this.
 # If a mantissa has fewer trailing zero bits than this, no product lies exactly half way between two outputs.
 _ZEROS_FOR_A_TIE = 21
 
@@ -35,15 +40,24 @@ def _by_block(rows: Array, micro: MicroKernel) -> Array:
 
 
 class FloatFinish:
+    """For int8 weights, each row of `scales` is a filter's scale and its bias, which is added after scaling."""
+
     def __init__(self, filters: Filters, micro: MicroKernel) -> None:
         self._clamp = filters.clamp
-        self.tables = {"bias": _by_block(filters.bias.astype(np.float32), micro)}
+        bias = filters.bias.astype(np.float32)
+        self.tables = {"bias": _by_block(bias, micro)}
+        if filters.factors:
+            scales = _by_block(np.column_stack([weight_scales(filters), bias]), micro)
+            self.tables = {"bias": np.zeros(micro.tiling.channels, np.float32), "scales": scales}
 
     def emit(
         self, nest: Nest, count: Expr, sums: Strided, tables: Mapping[str, Buffer], row: Expr, target: Strided
     ) -> None:
         with nest.loop("i", count) as i:
-            nest.store(target.buffer, target.at(i), clamp_float(sums.buffer[sums.at(i)], self._clamp))
+            total = sums.buffer[sums.at(i)]
+            if "scales" in tables:
+                total = total * tables["scales"][2 * row] + tables["scales"][2 * row + 1]
+            nest.store(target.buffer, target.at(i), clamp_float(total, self._clamp))
 
 
 class IntegerFinish:
@@ -79,7 +93,8 @@ class IntegerFinish:
         if shift < 1:
             return None
         may_tie = once and not self._is_rectified and mantissa and mantissa % 2**_ZEROS_FOR_A_TIE == 0
-        if shift <= _MOST_SHIFT and max(-least, most) < _MOST_SUM and not may_tie:
+        offset = (2 * abs(self._result.zero_point) + 1) << shift
+        if shift <= _MOST_SHIFT and max(-least, most) < _MOST_SUM and offset < _MOST_OFFSET and not may_tie:
             return mantissa, self._result.zero_point << 8 | shift
         # Training leaves some filters with a huge bias and a tiny factor. They give one output whatever the input.
         low, high = (self._output(multiplier, total) for total in (least, most))
@@ -115,3 +130,55 @@ class IntegerFinish:
             "stride": stride,
         }
         return self._micro.finishing_function(values)
+
+
+class WideFinish:
+    """Adds the bias, which takes 64 bits, only as it rescales. So a huge bias does not widen the sums."""
+
+    def __init__(self, filters: Filters, micro: MicroKernel, result: Value, staged_zero: int) -> None:
+        self._result, self._rescale = result, WideRescaling(filters)
+        self._clamp = int(filters.clamp[0]), int(filters.clamp[1])
+        bias = self._rescale.bias - staged_zero * centred_weights(filters).sum(axis=(1, 2, 3), dtype=np.int64)
+        multipliers = np.broadcast_to(self._rescale.multipliers, (len(bias), 2))
+        # A mantissa of 0 gives the same outputs with any exponent.
+        mantissas, exponents = multipliers[:, 0], np.where(multipliers[:, 0], multipliers[:, 1], -2)
+        self._is_short = self._rescale.rounding == "short" and not micro.operands.is_wide and exponents.max() <= -2
+
+        self.tables = {"bias": np.full(micro.tiling.channels, -micro.bias_offset).astype(np.int32)}
+        if self._is_short:
+            rows = list(map(self._short_form, bias.tolist(), mantissas.tolist(), exponents.tolist()))
+            self.tables["scales"] = _by_block(np.array(rows, np.int32), micro)
+        else:
+            self.tables |= {"scales": _by_block(multipliers.astype(np.int32), micro), "offsets": _by_block(bias, micro)}
+
+    def _short_form(self, bias: int, mantissa: int, exponent: int) -> tuple[int, int, int, int]:
+        """The four words that c/templates/micro/finish_wide.c.j2 reads."""
+        shift = 15 - exponent
+        whole, fraction = divmod(bias * mantissa + 2 ** (shift - 1), 2**shift)
+        whole = clamp(whole + self._result.zero_point, (-(2**30), 2**30))  # Beyond that, every output saturates.
+        return mantissa << 16 | fraction & 0xFFFF, fraction >> 16, whole, shift - 16
+
+    def emit(
+        self, nest: Nest, count: Expr, sums: Strided, tables: Mapping[str, Buffer], row: Expr, target: Strided
+    ) -> None:
+        scales, (low, high), dtype = tables["scales"], self._clamp, self._result.dtype
+        if self._is_short:
+            values = {"dtype": dtype, "low": low, "high": high, "sums_stride": sums.stride, "stride": target.stride}
+            arguments = address(sums.buffer, sums.start), address(scales, 4 * row), address(target.buffer, target.start)
+            nest.call(CFunction.of("micro/finish_wide", values, writes=(2,)), *arguments, count)
+            return
+        nest.need(self._rescale.function)
+        with nest.loop("i", count) as i:
+            total = sums.buffer[sums.at(i)].astype("int64") + tables["offsets"][row]
+            scaled = self._rescale(total, scales[2 * row], scales[2 * row + 1])
+            nest.store(target.buffer, target.at(i), saturate(scaled, self._result.zero_point, self._clamp, dtype))
+
+
+def finish_for(
+    filters: Filters, micro: MicroKernel, source: Value, result: Value, staged_zero: int
+) -> FloatFinish | IntegerFinish | WideFinish:
+    if source.dtype == "float32":
+        return FloatFinish(filters, micro)
+    if is_wide(filters, source):
+        return WideFinish(filters, micro, result, staged_zero)
+    return IntegerFinish(filters, micro, source, result, staged_zero)

@@ -6,7 +6,7 @@ from tvm import tirx
 
 from build_rules.compiler.graph import Filters, Layer
 from build_rules.compiler.kernels.banded.bands import Span, banded_axis, may_overwrite
-from build_rules.compiler.kernels.banded.finish import FloatFinish, IntegerFinish, Strided
+from build_rules.compiler.kernels.banded.finish import Strided, finish_for
 from build_rules.compiler.kernels.banded.followers import Followers
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
 from build_rules.compiler.kernels.banded.nest import Nest, address, buffer, table
@@ -37,29 +37,26 @@ class _Builder:
     ) -> None:
         (source,), (result,) = layer.inputs, layer.outputs
         self._micro, self._followers, self._nest = micro, followers, Nest()
-        self._scatter, self._is_no_wider = scatter, followers.result.element_bytes <= source.element_bytes
+        self._scatter, self._growth = scatter, followers.result.element_bytes / source.element_bytes
         self._staging = Staging(micro, source, unroll=1 if micro.tiling.compact else 4)
-        is_float = source.dtype == "float32"
-        self._finish = (
-            FloatFinish(filters, micro)
-            if is_float
-            else IntegerFinish(filters, micro, source, result, self._staging.zero)
-        )
+        self._finish = finish_for(filters, micro, source, result, self._staging.zero)
         self._packed = micro.pack(filters)
         self._function = micro.c_function()
         self._contents = {"weights": self._packed, **self._finish.tables}
         self._tables = {name: table(name, content) for name, content in self._contents.items()}
         self._y = buffer("y", followers.result.dtype, result.elements)
         # One pixel larger than needed, because the finishing loop loads one sum ahead.
-        self._sums = buffer("sums", "float32" if is_float else "int32", micro.sum_elements + micro.tiling.channels)
+        self._sums = buffer("sums", micro.operands.sums, micro.sum_elements + micro.tiling.channels)
         self._workspace = [buffer("filter", "uint32", micro.workspace_words)] if micro.workspace_words else []
         self._bytes = [buffer("bytes", result.dtype, micro.rows * micro.columns)] if followers.layers or scatter else []
 
     def kernel(self, name: str) -> Kernel:
         micro, nest, followers = self._micro, self._nest, self._followers
         geometry, band = micro.geometry, micro.tiling.band
-        in_place = not self._scatter and self._is_no_wider
-        forwards = in_place and may_overwrite(geometry, band, backwards=False)
+        in_place = not self._scatter and self._growth == 1
+        # Narrower outputs land at lower addresses. There they could meet another group's inputs, or an earlier band's.
+        narrows = not self._scatter and self._growth < 1 and geometry.groups == 1
+        forwards = (in_place or narrows) and may_overwrite(geometry, band, backwards=False)
         backwards = in_place and not forwards and may_overwrite(geometry, band, backwards=True)
         along = banded_axis(geometry)
         extent = geometry.result[along]
@@ -111,13 +108,14 @@ class _Builder:
         count = rows * columns
         strides = geometry.named(tuple(run.stride for run in runs_of(geometry.result_shape)))
         start = sum(at * stride for at, stride in zip((image, *first, group), strides, strict=False))
+        has_own_bias = self._contents["bias"].size > block_size
         with nest.loop("block", micro.blocks) as block:
             number = group * micro.blocks + block
             nest.call(
                 self._function,
                 address(self._staging.band),
                 address(self._tables["weights"], number * self._packed.shape[1]),
-                address(self._tables["bias"], number * block_size),
+                address(self._tables["bias"], number * block_size if has_own_bias else 0),
                 address(self._sums),
                 *map(address, self._workspace),
                 rows,

@@ -4,15 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from build_rules.compiler.graph import Array, Filters
+from build_rules.compiler.graph import Array, Filters, Value
 from build_rules.compiler.kernels.banded.bands import Axis, band_shape
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, round_up, tiles
+from build_rules.compiler.kernels.wide import sum_type
 
 # Widening four bytes to int16 with masks gives two words: bytes (0, 2), and bytes (1, 3).
 WIDENED_ORDER = [0, 2, 1, 3]
@@ -41,6 +42,29 @@ def unrolls(geometry: Geometry, most: int, *, compact: bool, taps_at_once: int =
     return [largest_divisor(tiles(run, taps_at_once), limit) for limit in ((1,) if compact else (most, most // 2 or 1))]
 
 
+@dataclass(frozen=True)
+class Operands:
+    """The dtypes of what a micro-kernel multiplies, and of the sums that it writes."""
+
+    source: str
+    weights: str
+    sums: str
+    has_zero_points: bool  # Whether the weights have any.
+
+    @classmethod
+    def of(cls, filters: Filters, source: Value) -> Self:
+        return cls(source.dtype, str(filters.weights.dtype), sum_type(filters, source), any(filters.zero_points))
+
+    @property
+    def is_wide(self) -> bool:
+        return self.sums == "int64"
+
+    @property
+    def most_taps_in_32_bits(self) -> int:
+        """How many products of an int16 and any weights can be added up in an int32."""
+        return (2**31 - 1) // (2**15 * (255 if self.has_zero_points else 128))
+
+
 @dataclass
 class MicroKernel(ABC):
     """Describes one C function that applies a block of filters to a staged band, and how it wants its data laid out.
@@ -52,13 +76,12 @@ class MicroKernel(ABC):
 
     geometry: Geometry
     tiling: Tiling
-    has_zero_points: bool = False
+    operands: Operands
 
-    staged_type: ClassVar[str]
-    unsigned: ClassVar[bool] = False  # Whether bytes are staged as 0 to 255, or as -128 to 127.
     lanes: ClassVar[int] = 1  # How many pixels are packed into one staged element.
     staging_cost: ClassVar[float] = 3.5  # The instructions that it takes to stage one element.
     # A subclass may also compute these for each layer, in `__post_init__`.
+    unsigned = False  # Whether bytes are staged as 0 to 255, or as -128 to 127.
     by_words = False  # Whether four bytes are widened at once, which leaves them in WIDENED_ORDER.
     bias_offset = 0  # A constant that the C function adds to each sum. It is subtracted from the bias in advance.
     workspace_words = 0
@@ -70,7 +93,7 @@ class MicroKernel(ABC):
 
     @classmethod
     @abstractmethod
-    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+    def tilings(cls, geometry: Geometry, operands: Operands, *, compact: bool) -> Iterator[Tiling]:
         """The tile sizes and unroll factors to try, without a band. `compact` asks for those with little code."""
 
     @abstractmethod
@@ -87,6 +110,10 @@ class MicroKernel(ABC):
     def finishing_function(self, values: Mapping[str, Any]) -> CFunction:
         """The C function that rescales one filter's integer sums to outputs. Override this to give it assembly."""
         return CFunction.of("micro/finish", values, writes=(2,))
+
+    @property
+    def staged_type(self) -> str:
+        return "int8" if self.operands.source == "uint8" else self.operands.source
 
     @property
     def depth(self) -> int:
@@ -148,7 +175,7 @@ class MicroKernel(ABC):
     @property
     def scratch_bytes(self) -> int:
         staged = self.staged_elements * np.dtype(self.staged_type).itemsize
-        return staged + 4 * (self.sum_elements + self.workspace_words)
+        return staged + self.sum_elements * np.dtype(self.operands.sums).itemsize + 4 * self.workspace_words
 
     def by_run(self, weights: Array, multiple: int = 1) -> Array:
         """The weights as [filter, tap], in the order of the staged inputs. Each run is zero-padded to a multiple."""

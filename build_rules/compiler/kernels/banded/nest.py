@@ -66,8 +66,11 @@ class Nest:
     def store(self, target: Buffer, index: Expr, value: Expr) -> None:
         self._blocks[-1].append(tirx.BufferStore(target, value, [index]))
 
+    def need(self, function: CFunction) -> None:
+        self.c_functions[function.name] = function
+
     def call(self, micro: CFunction, *arguments: Expr) -> None:
-        self.c_functions[micro.name] = micro
+        self.need(micro)
         self._blocks[-1].append(tirx.Evaluate(tirx.call_extern("int32", micro.name, *arguments)))
 
     def function(self, parameters: Sequence[Buffer]) -> Any:

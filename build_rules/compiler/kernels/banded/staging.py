@@ -21,7 +21,7 @@ class Staging:
         self._strides = geometry.named(tuple(run.stride for run in runs_of(geometry.source_shape)))
         self._is_float = source.dtype == "float32"
         # Flipping a byte's top bit converts between int8 and uint8, and shifts its value by 128.
-        self._flips = not self._is_float and (source.dtype == "uint8") != micro.unsigned
+        self._flips = source.element_bytes == 1 and (source.dtype == "uint8") != micro.unsigned
         self.zero = source.zero_point + (128 if micro.unsigned else -128) * self._flips  # The staged zero point.
         if micro.by_words:
             self.source = buffer("x", "uint32", source.elements // 4)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from build_rules.compiler.graph import Array, Filters
-from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, centred_weights, unrolls
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, Operands, centred_weights, unrolls
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, round_up
@@ -19,7 +19,6 @@ class Paired(MicroKernel):
     A sum of two int8 products lies between -32,512 and 32,768. With 32,767 added, it fits in half a word.
     """
 
-    staged_type = "int32"
     lanes = 2
     staging_cost = 6
     slack = 1
@@ -29,11 +28,15 @@ class Paired(MicroKernel):
         self.bias_offset = self._pairs * 0x7FFF
 
     @classmethod
-    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+    def tilings(cls, geometry: Geometry, operands: Operands, *, compact: bool) -> Iterator[Tiling]:
         # A tile must fit in 28 registers: two sums for each word and channel, and two operands for each along its
         # shorter side.
         for size in ((2, 2),) if compact else ((2, 4), (2, 3), (3, 2), (4, 2), (1, 8), (1, 4), (4, 1)):
             yield from (Tiling(*size, unroll) for unroll in unrolls(geometry, 4, compact=compact, taps_at_once=2))
+
+    @property
+    def staged_type(self) -> str:
+        return "int32"
 
     @property
     def _pairs(self) -> int:
@@ -55,44 +58,50 @@ class Paired(MicroKernel):
 
 
 class Tile(MicroKernel):
-    """One product for each multiply. For a single pixel, and for weights whose zero points rule out Paired."""
+    """One product for each multiply. For a single pixel, and where int16 inputs or zero points rule out Paired.
 
-    staged_type = "int8"
+    A sum that needs 64 bits is kept in memory. The registers hold a part of it, which fits in 32.
+    """
+
     staging_cost = 2.5
 
     @classmethod
-    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
-        for pixels, channels in ((4, 3), (3, 4), (1, 8)) if has_zero_points else ((1, 16), (1, 12), (1, 8)):
+    def tilings(cls, geometry: Geometry, operands: Operands, *, compact: bool) -> Iterator[Tiling]:
+        sizes = [(4, 3), (3, 4), (1, 8)]
+        if not operands.has_zero_points:  # Those would take a register for each filter.
+            sizes = (
+                [(1, 16), (1, 12), (1, 8)] if geometry.result == (1, 1) else [(4, 4), (5, 3), (3, 5), (2, 8), *sizes]
+            )
+        for pixels, channels in sizes:
             size = min(pixels, geometry.result[1]), min(channels, geometry.channels, 4 if compact else channels)
             yield from (Tiling(*size, unroll) for unroll in unrolls(geometry, 8 if pixels == 1 else 4, compact=compact))
 
     def pack(self, filters: Filters) -> Array:
         taps = self.by_run(filters.weights)
         zeros = np.broadcast_to(filters.zero_points, len(taps))[:, None].astype(np.int8)
-        return self.by_block(np.hstack([zeros, taps]) if self.has_zero_points else taps)
+        return self.by_block(np.hstack([zeros, taps]) if self.operands.has_zero_points else taps)
 
     def instructions(self, rows: int, columns: int) -> float:
         pixels, channels = self.tiling.pixels, self.tiling.channels
-        tap = 2 * pixels * channels + pixels + channels * (1 + self.has_zero_points) + 3 / self.tiling.unroll
+        tap = 2 * pixels * channels + pixels + channels * (1 + self.operands.has_zero_points) + 3 / self.tiling.unroll
         tile = self.geometry.taps * tap + 4 * len(self.run_starts) + 2 * pixels * channels + 12
         return 40 + rows * self.lane_width(columns) / pixels * tile
 
     def c_function(self) -> CFunction:
         tile = {"pixels": self.tiling.pixels, "channels": self.tiling.channels, "unroll": self.tiling.unroll}
         step = self.step if self.columns > 1 or self.tiling.pixels > 1 else 0
-        return CFunction.of(
-            "riscv/tile", self.walk() | tile | {"centres": self.has_zero_points, "step": step}, writes=(3,)
-        )
+        part = self.operands.most_taps_in_32_bits // self.tiling.unroll * self.tiling.unroll
+        types = {"staged": self.staged_type, "sums": self.operands.sums, "centres": self.operands.has_zero_points}
+        return CFunction.of("riscv/tile", self.walk() | tile | types | {"step": step, "part": part}, writes=(3,))
 
 
 class Sliding(MicroKernel):
     """Depthwise. A small filter stays in registers, and each input is loaded once for a run of pixels."""
 
-    staged_type = "int8"
     staging_cost = 3
 
     @classmethod
-    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+    def tilings(cls, geometry: Geometry, operands: Operands, *, compact: bool) -> Iterator[Tiling]:
         sizes = range(1, 3 if compact else 9)
         return (Tiling(pixels) for pixels in sizes if pixels == 1 or pixels * geometry.taps <= 160)
 
@@ -115,4 +124,4 @@ class Sliding(MicroKernel):
     def c_function(self) -> CFunction:
         resident = self.geometry.taps if self.geometry.taps <= _MOST_RESIDENT_WEIGHTS else 0
         tile = {"pixels": self.tiling.pixels, "resident": resident, "loads": tuple(self._loads())}
-        return CFunction.of("riscv/sliding", self.walk() | tile, writes=(3,))
+        return CFunction.of("riscv/sliding", self.walk() | tile | {"staged": self.staged_type}, writes=(3,))

@@ -1,6 +1,7 @@
 """Integer micro-kernels for Xtensa's MAC16 unit, which multiplies, adds and loads a word in one instruction.
 
-It has one accumulator, and four registers of two int16 each. A first operand is m0 or m1, and a second m2 or m3.
+It has one accumulator of 40 bits, and four registers of two int16 each. A first operand is m0 or m1, and a second m2 or
+m3. Bytes are widened as they are staged, so an int16 input costs no more instructions than an int8 one.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,10 +12,16 @@ import numpy as np
 
 from build_rules.compiler.graph import Array, Filters
 from build_rules.compiler.integers import limits
-from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, centred_weights, in_widened_order, padded
+from build_rules.compiler.kernels.banded.micro_kernel import (
+    MicroKernel,
+    Operands,
+    centred_weights,
+    in_widened_order,
+    padded,
+)
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
-from build_rules.compiler.kernels.tiling import Tiling, round_up
+from build_rules.compiler.kernels.tiling import Tiling, round_up, tiles
 from build_rules.compiler.micro_kernels.xtensa.listing import Listing
 
 _HALVES = "LH"
@@ -23,8 +30,13 @@ _LOAD_REACH = 1020  # The largest offset of L32I, in bytes.
 
 
 class _Mac16(MicroKernel):
-    staged_type = "int16"
-    unsigned = True
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.unsigned = self.operands.source != "int16"
+
+    @property
+    def staged_type(self) -> str:
+        return "int16"
 
     def finishing_function(self, values: Mapping[str, Any]) -> CFunction:
         """The 64-bit product is built from four 16-bit multiplies, because not every LX6 emulator has MULSH."""
@@ -54,7 +66,7 @@ class _Mac16(MicroKernel):
             else:
                 code.macro("MAXIMUM", "h", "h", "low")
                 code.macro("MINIMUM", "h", "h", "high")
-            code.native(f"s{8 * size}i", "h", "y", 0)  # An LSTM's gates are int16.
+            code.native(f"s{8 * size}i", "h", "y", 0)
             code.advance("sums", 4 * values["sums_stride"])
             code.advance("y", values["stride"] * size)
         return CFunction.of("xtensa/finish", {**values, "listing": tuple(code.lines)}, writes=(2,))
@@ -63,7 +75,7 @@ class _Mac16(MicroKernel):
 class _Widening(_Mac16):
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.by_words = self.geometry.depth % 4 == 0 and not self.geometry.channels_first
+        self.by_words = self.unsigned and self.geometry.depth % 4 == 0 and not self.geometry.channels_first
 
 
 class Dot(_Widening):
@@ -77,7 +89,7 @@ class Dot(_Widening):
         self.slack = self.step + 8
 
     @classmethod
-    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+    def tilings(cls, geometry: Geometry, operands: Operands, *, compact: bool) -> Iterator[Tiling]:
         return (Tiling(1, unroll=quads) for quads in ((1,) if compact else (32, 8)))
 
     @property
@@ -99,15 +111,15 @@ class Dot(_Widening):
         weights = padded(self.by_run(centred_weights(filters), 2), 1, 4)
         zeros = np.broadcast_to(filters.zero_points, len(weights))[:, None] + 128
         stored = in_widened_order(np.roll(weights + zeros, 1, axis=1))
-        return (np.hstack([padded(zeros, 1, 4), stored]) if self.has_zero_points else stored).astype(np.uint8)
+        return (np.hstack([padded(zeros, 1, 4), stored]) if self.operands.has_zero_points else stored).astype(np.uint8)
 
     def instructions(self, rows: int, columns: int) -> float:
         looping = 4 * self._taps / (4 * self.tiling.unroll) ** 2 if self._taps > 8 * self.tiling.unroll else 0
         return 30 + 3 * self._taps + rows * (16 + columns * (self._taps + len(self.run_starts) + looping + 7))
 
     def c_function(self) -> CFunction:
-        values = {"taps": self._taps, "centres": self.has_zero_points, "listing": self._listing()}
-        return CFunction.of("xtensa/dot", self.walk(2) | values, writes=(3, 4))
+        values = {"taps": self._taps, "centres": self.operands.has_zero_points, "wide": self.operands.is_wide}
+        return CFunction.of("xtensa/dot", self.walk(2) | values | {"listing": self._listing()}, writes=(3, 4))
 
     def _listing(self) -> tuple[str, ...]:
         """The assembly for one row of outputs. Loads run two words ahead, and continue from one pixel into the next."""
@@ -137,6 +149,8 @@ class Dot(_Widening):
         code.macro("LDINC", 3, "w")
         with code.loop("count"):
             code.macro("WRITE_ACCLO", "bias")
+            if self.operands.is_wide:
+                code.macro("WRITE_ACCHI", "sign")
             for quad, alike in groupby((jumps(word), jumps(word + 1)) for word in range(2, words + 2, 2)):
                 times, unroll = len(list(alike)), self.tiling.unroll
                 if times > 2 * unroll:
@@ -147,28 +161,34 @@ class Dot(_Widening):
                     four_products(*quad)
             code.macro("READ_ACCLO", "t")
             code.native("s32i", "t", "sums", 0)
-            code.advance("sums", 4)
+            if self.operands.is_wide:
+                code.macro("READ_ACCHI", "t")
+                code.macro("EXTEND_INT8", "t", "t")
+                code.native("s32i", "t", "sums", 4)
+            code.advance("sums", 8 if self.operands.is_wide else 4)
         return tuple(code.lines)
 
 
 class Stream(_Widening):
     """Dense layers with one row of input. Each weight is used once, so it goes straight from flash to the MAC16."""
 
-    slack = 8
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # A sum that needs 64 bits is taken in equal parts, each of which fits in 32.
+        words = tiles(self.depth, 4)
+        self._parts = tiles(words, self.operands.most_taps_in_32_bits // 4) if self.operands.is_wide else 1
+        self._words = tiles(words, self._parts)  # Of one part.
+        self.slack = 8 + 4 * (self._parts * self._words - words)
 
     @classmethod
-    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+    def tilings(cls, geometry: Geometry, operands: Operands, *, compact: bool) -> Iterator[Tiling]:
         return (Tiling(1, unroll=words) for words in ((1,) if compact else (8, 4)))
 
-    @property
-    def _words(self) -> int:
-        return round_up(self.depth, 4) // 4
-
     def pack(self, filters: Filters) -> Array:
-        return in_widened_order(padded(self.by_run(filters.weights), 1, 4))
+        return in_widened_order(padded(self.by_run(filters.weights), 1, 4 * self._parts * self._words))
 
     def instructions(self, rows: int, columns: int) -> float:
-        return 30 + self._words * (8 + 1 / self.tiling.unroll)
+        return 30 + self._parts * self._words * (8 + 1 / self.tiling.unroll)
 
     def c_function(self) -> CFunction:
         def products(words: int, *, is_last: bool = False) -> None:
@@ -193,7 +213,8 @@ class Stream(_Widening):
                 products(self.tiling.unroll)
                 code.advance("w", 4 * self.tiling.unroll)
         products(rest + 1, is_last=True)
-        return CFunction.of("xtensa/stream", {"taps": 4 * self._words, "listing": tuple(code.lines)}, writes=(3,))
+        values = {"taps": 4 * self._words, "parts": self._parts, "sums": self.operands.sums}
+        return CFunction.of("xtensa/stream", values | {"listing": tuple(code.lines)}, writes=(3,))
 
 
 class Window(_Mac16):
@@ -202,7 +223,7 @@ class Window(_Mac16):
     staging_cost = 5
 
     @classmethod
-    def tilings(cls, geometry: Geometry, *, has_zero_points: bool, compact: bool) -> Iterator[Tiling]:
+    def tilings(cls, geometry: Geometry, operands: Operands, *, compact: bool) -> Iterator[Tiling]:
         yield Tiling(2)
 
     def pack(self, filters: Filters) -> Array:
