@@ -41,3 +41,15 @@ def test_weights_of_four_bits_are_widened(tmp_path):
         tensor.type, buffer = schema.TensorType.INT4, model.buffers[tensor.buffer]
         buffer.data = buffer.data[:41]
     assert_exact(path, tmp_path)
+
+
+@pytest.mark.parametrize("isa", ["xtensa", "generic"])
+def test_weights_that_the_file_dequantises_stay_bytes(isa, tmp_path):
+    net = Net()
+    stored = net.constant(net.rng.integers(-127, 128, (32, 40), np.int8), 0.01, 0)
+    inputs = [net.input((2, 40), "float32"), net.dequantize(stored), None]
+    net.node("FULLY_CONNECTED", inputs, net.tensor((2, 32), "float32"), "FullyConnectedOptions")
+    compiled = Compiled(path := net.save(tmp_path), tmp_path, isa=isa)
+    (sample,) = compiled.samples(1)
+    np.testing.assert_allclose(compiled(*sample)[0], litert(path)(*sample)[0], atol=1e-5)
+    assert compiled.code.weight_bytes < 1.5 * stored.data.size

@@ -4,8 +4,11 @@ import ctypes
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
-from tests.compiler.host import Compiled, assert_exact, litert, tflite_micro
+from build_rules.model.convert.tflite_edit import edit_tflite
+from tests.compiler.host import Compiled, assert_close, assert_exact, litert, tflite_micro
+from tests.corpus import corpus
 from tests.tflite_models import Net
 
 slow = pytest.mark.slow
@@ -106,3 +109,21 @@ def test_stacked_lstms_keep_their_own_state(tmp_path):
     x = net.input((3, 4, 5))
     first = net.lstm(x, 7)
     assert_exact(net.save(tmp_path, net.dense(net.lstm(first, 3, time_major=True), 2), first, x), tmp_path)
+
+
+def test_an_lstm_with_int16_activations_equals_tflite_micro(tmp_path):
+    net = Net()
+    net.lstm(net.input((2, 5, 7)), 6, clip=3.0)
+    with edit_tflite(path := net.save(tmp_path)) as model:
+        for tensor in model.subgraphs[0].tensors:
+            buffer, units = model.buffers[tensor.buffer], tensor.quantization
+            if tensor.type == schema.TensorType.INT32:
+                tensor.type, units.scale = schema.TensorType.INT64, units.scale / 256
+                buffer.data = (buffer.data.view(np.int32).astype(np.int64) * 256).view(np.uint8)
+            elif tensor.type == schema.TensorType.INT8 and buffer.data is None:
+                tensor.type, units.scale, units.zeroPoint = schema.TensorType.INT16, units.scale / 256, [0]
+    assert_exact(path, tmp_path)
+
+
+def test_a_real_float_lstm_is_close_to_tflite_micro(tmp_path):
+    assert_close(corpus("tflite-micro/mnist_lstm/trained_lstm.tflite"), tmp_path)

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
 import tvm_ffi
 
 from build_rules.backends.tvm.parallel.convolution import convolution, pack
@@ -12,7 +13,7 @@ from build_rules.backends.tvm.parallel.imported import imported
 from build_rules.backends.tvm.parallel.layout import channels_last, convolution_of
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.tiles import Convolution, Tile, candidates
-from build_rules.compiler.graph import Conv, Dense, Graph, Imported, Layer, Reshape, Value, owners
+from build_rules.compiler.graph import Conv, Dense, Filters, Graph, Imported, Layer, Reshape, Value, owners
 from build_rules.compiler.passes.check import check
 from build_rules.compiler.plan.lifetimes import calls_of
 from build_rules.compiler.plan.schedules import Schedule
@@ -52,10 +53,7 @@ def c_layers(graph: Graph) -> list[Layer]:
 
     def is_float(layer: Layer) -> bool:
         if isinstance(layer.operator, Conv | Dense):
-            return (
-                all(x.dtype == "float32" for x in (*layer.inputs, *layer.outputs))
-                and not layer.operator.filters.factors
-            )
+            return all(x.dtype == "float32" for x in (*layer.inputs, *layer.outputs))
         return isinstance(layer.operator, Imported | Reshape)
 
     return [layer for layer in graph.layers if not is_float(layer)]
@@ -85,7 +83,9 @@ def plan_calls(graph: Graph, machine: Machine, schedules: Mapping[str, Schedule]
             if identity not in kernels:
                 stem = "dense" if isinstance(operator, Dense) else "depthwise" if shape.is_depthwise else "conv"
                 kernels[identity] = named(stem, convolution(shape, operator.filters.clamp, tile, machine), shape.key)
-            inputs += tuple(Value("", "float32", data.shape, data=data) for data in pack(operator.filters, shape, tile))
+            inputs += tuple(
+                Value("", "float32", data.shape, data=data) for data in pack(_in_float(operator), shape, tile)
+            )
         else:
             assert isinstance(operator, Imported)
             layouts = tuple(value in moved for value in (*layer.inputs, *layer.outputs))
@@ -94,6 +94,14 @@ def plan_calls(graph: Graph, machine: Machine, schedules: Mapping[str, Schedule]
                 kernels[identity] = named(operator.name, imported(operator.function, layouts, machine))
         calls.append(Call(layer, kernels[identity], (*inputs, *layer.outputs)))
     return Plan(graph.inputs, tuple(owner.get(value, value) for value in graph.outputs), tuple(calls))
+
+
+def _in_float(operator: Conv | Dense) -> Filters:
+    """These kernels take only float weights, so those of a dynamic-range model are expanded."""
+    if not (filters := operator.filters).factors:
+        return filters
+    scales = np.array(filters.factors, np.float32).reshape(-1, 1, 1, 1)
+    return replace(filters, weights=filters.weights * scales, factors=())
 
 
 def _tile(shape: Convolution, machine: Machine, schedules: Mapping[str, Schedule]) -> Tile:

@@ -59,4 +59,8 @@ def _constant(node: Node, position: int, shape: tuple[int, ...]) -> Tensor:
 
 def _dense(node: Node, positions: range, source: Value, bias: Array) -> Dense:
     gates = [_constant(node, at, (len(bias) // 4, source.shape[-1])) for at in positions]
+    if all(gate.dtype == "int8" and len(gate.scales) == 1 and not any(gate.zero_points) for gate in gates):
+        weights = np.concatenate([gate.data for gate in gates if gate.data is not None])
+        scales = tuple(gate.scales[0] for gate in gates for _ in range(len(bias) // 4))
+        return Dense(Filters(weights[:, None, None, :], bias, UNCLAMPED, scales))
     return Dense(Filters(np.concatenate(list(map(real_values, gates)))[:, None, None, :], bias, UNCLAMPED))

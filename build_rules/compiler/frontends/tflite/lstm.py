@@ -39,7 +39,7 @@ _GATE_SCALE = 2**-12
 
 def lstm(variables: Variables, node: Node) -> list[Layer]:
     _refuse_variants(node)
-    source = operand(node, 0, ["int8", "float32"], rank=3)
+    source = operand(node, 0, ["int8", "int16", "float32"], rank=3)
     is_float = source.dtype == "float32"
     hidden = operand(node, _HIDDEN, [source.dtype], rank=2)
     cell = operand(node, _CELL, ["float32" if is_float else "int16"])
@@ -76,7 +76,8 @@ def _integer_step(
 ) -> list[Layer]:
     (x, h, c), (batch, units) = inputs, hidden.shape
     from_x, from_h = (Value("", "int16", (batch, 4 * units), _GATE_SCALE) for _ in range(2))
-    bias, clip = np.concatenate([bias_of(node, at, units) for at in _BIASES]), node.options.get("CellClip", 0.0)
+    sum_type, clip = "int64" if source.dtype == "int16" else "int32", node.options.get("CellClip", 0.0)
+    bias = np.concatenate([bias_of(node, at, units, [sum_type]) for at in _BIASES])
     limit = int(min(clip / c.scale, 2**15 - 1)) if clip > 0 else None
     return [
         Layer("gates from the input", _gates(node, _INPUT_WEIGHTS, source, bias), (x,), (from_x,)),
@@ -121,6 +122,8 @@ def _gates(node: Node, positions: range, source: Tensor, bias: Array) -> Dense:
         if len(gate.scales) != 1:
             raise Unsupported("with a weight scale for each unit")
     factors = tuple(source.scales[0] * gate.scales[0] / _GATE_SCALE for gate in gates for _ in range(units))
-    check_factor(max(factors))
+    check_factor(max(factors), 2**23 if source.dtype == "int16" else 2**8)
+    if source.dtype == "int16" and source.value.zero_point:
+        raise Unsupported("with an int16 tensor whose zero point is not 0")
     weights = np.concatenate([gate.data for gate in gates]).reshape(len(bias), 1, 1, -1)
     return Dense(Filters(weights, bias, limits("int16"), factors))

@@ -11,6 +11,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.refusals import Malformed, Refusals, Unsupported, damaged
 from build_rules.compiler.frontends.tflite import subgraphs
 from build_rules.compiler.frontends.tflite.file import Model, Node, Tensor
+from build_rules.compiler.frontends.tflite.filters import with_byte_weights
 from build_rules.compiler.frontends.tflite.folding import READ_ONLY_THE_SHAPE, evaluate, real_values
 from build_rules.compiler.frontends.tflite.operands import Resized, check_storage
 from build_rules.compiler.frontends.tflite.operators import OPERATORS
@@ -45,6 +46,7 @@ class _Translator:
             raise Malformed(f"gives {len(inputs)} inputs to a graph that takes {len(model.inputs)}")
         self._model, self._variables, self._refusals = model, variables, refusals
         self._resolved = dict(zip(model.inputs, inputs, strict=True))
+        self._stored: dict[Tensor | None, Tensor | None] = {}  # The source of each dequantised constant.
         self._layers: list[Layer] = []
         self._plain: list[tuple[Node, Node]] = []  # The nodes that wait for plain.py: as listed, and resolved.
         readers = (node for node in model.nodes if node.operator not in READ_ONLY_THE_SHAPE)
@@ -78,6 +80,8 @@ class _Translator:
         node = self._resolved_node(listed)
         if (data := evaluate(node)) is not None:
             self._resolved[listed.outputs[0]] = replace(node.outputs[0], shape=data.shape, data=data, is_free=False)
+            if node.operator == "DEQUANTIZE":
+                self._stored[self._resolved[listed.outputs[0]]] = node.inputs[0]
             return
         try:
             layers = self._own_layers(node)
@@ -95,6 +99,8 @@ class _Translator:
         """Return None for a node that is left to plain.py."""
         if node.bodies:
             return subgraphs.TRANSLATIONS[node.operator](node, self._translate_body)
+        if layers := with_byte_weights(self._with_stored_weights(node)):
+            return layers
         support, quantised = OPERATORS.get(node.operator), [x for x in node.tensors if x.is_quantised]
         if not (support and support.always) and all(tensor.data is not None for tensor in quantised):
             return None
@@ -104,6 +110,11 @@ class _Translator:
             raise Unsupported("with uint8 input")
         check_storage(node, support.state_inputs)
         return support.translate(self._variables, node)
+
+    def _with_stored_weights(self, node: Node) -> Node:
+        """Weights that the file dequantises with a node of their own can stay 8-bit too."""
+        inputs = (self._stored.get(tensor, tensor) if at == 1 else tensor for at, tensor in enumerate(node.inputs))
+        return replace(node, inputs=tuple(inputs))
 
     def _translate_body(self, body: Model, inputs: Sequence[Tensor]) -> tuple[tuple[Layer, ...], list[Tensor]]:
         return _Translator(body, inputs, self._variables, self._refusals).run()
