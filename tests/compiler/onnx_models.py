@@ -17,6 +17,12 @@ def node(operator, inputs, outputs, **attributes):
     return helper.make_node(operator, inputs.split(" ") if inputs else [], outputs.split(" "), **attributes)
 
 
+def body(nodes, inputs, outputs):
+    """The graph of a loop or a branch. ONNX infers the types of its inputs and outputs."""
+    ports = ([helper.make_empty_tensor_value_info(name) for name in names.split()] for names in (inputs, outputs))
+    return helper.make_graph(nodes, "body", *ports)
+
+
 def save_onnx(folder, nodes, inputs, constants=None, outputs="y", opset=17, types=None):
     """`inputs` gives the shape of each input, which is float unless it is in `types`. The outputs' are inferred."""
     kinds = {name: helper.np_dtype_to_tensor_dtype(np.dtype((types or {}).get(name, "float32"))) for name in inputs}

@@ -8,8 +8,9 @@ from onnxruntime import quantization
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.load import load_graph
 from build_rules.compiler.frontends.onnx.pointwise import FUNCTIONS
+from tests.compiler.host import Compiled
 from tests.compiler.onnx_models import node, normal, save_onnx
-from tests.onnx_models import Qdq, assert_within_steps, layers_of
+from tests.onnx_models import Qdq, as_written, assert_within_steps, layers_of
 
 IMAGE = (1, 4, 6, 7)
 BY_CHANNEL = np.float32([0.5, -1.5, 0, 2]).reshape(4, 1, 1)
@@ -130,38 +131,57 @@ def test_what_the_file_leaves_in_float_at_either_end_stays_float(tmp_path):
     assert_within_steps(path, tmp_path, 0.01)
 
 
-def test_everything_that_integers_cannot_do_is_named_in_one_error(tmp_path):
-    net, x = start(4, 4)
-    x = net.pair(net("MatMul", x, x, name="attention"))
-    x = net.pair(net("LayerNormalization", x, normal(4), name="norm"))
-    x = net.pair(net("MatMul", x, normal(4, 4), name="skipped"))
-    x = net.pair(net("MatMul", x, net.weights(4, 4, axis=0), name="rows"))
-    x = net.pair(net("MatMul", net("Tanh", x), net.weights(4, 4, axis=1), name="unrounded"))
-    x = net.pair(net.pair(x, np.float32([1, 2, 3, 4]), [0] * 4))
-    lines = refusal(net.save(tmp_path, net("MatMul", x, net.weights(4, 4, axis=1), name="last"))).splitlines()
-    assert {(line.split(":")[0].strip(), line.split('"')[1]) for line in lines[1:-1]} == {
-        ("MatMul with weights that are not constant", "attention"),
-        ("LayerNormalization", "norm"),
-        ("MatMul with float weights", "skipped"),
-        ("MatMul with weights that have neither one scale nor one for each output channel", "rows"),
-        ("MatMul whose input is not quantised", "unrounded"),
-        ("QuantizeLinear with several scales for one activation", "t21_0"),
-        ("DequantizeLinear with several scales for one activation", "t22_0"),
-        ("MatMul with 8-bit weights, whose input or result is not quantised", "last"),
-    }
+ISLANDS = {
+    "layer norm": lambda net, x: net("LayerNormalization", x, normal(4)),
+    "division by a tensor": lambda net, x: net("Div", x, net.pair(net("Exp", net("ReduceMax", x)), 0.1, -127)),
+    "float weights": lambda net, x: net("MatMul", x, normal(4, 4)),
+    "weights with a scale for each row": lambda net, x: net("MatMul", x, net.weights(4, 4, axis=0)),
+    "an input that is not rounded": lambda net, x: net("MatMul", net("Tanh", x), net.weights(4, 4, axis=1)),
+    "a scale for each channel": lambda net, x: net.pair(x, np.float32([0.011, 0.023, 0.037, 0.041]), [0, 1, 2, 3]),
+    "int16 after a layer": lambda net, x: net.pair(net("MatMul", x, net.weights(4, 4, axis=1)), 1.3e-4, 7, "int16"),
+    "uint16 that saturates": lambda net, x: net.pair(x, 1.7e-5, 30000, "uint16"),
+}
 
 
-def test_sixteen_bit_activations_are_refused(tmp_path):
+@pytest.mark.slow
+def test_what_integers_cannot_do_is_computed_in_float_between_integer_layers(tmp_path):
+    net, x = start(50, 4)
+    x = net.pair(net("Add", x, net.dequantize(net.input(50, 4, dtype="int8"))), 0.03)
+    results = [net.pair(island(net, x), 0.0313) for island in ISLANDS.values()]
+    path = net.save(tmp_path, *(net.quantize(net("Max", y, x), 0.0313) for y in results), opset=21)
+    kinds = layers_of(path)
+    assert (kinds[0], kinds.count("Extreme"), "Imported" in kinds) == ("Add", len(ISLANDS), True)
+    assert_within_steps(path, tmp_path, 1)
+
+
+def test_a_half_goes_to_the_even_step_in_sixteen_bits(tmp_path):
     net = Qdq()
-    path = net.save(tmp_path, net.pair(net.input(3), 0.1, 0, "int16"), opset=21)
-    assert "QuantizeLinear between float32 and int16: node 0" in refusal(path)
+    path = net.save(tmp_path, net.quantize(net.input(8), 0.5, 1, "int16"), opset=21)
+    x = np.float32([0.25, 0.75, 1.25, -0.25, -0.75, 1e9, -1e9, 3])
+    np.testing.assert_array_equal(Compiled(path, tmp_path)(x)[0], as_written(path)(x)[0], strict=True)
 
 
-def test_dynamic_quantisation_is_refused_with_the_way_out(tmp_path):
-    path = save_onnx(tmp_path, [node("MatMul", "x w", "y")], {"x": (1, 8)}, {"w": normal(8, 4)})
-    quantization.quantize_dynamic(onnx.load(path), path)
-    message = refusal(path)
-    assert [word for word in ("DynamicQuantizeLinear", "MatMulInteger", "calibration") if word not in message] == []
+def test_two_computed_matrices_are_multiplied_in_integers(tmp_path):
+    net, x = start(2, 3, 5, 7)
+    keys, vector = (net.dequantize(net.input(*shape, dtype="int8"), 0.02, -9) for shape in ((3, 6, 7), (7,)))
+    products = net("MatMul", x, net("Transpose", keys, perm=[0, 2, 1])), net("MatMul", x, vector)
+    path = net.save(tmp_path, *(net.quantize(product, 0.2) for product in products))
+    assert layers_of(path) == ["MatMul", "MatMul"]
+    assert_within_steps(path, tmp_path, 1)
+
+
+@pytest.mark.parametrize("weights", ["QInt8", "QUInt8"])
+def test_a_dynamically_quantised_model_keeps_one_byte_for_each_weight(weights, tmp_path):
+    nodes = [node("Conv", "x w", "a", group=2, pads=[1, 0]), node("MatMul", "z v", "y")]
+    constants = {"w": normal(40, 8, 3) + 1, "v": normal(30, 50) + 1}
+    path = save_onnx(tmp_path, nodes, {"x": (1, 16, 9), "z": (2, 30)}, constants, "a y")
+    quantization.quantize_dynamic(onnx.load(path), path, weight_type=quantization.QuantType[weights])
+    assert {"ConvInteger", "MatMulInteger"} <= {each.op_type for each in onnx.load(path).graph.node}
+    model, reference = Compiled(path, tmp_path), as_written(path)
+    assert model.code.weight_bytes < 1.1 * sum(array.size for array in constants.values())
+    for inputs in [*model.samples(2), [np.zeros(x.shape, np.float32) for x in model.code.inputs]]:
+        for ours, theirs in zip(model(*inputs), reference(*inputs), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-5)
 
 
 @pytest.mark.parametrize("scale", [0.0, -1.0, float("nan")])

@@ -53,7 +53,7 @@ def print_routine(routine: Routine, *, float_calls: bool = False) -> Function:
 class _Printer:
     def __init__(self, routine: Routine, float_calls: bool) -> None:
         self._routine = routine
-        self._expressions = Expressions(lambda variable: self._names[variable], self._element, float_calls)
+        self._expressions = Expressions(self._variable, self._element, float_calls)
         self._lines: list[str] = []
         self._depth = 0
         self._names: dict[Any, str] = {}
@@ -110,6 +110,11 @@ class _Printer:
 
     def _declare(self, variable: Any) -> str:
         self._names[variable] = self._fresh(variable.name)
+        return self._names[variable]
+
+    def _variable(self, variable: Any) -> str:
+        if variable not in self._names:
+            raise cannot_print(f"needs TVM's runtime to set {variable.name}")
         return self._names[variable]
 
     def _line(self, text: str) -> None:
@@ -204,7 +209,7 @@ class _Printer:
         for store in stores:
             for buffer, index in _accesses(store):
                 base, offset = _split_offset(index)
-                if base is not None and not self._may_change(base):
+                if base is not None and self._is_settled(base):
                     offsets.setdefault((self._owner(buffer), self._expressions.term(base)), set()).add(offset)
         for (buffer, base), reached in offsets.items():
             name = self._names[buffer]
@@ -214,9 +219,11 @@ class _Printer:
                 index = f"{base} - {-origin}" if origin else base
                 self._line(f"{self._pointee(buffer)} *{cursor} = &{name}[{index}];")
 
-    def _may_change(self, index: Any) -> bool:
-        """Whether an index reads memory that the kernel writes. A cursor would then keep a stale address."""
-        return any(self._owner(load.source) in self._written for load in nodes_in(index, tvm.ir.TensorLoad))
+    def _is_settled(self, index: Any) -> bool:
+        """Whether a cursor can keep an index: its variables are declared, and it reads nothing that is written."""
+        is_declared = all(each in self._names or each in self._views for each in nodes_in(index, tvm.ir.Var))
+        loads = nodes_in(index, tvm.ir.TensorLoad)
+        return is_declared and not any(self._owner(load.source) in self._written for load in loads)
 
     def _element(self, buffer: Any, index: Any) -> str:
         owner = self._owner(buffer)

@@ -34,17 +34,9 @@ def _read(path: Path) -> Graph:
 
 
 def _read_onnx(content: bytes) -> Graph:
-    from build_rules.compiler.frontends.onnx import int8
-    from build_rules.compiler.frontends.onnx.file import read_onnx
-    from build_rules.compiler.frontends.onnx.folding import fold
+    from build_rules.compiler.frontends.onnx.translate import onnx_graph
 
-    model = fold(read_onnx(content))
-    int8.refuse_dynamic(model)
-    if int8.is_quantised(model):
-        return int8.int8_graph(model)
-    from build_rules.compiler.frontends.onnx.float import float_graph
-
-    return float_graph(model)
+    return onnx_graph(content)
 
 
 def _check_interface(graph: Graph) -> None:

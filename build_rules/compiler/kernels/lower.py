@@ -51,11 +51,18 @@ def lower(name: str, function: Any) -> Routine:
         tirx.transform.RemoveNoOp(),
         tirx.transform.LowerIntrin(),
     ]
-    module = tvm.IRModule({"main": function.with_attr("global_symbol", "main")})
+    module = tvm.IRModule({"main": _without_offsets(function).with_attr("global_symbol", "main")})
     lowered = tvm.transform.Sequential(passes)(module)["main"]
 
     allocated = (node.buffer for node in nodes_in(lowered.body, tirx.AllocBuffer))
     return Routine(name, lowered, tuple(buffer for buffer in allocated if buffer_bytes(buffer) > LOCAL_BYTES))
+
+
+def _without_offsets(function: Any) -> Any:
+    """TVM's hand-made kernels let its runtime give each tensor an offset. We pass the address of the first element."""
+    offsets = (buffer.elem_offset for buffer in function.params)
+    zeros = {offset: tirx.const(0, offset.ty.dtype) for offset in offsets if isinstance(offset, tvm.ir.Var)}
+    return function.specialize(zeros) if zeros else function
 
 
 def _branch_early(function: Any, module: Any, context: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from build_rules.compiler import graph
 from build_rules.compiler.frontends.onnx import layout
 from build_rules.compiler.frontends.onnx.builder import ANY_BYTE, Builder, Lazy, constant_grid
-from build_rules.compiler.frontends.onnx.filters import affine, is_affine
+from build_rules.compiler.frontends.onnx.filters import affine, dense, is_affine
 from build_rules.compiler.frontends.onnx.grids import Grid, next_grid
 from build_rules.compiler.frontends.onnx.layout import Order
 from build_rules.compiler.frontends.onnx.model import Node, Tensor
@@ -49,10 +49,31 @@ def extreme(builder: Builder, node: Node) -> None:
         return pointwise(builder, node)
     if len(node.inputs) != 2:
         raise Unsupported("of more than two tensors")
-    grid = common_grid(builder, node)
+    grid = common_grid(builder, node, node.inputs)
     operands = [read_for(builder, node.operand(position), grid) for position in (0, 1)]
     values, order = _broadcast(builder, node, operands, grid)
     return builder.compute(node, graph.Extreme("max" if node.operator == "Max" else "min"), values, order, grid)
+
+
+def matmul(builder: Builder, node: Node) -> None:
+    if node.operand(1).data is not None and node.operand(1).rank == 2:
+        return dense(builder, node)
+    # A vector is a row if it comes first, and a column if it comes second.
+    first, second = node.source.shape, node.operand(1).shape
+    shapes = (1,) * (2 - len(first)) + first, second + (1,) * (2 - len(second))
+    operands, turned = [], []
+    for at, shape in enumerate(shapes):
+        lazy, straight = builder.read(node.operand(at)), layout.in_file_order(len(shape))
+        swapped = (*straight[:-2], straight[-1], straight[-2])
+        is_stored = [layout.is_sequential(lazy.offsets.reshape(shape).transpose(each)) for each in (straight, swapped)]
+        turned.append(is_stored == [False, True])
+        operands.append(builder.operand(lazy, swapped if turned[-1] else straight, shape))
+    grid = builder.output_grid(node.result)
+    if first[-1] * 255**2 * max(operands[0].scale * operands[1].scale / grid.scale, 1) >= 2**30:
+        raise Unsupported("whose sums may overflow 32 bits")
+    shape = (*np.broadcast_shapes(shapes[0][:-2], shapes[1][:-2]), shapes[0][-2], shapes[1][-1])
+    operator = graph.MatMul((turned[0], turned[1]), rounds_once=True)
+    return builder.compute(node, operator, operands, layout.in_file_order(len(shape)), grid, shape)
 
 
 def _rounded(builder: Builder, tensor: Tensor) -> Lazy:
@@ -96,7 +117,7 @@ def average_pool(builder: Builder, node: Node) -> None:
 
 
 def max_pool(builder: Builder, node: Node) -> None:
-    if any(builder.model.readers(indices) or indices in builder.model.outputs for indices in node.outputs[1:]):
+    if any(map(builder.model.is_used, node.outputs[1:])):
         raise Unsupported("that gives indices")
     shape, lazy = image_shape(node.source), _ordered(builder, node.source)
     pool = graph.Pool("max", _pool_window(node)[0], ANY_BYTE)

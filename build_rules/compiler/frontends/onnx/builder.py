@@ -5,6 +5,8 @@ Quantising, dequantising and element-wise functions change only the table. Resha
 offsets. A Lookup or a Transpose layer is added when a kernel needs other bytes, or another order.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -43,6 +45,26 @@ class Builder:
         self.lazy: dict[Tensor, Lazy] = {}
         self.values: dict[Tensor, Value] = {}  # Tensors that are in memory just as the file describes them.
         self._made: dict[tuple[object, ...], Value] = {}
+
+    def within(self, body: Model) -> "Builder":
+        """A builder for the body of a loop or a branch. It sees our tensors, and we do not see its own."""
+        inner = Builder(body)
+        inner.lazy, inner.values, inner._made = dict(self.lazy), dict(self.values), dict(self._made)
+        return inner
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If the block raises Unsupported, forget all that it has added."""
+        tables = self.lazy, self.values, self._made
+        count, sizes = len(self.layers), list(map(len, tables))
+        try:
+            yield
+        except Unsupported:
+            del self.layers[count:]
+            for table, size in zip(tables, sizes, strict=True):
+                while len(table) > size:
+                    table.popitem()
+            raise
 
     def emit(self, name: str, operator: Operator, inputs: list[Value], output: Value) -> Value:
         self.layers.append(Layer(name, operator, tuple(inputs), (output,)))
@@ -112,7 +134,7 @@ class Builder:
     def export(self, tensor: Tensor) -> Value:
         """Return a tensor in the type and the axis order that the file gives it."""
         if tensor.data is not None:
-            return Value("", tensor.dtype, tensor.shape, data=tensor.data)
+            return tensor.as_value()
         if tensor not in self.values:
             lazy, order = self.lazy[tensor], layout.in_file_order(tensor.rank)
             result = Value("", tensor.dtype, tensor.shape)
@@ -122,7 +144,8 @@ class Builder:
                 table = Lookup(_name(lazy, "to_uint8"), lazy.meanings.astype(tensor.dtype))
                 self.emit(_title(lazy, "conversion to uint8"), table, [self.arranged(lazy, order)], result)
             else:
-                self.emit(self.model.makers[tensor].name, Convert(), [self.operand(lazy, order)], result)
+                name = maker.name if (maker := self.model.makers.get(tensor)) else "conversion to float32"
+                self.emit(name, Convert(), [self.operand(lazy, order)], result)
             self.values[tensor] = result
         return self.values[tensor]
 
@@ -132,7 +155,7 @@ class Builder:
             return Lazy.of(Value("", "int8", tensor.shape, *grid, data=grid.codes(tensor.data)), offsets, grid)
         if tensor.dtype not in BYTES:
             raise Unsupported("whose input is not quantised" if tensor.dtype == "float32" else f"on {tensor.dtype}")
-        grid, source = plain(tensor.dtype), self.values[tensor]
+        grid, source = plain(tensor.dtype), self.export(tensor)
         # Reading a uint8 as an int8 changes only the table, so the conversion merges with the next lookup.
         meanings = (EVERY_BYTE % 256 if stored_shift(tensor.dtype) else EVERY_BYTE).astype(np.float32)
         return Lazy(self.view(source, Value("", "int8", tensor.shape, *grid)), offsets, meanings, grid)

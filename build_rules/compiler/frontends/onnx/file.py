@@ -23,7 +23,7 @@ def read_onnx(content: bytes) -> onnx.ModelProto:
     if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in model.graph.initializer):
         raise EdgeError("the model keeps its weights in other files", fix="save it with save_as_external_data=False")
     # Before operator set 22, ONNX's shape inference disagrees with onnxruntime and PyTorch on a pool with ceil_mode.
-    # folding.py checks the shapes in any case.
+    # results.py checks the shapes in any case.
     has_ceil_mode = any(each.name == "ceil_mode" and each.i for node in model.graph.node for each in node.attribute)
     try:
         onnx.checker.check_model(model, full_check=not has_ceil_mode)
@@ -45,8 +45,8 @@ def operator_of(node: onnx.NodeProto) -> str:
     return name if is_standard(node) else f'custom operator "{_text(node.domain)}.{name}"'
 
 
-def labelled_nodes(model: onnx.ModelProto) -> Iterator[tuple[str, onnx.NodeProto]]:
-    for index, node in enumerate(model.graph.node):
+def labelled_nodes(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.NodeProto]]:
+    for index, node in enumerate(graph.node):
         yield node_label(index, _text(node.name or next(iter(node.output), ""))), node
 
 

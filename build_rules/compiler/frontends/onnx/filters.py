@@ -107,9 +107,11 @@ def is_affine(node: Node) -> bool:
 
 def _terms(node: Node) -> tuple[Array, Array] | None:
     """If a node computes `gain * x + shift` with constants, return those two in the rank of the result."""
-    constants = [tensor.data.astype(np.float64) for tensor in node.inputs if tensor and tensor.data is not None]
+    if node.operator not in ("Add", "BatchNormalization", "Div", "Mul", "Sub") or node.result.dtype != "float32":
+        return None
     if len(node.variables) != 1 or node.variables[0].elements != node.result.elements or len(node.outputs) != 1:
         return None
+    constants = [tensor.data.astype(np.float64) for tensor in node.inputs if tensor and tensor.data is not None]
     rank, comes_first = node.result.rank, node.variables[0] is node.source
     with np.errstate(all="ignore"):
         if node.operator == "BatchNormalization" and comes_first:

@@ -1,73 +1,202 @@
-"""Walk an ONNX graph once, to give each tensor its shape and to compute whatever does not depend on the inputs."""
+"""Walk an ONNX graph once, to give each tensor its shape and to compute whatever does not depend on the inputs.
 
-import warnings
-from collections.abc import Iterator, Sequence
+On the way, an If on a constant gives way to its branch, and a recurrent layer becomes a Scan. Each Scan is brought to
+one form: it runs along the first axis of all its sequences, and through all of them in the same direction.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.onnx import file
-from build_rules.compiler.frontends.onnx.model import UNKNOWN, Codes, Model, Node, Tensor
+from build_rules.compiler.frontends.onnx.model import UNKNOWN, Model, Node, Tensor
 from build_rules.compiler.frontends.onnx.qoperator import as_qdq, is_quantising
-from build_rules.compiler.frontends.refusals import Malformed, check_indices, damaged, first_line, printable
-from build_rules.compiler.graph import Array, Shape
+from build_rules.compiler.frontends.onnx.results import constant, element_type, results_of
+from build_rules.compiler.frontends.onnx.subgraphs import loop_steps
+from build_rules.compiler.frontends.refusals import Malformed, damaged, first_line, printable
 
-# Weights keep their integers through these operators, on the way from their DequantizeLinear to their layer.
-_KEEP_CODES = ("Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
-_NEVER_CONSTANT = ("Bernoulli", "If", "Loop", "Multinomial", "Random", "Scan", "Sequence", "SplitToSequence")
-_MAY_GROW = ("ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Resize", "Tile", "Add", "Div", "Mul", "Sub")
-_LONGEST_SETTING = 64  # Shape inference reads constants such as pads and sizes, but never weights.
+RECURRENT = ("GRU", "LSTM", "RNN")
+_OWN_OPSET = 14  # Of the nodes that are made here.
+
+Scope = dict[str, Tensor]
 
 
 def fold(proto: onnx.ModelProto) -> Model:
-    graph, opset = proto.graph, file.opset_of(proto)
-    try:
-        tensors = {entry.name: _constant(entry.name, numpy_helper.to_array(entry)) for entry in graph.initializer}
-    except (KeyError, TypeError, ValueError) as error:
-        raise damaged("ONNX", f"a constant cannot be read: {first_line(error)}") from None
-    fed = {entry.name: file.fixed_input(entry) for entry in graph.input if entry.name not in tensors}
-    tensors |= {name: Tensor(value.name, value.dtype, value.shape) for name, value in fed.items()}
+    graph, walk = proto.graph, _Walk()
+    inputs = [Tensor(x.name, x.dtype, x.shape) for x in map(file.fixed_input, _fed(graph))]
+    outputs = walk.graph(graph, inputs, {}, file.opset_of(proto), None)
+    return Model.of(inputs, list(map(_as_declared, outputs, graph.output)), walk.nodes)
 
-    nodes = []
-    for label, written in file.labelled_nodes(proto):
-        written_as = written.op_type if is_quantising(written) else file.operator_of(written)
+
+class _Walk:
+    """Collects the nodes of the main graph, or of one body."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+
+    def graph(
+        self, graph: onnx.GraphProto, inputs: Sequence[Tensor], outer: Scope, opset: int, owner: Node | None
+    ) -> list[Tensor]:
+        """Add a graph's nodes, and return its outputs. `owner` is the node that holds it or that it stands for."""
         try:
-            parts, version = as_qdq(written, tensors) if is_quantising(written) else ([written], opset)
-            for part in parts:
-                inputs = tuple(tensors[name] if name else None for name in part.input)
-                operator, attributes = file.operator_of(part), file.attributes_of(part)
-                node = Node(operator, written_as, label, inputs, (), attributes, version, part)
-                _check_indices(node)
-                nodes.append(replace(node, outputs=tuple(_results(node))))
-                tensors |= {tensor.name: tensor for tensor in nodes[-1].outputs}
-        except EdgeError:
-            raise
-        except Exception as error:  # ONNX's inference and evaluation fail with every kind of exception.
-            raise damaged("ONNX", f"{written_as} at {label}: {first_line(error)}") from None
+            scope = outer | {x.name: constant(x.name, numpy_helper.to_array(x)) for x in graph.initializer}
+        except (KeyError, TypeError, ValueError) as error:
+            raise damaged("ONNX", f"a constant cannot be read: {first_line(error)}") from None
+        scope |= zip((entry.name for entry in _fed(graph)), inputs, strict=True)
+        for label, written in file.labelled_nodes(graph):
+            written_as = written.op_type if is_quantising(written) else file.operator_of(written)
+            if owner and owner.written_as in RECURRENT:  # The file's author knows nothing of these nodes.
+                written_as, label = owner.written_as, owner.label
+            elif owner:
+                label = f"{label} in {owner.label}"
+            try:
+                parts, version = as_qdq(written, scope) if is_quantising(written) else ([written], opset)
+                for part in parts:
+                    operands = tuple(scope[name] if name else None for name in part.input)
+                    operator, attributes = file.operator_of(part), file.attributes_of(part)
+                    node = Node(operator, written_as, label, operands, (), attributes, version, part)
+                    scope |= zip(filter(None, part.output), self._node(node, scope), strict=True)
+            except EdgeError:
+                raise
+            except Exception as error:  # ONNX's inference and evaluation fail with every kind of exception.
+                raise damaged("ONNX", f"{written_as} at {label}: {first_line(error)}") from None
+        return [scope[entry.name] for entry in graph.output]
 
-    outputs = tuple(_as_declared(tensors[entry.name], entry) for entry in graph.output)
-    return Model(tuple(tensors[name] for name in fed), outputs, _needed(nodes, outputs), opset)
+    def _node(self, node: Node, scope: Scope) -> Sequence[Tensor]:
+        """Add a node, and return those of its outputs that have names."""
+        rewrite = {"If": self._branch, "Loop": self._loop, "Scan": self._scan}.get(node.operator)
+        if all(tensor.dtype != UNKNOWN for tensor in node.variables):
+            if rewrite and (node.operator != "Scan" or node.opset > 8):  # The first Scan had a batch axis.
+                return [y for name, y in zip(node.proto.output, rewrite(node, scope), strict=True) if name]
+            if node.operator in RECURRENT and node.variables and (graph := _as_scan(node)):
+                return self.graph(graph, node.variables, {}, _OWN_OPSET, node)
+        return self._add(node, list(results_of(node)))
+
+    def _add(self, node: Node, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        self.nodes.append(replace(node, outputs=tuple(outputs)))
+        return outputs
+
+    def _branch(self, node: Node, scope: Scope) -> Sequence[Tensor]:
+        graphs = node.attributes["then_branch"], node.attributes["else_branch"]
+        _check_scalar(node.source, "bool")
+        if node.source.data is not None:
+            return self.graph(graphs[0 if node.source.data.item() else 1], (), scope, node.opset, node)
+        then, otherwise = (_body(node, graph, (), scope) for graph in graphs)
+        outputs = map(_like, then.outputs) if _agree(then.outputs, otherwise.outputs) else _unknown(node)
+        return self._add(replace(node, bodies=(then, otherwise)), list(outputs))
+
+    def _loop(self, node: Node, scope: Scope) -> Sequence[Tensor]:
+        graph, initial = node.attributes["body"], [node.operand(at) for at in range(2, len(node.inputs))]
+        for tensor, dtype in zip(node.inputs, ("int64", "bool"), strict=False):
+            _check_scalar(tensor, dtype)
+        # As in onnxruntime, these are scalars unless the body declares an axis. Within it, the condition is true.
+        counter, condition = ((1,) * len(entry.type.tensor_type.shape.dim) for entry in graph.input[:2])
+        inputs = [Tensor("", "int64", counter), constant("", np.ones(condition, bool)), *map(_like, initial)]
+        body = _body(node, graph, inputs, scope)
+        node, carried = replace(node, bodies=(body,)), body.outputs[1 : 1 + len(initial)]
+        items, steps = body.outputs[1 + len(initial) :], loop_steps(node)
+        if not _agree(initial, carried) or not _agree(body.outputs, body.outputs) or (items and not steps):
+            return self._add(node, _unknown(node))
+        _check_scalar(body.outputs[0], "bool")
+        return self._add(node, [*map(_like, initial), *(_stack(item, steps or 0) for item in items)])
+
+    def _scan(self, node: Node, scope: Scope) -> Sequence[Tensor]:
+        operands = [node.operand(at) for at in range(len(node.inputs))]
+        count = len(operands) - node.attributes["num_scan_inputs"]
+        initial, sequences = operands[:count], operands[count:]
+
+        def settings(side: str, tensors: Sequence[Tensor]) -> list[tuple[Tensor, int, int]]:
+            lists = (node.attributes.get(f"scan_{side}_{x}") or [0] * len(tensors) for x in ("axes", "directions"))
+            return list(zip(tensors, *lists, strict=True))
+
+        backwards = settings("input", sequences)[0][2]
+        for at, (x, axis, direction) in enumerate(settings("input", sequences)):
+            x = self._moved(node, x, axis, 0)
+            sequences[at] = x if direction == backwards else self._reversed(node, x)
+        steps = sequences[0].shape[0]
+        if any(x.shape[0] != steps for x in sequences):
+            raise Malformed("its sequences differ in length")
+        inputs = [*map(_like, initial), *(Tensor("", x.dtype, x.shape[1:]) for x in sequences)]
+        body = _body(node, node.attributes["body"], inputs, scope)
+        loop = replace(node, inputs=(*initial, *sequences), attributes={"backwards": backwards}, bodies=(body,))
+        if not _agree(initial, body.outputs[:count]) or not _agree(body.outputs, body.outputs):
+            return self._add(loop, _unknown(node))
+        outputs = list(self._add(loop, [*map(_like, initial), *(_stack(y, steps) for y in body.outputs[count:])]))
+        for at, (y, axis, direction) in enumerate(settings("output", outputs[count:]), count):
+            outputs[at] = self._moved(node, y if direction == backwards else self._reversed(node, y), 0, axis)
+        return outputs
+
+    def _moved(self, node: Node, tensor: Tensor, axis: int, to: int) -> Tensor:
+        order = list(range(tensor.rank))
+        order.insert(range(tensor.rank)[to], order.pop(axis))
+        return tensor if order == sorted(order) else self._helper(node, "Transpose", tensor, perm=order)
+
+    def _reversed(self, node: Node, tensor: Tensor) -> Tensor:
+        bounds = (constant("", np.array([bound], np.int64)) for bound in (-1, -tensor.shape[0] - 1, 0, -1))
+        return self._helper(node, "Slice", tensor, *bounds)
+
+    def _helper(self, node: Node, operator: str, *inputs: Tensor, **attributes: Any) -> Tensor:
+        """Add a node that does a part of the work of `node`."""
+        proto = helper.make_node(operator, [f"x{at}" for at in range(len(inputs))], ["y"], **attributes)
+        part = Node(operator, node.written_as, node.label, inputs, (), attributes, _OWN_OPSET, proto)
+        return self._node(part, {})[0]
 
 
-def _constant(name: str, data: Array, codes: Codes | None = None) -> Tensor:
-    return Tensor(name, data.dtype.name, data.shape, data, codes)
+def _fed(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    weights = {entry.name for entry in graph.initializer}
+    return [entry for entry in graph.input if entry.name not in weights]
 
 
-def _check_indices(node: Node) -> None:
-    if not node.operator.startswith(("Gather", "Scatter")) or not node.source.rank:
-        return
-    if (indices := node.operand(1)).data is None:
-        return
-    if node.operator.endswith("ND"):  # The last axis of the indices holds one index for each of several axes.
-        lengths = np.array(node.source.shape[node.attributes.get("batch_dims", 0) :][: indices.shape[-1]])
-    else:
-        lengths = np.array(node.source.shape[node.axis(0)])
-    check_indices(node.name, indices.data, lengths, may_be_negative=True)
+def _body(node: Node, graph: onnx.GraphProto, inputs: Sequence[Tensor], scope: Scope) -> Model:
+    walk = _Walk()
+    return Model.of(inputs, walk.graph(graph, inputs, scope, node.opset, node), walk.nodes)
+
+
+def _as_scan(node: Node) -> onnx.GraphProto | None:
+    """A graph from a recurrent layer's variables to its outputs, if a Scan can do its work."""
+    from build_rules.model.convert.recurrent import as_scans
+
+    layer = onnx.NodeProto.FromString(node.proto.SerializeToString())
+    layer.input[:] = [f"x{at}" if tensor else "" for at, tensor in enumerate(node.inputs)]
+    layer.output[:] = [name and f"y{at}" for at, name in enumerate(node.proto.output)]
+    graph = helper.make_graph([layer], "layer", [], [])
+    for name, x in zip(layer.input, node.inputs, strict=True):
+        if x and x.data is not None:
+            graph.initializer.append(numpy_helper.from_array(x.data, name))
+        elif x:
+            graph.input.append(helper.make_tensor_value_info(name, element_type(x.dtype), x.shape))
+    graph.output.extend(helper.make_empty_tensor_value_info(name) for name in layer.output if name)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OWN_OPSET)], ir_version=8)
+    return None if (rewritten := as_scans(model)) is model else rewritten.graph
+
+
+def _check_scalar(tensor: Tensor | None, dtype: str) -> None:
+    if tensor and (tensor.dtype, tensor.elements) != (dtype, 1):
+        raise Malformed(f"it takes {tensor.as_value()} for one {dtype}")
+
+
+def _agree(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
+    """Whether the types and shapes are known, and the same in both lists."""
+    return all(x.dtype == y.dtype != UNKNOWN and x.shape == y.shape for x, y in zip(first, second, strict=True))
+
+
+def _like(tensor: Tensor) -> Tensor:
+    return Tensor("", tensor.dtype, tensor.shape)
+
+
+def _unknown(node: Node) -> list[Tensor]:
+    return [Tensor(name, UNKNOWN, ()) for name in node.proto.output]
+
+
+def _stack(item: Tensor, steps: int) -> Tensor:
+    limits.require_shape((steps, *item.shape), str(item.name))
+    return Tensor("", item.dtype, (steps, *item.shape))
 
 
 def _as_declared(tensor: Tensor, entry: onnx.ValueInfoProto) -> Tensor:
@@ -77,118 +206,3 @@ def _as_declared(tensor: Tensor, entry: onnx.ValueInfoProto) -> Tensor:
         found = replace(value, dtype=tensor.dtype, shape=tensor.shape)
         raise damaged("ONNX", f'the output "{printable(value.name)}" is declared as {value}, but comes to {found}')
     return tensor
-
-
-def _needed(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> tuple[Node, ...]:
-    wanted = {tensor for tensor in outputs if tensor.data is None}
-    kept = []
-    for node in reversed(nodes):
-        if wanted.intersection(node.outputs):
-            kept.append(node)
-            wanted.update(node.variables)
-    return tuple(reversed(kept))
-
-
-def _results(node: Node) -> Iterator[Tensor]:
-    names = [name for name in node.proto.output if name]
-    is_opaque = not file.is_standard(node.proto) or node.operator.startswith(_NEVER_CONSTANT)
-    if is_opaque or any(tensor.dtype == UNKNOWN for tensor in node.variables):
-        yield from (Tensor(name, UNKNOWN, ()) for name in names)
-    elif node.operator == "QuantizeLinear":
-        yield _quantised(node, names[0])
-    elif node.operator == "DequantizeLinear":
-        yield _dequantised(node, names[0])
-    elif node.operator == "Shape":
-        extents = node.source.shape[node.attributes.get("start") : node.attributes.get("end")]
-        yield _constant(names[0], np.array(extents, np.int64))
-    elif node.operator == "Size":
-        yield _constant(names[0], np.array(node.source.elements, np.int64))
-    elif node.operator == "CastLike" and node.source.data is not None:
-        yield _constant(names[0], node.source.data.astype(node.operand(1).dtype))
-    elif node.variables:
-        yield from _inferred(node, names)
-    else:
-        if node.operator in _MAY_GROW:
-            list(_inferred(node, names))  # This refuses a huge result before it is computed.
-        codes = node.source.codes if node.operator in _KEEP_CODES else None
-        moved = codes and Codes(*(_evaluate(node, names, array)[0] for array in codes))
-        yield from (_constant(name, data, moved) for name, data in zip(names, _evaluate(node, names), strict=True))
-
-
-def _evaluate(node: Node, names: list[str], first_input: Array | None = None) -> list[Array]:
-    feeds = {name: tensor.data for name, tensor in zip(node.proto.input, node.inputs, strict=True) if tensor}
-    if first_input is not None:
-        feeds[node.proto.input[0]] = first_input
-    # The evaluator uses the given operator set for a graph, but ignores it for a single node.
-    inputs, outputs = ([helper.make_empty_tensor_value_info(name) for name in group] for group in (feeds, names))
-    evaluator = ReferenceEvaluator(helper.make_graph([node.proto], "fold", inputs, outputs), opsets={"": node.opset})
-    with warnings.catch_warnings(action="ignore"):
-        return [np.asarray(result) for result in evaluator.run(None, feeds)]
-
-
-def element_type(dtype: str) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-
-
-def _inferred(node: Node, names: list[str]) -> Iterator[Tensor]:
-    given = {name: tensor for name, tensor in zip(node.proto.input, node.inputs, strict=True) if tensor}
-    types = {name: helper.make_tensor_type_proto(element_type(t.dtype), t.shape) for name, t in given.items()}
-    small = {name: t.data for name, t in given.items() if t.data is not None and t.elements <= _LONGEST_SETTING}
-    # With ceil_mode, onnxruntime and PyTorch drop a window that starts in the padding. ONNX has said so since set 22.
-    opset = max(node.opset, 22) if node.attributes.get("ceil_mode") else node.opset
-    found = onnx.shape_inference.infer_node_outputs(
-        onnx.defs.get_schema(node.operator, opset),
-        node.proto,
-        types,
-        {name: numpy_helper.from_array(data) for name, data in small.items()},
-        opset_imports=[helper.make_opsetid("", opset)],
-    )
-    for name in names:
-        tensor = found.get(name, onnx.TypeProto()).tensor_type
-        if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
-            shape = tuple(dim.dim_value for dim in tensor.shape.dim)
-            if min(shape, default=0) < 0:
-                raise Malformed(f"gives the shape {list(shape)}")
-            limits.require_shape(shape, str(name))
-            yield Tensor(name, helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape)
-        else:
-            yield Tensor(name, UNKNOWN, ())
-
-
-def _quantised(node: Node, name: str) -> Tensor:
-    source, zero_point = node.source, node.optional(2)
-    wanted = helper.tensor_dtype_to_np_dtype(node.attributes.get("output_dtype") or onnx.TensorProto.UINT8).name
-    dtype = zero_point.dtype if zero_point else wanted
-    if source.data is None or node.variables or "int" not in dtype:
-        return Tensor(name, dtype, source.shape)
-    bits = int(dtype.split("int")[1])
-    low = 0 if dtype.startswith("u") else -(2 ** (bits - 1))
-    scales, zero_points = _for_each_element(node, source.shape)
-    with np.errstate(all="ignore"):
-        steps = np.nan_to_num(np.rint(source.data.astype(np.float32) / scales)) + zero_points
-    return _constant(name, np.asarray(np.clip(steps, low, low + 2**bits - 1)).astype(dtype))
-
-
-def _dequantised(node: Node, name: str) -> Tensor:
-    source, dtype = node.source, node.operand(1).dtype
-    if source.data is None or node.variables or "int" not in source.dtype:
-        return Tensor(name, dtype, source.shape)
-    codes = Codes(source.data.astype(np.int64), *_for_each_element(node, source.shape))
-    return _constant(name, np.asarray((codes.integers - codes.zero_points) * codes.scales).astype(dtype), codes)
-
-
-def _for_each_element(node: Node, shape: Shape) -> tuple[Array, Array]:
-    """Return each element's scale and zero point. The file has one for the tensor, each channel or each block."""
-
-    def spread(values: Array) -> Array:
-        if values.size == 1:
-            return np.broadcast_to(values.reshape(()), shape)
-        axis = node.axis(1)
-        if block := node.attributes.get("block_size"):
-            return np.asarray(values.take(np.arange(shape[axis]) // block, axis))
-        return np.broadcast_to(values.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
-
-    scales = np.asarray(node.setting("scale", 1), np.float32)
-    if not np.isfinite(scales).all():
-        raise Malformed("has a scale that is not finite")
-    return spread(scales), spread(np.asarray(node.setting("zero_point", 2, 0)).astype(np.int64))

@@ -14,9 +14,10 @@ RESHAPES = ("Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 # Each output of these is one of the elements of the first input.
 SELECTIONS = (
     *RESHAPES,
-    *("DepthToSpace", "Gather", "GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin"),
-    *("Slice", "SpaceToDepth", "Split", "Transpose"),
+    *("DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "GlobalMaxPool", "MaxPool", "ReduceMax"),
+    *("ReduceMin", "Slice", "SpaceToDepth", "Split", "Tile", "Transpose"),
 )
+SCATTERS = ("ScatterElements", "ScatterND")
 # It makes no difference whether rounding comes before or after these.
 _COMMUTE_WITH_ROUNDING = (*SELECTIONS, "Clip", "Concat", "Pad", "Relu")
 
@@ -72,14 +73,24 @@ def next_grid(model: Model, tensor: Tensor) -> Grid | None:
     """The grid to which a float tensor is rounded before any arithmetic is done on it, if there is just one."""
     grids: set[Grid | None] = {None} if tensor in model.outputs else set()
     for node in model.readers(tensor):
-        if node.operator == "QuantizeLinear":
-            grids.add(_grid_or_any(node))
-        elif node.operator in _COMMUTE_WITH_ROUNDING or node.attributes.get("mode") == "nearest":
-            used = (result for result in node.outputs if model.readers(result) or result in model.outputs)
-            grids.update(next_grid(model, result) for result in used)
+        if node.operator == "QuantizeLinear" and tensor is node.source:
+            grids.add(_grid_if_any(node))
+        elif _commutes_with_rounding(node):
+            used = filter(model.is_used, node.outputs)
+            grids.update(next_grid(model, result) if result.dtype == "float32" else None for result in used)
         else:
             return None
-    return grids.pop() if len(grids) == 1 else None
+    return _agreed(grids)
+
+
+def overwrites(node: Node) -> bool:
+    """Whether a node is a scatter that does no arithmetic."""
+    return node.operator in SCATTERS and node.attributes.get("reduction", "none") == "none"
+
+
+def _commutes_with_rounding(node: Node) -> bool:
+    is_nearest = node.operator == "Resize" and node.attributes.get("mode") == "nearest"
+    return node.operator in _COMMUTE_WITH_ROUNDING or is_nearest or overwrites(node)
 
 
 def input_grid(model: Model, tensor: Tensor) -> Grid | None:
@@ -87,10 +98,15 @@ def input_grid(model: Model, tensor: Tensor) -> Grid | None:
     grids: set[Grid | None] = set()
     for node in model.readers(tensor):
         if node.operator == "DequantizeLinear":
-            grids.add(_grid_or_any(node))
+            grids.add(_grid_if_any(node))
+        elif node.bodies:
+            for body in node.bodies:
+                passed = (own for given, own in zip(node.inputs, body.inputs, strict=False) if given is tensor)
+                grids.update(input_grid(body, own) for own in (tensor, *passed) if body.readers(own))
         else:
-            grids.add(input_grid(model, node.result) if node.operator in (*SELECTIONS, "Concat", "Pad") else None)
-    return grids.pop() if len(grids) == 1 else None
+            moves = node.operator in (*SELECTIONS, "Concat", "Pad") or overwrites(node)
+            grids.add(input_grid(model, node.result) if moves else None)
+    return _agreed(grids)
 
 
 def output_grid(model: Model, tensor: Tensor) -> Grid | None:
@@ -98,16 +114,22 @@ def output_grid(model: Model, tensor: Tensor) -> Grid | None:
     if (node := model.makers.get(tensor)) is None:
         return input_grid(model, tensor)
     if node.operator == "QuantizeLinear":
-        return _grid_or_any(node)
-    if node.operator not in (*SELECTIONS, "Clip", "Concat", "Pad", "Resize"):
+        return _grid_if_any(node)
+    if node.bodies:
+        from_end = node.outputs.index(tensor) - len(node.outputs)  # A Loop's body gives its condition first.
+        return _agreed({output_grid(body, body.outputs[from_end]) for body in node.bodies})
+    if node.operator not in (*SELECTIONS, "Clip", "Concat", "Pad", "Resize") and not overwrites(node):
         return None
-    grids = {output_grid(model, source) for source in node.variables}
+    return _agreed({output_grid(model, source) for source in node.variables if source.dtype == tensor.dtype})
+
+
+def _agreed(grids: set[Grid | None]) -> Grid | None:
     return grids.pop() if len(grids) == 1 else None
 
 
-def _grid_or_any(node: Node) -> Grid:
-    """Ignore a faulty node here. It is reported when it is translated, and its neighbours must not be blamed."""
+def _grid_if_any(node: Node) -> Grid | None:
+    """A faulty node is reported when it is translated, so that its neighbours are not blamed."""
     try:
         return grid_of(node)
     except (Malformed, Unsupported):
-        return plain("int8")
+        return None

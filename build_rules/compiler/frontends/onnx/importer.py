@@ -1,5 +1,6 @@
 """TVM's ONNX importer, corrected where it differs from onnxruntime or wastes memory."""
 
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -7,23 +8,42 @@ import numpy as np
 from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
+from build_rules.compiler.frontends.onnx import indexing, quantisers
+from build_rules.compiler.frontends.onnx.model import Node
+from build_rules.compiler.frontends.onnx.windows import pads_of
 from build_rules.compiler.frontends.refusals import Unsupported
 from build_rules.compiler.frontends.relax_graph import corrected_resize
-from build_rules.compiler.frontends.relax_layers import constant, static_shape, type_shape
+from build_rules.compiler.frontends.relax_layers import constant, type_shape
 from build_rules.compiler.graph import Shape
 
 Attributes = dict[str, Any]
 
+# Each takes TVM's BlockBuilder, the node and the expressions of its inputs, and replaces TVM's own converter.
+CONVERTERS: dict[str, Callable[[Any, Node, Any], Any]] = {
+    "ConvInteger": quantisers.conv_integer,
+    "DequantizeLinear": quantisers.dequantize,
+    "DynamicQuantizeLinear": quantisers.dynamic_quantize,
+    "MatMulInteger": quantisers.matmul_integer,
+    "QuantizeLinear": quantisers.quantize,
+    **dict.fromkeys(("Gather", "GatherElements", "GatherND"), indexing.gather),
+    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), indexing.scatter),
+}
+
 
 class Importer(ONNXGraphImporter):  # type: ignore[misc]
-    def _convert_operator(self, op_name: str, inputs: Any, attrs: Attributes, opset: int) -> Any:
-        shape = static_shape(inputs[0]) if isinstance(inputs[0], relax.Expr) else None
-        if shape is None:
-            return super()._convert_operator(op_name, inputs, attrs, opset)
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        """The name of each node in the imported graph is its index in `nodes`."""
+        super().__init__({}, "float32")
+        self._listed = nodes
 
-        if op_name == "Shape":
-            # As a constant, a shape folds through whatever follows it, such as PyTorch's `x.view(x.size(0), -1)`.
-            return relax.const(np.array(shape[attrs.get("start") : attrs.get("end")], np.int64))
+    def _check_for_unsupported_ops(self, graph: Any) -> None:
+        """plain.py has done that, and knows of CONVERTERS."""
+
+    def _convert_operator(self, op_name: str, inputs: Any, attrs: Attributes, opset: int) -> Any:
+        node = self._listed[int(attrs["tvm_custom"]["name"])]
+        shape, opset = node.source.shape, node.opset
+        if op_name in CONVERTERS:
+            return self.bb.normalize(CONVERTERS[op_name](self.bb, node, inputs))
         if op_name == "Dropout":  # TVM's kernel copies the input, and fills the mask even if nothing reads it.
             return relax.Tuple([inputs[0], relax.const(np.ones(shape, bool))])
         if op_name == "Clip" and inputs[0].ty.dtype == "float32":
@@ -32,8 +52,9 @@ class Importer(ONNXGraphImporter):  # type: ignore[misc]
             if low is not None and high is not None and low.item() <= high.item():
                 return self.bb.normalize(relax.op.clip(inputs[0], low.item(), high.item()))
         if op_name in ("AveragePool", "Conv", "MaxPool") and attrs.get("auto_pad", b"").startswith(b"SAME"):
-            size = attrs.get("kernel_shape") or (static_shape(inputs[1]) or ())[2:]
-            attrs = attrs | {"auto_pad": b"NOTSET", "pads": _same_padding(shape[2:], size, attrs)}
+            # TVM gets `auto_pad` wrong for some pools, and copies a convolution's input to pad it.
+            size = attrs.get("kernel_shape") or node.operand(1).shape[2:]
+            attrs = attrs | {"auto_pad": b"NOTSET", "pads": pads_of(node, size)}
         if op_name == "Resize":
             _check_resize(attrs)
             _check_scales(shape, inputs[2 if opset >= 11 else 1], attrs)
@@ -52,15 +73,6 @@ class Importer(ONNXGraphImporter):  # type: ignore[misc]
             parts = [relax.op.strided_slice(source, [axis], [start], [end]) for start, end in edges]
             return relax.Tuple(list(map(self.bb.emit, parts)))
         return split
-
-
-def _same_padding(image: Shape, size: Shape, attrs: Attributes) -> tuple[int, ...]:
-    """Turn `auto_pad` into pads. TVM gets it wrong for some pools, and copies a convolution's input to pad it."""
-    ones = [1] * len(image)
-    axes = zip(image, size, attrs.get("strides", ones), attrs.get("dilations", ones), strict=True)
-    totals = [max((taps - 1) * dilation - (extent - 1) % stride, 0) for extent, taps, stride, dilation in axes]
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return (*less, *more) if attrs["auto_pad"] == b"SAME_UPPER" else (*more, *less)
 
 
 def _check_resize(attrs: Attributes) -> None:

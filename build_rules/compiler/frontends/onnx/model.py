@@ -2,15 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
-from build_rules.compiler.graph import Array, Shape
+from build_rules.compiler.graph import Array, Shape, Value
 
 BYTES = ("int8", "uint8")
 QDQ = ("QuantizeLinear", "DequantizeLinear")
@@ -41,6 +42,10 @@ class Tensor:
     def elements(self) -> int:
         return math.prod(self.shape)
 
+    def as_value(self) -> Value:
+        """A new value, without a scale."""
+        return Value("", self.dtype, self.shape, data=self.data)
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -52,6 +57,7 @@ class Node:
     attributes: dict[str, Any]
     opset: int
     proto: onnx.NodeProto
+    bodies: tuple["Model", ...] = ()  # Of a Scan, a Loop or an If.
 
     @property
     def name(self) -> str:
@@ -67,8 +73,9 @@ class Node:
 
     @property
     def variables(self) -> list[Tensor]:
-        """The inputs that are not constant."""
-        return [tensor for tensor in self.inputs if tensor and tensor.data is None]
+        """The inputs that are not constant, and what the bodies read from outside."""
+        own = (tensor for tensor in self.inputs if tensor and tensor.data is None)
+        return [*own, *(tensor for body in self.bodies for tensor in body.outer)]
 
     def optional(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None
@@ -89,13 +96,44 @@ class Node:
     def axis(self, default: int) -> int:
         return int(self.attributes.get("axis", default)) % max(self.source.rank, 1)
 
+    def indexed_lengths(self) -> Array:
+        """For a gather or a scatter, the length of the axis that each index refers to. It broadcasts to the indices."""
+        if self.operator.endswith("ND"):  # The last axis of the indices holds one index for each of several axes.
+            return np.array(self.source.shape[self.attributes.get("batch_dims", 0) :][: self.operand(1).shape[-1]])
+        return np.array(self.source.shape[self.axis(0)])
+
 
 @dataclass(frozen=True)
 class Model:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...]  # Without those that are constant or unused.
-    opset: int
+
+    @classmethod
+    def of(cls, inputs: Sequence[Tensor], outputs: Sequence[Tensor], nodes: Sequence[Node]) -> "Model":
+        """Keep only the nodes that the outputs need."""
+        wanted, kept = {tensor for tensor in outputs if tensor.data is None}, []
+        for node in reversed(nodes):
+            if wanted.intersection(node.outputs):
+                kept.append(node)
+                wanted.update(node.variables)
+        return cls(tuple(inputs), tuple(outputs), tuple(reversed(kept)))
+
+    @cached_property
+    def outer(self) -> list[Tensor]:
+        """The computed tensors that a body takes from the graphs around it."""
+        read = dict.fromkeys((*(tensor for node in self.nodes for tensor in node.variables), *self.outputs))
+        return [x for x in read if x.data is None and x not in self.makers and x not in self.inputs]
+
+    def every_node(self) -> Iterator[Node]:
+        """The nodes, and those in their bodies."""
+        for node in self.nodes:
+            yield node
+            for body in node.bodies:
+                yield from body.every_node()
+
+    def is_used(self, tensor: Tensor) -> bool:
+        return bool(self.readers(tensor)) or tensor in self.outputs
 
     @cached_property
     def makers(self) -> dict[Tensor, Node]:

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.onnx import layout
 from build_rules.compiler.frontends.onnx.builder import Builder, Lazy
-from build_rules.compiler.frontends.onnx.grids import Grid, next_grid
+from build_rules.compiler.frontends.onnx.grids import Grid, next_grid, overwrites
 from build_rules.compiler.frontends.onnx.layout import Order
 from build_rules.compiler.frontends.onnx.model import Node, Tensor
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
@@ -20,6 +21,8 @@ def reshape(builder: Builder, node: Node) -> None:
     lazy = builder.read(node.source)
     if node.operator == "Dropout" and node.setting("training_mode", 2, False):
         raise Unsupported("in training mode")
+    if any(map(builder.model.is_used, node.outputs[1:])):
+        raise Unsupported("that gives a mask")
     if node.result.elements != node.source.elements:
         raise Malformed(f"cannot take {list(node.source.shape)} to {list(node.result.shape)}")
     builder.lazy[node.result] = replace(lazy, offsets=lazy.offsets.reshape(node.result.shape))
@@ -83,19 +86,57 @@ def split(builder: Builder, node: Node) -> None:
     axis, start = node.axis(0), 0
     for part in node.outputs:
         pick = range(start, start := start + part.shape[axis])
-        if builder.model.readers(part) or part in builder.model.outputs:
+        if builder.model.is_used(part):
             builder.lazy[part] = _sliced(builder, node, builder.read(node.source), {axis: pick})
 
 
 def gather(builder: Builder, node: Node) -> None:
-    axis, indices = node.axis(0), np.ravel(node.setting("indices", 1))
-    extent = node.source.shape[axis]
-    lazy = _taken(builder, node, builder.read(node.source), axis, (indices % extent).tolist())
+    axis, indices = node.axis(0), node.operand(1).data
+    if indices is None or len(_runs(picks := (indices.ravel() % node.source.shape[axis]).tolist())) > _MOST_PIECES:
+        select(builder, node)
+        return
+    lazy = _taken(builder, node, builder.read(node.source), axis, picks)
     builder.lazy[node.result] = replace(lazy, offsets=lazy.offsets.reshape(node.result.shape))
 
 
-def _taken(builder: Builder, node: Node, lazy: Lazy, axis: int, indices: Sequence[int]) -> Lazy:
-    """Take any elements along an axis, by concatenating slices."""
+def select(builder: Builder, node: Node) -> None:
+    """Any operator that picks elements of its first input. The result keeps that input's table."""
+    lazy = builder.applied(builder.read(node.source))
+    stored = builder.arranged(lazy, layout.in_file_order(node.source.rank))
+    builder.lazy[node.result] = _on_bytes(builder, node, lazy, {0: stored})
+
+
+def scatter(builder: Builder, node: Node) -> None:
+    if not overwrites(node):
+        raise Unsupported("with a reduction")
+    grid, parts = common_grid(builder, node, (node.source, node.operand(2))), {}
+    for at, tensor in ((0, node.source), (2, node.operand(2))):
+        parts[at] = builder.operand(read_for(builder, tensor, grid), layout.in_file_order(tensor.rank), grid=grid)
+    builder.lazy[node.result] = _on_bytes(builder, node, Lazy.of(parts[0], np.empty(0), grid), parts)
+
+
+def _on_bytes(builder: Builder, node: Node, like: Lazy, stored: dict[int, Value]) -> Lazy:
+    """Let TVM move the `stored` bytes, which replace the inputs at those positions."""
+    from build_rules.compiler.frontends.onnx.plain import imported
+
+    inputs, result = list(node.inputs), Tensor("", "int8", node.result.shape)
+    values = {}
+    for at, value in stored.items():
+        inputs[at] = tensor = Tensor("", "int8", value.shape)
+        values[tensor] = value
+    moved = replace(node, inputs=tuple(inputs), outputs=(result,))
+    values |= {tensor: builder.export(tensor) for tensor in moved.variables if tensor not in values}
+    try:
+        graph = imported([moved], values, [result])
+    except EdgeError:
+        raise Unsupported("on bytes") from None
+    builder.layers += graph.layers
+    storage = builder.view(graph.outputs[0], replace(stored[0], shape=result.shape, data=None))
+    return replace(like, storage=storage, offsets=layout.offsets_of(result.shape, layout.in_file_order(result.rank)))
+
+
+def _runs(indices: Sequence[int]) -> list[range]:
+    """Divide a list into runs with even steps."""
     runs: list[range] = []
     for index in indices:
         step = runs and (runs[-1].step if len(runs[-1]) > 1 else index - runs[-1][0])
@@ -103,7 +144,12 @@ def _taken(builder: Builder, node: Node, lazy: Lazy, axis: int, indices: Sequenc
             runs[-1] = range(runs[-1].start, index + step, step)
         else:
             runs.append(range(index, index + 1))
-    if len(runs) > _MOST_PIECES:
+    return runs
+
+
+def _taken(builder: Builder, node: Node, lazy: Lazy, axis: int, indices: Sequence[int]) -> Lazy:
+    """Take any elements along an axis, by concatenating slices."""
+    if len(runs := _runs(indices)) > _MOST_PIECES:
         raise Unsupported(f"that takes more than {_MOST_PIECES} slices")
     lazy = builder.applied(lazy)
     pieces = {run: _sliced(builder, node, lazy, {axis: run}) for run in dict.fromkeys(runs)}
@@ -125,19 +171,19 @@ def read_for(builder: Builder, tensor: Tensor, grid: Grid) -> Lazy:
     return Lazy.of(Value("", "int8", tensor.shape, *grid, data=grid.codes(tensor.data)), offsets, grid)
 
 
-def common_grid(builder: Builder, node: Node, constants: Sequence[float] | None = None) -> Grid:
-    """Choose the grid of a result that copies its inputs: its QuantizeLinear's, or else one that fits them all."""
+def common_grid(builder: Builder, node: Node, sources: Sequence[Tensor | None]) -> Grid:
+    """Choose the grid of a result that copies `sources`: its QuantizeLinear's, or else one that fits them all."""
     if node.result.dtype == "float32" and (grid := next_grid(builder.model, node.result)):
         return grid
-    lazy = [builder.read(tensor) for tensor in node.variables]
-    given = [t.data for t in node.inputs if t and t.data is not None] if constants is None else [np.array(constants)]
-    if not all(map(lazy[0].grid.holds, (*given, *(each.meanings for each in lazy)))):
+    lazy = [builder.read(tensor) for tensor in sources if tensor and tensor.data is None]
+    given = [tensor.data for tensor in sources if tensor and tensor.data is not None]
+    if not lazy or not all(map(lazy[0].grid.holds, (*given, *(each.meanings for each in lazy)))):
         raise Unsupported("whose result is not quantised")
     return lazy[0].grid
 
 
 def concat(builder: Builder, node: Node) -> None:
-    grid = common_grid(builder, node)
+    grid = common_grid(builder, node, node.inputs)
     parts = [read_for(builder, tensor, grid) for tensor in node.inputs if tensor and tensor.elements]
     order = layout.cheapest_order(max(parts, key=lambda part: (part.storage.data is None, part.offsets.size)).offsets)
     values = [builder.operand(part, order, grid=grid) for part in parts]
@@ -157,7 +203,8 @@ def pad(builder: Builder, node: Node) -> None:
 
     if mode == "constant" and any(before + after):
         value = np.asarray(node.setting("value", 2, 0), np.float32).reshape(-1)[:1]
-        grid, order = common_grid(builder, node, value.tolist()), layout.cheapest_order(lazy.offsets)
+        grid = common_grid(builder, node, (node.source, Tensor("", "float32", (1,), value)))
+        order = layout.cheapest_order(lazy.offsets)
         operator = Pad(layout.permuted(before, order), int(grid.codes(value)[0]))
         builder.compute(node, operator, [builder.operand(lazy, order, grid=grid)], order, grid)
         return

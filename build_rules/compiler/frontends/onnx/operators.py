@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from build_rules.compiler.frontends.onnx import arithmetic, filters, movement, pointwise
 from build_rules.compiler.frontends.onnx.builder import Builder
-from build_rules.compiler.frontends.onnx.grids import RESHAPES
+from build_rules.compiler.frontends.onnx.grids import RESHAPES, SCATTERS
 from build_rules.compiler.frontends.onnx.model import Node
 from build_rules.compiler.frontends.onnx.qoperator import QOPERATORS
 from build_rules.compiler.frontends.onnx.resize import resize
@@ -21,6 +21,7 @@ _TABLE = "Part of a lookup table. Any further input is one constant number"
 _FREE = "No code, unless a later layer needs the bytes in another order"
 _BROADCASTS = "Operands broadcast"
 _ANY_AXES = "Any axes"
+_ANY_INDICES = "Constant or computed indices"
 _PAIR = "int8 or uint8, with one scale for an activation"
 
 OPERATORS: dict[str, Rule] = {
@@ -29,7 +30,9 @@ OPERATORS: dict[str, Rule] = {
     **dict.fromkeys(("Add", "Mul", "PRelu", "Sub"), Rule(arithmetic.binary, _BROADCASTS)),
     **dict.fromkeys(("Max", "Min"), Rule(arithmetic.extreme, _BROADCASTS)),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), Rule(movement.shuffle_blocks, _FREE)),
-    **dict.fromkeys(("Gemm", "MatMul"), Rule(filters.dense, "The second input is a constant matrix")),
+    **dict.fromkeys(("Expand", "Tile"), Rule(movement.select, _ANY_AXES)),
+    **dict.fromkeys(("GatherElements", "GatherND"), Rule(movement.select, _ANY_INDICES)),
+    **dict.fromkeys(SCATTERS, Rule(movement.scatter, f"{_ANY_INDICES}, without a `reduction`")),
     "ArgMax": Rule(partial(arithmetic.arg_extreme, "max"), "No `select_last_index`"),
     "ArgMin": Rule(partial(arithmetic.arg_extreme, "min"), "No `select_last_index`"),
     "AveragePool": Rule(arithmetic.average_pool, "1-d or 2-d, without dilation"),
@@ -40,9 +43,11 @@ OPERATORS: dict[str, Rule] = {
     "ConvTranspose": Rule(filters.conv_transpose, "1-d or 2-d, without groups or dilation"),
     "DequantizeLinear": Rule(pointwise.dequantize, _PAIR),
     "Div": Rule(arithmetic.binary, "By a constant, or as part of a lookup table"),
-    "Gather": Rule(movement.gather, "Constant indices"),
+    "Gather": Rule(movement.gather, _ANY_INDICES),
+    "Gemm": Rule(filters.dense, "The second input is a constant matrix"),
     "GlobalAveragePool": Rule(partial(arithmetic.reduction, "mean"), "Any rank"),
     "GlobalMaxPool": Rule(partial(arithmetic.reduction, "max"), "Any rank"),
+    "MatMul": Rule(arithmetic.matmul, "By a constant matrix, or of two stacks of matrices that broadcast"),
     "MaxPool": Rule(arithmetic.max_pool, "1-d or 2-d, without indices"),
     "Pad": Rule(movement.pad, "Every mode"),
     "QuantizeLinear": Rule(pointwise.quantize, _PAIR),

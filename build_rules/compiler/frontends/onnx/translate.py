@@ -1,0 +1,180 @@
+"""Translate an ONNX model to a graph, node by node.
+
+A quantised node becomes integer layers, if the table in operators.py has a translation that takes it. Any other node is
+computed as the file has it, which is in float between a DequantizeLinear and a QuantizeLinear. Each run of such nodes
+is an "island". It goes to plain.py, and only that needs TVM's importer.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from build_rules.base.errors import EdgeError
+from build_rules.compiler.frontends.onnx import file, subgraphs
+from build_rules.compiler.frontends.onnx.builder import Builder
+from build_rules.compiler.frontends.onnx.clamps import fuse_clamps
+from build_rules.compiler.frontends.onnx.folding import fold
+from build_rules.compiler.frontends.onnx.grids import (
+    SCATTERS,
+    SELECTIONS,
+    Grid,
+    grid_of,
+    input_grid,
+    output_grid,
+    stored_shift,
+)
+from build_rules.compiler.frontends.onnx.model import BYTES, QDQ, UNKNOWN, Model, Node, Tensor
+from build_rules.compiler.frontends.onnx.operators import OPERATORS
+from build_rules.compiler.frontends.refusals import Malformed, Refusals, Unsupported, damaged
+from build_rules.compiler.graph import Graph, Value
+
+_FIX = "export the model without them, and do their work in your own code before or after the model's"
+_DYNAMIC_FIX = (
+    'name the float model as the source, with calibration under [data] and precision = "int8"; '
+    "or quantise it with onnxruntime's quantize_static"
+)
+
+
+def onnx_graph(content: bytes) -> Graph:
+    proto = file.read_onnx(content)
+    model, refusals = fold(proto), Refusals()
+    builder = Builder(model)
+    inputs = tuple(_interface(tensor.name, tensor, input_grid(model, tensor)) for tensor in model.inputs)
+    builder.values |= zip(model.inputs, inputs, strict=True)
+    results = _Translator(builder, _is_quantised(model), refusals).run()
+    is_dynamic = any("DynamicQuantize" in operator or "MatMulNBits" in operator for operator in refusals)
+    refusals.raise_any(_DYNAMIC_FIX if is_dynamic else _FIX)
+    outputs = tuple(
+        builder.view(result, _interface(file.declared(entry).name, tensor, output_grid(model, tensor)))
+        for result, tensor, entry in zip(results, model.outputs, proto.graph.output, strict=True)
+    )
+    return fuse_clamps(Graph(inputs, outputs, tuple(builder.layers)))
+
+
+class _Translator:
+    """Translates the main graph, or one body."""
+
+    def __init__(self, builder: Builder, is_quantised: bool, refusals: Refusals) -> None:
+        """Without `is_quantised`, even the nodes on bytes go to TVM, whose kernels suit every backend."""
+        self._builder, self._is_quantised, self._refusals = builder, is_quantised, refusals
+        self._model = builder.model
+        self._island: dict[Tensor, Node] = {}  # The maker of each tensor that waits for plain.py.
+        self._rounded_later: set[Tensor] = set()
+        for node in reversed(self._model.nodes):
+            if node.operator in QDQ or self._rounded_later.intersection(node.outputs):
+                self._rounded_later.update(node.variables)
+
+    def run(self) -> list[Value]:
+        """Add the layers to the builder, and return the outputs."""
+        for node in self._model.nodes:
+            try:
+                self._translate(node)
+            except Unsupported as reason:
+                self._refusals.add(node.written_as, node.label, str(reason))
+                self._skip(node)
+            except Malformed as fault:
+                raise damaged("ONNX", f"{node.name} {fault}") from None
+        self._import_island()
+        return list(map(self._builder.export, self._model.outputs))
+
+    def _translate(self, node: Node) -> None:
+        if node.result in self._builder.lazy:  # The node has been folded into the layer before it.
+            return
+        if node.bodies:
+            self._control(node)
+            return
+        if self._may_be_integer(node):
+            if not self._island.keys().isdisjoint(node.variables):
+                self._import_island()
+            with suppress(Unsupported), self._builder.attempt():
+                OPERATORS[node.operator].translate(self._builder, node)
+                return
+        from build_rules.compiler.frontends.onnx import plain
+
+        plain.check(node)
+        if _has_unknown_input(node):
+            self._skip(node)
+        else:
+            self._island |= dict.fromkeys(node.outputs, node)
+
+    def _may_be_integer(self, node: Node) -> bool:
+        tensors = (*node.variables, *node.outputs)
+        if not self._is_quantised or node.operator not in OPERATORS:
+            return False
+        if any(tensor.dtype == UNKNOWN or not tensor.elements for tensor in tensors):
+            return False
+        if node.operator in QDQ:
+            with suppress(Unsupported):
+                return bool(grid_of(node))
+            return False
+        floats = [tensor for tensor in node.variables if tensor.dtype == "float32"]
+        has_bytes = any(x and (x.dtype in BYTES or x.codes) for x in node.inputs)
+        if not (floats or has_bytes) or not all(tensor in self._builder.lazy for tensor in floats):
+            return False
+        # A float result that is not rounded again is worth computing from bytes only if that takes no arithmetic.
+        keeps_bytes = node.result.dtype in BYTES and node.operator in ("Clip", "Concat", "Pad", "Relu", "Resize")
+        is_exact = keeps_bytes or node.operator in (*SELECTIONS, *SCATTERS, "ArgMax", "ArgMin")
+        return is_exact or not self._rounded_later.isdisjoint(node.outputs)
+
+    def _control(self, node: Node) -> None:
+        self._import_island()
+        if node.result.dtype != UNKNOWN and all(tensor.elements for tensor in (*node.variables, *node.outputs)):
+            layers = subgraphs.TRANSLATIONS[node.operator](self._builder, node, self._body)
+            self._builder.layers += layers
+            return
+        for body in node.bodies:  # The fault may lie with one of their nodes.
+            self._body(body)
+        if node.result.dtype != UNKNOWN:
+            raise Unsupported("with an empty tensor")
+        if all(tensor.dtype != UNKNOWN for body in node.bodies for tensor in body.outputs):
+            raise Unsupported("whose shape is not known before the run")
+        self._skip(node)
+
+    def _body(self, body: Model) -> Graph:
+        builder, inputs = self._builder.within(body), tuple(tensor.as_value() for tensor in body.inputs)
+        builder.values |= zip(body.inputs, inputs, strict=True)
+        outputs = _Translator(builder, self._is_quantised, self._refusals).run()
+        return fuse_clamps(Graph(inputs, tuple(outputs), tuple(builder.layers)))
+
+    def _skip(self, node: Node) -> None:
+        """Pretend that a node was translated, so that later nodes are refused only for their own faults."""
+        self._builder.values |= {tensor: tensor.as_value() for tensor in node.outputs}
+
+    def _import_island(self) -> None:
+        made, self._island = self._island, {}
+        if not made:
+            return
+        from build_rules.compiler.frontends.onnx import plain
+
+        builder, nodes = self._builder, dict.fromkeys(made.values())
+        read = (tensor for node in nodes for tensor in node.variables if tensor not in made)
+        inputs = {tensor: builder.export(tensor) for tensor in (*self._model.inputs, *read) if tensor.data is None}
+        read_later = (x for x in made if any(reader not in nodes for reader in self._model.readers(x)))
+        wanted = list(dict.fromkeys((*filter(made.__contains__, self._model.outputs), *read_later)))
+        try:
+            graph = plain.imported(list(nodes), inputs, wanted)
+        except EdgeError:
+            if not (faults := plain.faults(list(nodes))):
+                raise
+            for node, reason in faults:
+                self._refusals.add(node.written_as, node.label, reason)
+            for node in nodes:
+                self._skip(node)
+        else:
+            builder.layers += graph.layers
+            builder.values |= {x: builder.view(y, x.as_value()) for x, y in zip(wanted, graph.outputs, strict=True)}
+
+
+def _is_quantised(model: Model) -> bool:
+    return any(node.operator in QDQ or any(x and x.codes for x in node.inputs) for node in model.every_node())
+
+
+def _has_unknown_input(node: Node) -> bool:
+    """If so, the node that gives that input has been refused."""
+    return any(tensor.dtype == UNKNOWN for tensor in node.variables)
+
+
+def _interface(name: str, tensor: Tensor, grid: Grid | None) -> Value:
+    value = Value(name, tensor.dtype, tensor.shape)
+    if grid is None or tensor.dtype not in BYTES:
+        return value
+    return replace(value, scale=grid.scale, zero_point=grid.zero_point - stored_shift(tensor.dtype))
