@@ -11,6 +11,7 @@ from build_rules.compiler.frontends.load import load_graph
 from build_rules.compiler.graph import Conv, Filters, Graph, Layer, Value, Window
 from build_rules.compiler.isa import ISAS
 from build_rules.compiler.kernels.table import kernel_for, tilings_for
+from build_rules.model.convert.reference import open_reference, read_signature
 from tests.compiler.host import Compiled, assert_exact, tflite_micro
 from tests.compiler.medleys import int16_extremes
 from tests.tflite_models import Net
@@ -51,6 +52,15 @@ def test_the_type_of_the_bias_decides_the_rounding_as_in_tflite_micro(tmp_path):
         ]
         net.nodes[-1][4]["QuantizedBiasType"] = tflite.TensorType.INT32
     assert_exact(net.save(tmp_path, *outputs), tmp_path)
+
+
+def test_the_reference_is_tflite_micro_even_with_a_bias_that_it_would_misread(tmp_path):
+    net = Net()
+    x = net.depthwise(net.input((1, 4, 5, 2), "int16"), bias_dtype="int32")
+    net.transpose_conv(x, 2, (2, 2), (8, 10), stride=(2, 2), bias_dtype="int32")
+    reference = open_reference(path := net.save(tmp_path))
+    assert (read_signature(path).precision, reference.name, reference.slack) == ("int8", "tflite-micro", (0,))
+    assert_exact(path, tmp_path, samples=3, against=lambda _: lambda *inputs: reference.run(inputs))
 
 
 @pytest.mark.parametrize(

@@ -65,8 +65,10 @@ def tolerance(expected: Array, slack: float, float_bound: float | None = None) -
     return max(float_bound, 2 * float(np.spacing(np.abs(expected[np.isfinite(expected)]).max(initial=0))))
 
 
-def _slack(reference_model: ReferenceModel, outputs: Sequence[Array]) -> tuple[float, ...]:
-    if reference_model.signature.precision != "dynamic":
+def _slack(reference_model: ReferenceModel, outputs: Sequence[Array], runtime: str) -> tuple[float, ...]:
+    # For compiled code, LiteRT runs such a model with float weights, and so rounds nothing.
+    has_float_weights = reference_model.reference.name == "litert" and not runtime
+    if reference_model.signature.precision != "dynamic" or has_float_weights:
         return reference_model.reference.slack
     largest = [np.abs(each[np.isfinite(each)]).max(initial=0) if each.dtype.kind == "f" else 0 for each in outputs]
     return tuple(_DYNAMIC_SLACK * float(value) for value in largest)
@@ -96,7 +98,7 @@ def write_selftest(
     for stem, arrays in (("input", sample.inputs), ("output", outputs)):
         for index, array in enumerate(arrays):
             (folder / f"{stem}_{index}.bin").write_bytes(array.tobytes())
-    pairs = zip(outputs, _slack(reference_model, outputs), strict=True)
+    pairs = zip(outputs, _slack(reference_model, outputs, runtime), strict=True)
     selftest = SelfTest(
         tolerances=tuple(tolerance(output, slack, reference.float_bound) for output, slack in pairs),
         sample=sample.name,
@@ -133,17 +135,20 @@ def write_expected(
 
         in_framework = partial(frameworks_answers, source, weights, recipe)
         reference = replace(reference, name=recipe.format.framework, run_many=in_framework)
-    record_answers(reference, reference_model, list(reference_model.test_samples(test, calibration))).save(archive)
+    samples = list(reference_model.test_samples(test, calibration))
+    record_answers(reference, reference_model, samples, runtime).save(archive)
     return Result(warnings=tuple(reference_model.reader.warnings))
 
 
-def record_answers(reference: Reference, reference_model: ReferenceModel, samples: Sequence[Sample]) -> Expected:
+def record_answers(
+    reference: Reference, reference_model: ReferenceModel, samples: Sequence[Sample], runtime: str = ""
+) -> Expected:
     inputs = as_columns(samples)
     outputs = reference.run_all(inputs)
     about = About(
         reference=reference.name,
         tensors=reference_model.outputs,
-        slack=_slack(reference_model, outputs),
+        slack=_slack(reference_model, outputs, runtime),
         classifier=reference_model.classifier,
         names=[sample.name for sample in samples],
         true_classes=[sample.true_class for sample in samples],

@@ -134,11 +134,12 @@ def start_litert(content: bytes, **options: object) -> Any:
     return interpreter
 
 
-def litert_interpreter(model: Path, *, keep_tensors: bool = False) -> Any:
+def litert_interpreter(model: Path | bytes, *, keep_tensors: bool = False) -> Any:
     """Start LiteRT with its reference kernels. With `keep_tensors`, every tensor can be read after a run."""
     from ai_edge_litert.interpreter import OpResolverType
 
-    start = partial(start_litert, model.read_bytes(), experimental_preserve_all_tensors=keep_tensors)
+    content = model.read_bytes() if isinstance(model, Path) else model
+    start = partial(start_litert, content, experimental_preserve_all_tensors=keep_tensors)
     try:
         return start(experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     except (RuntimeError, ValueError):

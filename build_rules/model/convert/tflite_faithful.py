@@ -1,6 +1,6 @@
 """Rewrites a TFLite model where an interpreter would otherwise not compute what the model's numbers stand for."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -22,11 +22,20 @@ _WIDE_BIASES = {_OP.DEPTHWISE_CONV_2D: 2, _OP.TRANSPOSE_CONV: 3}
 _NARROW_BIASES = {_TYPE.INT16: "<i2", _TYPE.INT32: "<i4"}
 
 
-def faithful(content: bytes) -> bytes:
-    """Return the model as a reference for compiled code should run it. Most models need no change."""
+def for_litert(content: bytes) -> bytes:
+    """Return the model as LiteRT should run it, to judge compiled code. Most models need no change."""
+    return _edited(content, _dequantise_weights, _widen_biases)
+
+
+def for_micro(content: bytes) -> bytes:
+    """Likewise for TFLite Micro. Its DEQUANTIZE knows only one scale, so a dynamic-range layer is left to LiteRT."""
+    return _edited(content, _widen_biases)
+
+
+def _edited(content: bytes, *edits: Callable[[schema.ModelT, schema.SubGraphT], bool]) -> bytes:
     model = unpack(content)
-    edits = [edit(model, graph) for graph in model.subgraphs for edit in (_dequantise_weights, _widen_biases)]
-    return pack(model) if any(edits) else content
+    changes = [edit(model, graph) for graph in model.subgraphs for edit in edits]
+    return pack(model) if any(changes) else content
 
 
 def _dequantise_weights(model: schema.ModelT, graph: schema.SubGraphT) -> bool:
@@ -57,6 +66,8 @@ def _widen_biases(model: schema.ModelT, graph: schema.SubGraphT) -> bool:
                 values = np.frombuffer(data.tobytes(), _NARROW_BIASES[bias.type]).astype("<i8")
                 replace_input(operator, at, add_constant(model, graph, values, bias.name or b""))
                 graph.tensors[-1].quantization = bias.quantization
+                if builtin == _OP.TRANSPOSE_CONV:
+                    operator.builtinOptions.quantizedBiasType = _TYPE.INT64
     return len(graph.tensors) > count
 
 

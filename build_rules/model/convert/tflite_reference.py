@@ -15,6 +15,7 @@ from build_rules.model.convert import interpreters
 from build_rules.model.convert.flex import flex_reference
 from build_rules.model.convert.interpreters import Intermediate, Reference, Run, approximate_slack, invoke_litert
 from build_rules.model.convert.tflite_edit import builtin_of, indices, unpack
+from build_rules.model.convert.tflite_faithful import for_litert, for_micro
 from build_rules.model.convert.tflite_file import OPERATOR_NAMES, flex_operators, has_state
 from build_rules.model.convert.tflite_shapes import with_constant_shapes
 from build_rules.model.samples.values import Array
@@ -43,14 +44,16 @@ def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) ->
     if _suits_tflite_micro(signature, unpacked):
         with contextlib.suppress(RuntimeError):  # TFLite Micro lacks one of the model's operators.
             exact = (0,) * len(slack)
-            return _micro_reference(with_constant_shapes(model), slack if _rounds_floats(unpacked) else exact, stateful)
+            edited = for_micro(with_constant_shapes(model))
+            return _micro_reference(edited, slack if _rounds_floats(unpacked) else exact, stateful)
+    content = for_litert(content)
 
     def trace(inputs: Sequence[Array]) -> list[Intermediate]:
-        interpreter = interpreters.litert_interpreter(model, keep_tensors=True)
+        interpreter = interpreters.litert_interpreter(content, keep_tensors=True)
         invoke_litert(interpreter, inputs)
         return list(_intermediates(unpacked, interpreter.get_tensor))
 
-    run = _runner(lambda: interpreters.litert_interpreter(model), invoke_litert, stateful)
+    run = _runner(lambda: interpreters.litert_interpreter(content), invoke_litert, stateful)
     return Reference("litert", run, slack, trace=trace)
 
 

@@ -43,6 +43,12 @@ def int8_nhwc(folder):
     return net.save(folder)
 
 
+def int16_nhwc(folder):
+    net = Net()
+    net.conv(net.input((1, 16, 20, 3), "int16", 2**-15), 2)
+    return net.save(folder)
+
+
 @pytest.mark.parametrize(
     ("make", "spec", "says"),
     [
@@ -52,6 +58,7 @@ def int8_nhwc(folder):
             "NCHW BGR stretch",
         ),
         (int8_nhwc, InputSpec(range=(-1, 1), resize="crop"), "NHWC RGB crop"),
+        (int16_nhwc, InputSpec(range=(-1, 1)), "NHWC RGB stretch"),
     ],
 )
 def test_set_pixel_gives_the_very_bytes_that_the_host_sends(tmp_path, make, spec, says):
