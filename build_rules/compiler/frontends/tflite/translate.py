@@ -74,7 +74,7 @@ class _Translator:
         return replace(listed, inputs=inputs, outputs=tuple(map(self._resolve, listed.outputs)))
 
     def _resize(self, listed: Tensor, shape: Shape) -> None:
-        self._resolved[listed] = replace(listed, shape=shape, is_free=False)
+        self._resolved[listed] = replace(listed, shape=shape, is_free=False, storage="")
 
     def _translate(self, listed: Node) -> None:
         node = self._resolved_node(listed)
