@@ -1,4 +1,4 @@
-"""Decode and check an ONNX file. Float and quantised models both start here."""
+"""Decode, check and normalise an ONNX file. Float and quantised models both start here."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +9,9 @@ from google.protobuf.message import DecodeError
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.refusals import damaged, first_line, node_label, printable
 from build_rules.compiler.graph import Value
+from build_rules.model.convert.onnx_file import fed_inputs
+from build_rules.model.convert.onnx_limits import all_nodes
+from build_rules.model.convert.onnx_normal import normalised, origin
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -18,16 +21,23 @@ def read_onnx(content: bytes) -> onnx.ModelProto:
         model = onnx.load_model_from_string(content)
     except DecodeError:
         raise damaged("ONNX", "its protobuf cannot be decoded") from None
-    if not model.graph.output or not any(entry.domain in _STANDARD_DOMAINS for entry in model.opset_import):
+    if not model.graph.output or not model.opset_import:
         raise damaged("ONNX", "it has no output or no operator set")
     if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in model.graph.initializer):
         raise EdgeError("the model keeps its weights in other files", fix="save it with save_as_external_data=False")
     # Before operator set 22, ONNX's shape inference disagrees with onnxruntime and PyTorch on a pool with ceil_mode.
     # results.py checks the shapes in any case.
-    has_ceil_mode = any(each.name == "ceil_mode" and each.i for node in model.graph.node for each in node.attribute)
+    has_ceil_mode = any(each.name == "ceil_mode" and each.i for node in all_nodes(model) for each in node.attribute)
     try:
+        onnx.checker.check_model(model)
+        for entry in fed_inputs(model.graph):
+            fixed_input(entry)
+        # Shapes are checked only now, because a branch that is never taken may contradict them.
+        model = normalised(model)
         onnx.checker.check_model(model, full_check=not has_ceil_mode)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+    except EdgeError:
+        raise
+    except Exception as error:  # ONNX's checker and converters fail with every kind of exception.
         raise damaged("ONNX", first_line(error)) from None
     return model
 
@@ -42,12 +52,19 @@ def is_standard(node: onnx.NodeProto) -> bool:
 
 def operator_of(node: onnx.NodeProto) -> str:
     name = _text(node.op_type)
-    return name if is_standard(node) else f'custom operator "{_text(node.domain)}.{name}"'
+    is_known = is_standard(node) or (node.domain == "ai.onnx.ml" and onnx.defs.has(name, node.domain))
+    return name if is_known else f'custom operator "{_text(node.domain)}.{name}"'
 
 
-def labelled_nodes(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.NodeProto]]:
+def labelled_nodes(graph: onnx.GraphProto) -> Iterator[tuple[str, str, onnx.NodeProto]]:
+    """Each node, after the operator and the label of the file's node that it stands for."""
     for index, node in enumerate(graph.node):
-        yield node_label(index, _text(node.name or next(iter(node.output), ""))), node
+        position, operator, name = origin(node) or (index, node.op_type, node.name or next(iter(node.output), ""))
+        yield (
+            operator_of(node) if operator == node.op_type else _text(operator),
+            node_label(position, _text(name)),
+            node,
+        )
 
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:

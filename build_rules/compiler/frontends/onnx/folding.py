@@ -20,6 +20,8 @@ from build_rules.compiler.frontends.onnx.qoperator import as_qdq, is_quantising
 from build_rules.compiler.frontends.onnx.results import constant, element_type, results_of
 from build_rules.compiler.frontends.onnx.subgraphs import loop_steps
 from build_rules.compiler.frontends.refusals import Malformed, damaged, first_line, printable
+from build_rules.model.convert.onnx_file import fed_inputs
+from build_rules.model.convert.recurrent import as_scans
 
 RECURRENT = ("GRU", "LSTM", "RNN")
 _OWN_OPSET = 14  # Of the nodes that are made here.
@@ -29,7 +31,7 @@ Scope = dict[str, Tensor]
 
 def fold(proto: onnx.ModelProto) -> Model:
     graph, walk = proto.graph, _Walk()
-    inputs = [Tensor(x.name, x.dtype, x.shape) for x in map(file.fixed_input, _fed(graph))]
+    inputs = [Tensor(x.name, x.dtype, x.shape) for x in map(file.fixed_input, fed_inputs(graph))]
     outputs = walk.graph(graph, inputs, {}, file.opset_of(proto), None)
     return Model.of(inputs, list(map(_as_declared, outputs, graph.output)), walk.nodes)
 
@@ -48,9 +50,9 @@ class _Walk:
             scope = outer | {x.name: constant(x.name, numpy_helper.to_array(x)) for x in graph.initializer}
         except (KeyError, TypeError, ValueError) as error:
             raise damaged("ONNX", f"a constant cannot be read: {first_line(error)}") from None
-        scope |= zip((entry.name for entry in _fed(graph)), inputs, strict=True)
-        for label, written in file.labelled_nodes(graph):
-            written_as = written.op_type if is_quantising(written) else file.operator_of(written)
+        scope |= zip((entry.name for entry in fed_inputs(graph)), inputs, strict=True)
+        for written_as, label, written in file.labelled_nodes(graph):
+            written_as = written.op_type if is_quantising(written) else written_as
             if owner and owner.written_as in RECURRENT:  # The file's author knows nothing of these nodes.
                 written_as, label = owner.written_as, owner.label
             elif owner:
@@ -148,11 +150,6 @@ class _Walk:
         return self._node(part, {})[0]
 
 
-def _fed(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    weights = {entry.name for entry in graph.initializer}
-    return [entry for entry in graph.input if entry.name not in weights]
-
-
 def _body(node: Node, graph: onnx.GraphProto, inputs: Sequence[Tensor], scope: Scope) -> Model:
     walk = _Walk()
     return Model.of(inputs, walk.graph(graph, inputs, scope, node.opset, node), walk.nodes)
@@ -160,8 +157,6 @@ def _body(node: Node, graph: onnx.GraphProto, inputs: Sequence[Tensor], scope: S
 
 def _as_scan(node: Node) -> onnx.GraphProto | None:
     """A graph from a recurrent layer's variables to its outputs, if a Scan can do its work."""
-    from build_rules.model.convert.recurrent import as_scans
-
     layer = onnx.NodeProto.FromString(node.proto.SerializeToString())
     layer.input[:] = [f"x{at}" if tensor else "" for at, tensor in enumerate(node.inputs)]
     layer.output[:] = [name and f"y{at}" for at, name in enumerate(node.proto.output)]

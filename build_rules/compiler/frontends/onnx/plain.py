@@ -15,6 +15,8 @@ from build_rules.compiler.frontends.onnx.folding import RECURRENT
 from build_rules.compiler.frontends.onnx.importer import CONVERTERS, Importer
 from build_rules.compiler.frontends.onnx.model import UNKNOWN, Node, Tensor
 from build_rules.compiler.frontends.onnx.results import element_type
+from build_rules.compiler.frontends.onnx.subgraphs import TRANSLATIONS
+from build_rules.compiler.frontends.onnx.trees import TREE_OPERATORS
 from build_rules.compiler.frontends.refusals import Unsupported
 from build_rules.compiler.frontends.relax_graph import check_size, graph_from_relax, import_failure
 from build_rules.compiler.graph import Graph, Value
@@ -27,12 +29,12 @@ _IMPORTED = {*onnx_frontend._get_convert_map(), *CONVERTERS} - _NOT_STATIC
 
 def check(node: Node) -> None:
     """Refuse a node that the importer lacks, or whose tensors C cannot hold."""
+    if node.operator not in (*_IMPORTED, *RECURRENT, *TRANSLATIONS, *TREE_OPERATORS):
+        raise Unsupported
+    if any(tensor.dtype == UNKNOWN for tensor in node.variables):  # The fault lies with the node that gives it.
+        return
     if node.operator in RECURRENT:
         raise Unsupported("that is not float32, or has computed weights, or sequences of different lengths")
-    if node.operator not in _IMPORTED:
-        raise Unsupported
-    if any(tensor.dtype == UNKNOWN for tensor in node.variables):
-        return
     for tensor in (*node.variables, *node.outputs):
         if tensor.dtype == UNKNOWN:
             raise Unsupported("whose shape is not known before the run")

@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from build_rules.base import limits
 from build_rules.compiler.frontends.onnx import file
 from build_rules.compiler.frontends.onnx.model import UNKNOWN, Codes, Node, Tensor
+from build_rules.compiler.frontends.onnx.trees import TREE_OPERATORS
 from build_rules.compiler.frontends.refusals import Malformed, check_indices
 from build_rules.compiler.graph import Array, Shape
 
@@ -37,7 +38,11 @@ def results_of(node: Node) -> Iterator[Tensor]:
     _check_indices(node)
     names = [name for name in node.proto.output if name]
     is_opaque = not file.is_standard(node.proto) or node.operator.startswith(_NEVER_CONSTANT)
-    if is_opaque or any(tensor.dtype == UNKNOWN for tensor in node.variables):
+    if node.operator in TREE_OPERATORS and node.source.rank == 2 and node.attributes.get("n_targets", 0) > 0:
+        shape = node.source.shape[0], node.attributes["n_targets"]
+        limits.require_shape(shape, str(names[0]))
+        yield Tensor(names[0], "float32", shape)
+    elif is_opaque or any(tensor.dtype == UNKNOWN for tensor in node.variables):
         yield from (Tensor(name, UNKNOWN, ()) for name in names)
     elif node.operator == "QuantizeLinear":
         yield _quantised(node, names[0])

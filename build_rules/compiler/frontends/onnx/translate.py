@@ -24,6 +24,7 @@ from build_rules.compiler.frontends.onnx.grids import (
 )
 from build_rules.compiler.frontends.onnx.model import BYTES, QDQ, UNKNOWN, Model, Node, Tensor
 from build_rules.compiler.frontends.onnx.operators import OPERATORS
+from build_rules.compiler.frontends.onnx.trees import TREE_OPERATORS, tree_layers
 from build_rules.compiler.frontends.refusals import Malformed, Refusals, Unsupported, damaged
 from build_rules.compiler.graph import Graph, Value
 
@@ -82,6 +83,12 @@ class _Translator:
         if node.bodies:
             self._control(node)
             return
+        if node.operator in TREE_OPERATORS and node.result.dtype != UNKNOWN:
+            self._import_island()
+            source, result = self._builder.export(node.source), node.result.as_value()
+            self._builder.layers += tree_layers(node, source, result)
+            self._builder.values[node.result] = result
+            return
         if self._may_be_integer(node):
             if not self._island.keys().isdisjoint(node.variables):
                 self._import_island()
@@ -91,7 +98,7 @@ class _Translator:
         from build_rules.compiler.frontends.onnx import plain
 
         plain.check(node)
-        if _has_unknown_input(node):
+        if any(tensor.dtype == UNKNOWN for tensor in node.variables):
             self._skip(node)
         else:
             self._island |= dict.fromkeys(node.outputs, node)
@@ -166,11 +173,6 @@ class _Translator:
 
 def _is_quantised(model: Model) -> bool:
     return any(node.operator in QDQ or any(x and x.codes for x in node.inputs) for node in model.every_node())
-
-
-def _has_unknown_input(node: Node) -> bool:
-    """If so, the node that gives that input has been refused."""
-    return any(tensor.dtype == UNKNOWN for tensor in node.variables)
 
 
 def _interface(name: str, tensor: Tensor, grid: Grid | None) -> Value:
