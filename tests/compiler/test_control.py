@@ -5,6 +5,7 @@ import pytest
 
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.load import load_graph
+from build_rules.model.convert.reference import open_reference
 from tests.compiler.host import Compiled, assert_close, litert
 from tests.tflite_models import Net
 
@@ -101,3 +102,22 @@ def test_a_refusal_names_the_nodes_within_a_loop(tmp_path):
     with pytest.raises(EdgeError, match='"FlexErf": node 1 "e" of subgraph 2') as caught:
         load_graph(net.save(tmp_path))
     assert "SELECT_TF_OPS" in caught.value.fix
+
+
+def test_a_tensor_list_needs_no_flex_operator(tmp_path):
+    """TensorFlow's converter writes this for a recurrent layer with a free batch size."""
+
+    def step(body, counter, following, rows, total, items):
+        total = body.add(total, body.node("GATHER", [rows, counter], body.like(total), "GatherOptions"))
+        return rows, total, body.node("FlexTensorListSetItem", [items, counter, total], body.like(items))
+
+    net = Net()
+    x, item_shape = net.input((1, 5, 3), "float32"), net.integers([-1, 3])
+    empty = net.node("FlexTensorListReserve", [item_shape, net.integers(5)], net.tensor((), "variant"))
+    carried = [net.reshape(x, (5, 1, 3)), net.constant(np.zeros((1, 3), np.float32)), empty]
+    filled = counted_loop(net, net.integers(5), carried, step)[2]
+    net.node("FlexTensorListStack", [filled, item_shape], net.tensor((5, 1, 3), "float32"))
+    model = Compiled(path := net.save(tmp_path), tmp_path)
+    (sample,) = model.samples(1)
+    for (result,) in (model(*sample), open_reference(path).run(sample)):
+        np.testing.assert_array_equal(result[:, 0], sample[0][0].cumsum(0))

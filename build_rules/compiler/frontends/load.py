@@ -30,7 +30,12 @@ def _read(path: Path) -> Graph:
         return _read_onnx(content)
     if path.suffix.lower() != ".tflite":
         raise EdgeError("the tvm backend reads only .tflite and .onnx files", fix="convert the model to one of them")
-    return tflite_graph(read_tflite(content))
+    model = read_tflite(content)
+    if any("FlexTensorList" in node.operator for node in model.nodes):
+        from build_rules.model.convert.tflite_lists import without_lists
+
+        model = read_tflite(without_lists(content))
+    return tflite_graph(model)
 
 
 def _read_onnx(content: bytes) -> Graph:
