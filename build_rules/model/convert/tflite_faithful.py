@@ -1,5 +1,6 @@
 """Rewrites a TFLite model where an interpreter would otherwise not compute what the model's numbers stand for."""
 
+import copy
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -7,16 +8,18 @@ from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.model.convert.tflite_edit import (
     add_constant,
+    add_tensor,
     builtin_of,
     indices,
+    operator_code,
     pack,
     replace_input,
     unpack,
-    widen_first,
 )
 
 _OP, _TYPE = schema.BuiltinOperator, schema.TensorType
 _DEQUANTIZE_BY_CHANNEL = 5  # The version of that operator.
+_TAKE_REAL_INTEGERS = {_OP.DEQUANTIZE, _OP.CAST, _OP.IF, _OP.WHILE, _OP.CUSTOM}  # Their integers are not weights.
 # Which input is the bias, for the operators that TFLite Micro computes from int16 with an int64 bias only.
 _WIDE_BIASES = {_OP.DEPTHWISE_CONV_2D: 2, _OP.TRANSPOSE_CONV: 3}
 _NARROW_BIASES = {_TYPE.INT16: "<i2", _TYPE.INT32: "<i4"}
@@ -43,16 +46,40 @@ def _dequantise_weights(model: schema.ModelT, graph: schema.SubGraphT) -> bool:
 
     LiteRT would round the input of such a "dynamic-range" layer to 8 bits, which can move an output by several percent.
     """
+    unpacked = {int(each.outputs[0]) for builtin, each in _operators(model, graph) if builtin == _OP.DENSIFY}
     widened: dict[int, int] = {}
     for builtin, operator in list(_operators(model, graph)):
         results = {graph.tensors[index].type for index in indices(operator.outputs)}
-        if results == {_TYPE.FLOAT32} and builtin not in (_OP.DEQUANTIZE, _OP.CUSTOM):
-            for at, index in enumerate(indices(operator.inputs)):
-                if index >= 0 and _is_quantised_constant(model, graph.tensors[index]):
-                    if index not in widened:
-                        widened[index] = widen_first(model, graph, index, _DEQUANTIZE_BY_CHANNEL)
-                    replace_input(operator, at, widened[index])
+        if results != {_TYPE.FLOAT32} or builtin in _TAKE_REAL_INTEGERS:
+            continue
+        for at, index in enumerate(indices(operator.inputs)):
+            tensor = graph.tensors[index]
+            is_constant = index in unpacked or model.buffers[tensor.buffer].data is not None
+            if index >= 0 and is_constant and _is_quantised(tensor):
+                if index not in widened:
+                    widened[index] = _dequantised_before(operator, model, graph, index)
+                replace_input(operator, at, widened[index])
     return bool(widened)
+
+
+def _dequantised_before(reader: schema.OperatorT, model: schema.ModelT, graph: schema.SubGraphT, index: int) -> int:
+    """Insert the operators that turn a tensor of weights into floats, and return the index of their result."""
+
+    def insert(builtin: int, version: int, source: int, **changes: object) -> int:
+        result = copy.copy(graph.tensors[source])
+        vars(result).update(changes, buffer=0, sparsity=None)
+        operator = schema.OperatorT(operator_code(model, builtin, version), [source], [add_tensor(graph, result)])
+        graph.operators.insert(graph.operators.index(reader), operator)
+        return len(graph.tensors) - 1
+
+    if graph.tensors[index].type == _TYPE.UINT8:  # TensorFlow 1 wrote signed weights under this type.
+        scales = graph.tensors[index].quantization.scale
+        index = add_tensor(graph, copy.copy(graph.tensors[index]))
+        graph.tensors[index].type = _TYPE.INT8
+        graph.tensors[index].quantization = schema.QuantizationParametersT(scale=scales, zeroPoint=[0] * len(scales))
+    if graph.tensors[index].sparsity:
+        index = insert(_OP.DENSIFY, 1, index)
+    return insert(_OP.DEQUANTIZE, _DEQUANTIZE_BY_CHANNEL, index, type=_TYPE.FLOAT32, quantization=None)
 
 
 def _widen_biases(model: schema.ModelT, graph: schema.SubGraphT) -> bool:
@@ -75,7 +102,6 @@ def _operators(model: schema.ModelT, graph: schema.SubGraphT) -> Iterator[tuple[
     return ((builtin_of(model.operatorCodes[each.opcodeIndex]), each) for each in graph.operators or ())
 
 
-def _is_quantised_constant(model: schema.ModelT, tensor: schema.TensorT) -> bool:
+def _is_quantised(tensor: schema.TensorT) -> bool:
     has_scales = tensor.quantization is not None and tensor.quantization.scale is not None
-    is_dense_constant = model.buffers[tensor.buffer].data is not None and not tensor.sparsity
-    return tensor.type in (_TYPE.INT8, _TYPE.INT4) and has_scales and is_dense_constant
+    return has_scales and tensor.type in (_TYPE.INT8, _TYPE.UINT8, _TYPE.INT4)
