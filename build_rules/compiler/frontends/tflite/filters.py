@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from build_rules.compiler.integers import Multiplier, round_away
 
 QUANTISED = (*BYTES, "int16")
 _SOURCES = (*QUANTISED, "float32")
+_TAKE_REAL_INTEGERS = ("DEQUANTIZE", "CAST", "IF", "WHILE", "custom")  # Their integers are not weights.
 # The limits of the int64 MultiplyByQuantizedMultiplier in kernels/internal/common.cc.
 _MOST_WIDE_FACTOR = 2**7
 _MOST_WIDE_SUM = 2**47
@@ -52,6 +54,22 @@ def with_byte_weights(node: Node) -> list[Layer] | None:
         return translate(node)
     except Unsupported:
         return None  # It may still run with its weights expanded to floats.
+
+
+def with_signed_weights(node: Node) -> Node:
+    """TensorFlow 1 wrote the int8 weights of a float layer under the type uint8. Give them their real type.
+
+    Source: EvalHybrid in LiteRT's kernels/fully_connected.cc and kernels/conv.cc, which read such bytes as int8.
+    """
+
+    def signed(tensor: Tensor | None) -> Tensor | None:
+        if tensor and tensor.dtype == "uint8" and tensor.is_quantised and tensor.data is not None:
+            return replace(tensor, dtype="int8", data=tensor.data.view(np.int8), zero_points=())
+        return tensor
+
+    if node.operator.startswith(_TAKE_REAL_INTEGERS) or {y.dtype for y in node.outputs} != {"float32"}:
+        return node
+    return replace(node, inputs=tuple(map(signed, node.inputs)))
 
 
 def conv(node: Node) -> list[Layer]:

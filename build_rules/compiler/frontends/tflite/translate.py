@@ -11,7 +11,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.refusals import Malformed, Refusals, Unsupported, damaged
 from build_rules.compiler.frontends.tflite import subgraphs
 from build_rules.compiler.frontends.tflite.file import Model, Node, Tensor
-from build_rules.compiler.frontends.tflite.filters import with_byte_weights
+from build_rules.compiler.frontends.tflite.filters import with_byte_weights, with_signed_weights
 from build_rules.compiler.frontends.tflite.folding import READ_ONLY_THE_SHAPE, evaluate, real_values
 from build_rules.compiler.frontends.tflite.operands import Resized, check_storage
 from build_rules.compiler.frontends.tflite.operators import OPERATORS
@@ -71,7 +71,7 @@ class _Translator:
 
     def _resolved_node(self, listed: Node) -> Node:
         inputs = tuple(tensor and self._resolve(tensor) for tensor in listed.inputs)
-        return replace(listed, inputs=inputs, outputs=tuple(map(self._resolve, listed.outputs)))
+        return with_signed_weights(replace(listed, inputs=inputs, outputs=tuple(map(self._resolve, listed.outputs))))
 
     def _resize(self, listed: Tensor, shape: Shape) -> None:
         self._resolved[listed] = replace(listed, shape=shape, is_free=False, storage="")
