@@ -93,7 +93,7 @@ def mixed_graph():
         mixed_layer(rng, "int8", "int16", (1, 5, 6, 4), 3, size=3),
         mixed_layer(rng, "int8", "int16", (1, 3, 3, 2), 2, spread=12),  # Factors on both sides of 1.
         mixed_layer(rng, "int8", "int16", (1, 2, 3, 4), 5, bias="int64", spread=0.1),
-        mixed_layer(rng, "int8", "int16", (1, 1, 1, 8), 40, spread=2**-12),  # A large zero point, shifted far.
+        mixed_layer(rng, "int8", "int16", (1, 1, 1, 8), 40, spread=2**-17),  # A large zero point, shifted far.
         mixed_layer(rng, "int16", "int8", (1, 4, 5, 3), 3, groups=3, size=3),
         mixed_layer(rng, "int16", "int8", (1, 80, 12, 4), 6, size=3),  # Several bands, and more outputs than inputs.
         mixed_layer(rng, "int16", "int8", (1, 2, 3, 1500), 4),
