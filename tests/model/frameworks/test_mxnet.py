@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from build_rules.tools.environments import MXNET
@@ -6,9 +8,11 @@ from tests.model.frameworks.conftest import (
     assert_same_bytes_elsewhere,
     project_around,
     python_of,
+    run_script,
     trained,
 )
 from tests.model.in_process import refusal
+from tests.projects import Project
 
 pytestmark = pytest.mark.slow
 
@@ -37,3 +41,13 @@ def test_a_symbol_needs_a_shape_and_one_file_of_parameters(project):
     assert 'does not record the shape of the input "data"' in project.fails("onnx:m")
     project.write("m/net-0007.params", b"")
     assert "net-0000.params, net-0007.params" in refusal(project, "onnx:m")
+
+
+def test_the_layers_of_old_symbols_give_mxnets_answers_or_are_named(tmp_path):
+    project = Project(tmp_path / "project")
+    for name in ("old", "odd"):
+        project.write(f"models/{name}.toml", f'source = "{name}-symbol.json"\n[input]\nshape = [1, 3, 10, 8]')
+    (python,) = python_of(MXNET, tmp_path)
+    run_script(python, Path(__file__).with_name("scripts") / "old_mxnet.py", project / "models")
+    project.doit("onnx:old")  # This step compares every output with MXNet's, for the symbol as it is.
+    assert 'GridGenerator: "grid"' in project.fails("onnx:odd")

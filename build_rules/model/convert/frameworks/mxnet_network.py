@@ -1,5 +1,6 @@
 """Loads an MXNet symbol file with its parameters, runs it, and exports it as ONNX."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,12 +9,16 @@ from typing import Any
 import mxnet as mx
 
 from build_rules.base.errors import EdgeError
+from build_rules.model.convert.frameworks.mxnet_onnx import write_onnx
+from build_rules.model.convert.frameworks.mxnet_symbol import exportable, needed_inputs
 from build_rules.model.convert.frameworks.network import Array, Port
 from build_rules.model.shapes import by_input, missing_shape
 
 
 class MxnetNetwork:
     def __init__(self, path: str, function: str, weights: str, shapes: dict[str, list[int]], file: str) -> None:
+        # With oneDNN, SoftmaxOutput works on an image's last axis, unlike MXNet's own kernel and its manual.
+        os.environ.update(MXNET_MKLDNN_ENABLED="0", MXNET_SUBGRAPH_BACKEND="NONE")
         self.warnings: list[str] = []
         self._symbol = _load(mx.sym.load, path)
         stored = _load(mx.nd.load, weights)
@@ -22,8 +27,7 @@ class MxnetNetwork:
         if not self._parameters.keys() & set(known):
             fix = "write both files with net.export(), not with save_parameters()"
             raise EdgeError(f"none of its names is in {Path(path).name}", where=weights, fix=fix)
-        # A loss layer's label is an argument, but plays no part in inference.
-        names = [name for name in known if name not in self._parameters and not name.endswith("label")]
+        names = [name for name in needed_inputs(self._symbol) if name not in self._parameters]
         self.inputs = []
         for name, shape in zip(names, by_input(shapes, names, file), strict=True):
             if shape is None:
@@ -37,8 +41,8 @@ class MxnetNetwork:
         return [output.asnumpy() for output in self._executor.forward(is_train=False, **feed)]
 
     def export(self, path: str) -> None:
-        shapes = [port.shape for port in self.inputs]
-        mx.onnx.export_model(self._symbol, dict(self._parameters), shapes, ["float32"] * len(shapes), path)
+        shapes = {port.name: port.shape for port in self.inputs}
+        write_onnx(*exportable(self._symbol, self._parameters, shapes), shapes, path)
 
 
 def _load(load: Callable[[str], Any], path: str) -> Any:
