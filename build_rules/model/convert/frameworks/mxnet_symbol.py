@@ -149,12 +149,12 @@ def _leaky_relu(new: _Symbol, node: Node) -> Node:
 
 
 def _softmax(new: _Symbol, node: Node) -> Node:
-    """SoftmaxOutput and SoftmaxActivation take all but the batch as one axis, unless they are told otherwise."""
+    """By default, SoftmaxOutput takes all but the batch as one axis, and SoftmaxActivation takes the last axis."""
     source = node["inputs"][0]
     shape = new.shape(source)
     if len(shape) > 2 and (_is_set(node, "multi_output") or node["attrs"].get("mode") == "channel"):
         return _like(node, "softmax", source, axis=1)
-    if len(shape) <= 2 or _is_set(node, "preserve_shape"):
+    if len(shape) <= 2 or _is_set(node, "preserve_shape") or node["op"] == "SoftmaxActivation":
         return _like(node, "softmax", source)
     flat = new.add(_like(node, "softmax", new.add(_like(node, "Flatten", source))))
     return _like(node, "Reshape", flat, shape=shape)

@@ -54,15 +54,14 @@ def _binary_classifier(old: Rewrite, weights: dict[str, Array], labels: Array, b
         label = scores.binary_label(old, score, threshold, labels)
         old.give(label, scores.both_classes(old, score, is_probability=is_probability))
         return
-    if named != {0} and 1 not in _always_named(old, weights):
+    if not named <= _always_named(old, weights):
         raise ValueError("onnxruntime's rule would change from one input to the next")
-    if named == {0}:
-        raw = _sums(old, weights, 2, base)
-    elif len(base) == 2:
+    is_named = np.array([0 in named, 1 in named], np.float32)  # The score of any other class stays 0.
+    if len(base) == 2 and 1 in named:
         first = old.add("Gather", _sums(old, weights, 2, base[::-1]), np.zeros(1, np.int64), axis=1)
-        raw = old.add("Mul", first, np.array([-1, 1], np.float32))
+        raw = old.add("Mul", first, np.array([-1, 1], np.float32) * is_named)
     else:
-        raw = _sums(old, weights, 2, np.append(base, scores.ZERO) if len(base) else base)
+        raw = _sums(old, weights, 2, np.pad(base, (0, 2 - len(base))) * is_named)
     deciding = old.add("Gather", raw, np.int64(max(named)), axis=1)
     label = scores.binary_label(old, deciding, threshold, labels if len(named) == 1 else np.arange(2, dtype=np.int64))
     old.give(label, scores.transformed(old, raw, 2))

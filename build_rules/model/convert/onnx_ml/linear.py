@@ -1,7 +1,5 @@
 """Linear models, after linearclassifier.cc and linearregressor.cc."""
 
-import numpy as np
-
 from build_rules.model.convert.onnx_ml import scores
 from build_rules.model.convert.onnx_walk import Rewrite
 
@@ -12,10 +10,9 @@ def classifier(old: Rewrite) -> None:
     raw = scores.linear(old, scores.rows(old), weights, intercepts)
     if len(intercepts) > 1:
         old.give(scores.best_label(old, raw, labels.reshape(len(weights))), scores.transformed(old, raw, len(weights)))
-    elif len(labels) == 2:
-        old.give(scores.binary_label(old, raw, 0, labels), scores.both_classes(old, raw, is_probability=True))
     else:
-        old.give(scores.binary_label(old, raw, 0, np.arange(2, dtype=np.int64)), scores.transformed(old, raw, 1))
+        label = scores.binary_label(old, raw, 0, labels.reshape(2))
+        old.give(label, scores.both_classes(old, raw, is_probability=True))
 
 
 def regressor(old: Rewrite) -> None:

@@ -76,9 +76,9 @@ def both_classes(old: Rewrite, score: str, *, is_probability: bool) -> str:
     transform = old.attribute("post_transform", "NONE")
     if transform == "PROBIT":
         raise ValueError("onnxruntime leaves the second score unwritten")
-    first = old.add("Sub", ONE, score) if is_probability else old.add("Neg", score)
-    pair = old.add("Concat", first, score, axis=1)
-    return old.add("Sigmoid", pair) if transform == "LOGISTIC" and not is_probability else pair
+    if transform == "LOGISTIC":  # As onnxruntime 1.31 does. Up to 1.24, it left a probability as it was.
+        return old.add("Sigmoid", old.add("Concat", old.add("Neg", score), score, axis=1))
+    return old.add("Concat", old.add("Sub", ONE, score) if is_probability else old.add("Neg", score), score, axis=1)
 
 
 def _softmax_zero(old: Rewrite, scores: str) -> str:
