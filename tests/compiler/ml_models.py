@@ -1,6 +1,7 @@
 """Build models of one operator of ai.onnx.ml, and the attributes of random tree ensembles."""
 
 from collections import defaultdict
+from itertools import count
 
 import numpy as np
 from onnx import helper
@@ -29,28 +30,24 @@ def ensemble(rng, prefix, columns, depth=3, features=4, modes=MODES[:4], thresho
     """`columns` has, for each tree, the targets that its leaves name. `threshold` draws one, given the feature."""
     tables = defaultdict(list)
 
-    def grow(tree, number, levels):
-        """Node n has the children 2n + 1 and 2n + 2. One tree in ten is only a leaf."""
+    def append(prefix, **row):
+        for name, value in row.items():
+            tables[f"{prefix}_{name}"].append(value)
+
+    def grow(tree, numbers, levels):
+        """Add a node and all below it, and return its number. One node in ten is a leaf early, be it the root."""
         is_leaf, feature = not levels or rng.random() < 0.1, int(rng.integers(features))
-        row = {"treeids": tree, "nodeids": number, "featureids": feature}
-        row |= {
-            "modes": "LEAF" if is_leaf else str(rng.choice(modes)),
-            "missing_value_tracks_true": int(rng.integers(2)),
-        }
-        row |= {"truenodeids": (2 * number + 1) * (not is_leaf), "falsenodeids": (2 * number + 2) * (not is_leaf)}
-        for name, value in (row | {"values": float(threshold(feature) if threshold else quarters(rng))}).items():
-            tables[f"nodes_{name}"].append(value)
+        number, position = next(numbers), len(tables["nodes_nodeids"])
+        append("nodes", treeids=tree, nodeids=number, featureids=feature, truenodeids=0, falsenodeids=0)
+        append("nodes", modes="LEAF" if is_leaf else str(rng.choice(modes)))
+        append("nodes", values=float(threshold(feature) if threshold else quarters(rng)))
+        append("nodes", missing_value_tracks_true=int(rng.integers(2)))
         for column in columns[tree] if is_leaf else ():
-            for name, value in {
-                "treeids": tree,
-                "nodeids": number,
-                "ids": column,
-                "weights": float(quarters(rng)),
-            }.items():
-                tables[f"{prefix}_{name}"].append(value)
-        for child in () if is_leaf else (1, 2):
-            grow(tree, 2 * number + child, levels - 1)
+            append(prefix, treeids=tree, nodeids=number, ids=column, weights=float(quarters(rng)))
+        for side in () if is_leaf else ("true", "false"):
+            tables[f"nodes_{side}nodeids"][position] = grow(tree, numbers, levels - 1)
+        return number
 
     for tree in range(len(columns)):
-        grow(tree, 0, depth)
+        grow(tree, count(), depth)
     return dict(tables)

@@ -8,6 +8,7 @@ from build_rules.model.convert.onnx_ml import DOMAIN, scores
 from build_rules.model.convert.onnx_walk import Rewrite
 from build_rules.model.samples.values import Array
 
+_NO_BASE = np.zeros(0, np.float32)
 _NODE_TABLES = ("treeids", "nodeids", "modes", "featureids", "truenodeids", "falsenodeids", "missing_value_tracks_true")
 
 
@@ -89,18 +90,19 @@ def _reals(old: Rewrite, name: str) -> Array:
     return numpy_helper.to_array(tensor).ravel()
 
 
-def _sums(old: Rewrite, weights: dict[str, Array], targets: int, base: Array | None = None) -> str:
+def _sums(old: Rewrite, weights: dict[str, Array], targets: int, base: Array = _NO_BASE) -> str:
     if old.dtype() == np.float64:
         raise ValueError("the kernel has no doubles")
     result = old.add("TreeEnsembleRegressor", scores.rows(old), domain=DOMAIN, n_targets=targets)
     tables = {f"target_{name}": values for name, values in weights.items()}
     tables["nodes_values"] = _reals(old, "nodes_values")
-    if base is not None and len(base):
-        tables["base_values"] = base.reshape(targets)
+    if len(base) and targets == 1:
+        tables["base_values"] = base.reshape(1)
     attributes = old.nodes[-1].attribute
     attributes.extend(each for each in old.node.attribute if each.name.removeprefix("nodes_") in _NODE_TABLES)
     attributes.extend(_attribute(name, values) for name, values in tables.items())
-    return result
+    # Of several targets, the operator would lose the base of one that no leaf has named.
+    return old.add("Add", result, base.reshape(targets)) if len(base) and targets > 1 else result
 
 
 def _attribute(name: str, values: Array) -> onnx.AttributeProto:
