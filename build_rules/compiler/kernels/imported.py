@@ -21,7 +21,8 @@ def imported(operator: Imported, layer: Layer, isa: Isa) -> Kernel:
 
 
 def _blocks(schedule: Schedule) -> list[Any]:
-    if not isinstance(schedule.mod["main"].body, s_tir.SBlockRealize):
+    body = schedule.mod["main"].body
+    if not isinstance(body, s_tir.SBlockRealize) or body.block.name_hint != "root":  # A hand-made kernel.
         return []
     return list(schedule.get_child_blocks(schedule.get_sblock("root")))
 

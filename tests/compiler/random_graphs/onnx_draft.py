@@ -119,15 +119,15 @@ class OnnxDraft(Draft):
         self.values[tensor] = np.broadcast_to(data, (RUNS * (3 if self.is_float else 1), *data.shape))
         return tensor
 
-    def node(self, operator, *operands, outputs=1, **attributes):
-        """Add a node, and run it."""
+    def node(self, operator, *operands, outputs=1, reads=(), **attributes):
+        """Add a node, and run it. `reads` are the computed tensors that its bodies take from outside."""
         sources = list(map(self.operand, operands))
         names = [f"t{len(self.nodes)}_{index}" for index in range(outputs)]
         maker = helper.make_node(operator, [x.name if x else "" for x in sources], names, **attributes)
         self.nodes.append(maker)
-        fed = [x for x in dict.fromkeys(sources) if x and x.name not in self.constants]
+        fed = [x for x in dict.fromkeys((*sources, *reads)) if x and x.name not in self.constants]
         session = _session(self._model([maker], fed, list(map(helper.make_empty_tensor_value_info, names))))
-        runs = range(len(self.values[sources[0]]))
+        runs = range(RUNS * (3 if self.is_float else 1))
         found = zip(
             *(session.run(None, {x.name: np.asarray(self.values[x][at]) for x in fed}) for at in runs), strict=True
         )
@@ -208,15 +208,16 @@ class OnnxDraft(Draft):
         for node in reversed(nodes):
             if wanted.intersection(node.output):
                 needed.insert(0, node)
-                wanted.update(node.input)
+                wanted.update(_names_read(node))
         constants = [numpy_helper.from_array(data, name) for name, data in self.constants.items() if name in wanted]
         graph = helper.make_graph(needed, "random", list(map(_declared, inputs)), outputs, constants)
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        opsets.append(helper.make_opsetid("ai.onnx.ml", 3))
         return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
     def finish(self):
         """The file, its inputs in each run, and a function from the compiled model's outputs to what they should be."""
-        names = {name for node in self.nodes for name in node.input}
+        names = {name for node in self.nodes for name in _names_read(node)}
         read = {x for x in self.pool if x.name in names or (x.integers and self._read_twice(x.integers))}
         chosen = [x.integers if x.integers and self.chance(0.6) else x for x in self.outputs(read, self.inputs)]
         observed = [each[0] for each in self.observed]
@@ -257,6 +258,11 @@ _QLINEAR = {
     *("Add", "AveragePool", "Concat", "Conv", "Gemm", "GlobalAveragePool", "LeakyRelu", "MatMul", "Mul"),
     *("ReduceMean", "Sigmoid", "Softmax"),
 }
+
+
+def _names_read(node):
+    bodies = (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+    return {*node.input, *(name for body in bodies for inner in body.node for name in inner.input)}
 
 
 def _declared(tensor):

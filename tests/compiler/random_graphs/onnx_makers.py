@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import onnx
 
+from tests.compiler.random_graphs import onnx_control_makers as control
 from tests.compiler.random_graphs.draft import Maker, require
 from tests.compiler.random_graphs.onnx_draft import FLOAT_ERROR
 
@@ -88,8 +89,10 @@ def gemm(d, x):
 
 def matmul(d, x):
     channels = x.shape[-1] if x.shape[-1] < 40 and d.chance(0.3) else d.number(1, 23)
-    if d.is_float and d.chance(0.4):
-        return d.node("MatMul", x, d.fresh((x.shape[-1], min(channels, 1600 // x.shape[-1]))))
+    if d.form != "QOperator" and d.chance(0.5):
+        shape = x.shape[-1], min(channels, 1600 // x.shape[-1])
+        other = d.moved("Transpose", d.fresh(shape[::-1])) if d.chance(0.4) else d.fresh(shape)
+        return d.rounded(d.node("MatMul", x, other), FLOAT_ERROR)
     (weights,) = _weights_and_bias(d, x, (x.shape[-1], channels), 1, channels, has_bias=False)
     return _after_sums(d, d.node("MatMul", x, weights), -1)
 
@@ -166,6 +169,9 @@ def binary(operator, d, x):
 
 
 def divide(d, x):
+    if d.chance(0.3):
+        divisor = d.node("Add", d.node("Abs", d.fresh(d.broadcasting(x.shape))), 0.5)
+        return d.rounded(d.node("Div", x, divisor), control.ISLAND_ERROR)
     return d.rounded(d.node("Div", x, np.float32(d.rng.uniform(0.5, 2, d.broadcasting(x.shape)))), _FIXED_POINT)
 
 
@@ -199,7 +205,8 @@ def cast(d, x):
 def normalization(operator, d, x):
     x = d.of_rank(x, 3, 4)
     size = x.shape[-1 if operator == "LayerNormalization" else 1]
-    return d.node(operator, x, _normal(d, size), _normal(d, size))
+    require(d.is_float or d.values[x].std(axis=-1).min() > 0.05 * np.abs(d.values[x]).max())
+    return d.rounded(d.node(operator, x, _normal(d, size), _normal(d, size)), control.ISLAND_ERROR)
 
 
 def pad(d, x):
@@ -241,10 +248,42 @@ def slice_(d, x):
     return d.moved("Slice", x, starts, ends, axes, [span.step for span in spans])
 
 
+def _indices(d, x, indices, lengths):
+    """Constant indices, or the same moved round their axes by a number that changes from run to run."""
+    if d.chance(0.5):
+        return indices - lengths * d.rng.integers(0, 2, indices.shape)
+    shift = d.node("ArgMax", d.node("Reshape", x, [-1]), keepdims=0)
+    return d.node("Sub", d.node("Mod", d.node("Add", shift, indices), lengths), lengths * d.number(0, 1))
+
+
 def gather(d, x):
     axis = d.axis(len(x.shape))
-    size = x.shape[axis]
-    return d.moved("Gather", x, d.rng.integers(-size, size, d.choice([(), (1,), (3,), (5,), (2, 2)])), axis=axis)
+    indices = d.rng.integers(0, x.shape[axis], d.choice([(), (1,), (3,), (5,), (2, 2), (40,)]))
+    return d.moved("Gather", x, _indices(d, x, indices, x.shape[axis]), axis=axis)
+
+
+def indexed(operator, d, x):
+    """A gather or a scatter of single elements, or of slices. The indices are distinct, and are often a block."""
+    is_block, attributes = d.chance(0.5), {}
+    if operator.endswith("ND"):
+        lengths = np.array(x.shape[: d.number(1, len(x.shape))])
+        sides = [np.arange(n)[d.number(0, n - 1) :] if is_block else d.rng.permutation(n)[:3] for n in lengths]
+        indices = np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1)
+        shape = indices.shape[:-1] + x.shape[len(lengths) :]
+    else:
+        axis = attributes["axis"] = d.axis(len(x.shape))
+        lengths, places = x.shape[axis], np.indices(x.shape)[axis]
+        places = places if is_block else d.rng.permuted(places, axis=axis)
+        indices = places.take(range(d.number(0, lengths - 1), lengths), axis)
+        shape = indices.shape
+    indices = _indices(d, x, indices, lengths)
+    if operator.startswith("Gather"):
+        return d.moved(operator, x, indices, **attributes)
+    if d.opset >= 18 and d.chance(0.3):
+        attributes["reduction"] = d.choice(["add", "max", "min", "mul"])
+    updates = d.fresh(shape) if d.chance(0.7) else d.constant(_normal(d, *shape))
+    error = control.ISLAND_ERROR if "reduction" in attributes else 0
+    return d.rounded(d.node(operator, x, indices, updates, **attributes), error)
 
 
 def transpose(d, x):
@@ -300,11 +339,11 @@ def resize(d, x):
 
 
 def tile(d, x):
-    return d.node("Tile", x, [d.choice([1, 1, 2, 3]) for _ in x.shape])
+    return d.moved("Tile", x, [d.choice([1, 1, 2, 3]) for _ in x.shape])
 
 
 def expand(d, x):
-    return d.node("Expand", x, [d.number(1, 3) if size == 1 else 1 for size in x.shape])
+    return d.moved("Expand", x, [d.number(1, 3) if size == 1 else 1 for size in x.shape])
 
 
 def _each(make, kinds, *operators, weight=1):
@@ -348,6 +387,15 @@ _ANY_FORM = {
     "Unsqueeze": Maker(unsqueeze, "move", 0.3),
     **_each(shuffle_blocks, "move", "DepthToSpace", "SpaceToDepth", weight=0.5),
     **_each(unchanged, "move", "Dropout", "Identity", weight=0.2),
+    "Expand": Maker(expand, "move", 0.5),
+    "Tile": Maker(tile, "move", 0.5),
+    **_each(indexed, "move", "GatherElements", "GatherND", "ScatterElements", "ScatterND", weight=0.5),
+    **_each(normalization, "reduce", "InstanceNormalization", "LayerNormalization", weight=0.5),
+    **_each(control.recurrent, "filter", "GRU", "LSTM", "RNN", weight=0.2),
+    "If": Maker(control.branch, "filter", 0.5),
+    "Loop": Maker(control.loop, "filter", 0.5),
+    "Scan": Maker(control.scan, "filter"),
+    "TreeEnsembleRegressor": Maker(control.trees, "reduce", 0.5),
 }
 _QUANTISED = {
     **_ANY_FORM,
@@ -375,11 +423,8 @@ MAKERS = {
         **_ANY_FORM,
         **_each(binary, "element", "Mean", "Sum", weight=0.3),
         **_each(where, "element", "Greater", "Less", weight=0.3),
-        **_each(normalization, "reduce", "InstanceNormalization", "LayerNormalization", weight=0.5),
         **_each(
             reduce, "reduce", "ReduceL1", "ReduceL2", "ReduceLogSumExp", "ReduceProd", "ReduceSumSquare", weight=0.2
         ),
-        "Expand": Maker(expand, "move", 0.5),
-        "Tile": Maker(tile, "move", 0.5),
     },
 }

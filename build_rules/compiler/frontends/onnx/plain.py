@@ -22,9 +22,9 @@ from build_rules.compiler.frontends.relax_graph import check_size, graph_from_re
 from build_rules.compiler.graph import Graph, Value
 from build_rules.model.c_interface.model_files import C_TYPES
 
-# TVM imports these, but their shapes are known only at run time, or their kernels call its runtime.
-_NOT_STATIC = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
-_IMPORTED = {*onnx_frontend._get_convert_map(), *CONVERTERS} - _NOT_STATIC
+# TVM imports these, but their shapes are known only at run time, or they would follow an index out of their tensor.
+_LEFT_OUT = {"Compress", "MaxRoiPool", "MaxUnpool", "NonMaxSuppression", "NonZero", "Unique"}
+_IMPORTED = {*onnx_frontend._get_convert_map(), *CONVERTERS} - _LEFT_OUT
 
 
 def check(node: Node) -> None:
@@ -50,10 +50,16 @@ def imported(nodes: Sequence[Node], inputs: Mapping[Tensor, Value], outputs: Seq
 
 def faults(nodes: Sequence[Node]) -> list[tuple[Node, str]]:
     """Try each node by itself, since TVM stops at its first failure and does not say where that was."""
-    found = []
+    found, sound = [], set[object]()
     for node in nodes:
+        inputs = {tensor: tensor.as_value() for tensor in node.variables}
+        kind = node.operator, repr(node.attributes), *(x and (x.dtype, x.rank, x.data is None) for x in node.inputs)
         try:
-            imported([node], {tensor: tensor.as_value() for tensor in node.variables}, node.outputs)
+            if kind in sound:  # TVM's passes take far longer than its importer, so they see one node of each kind.
+                _import([node], list(inputs), node.outputs)
+            else:
+                imported([node], inputs, node.outputs)
+            sound.add(kind)
         except EdgeError as error:
             found.append((node, f"in this form ({[error.what, *error.details][-1][:100]})"))
     return found

@@ -12,6 +12,7 @@ import numpy as np
 from tvm import relax
 from tvm.relax import op
 
+from build_rules.compiler.frontends.onnx.formulas import real
 from build_rules.compiler.frontends.onnx.model import Node
 from build_rules.compiler.frontends.onnx.windows import image_shape, window_of
 from build_rules.compiler.frontends.refusals import Unsupported
@@ -30,9 +31,9 @@ def dequantize(builder: Any, node: Node, inputs: Sequence[Any]) -> Any:
 
 def dynamic_quantize(builder: Any, node: Node, inputs: Sequence[Any]) -> Any:
     """As in onnxruntime's GetQuantizationParameter, a tensor of zeros gets a scale of 1."""
-    zero, x = _float(0), inputs[0]
+    zero, x = real(0), inputs[0]
     low, high = builder.emit(op.minimum(op.min(x), zero)), builder.emit(op.maximum(op.max(x), zero))
-    scale = builder.emit(op.where(op.equal(low, high), _float(1), (high - low) / _float(255)))
+    scale = builder.emit(op.where(op.equal(low, high), real(1), (high - low) / real(255)))
     zero_point = builder.emit(op.round(op.clip(op.negative(low / scale), 0, 255)))
     results = _rounded(x, scale, zero_point, "uint8"), scale, op.astype(zero_point, "uint8")
     return relax.Tuple(list(map(builder.emit, results)))
@@ -68,13 +69,9 @@ def conv_integer(builder: Any, node: Node, inputs: Sequence[Any]) -> Any:
     return op.reshape(sums, node.result.shape)
 
 
-def _float(number: float) -> Any:
-    return relax.const(number, "float32")
-
-
 def _rounded(x: Any, scale: Any, zero_point: Any, dtype: str) -> Any:
     steps, limits = op.add(op.round(op.divide(x, scale)), zero_point), np.iinfo(dtype)
-    return op.astype(op.minimum(op.maximum(steps, _float(limits.min)), _float(limits.max)), dtype)
+    return op.astype(op.minimum(op.maximum(steps, real(limits.min)), real(limits.max)), dtype)
 
 
 def _grid(node: Node, inputs: Sequence[Any], zero_point_dtype: str) -> tuple[Any, Any]:

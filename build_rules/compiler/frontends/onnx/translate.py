@@ -147,25 +147,31 @@ class _Translator:
         self._builder.values |= {tensor: tensor.as_value() for tensor in node.outputs}
 
     def _import_island(self) -> None:
-        made, self._island = self._island, {}
-        if not made:
-            return
+        nodes, self._island = list(dict.fromkeys(self._island.values())), {}
+        if nodes:
+            self._import(nodes)
+
+    def _import(self, nodes: list[Node]) -> None:
         from build_rules.compiler.frontends.onnx import plain
 
-        builder, nodes = self._builder, dict.fromkeys(made.values())
+        builder, inner, made = self._builder, set(nodes), dict.fromkeys(y for node in nodes for y in node.outputs)
         read = (tensor for node in nodes for tensor in node.variables if tensor not in made)
         inputs = {tensor: builder.export(tensor) for tensor in (*self._model.inputs, *read) if tensor.data is None}
-        read_later = (x for x in made if any(reader not in nodes for reader in self._model.readers(x)))
+        read_later = (tensor for tensor in made if not inner.issuperset(self._model.readers(tensor)))
         wanted = list(dict.fromkeys((*filter(made.__contains__, self._model.outputs), *read_later)))
         try:
-            graph = plain.imported(list(nodes), inputs, wanted)
+            graph = plain.imported(nodes, inputs, wanted)
         except EdgeError:
-            if not (faults := plain.faults(list(nodes))):
+            faults = plain.faults(nodes)
+            if not faults and len(nodes) == 1:
                 raise
             for node, reason in faults:
                 self._refusals.add(node.written_as, node.label, reason)
-            for node in nodes:
-                self._skip(node)
+            if faults:
+                builder.values |= {tensor: tensor.as_value() for tensor in made}
+            else:  # TVM fails only on some combination of the nodes, as when it fuses them.
+                self._import(nodes[: len(nodes) // 2])
+                self._import(nodes[len(nodes) // 2 :])
         else:
             builder.layers += graph.layers
             builder.values |= {x: builder.view(y, x.as_value()) for x, y in zip(wanted, graph.outputs, strict=True)}
