@@ -140,17 +140,48 @@ def test_batch_norm_and_activation_become_part_of_their_convolution(tmp_path):
     assert 'Conv at node 0 "c"' in model.source
 
 
-@pytest.mark.parametrize(
-    ("attribute", "refused", "constant"),
-    [
-        ("antialias", node("Resize", "x   k", "y", mode="linear", antialias=1), np.int64([2, 4, 3, 4])),
-        ("axes", node("Resize", "x   k", "y", axes=[0, 1, 3, 2]), np.int64([2, 4, 3, 4])),
-        ("output_shape", node("ConvTranspose", "x k", "y", strides=[2, 2], output_shape=[14, 18]), normal(4, 3, 3, 3)),
-    ],
-)
-def test_an_attribute_that_tvm_would_ignore_is_refused(attribute, refused, constant, tmp_path):
-    with pytest.raises(EdgeError, match=f"TVM ignores its .*{attribute}"):
-        Compiled(save_onnx(tmp_path, [refused], {"x": IMAGE}, {"k": constant}, opset=18), tmp_path)
+def test_operators_that_tvm_lacks_or_gets_wrong_agree_with_onnxruntime(tmp_path):
+    nodes = [
+        node("Resize", "x   sizes", "by_axes", axes=[3, 1], mode="linear"),
+        node("Resize", "x  scales", "by_fractions"),
+        node("ConvTranspose", "x w", "shaped", strides=[2, 2], output_shape=[14, 20]),
+        node("Celu", "x", "celu", alpha=0.7),
+        node("LpNormalization", "x", "unit", axis=1),
+        node("Pow", "x three", "cube"),
+        node("LayerNormalization", "x gain", "normed mean inverse"),
+        node("GroupNormalization", "x four four", "grouped", num_groups=2),
+        node("Attention", "x x x", "attended", is_causal=1),
+        node("Round", "x", "ties"),
+        node("TopK", "ties k", "best where", axis=2),
+        node("OneHot", "ties depth pair", "hot", axis=1),
+        node("Div", "x ties", "quotient"),
+        node("IsInf", "quotient", "infinite", detect_negative=0),
+    ]
+    constants = {"sizes": np.int64([5, 6]), "scales": np.float32([1, 1, 2, 1.7]), "w": normal(4, 3, 3, 3)}
+    constants |= {"three": np.int64(3), "gain": normal(9), "four": normal(4), "k": np.int64([3]), "pair": normal(2)}
+    constants["depth"] = np.float32(3)
+    outputs = "by_axes by_fractions shaped celu unit cube normed mean inverse attended best where hot infinite"
+    nodes.append(node("Add", "x grouped", "y"))
+    path = save_onnx(tmp_path, nodes, {"x": IMAGE}, constants, outputs, opset=23)
+    model = onnx.load(path)
+    model.graph.output.append(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, IMAGE))
+    onnx.save(model, path)
+    assert_close(path, tmp_path, samples=1)
+
+
+def test_every_node_that_tvm_cannot_compile_is_named(tmp_path, capfd):
+    nodes = [
+        node("Resize", "x   k", "a", mode="linear", antialias=1),
+        node("Dropout", "a  yes", "b"),
+        node("Det", "b", "c"),
+        node("Greater", "x x", "d"),
+        node("ReduceMax", "d", "e"),  # This one is imported, and fails in a pass.
+    ]
+    constants = {"k": np.int64([2, 4, 3, 3]), "yes": np.True_}
+    with pytest.raises(EdgeError) as raised:
+        load_graph(save_onnx(tmp_path, nodes, {"x": IMAGE}, constants, "c e", opset=20))
+    assert sorted(line.split('"')[-2] for line in raised.value.details) == ["a", "b", "c", "e"]
+    assert not capfd.readouterr().out
 
 
 def test_float_constants_keep_every_bit(tmp_path):

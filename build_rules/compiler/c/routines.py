@@ -173,6 +173,9 @@ class _Printer:
         if size <= 1:
             self._scalars.add(buffer)
         self._line(f"{c_type(str(buffer.dtype))} {self._declare(buffer)}{f'[{size}]' if size > 1 else ''};")
+        loads = nodes_in(self._routine.function.body, tvm.ir.TensorLoad)
+        if not any(self._owner(load.source).same_as(buffer) for load in loads):  # TVM has simplified its readers away.
+            self._line(f"(void){self._names[buffer]};")
 
     def _loop(self, node: Any) -> None:
         if node.step is not None:

@@ -15,15 +15,14 @@ from onnx import helper, numpy_helper
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.onnx import file
+from build_rules.compiler.frontends.onnx.compound import COMPOUND, expansion
 from build_rules.compiler.frontends.onnx.model import UNKNOWN, Model, Node, Tensor
 from build_rules.compiler.frontends.onnx.qoperator import as_qdq, is_quantising
-from build_rules.compiler.frontends.onnx.results import constant, element_type, results_of
+from build_rules.compiler.frontends.onnx.results import constant, results_of
 from build_rules.compiler.frontends.onnx.subgraphs import loop_steps
 from build_rules.compiler.frontends.refusals import Malformed, damaged, first_line, printable
 from build_rules.model.convert.onnx_file import fed_inputs
-from build_rules.model.convert.recurrent import as_scans
 
-RECURRENT = ("GRU", "LSTM", "RNN")
 _OWN_OPSET = 14  # Of the nodes that are made here.
 
 Scope = dict[str, Tensor]
@@ -53,7 +52,7 @@ class _Walk:
         scope |= zip((entry.name for entry in fed_inputs(graph)), inputs, strict=True)
         for written_as, label, written in file.labelled_nodes(graph):
             written_as = written.op_type if is_quantising(written) else written_as
-            if owner and owner.written_as in RECURRENT:  # The file's author knows nothing of these nodes.
+            if owner and owner.written_as in COMPOUND:  # The file's author knows nothing of these nodes.
                 written_as, label = owner.written_as, owner.label
             elif owner:
                 label = f"{label} in {owner.label}"
@@ -76,8 +75,8 @@ class _Walk:
         if all(tensor.dtype != UNKNOWN for tensor in node.variables):
             if rewrite and (node.operator != "Scan" or node.opset > 8):  # The first Scan had a batch axis.
                 return [y for name, y in zip(node.proto.output, rewrite(node, scope), strict=True) if name]
-            if node.operator in RECURRENT and node.variables and (graph := _as_scan(node)):
-                return self.graph(graph, node.variables, {}, _OWN_OPSET, node)
+            if node.operator in COMPOUND and node.variables and (graph := expansion(node)):
+                return self.graph(graph, node.variables, {}, node.opset, node)
         return self._add(node, list(results_of(node)))
 
     def _add(self, node: Node, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -153,22 +152,6 @@ class _Walk:
 def _body(node: Node, graph: onnx.GraphProto, inputs: Sequence[Tensor], scope: Scope) -> Model:
     walk = _Walk()
     return Model.of(inputs, walk.graph(graph, inputs, scope, node.opset, node), walk.nodes)
-
-
-def _as_scan(node: Node) -> onnx.GraphProto | None:
-    """A graph from a recurrent layer's variables to its outputs, if a Scan can do its work."""
-    layer = onnx.NodeProto.FromString(node.proto.SerializeToString())
-    layer.input[:] = [f"x{at}" if tensor else "" for at, tensor in enumerate(node.inputs)]
-    layer.output[:] = [name and f"y{at}" for at, name in enumerate(node.proto.output)]
-    graph = helper.make_graph([layer], "layer", [], [])
-    for name, x in zip(layer.input, node.inputs, strict=True):
-        if x and x.data is not None:
-            graph.initializer.append(numpy_helper.from_array(x.data, name))
-        elif x:
-            graph.input.append(helper.make_tensor_value_info(name, element_type(x.dtype), x.shape))
-    graph.output.extend(helper.make_empty_tensor_value_info(name) for name in layer.output if name)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OWN_OPSET)], ir_version=8)
-    return None if (rewritten := as_scans(model)) is model else rewritten.graph
 
 
 def _check_scalar(tensor: Tensor | None, dtype: str) -> None:

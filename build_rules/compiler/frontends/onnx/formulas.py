@@ -30,6 +30,14 @@ def is_infinite(builder: Any, node: Node, inputs: Sequence[Any]) -> Any:
     return op.logical_or(*(op.equal(inputs[0], real(value)) for value in wanted))
 
 
+def statistics(builder: Any, node: Node, x: Any) -> list[Any]:
+    """The further outputs of a LayerNormalization: the mean, and the inverse of the standard deviation."""
+    axes = list(range(node.axis(-1), node.source.rank))
+    mean = builder.emit(op.mean(x, axes, keepdims=True))
+    variance = op.mean(op.square(x - mean), axes, keepdims=True)
+    return [mean, builder.emit(real(1) / op.sqrt(variance + real(node.attributes.get("epsilon", 1e-5))))]
+
+
 def lp_normalization(builder: Any, node: Node, inputs: Sequence[Any]) -> Any:
     """As in onnxruntime, a row of zeros stays as it is."""
     x, is_euclidean = inputs[0], node.attributes.get("p", 2) == 2

@@ -72,6 +72,8 @@ class Importer(ONNXGraphImporter):  # type: ignore[misc]
             first, last = (relax.const(image, "int64") for image in (0, shape[0] - 1))
             inputs[2] = self.bb.normalize(relax.op.maximum(relax.op.minimum(inputs[2], last), first))
         result = super()._convert_operator(op_name, inputs, attrs, opset)
+        if op_name == "LayerNormalization" and len(node.outputs) > 1:  # TVM gives zeros for all but the first.
+            return relax.Tuple([result[0], *formulas.statistics(self.bb, node, inputs[0])])
         if op_name == "Resize":
             return corrected_resize(self.bb, result)
         return self._as_slices(inputs[0], result, attrs.get("axis", 0)) if op_name == "Split" else result

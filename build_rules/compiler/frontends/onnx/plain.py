@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from build_rules.base.errors import EdgeError
-from build_rules.compiler.frontends.onnx.folding import RECURRENT
+from build_rules.compiler.frontends.onnx.compound import RECURRENT
 from build_rules.compiler.frontends.onnx.importer import CONVERTERS, Importer
 from build_rules.compiler.frontends.onnx.model import UNKNOWN, Node, Tensor
 from build_rules.compiler.frontends.onnx.results import element_type
@@ -79,8 +79,9 @@ def _import(
         importer.bb._end_block()  # TVM would warn of the open block.
         raise import_failure("the model", error) from None
     results = {tensor: expressions[names[tensor]] for node in nodes for tensor in node.outputs}
+    used = {*outputs, *(tensor for node in nodes for tensor in node.variables)}
     for node in nodes:
-        for tensor in node.outputs:
+        for tensor in filter(used.__contains__, node.outputs):
             check_size(node.name, results[tensor], tensor.shape)
     return module, results
 

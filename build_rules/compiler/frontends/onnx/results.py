@@ -93,10 +93,7 @@ def _inferred(node: Node, names: list[str]) -> Iterator[Tensor]:
     else:  # ONNX defines it by other operators, and follows those only within a model.
         inputs = [helper.make_value_info(*entry) for entry in types.items()]
         model = helper.make_model(helper.make_graph([node.proto], "infer", inputs, []), opset_imports=opsets)
-        found = {
-            entry.name: entry.type
-            for entry in onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info
-        }
+        found = {entry.name: entry.type for entry in onnx.shape_inference.infer_shapes(model).graph.value_info}
     for name in names:
         tensor = found.get(name, onnx.TypeProto()).tensor_type
         if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
