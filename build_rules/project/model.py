@@ -86,6 +86,12 @@ class Model(Struct, frozen=True, kw_only=True):
         return self.output(f"{self.name}.{self.format.exports}")
 
     @property
+    def unrolled(self) -> Path:
+        """`exported` with its recurrent layers written out step by step, for the tools that take no loops."""
+        can_unroll = self.format.exports == "onnx" or self.format.framework == "tensorflow"
+        return self.output(f"{self.name}.unrolled.{self.format.exports}") if can_unroll else self.exported
+
+    @property
     def export_task(self) -> str:
         return f"{'_import' if self.format.backend else self.format.exports}:{self.name}"
 

@@ -62,9 +62,15 @@ def codegen_step(
     )
 
 
-def model_files(target: Target | LinuxTarget) -> dict[str, dict[str, Path]]:
-    """The inputs that most backends take: each model at the target's precision, and at its own."""
+def model_files(target: Target | LinuxTarget, *, unrolled: bool = False) -> dict[str, dict[str, Path]]:
+    """The inputs that most backends take: each model at the target's precision, and at its own.
+
+    `unrolled` is for a backend whose float kernels take no loops. A model that the build quantises keeps its loops.
+    """
     return {
-        "models": {model.name: model.deployed for model in target.models},
+        "models": {
+            model.name: model.unrolled if unrolled and model.deployed == model.exported else model.deployed
+            for model in target.models
+        },
         "sources": {model.name: model.exported for model in target.models},
     }

@@ -30,17 +30,33 @@ def model_steps(model: Model) -> Iterator[Step]:
         options={"recipe": recipe} if recipe else {"shapes": model.shapes, "file": model.file},
         tools=[*INTERPRETERS, framework_tool(model)] if recipe else INTERPRETERS,
     )
+    if model.unrolled != model.exported:
+        yield _unrolled_step(model)
     other = "tflite" if first == "onnx" else "onnx"
     yield Step(
         name=f"{other}:{model.name}",
         doc=MODEL_TASKS[other],
         action=f"build_rules.model.convert.export:{other}_from_{first}",
-        inputs={"source": model.exported, **answered},
+        # Staged under the exported file's name, which messages quote.
+        inputs={"source": Input(model.unrolled, model.exported.as_posix()), **answered},
         outputs={"model": model.output(f"{model.name}.{other}")},
         tools=[*INTERPRETERS, ONNX2TF if first == "onnx" else TENSORFLOW],
     )
     yield _int8_step(replace(model, precision="int8"), f"int8:{model.name}", MODEL_TASKS["int8"])
     yield source_answers_step(model)
+
+
+def _unrolled_step(model: Model) -> Step:
+    """An ONNX file is unrolled as it is. TFLite's loops are unrolled by the framework, in a second export."""
+    is_onnx = model.format.exports == "onnx"
+    return Step(
+        name=f"_unrolled:{model.name}",
+        action="build_rules.model.convert.export:unrolled_from_" + ("onnx" if is_onnx else "framework"),
+        inputs={"exported": Input(model.exported), **({} if is_onnx else source_inputs(model))},
+        outputs={"model": model.unrolled},
+        options={} if is_onnx else {"recipe": model.recipe},
+        tools=INTERPRETERS if is_onnx else [*INTERPRETERS, framework_tool(model)],
+    )
 
 
 def _int8_step(model: Model, name: str, doc: str = "") -> Step:

@@ -7,13 +7,15 @@ import numpy as np
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
-from build_rules.model.convert import canonical, framework_process, onnx_int8
+from build_rules.model.convert import canonical, framework_process, onnx_int8, tflite_loops
 from build_rules.model.convert.calibration_range import range_warnings
 from build_rules.model.convert.divergence import first_divergence
 from build_rules.model.convert.parity import cosine, cosine_fault
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
-from build_rules.model.convert.tflite_file import flex_operators
+from build_rules.model.convert.tflite_carried import carry_integers, rescale_reversals
+from build_rules.model.convert.tflite_edit import edit_tflite
+from build_rules.model.convert.tflite_file import flex_operators, variable_flags
 from build_rules.model.samples.dataset import as_columns
 from build_rules.model.samples.values import Array, quantise, real_rows, spread
 from build_rules.model.shapes import settings_file
@@ -36,10 +38,13 @@ def to_int8(
 
     If `source` was converted from another file, `exported` is that file. The user knows the inputs by its names.
     """
-    precision, file = read_signature(source).precision, preprocessing.file
-    if precision == "int8":
+    original, file = read_signature(source), preprocessing.file
+    precision, has_trees = original.precision, any(name.startswith("TreeEnsemble") for name in original.operators)
+    if precision == "int8" or has_trees:
         for copy in (model, deployed):
             shutil.copyfile(source, copy)
+        if has_trees:
+            return Result(warnings=("the model stays float32, since rounding would change the branches of its trees",))
         return Result("the source is quantised already")
     if precision != "float32":
         what = f"the model's weights are quantised already ({precision}), so it cannot be calibrated"
@@ -47,6 +52,9 @@ def to_int8(
     if source.suffix == ".tflite" and (operators := flex_operators(source)):
         what = f"a model with Flex operators cannot be calibrated: {', '.join(operators)}"
         raise EdgeError(what, where=file, fix='use precision = "dynamic" with backend litert; or replace them')
+    if source.suffix == ".tflite" and tflite_loops.has_loops(source) and variable_flags(source):
+        what = "a model with both a WHILE and a fused LSTM or SVDF cannot be calibrated"
+        raise EdgeError(what, where=file, fix='give its Keras file as the source, or use precision = "float32"')
     if calibration is None:
         raise missing_calibration("a float model needs calibration data to become int8", preprocessing)
 
@@ -72,11 +80,23 @@ def _quantise(source: Path, columns: list[Array], model: Path, deployed: Path) -
     if source.suffix == ".onnx":
         onnx_int8.quantise(source, columns, model)
         onnx_int8.with_integer_interface(model, deployed)
+        return
+    if tflite_loops.has_loops(source):
+        _quantise_with_loops(source, columns, model)
     else:
         np.savez("_samples.npz", *columns)
         framework_process.call("tensorflow", "from_tflite:quantise", source=source, samples="_samples.npz", model=model)
-        canonical.rewrite_tflite(model)
-        shutil.copyfile(model, deployed)
+    canonical.rewrite_tflite(model)
+    shutil.copyfile(model, deployed)
+
+
+def _quantise_with_loops(source: Path, columns: list[Array], model: Path) -> None:
+    calibrated = Path("_calibrated.tflite")
+    kept = tflite_loops.calibrate(source, columns, calibrated)
+    framework_process.call("tensorflow", "from_tflite:quantise_calibrated", source=calibrated, kept=kept, model=model)
+    with edit_tflite(model) as tree:
+        rescale_reversals(tree)
+        carry_integers(tree)
 
 
 def missing_calibration(what: str, preprocessing: Preprocessing) -> EdgeError:

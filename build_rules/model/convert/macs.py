@@ -1,8 +1,10 @@
 """Counts a model's multiply-accumulates: those of its convolutions, matrix products and recurrent layers."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +20,19 @@ def count_macs(model: Path) -> int:
 def _tflite_macs(path: Path) -> int:
     import tflite
 
+    from build_rules.model.convert.tflite_watch import count_runs
+
+    model, runs = tflite.Model.GetRootAs(path.read_bytes(), 0), [1]
+    if model.SubgraphsLength() > 1:
+        with contextlib.suppress(RuntimeError, ValueError):  # If LiteRT cannot run the model, its loops are left out.
+            runs = count_runs(path)
+    return sum(count * _subgraph_macs(model, model.Subgraphs(number)) for number, count in enumerate(runs))
+
+
+def _subgraph_macs(model: Any, graph: Any) -> int:
     from build_rules.model.convert.tflite_file import operator_name
 
-    model = tflite.Model.GetRootAs(path.read_bytes(), 0)
-    graph, total = model.Subgraphs(0), 0
+    total = 0
 
     def shape(index: int) -> Shape:
         return [graph.Tensors(index).Shape(axis) for axis in range(graph.Tensors(index).ShapeLength())]

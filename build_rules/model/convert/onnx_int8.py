@@ -11,8 +11,11 @@ from onnxruntime import SessionOptions, quantization
 from onnxruntime.quantization import registry
 
 from build_rules.base.errors import ToolError
+from build_rules.model.convert import onnx_int8_scans, recurrent
 from build_rules.model.convert.canonical import drop_unused_opsets, strip_notes
 from build_rules.model.convert.onnx_file import fed_inputs, make_weights_constant
+from build_rules.model.convert.onnx_limits import graphs
+from build_rules.model.convert.onnx_normal import normalised
 from build_rules.model.samples.values import Array
 
 _PER_CHANNEL_OPSET = 13
@@ -21,14 +24,19 @@ _ALSO_QUANTISED = (
     *("Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "Mish", "PRelu", "Selu", "Softplus", "Softsign", "Tanh"),
     *("Div", "GlobalMaxPool", "Max", "Min", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Sub"),
 )
+_MOVES = ("Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+_INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 _MOST_RATIO = 4  # Between two divisors. Each doubling of it costs the channel with the smaller divisor one bit.
 
 
 def quantise(source: Path, samples: Sequence[Array], model: Path) -> None:
     """Write the QDQ form, with int8 activations and a scale for each channel of the weights."""
-    floats = _simplified(source)
+    floats = recurrent.as_scans(_simplified(source))
+    onnx_int8_scans.prepare_scans(floats.graph)
+    body_ranges = onnx_int8_scans.measure_bodies(floats, samples)
+    operators = sorted({*registry.QLinearOpsRegistry, *registry.QDQRegistry, *_ALSO_QUANTISED})
     names = [value.name for value in fed_inputs(floats.graph)]
-    rows = (dict(zip(names, row, strict=True)) for row in zip(*samples, strict=True))
+    rows = (dict(zip(names, map(np.asarray, row), strict=True)) for row in zip(*samples, strict=True))
 
     class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> dict[str, Array] | None:
@@ -41,7 +49,7 @@ def quantise(source: Path, samples: Sequence[Array], model: Path) -> None:
             model,
             Samples(),
             quant_format=quantization.QuantFormat.QDQ,
-            op_types_to_quantize=sorted({*registry.QLinearOpsRegistry, *registry.QDQRegistry, *_ALSO_QUANTISED}),
+            op_types_to_quantize=operators,
             nodes_to_exclude=_kept_in_float(floats.graph),
             per_channel=True,
             activation_type=quantization.QuantType.QInt8,
@@ -50,14 +58,16 @@ def quantise(source: Path, samples: Sequence[Array], model: Path) -> None:
             extra_options={"ForceQuantizeNoInputCheck": True},
         )
     proto = onnx.load(model)
+    _sort_nodes(proto.graph)
+    onnx_int8_scans.quantise_bodies(proto, body_ranges, operators)
     strip_notes(proto)
     model.write_bytes(proto.SerializeToString(deterministic=True))
 
 
 def _kept_in_float(graph: onnx.GraphProto) -> list[str]:
-    """Name the divisions that 8 bits would ruin, and the subtraction before each.
+    """Name the divisions that 8 bits would ruin, the subtraction before each, and the readers of exact inputs.
 
-    They usually standardise features of very different sizes, which cannot share one scale before that.
+    Such divisions usually standardise features of very different sizes, which cannot share one scale before that.
     """
     constants = {tensor.name: tensor for tensor in graph.initializer}
     subtractions = {node.output[0]: node for node in graph.node if node.op_type == "Sub"}
@@ -67,9 +77,42 @@ def _kept_in_float(graph: onnx.GraphProto) -> list[str]:
             kept.append(node)
         elif (sizes := np.abs(onnx.numpy_helper.to_array(constants[node.input[1]]))).max() > _MOST_RATIO * sizes.min():
             kept += filter(None, [node, subtractions.get(node.input[0])])
+    kept += _readers_of_exact_inputs(graph)
     for node in kept:
         node.name = node.name or node.output[0]
     return [node.name for node in kept]
+
+
+def _readers_of_exact_inputs(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Find the float inputs that hold categories or NaN, as scikit-learn's may. Rounding would change their meaning."""
+    moved = {value.name for value in graph.input if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT}
+    moves = []
+    for node in graph.node:
+        if node.op_type in _MOVES and moved.intersection(node.input):
+            moves.append(node)
+            moved.update(node.output)
+
+    def is_exact(node: onnx.NodeProto) -> bool:
+        to_integers = node.op_type == "Cast" and any(x.name == "to" and x.i in _INDEX_TYPES for x in node.attribute)
+        return to_integers or node.op_type in ("Equal", "IsNaN")
+
+    exact = moved.intersection(name for node in filter(is_exact, graph.node) for name in node.input)
+    for node in reversed(moves):
+        if exact.intersection(node.output):
+            exact |= moved.intersection(node.input)
+    return [node for node in graph.node if exact.intersection(node.input)]
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """The quantiser sorts the nodes without regard to what their subgraphs read."""
+    waiting, ordered = list(graph.node), onnx.GraphProto()
+    unwritten = {name for node in waiting for name in node.output}
+    while waiting:
+        ready = next(at for at, node in enumerate(waiting) if unwritten.isdisjoint(recurrent.operands(node)))
+        ordered.node.append(waiting.pop(ready))
+        unwritten.difference_update(ordered.node[-1].output)
+    graph.ClearField("node")
+    graph.MergeFrom(ordered)
 
 
 def with_integer_interface(source: Path, model: Path) -> None:
@@ -77,12 +120,12 @@ def with_integer_interface(source: Path, model: Path) -> None:
     proto = onnx.load(source)
     graph = proto.graph
     for value in fed_inputs(graph):
-        readers = [node for node in graph.node if value.name in node.input]
+        readers = [node for node in graph.node if value.name in recurrent.operands(node)]
         if [node.op_type for node in readers] == ["QuantizeLinear"]:
             _bypass(graph, readers[0], value, readers[0].output[0])
     for value in graph.output:
         producers = [node for node in graph.node if value.name in node.output and node.op_type == "DequantizeLinear"]
-        if producers and any(value.name in node.input for node in graph.node):
+        if producers and any(value.name in recurrent.operands(node) for node in graph.node):
             # Other layers still read the float values, under a new name.
             _rename(graph, value.name, f"{value.name}_real")
             graph.node.append(onnx.helper.make_node("Identity", [producers[0].input[0]], [value.name]))
@@ -103,13 +146,13 @@ def _bypass(graph: onnx.GraphProto, node: onnx.NodeProto, value: onnx.ValueInfoP
 
 
 def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
-    for names in (names for node in graph.node for names in (node.input, node.output)):
+    for names in (names for each in graphs(graph, "") for node in each.node for names in (node.input, node.output)):
         names[:] = [new if name == old else name for name in names]
 
 
 def _simplified(source: Path) -> onnx.ModelProto:
     """Fold constants and batch normalisation, and move to an operator set that has a scale for each channel."""
-    proto = onnx.load(source)
+    proto = normalised(recurrent.time_major(onnx.load(source)))
     proto.ir_version = max(proto.ir_version, 7)
     make_weights_constant(proto)
     if next(each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")) < _PER_CHANNEL_OPSET:

@@ -72,11 +72,11 @@ def _rewritten(original: onnx.ModelProto, rewrite: Callable[["_Layer", int], lis
     model.CopyFrom(time_major(original))
     model.ir_version = max(model.ir_version, 4)  # Before that, each new constant would have to be an input too.
     graph = model.graph
-    operands = {name for node in graph.node if _is_recurrent(node) for name in node.input if name}
+    needed = {name for node in graph.node if _is_recurrent(node) for name in node.input if name}
     try:
         # Exporters compute a layer's weights from other tensors, and need not record shapes, so the model is run.
         zeros = _zeros(graph)
-        values = onnx_values(model, zeros, sorted(operands))
+        values = onnx_values(model, zeros, sorted(needed))
     except Exception:  # onnxruntime has no common error type. The build step that runs the model reports it.
         return original
     varying, read = varying_onnx_tensors(graph, list(zeros)), _names_read(graph)
@@ -104,13 +104,13 @@ def _zeros(graph: onnx.GraphProto) -> dict[str, Array]:
     }
 
 
-def _operands(node: onnx.NodeProto) -> set[str]:
-    """A subgraph may read any name, without listing it among its node's inputs."""
+def operands(node: onnx.NodeProto) -> set[str]:
+    """Return a node's inputs, and the names that its subgraphs read."""
     return set(node.input).union(*(_names_read(each.g) for each in node.attribute if each.HasField("g"))) - {""}
 
 
 def _names_read(graph: onnx.GraphProto) -> set[str]:
-    return {value.name for value in graph.output}.union(*map(_operands, graph.node))
+    return {value.name for value in graph.output}.union(*map(operands, graph.node))
 
 
 def _keep_what_is_used(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
@@ -119,7 +119,7 @@ def _keep_what_is_used(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> N
     for node in reversed(nodes):
         if used.intersection(filter(None, node.output)):
             kept.node.append(node)
-            used.update(_operands(node), node.output)
+            used.update(operands(node), node.output)
     kept.node.reverse()
     kept.initializer.extend(each for each in graph.initializer if each.name in used)
     kept.value_info.extend(each for each in graph.value_info if each.name in used)

@@ -28,7 +28,7 @@ def _kmodel_step(target: Target) -> Step:
         doc="Compile a target's models with nncase, show where each layer runs, and check the result",
         action="build_rules.backends.nncase.build:write_kmodels",
         inputs={
-            "exported": {name: model.exported for name, model in models.items()},
+            "exported": {name: model.unrolled for name, model in models.items()},
             "prototxts": each("source", caffe),
             "caffemodels": each("weights", caffe),
             **{role: each(role) for role in ("calibration", "test", "labels")},

@@ -42,7 +42,7 @@ _POCL = Program(
 
 
 def _compiled(target: Target | LinuxTarget) -> Iterator[Step]:
-    files = model_files(target)
+    files = model_files(target, unrolled=isinstance(target, LinuxTarget))
     if isinstance(target, LinuxTarget):
         yield codegen_step(target, "tvm.llvm", files, _COMPILER, arch=target.platform.arch, cpu=target.platform.cpu)
     else:
@@ -54,9 +54,14 @@ def _virtual_machine(target: LinuxTarget) -> Iterator[Step]:
     if arch != "aarch64":
         what = f'backend "tvm-vm" has a runtime for aarch64, but none for {arch}'
         raise EdgeError(what, where=target.file, fix='set backend = "tvm"')
-    yield codegen_step(target, "tvm.vm", model_files(target), [*_COMPILER, ZIG], arch=arch, cpu=cpu, runtimes=names)
+    files = model_files(target, unrolled=True)
+    yield codegen_step(target, "tvm.vm", files, [*_COMPILER, ZIG], arch=arch, cpu=cpu, runtimes=names)
+
+
+def _opencl(target: LinuxTarget) -> Iterator[Step]:
+    yield codegen_step(target, "tvm.opencl", model_files(target, unrolled=True), _COMPILER)
 
 
 COMPILED = Rule(_compiled)
 VIRTUAL_MACHINE = Rule(_virtual_machine, libraries=lambda target: RUNTIMES)
-OPENCL = Rule(lambda target: [codegen_step(target, "tvm.opencl", model_files(target), _COMPILER)], stand_in=(_POCL,))
+OPENCL = Rule(_opencl, stand_in=(_POCL,))

@@ -15,16 +15,28 @@ from tensorflow.lite.tools import flatbuffer_utils
 
 from build_rules.base.errors import EdgeError
 from build_rules.model.convert.frameworks.network import Array, Port, probes, without_lists_path
-from build_rules.model.convert.frameworks.tensor_lists import with_pinned_batch
+from build_rules.model.convert.frameworks.tensor_lists import with_plain_loops
 from build_rules.model.shapes import by_input, pin_shape
 
 Declared = tuple[str, Sequence[int | None], str]  # An input's name, shape and dtype.
+_FUSED_LSTM = schema.BuiltinOperator.UNIDIRECTIONAL_SEQUENCE_LSTM
 
 
 class KerasNetwork:
-    def __init__(self, path: str, function: str, weights: str | None, shapes: dict[str, list[int]], file: str) -> None:
+    """A recurrent layer becomes a WHILE loop. With `unroll` it becomes plain layers, except in a SavedModel."""
+
+    def __init__(
+        self,
+        path: str,
+        function: str,
+        weights: str | None,
+        shapes: dict[str, list[int]],
+        file: str,
+        unroll: bool = False,
+    ) -> None:
         self.warnings: list[str] = []
-        self._owner, call, inputs = _saved_model(path) if Path(path).is_dir() else _keras_model(path, weights)
+        self._unroll = unroll
+        self._owner, call, inputs = _saved_model(path) if Path(path).is_dir() else _keras_model(path, weights, unroll)
         declared = by_input(shapes, [name for name, _, _ in inputs], file)
         self.inputs = [
             Port(name, pin_shape(name, ["?" if size is None else size for size in shape], asked, file), dtype)
@@ -37,15 +49,21 @@ class KerasNetwork:
 
         specs = [tf.TensorSpec(port.shape, port.dtype, f"input_{at}") for at, port in enumerate(self.inputs)]
         self._function = tf.function(numbered, input_signature=specs).get_concrete_function()
+        variables = self._function.variables if _assigns(self._function) else ()
+        self._fresh_state = [(variable, variable.numpy()) for variable in variables]
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
+        """Run one sample from a fresh state. The state is left fresh, since an export takes its values as initial."""
         outputs = self._function(*map(tf.constant, arrays))
+        for variable, value in self._fresh_state:
+            variable.assign(value)
         return [np.array(outputs[f"output_{at}"]) for at in range(len(outputs))]
 
     def export(self, path: str) -> None:
-        if any(b"TensorList" in (code.customCode or b"") for code in self._convert(self._function, path).operatorCodes):
+        codes = self._convert(self._function, path).operatorCodes
+        if any(b"TensorList" in (code.customCode or b"") or code.builtinCode == _FUSED_LSTM for code in codes):
             try:
-                if pinned := with_pinned_batch(self._function, (*self.inputs[0].shape, 1)[0]):
+                if pinned := with_plain_loops(self._function, (*self.inputs[0].shape, 1)[0]):
                     for sample in zip(*probes(self.inputs), strict=True):
                         pinned(*map(tf.constant, sample))  # This raises if the guessed batch axis is wrong.
                     self._convert(pinned, without_lists_path(path))
@@ -58,12 +76,22 @@ class KerasNetwork:
         converter = tf.lite.TFLiteConverter.from_concrete_functions([function], holder)
         # An operator that TFLite lacks becomes a Flex operator, which a backend runs or refuses by name.
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+        # Without this, a loop stores each result through slices that change in size, which TFLite Micro cannot run.
+        # tf2onnx reads only those slices.
+        converter._experimental_enable_dynamic_update_slice = not self._unroll
         model = flatbuffer_utils.convert_bytearray_to_object(bytearray(converter.convert()))
         graph, (signature,) = model.subgraphs[0], model.signatureDefs
         graph.inputs = _in_order(graph, signature.inputs, [port.name for port in self.inputs])
         graph.outputs = _in_order(graph, signature.outputs, [f"output_{at}" for at in range(len(signature.outputs))])
         Path(path).write_bytes(flatbuffer_utils.convert_object_to_bytearray(model))
         return model
+
+
+def _assigns(function: Any) -> bool:
+    """Say whether a function writes to a variable, as a layer with `stateful=True` does."""
+    graph = function.graph.as_graph_def()
+    bodies = [graph.node, *(each.node_def for each in graph.library.function)]
+    return any(node.op.startswith("Assign") for nodes in bodies for node in nodes)
 
 
 def _in_order(graph: schema.SubGraphT, entries: list[Any], names: list[str]) -> list[int]:
@@ -73,7 +101,9 @@ def _in_order(graph: schema.SubGraphT, entries: list[Any], names: list[str]) -> 
     return [entry.tensorIndex for entry in entries]
 
 
-def _keras_model(path: str, weights: str | None) -> tuple[Any, Callable[[list[Any]], Any], list[Declared]]:
+def _keras_model(
+    path: str, weights: str | None, unroll: bool
+) -> tuple[Any, Callable[[list[Any]], Any], list[Declared]]:
     loaders = [keras.saving.load_model, _legacy_load]
     if h5py.is_hdf5(path) and _check_h5(path).startswith(("1.", "2.")):
         loaders.reverse()
@@ -92,7 +122,7 @@ def _keras_model(path: str, weights: str | None) -> tuple[Any, Callable[[list[An
         model.load_weights(weights)
     if not getattr(model, "inputs", None):
         raise EdgeError("the model does not record its inputs", where=path, fix="begin it with keras.Input(shape)")
-    _unroll(model)
+    _prepare_recurrent_layers(model, unroll)
 
     def call(tensors: list[Any]) -> Any:
         structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
@@ -104,15 +134,15 @@ def _keras_model(path: str, weights: str | None) -> tuple[Any, Callable[[list[An
     return model, call, list(inputs)
 
 
-def _unroll(model: Any) -> None:
-    """Unroll recurrent layers, which would become loops. Keras 2's plain LSTM stays, since it becomes one operator."""
-    layers = list(model._flatten_layers())
-    paired = [layer.forward_layer for layer in layers if hasattr(layer, "forward_layer")]
-    for layer in (layer for layer in layers if hasattr(layer, "unroll") and hasattr(layer, "cell")):
-        # Keras 2 fuses each layer that cuDNN could run, and then ignores `unroll`.
-        is_fused = type(layer).__name__ == "LSTM" and getattr(layer, "_could_use_gpu_kernel", False)
-        if not is_fused or layer.go_backwards or layer in paired:
-            layer.unroll, layer._could_use_gpu_kernel = True, False
+def _prepare_recurrent_layers(model: Any, unroll: bool) -> None:
+    for layer in model._flatten_layers():
+        if hasattr(layer, "unroll") and hasattr(layer, "cell"):
+            layer.unroll = layer.unroll or unroll
+            # Keras 2 fuses each LSTM that cuDNN could run into one operator, which would keep its state between runs.
+            layer._could_use_gpu_kernel = False
+        elif hasattr(layer, "recurrent_dropout") and hasattr(layer, "state_size"):
+            # Keras 3 draws a cell's masks even when it does not train, so the random seed would become state.
+            layer.dropout = layer.recurrent_dropout = 0.0
 
 
 def _legacy_load(path: str, **options: bool) -> Any:

@@ -18,6 +18,7 @@ from torch.utils import _pytree
 from build_rules.base.errors import EdgeError
 from build_rules.model.convert.frameworks.network import Array, Port
 from build_rules.model.convert.frameworks.outside_files import warn_of_outside_files
+from build_rules.model.convert.frameworks.torch_rnn import rnn_translations
 from build_rules.model.convert.local_imports import module_name, search_folders
 from build_rules.model.shapes import by_input, missing_shape, pin_shape
 
@@ -68,7 +69,8 @@ class TorchNetwork:
         if not isinstance(self._module, torch.jit.ScriptModule):
             try:
                 network = self._program or self._module
-                torch.onnx.export(network, example, path, dynamo=True, external_data=False, **options)
+                more: dict[str, Any] = {"external_data": False, "custom_translation_table": rnn_translations()}
+                torch.onnx.export(network, example, path, dynamo=True, **more, **options)
                 return
             except Exception:
                 if self._program:

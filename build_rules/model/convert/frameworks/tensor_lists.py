@@ -13,15 +13,19 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 _SHAPE_INPUTS = {"TensorListReserve": 0, "EmptyTensorList": 0, "TensorListFromTensor": 1, "TensorListStack": 1}
 
 
-def with_pinned_batch(function: Any, batch: int) -> Any | None:
+def with_plain_loops(function: Any, batch: int) -> Any | None:
     """Return the function frozen, with `batch` as the first dimension of each list's elements, which is a guess.
 
-    Return None if it has no list with a symbolic first dimension.
+    Keras 2's LSTMs lose the mark by which the converter fuses them, since the fused operator keeps its state between
+    runs. Return None if there is nothing to change.
     """
     frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
     graph = frozen.graph.as_graph_def()
     bodies = [graph.node, *(each.node_def for each in graph.library.function)]
-    if not sum(_pin(nodes, batch) for nodes in bodies):
+    marked = [each for each in graph.library.function if "api_implements" in each.attr]
+    for each in marked:
+        del each.attr["api_implements"]
+    if not sum(_pin(nodes, batch) for nodes in bodies) and not marked:
         return None
     imported = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), [])
     find = imported.graph.get_tensor_by_name

@@ -1,0 +1,86 @@
+"""Prepares the WHILE loops of a TFLite model for TensorFlow's quantiser, which takes them once they have ranges."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ai_edge_litert import schema_py_generated as schema
+
+from build_rules.base.errors import ToolError
+from build_rules.model.convert.loop_precision import BodyNode, Role, kept_in_float, useful_limits
+from build_rules.model.convert.tflite_edit import builtin_of, indices, pack, unpack
+from build_rules.model.convert.tflite_watch import Ranges, measure_ranges
+from build_rules.model.samples.values import Array
+
+_OP = schema.BuiltinOperator
+_ROLES: dict[int, Role] = {
+    **dict.fromkeys((_OP.ADD, _OP.SUB, _OP.MUL, _OP.SELECT, _OP.SELECT_V2), "arithmetic"),
+    **dict.fromkeys((_OP.SPLIT, _OP.SPLIT_V, _OP.SLICE, _OP.STRIDED_SLICE), "slice"),
+    _OP.LOGISTIC: "sigmoid",
+    _OP.TANH: "tanh",
+}
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A WHILE node, and the numbers of its subgraphs."""
+
+    node: schema.OperatorT
+    outer: int
+    test: int
+    body: int
+
+
+def loops_of(model: schema.ModelT) -> Iterator[Loop]:
+    for number, graph in enumerate(model.subgraphs):
+        for node in list(graph.operators or ()):
+            if builtin_of(model.operatorCodes[node.opcodeIndex]) == _OP.WHILE:
+                yield Loop(node, number, node.builtinOptions.condSubgraphIndex, node.builtinOptions.bodySubgraphIndex)
+
+
+def has_loops(path: Path) -> bool:
+    return any(loops_of(unpack(path.read_bytes())))
+
+
+def calibrate(source: Path, columns: Sequence[Array], calibrated: Path) -> list[str]:
+    """Write the model with a range on each float tensor. Return the names of the results that are to stay float."""
+    try:
+        ranges = measure_ranges(source, columns)
+    except (RuntimeError, ValueError) as error:
+        details, fix = str(error).strip().splitlines()[:3], 'use precision = "float32"'
+        raise ToolError("LiteRT cannot run this model's loops, to calibrate them", details=details, fix=fix) from error
+    model, names = unpack(source.read_bytes()), []
+    for loop in loops_of(model):
+        body = model.subgraphs[loop.body]
+        _share_ranges(loop, body, ranges)
+        for index in sorted(_fit_to_body(model, body, ranges[loop.body])):
+            tensor = body.tensors[index]
+            tensor.name = b"%b/float_%d_%d" % (tensor.name or b"", loop.body, index)  # A file's names need not differ.
+            names.append(tensor.name.decode(errors="replace"))
+    for graph, found in zip(model.subgraphs, ranges, strict=True):
+        for index, (low, high) in found.items():
+            graph.tensors[index].quantization = schema.QuantizationParametersT(min=[low], max=[high])
+    calibrated.write_bytes(pack(model))
+    return names
+
+
+def _share_ranges(loop: Loop, body: schema.SubGraphT, ranges: Ranges) -> None:
+    """Give each carried value one range in the body and after the loop, so that it need not be rescaled."""
+    inner, outer = ranges[loop.body], ranges[loop.outer]
+    for current, following, last in zip(*map(indices, (body.inputs, body.outputs, loop.node.outputs)), strict=True):
+        if current in inner and following in inner:
+            ends = (*inner[current], *inner[following])
+            inner[current] = inner[following] = outer[last] = min(ends), max(ends)
+
+
+def _fit_to_body(model: schema.ModelT, body: schema.SubGraphT, ranges: dict[int, tuple[float, float]]) -> set[int]:
+    """Narrow the ranges that are wider than they need be, and return the results that stay float."""
+    roles = [_ROLES.get(builtin_of(model.operatorCodes[node.opcodeIndex]), "other") for node in body.operators or ()]
+    pairs = zip(roles, body.operators or (), strict=True)
+    nodes = [BodyNode(role, indices(node.inputs), indices(node.outputs)) for role, node in pairs]
+    carried = [pair for pair in zip(indices(body.inputs), indices(body.outputs), strict=True) if pair[0] in ranges]
+    kept = kept_in_float(nodes, carried) & ranges.keys()
+    for index, limit in useful_limits(nodes, set(indices(body.outputs)) - kept).items():
+        if index in ranges and limit:
+            ranges[index] = max(ranges[index][0], -limit), min(ranges[index][1], limit)
+    return kept
