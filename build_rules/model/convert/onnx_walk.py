@@ -50,7 +50,7 @@ class Known:
             elif not node.domain:
                 self._infer(node)
                 for name, array in zip(node.output, self._values(node), strict=False):
-                    self.add_constant(name, numpy_helper.from_array(np.asarray(array)))
+                    self.add_constant(name, numpy_helper.from_array(array))
 
     def _is_small(self, name: str) -> bool:
         return (shape := self.shape(name)) is not None and math.prod(shape) <= _SMALL
@@ -76,8 +76,9 @@ class Known:
         from onnx.reference import ReferenceEvaluator  # Most models never pay for this import.
 
         feeds = {name: numpy_helper.to_array(self.constants[name]) for name in inputs}
-        ports = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (feeds, node.output))
-        return list(ReferenceEvaluator(helper.make_graph([node], "", *ports), opsets=self.opsets).run(None, feeds))
+        sources, results = (list(map(helper.make_empty_tensor_value_info, names)) for names in (feeds, node.output))
+        evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", sources, results), opsets=self.opsets)
+        return [np.asarray(result) for result in evaluator.run(None, feeds)]
 
 
 class Rewrite(Replacement):

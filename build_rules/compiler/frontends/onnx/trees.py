@@ -64,7 +64,7 @@ def _trees(node: Node, targets: int) -> Trees:
     references = np.where(is_leaf, ~(np.cumsum(is_leaf) - 1), np.cumsum(~is_leaf) - 1)
 
     def of_branches(name: str, dtype: type) -> Array:
-        return np.array(given.get(name) or np.zeros(len(modes)), dtype)[~is_leaf]
+        return np.asarray(np.array(given.get(name) or np.zeros(len(modes)), dtype)[~is_leaf])
 
     sides = [find(tree_ids[~is_leaf], of_branches(f"nodes_{side}nodeids", np.int64)) for side in ("true", "false")]
     tests = (of_branches("nodes_featureids", np.int64), of_branches("nodes_values", np.float32))

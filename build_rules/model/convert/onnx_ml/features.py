@@ -50,7 +50,7 @@ def array_feature_extractor(old: Rewrite) -> None:
 
 def feature_vectorizer(old: Rewrite) -> None:
     """Each input is cut or padded to its number of columns."""
-    parts = []
+    parts: list[str | Array] = []
     for position, columns in enumerate(old.attribute("inputdimensions")):
         shape = input_shape(old, position)
         count = shape[0] if len(shape) > 1 else 1
