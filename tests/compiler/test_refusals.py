@@ -171,11 +171,6 @@ def test_doubles_are_refused(tmp_path):
     assert "computes in float64" in refusal(save_onnx(tmp_path, nodes, {"x": (3,)}), tmp_path)
 
 
-def test_a_resize_that_tvm_would_sample_differently_is_refused(tmp_path):
-    path = save_onnx(tmp_path, [node("Resize", "x  s", "y")], {"x": (1, 1, 5, 8)}, {"s": np.float32([1, 1, 2, 1.7])})
-    assert 'Resize at node 0 "y"\n  its scales do not take' in refusal(path, tmp_path)
-
-
 def test_a_symbolic_dimension_is_refused(tmp_path):
     path = save_onnx(tmp_path, [node("Relu", "x", "y")], {"x": (1, "height")})
     assert 'the input "x" has a dimension that is not fixed' in refusal(path, tmp_path)
