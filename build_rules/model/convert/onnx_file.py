@@ -12,10 +12,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Signature, Tensor
 from build_rules.model.convert import onnx_repairs, recurrent
 from build_rules.model.convert.canonical import strip_notes
-from build_rules.model.convert.frameworks.network import Port, probes
-from build_rules.model.convert.interpreters import onnx_reference
 from build_rules.model.convert.onnx_limits import constants, graphs, require_limits
-from build_rules.model.convert.parity import require_parity
 from build_rules.model.shapes import by_input, missing_shape, pin_shape
 from build_rules.model.sniff import damaged, refuse_placeholder, require_format
 
@@ -92,9 +89,7 @@ def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file:
     require_limits(proto.graph, source.as_posix())  # Now that every tensor has its shape.
     strip_notes(proto)
     make_weights_constant(proto)
-    if any(node.op_type in recurrent.OPERATORS for node in proto.graph.node):
-        proto = _unrolled(proto, source)
-    model.write_bytes(proto.SerializeToString(deterministic=True))
+    model.write_bytes(recurrent.time_major(proto).SerializeToString(deterministic=True))
 
 
 def make_weights_constant(proto: onnx.ModelProto) -> None:
@@ -103,18 +98,6 @@ def make_weights_constant(proto: onnx.ModelProto) -> None:
         inputs = fed_inputs(proto.graph)
         del proto.graph.input[:]
         proto.graph.input.extend(inputs)
-
-
-def _unrolled(proto: onnx.ModelProto, source: Path) -> onnx.ModelProto:
-    inputs = [_describe(value, {}) for value in fed_inputs(proto.graph)]
-    samples = probes([Port(tensor.name, tensor.shape, tensor.dtype) for tensor in inputs])
-    try:
-        answers = onnx_reference(proto.SerializeToString()).run_all(samples)
-    except Exception:  # onnxruntime has no common error type. A later build step that runs the model reports it.
-        return proto
-    proto = recurrent.unrolled(proto)
-    require_parity(onnx_reference(proto.SerializeToString()), samples, answers, source.name)
-    return proto
 
 
 def signature(path: Path) -> Signature:
