@@ -19,6 +19,8 @@ Precision = Literal["float32", "float64"]  # The precision in which a layer's fa
 
 UNCLAMPED: Clamp = (-math.inf, math.inf)
 MOST_CLASSES = 4095  # Softmax sums its exponentials in 12 integer bits.
+MOST_ADDENDS = 31  # Each takes up to 26 bits of an int32.
+MOST_SQUARES = 8192  # Normalise sums the squares of bytes in 29 bits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +74,10 @@ class Filters:
     """The weights and bias of a convolution or dense layer, and how its sums are rescaled and clamped."""
 
     weights: Array  # [output channel, row, column, input channel of the group]: float32, int8 or uint8.
-    bias: Array
+    bias: Array  # An int64 bias selects TFLite Micro's rescaling of 64-bit sums.
     clamp: Clamp
-    # For integers, the factor from a sum to the output: one for each channel, or one for all.
+    # For integers, the factor from a sum to the output: one for each channel, or one for all. For a float layer with
+    # int8 weights, these are the weights' scales.
     factors: tuple[float, ...] = ()
     zero_points: tuple[int, ...] = (0,)  # Of integer weights: one for each output channel, or one for all.
     rounds_once: bool = False  # If set, round once, with halves away from zero. TFLite Micro rounds twice.
@@ -124,7 +127,8 @@ class MatMul:
 class Trees:
     """An ensemble of decision trees. Each row of the output is `base`, plus the leaf that its input reaches in each.
 
-    A reference to a node is the index of a branch, or `~index` of a leaf.
+    A reference to a node is the index of a branch, or `~index` of a leaf. The branches are listed tree by tree, each
+    before its children, and every root is a branch. `base` is added last.
     """
 
     roots: Array  # [tree]: a reference.
@@ -157,6 +161,27 @@ class Reduce:
 
 
 @dataclass(frozen=True)
+class Product:
+    """The product of the elements along some axes. The output may keep or drop them."""
+
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class RunningSum:
+    """Each element plus all that come before it along an axis."""
+
+    axis: int
+    exclusive: bool = False  # Whether the element itself is left out.
+    backwards: bool = False
+
+
+@dataclass(frozen=True)
+class TopK:
+    """The greatest elements along the last axis, in falling order, and their int32 positions. Ties keep order."""
+
+
+@dataclass(frozen=True)
 class ArgExtreme:
     """The first position along an axis of the greatest or least element, as int32 or int64."""
 
@@ -172,6 +197,11 @@ class Add:
 
 
 @dataclass(frozen=True)
+class AddMany:
+    """The sum of up to MOST_ADDENDS tensors of one shape."""
+
+
+@dataclass(frozen=True)
 class Subtract:
     """The first input minus the second."""
 
@@ -184,6 +214,25 @@ class Multiply:
 
     clamp: Clamp
     precision: Precision = "float64"
+
+
+@dataclass(frozen=True)
+class Divide:
+    """The first input over the second. A division by zero saturates, and 0 / 0 is 0."""
+
+    clamp: Clamp
+
+
+@dataclass(frozen=True)
+class SquaredDifference:
+    """The square of the first input minus the second."""
+
+
+@dataclass(frozen=True)
+class Compare:
+    """Compares two quantised tensors, to about a 256th of the greater of 1 and their scales. It gives bools."""
+
+    kind: Literal["eq", "ne", "lt", "le", "gt", "ge"]
 
 
 @dataclass(frozen=True)
@@ -206,6 +255,42 @@ class Lookup:
 
     name: str  # Of the function, as a lower-case C name such as "tanh".
     table: Array  # The 256 results in the output's type, ordered from the lowest input to the highest.
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolate:
+    """Any smooth function of one int16 element."""
+
+    name: str  # As in Lookup.
+    table: Array  # The int16 results for every 128th input from the lowest, and one more: 513 in all.
+
+
+@dataclass(frozen=True)
+class SCurve:
+    """A function of one int16 element, whose result has the scale 2^-15."""
+
+    kind: Literal["logistic", "tanh"]
+
+
+@dataclass(frozen=True)
+class Rectify:
+    """An int16 element times one factor if it is negative, and times another if not."""
+
+    below: float  # From quantisation steps of the input to those of the output. It may be negative.
+    above: float
+    clamp: Clamp
+
+
+@dataclass(frozen=True)
+class Absolute:
+    """The magnitude of an int16 element."""
+
+    factor: float  # As in Rectify.
+
+
+@dataclass(frozen=True)
+class InverseRoot:
+    """1 / sqrt(x). An input at or below zero gives the highest output."""
 
 
 @dataclass(frozen=True)
@@ -246,6 +331,25 @@ class Concatenate:
 
 
 @dataclass(frozen=True)
+class SpaceToBatch:
+    """Pads a channels-last image with real zeros, and cuts it into blocks. Each position in a block becomes an image.
+
+    The output's first axis counts the rows of a block, then its columns, and then the input's images.
+    """
+
+    block: tuple[int, int]
+    padding: tuple[int, int]  # As in Window.
+
+
+@dataclass(frozen=True)
+class BatchToSpace:
+    """The inverse of SpaceToBatch."""
+
+    block: tuple[int, int]
+    cropping: tuple[int, int]
+
+
+@dataclass(frozen=True)
 class ResizeNearest:
     """Resizes a channels-last image. `rows` and `columns` give the source of each output row and column."""
 
@@ -267,9 +371,41 @@ class ResizeBilinear:
 
 @dataclass(frozen=True)
 class Softmax:
-    """Softmax of `beta * x` over the last axis. The output may have any scale and zero point."""
+    """Softmax of `beta * x` over the last axis. An 8-bit output may have any scale and zero point.
+
+    An int16 output has the scale 2^-15 if the input is int16, and 2^-16 if it is int8.
+    """
 
     beta: float
+
+
+@dataclass(frozen=True)
+class LogSoftmax:
+    """The logarithm of softmax over the last axis. The output has the scale 1/16 and the zero point 127."""
+
+
+@dataclass(frozen=True)
+class Normalise:
+    """Divides each row along the last axis by its Euclidean length. The output has the scale 1/128 and zero point 0."""
+
+
+@dataclass(frozen=True)
+class Detect:
+    """Decodes the boxes of an SSD, and keeps the best of those that overlap.
+
+    The inputs are offsets [1, box, 4 or more], scores [1, box, column] and anchors [box, 4], both as y, x, height and
+    width. The outputs are each result's corners, class and score, and the number of detections. Unused rows are 0.
+    """
+
+    classes: int  # They are the last columns of the scores.
+    divisors: tuple[float, ...]  # Of the four offsets.
+    least_score: float
+    most_overlap: float  # As intersection over union.
+    detections: int  # The most that are kept.
+    # If this is not 0, boxes compete only within each class, and each class keeps up to this many. Otherwise they
+    # compete by their best scores, and each detection fills `rows_each` rows with its best classes.
+    per_class: int
+    rows_each: int
 
 
 @dataclass(frozen=True)
@@ -305,6 +441,19 @@ class LstmCell:
     """
 
     clamp: Clamp  # Of the cell.
+
+
+@dataclass(frozen=True, eq=False)
+class TimeFilter:
+    """The second half of an SVDF. Its inputs are new features [batch, feature] and the memory [batch, feature, time].
+
+    Its outputs are a weighted sum over the next memory for each unit, and that memory, which ends with the features.
+    """
+
+    weights: Array  # [unit, feature of the unit, time], in the memory's dtype.
+    bias: Array
+    clamp: Clamp
+    factor: float = 1.0  # For integers, from a sum to the output.
 
 
 @dataclass(frozen=True)
@@ -360,9 +509,11 @@ class Imported:
 
 
 Operator = (
-    (Conv | TransposeConv | Dense | Pool | Reduce | ArgExtreme | Softmax)
-    | (Add | Subtract | Multiply | Extreme | Prelu | Lookup | Convert)
-    | (Pad | Slice | Transpose | Concatenate | ResizeNearest | ResizeBilinear | Reshape)
+    (Conv | TransposeConv | Dense | Pool | Reduce | Product | RunningSum | ArgExtreme | TopK)
+    | (Softmax | LogSoftmax | Normalise | Detect | TimeFilter)
+    | (Add | AddMany | Subtract | Multiply | Divide | SquaredDifference | Compare | Extreme | Prelu)
+    | (Lookup | Interpolate | SCurve | Rectify | Absolute | InverseRoot | Convert)
+    | (Pad | Slice | Transpose | Concatenate | SpaceToBatch | BatchToSpace | ResizeNearest | ResizeBilinear | Reshape)
     | (Copy | Update | LstmCell | MatMul | Trees | Scan | While | If | Fused | Imported)
 )
 

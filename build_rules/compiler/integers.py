@@ -5,9 +5,11 @@ fixedpoint/fixedpoint.h. This module needs no TVM.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 ONE = 2**31 - 1  # The largest number in Q0.31.
 
@@ -50,6 +52,35 @@ def clamp(value: int, bounds: tuple[int, int]) -> int:
 def round_away(real: float) -> int:
     """As C's round(), which takes halves away from zero."""
     return int(math.copysign(math.floor(abs(float(real)) + 0.5), real))
+
+
+def single(real: float) -> float:
+    """Round to float32, as an operation on two C floats does."""
+    with np.errstate(over="ignore"):
+        return float(np.float32(real))
+
+
+def interpolation_table(
+    function: Callable[[float], float], scale: float, zero_point: int, output_scale: float
+) -> NDArray[np.int16]:
+    """The 513 results of a function of an int16. Each is moved by half of the error midway to the next.
+
+    Source: LUTPopulateInt16 in TFLite Micro's kernels/internal/common.h, in single precision.
+    """
+    low, high = (single(scale * (limit - zero_point)) for limit in limits("int16"))
+    step = single(high - low) / 512
+    gain = single(2**16 / single(single(output_scale * (2**15 - 1)) + output_scale * 2**15))
+
+    def steps(real: float) -> float:
+        return min(max(single(single(function(real)) * gain), -(2.0**40)), 2.0**40)
+
+    def entry(at: int) -> int:
+        start, end = (single(low + single(each * step)) for each in (at, at + 1))
+        here, midway = round_away(steps(start)), round_away(steps(single(start + step / 2)))
+        return here - round_away((round_away(single(steps(end) + here) / 2) - midway) / 2)
+
+    entries = [*map(entry, range(512)), round_away(steps(high))]
+    return np.array([clamp(each, limits("int16")) for each in entries], np.int16)
 
 
 def multiply(a: int, b: int, fraction_bits: int = 31) -> int:

@@ -5,7 +5,7 @@ from tvm import te
 
 from build_rules.compiler.graph import Array, Layer, ResizeBilinear
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.fixed_point import primitive
+from build_rules.compiler.kernels.fixed_point import primitive, round_shift_wide
 from build_rules.compiler.kernels.kernel import Expr, Kernel
 
 _FRACTION_BITS = 10
@@ -27,9 +27,11 @@ def resize_bilinear(operator: ResizeBilinear, layer: Layer, isa: Isa) -> Kernel:
             left, right = (x[n, row, columns[ox, side], c].astype("int32") for side in (0, 1))
             return blend(left, right, columns[ox, 2])
 
-        # The reference sums in 64 bits, but a byte with 20 fractional bits fits in 32.
-        total = blend(along(rows[oy, 0]), along(rows[oy, 1]), rows[oy, 2])
-        return primitive("round_shift", total, 2 * _FRACTION_BITS).astype(result.dtype)
+        terms = along(rows[oy, 0]), along(rows[oy, 1]), rows[oy, 2]
+        if source.dtype == "int16":  # Only a byte with 20 fractional bits fits in an int32.
+            total = blend(*(term.astype("int64") for term in terms))
+            return round_shift_wide(total, 2 * _FRACTION_BITS).astype(result.dtype)
+        return primitive("round_shift", blend(*terms), 2 * _FRACTION_BITS).astype(result.dtype)
 
     y = te.compute(result.shape, element, "y")
     return Kernel("resize_bilinear", te.create_prim_func([x, rows, columns, y]), tables)

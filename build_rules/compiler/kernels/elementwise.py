@@ -1,32 +1,39 @@
 """Integer operators that work on one element at a time."""
 
+import math
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 from tvm import te, tirx
 
 from build_rules.compiler.graph import (
     Add,
+    AddMany,
     Array,
     Clamp,
+    Compare,
     Convert,
+    Divide,
     Extreme,
     Layer,
     Lookup,
     Multiply,
     Precision,
     Prelu,
+    SquaredDifference,
     Subtract,
     Value,
 )
-from build_rules.compiler.integers import limits
+from build_rules.compiler.integers import Multiplier, limits
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.fixed_point import centred, requantize, saturate, scale_by
+from build_rules.compiler.kernels.fixed_point import centred, primitive, requantize, saturate, scale_by
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
 from build_rules.compiler.kernels.loops import compute, counters, unrolled
 
 # Both operands of an add are shifted left by this many bits before they are brought to a common scale.
 ADD_FRACTION_BITS = 20
+_INT16_FRACTION_BITS = 15
 
 
 def add(operator: Add, layer: Layer, isa: Isa) -> Kernel:
@@ -38,6 +45,12 @@ def sum_of(operator: Add, layer: Layer) -> Callable[[Expr, Expr], Expr]:
     return _on_a_common_scale(lambda a, b: a + b, operator.clamp, layer)
 
 
+def add_many(operator: AddMany, layer: Layer, isa: Isa) -> Kernel:
+    """Source: micro/kernels/add_n.cc, and kernels/internal/reference/add_n.h."""
+    bounds = limits(layer.outputs[0].dtype)
+    return _broadcast("add", _on_a_common_scale(lambda *terms: reduce(tirx.Add, terms), bounds, layer), layer)
+
+
 def subtract(operator: Subtract, layer: Layer, isa: Isa) -> Kernel:
     """Source: CalculateOpDataSub in micro/kernels/sub_common.cc.
 
@@ -46,19 +59,63 @@ def subtract(operator: Subtract, layer: Layer, isa: Isa) -> Kernel:
     return _broadcast("subtract", _on_a_common_scale(lambda a, b: a - b, operator.clamp, layer), layer)
 
 
-def _on_a_common_scale(combine: Callable[[Expr, Expr], Expr], clamp: Clamp, layer: Layer) -> Callable[..., Expr]:
+def _on_a_common_scale(combine: Callable[..., Expr], clamp: Clamp, layer: Layer) -> Callable[..., Expr]:
     (result,) = layer.outputs
-    common_scale = 2 * max(source.scale for source in layer.inputs)
+    bits = _INT16_FRACTION_BITS if result.dtype == "int16" else ADD_FRACTION_BITS
 
     def total(*elements: Expr) -> Expr:
-        a, b = (
-            scale_by(centred(element, source) * 2**ADD_FRACTION_BITS, source.scale / common_scale)
-            for element, source in zip(elements, layer.inputs, strict=True)
-        )
-        scaled = scale_by(combine(a, b), common_scale / (2**ADD_FRACTION_BITS * result.scale))
-        return saturate(scaled, result.zero_point, clamp, result.dtype)
+        terms, scale = _aligned(elements, layer, bits)
+        return saturate(scale_by(combine(*terms), scale / result.scale), result.zero_point, clamp, result.dtype)
 
     return total
+
+
+def _aligned(elements: tuple[Expr, ...], layer: Layer, fraction_bits: int) -> tuple[list[Expr], float]:
+    """An element of each input as an int32 on one scale, and that scale."""
+    common_scale = 2 * max(source.scale for source in layer.inputs)
+    pairs = zip(elements, layer.inputs, strict=True)
+    terms = [scale_by(centred(x, source) * 2**fraction_bits, source.scale / common_scale) for x, source in pairs]
+    return terms, common_scale / 2**fraction_bits
+
+
+def squared_difference(operator: SquaredDifference, layer: Layer, isa: Isa) -> Kernel:
+    """Source: micro/kernels/squared_difference.cc."""
+    (result,) = layer.outputs
+
+    def square(*elements: Expr) -> Expr:
+        (a, b), scale = _aligned(elements, layer, 0 if result.dtype == "int16" else 7)
+        scaled = scale_by(primitive("square_int32", a - b), scale**2 / result.scale)
+        return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
+
+    return _broadcast("squared_difference", square, layer)
+
+
+def compare(operator: Compare, layer: Layer, isa: Isa) -> Kernel:
+    """Source: micro/kernels/comparisons.cc, and ComparisonWithScaling in kernels/internal/reference/comparisons.h.
+
+    Those need scales below 1, so greater ones are first divided by a power of two.
+    """
+    divisor = 2 ** max(math.frexp(max(source.scale for source in layer.inputs))[1], 0)
+
+    def holds(*elements: Expr) -> Expr:
+        a, b = (
+            scale_by(centred(x, of) * 256, of.scale / divisor) for x, of in zip(elements, layer.inputs, strict=True)
+        )
+        return getattr(tirx, operator.kind.upper())(a, b).astype("uint8")
+
+    return _broadcast("compare", holds, layer)
+
+
+def divide(operator: Divide, layer: Layer, isa: Isa) -> Kernel:
+    """Source: CalculateOpDataDiv in micro/kernels/div.cc, and kernels/internal/reference/div.h."""
+    (first, second), (result,) = layer.inputs, layer.outputs
+    factor = Multiplier.of(first.scale / (second.scale * result.scale))
+
+    def quotient(a: Expr, b: Expr) -> Expr:
+        scaled = primitive("quotient", centred(a, first), centred(b, second), *factor)
+        return saturate(scaled, result.zero_point, operator.clamp, result.dtype)
+
+    return _broadcast("divide", quotient, layer)
 
 
 def multiply(operator: Multiply, layer: Layer, isa: Isa) -> Kernel:
@@ -95,13 +152,14 @@ def extreme(operator: Extreme, layer: Layer, isa: Isa) -> Kernel:
     return _broadcast(f"{operator.kind}imum", lambda a, b: choose(a, b).astype(dtype), layer)
 
 
-def _broadcast(name: str, combine: Callable[[Expr, Expr], Expr], layer: Layer) -> Kernel:
+def _broadcast(name: str, combine: Callable[..., Expr], layer: Layer) -> Kernel:
     (result,) = layer.outputs
+    names = "ab" if len(layer.inputs) == 2 else [f"x{at}" for at in range(len(layer.inputs))]
     broadcasts = any(source.elements != result.elements for source in layer.inputs)
     shape = result.shape if broadcasts else (result.elements,)
     tensors = [
         te.placeholder((1,) * (len(shape) - len(x.shape)) + x.shape if broadcasts else shape, x.dtype, letter)
-        for x, letter in zip(layer.inputs, "ab", strict=True)
+        for x, letter in zip(layer.inputs, names, strict=True)
     ]
 
     def element(tensor: Tensor, axes: tuple[Expr, ...]) -> Expr:

@@ -35,6 +35,39 @@ def scale_by(value: Expr, factor: float | Multiplier) -> Expr:
     return scale_down(value, mantissa, -exponent) if exponent < 0 else scale(value, mantissa, exponent)
 
 
+def scale_wide(value: Expr, factor: float) -> Expr:
+    """Scale an int64 below 2^47 to an int32. The factor must be below 2^14, and keeps only 15 bits.
+
+    Source: the 64-bit MultiplyByQuantizedMultiplier in kernels/internal/common.cc.
+    """
+    mantissa, exponent = Multiplier.of(factor)
+    short, bits = min((mantissa + 2**15) >> 16, 2**15 - 1), 15 - exponent
+    return narrowed((value * wide(short) + wide(1 << (bits - 1))) >> wide(bits))
+
+
+def wide(number: int) -> Expr:
+    return tirx.const(number, "int64")
+
+
+def narrowed(value: Expr) -> Expr:
+    """An int64 as an int32. It saturates early enough that a zero point can still be added."""
+    return tirx.max(tirx.min(value, wide(2**30)), wide(-(2**30))).astype("int32")
+
+
+def round_shift_wide(value: Expr, bits: int) -> Expr:
+    """`round_shift` for an int64."""
+    return (value + (value >> wide(63)) + wide(1 << (bits - 1))) >> wide(bits) if bits else value
+
+
+def over_root(value: Expr, square: Expr, mantissa: Expr, fraction_bits: int) -> Expr:
+    """`value / sqrt(square)`, given the mantissa that the primitive `inverse_root` finds for `square`.
+
+    Source: GetInvSqrtQuantizedMultiplierExp in kernels/internal/common.h.
+    """
+    pairs = (primitive("leading_zeros", tirx.max(square, 1)) - 1) >> 1
+    return scale(value, mantissa, tirx.min(pairs - 12, 0) + fraction_bits)
+
+
 def saturate(value: Expr, zero_point: int, clamp: Clamp, dtype: str) -> Expr:
     """Add the zero point to an int32, and narrow it to the output's type."""
     return primitive("clamp", value + zero_point, int(clamp[0]), int(clamp[1])).astype(dtype)

@@ -7,19 +7,18 @@ sigmoid, since tanh(x) is 2 * sigmoid(2 * x) - 1.
 import math
 from collections.abc import Callable
 
-import numpy as np
 from tvm import s_tir, te, tirx
 
-from build_rules.compiler.graph import Array, Layer, LstmCell
+from build_rules.compiler.graph import Layer, LstmCell
 from build_rules.compiler.integers import limits
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.fixed_point import primitive, saturate, scale_by
+from build_rules.compiler.kernels.functions import LAST_SIGMOID, sigmoid_from, sigmoid_height, sigmoid_table, tanh_from
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Schedule, Tensor
 
 _INT16 = limits("int16")
 _GATE_EXPONENT = -12
 _STEP = 2**-15  # The scale of an activation's result.
-_LAST = 255  # The index of the table's last entry.
 
 _Element = Callable[[Expr, Expr], Expr]  # Takes the index of a sample in the batch, and of a unit.
 
@@ -54,7 +53,7 @@ def lstm_cell(operator: LstmCell, layer: Layer, isa: Isa) -> Kernel:
     y = stages.finish("y", emit)
     schedule = s_tir.Schedule(te.create_prim_func([from_x, from_y, cell, stages.table, next_cell, y]))
     stages.schedule(schedule)
-    return Kernel("lstm_cell", schedule.mod["main"], (_sigmoid_table(),))
+    return Kernel("lstm_cell", schedule.mod["main"], (sigmoid_table(),))
 
 
 class _Stages:
@@ -67,7 +66,7 @@ class _Stages:
         self._shape = shape
         self._pending: list[str] = []
         self._before: dict[str, list[str]] = {}  # The stages that lead to each output.
-        self.table = te.placeholder((_LAST + 1,), "uint16", "sigmoid")
+        self.table = te.placeholder((LAST_SIGMOID + 1,), "uint16", "sigmoid")
 
     def add(self, name: str, element: _Element) -> Tensor:
         self._pending.append(name)
@@ -87,38 +86,16 @@ class _Stages:
         # A Q3.12 stays below 8, so it never reaches the table's end.
         x = self.add(f"{name}_x", lambda n, u: argument(n, u) * 3)
         height = self._height(name, x, bits=9)
-        return self.add(
-            name, lambda n, u: tirx.Select(x[n, u] >= 0, height[n, u] + 512, 2**25 + 511 - height[n, u]) >> 10
-        )
+        return self.add(name, lambda n, u: sigmoid_from(x[n, u], height[n, u]))
 
     def tanh(self, name: str, argument: _Element, exponent: int) -> Tensor:
         """The argument's scale is `2**exponent`."""
         up, down = max(exponent - _GATE_EXPONENT, 0), max(_GATE_EXPONENT - exponent, 0)
         x = self.add(f"{name}_x", lambda n, u: (argument(n, u) * (3 << up) + (1 << down) // 2) >> down)
         height = self._height(name, x, bits=8)
-        return self.add(
-            name, lambda n, u: tirx.Select(x[n, u] >= 0, height[n, u] - 2**23 + 128, 2**23 + 127 - height[n, u]) >> 8
-        )
+        return self.add(name, lambda n, u: tanh_from(x[n, u], height[n, u]))
 
     def _height(self, name: str, x: Tensor, bits: int) -> Tensor:
         """Interpolate the table at |x|. Both x and the result have `bits` more fractional bits than the table."""
-        at = self.add(f"{name}_at", lambda n, u: tirx.min(tirx.max(x[n, u], -x[n, u]), _LAST << bits))
-
-        def between(n: Expr, u: Expr) -> Expr:
-            entry, fraction = at[n, u] >> bits, at[n, u] & (2**bits - 1)
-            low, high = (self.table[index].astype("int32") for index in (entry, tirx.min(entry + 1, _LAST)))
-            return low * 2**bits + fraction * (high - low)
-
-        return self.add(f"{name}_height", between)
-
-
-def _sigmoid_table() -> Array:
-    """sigmoid(i / 24) with a scale of 2^-16, equal to sigmoid_table_uint16 in kernels/internal/common.h.
-
-    Linear interpolation would always fall below the curve, so each entry is raised by half of that error.
-    """
-    at = np.arange(_LAST + 1)
-    before, here, after = (2**16 / (1 + np.exp(-(at + shift) / 24)) for shift in (-0.5, 0, 0.5))
-    table: Array = np.round(here + (here - (before + after) / 2) / 2)
-    table[_LAST] = 2**16 - 1
-    return table.astype(np.uint16)
+        at = self.add(f"{name}_at", lambda n, u: tirx.min(tirx.max(x[n, u], -x[n, u]), LAST_SIGMOID << bits))
+        return self.add(f"{name}_height", lambda n, u: sigmoid_height(self.table, at[n, u], bits))

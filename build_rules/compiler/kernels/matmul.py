@@ -6,7 +6,7 @@ from tvm import te
 from build_rules.compiler.graph import Layer, MatMul
 from build_rules.compiler.integers import Multiplier, limits
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.fixed_point import centred, saturate, scale_by, scale_once
+from build_rules.compiler.kernels.fixed_point import centred, saturate, scale_by, scale_once, scale_wide
 from build_rules.compiler.kernels.kernel import Expr, Kernel
 from build_rules.compiler.kernels.loops import compute, counters
 from build_rules.compiler.kernels.reductions import one_output_at_a_time
@@ -27,13 +27,18 @@ def matmul(operator: MatMul, layer: Layer, isa: Isa) -> Kernel:
 
     def total(*axes: Expr) -> Expr:
         (*stack, row, column), k = axes, te.reduce_axis((0, depth), "k")
-        return te.sum(element(0, stack, (row, k)) * element(1, stack, (k, column)), k)
+        product = element(0, stack, (row, k)) * element(1, stack, (k, column))
+        return te.sum(product.astype("int64") if first.dtype == "int16" else product, k)
 
     acc = compute(result.shape, total, "acc", counters(result.shape))
 
     def finish(*axes: Expr) -> Expr:
-        once = operator.rounds_once
-        scaled = scale_once(acc(*axes), *Multiplier.of(factor)) if once else scale_by(acc(*axes), factor)
+        if first.dtype == "int16":
+            scaled = scale_wide(acc(*axes), factor)
+        elif operator.rounds_once:
+            scaled = scale_once(acc(*axes), *Multiplier.of(factor))
+        else:
+            scaled = scale_by(acc(*axes), factor)
         return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
 
     y = compute(result.shape, finish, "y", counters(result.shape))

@@ -9,6 +9,15 @@ from build_rules.base.text import printable
 from build_rules.compiler import graph as ops
 from build_rules.compiler.graph import Graph, Layer, Value, bodies, changing, owners, unfused
 
+_KEEPS_THE_SIZE = (
+    *(ops.Lookup, ops.Interpolate, ops.SCurve, ops.Rectify, ops.Absolute, ops.InverseRoot, ops.Convert, ops.AddMany),
+    *(ops.Softmax, ops.LogSoftmax, ops.Normalise, ops.RunningSum, ops.Transpose),
+)
+_BROADCASTS = (
+    *(ops.Add, ops.Subtract, ops.Multiply, ops.Divide),
+    *(ops.SquaredDifference, ops.Compare, ops.Extreme, ops.Prelu),
+)
+
 
 def check(graph: Graph, after: str = "import") -> None:
     """Check the order of the layers, their shapes and dtypes, and their use of state. The time is linear."""
@@ -84,9 +93,9 @@ def _shapes_agree(layer: Layer) -> bool:
     match layer.operator:
         case ops.Reshape() | ops.Copy():
             return source.bytes == result.bytes
-        case ops.Lookup() | ops.Convert() | ops.Softmax() | ops.Transpose():
-            return source.elements == result.elements
-        case ops.Add() | ops.Subtract() | ops.Multiply() | ops.Extreme() | ops.Prelu():
+        case operator if isinstance(operator, _KEEPS_THE_SIZE):
+            return all(value.elements == result.elements for value in layer.inputs)
+        case operator if isinstance(operator, _BROADCASTS):
             axes = zip_longest(*(reversed(value.shape) for value in (result, *layer.inputs)), fillvalue=1)
             broadcasts = all({1, *sizes} == {1, wanted} for wanted, *sizes in axes)
             return broadcasts or all(value.elements == result.elements for value in layer.inputs)
@@ -100,10 +109,33 @@ def _shapes_agree(layer: Layer) -> bool:
             return source.elements * len(filters.weights) == result.elements * int(filters.weights.shape[3])
         case ops.Pool() | ops.ResizeNearest() | ops.ResizeBilinear():
             return _are_images(source, result) and source.shape[3] == result.shape[3]
-        case ops.Reduce(_, axes_reduced):
+        case ops.Reduce(_, axes_reduced) | ops.Product(axes_reduced):
             return source.elements == result.elements * math.prod(source.shape[axis] for axis in axes_reduced)
         case ops.ArgExtreme(_, axis):
             return source.elements == result.elements * source.shape[axis]
+        case ops.MatMul(transposed):
+            (rows, depth), (inner, columns) = (
+                x.shape[-2:][:: -1 if swapped else 1] for x, swapped in zip(layer.inputs, transposed, strict=True)
+            )
+            stacks = zip_longest(*(x.shape[-3::-1] for x in (result, *layer.inputs)), fillvalue=1)
+            broadcasts = all({1, *sizes} == {1, wanted} for wanted, *sizes in stacks)
+            return broadcasts and depth == inner and result.shape[-2:] == (rows, columns)
+        case ops.TopK():
+            fits = source.shape[:-1] == result.shape[:-1] and result.shape[-1] <= source.shape[-1]
+            return fits and layer.outputs[1].shape == result.shape
+        case ops.SpaceToBatch(block):
+            return _are_blocks(source, result, block)
+        case ops.BatchToSpace(block, cropping):
+            spans = zip(cropping, result.shape[1:], block, source.shape[1:], strict=False)
+            return _are_blocks(result, source, block) and all(0 <= at <= n * step - size for at, size, step, n in spans)
+        case ops.TimeFilter(weights):
+            batch, memories = result.elements // len(weights), (layer.inputs[1], layer.outputs[1])
+            return {source.elements * weights.shape[2], *(x.elements for x in memories)} == {batch * weights.size}
+        case ops.Detect(classes, detections=detections, rows_each=rows_each):
+            (_, scores, anchors), rows = layer.inputs, detections * rows_each
+            boxes = {source.shape[1], scores.shape[1], anchors.elements / 4}
+            fits = len(boxes) == 1 and source.shape[2] >= 4 and scores.shape[2] >= classes
+            return fits and [value.elements for value in layer.outputs] == [4 * rows, rows, rows, 1]
         case ops.Pad(before):
             sizes = zip_longest(before, source.shape, result.shape, fillvalue=-1)
             return all(0 <= start <= outer - inner and inner >= 0 for start, inner, outer in sizes)
@@ -125,11 +157,17 @@ def _are_images(source: Value, result: Value) -> bool:
     return len(source.shape) == len(result.shape) == 4 and source.shape[0] == result.shape[0]
 
 
+def _are_blocks(image: Value, parts: Value, block: tuple[int, int]) -> bool:
+    return len(image.shape) == 4 and parts.shape[::3] == (image.shape[0] * math.prod(block), image.shape[3])
+
+
 def _dtypes_agree(layer: Layer) -> bool:
     """An operator that copies elements cannot convert them. KERNELS lists the dtypes of all the other operators."""
     match layer.operator:
         case ops.Copy() | ops.Pad() | ops.Slice() | ops.Transpose() | ops.ResizeNearest() | ops.Extreme():
             return all(value.dtype == layer.outputs[0].dtype for value in layer.inputs)
+        case ops.SpaceToBatch() | ops.BatchToSpace() | ops.TopK():
+            return layer.inputs[0].dtype == layer.outputs[0].dtype
         case ops.Concatenate():  # It rescales through a table of 256 bytes.
             result = layer.outputs[0]
             return all(x.has_units_of(result) or x.element_bytes == result.element_bytes == 1 for x in layer.inputs)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from build_rules.compiler.graph import Graph
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.passes import fusion, state
+from build_rules.compiler.passes import dilation, fusion, state
 from build_rules.compiler.passes.check import check
 from build_rules.project.schema import Preference
 
@@ -17,6 +17,7 @@ class Pass:
 
 
 PASSES = (
+    Pass("restore dilation", dilation.dilate),
     Pass("read state in place", state.read_in_place),
     Pass("fuse padding", fusion.fuse_padding),
     Pass("fuse adds and lookups", fusion.fuse_followers),

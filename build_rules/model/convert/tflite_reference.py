@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,20 @@ from build_rules.base.signature import Signature
 from build_rules.model.convert import interpreters
 from build_rules.model.convert.flex import flex_reference
 from build_rules.model.convert.interpreters import Intermediate, Reference, Run, approximate_slack, invoke_litert
+from build_rules.model.convert.tflite_comparisons import with_fine_comparisons
+from build_rules.model.convert.tflite_detection import (
+    has_several_classes_per_box,
+    with_detection_shapes,
+    with_zeros_in_unused_rows,
+)
 from build_rules.model.convert.tflite_edit import builtin_of, indices, unpack
 from build_rules.model.convert.tflite_faithful import for_litert, for_micro
 from build_rules.model.convert.tflite_file import OPERATOR_NAMES, flex_operators, has_state
+from build_rules.model.convert.tflite_lists import without_lists
 from build_rules.model.convert.tflite_shapes import with_constant_shapes
 from build_rules.model.samples.values import Array
+from build_rules.tools import identity
+from build_rules.tools.flex import FLEX
 
 _OP, _TYPE = schema.BuiltinOperator, schema.TensorType
 # TFLite Micro runs these, but not always correctly: see docs/operators.md.
@@ -35,18 +45,22 @@ def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) ->
     """For `interpreted`, see `open_reference`."""
     content, slack = model.read_bytes(), approximate_slack(signature)
     if operators := flex_operators(model):
-        return flex_reference(model, operators, slack)
+        if interpreted or FLEX.name in identity.prepared or (plain := without_lists(content)) is content:
+            return flex_reference(model, operators, slack)
+        content = plain  # As the compiler reads it. TensorFlow itself is installed only for `flex = true`.
     stateful = has_state(model)
     if interpreted:  # With LiteRT's default kernels, as on the board.
         run = _runner(lambda: interpreters.start_litert(content, num_threads=1), invoke_litert, stateful)
         return Reference("litert", run, slack)
     unpacked = unpack(content)
     if _suits_tflite_micro(signature, unpacked):
-        with contextlib.suppress(RuntimeError):  # TFLite Micro lacks one of the model's operators.
+        with contextlib.suppress(RuntimeError):  # TFLite Micro lacks one of the model's operators, or its dtype.
             exact = (0,) * len(slack)
-            edited = for_micro(with_constant_shapes(model))
-            return _micro_reference(edited, slack if _rounds_floats(unpacked) else exact, stateful)
-    content = for_litert(content)
+            edited = with_fine_comparisons(with_detection_shapes(for_micro(with_constant_shapes(model))))
+            micro = _micro_reference(edited, slack if _rounds_floats(unpacked) else exact, stateful)
+            micro.run([np.zeros(tensor.shape, tensor.dtype) for tensor in signature.inputs])  # It checks dtypes late.
+            return replace(micro, run=with_zeros_in_unused_rows(unpacked, micro.run))
+    content = with_fine_comparisons(for_litert(content))
 
     def trace(inputs: Sequence[Array]) -> list[Intermediate]:
         interpreter = interpreters.litert_interpreter(content, keep_tensors=True)
@@ -54,7 +68,7 @@ def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) ->
         return list(_intermediates(unpacked, interpreter.get_tensor))
 
     run = _runner(lambda: interpreters.litert_interpreter(content), invoke_litert, stateful)
-    return Reference("litert", run, slack, trace=trace)
+    return Reference("litert", with_zeros_in_unused_rows(unpacked, run), slack, trace=trace)
 
 
 def _suits_tflite_micro(signature: Signature, model: schema.ModelT) -> bool:
@@ -65,6 +79,7 @@ def _suits_tflite_micro(signature: Signature, model: schema.ModelT) -> bool:
         and "int64" not in dtypes
         and not ("uint8" in dtypes and "QUANTIZE" not in signature.operators)
         and _WRONG_IN_MICRO.isdisjoint(builtin for _, builtin, _ in _operators(model))
+        and not has_several_classes_per_box(model)
         and importlib.util.find_spec("tflite_micro") is not None
     )
 

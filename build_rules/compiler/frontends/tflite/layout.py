@@ -13,7 +13,7 @@ import numpy as np
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
 from build_rules.compiler.frontends.tflite.operands import (
-    BYTES,
+    QUANTISED,
     axis_of,
     check_same_scale,
     checked,
@@ -36,7 +36,7 @@ from build_rules.compiler.graph import (
     Transpose,
 )
 
-MOVABLE = (*BYTES, "int16", "int32", "int64", "float32")  # Wide types occur at the ends of a quantised model.
+MOVABLE = (*QUANTISED, "int32", "int64", "float32")  # Wide types occur at the ends of a quantised model.
 
 
 def _copy_of(source: Tensor, node: Node, shape: Shape) -> None:

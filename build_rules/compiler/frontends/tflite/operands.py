@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import MOST_ELEMENTS, Node, Tensor, enum_names
@@ -12,6 +14,7 @@ from build_rules.compiler.graph import UNCLAMPED, Clamp, Layer, Operator, Shape,
 from build_rules.compiler.integers import clamp, limits, round_away
 
 BYTES = ("int8", "uint8")
+QUANTISED = (*BYTES, "int16")
 
 _ACTIVATION_NAMES = enum_names(tflite.ActivationFunctionType)
 _ACTIVATIONS: dict[str, Clamp] = {"NONE": UNCLAMPED, "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
@@ -52,8 +55,19 @@ def required(node: Node, position: int) -> Tensor:
     return tensor
 
 
-def operand(node: Node, position: int, dtypes: Collection[str] = BYTES, rank: int | None = None) -> Tensor:
+def operand(node: Node, position: int, dtypes: Collection[str] = QUANTISED, rank: int | None = None) -> Tensor:
     return checked(required(node, position), "input", dtypes, rank)
+
+
+def custom_options(node: Node) -> dict[str, Any]:
+    """The FlexBuffers map in which a custom operator keeps its options."""
+    try:
+        options = flexbuffers.Loads(node.custom_options) if node.custom_options else {}
+    except Exception:  # The library has no verifier, and fails with every kind of exception.
+        options = None
+    if not isinstance(options, dict):
+        raise Malformed("has options that are not a FlexBuffers map")
+    return options
 
 
 def setting(node: Node, position: int, meaning: str, count: int | None = None) -> list[int]:
@@ -92,6 +106,25 @@ def check_same_scale(source: Tensor, output: Tensor) -> None:
         raise Unsupported("with a change of scale or zero point")
 
 
+def check_symmetric(node: Node) -> None:
+    """TFLite's int16 arithmetic ignores zero points."""
+    for tensor in node.tensors:
+        if tensor.dtype == "int16" and (not tensor.scales or any(tensor.zero_points)):
+            raise Unsupported("on int16 that has no scale, or a zero point other than 0")
+
+
+def check_units(output: Tensor, steps: int, zero_point: int) -> None:
+    """Refuse an output whose scale is not `1 / steps`. Like TFLite Micro, allow an error of 0.1% for int16."""
+    is_near = math.isclose(output.value.scale * steps, 1, rel_tol=1e-3 if output.dtype == "int16" else 0)
+    if not is_near or output.value.zero_point != zero_point:
+        raise Unsupported(f"with an output other than scale 1/{steps} and zero point {zero_point}")
+
+
+def span(tensor: Tensor) -> int:
+    """A bound on how far an element lies from the zero point."""
+    return 2**8 if tensor.dtype in BYTES else 2**15 + abs(tensor.value.zero_point)
+
+
 def check_factor(factor: float, largest_operand: int = 2**8) -> None:
     """TFLite Micro shifts an operand left before it multiplies by a factor above 1, and that must fit an int32."""
     if factor * largest_operand >= 2**30:
@@ -106,7 +139,7 @@ def checked(tensor: Tensor, role: str, dtypes: Collection[str], rank: int | None
         raise Unsupported(f"with an empty {role}")
     if rank is not None and len(tensor.shape) != rank:
         raise Malformed(f"needs an {role} of rank {rank}, but has {list(tensor.shape)}")
-    if tensor.dtype in BYTES:
+    if tensor.dtype in BYTES or tensor.is_quantised:
         if len(tensor.scales) != 1:
             raise Unsupported(f"with an {role} that has {len(tensor.scales) or 'no'} scales")
         value, (least, greatest) = tensor.value, limits(tensor.dtype)
@@ -131,7 +164,7 @@ def fused_clamp(node: Node, output: Tensor) -> tuple[int, int]:
 def quantized_range(reals: Clamp, output: Tensor) -> tuple[int, int]:
     """Source: CalculateActivationRangeQuantized in kernels/kernel_util.cc, which divides in single precision."""
     with np.errstate(over="ignore"):
-        steps = np.clip(np.array(reals, np.float32) / np.float32(output.value.scale), -256, 256)
+        steps = np.clip(np.array(reals, np.float32) / np.float32(output.value.scale), -(2**16), 2**16)
     low, high = (clamp(output.value.zero_point + round_away(step), limits(output.dtype)) for step in steps)
     return low, high
 

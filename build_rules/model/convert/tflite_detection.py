@@ -1,0 +1,53 @@
+"""Makes the interpreters' TFLite_Detection_PostProcess fit to compare with."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
+
+from build_rules.model.convert.interpreters import Run
+from build_rules.model.convert.tflite_edit import indices, pack, unpack
+from build_rules.model.samples.values import Array
+
+
+def _detectors(model: schema.ModelT) -> Iterator[tuple[list[int], dict[str, Any]]]:
+    """Yield the outputs and the options of each such operator in the main subgraph."""
+    for operator in model.subgraphs[0].operators or ():
+        if model.operatorCodes[operator.opcodeIndex].customCode == b"TFLite_Detection_PostProcess":
+            yield indices(operator.outputs), flexbuffers.Loads(bytes(operator.customOptions))
+
+
+def has_several_classes_per_box(model: schema.ModelT) -> bool:
+    """TFLite Micro then writes to the wrong rows, and beyond the last."""
+    return any(options["max_classes_per_detection"] > 1 for _, options in _detectors(model))
+
+
+def with_detection_shapes(content: bytes) -> bytes:
+    """The converter often records no shapes for the outputs, and TFLite Micro does not work them out."""
+    model = unpack(content)
+    detectors = list(_detectors(model))
+    for outputs, options in detectors:
+        rows = options["max_detections"] * options["max_classes_per_detection"]
+        for index, shape in zip(outputs, ([1, rows, 4], [1, rows], [1, rows], [1]), strict=True):
+            model.subgraphs[0].tensors[index].shape = shape
+    return pack(model) if detectors else content
+
+
+def with_zeros_in_unused_rows(model: schema.ModelT, run: Run) -> Run:
+    """Both interpreters leave there whatever their arena held. This needs the count to be an output of the model."""
+    positions = {index: at for at, index in enumerate(indices(model.subgraphs[0].outputs))}
+    detectors = [(outputs, options) for outputs, options in _detectors(model) if outputs[-1] in positions]
+
+    def cleared(inputs: Sequence[Array]) -> list[Array]:
+        results = list(map(np.array, run(inputs)))
+        for (*tables, count), options in detectors:
+            each = options["max_classes_per_detection"]
+            row, found = np.arange(options["max_detections"] * each), results[positions[count]].item()
+            unused = (row >= found * each) | (row % each >= options["num_classes"])
+            for table in filter(positions.__contains__, tables):
+                results[positions[table]][0, row >= found if options.get("use_regular_nms") else unused] = 0
+        return results
+
+    return cleared if detectors else run
