@@ -66,6 +66,8 @@ def _prelu(net, dtype):
 def activation(operator, net, x, alpha=0.2, **output):
     least = np.iinfo(x.dtype).min
     fixed = {"LOGISTIC": (1 / 256, least), "TANH": (1 / 128, least + 128)}
+    if x.dtype == "int16":
+        fixed = dict.fromkeys(fixed, (2**-15, 0))
     y = net.tensor(x.shape, x.dtype, *fixed[operator]) if operator in fixed else net.tensor(x.shape, x.dtype, **output)
     if operator == "LEAKY_RELU":
         return net.node(operator, [x], y, "LeakyReluOptions", Alpha=alpha)

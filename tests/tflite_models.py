@@ -111,21 +111,72 @@ class Net:
     def lstm(self, x, units, *, time_major=False, clip=0.0, cell_scale=2**-11, gain=1.0, activation="TANH"):
         """With a `gain` of 1, few gates saturate."""
         rng, batch = self.rng, x.shape[1 if time_major else 0]
-        hidden = self.tensor((batch, units), "int8", rng.uniform(0.004, 0.008), rng.integers(-20, 20), variable=True)
+        scale, zero_point, fine = rng.uniform(0.004, 0.008), rng.integers(-20, 20), 256 if x.dtype == "int16" else 1
+        hidden = self.tensor((batch, units), x.dtype, scale / fine, zero_point * (fine == 1), variable=True)
         cell = self.tensor((batch, units), "int16", cell_scale, variable=True)
 
         def weights(source):
             depth = source.shape[-1]
-            scale = gain * rng.uniform(1, 2) / (74 * 74 * source.scales[0] * math.sqrt(depth))
+            scale = gain * rng.uniform(1, 2) / (74 * 74 * fine * source.scales[0] * math.sqrt(depth))
             return self.constant(rng.integers(-127, 128, (units, depth), np.int8), scale, 0)
 
         gates = [weights(source) for source in (x, hidden) for _ in range(4)]
         steps = [gate.scales[0] * x.scales[0] for gate in gates[:4]]
-        biases = [self.constant(np.int32(gain * rng.normal(0.5, 1, units) / step), step) for step in steps]
+        sum_type = np.int64 if x.dtype == "int16" else np.int32
+        biases = [self.constant(sum_type(gain * rng.normal(0.5, 1, units) / step), step) for step in steps]
         inputs = [x, *gates, *[None] * 3, *biases, None, None, hidden, cell, *[None] * 4]
         fields = {"TimeMajor": time_major, "CellClip": clip, **_fused(activation)}
         y = self.like(hidden, (*x.shape[:2], units))
         return self.node("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, y, "UnidirectionalSequenceLSTMOptions", **fields)
+
+    def svdf(self, x, units, rank, length, memory="int16", activation="RELU"):
+        """`memory` is the dtype of the state and of the weights over time, if x is int8."""
+        rng, (batch, depth), count = self.rng, x.shape, units * rank
+        if x.dtype == "float32":
+            shapes = (count, depth), (count, length), (units,)
+            weights = [self.constant(np.float32(rng.normal(size=shape) / math.sqrt(shape[-1]))) for shape in shapes]
+            state, y = self.like(x, (batch, count * length), variable=True), self.like(x, (batch, units))
+        else:
+            most = 127 if memory == "int8" else 3000
+            first = self.constant(rng.integers(-127, 128, (count, depth), np.int8), rng.uniform(0.002, 0.01), 0)
+            second = self.constant(rng.integers(-most, most, (count, length), memory), rng.uniform(0.5, 1) / most, 0)
+            scale = x.scales[0] * first.scales[0] * math.sqrt(depth) * 20_000 / most
+            state = self.tensor((batch, count * length), memory, scale, 0, variable=True)
+            bias = self.constant(rng.integers(-9 * most, 9 * most, units, np.int32), scale * second.scales[0])
+            y = self.tensor(
+                (batch, units), "int8", scale * most * math.sqrt(rank * length) / 300, rng.integers(-50, 50)
+            )
+            weights = [first, second, bias]
+        return self.node("SVDF", [x, *weights, state], y, "SVDFOptions", Rank=rank, **_fused(activation))
+
+    def detect(self, offsets, scores, *, classes=None, most=5, rows_each=1, **options):
+        """TFLite_Detection_PostProcess with random anchors. `options` override its others."""
+        boxes, rows = offsets.shape[1], most * rows_each
+        anchors = np.float32(np.hstack([self.rng.uniform(0, 1, (boxes, 2)), self.rng.uniform(0.2, 0.6, (boxes, 2))]))
+        if offsets.dtype == "uint8":
+            anchors = self.constant(np.uint8(anchors * 255), 1 / 255, 0)
+        else:
+            anchors = self.constant(anchors)
+        outputs = [self.tensor(shape, "float32") for shape in ((1, rows, 4), (1, rows), (1, rows), (1,))]
+        fields = {
+            "max_detections": most,
+            "max_classes_per_detection": rows_each,
+            "num_classes": classes or scores.shape[2],
+            "nms_score_threshold": 0.1,
+            "nms_iou_threshold": 0.3,
+            **{"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 6.0},
+        }
+        return self.node("TFLite_Detection_PostProcess", [offsets, scores, anchors], outputs, **fields | options)
+
+    def blocks(self, operator, x, block, margins):
+        """SPACE_TO_BATCH_ND or BATCH_TO_SPACE_ND."""
+        along, count = zip(x.shape[1:-1], block, map(sum, margins), strict=True), math.prod(block)
+        if operator == "SPACE_TO_BATCH_ND":
+            shape = (x.shape[0] * count, *((size + margin) // step for size, step, margin in along))
+        else:
+            shape = (x.shape[0] // count, *(size * step - margin for size, step, margin in along))
+        inputs = [x, self.integers(block), self.integers(margins)]
+        return self.node(operator, inputs, self.like(x, (*shape, x.shape[-1])))
 
     def variable(self, name, first=None, like=None):
         """The handle of a resource variable. CALL_ONCE sets it to `first`, in the units of `like`."""
@@ -304,6 +355,7 @@ class _Writer:
     def code(self, operator):
         number = getattr(tflite.BuiltinOperator, operator, tflite.BuiltinOperator.CUSTOM)
         custom = {"CustomCode": operator} if number == tflite.BuiltinOperator.CUSTOM else {}
+        custom |= {"Version": 2} if operator == "BROADCAST_TO" else {}  # LiteRT has no version 1.
         return self.table("OperatorCode", BuiltinCode=number, DeprecatedBuiltinCode=min(number, 127), **custom)
 
     def node(self, operator, inputs, outputs, options, fields):

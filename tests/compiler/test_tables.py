@@ -72,10 +72,10 @@ def test_every_operator_that_needs_code_has_a_kernel():
 @pytest.mark.parametrize(
     ("operator", "dtypes"),
     [
-        (ADD, "int16 int16 int16"),
+        (ADD, "int32 int32 int32"),
         (ADD, "int8 float32 int8"),
         (ADD, "int8 int8 int16"),
-        (ops.Conv(FILTERS, ops.Window()), "int16 int8"),
+        (ops.Conv(FILTERS, ops.Window()), "int32 int8"),
         (ops.Conv(FILTERS, ops.Window()), "int8 float32"),
         (ops.Convert(), "float32 float32"),
         (ops.Pad((0, 0, 0, 0), 1), "int64 int64"),
@@ -94,11 +94,10 @@ def test_an_operator_without_a_kernel_is_refused_by_name():
         build_program(alone(type("Erf", (), {})(), tensor(), tensor()), "xtensa")
 
 
-def test_fusion_does_not_hide_an_int16_add():
+def test_an_int16_add_keeps_a_kernel_of_its_own():
     x, (residual, gates, y) = tensor(4), (tensor(4, dtype="int16") for _ in range(3))
     layers = Layer("dense", ops.Dense(FILTERS), (x,), (gates,)), layer(ADD, gates, residual, y)
-    with pytest.raises(EdgeError, match='the layer "culprit" needs Add from int16, int16 to int16'):
-        build_program(Graph((x, residual), (y,), layers), "xtensa")
+    assert len(build_program(Graph((x, residual), (y,), layers), "xtensa").calls) == 2
 
 
 MISMATCHED = {
@@ -121,6 +120,9 @@ MISMATCHED = {
     "concatenate": (ops.Concatenate(0), tensor(2), tensor(2), tensor(5)),
     "int16 rescaled": (ops.Concatenate(0), tensor(2, dtype="int16"), tensor(2, dtype="int16", scale=0.1)),
     "scan": (ops.Scan((), 2, (tensor(3),), (tensor(4),)), tensor(2, 4), tensor(2, 4)),
+    "matrix product": (ops.MatMul((False, True)), tensor(2, 3), tensor(3, 2), tensor(2, 2)),
+    "space to batch": (ops.SpaceToBatch((2, 2), (0, 0)), tensor(1, 4, 4, 1), tensor(2, 2, 2, 1)),
+    "cropping": (ops.BatchToSpace((1, 2), (0, 1)), tensor(2, 1, 2, 1), tensor(1, 1, 4, 1)),
     "LSTM cell": (ops.LstmCell(CLAMP), tensor(8), tensor(8), tensor(3), tensor(2)),
 }
 

@@ -235,6 +235,8 @@ class Draft:
         """A scale and a zero point that roughly cover these numbers."""
         low, high, limits = min(float(reals.min()), 0), max(float(reals.max()), 0), np.iinfo(dtype)
         require(1e-3 < high - low < 1e3)
+        if dtype == "int16":
+            return float(np.float32(max(high, -low) / limits.max * self.rng.uniform(0.7, 1.3))), 0
         scale = float(np.float32((high - low) / (limits.max - limits.min) * self.rng.uniform(0.7, 1.3)))
         return scale, int(np.clip(round(limits.min - low / scale) + self.number(-9, 9), limits.min, limits.max))
 

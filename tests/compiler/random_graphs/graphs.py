@@ -13,7 +13,8 @@ from tests.compiler.random_graphs import onnx_makers, tflite_makers
 from tests.compiler.random_graphs.onnx_draft import OnnxDraft
 from tests.compiler.random_graphs.tflite_draft import TfliteDraft
 
-# Seeds take these in turn. A family that is listed twice gets twice the graphs.
+# Seeds take these in turn. A family that is listed twice gets twice the graphs. `prefer` rotates with the seed too, so
+# the two counts must have no common factor.
 FAMILIES = (
     (TfliteDraft, tflite_makers, "int8"),
     (OnnxDraft, onnx_makers, "float32"),
@@ -23,6 +24,8 @@ FAMILIES = (
     (OnnxDraft, onnx_makers, "QOperator"),
     (TfliteDraft, tflite_makers, "uint8"),
     (OnnxDraft, onnx_makers, "QDQ"),
+    (TfliteDraft, tflite_makers, "int16"),
+    (TfliteDraft, tflite_makers, "int8"),
 )
 
 

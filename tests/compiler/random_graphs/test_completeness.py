@@ -18,7 +18,7 @@ from tests.compiler.random_graphs.machines import PREFERENCES, machines
 
 pytestmark = pytest.mark.slow
 
-SEEDS = range(320)  # A search stops as soon as it has found everything.
+SEEDS = range(800)  # A search stops as soon as it has found everything.
 
 
 def require_reached(wanted, reached_by, advice, seeds=SEEDS):
@@ -33,16 +33,17 @@ def seeds_of(*forms):
     return [seed for seed in SEEDS if FAMILIES[seed % len(FAMILIES)][2] in forms]
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
 def test_every_tflite_operator_is_generated(dtype):
     def reached_by(graph):
         for node in read_tflite(graph.content).nodes:
-            on_shapes = node.operator in ("FILL", "SHAPE") or not any(tensor.scales for tensor in node.tensors)
-            yield from [f"{node.operator} of a shape"] * on_shapes
-            yield from [node.operator] * (not on_shapes or node.operator not in FOLDED)
+            is_quantised = any(tensor.scales for tensor in node.tensors)
+            yield from [f"{node.operator} of a shape"] * (node.operator in ("FILL", "SHAPE") or not is_quantised)
+            yield from [node.operator] * (is_quantised or node.operator not in FOLDED)
 
-    wanted = [name for name, support in TFLITE_OPERATORS.items() if dtype == "int8" or support.uint8]
-    wanted += [f"{name} of a shape" for name in FOLDED if dtype == "int8"]
+    wanted = [name for name, support in TFLITE_OPERATORS.items() if dtype in support.dtypes]
+    # The two that expand a constant take no shape. test_compressed.py has them.
+    wanted += [f"{name} of a shape" for name in FOLDED.keys() - {"DENSIFY", "DEQUANTIZE"} if dtype == "int8"]
     require_reached(wanted, reached_by, f'add a maker to MAKERS["{dtype}"] in tflite_makers.py', seeds_of(dtype))
 
 

@@ -8,6 +8,20 @@ import pytest
 from tests.compiler.random_graphs.draft import RUNS, Draft, Expectation
 from tests.tflite_models import Net
 
+# The quantised operators that only LiteRT runs, or that TFLite Micro gets wrong. It computes nothing in uint8.
+_NEVER_IN_MICRO = {
+    *("EXP", "FILL", "GELU", "LOG", "ONE_HOT", "REDUCE_PROD", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"),
+    *("SCATTER_ND", "SELECT", "SPACE_TO_BATCH_ND", "SQRT", "TILE", "TOPK_V2"),
+}
+_NOT_IN_MICRO = {
+    "int8": _NEVER_IN_MICRO,
+    "int16": {
+        *_NEVER_IN_MICRO,
+        *("BATCH_TO_SPACE_ND", "EMBEDDING_LOOKUP", "GATHER", "GATHER_ND", "MIRROR_PAD", "REDUCE_MAX", "REDUCE_MIN"),
+        "RESIZE_BILINEAR",
+    },
+}
+
 
 class TfliteDraft(Draft):
     suffix = ".tflite"
@@ -43,7 +57,9 @@ class TfliteDraft(Draft):
         if self.is_float:
             return self.net.constant(np.float32(self.rng.normal(size=shape)))
         data = self.samples(shape, self.dtype)[0]
-        return self.net.like(like, shape, data=data) if like else self.net.constant(data, self.rng.uniform(0.002, 0.03))
+        if like:
+            return self.net.like(like, shape, data=data)
+        return self.net.constant(data, self.rng.uniform(0.002, 0.03) / (256 if self.dtype == "int16" else 1))
 
     def reals(self, x):
         """What a tensor stands for in each run, with the rank of an image so that any two broadcast."""
@@ -62,8 +78,7 @@ class TfliteDraft(Draft):
             return
         read = dict.fromkeys(x for node in nodes for x in node[1] if x in self.values)
         made = [y for node in nodes for y in node[2] if y.dtype != "resource"]
-        # TFLite Micro computes nothing in uint8.
-        reference = _litert if self.needs_litert or any(x.dtype == "uint8" for x in (*read, *made)) else _tflite_micro
+        reference = _litert if self.needs_litert or any(map(_needs_litert, nodes)) else _tflite_micro
         content = self._file(nodes, read, made)
         self.values |= zip(made, reference(content, [self.values[x] for x in read], len(made)), strict=True)
         self.done += nodes
@@ -108,34 +123,46 @@ class TfliteDraft(Draft):
         return content, samples, lambda _: [Expectation.of(*each) for each in enumerate(answers)]
 
 
+def _needs_litert(node):
+    operator, sources, results, *_ = node
+    dtypes = {x.dtype for x in (*sources, *results) if x}
+    return "uint8" in dtypes or any(operator in _NOT_IN_MICRO.get(dtype, ()) for dtype in dtypes)
+
+
 def _tflite_micro(content, inputs, outputs):
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-    interpreter = runtime.Interpreter.from_bytes(content, arena_size=1 << 20)
 
-    def run(arrays):
+    def run(interpreter, arrays):
         for index, array in enumerate(arrays):
             interpreter.set_input(array, index)
         interpreter.invoke()
         return [np.array(interpreter.get_output(index)) for index in range(outputs)]
 
-    return _each_run(run, inputs)
+    return _each_run(lambda: runtime.Interpreter.from_bytes(content, arena_size=1 << 20), run, inputs)
 
 
 def _litert(content, inputs, outputs):
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    interpreter.allocate_tensors()
-    sources, results = interpreter.get_input_details(), interpreter.get_output_details()
+    def start():
+        interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+        interpreter.allocate_tensors()
+        return interpreter
 
-    def run(arrays):
-        for details, array in zip(sources, arrays, strict=True):
+    def run(interpreter, arrays):
+        for details, array in zip(interpreter.get_input_details(), arrays, strict=True):
             interpreter.set_tensor(details["index"], array)
         interpreter.invoke()
-        return [interpreter.get_tensor(details["index"]) for details in results]
+        return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
 
-    return _each_run(run, inputs)
+    return _each_run(start, run, inputs)
 
 
-def _each_run(run, inputs):
-    return [np.array(values) for values in zip(*map(run, zip(*inputs, strict=True)), strict=True)]
+def _each_run(start, run, inputs):
+    """Each disturbed copy of the runs starts from a fresh state."""
+    results = []
+    for at, arrays in enumerate(zip(*inputs, strict=True)):
+        if at % RUNS == 0:
+            interpreter = start()
+        results.append(run(interpreter, arrays))
+    return [np.array(values) for values in zip(*results, strict=True)]
