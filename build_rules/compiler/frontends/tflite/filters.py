@@ -11,10 +11,11 @@ import tflite
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
 from build_rules.compiler.frontends.tflite.operands import (
-    BYTES,
+    QUANTISED,
     activation,
     check_factor,
     check_storage,
+    check_symmetric,
     fused_clamp,
     layer,
     operand,
@@ -25,9 +26,8 @@ from build_rules.compiler.frontends.tflite.operands import (
     window,
 )
 from build_rules.compiler.graph import Array, Conv, Dense, Filters, Layer, TransposeConv
-from build_rules.compiler.integers import Multiplier, round_away
+from build_rules.compiler.integers import Multiplier
 
-QUANTISED = (*BYTES, "int16")
 _SOURCES = (*QUANTISED, "float32")
 _TAKE_REAL_INTEGERS = ("DEQUANTIZE", "CAST", "IF", "WHILE", "custom")  # Their integers are not weights.
 # The limits of the int64 MultiplyByQuantizedMultiplier in kernels/internal/common.cc.
@@ -98,7 +98,7 @@ def _convolution(node: Node, source: Tensor, weights: Weights, groups: int) -> l
 
 def transpose_conv(node: Node) -> list[Layer]:
     """Source: micro/kernels/transpose_conv.cc. The padding is that of the convolution from the output to the input."""
-    source = operand(node, 2, QUANTISED, rank=4)
+    source = operand(node, 2, rank=4)
     weights = weights_of(node, 1, source, rank=4)
     output = result(node, [source.dtype], tuple(setting(node, 0, "an output shape", count=4)))
     channels, height, width, depth = weights.data.shape
@@ -167,13 +167,10 @@ def _filters(node: Node, source: Tensor, weights: Weights, output: Tensor, bias_
         products = [float(np.float32(product)) for product in products]
     factors = tuple(product / output.scales[0] for product in products)
     if source.dtype == "int16":
-        if source.value.zero_point or output.value.zero_point:  # Only some of TFLite Micro's kernels would apply it.
-            raise Unsupported("with an int16 tensor whose zero point is not 0")
+        check_symmetric(node)
         bias = _bias_for_int16(node, bias_position, len(weights.data), factors)
-        steps = np.array(activation(node), np.float32) / np.float32(output.value.scale)
-        low, high = map(round_away, steps.clip(-(2**15), 2**15 - 1))
-        return Filters(weights.data, bias, (low, high), factors)
-    bias = bias_of(node, bias_position, len(weights.data))
+    else:
+        bias = bias_of(node, bias_position, len(weights.data))
     return Filters(weights.data, bias, fused_clamp(node, output), factors, (weights.zero_point,), rounds_once)
 
 
