@@ -142,7 +142,7 @@ def test_batch_norm_and_activation_become_part_of_their_convolution(tmp_path):
 
 def test_operators_that_tvm_lacks_or_gets_wrong_agree_with_onnxruntime(tmp_path):
     nodes = [
-        node("Resize", "x   sizes", "by_axes", axes=[3, 1], mode="linear"),
+        node("Resize", "x   sizes", "by_axes", axes=[3, 2], mode="linear"),
         node("Resize", "x  scales", "by_fractions"),
         node("ConvTranspose", "x w", "shaped", strides=[2, 2], output_shape=[14, 20]),
         node("Celu", "x", "celu", alpha=0.7),
