@@ -2,9 +2,16 @@
 
 import numpy as np
 import pytest
+from tvm import relax
 
 from build_rules.base.errors import EdgeError
+from build_rules.compiler.c.routines import print_routine
 from build_rules.compiler.frontends.load import load_graph
+from build_rules.compiler.frontends.relax_graph import traced
+from build_rules.compiler.graph import Imported, Value
+from build_rules.compiler.isa import ISAS
+from build_rules.compiler.kernels.lower import lower
+from build_rules.compiler.kernels.table import kernel_for
 from tests.compiler.host import Compiled, assert_close, onnx_runtime
 from tests.compiler.onnx_models import node, normal, save_cases, save_onnx
 from tests.onnx_models import Qdq, assert_within_steps, layers_of
@@ -79,3 +86,11 @@ def test_indices_or_updates_that_are_too_large_are_refused(operator, indices, up
     path = save_onnx(tmp_path, [node(operator, " ".join(inputs), "y")], inputs, types={"i": "int64"})
     with pytest.raises(EdgeError, match=f'{operator} .*has the indices .*node 0 "y"'):
         load_graph(path)
+
+
+def test_a_hand_made_kernel_of_tvm_is_printed_without_the_offsets_of_its_runtime():
+    inputs = [Value("", "float32", (4, 3)), Value("", "int32", (2, 1)), Value("", "float32", (2, 3))]
+    graph = traced(lambda *operands: [relax.op.scatter_nd(*operands)], inputs)
+    for layer in (each for each in graph.layers if isinstance(each.operator, Imported)):
+        kernel = kernel_for(layer, ISAS["xtensa"], None)
+        assert "offset" not in "".join(print_routine(lower("scatter", kernel.function)).body)

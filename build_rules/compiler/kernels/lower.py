@@ -60,9 +60,9 @@ def lower(name: str, function: Any) -> Routine:
 
 def _without_offsets(function: Any) -> Any:
     """TVM's hand-made kernels let its runtime give each tensor an offset. We pass the address of the first element."""
-    offsets = (buffer.elem_offset for buffer in function.params)
-    zeros = {offset: tirx.const(0, offset.ty.dtype) for offset in offsets if isinstance(offset, tvm.ir.Var)}
-    return function.specialize(zeros) if zeros else function
+    shifted = (buffer for buffer in function.params if isinstance(buffer.elem_offset, tvm.ir.Var))
+    plain = {buffer: tirx.decl_buffer(buffer.shape, buffer.dtype, buffer.name) for buffer in shifted}
+    return function.specialize(plain) if plain else function
 
 
 def _branch_early(function: Any, module: Any, context: Any) -> Any:

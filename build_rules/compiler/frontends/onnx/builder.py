@@ -8,6 +8,7 @@ offsets. A Lookup or a Transpose layer is added when a kernel needs other bytes,
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +56,7 @@ class Builder:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """If the block raises Unsupported, forget all that it has added."""
-        tables = self.lazy, self.values, self._made
+        tables: list[dict[Any, Any]] = [self.lazy, self.values, self._made]
         count, sizes = len(self.layers), list(map(len, tables))
         try:
             yield

@@ -9,7 +9,7 @@ from tvm import relax, te, tirx
 from tvm.relax import op
 
 from build_rules.compiler.frontends.onnx.model import Node
-from build_rules.compiler.frontends.onnx.resize import nearest, positions, scales_of
+from build_rules.compiler.frontends.onnx.sampling import nearest, positions, scales_of
 from build_rules.compiler.frontends.refusals import Unsupported
 from build_rules.compiler.kernels.kernel import Expr
 

@@ -10,7 +10,7 @@ from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
 from build_rules.compiler.frontends.onnx import formulas, indexing, quantisers
 from build_rules.compiler.frontends.onnx.model import Node
-from build_rules.compiler.frontends.onnx.resize import scales_of
+from build_rules.compiler.frontends.onnx.sampling import scales_of
 from build_rules.compiler.frontends.onnx.windows import pads_of
 from build_rules.compiler.frontends.refusals import Unsupported
 from build_rules.compiler.frontends.relax_graph import corrected_resize

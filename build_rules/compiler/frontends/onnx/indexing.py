@@ -90,7 +90,7 @@ def _places(node: Node, indices: Array) -> Array:
     offsets = np.arange(node.source.elements, dtype=np.int32).reshape(node.source.shape)
     if node.operator == "ScatterND":
         return np.ravel(offsets[tuple(np.moveaxis(indices, -1, 0))])
-    coordinates = list(np.indices(indices.shape))
+    coordinates: list[Any] = list(np.indices(indices.shape))
     coordinates[node.axis(0)] = indices
     return np.ravel(offsets[tuple(coordinates)])
 

@@ -42,7 +42,9 @@ def loop(builder: Builder, node: Node, translate: TranslateBody) -> list[Layer]:
         inputs.insert(0, Value("", "bool", ()))
         outputs.insert(0, Value("", "bool", ()))
     if body.is_used(counter) or (limit and not steps):
-        from build_rules.compiler.frontends.relax_graph import relax, traced
+        from tvm import relax
+
+        from build_rules.compiler.frontends.relax_graph import traced
 
         increment = traced(lambda i: [i + relax.const(1, "int64")], [now])
         layers, following = (*layers, *increment.layers), (*increment.outputs, *following)
@@ -52,7 +54,7 @@ def loop(builder: Builder, node: Node, translate: TranslateBody) -> list[Layer]:
     step = Graph(tuple(inputs), following, layers)
     if steps:
         return control.scan(node.name, step, steps, initial, (), outputs)
-    test = _test(tuple(map(replace, inputs)), limit and builder.export(limit), body.is_used(counter))
+    test = _test(tuple(map(replace, inputs)), builder.export(limit) if limit else None, body.is_used(counter))
     return control.while_loop(node.name, test, step, initial, outputs)
 
 
@@ -60,7 +62,9 @@ def _test(inputs: tuple[Value, ...], limit: Value | None, has_counter: bool) -> 
     """The test before each iteration, from the counter and the condition."""
     if limit is None:
         return Graph(inputs, (inputs[has_counter],), ())
-    from build_rules.compiler.frontends.relax_graph import relax, traced
+    from tvm import relax
+
+    from build_rules.compiler.frontends.relax_graph import traced
 
     test = traced(lambda i, goes_on, end: [relax.op.logical_and(goes_on, i < end)], [*inputs[:2], limit])
     return replace(test, inputs=inputs)
