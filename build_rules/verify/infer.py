@@ -11,7 +11,7 @@ from build_rules.base.result import Result
 from build_rules.base.signature import ModelCode
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.dataset import Reader, sample_files
-from build_rules.model.samples.labels import is_classifier, read_labels
+from build_rules.model.samples.labels import gives_label, is_classifier, read_labels
 from build_rules.model.samples.values import Array, dequantise
 from build_rules.project.model import Model
 from build_rules.verify import served
@@ -44,8 +44,10 @@ def infer(
     if output is not None:
         _check_output(Path(output), source)
     code = served.read_code(codegen / f"{chosen.prefix}.json")
-    labels = read_labels(chosen.labels.path if chosen.labels else None, code.outputs)
-    reader = Reader(code.inputs, chosen.preprocessing, read_signature(chosen.exported).inputs)
+    original = read_signature(chosen.exported)
+    has_label = gives_label(original)
+    labels = read_labels(chosen.labels.path if chosen.labels else None, code.outputs[has_label:])
+    reader = Reader(code.inputs, chosen.preprocessing, original.inputs)
     names = {file: file.relative_to(source.parent).as_posix() for file in sample_files(source)}
     samples = [sample for file, name in names.items() for sample in reader.read(file, name)]
 
@@ -55,7 +57,9 @@ def infer(
     with served.start(hardware, files, port, say) as device:
         for at, sample in enumerate(samples):
             outputs, inference = served.run(device, index, code, sample.inputs, reset=not stream or at == 0)
-            say(f"{sample.name}: {_describe(outputs, code, labels)}")
+            if has_label:
+                outputs[0] = outputs[0].reshape(())  # Its only axis is the batch.
+            say(f"{sample.name}: {_describe(outputs, code, labels, has_label)}")
             answers.append(outputs)
     summary = f"one inference takes {served.cost(inference)}"
     if output is not None:
@@ -81,7 +85,7 @@ def _check_output(output: Path, source: Path) -> None:
     output.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _describe(outputs: Sequence[Array], code: ModelCode, labels: Sequence[str]) -> str:
+def _describe(outputs: Sequence[Array], code: ModelCode, labels: Sequence[str], has_label: bool) -> str:
     real = [dequantise(array, tensor).ravel() for array, tensor in zip(outputs, code.outputs, strict=True)]
     if is_classifier(code.inputs, code.outputs, labels):
         best = np.argsort(-real[0], kind="stable")[:_CLASSES_SHOWN]
@@ -90,6 +94,9 @@ def _describe(outputs: Sequence[Array], code: ModelCode, labels: Sequence[str]) 
         [f"{value:.4g}" for value in values[:_VALUES_SHOWN]] + ["..."] * (len(values) > _VALUES_SHOWN)
         for values in real
     ]
+    if has_label:
+        number = int(outputs[0])
+        return f"{labels[number] if 0 <= number < len(labels) else f'class {number}'}, scores [{', '.join(rows[1])}]"
     return " ".join(f"[{', '.join(row)}]" for row in rows)
 
 

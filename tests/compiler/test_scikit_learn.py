@@ -86,12 +86,14 @@ def test_the_labels_equal_onnxruntimes_and_the_scores_are_close(name, tmp_path):
 @pytest.mark.slow
 def test_a_forest_is_verified_and_run_on_both_kinds_of_esp32(tmp_path):
     project = Project(tmp_path / "project")
-    project.write("models/m.toml", 'source = "forest.onnx"')
+    project.write("models/m.toml", 'source = "forest.onnx"\n[data]\ntest = "../x.npz"')
     estimator = exported("forest", project / "models/forest.onnx")
-    np.save(project / "x.npy", X[120:140])
+    np.savez(project / "x.npz", input_0=X[120:140], y=THREE[120:140])
     for board in ("esp32", "esp32c3"):
         project.write(f"targets/{board}.toml", f'board = "{board}"\nmodels = ["m"]')
-        project.doit(f"verify:{board}", f"infer:{board}", "--input", "x.npy", "--output", "y.npz")
+        project.doit(f"verify:{board}", f"infer:{board}", "--input", "x.npz", "--output", "y.npz")
         with np.load(project / "y.npz") as outputs:
-            np.testing.assert_array_equal(outputs["output_0"].ravel(), estimator.predict(X[120:140]), strict=True)
+            np.testing.assert_array_equal(outputs["output_0"], estimator.predict(X[120:140]), strict=True)
             np.testing.assert_allclose(outputs["output_1"], estimator.predict_proba(X[120:140]), atol=1e-6)
+        figures = project.json(f"build/{board}/verify.json")["models"]["m"]
+        assert (figures["top1_agreement"], figures["accuracy"]) == (1, estimator.score(X[120:140], THREE[120:140]))

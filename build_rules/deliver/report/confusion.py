@@ -29,7 +29,7 @@ class Confusion(Struct, frozen=True):
     cells: list[Cell]  # Only the cells that are not zero.
 
     def label(self, number: int) -> str:
-        return self.labels[number] if number < len(self.labels) else f"class {number}"
+        return self.labels[number] if 0 <= number < len(self.labels) else f"class {number}"
 
     def classes(self) -> list[Class]:
         """Return the classes that occur, as a sample's true class or as an answer."""

@@ -53,10 +53,12 @@ def confusion(
 
 
 def _classifies(expected: Expected) -> bool:
-    return expected.about.classifier or expected.about.threshold is not None
+    return expected.about.classifier or expected.about.gives_label or expected.about.threshold is not None
 
 
 def _classes(rows: Array, tensors: Sequence[Tensor], expected: Expected) -> Array:
+    if expected.about.gives_label:
+        return rows[:, 0].astype(int)
     threshold = expected.about.threshold
     classes: Array = rows[:, : tensors[0].elements].argmax(axis=1) if threshold is None else rows[:, 0] > threshold
     return classes

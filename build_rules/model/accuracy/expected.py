@@ -34,6 +34,7 @@ class About(Struct, frozen=True):
     true_classes: list[int | None]
     float_bound: float | None = None  # See Reference.
     threshold: float | None = None  # See `threshold` in samples/labels.py.
+    gives_label: bool = False  # Likewise.
 
 
 @dataclass(frozen=True)
@@ -154,5 +155,6 @@ def record_answers(
         true_classes=[sample.true_class for sample in samples],
         float_bound=reference.float_bound,
         threshold=reference_model.threshold,
+        gives_label=reference_model.gives_label,
     )
     return Expected(about, inputs, outputs)

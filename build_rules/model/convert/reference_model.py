@@ -7,7 +7,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.samples.dataset import Reader, Sample, class_folder, sample_files
-from build_rules.model.samples.labels import class_numbers, is_classifier, read_labels, threshold
+from build_rules.model.samples.labels import class_numbers, gives_label, is_classifier, read_labels, threshold
 from build_rules.model.samples.values import spread
 from build_rules.project.model import Preprocessing
 
@@ -30,10 +30,13 @@ class ReferenceModel:
             Tensor(tensor.name, array.dtype.name, array.shape, tensor.scale, tensor.zero_point)
             for tensor, array in zip(signature.outputs, probe, strict=True)
         ]
-        self.labels = read_labels(labels, self.outputs)
+        self.gives_label = gives_label(original)
+        scores = self.outputs[1:] if self.gives_label else self.outputs
+        self.labels = read_labels(labels, scores)
         self.classifier = is_classifier(signature.inputs, self.outputs, self.labels)
         self.threshold = threshold(self.outputs, self.labels, original.operators)
-        self._class_count = self.outputs[0].elements if self.classifier else 0 if self.threshold is None else 2
+        has_scores = self.classifier or self.gives_label
+        self._class_count = scores[0].elements if has_scores else 0 if self.threshold is None else 2
 
     def test_samples(
         self, test: Path | None, calibration: Path | None, *, from_the_middle: bool = False
@@ -60,6 +63,8 @@ class ReferenceModel:
 
     def _classes(self, data: Path, files: list[Path]) -> dict[Path, int]:
         folders = sorted({folder for file in files if (folder := class_folder(data, file))})
+        if self.gives_label and not self.labels and all(folder.name.isdecimal() for folder in folders):
+            return {folder: int(folder.name) for folder in folders}  # Such a model's classes may be any numbers.
         return class_numbers(folders, self.labels, self._class_count) if self._class_count and folders else {}
 
     def _read(self, data: Path, files: list[Path], classes: dict[Path, int]) -> Iterator[Sample]:
@@ -67,6 +72,6 @@ class ReferenceModel:
         for file in files:
             name = file.relative_to(data.parent).as_posix()
             for sample in self.reader.read(file, name, classes.get(class_folder(data, file) or data)):
-                if count and not 0 <= (sample.true_class or 0) < count:
+                if count and not self.gives_label and not 0 <= (sample.true_class or 0) < count:
                     raise EdgeError(f"class {sample.true_class} is not one of the model's {count}", where=sample.name)
                 yield sample

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError, unknown
-from build_rules.base.signature import Tensor
+from build_rules.base.signature import Signature, Tensor
 from build_rules.base.text import read_text
 from build_rules.project.spelling import composed
 
@@ -14,6 +14,8 @@ _PASSING = {
     *("CAST", "CONSTANT", "FLATTEN", "IDENTITY", "RESHAPE", "SQUEEZE", "UNSQUEEZE"),
     *("DEQUANTIZE", "DEQUANTIZELINEAR", "QUANTIZE", "QUANTIZELINEAR"),
 }
+# skl2onnx ends an MLP, a naive Bayes model and others with the last of these.
+_CLASSIC_CLASSIFIERS = {"LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier", "ArrayFeatureExtractor"}
 
 
 def read_labels(path: Path | None, outputs: Sequence[Tensor]) -> tuple[str, ...]:
@@ -40,6 +42,12 @@ def is_classifier(inputs: Sequence[Tensor], outputs: Sequence[Tensor], labels: S
     if scores.elements < 2 or scores.elements not in scores.shape:
         return False
     return bool(labels) or (len(outputs) == 1 and all(scores.elements != tensor.elements for tensor in inputs))
+
+
+def gives_label(signature: Signature) -> bool:
+    """Say whether the outputs are a class and then the scores, as those of scikit-learn's classifiers are."""
+    is_label = len(signature.outputs) == 2 and signature.outputs[0].dtype == "int64"
+    return is_label and not _CLASSIC_CLASSIFIERS.isdisjoint(signature.operators)
 
 
 def threshold(outputs: Sequence[Tensor], labels: Sequence[str], operators: Sequence[str]) -> float | None:

@@ -48,7 +48,9 @@ def share(program: Program) -> tuple[Program, list[Shared]]:
 
 def _shared(call: Call) -> Shared | None:
     routine, operator = call.routine, call.layer.operator
-    if multiply_accumulates(call.layer) < LEAST_SHARED_WORK * _LANES or routine.c_functions or routine.shared:
+    if multiply_accumulates(call.layer) < LEAST_SHARED_WORK * _LANES or routine.shared:
+        return None
+    if any(function.writes for function in routine.c_functions):
         return None
     if sum(map(buffer_bytes, routine.scratch)) > _MOST_STACK_BYTES:
         return None
@@ -70,7 +72,8 @@ def _shared(call: Call) -> Shared | None:
     span = tirx.decl_buffer((2,), "int32", "span")
     body = tirx.SeqStmt([*views, _one_loop(loops, span)])
     function = tirx.PrimFunc([*routine.function.params, span], body, attrs=routine.function.attrs)
-    return Shared(routine.name, Routine(f"{routine.name}_part", function, scratch=()), iterations, grain)
+    part = Routine(f"{routine.name}_part", function, scratch=(), c_functions=routine.c_functions)
+    return Shared(routine.name, part, iterations, grain)
 
 
 def _reads_what_it_writes(body: Any, views: Sequence[Any]) -> bool:
