@@ -45,7 +45,7 @@ def test_a_cache_is_updated_in_one_pass_without_a_table(tmp_path):
 
 
 @pytest.mark.parametrize("index_type", ["int32", "int64"])
-def test_computed_indices_count_from_the_end_and_are_clamped(index_type, tmp_path):
+def test_computed_indices_count_from_the_end_and_are_clamped(index_type, tmp_path, capfd):
     """In two cases, `i` has one index for each of the first two axes. In the others it indexes the last."""
     nodes = [
         node("Gather", "x i", "a", axis=2),
@@ -65,6 +65,7 @@ def test_computed_indices_count_from_the_end_and_are_clamped(index_type, tmp_pat
     inside = i.clip(-6, 5), j.clip([-2, -4], [1, 3]).astype(index_type)
     for ours, theirs in zip(model(normal(*CACHE), i, j), reference(normal(*CACHE), *inside), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+    assert not capfd.readouterr().err
 
 
 def test_quantised_caches_and_embeddings_stay_in_bytes(tmp_path):

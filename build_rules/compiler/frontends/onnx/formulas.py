@@ -8,6 +8,7 @@ import numpy as np
 from tvm import relax, te, tirx
 from tvm.relax import op
 
+from build_rules.compiler.frontends.onnx.indexing import take
 from build_rules.compiler.frontends.onnx.model import Node
 from build_rules.compiler.frontends.onnx.sampling import nearest, positions, scales_of
 from build_rules.compiler.frontends.refusals import Unsupported
@@ -91,11 +92,11 @@ def resize(builder: Any, node: Node, inputs: Sequence[Any]) -> Any:
         raise Unsupported(f'the mode "{mode}" needs whole sizes, and only the axes after the first two may change')
     for axis in np.flatnonzero(scales_of(node) != 1).tolist():
         if mode == "nearest":
-            x = op.take(x, relax.const(nearest(node, axis), "int32"), axis)
+            x = take(builder, x, relax.const(nearest(node, axis), "int32"), axis)
             continue
         shares, before = np.modf(positions(node, axis))
         after = np.minimum(before + 1, node.source.shape[axis] - 1)
-        low, high = (op.take(x, relax.const(each, "int32"), axis) for each in (before, after))
+        low, high = (take(builder, x, relax.const(each, "int32"), axis) for each in (before, after))
         shares = shares.reshape(-1, *[1] * (node.source.rank - axis - 1))
         x = builder.emit(low * real(1 - shares) + high * real(shares))
     return x

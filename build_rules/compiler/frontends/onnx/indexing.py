@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import tvm
 from tvm import relax, te, tirx
 
 from build_rules.compiler.frontends.onnx.model import Node, Tensor
@@ -20,6 +21,7 @@ from build_rules.compiler.frontends.refusals import Malformed
 from build_rules.compiler.graph import Array, Shape
 from build_rules.compiler.kernels.banded.nest import Nest, buffer
 from build_rules.compiler.kernels.kernel import Expr
+from build_rules.compiler.kernels.loops import compute, counters
 from build_rules.compiler.kernels.strides import offset, runs_of
 
 _REDUCTIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -41,12 +43,23 @@ def gather(builder: Any, node: Node, inputs: Sequence[Any]) -> Any:
         indices = builder.emit(relax.op.maximum(relax.op.minimum(indices, high), low))
         indices = relax.op.where(indices < zero, indices + whole, indices)
     if node.operator == "Gather":
-        return relax.op.take(data, indices, node.attributes.get("axis", 0))
+        return take(builder, data, indices, node.axis(0))
     if node.operator == "GatherND":
         return relax.op.gather_nd(data, indices, node.attributes.get("batch_dims", 0))
     if not _fits_other_axes(node):
         raise Malformed(f"has the indices {list(given.shape)} for {list(node.source.shape)}")
     return relax.op.gather_elements(data, indices, node.axis(0))
+
+
+def take(builder: Any, data: Any, indices: Any, axis: int) -> Any:
+    """For indices that lie within the axis. TVM's own either clamps them again, or prints a warning."""
+
+    def taken(x: Any, picks: Any) -> Any:
+        end, shape = axis + len(picks.shape), (*x.shape[:axis], *picks.shape, *x.shape[axis + 1 :])
+        return compute(shape, lambda *at: x(*at[:axis], picks(*at[axis:end]), *at[end:]), "T_take", counters(shape))
+
+    operands = (each if isinstance(each, tvm.ir.GenericConst) else builder.emit(each) for each in (data, indices))
+    return builder.emit_te(taken, *operands, primfunc_name_hint="take")
 
 
 def scatter(builder: Any, node: Node, inputs: Sequence[Any]) -> Any:
@@ -139,8 +152,8 @@ def _loop(node: Node, combine: Callable[[Expr, Expr], Expr]) -> Any:
     with nest.loop("i0", node.source.elements) as i:
         nest.store(y, i, x[i])
     with ExitStack() as loops:
-        counters = [loops.enter_context(nest.loop(f"i{at}", extent)) for at, extent in enumerate(outer)]
-        row, place = offset(runs_of(outer), counters), [0] * len(shape) if is_nd else counters
+        steps = [loops.enter_context(nest.loop(f"i{at}", extent)) for at, extent in enumerate(outer)]
+        row, place = offset(runs_of(outer), steps), [0] * len(shape) if is_nd else steps
         for at, axis in enumerate(axes):
             bounded = tirx.max(tirx.min(indices[row * len(axes) + at], shape[axis] - 1), -shape[axis])
             index = nest.let("index", bounded.astype("int32"))
