@@ -6,11 +6,14 @@ import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from build_rules.compiler.frontends.load import load_graph
 from build_rules.model.convert import onnx_file
 from build_rules.model.convert.int8 import to_int8
 from build_rules.model.convert.recurrent import as_scans, unrolled
+from build_rules.model.convert.reference import read_signature
+from build_rules.model.samples.values import dequantise, quantise
 from build_rules.project.model import Preprocessing
+from tests.compiler.host import Compiled
+from tests.projects import Project
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 both_forms = pytest.mark.parametrize("rewrite", [as_scans, unrolled])
@@ -106,13 +109,71 @@ def test_a_loop_stacks_nothing_that_is_not_read():
     assert [len(node.output) for node in as_scans(model).graph.node if node.op_type == "Scan"] == [2]
 
 
-@pytest.mark.parametrize(("kind", "more"), [("LSTM", ""), ("GRU", ", linear_before_reset = 1")])
-def test_an_unrolled_layer_compiles_in_int8(tmp_path, monkeypatch, kind, more):
-    monkeypatch.chdir(tmp_path)
-    source, floats, model, deployed = (tmp_path / f"{name}.onnx" for name in ("in", "floats", "int8", "deployed"))
-    proto, inputs = recurrent(kind, more)
-    onnx.save(proto, source)
+def test_the_prepared_file_keeps_its_layers_in_a_form_that_onnxruntime_runs(tmp_path):
+    model, inputs = recurrent("LSTM", ", layout = 1", '""')
+    onnx.save(model, tmp_path / "in.onnx")
+    onnx_file.prepare(tmp_path / "in.onnx", tmp_path / "out.onnx", {}, "m.toml")
+    prepared = onnx.load(tmp_path / "out.onnx")
+    assert "LSTM" in {node.op_type for node in prepared.graph.node}
+    got, wanted = (each.run(None, inputs)[0] for each in (session(prepared), ReferenceEvaluator(model)))
+    np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+
+def in_int8(model, columns, folder):
+    """Return the compiled model, and its largest error against onnxruntime on the float model."""
+    source, floats, qdq, deployed = (folder / f"{name}.onnx" for name in ("in", "floats", "int8", "deployed"))
+    onnx.save(model, source)
     onnx_file.prepare(source, floats, {}, "m.toml")
-    np.savez("c.npz", **{name: np.stack([array, -array]) for name, array in inputs.items()})
-    assert not to_int8(floats, model, deployed, Preprocessing({}, "m.toml"), None, tmp_path / "c.npz").fault
-    assert {value.dtype for value in load_graph(deployed).outputs} == {"int8"}
+    np.savez("c.npz", **columns)
+    assert not to_int8(floats, qdq, deployed, Preprocessing({}, "m.toml"), None, folder / "c.npz").fault
+    compiled, signature, oracle, worst = Compiled(deployed, folder), read_signature(deployed), session(model), 0
+    assert {tensor.dtype for tensor in (*signature.inputs, *signature.outputs)} == {"int8"}
+    for row in zip(*columns.values(), strict=True):
+        ours = map(dequantise, compiled(*map(quantise, row, signature.inputs)), signature.outputs)
+        pairs = zip(ours, oracle.run(None, dict(zip(columns, row, strict=True))), strict=True)
+        worst = max(worst, *(np.abs(got.ravel() - wanted.ravel()).max() for got, wanted in pairs))
+    return onnx.load(deployed), worst
+
+
+@pytest.mark.parametrize(
+    ("kind", "more"), [("LSTM", ', direction = "bidirectional"'), ("GRU", ", linear_before_reset = 1"), ("RNN", "")]
+)
+def test_an_int8_layer_stays_a_loop_with_int8_weights_and_sequences(tmp_path, monkeypatch, kind, more):
+    monkeypatch.chdir(tmp_path)
+    model, inputs = recurrent(kind, more)
+    deployed, error = in_int8(model, {name: np.stack([array, -array]) for name, array in inputs.items()}, tmp_path)
+    assert error < 0.08
+    bodies = [each.g for node in deployed.graph.node for each in node.attribute if each.name == "body"]
+    assert len(bodies) == 1 + ("bidirectional" in more)
+    for body in bodies:
+        matrices = {tensor.data_type for tensor in body.initializer if len(tensor.dims) == 2}
+        sequences = {ports[-1].type.tensor_type.elem_type for ports in (body.input, body.output)}
+        assert matrices == sequences == {onnx.TensorProto.INT8}
+
+
+@pytest.mark.parametrize(("kind", "biases"), [("LSTM", [-5, 5, 8, 1]), ("GRU", [5, 0, 1])])
+def test_an_int8_layer_sums_small_changes_over_a_long_sequence(tmp_path, monkeypatch, kind, biases):
+    """Each step changes the state by about one quantisation step, and the gate that keeps it is close to 1."""
+    monkeypatch.chdir(tmp_path)
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 8, opset_import: ["": 17]> net (float[200, 1, 3] x) => (float[1, 1, 4] last) {{
+            unread, last = {kind}<hidden_size = 4>(x, w, r, b)
+        }}"""
+    )
+    dice, rows = np.random.default_rng(0), 4 * len(biases)
+    weights = {"w": dice.normal(0, 0.2, (1, rows, 3)), "r": dice.normal(0, 0.2, (1, rows, 4))}
+    weights["b"] = np.concatenate([np.repeat(biases, 4), np.zeros(rows)])[np.newaxis]
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.float32(x), name) for name, x in weights.items())
+    assert in_int8(model, {"x": dice.normal(size=(4, 200, 1, 3)).astype(np.float32)}, tmp_path)[1] < 0.02
+
+
+def test_only_the_backends_without_loops_get_an_unrolled_file(tmp_path):
+    project = Project(tmp_path / "project")
+    project.write("models/m.onnx", recurrent("GRU", "")[0].SerializeToString())
+    project.add_target("chip", ["m"])
+    project.doit("codegen:chip")
+    assert "_unrolled:m" not in project.outcomes()
+    for backend in ("tvm", "tvm-opencl"):
+        project.write(f"targets/{backend}.toml", f'board = "rk3399"\nbackend = "{backend}"\nmodels = ["m"]')
+    assert "so in C" not in project.doit("codegen:tvm", "codegen:tvm-opencl")
+    assert "GRU" in read_signature(project / "build/models/m/m.onnx").operators

@@ -1,9 +1,14 @@
 import numpy as np
 import onnxruntime
 import pytest
+from ai_edge_litert.schema_py_generated import TensorType
 
+from build_rules.model.convert.macs import count_macs
 from build_rules.model.convert.reference import read_signature
+from build_rules.model.convert.tflite_edit import indices, unpack
+from build_rules.model.samples.values import dequantise, quantise
 from build_rules.tools.environments import TENSORFLOW
+from tests.compiler.host import Compiled, tflite_micro
 from tests.model.frameworks.conftest import (
     NHWC,
     assert_firmware_agrees,
@@ -54,6 +59,8 @@ def test_several_inputs_and_outputs_keep_their_order_and_a_symbolic_length_must_
         np.load(project / "y.npz").values(), np.load(project / "m/forked_answers.npz").values(), strict=True
     ):
         np.testing.assert_allclose(got, wanted, atol=1e-5)
+    project.doit("_unrolled:m")
+    assert "WHILE" not in read_signature(project / "build/models/m/m.unrolled.tflite").operators
 
 
 @pytest.mark.parametrize(
@@ -64,9 +71,33 @@ def test_files_that_cannot_be_loaded_or_not_safely_are_explained(make, source, m
     assert message in make(source).fails("tflite:m")
 
 
-def test_the_recurrent_layers_of_keras_2_are_unrolled(make):
-    project = make("recurrent.h5")
-    project.write("models/m.toml", 'source = "../m/recurrent.h5"')
+def test_recurrent_layers_stay_loops_and_keep_their_state_in_float_and_in_int8(make, tmp_path):
+    project = make("loops.keras")
+    project.write("models/m.toml", 'source = "../m/loops.keras"\n[data]\ncalibration = "../m/stream.npy"')
+    project.doit("int8:m")
+    stream, answers = np.load(project / "m/stream.npy"), list(np.load(project / "m/stream_answers.npz").values())
+    for name, largest_error in (("m.tflite", 1e-5), ("m.firmware.tflite", 0.04)):
+        path, folder = project / "build/models/m" / name, tmp_path / name
+        folder.mkdir()
+        signature, compiled = read_signature(path), Compiled(path, folder)
+        assert signature.operators.count("WHILE") == 4
+        inputs = quantise(stream, signature.inputs[0])
+        for run in (compiled, tflite_micro(path, outputs=2)):
+            columns = map(np.stack, zip(*map(run, inputs), strict=True))
+            for got, tensor, wanted in zip(columns, signature.outputs, answers, strict=True):
+                np.testing.assert_allclose(dequantise(got, tensor).reshape(wanted.shape), wanted, atol=largest_error)
+        assert count_macs(path) == 6 * (2 * 12 * (3 + 4) + 16 * (8 + 4) + 3 * (4 + 3))
+    # In int8, only states are float: no weights, and no sequences.
+    graphs = unpack(path.read_bytes()).subgraphs
+    read = [graph.tensors[at] for graph in graphs for node in graph.operators for at in indices(node.inputs) if at >= 0]
+    assert max(np.prod(tensor.shape) for tensor in read if tensor.type == TensorType.FLOAT32) == 4
+
+
+@pytest.mark.parametrize("source", ["recurrent.h5", "recurrent"])
+def test_an_lstm_of_keras_2_keeps_no_state_between_runs(make, source):
+    project = make(source)
+    project.write("models/m.toml", f'source = "../m/{source}"')
     project.doit("tflite:m")
-    operators = read_signature(project / "build/models/m/m.tflite").operators
-    assert not {"WHILE", "REVERSE_V2", "UNIDIRECTIONAL_SEQUENCE_LSTM"} & set(operators)
+    assert "WHILE" in read_signature(project / "build/models/m/m.tflite").operators
+    run, sample = tflite_micro(project / "build/models/m/m.tflite"), np.ones((1, 2, 3), np.float32)
+    np.testing.assert_array_equal(run(sample), run(sample))

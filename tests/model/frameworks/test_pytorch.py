@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from build_rules.model.convert.interpreters import invoke_litert, litert_interpreter
+from build_rules.model.convert.reference import read_signature
 from build_rules.tools.interpreter import TorchInterpreter
 from tests.model.frameworks.conftest import assert_firmware_agrees, assert_same_bytes_elsewhere, project_around, trained
 from tests.waiting import is_running
@@ -142,3 +143,29 @@ def test_inputs_that_are_named_as_the_arguments_of_forward_go_by_name(make, torc
     project.doit("onnx:m")
     session = onnxruntime.InferenceSession(project / "build/models/m/m.onnx")
     assert session.run(None, {"a": np.float32([[5]]), "b": np.float32([[2]])})[0] == 3
+
+
+def test_recurrent_modules_become_onnxs_own_operators(make, torch_python):
+    project = make()
+    project.write(
+        "m/loops.py",
+        """
+        from torch import nn
+
+        class Loops(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.deep = nn.RNN(3, 2, num_layers=2, batch_first=True, bidirectional=True)
+                self.plain = nn.RNN(4, 3, nonlinearity="relu", bias=False)
+                self.lstm, self.gru = nn.LSTM(3, 2), nn.GRU(2, 2)
+
+            def forward(self, x):
+                sequence, last = self.deep(x)
+                return self.plain(sequence)[0], last, self.gru(self.lstm(x)[0])[0]
+        """,
+    )
+    settings = f'python = "{torch_python}"\n[input]\nshape = [2, 3, 3]'
+    project.write("models/m.toml", f'source = "../m/loops.py:Loops"\n{settings}')
+    project.doit("onnx:m")  # This compares the file's answers with the module's.
+    operators = read_signature(project / "build/models/m/m.onnx").operators
+    assert [operators.count(name) for name in ("RNN", "LSTM", "GRU")] == [3, 1, 1]

@@ -30,6 +30,17 @@ np.savez("forked_answers.npz", *forked(list(inputs.values())))
 forked.save("forked.keras")
 keras.Sequential([keras.Input((3,)), layers.Lambda(lambda values: values * 2)]).save("lambda.h5")
 
+# Loops of each kind, one with state, and Keras's answers to a stream of samples.
+frames = keras.Input((6, 3), batch_size=1)
+both_ways = layers.Bidirectional(layers.GRU(4, return_sequences=True, dropout=0.1))(frames)
+memory = layers.LSTM(4, return_sequences=True, stateful=True)(both_ways)
+loops = keras.Model(frames, [both_ways, layers.SimpleRNN(3, go_backwards=True)(memory)])
+loops.save("loops.keras")
+stream = np.random.default_rng(0).normal(size=(8, 1, 6, 3)).astype(np.float32)
+np.save("stream.npy", stream)
+np.savez("stream_answers.npz", *map(np.stack, zip(*map(loops, stream), strict=True)))
+
 old = tf_keras.layers
-recurrent = [old.GRU(2, return_sequences=True, input_shape=(2, 3)), old.Bidirectional(old.LSTM(2))]
-tf_keras.Sequential(recurrent).save("recurrent.h5")
+first = old.LSTM(2, return_sequences=True, input_shape=(2, 3))
+tf_keras.Sequential([first, old.Bidirectional(old.GRU(2))]).save("recurrent.h5")
+tf_keras.Sequential([first]).save("recurrent")
