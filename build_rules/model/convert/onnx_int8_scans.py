@@ -184,7 +184,8 @@ def _is_quantisable(node: onnx.NodeProto) -> bool:
 
 
 def _body(node: onnx.NodeProto) -> onnx.GraphProto:
-    return next(each.g for each in node.attribute if each.name == "body")
+    body: onnx.GraphProto = next(each.g for each in node.attribute if each.name == "body")
+    return body
 
 
 def _carried_count(node: onnx.NodeProto) -> int:

@@ -94,7 +94,8 @@ class Cell:
         activations: Sequence[Activation],
     ) -> None:
         self._nodes, self._options, self._activations = nodes, options, activations
-        self.step: Callable[..., list[str]] = {"LSTM": self._lstm, "GRU": self._gru, "RNN": self._rnn}[kind]
+        steps: dict[str, Callable[..., list[str]]] = {"LSTM": self._lstm, "GRU": self._gru, "RNN": self._rnn}
+        self.step = steps[kind]
         rows, hidden = weights["R"].shape
         bias, late_bias = weights.get("B", np.zeros(2 * rows, np.float32)).reshape(2, -1).copy()
         early = 2 * hidden if options.get("linear_before_reset") else rows

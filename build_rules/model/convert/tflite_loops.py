@@ -1,8 +1,10 @@
 """Prepares the WHILE loops of a TFLite model for TensorFlow's quantiser, which takes them once they have ranges."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
@@ -44,12 +46,15 @@ def has_loops(path: Path) -> bool:
 
 def calibrate(source: Path, columns: Sequence[Array], calibrated: Path) -> list[str]:
     """Write the model with a range on each float tensor. Return the names of the results that are to stay float."""
+    model, names = unpack(source.read_bytes()), []
+    for loop in loops_of(model):
+        _fold_biases(model, model.subgraphs[loop.body])
+    calibrated.write_bytes(pack(model))
     try:
-        ranges = measure_ranges(source, columns)
+        ranges = measure_ranges(calibrated, columns)
     except (RuntimeError, ValueError) as error:
         details, fix = str(error).strip().splitlines()[:3], 'use precision = "float32"'
         raise ToolError("LiteRT cannot run this model's loops, to calibrate them", details=details, fix=fix) from error
-    model, names = unpack(source.read_bytes()), []
     for loop in loops_of(model):
         body = model.subgraphs[loop.body]
         _share_ranges(loop, body, ranges)
@@ -62,6 +67,29 @@ def calibrate(source: Path, columns: Sequence[Array], calibrated: Path) -> list[
             graph.tensors[index].quantization = schema.QuantizationParametersT(min=[low], max=[high])
     calibrated.write_bytes(pack(model))
     return names
+
+
+def _fold_biases(model: schema.ModelT, body: schema.SubGraphT) -> None:
+    """Keras's LSTM computes `x @ w + h @ r + bias`. As the bias of a product, that last term costs no rounding."""
+    reads = Counter([*indices(body.outputs), *(x for node in body.operators or () for x in indices(node.inputs))])
+    makers = {index: node for node in body.operators or () for index in indices(node.outputs)}
+
+    def plain_maker(index: int, builtin: int) -> Any:
+        """Return the node of this kind that makes a tensor, if it has no activation and only one reader."""
+        node = makers.get(index)
+        if node and reads[index] == 1 and builtin_of(model.operatorCodes[node.opcodeIndex]) == builtin:
+            return None if node.builtinOptions and node.builtinOptions.fusedActivationFunction else node
+        return None
+
+    for last in [node for node in makers.values() if builtin_of(model.operatorCodes[node.opcodeIndex]) == _OP.ADD]:
+        total, bias = indices(last.inputs)
+        product = (adder := plain_maker(total, _OP.ADD)) and plain_maker(int(adder.inputs[0]), _OP.FULLY_CONNECTED)
+        if not product or indices(product.inputs)[2:] not in ([], [-1]) or bias in (*makers, *indices(body.inputs)):
+            continue
+        if indices(body.tensors[bias].shape) == indices(body.tensors[product.inputs[1]].shape)[:1]:
+            product.inputs, last.inputs = [*product.inputs[:2], bias], adder.inputs
+            body.operators.remove(adder)
+            del makers[total]
 
 
 def _share_ranges(loop: Loop, body: schema.SubGraphT, ranges: Ranges) -> None:

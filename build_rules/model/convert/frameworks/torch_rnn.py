@@ -12,7 +12,7 @@ def rnn_translations() -> dict[Any, Callable[..., Any]]:
 
 
 def _translation(activation: str) -> Callable[..., Any]:
-    from onnxscript import FLOAT
+    from onnxscript import FLOAT  # type: ignore[import-not-found]
     from onnxscript import opset18 as op
 
     # The exporter reads these annotations, to tell tensors from attributes.
