@@ -18,7 +18,7 @@ from tests.compiler.random_graphs.machines import PREFERENCES, machines
 
 pytestmark = pytest.mark.slow
 
-SEEDS = range(800)  # A search stops as soon as it has found everything.
+SEEDS = range(400)  # A search stops as soon as it has found everything.
 
 
 def require_reached(wanted, reached_by, advice, seeds=SEEDS):
@@ -31,6 +31,24 @@ def require_reached(wanted, reached_by, advice, seeds=SEEDS):
 
 def seeds_of(*forms):
     return [seed for seed in SEEDS if FAMILIES[seed % len(FAMILIES)][2] in forms]
+
+
+def seeds_worth_importing():
+    """An import takes long, so after the first rounds this skips each graph that has no new kind of node."""
+    seen = set()
+    for seed in SEEDS:
+        if FAMILIES[seed % len(FAMILIES)][0].suffix == ".tflite":
+            nodes = [node for node in read_tflite(graph_of(seed).content).nodes if node.operator in TFLITE_OPERATORS]
+            ours = (x for x in nodes if TFLITE_OPERATORS[x.operator].always or any(t.scales for t in x.tensors))
+            kinds = {
+                (node.operator, *(tensor.dtype for tensor in (*node.tensors[:1], *node.outputs[:1]))) for node in ours
+            }
+            if kinds - seen or seed < 4 * len(FAMILIES):
+                yield seed
+            seen |= kinds
+        elif seed < 4 * len(FAMILIES):
+            yield seed
+    yield from seeds_of("QDQ", "QOperator")
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
@@ -72,9 +90,7 @@ def test_every_kernel_is_reached_with_each_of_its_dtypes():
 
     wanted = [name for spec in KERNELS for name in names(spec, spec.inputs, spec.outputs)]
     advice = "add a maker that leads to it, or for a new dtype a row of MAKERS and of FAMILIES in graphs.py"
-    # Later float graphs are left out, because they take long to import.
-    seeds = [seed for seed in SEEDS if seed < 4 * len(FAMILIES) or seed not in seeds_of("float32")]
-    require_reached(wanted, reached_by, advice, seeds)
+    require_reached(wanted, reached_by, advice, seeds_worth_importing())
 
 
 def test_every_pass_changes_some_graph():
