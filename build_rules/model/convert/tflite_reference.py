@@ -80,7 +80,18 @@ def _suits_tflite_micro(signature: Signature, model: schema.ModelT) -> bool:
         and not ("uint8" in dtypes and "QUANTIZE" not in signature.operators)
         and _WRONG_IN_MICRO.isdisjoint(builtin for _, builtin, _ in _operators(model))
         and not has_several_classes_per_box(model)
+        and not _has_changing_slices(model)
         and importlib.util.find_spec("tflite_micro") is not None
+    )
+
+
+def _has_changing_slices(model: schema.ModelT) -> bool:
+    """Whether a loop computes a slice's size. TFLite Micro keeps the shape that the file records, without a word."""
+    return any(
+        builtin == _OP.SLICE
+        and graph is not model.subgraphs[0]
+        and model.buffers[graph.tensors[operator.inputs[2]].buffer].data is None
+        for graph, builtin, operator in _operators(model)
     )
 
 
