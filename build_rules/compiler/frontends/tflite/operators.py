@@ -15,6 +15,7 @@ from build_rules.compiler.frontends.tflite import (
     lists,
     lstm,
     matmul,
+    scatter,
     selection,
     streaming,
 )
@@ -148,6 +149,7 @@ OPERATORS: dict[str, Support] = {
     "RESIZE_NEAREST_NEIGHBOR": _plain(layout.resize_nearest, f"`align_corners` and `half_pixel_centers`. {_KEEPS}"),
     "REVERSE_V2": _moves(),  # The converter may give its output another scale than its input.
     "RSQRT": _plain(activations.inverse_root, "A quantised input at or below zero gives the highest output", _SIGNED),
+    "SCATTER_ND": _plain(scatter.scatter_nd, _STORED, BYTES, always=True),
     "SELECT": _moves(1, 2),
     "SELECT_V2": _moves(1, 2),
     "SLICE": _plain(layout.slice_, _KEEPS),

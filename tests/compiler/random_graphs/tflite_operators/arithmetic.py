@@ -50,6 +50,12 @@ def arithmetic(operator, function, d, x):
     return d.net.node(operator, operands, y, options_of(operator), FusedActivationFunction=number)
 
 
+def residual(d, x):
+    """An ADD that the filter before it can compute."""
+    other = d.choice([*(y for y in d.partners(x) if y.shape == x.shape), d.constant(x.shape)])
+    return d.net.node("ADD", [x, other], d.result(x.shape, d.reals(x) + d.reals(other)), "AddOptions")
+
+
 def plain_binary(operator, d, x):
     operands, shape = operands_for(d, x, like=x)
     return d.net.node(operator, operands, d.net.like(x, shape))

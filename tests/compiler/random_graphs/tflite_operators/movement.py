@@ -185,7 +185,7 @@ def fill_with_element(d, x):
 def scatter_nd(d, x):
     x = d.of_rank(x, 2, 3)
     shape = (x.shape[0] + 1, *x.shape[1:])
-    indices = d.net.integers(d.rng.permutation(shape[0])[1:, None])
+    indices, d.needs_litert = d.net.integers(d.rng.integers(0, shape[0], (x.shape[0], 1))), True
     return d.net.node("SCATTER_ND", [indices, x, d.net.integers(shape)], d.net.like(x, shape))
 
 
