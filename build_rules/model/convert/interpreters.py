@@ -79,7 +79,7 @@ def onnx_reference(content: bytes, slack: tuple[float, ...] = ()) -> Reference:
     names = [each.name for each in session.get_inputs()]
 
     def run(inputs: Sequence[Array]) -> list[Array]:
-        return list(session.run(None, dict(zip(names, inputs, strict=True))))
+        return list(session.run(None, dict(zip(names, map(np.asarray, inputs), strict=True))))
 
     def trace(inputs: Sequence[Array]) -> list[Intermediate]:
         model = onnx.load_from_string(content)

@@ -8,7 +8,7 @@ from tests.compiler.test_onnx import CASES, IMAGE
 
 # TVM writes these by hand, with loops of their own.
 IRREGULAR = {
-    "scatter": ([node("ScatterND", "x i u", "y")], {"i": np.int64([[1, 2]]), "u": normal(1, 7, 9)}),
+    "scatter": ([node("ScatterND", "x i u", "y", reduction="add")], {"i": np.int64([[1, 2]]), "u": normal(1, 7, 9)}),
     "scatter elements": (
         [node("ScatterElements", "x i u", "y", axis=1)],
         {"i": np.ones((2, 1, 7, 9), np.int64), "u": normal(2, 1, 7, 9)},

@@ -25,12 +25,16 @@ _NOT_STATIC = {
     *("STABLEHLO_SORT", "STABLEHLO_WHILE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"),
     *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "UNIQUE", "WHERE"),
 }
+# TVM imports these as calls into its runtime, which generated code does not have.
+_NEED_RUNTIME = {"MATRIX_DIAG", "MATRIX_SET_DIAG", "SPARSE_TO_DENSE"}
 _NO_ARITHMETIC = ("float16", "float64", "complex64", "string", "resource", "variant")
 
 
 def _imported_operators() -> set[str]:
     root = tflite.Model.GetRootAs(_as_file((), {}, (), ()))
-    return set(Importer({}, root, root.Subgraphs(0), None, relax.BlockBuilder()).convert_map) - _NOT_STATIC
+    return (
+        set(Importer({}, root, root.Subgraphs(0), None, relax.BlockBuilder()).convert_map) - _NOT_STATIC - _NEED_RUNTIME
+    )
 
 
 def check(node: Node) -> None:
@@ -56,6 +60,15 @@ def shapes_of(node: Node) -> list[Shape]:
     if None in shapes:
         raise Unsupported("whose shape is not known before the run")
     return [shape for shape in shapes if shape is not None]
+
+
+def check_alone(node: Node) -> None:
+    """Refuse a node that TVM cannot compile even by itself."""
+    shapes_of(node)
+    try:
+        layers_of([node], node.outputs)
+    except EdgeError as error:
+        raise Unsupported(f"in this form ({(*error.details, error.what)[0][:100]})") from None
 
 
 def layers_of(nodes: Sequence[Node], wanted: Sequence[Tensor]) -> list[Layer]:

@@ -106,8 +106,6 @@ class _Translator:
             return None
         if support is None:
             raise Unsupported
-        if not support.uint8 and any(tensor.dtype == "uint8" for tensor in node.tensors):
-            raise Unsupported("with uint8 input")
         check_storage(node, support.state_inputs)
         return support.translate(self._variables, node)
 
@@ -145,7 +143,7 @@ class _Translator:
         except EdgeError:
             for node in nodes:  # The importer stops at its first failure, and the user should learn of all.
                 try:
-                    plain.shapes_of(node)
+                    plain.check_alone(node)
                 except (Malformed, Unsupported) as reason:
                     self._refusals.add(node.operator, node.label, str(reason))
             if not self._refusals:
