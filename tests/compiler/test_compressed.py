@@ -1,9 +1,10 @@
-"""Sparse and 4-bit weights give the answers of LiteRT and TFLite Micro."""
+"""The rarer ways in which a TFLite file stores weights and operators give the answers of LiteRT and TFLite Micro."""
 
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
+from build_rules.model.convert.reference import read_signature
 from build_rules.model.convert.tflite_edit import edit_tflite
 from tests.compiler.host import Compiled, assert_exact, litert
 from tests.tflite_models import Net
@@ -53,3 +54,13 @@ def test_weights_that_the_file_dequantises_stay_bytes(isa, tmp_path):
     (sample,) = compiled.samples(1)
     np.testing.assert_allclose(compiled(*sample)[0], litert(path)(*sample)[0], atol=1e-5)
     assert compiled.code.weight_bytes < 1.5 * stored.data.size
+
+
+@pytest.mark.parametrize("omitted", ["builtinCode", "deprecatedBuiltinCode"])
+def test_an_operator_may_be_given_by_either_of_its_two_fields(omitted, tmp_path):
+    net = Net()
+    net.node("MUL", [net.input((9,)), net.input((9,))], net.tensor((9,)), "MulOptions")
+    with edit_tflite(path := net.save(tmp_path)) as model:
+        setattr(model.operatorCodes[0], omitted, 0)
+    assert_exact(path, tmp_path)
+    assert read_signature(path).operators == ("MUL",)

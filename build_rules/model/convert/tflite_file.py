@@ -17,6 +17,7 @@ _DTYPES = {code: name.lower() for name, code in vars(tflite.TensorType).items() 
 OPERATOR_NAMES = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
 _QUANTISED = {"int8", "uint8", "int16"}
 _IS_VARIABLE = 14  # The offset of `is_variable` in the vtable of Tensor.
+_BUILTIN_CODE = 10  # Likewise of `builtin_code` in OperatorCode.
 STATEFUL = {"VAR_HANDLE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF", "FlexVarHandleOp"}
 
 
@@ -101,8 +102,18 @@ def variable_flags(path: Path) -> list[int]:
     return [table.Pos + table.Offset(_IS_VARIABLE) for table in tables]
 
 
+def operator_number(code: Any) -> int:
+    """Source: GetBuiltinCode in TFLite's schema/schema_utils.cc. A file may set either of the two fields.
+
+    The accessor in the `tflite` package ignores the newer field for small numbers, and would then give ADD.
+    """
+    at = code._tab.Offset(_BUILTIN_CODE)
+    newer = struct.unpack_from("<i", code._tab.Bytes, code._tab.Pos + at)[0] if at else 0
+    return int(max(newer, code.DeprecatedBuiltinCode()))
+
+
 def operator_name(code: Any) -> str:
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    number = operator_number(code)
     if number == tflite.BuiltinOperator.CUSTOM:
         return str((code.CustomCode() or b"CUSTOM").decode(errors="replace"))
     return str(OPERATOR_NAMES.get(number, f"operator {number}"))

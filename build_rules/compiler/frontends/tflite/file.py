@@ -15,6 +15,7 @@ from build_rules.base import limits
 from build_rules.compiler.frontends.refusals import Malformed, damaged, node_label, printable
 from build_rules.compiler.frontends.tflite.compressed import densified, from_nibbles
 from build_rules.compiler.graph import Array, Shape, Value
+from build_rules.model.convert.tflite_file import operator_number
 
 MOST_ELEMENTS = limits.ELEMENTS.most
 _NUMBERS = {"bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"}
@@ -157,7 +158,7 @@ def _text(raw: bytes | None) -> str:
 
 
 def _operator(code: Any) -> str:
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())  # Source: GetBuiltinCode in schema/schema_utils.cc.
+    number = operator_number(code)
     if number == tflite.BuiltinOperator.CUSTOM:
         return f'custom operator "{printable(_text(code.CustomCode()))}"'
     return _OPERATORS.get(number, f"operator number {number}")
