@@ -51,7 +51,7 @@ def _unrolled_step(model: Model) -> Step:
     is_onnx = model.format.exports == "onnx"
     return Step(
         name=f"_unrolled:{model.name}",
-        action="build_rules.model.convert.export:unrolled_from_" + ("onnx" if is_onnx else "framework"),
+        action="build_rules.model.convert.export:" + ("unrolled_from_onnx" if is_onnx else "unrolled_from_framework"),
         inputs={"exported": Input(model.exported), **({} if is_onnx else source_inputs(model))},
         outputs={"model": model.unrolled},
         options={} if is_onnx else {"recipe": model.recipe},

@@ -32,7 +32,9 @@ keras.Sequential([keras.Input((3,)), layers.Lambda(lambda values: values * 2)]).
 
 # Loops of each kind, one with state, and Keras's answers to a stream of samples.
 frames = keras.Input((6, 3), batch_size=1)
-both_ways = layers.Bidirectional(layers.GRU(4, return_sequences=True, dropout=0.1))(frames)
+pair = layers.Bidirectional(layers.GRU(4, return_sequences=True, dropout=0.1))
+both_ways = pair(frames)
+pair.backward_layer.set_weights([each / 3 for each in pair.backward_layer.get_weights()])  # Another range for each.
 memory = layers.LSTM(4, return_sequences=True, stateful=True)(both_ways)
 loops = keras.Model(frames, [both_ways, layers.SimpleRNN(3, go_backwards=True)(memory)])
 loops.save("loops.keras")
