@@ -86,8 +86,8 @@ def write_selftest(
     labels: Path | None = None,
     runtime: str = "",
 ) -> Result:
-    # The build step that makes a float16 or dynamic model checks its precision itself.
-    if precision in ("float32", "int8") and precision != (actual := read_signature(model).precision):
+    # The build step that makes a model of any other precision checks it itself.
+    if precision == "float32" and precision != (actual := read_signature(model).precision):
         what = f'the model is {actual}, and a target asks for precision = "{precision}"'
         fix = f"remove `precision` from the target, or give a {precision} model"
         raise EdgeError(what, where=preprocessing.file, fix=fix)
