@@ -117,8 +117,8 @@ def _shapes_agree(layer: Layer) -> bool:
             (rows, depth), (inner, columns) = (
                 x.shape[-2:][:: -1 if swapped else 1] for x, swapped in zip(layer.inputs, transposed, strict=True)
             )
-            stacks = zip_longest(*(x.shape[-3::-1] for x in (result, *layer.inputs)), fillvalue=1)
-            broadcasts = all({1, *sizes} == {1, wanted} for wanted, *sizes in stacks)
+            leading = zip_longest(*(x.shape[-3::-1] for x in (result, *layer.inputs)), fillvalue=1)
+            broadcasts = all({1, *sizes} == {1, wanted} for wanted, *sizes in leading)
             return broadcasts and depth == inner and result.shape[-2:] == (rows, columns)
         case ops.TopK():
             fits = source.shape[:-1] == result.shape[:-1] and result.shape[-1] <= source.shape[-1]
@@ -139,8 +139,8 @@ def _shapes_agree(layer: Layer) -> bool:
         case ops.Pad(before):
             sizes = zip_longest(before, source.shape, result.shape, fillvalue=-1)
             return all(0 <= start <= outer - inner and inner >= 0 for start, inner, outer in sizes)
-        case ops.Slice(starts, steps, counts):
-            runs = zip(starts, steps, counts, source.shape, strict=True)
+        case ops.Slice(starts, strides, counts):
+            runs = zip(starts, strides, counts, source.shape, strict=True)
             inside = all(0 <= at < size and 0 <= at + step * (n - 1) < size for at, step, n, size in runs if n)
             return inside and math.prod(counts) == result.elements
         case ops.Concatenate():

@@ -40,9 +40,7 @@ def seeds_worth_importing():
         if FAMILIES[seed % len(FAMILIES)][0].suffix == ".tflite":
             nodes = [node for node in read_tflite(graph_of(seed).content).nodes if node.operator in TFLITE_OPERATORS]
             ours = (x for x in nodes if TFLITE_OPERATORS[x.operator].always or any(t.scales for t in x.tensors))
-            kinds = {
-                (node.operator, *(tensor.dtype for tensor in (*node.tensors[:1], *node.outputs[:1]))) for node in ours
-            }
+            kinds = {(node.operator, *sorted({tensor.dtype for tensor in node.tensors})) for node in ours}
             if kinds - seen or seed < 4 * len(FAMILIES):
                 yield seed
             seen |= kinds
