@@ -121,6 +121,12 @@ def test_an_svdf_has_every_bit_of_its_factors_right(memory, tmp_path):
     assert_exact(net.save(tmp_path, *(net.svdf(x, 60, 2, 3, memory) for _ in range(3))), tmp_path, samples=4)
 
 
+def test_an_int16_matrix_product_whose_factor_vanishes_is_zero(tmp_path):
+    net = Net()
+    net.node("BATCH_MATMUL", [net.input((3, 3), "int16")] * 2, net.tensor((3, 3), "int16", 1e6), "BatchMatMulOptions")
+    assert_exact(net.save(tmp_path), tmp_path, samples=3)
+
+
 def test_a_running_sum_does_not_overflow_where_tflite_micro_does(tmp_path):
     net = Net()
     x = net.input((300,), "int8", 0.5, 0)
@@ -215,6 +221,10 @@ def detector_inputs(net):
 
 REFUSED = {
     "RELU on int16 that has no scale, or a zero point": lambda net: on_image(net, "RELU", "int16", zero_point=5),
+    "input scale outside 2^-40 to 4": lambda net: activation("TANH", net, net.input((2,), "int16", 1e-20)),
+    "near the limits of float32": lambda net: net.node(
+        "GELU", [net.input((2,), "int16", 1e37)], net.tensor((2,), "int16")
+    ),
     "HARD_SWISH with int16 input": lambda net: on_image(net, "HARD_SWISH", "int16"),
     "subtracts once too often": lambda net: on_image(net, "CUMSUM", "int8", 3, zero_point=5),
     "skips the rest of the model": lambda net: on_image(net, "CIRCULAR_BUFFER", cycles_max=2),

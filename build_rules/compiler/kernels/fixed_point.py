@@ -1,6 +1,7 @@
 """Multiplication by a real factor in integers, rounded exactly as TFLite Micro rounds it.
 
-Here and in the other kernels, a source's path is relative to tensorflow/lite/ in the tflite-micro repository.
+Here and in the other kernels, a source's path is relative to tensorflow/lite/ in the tflite-micro repository. As of
+August 2026, many of those files divide scales in single precision. The tflite-micro wheel that we require uses doubles.
 """
 
 from tvm import tirx
@@ -42,6 +43,8 @@ def scale_wide(value: Expr, factor: float) -> Expr:
     """
     mantissa, exponent = Multiplier.of(factor)
     short, bits = min((mantissa + 2**15) >> 16, 2**15 - 1), 15 - exponent
+    if not mantissa:  # TVM would fold a product with 0, and then miss the stage that computes `value`.
+        short, bits = 1, 62
     return narrowed((value * wide(short) + wide(1 << (bits - 1))) >> wide(bits))
 
 

@@ -111,6 +111,8 @@ def square_root(node: Node) -> list[Layer]:
 def _smooth(function: Callable[[float], float], node: Node) -> list[Layer]:
     """Source: LUTPopulateInt8 in kernels/internal/common.h, in single precision."""
     source, output = _ends(node)
+    if not all(2**-100 < tensor.scales[0] < 2**100 for tensor in (source, output)):
+        raise Unsupported("with a scale near the limits of float32")
     if source.dtype == "int16":
         table = integers.interpolation_table(function, source.scales[0], 0, output.scales[0])
         return layer(node, Interpolate(node.operator.lower(), table), source)
@@ -168,8 +170,8 @@ def _s_curve(
     source, output = _ends(node)
     if source.dtype == "int16":
         check_units(output, 2**15, 0)
-        if source.scales[0] >= 4:
-            raise Unsupported("with an input scale of 4 or more")  # TFLite Micro's product would overflow.
+        if not 2**-40 < source.scales[0] < 4:  # TFLite Micro's multiplier would vanish, or its product overflow.
+            raise Unsupported("with an input scale outside 2^-40 to 4")
         return layer(node, SCurve("tanh" if node.operator == "TANH" else "logistic"), source)
     steps = 2**fraction_bits
     check_units(output, steps, limits(output.dtype)[0] + zero)

@@ -85,6 +85,7 @@ def _integer_svdf(node: Node, source: Tensor, state: Tensor, output: Tensor) -> 
     by_time = checked(required(node, 2), "input", [state.dtype]).value
     assert by_feature.data is not None
     assert by_time.data is not None
+    # The tflite-micro wheel works these out in double precision.
     into = source.scales[0] * by_feature.scale / state.scales[0]
     out_of = state.scales[0] * by_time.scale / output.scales[0]
     check_factor(max(into, out_of))
