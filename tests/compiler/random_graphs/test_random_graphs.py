@@ -7,12 +7,12 @@ import pytest
 
 from build_rules.compiler.graph import Conv, Imported
 from tests.compiler.random_graphs.__main__ import main
-from tests.compiler.random_graphs.graphs import graph_of
+from tests.compiler.random_graphs.graphs import FAMILIES, graph_of
 from tests.compiler.random_graphs.machines import machines
 from tests.compiler.random_graphs.trials import carry_out, trials_for
 
 QUICK = range(28, 44)
-SLOW = range(8)
+SLOW = range(len(FAMILIES))
 
 
 def check(seeds, machine, tmp_path_factory):

@@ -110,8 +110,10 @@ class Importer(IndexingImporter):
         """TVM lacks the option `reverse`."""
         node, source, shape = self._read(op)
         axis = axis_of(setting(node, 1, "an axis", count=1)[0], len(shape))
-        ordered = partial(relax.op.flip, axis=axis) if node.options.get("Reverse") else lambda x: x
-        return ordered(relax.op.cumsum(ordered(source), axis, exclusive=bool(node.options.get("Exclusive"))))
+        add_up = partial(relax.op.cumsum, axis=axis, exclusive=bool(node.options.get("Exclusive")))
+        return (
+            relax.op.flip(add_up(relax.op.flip(source, axis)), axis) if node.options.get("Reverse") else add_up(source)
+        )
 
     def convert_select(self, op: Any) -> Any:
         """In SELECT, but not in SELECT_V2, a condition of one axis lies along the first. TVM takes it for the last."""
