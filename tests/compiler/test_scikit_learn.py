@@ -8,6 +8,7 @@ from sklearn import compose, decomposition, ensemble, impute, linear_model, neur
 from sklearn.pipeline import make_pipeline
 
 from build_rules.model.convert import onnx_file
+from build_rules.model.samples.labels import read_labels
 from tests.compiler.host import Compiled, onnx_runtime
 from tests.projects import Project
 
@@ -81,6 +82,14 @@ def test_the_labels_equal_onnxruntimes_and_the_scores_are_close(name, tmp_path):
     for row in rows:
         for ours, theirs in zip(model(row), as_tensors(estimator, reference(row)), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5, strict=True)
+
+
+def test_the_labels_file_names_the_scores_and_not_the_one_label(tmp_path):
+    exported("tree", tmp_path / "source.onnx")
+    onnx_file.prepare(tmp_path / "source.onnx", tmp_path / "m.onnx", {}, "m.toml")
+    (tmp_path / "labels.txt").write_text("down\nleft\nup\n")
+    outputs = onnx_file.signature(tmp_path / "m.onnx").outputs
+    assert read_labels(tmp_path / "labels.txt", outputs) == ("down", "left", "up")
 
 
 @pytest.mark.slow

@@ -66,7 +66,11 @@ def tolerance(expected: Array, slack: float, float_bound: float | None = None) -
     return max(float_bound, 2 * float(np.spacing(np.abs(expected[np.isfinite(expected)]).max(initial=0))))
 
 
-def _slack(reference_model: ReferenceModel, outputs: Sequence[Array], runtime: str) -> tuple[float, ...]:
+def _slack(
+    reference_model: ReferenceModel, columns: Sequence[Array], outputs: Sequence[Array], runtime: str
+) -> tuple[float, ...]:
+    if measure := reference_model.reference.measure_slack:
+        return measure(columns)
     # For compiled code, LiteRT runs such a model with float weights, and so rounds nothing.
     has_float_weights = reference_model.reference.name == "litert" and not runtime
     if reference_model.signature.precision != "dynamic" or has_float_weights:
@@ -99,7 +103,7 @@ def write_selftest(
     for stem, arrays in (("input", sample.inputs), ("output", outputs)):
         for index, array in enumerate(arrays):
             (folder / f"{stem}_{index}.bin").write_bytes(array.tobytes())
-    pairs = zip(outputs, _slack(reference_model, outputs, runtime), strict=True)
+    pairs = zip(outputs, _slack(reference_model, as_columns([sample]), outputs, runtime), strict=True)
     selftest = SelfTest(
         tolerances=tuple(tolerance(output, slack, reference.float_bound) for output, slack in pairs),
         sample=sample.name,
@@ -149,7 +153,7 @@ def record_answers(
     about = About(
         reference=reference.name,
         tensors=reference_model.outputs,
-        slack=_slack(reference_model, outputs, runtime),
+        slack=_slack(reference_model, inputs, outputs, runtime),
         classifier=reference_model.classifier,
         names=[sample.name for sample in samples],
         true_classes=[sample.true_class for sample in samples],

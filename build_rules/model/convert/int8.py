@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from build_rules.base.errors import EdgeError
+from build_rules.base.errors import EdgeError, ToolError
 from build_rules.base.result import Result
 from build_rules.model.convert import canonical, framework_process, onnx_int8, tflite_loops
 from build_rules.model.convert.calibration_range import range_warnings
@@ -60,13 +60,15 @@ def to_int8(
 
     reference_model = ReferenceModel(source, exported or source, preprocessing, labels)
     columns, warnings = calibration_columns(reference_model, calibration, preprocessing)
+    checked = [column[spread(len(column), _SAMPLES_CHECKED)] for column in columns]
+    answers = reference_model.reference.run_all(checked)
     _quantise(source, columns, model, deployed)
 
-    checked = [column[spread(len(column), _SAMPLES_CHECKED)] for column in columns]
     signature = read_signature(deployed)
     inputs = [quantise(column, tensor) for column, tensor in zip(checked, signature.inputs, strict=True)]
-    ours = real_rows(open_reference(deployed).run_all(inputs), signature.outputs)
-    theirs = real_rows(reference_model.reference.run_all(checked), reference_model.outputs)
+    scores = slice(reference_model.gives_label, None)  # A label is no quantity, and a large one would hide the scores.
+    ours = real_rows(open_reference(deployed).run_all(inputs)[scores], signature.outputs[scores])
+    theirs = real_rows(answers[scores], reference_model.outputs[scores])
     similarity, errors = cosine(ours, theirs), np.abs(ours - theirs).max(axis=1)
     closeness = f"against the float model, cosine {similarity:.4f} and largest error {errors.max():.3g}"
     if fault := cosine_fault("in int8", similarity, min_cosine):
@@ -78,7 +80,14 @@ def to_int8(
 
 def _quantise(source: Path, columns: list[Array], model: Path, deployed: Path) -> None:
     if source.suffix == ".onnx":
-        onnx_int8.quantise(source, columns, model)
+        try:
+            onnx_int8.quantise(source, columns, model)
+        except (EdgeError, OSError):
+            raise
+        except Exception as error:  # onnxruntime has no common error type.
+            details = str(error).strip().splitlines()[:3]
+            fix = 'check the calibration data, or use precision = "float32"'
+            raise ToolError("onnxruntime cannot quantise this model", details=details, fix=fix) from error
         onnx_int8.with_integer_interface(model, deployed)
         return
     if tflite_loops.has_loops(source):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from build_rules.base.errors import ToolError
 from build_rules.base.signature import Signature
 from build_rules.model.convert.frameworks.network import run_each
 from build_rules.model.samples.values import Array
@@ -50,6 +51,8 @@ class Reference:
     float_bound: float | None = None  # A tighter tolerance for floats, where correct code adds in the same order.
     # Runs one sample from a fresh state, and returns every tensor that depends on the input's values or on state.
     trace: Callable[[Sequence[Array]], list[Intermediate]] | None = None
+    # Returns `slack` for some samples, where it depends on them. See onnx_tail.py.
+    measure_slack: Callable[[Sequence[Array]], tuple[float, ...]] | None = None
 
     def run_all(self, columns: Sequence[Array]) -> list[Array]:
         """Run many samples. `columns` has one array for each input, with the samples along its first axis."""
@@ -79,7 +82,13 @@ def onnx_reference(content: bytes, slack: tuple[float, ...] = ()) -> Reference:
     names = [each.name for each in session.get_inputs()]
 
     def run(inputs: Sequence[Array]) -> list[Array]:
-        return list(session.run(None, dict(zip(names, map(np.asarray, inputs), strict=True))))
+        feeds = dict(zip(names, map(np.asarray, inputs), strict=True))
+        try:
+            return list(session.run(None, feeds))
+        except Exception as error:  # onnxruntime has no common error type.
+            fix = "check that the samples under [data] and `shape` under [input] are ones that the model takes"
+            details = str(error).strip().splitlines()[:3]
+            raise ToolError("onnxruntime stopped on a sample", details=details, fix=fix) from error
 
     def trace(inputs: Sequence[Array]) -> list[Intermediate]:
         model = onnx.load_from_string(content)

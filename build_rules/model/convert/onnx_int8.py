@@ -31,7 +31,9 @@ _MOST_RATIO = 4  # Between two divisors. Each doubling of it costs the channel w
 
 def quantise(source: Path, samples: Sequence[Array], model: Path) -> None:
     """Write the QDQ form, with int8 activations and a scale for each channel of the weights."""
-    floats = recurrent.as_scans(_simplified(source))
+    original = onnx.load(source)
+    scaled = {node.output[0] for node in original.graph.node if node.op_type == "Scaler"}
+    floats = recurrent.as_scans(_simplified(original))
     onnx_int8_scans.prepare_scans(floats.graph)
     body_ranges = onnx_int8_scans.measure_bodies(floats, samples)
     operators = sorted({*registry.QLinearOpsRegistry, *registry.QDQRegistry, *_ALSO_QUANTISED})
@@ -50,7 +52,7 @@ def quantise(source: Path, samples: Sequence[Array], model: Path) -> None:
             Samples(),
             quant_format=quantization.QuantFormat.QDQ,
             op_types_to_quantize=operators,
-            nodes_to_exclude=_kept_in_float(floats.graph),
+            nodes_to_exclude=_kept_in_float(floats.graph, scaled),
             per_channel=True,
             activation_type=quantization.QuantType.QInt8,
             weight_type=quantization.QuantType.QInt8,
@@ -64,10 +66,11 @@ def quantise(source: Path, samples: Sequence[Array], model: Path) -> None:
     model.write_bytes(proto.SerializeToString(deterministic=True))
 
 
-def _kept_in_float(graph: onnx.GraphProto) -> list[str]:
+def _kept_in_float(graph: onnx.GraphProto, scaled: set[str]) -> list[str]:
     """Name the divisions that 8 bits would ruin, the subtraction before each, and the readers of exact inputs.
 
     Such divisions usually standardise features of very different sizes, which cannot share one scale before that.
+    So does scikit-learn's Scaler, which has become a subtraction and a product. `scaled` names its results.
     """
     constants = {tensor.name: tensor for tensor in graph.initializer}
     subtractions = {node.output[0]: node for node in graph.node if node.op_type == "Sub"}
@@ -77,14 +80,16 @@ def _kept_in_float(graph: onnx.GraphProto) -> list[str]:
             kept.append(node)
         elif (sizes := np.abs(onnx.numpy_helper.to_array(constants[node.input[1]]))).max() > _MOST_RATIO * sizes.min():
             kept += filter(None, [node, subtractions.get(node.input[0])])
-    kept += _readers_of_exact_inputs(graph)
+    products = [node for node in graph.node if scaled.intersection(node.output)]
+    scalers = [*products, *(subtractions[node.input[0]] for node in products if node.input[0] in subtractions)]
+    kept += [*scalers, *_readers_of_exact_inputs(graph, scalers)]
     for node in kept:
         node.name = node.name or node.output[0]
     return [node.name for node in kept]
 
 
-def _readers_of_exact_inputs(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Find the float inputs that hold categories or NaN, as scikit-learn's may. Rounding would change their meaning."""
+def _readers_of_exact_inputs(graph: onnx.GraphProto, scalers: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Find the float inputs that rounding would ruin: those with categories or NaN, and those that `scalers` read."""
     moved = {value.name for value in graph.input if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT}
     moves = []
     for node in graph.node:
@@ -94,7 +99,7 @@ def _readers_of_exact_inputs(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 
     def is_exact(node: onnx.NodeProto) -> bool:
         to_integers = node.op_type == "Cast" and any(x.name == "to" and x.i in _INDEX_TYPES for x in node.attribute)
-        return to_integers or node.op_type in ("Equal", "IsNaN")
+        return to_integers or node.op_type in ("Equal", "IsNaN") or node in scalers
 
     exact = moved.intersection(name for node in filter(is_exact, graph.node) for name in node.input)
     for node in reversed(moves):
@@ -150,9 +155,9 @@ def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
         names[:] = [new if name == old else name for name in names]
 
 
-def _simplified(source: Path) -> onnx.ModelProto:
+def _simplified(original: onnx.ModelProto) -> onnx.ModelProto:
     """Fold constants and batch normalisation, and move to an operator set that has a scale for each channel."""
-    proto = normalised(recurrent.time_major(onnx.load(source)))
+    proto = normalised(recurrent.time_major(original))
     proto.ir_version = max(proto.ir_version, 7)
     make_weights_constant(proto)
     if next(each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")) < _PER_CHANNEL_OPSET:

@@ -1,4 +1,4 @@
-"""Mends what exporters write and onnx's checker or onnxruntime refuses. A valid model of tensors stays as it is."""
+"""Mends what exporters write and onnx's checker or onnxruntime refuses. Other models stay as they are."""
 
 from contextlib import suppress
 
@@ -20,6 +20,7 @@ def repaired(model: onnx.ModelProto, where: str) -> onnx.ModelProto:
     if any(node.domain == onnx_ml.DOMAIN for node in model.graph.node):
         onnx_opsets.set_opset(model, onnx_opsets.opset_of(model))
         use_tensors(model.graph)
+        _accept_unknown_categories(model)
         _replace_output_shapes(model)
     model = _with_newer_operators(model)
     if any(node.op_type == "PRelu" for node in all_nodes(model)):
@@ -31,6 +32,13 @@ def complete_outputs(model: onnx.ModelProto) -> None:
     """Give the outputs the shapes that onnx's own inference has not found."""
     if any(fixed_shape(value.type) is None for value in model.graph.output):
         declare_outputs(model.graph, rewrite(_normal_copy(model), lambda _: None))
+
+
+def _accept_unknown_categories(model: onnx.ModelProto) -> None:
+    """Generated code gives zeros for one. onnxruntime would stop, and on the build's own random samples too."""
+    for node in (node for node in all_nodes(model) if (node.domain, node.op_type) == (onnx_ml.DOMAIN, "OneHotEncoder")):
+        for each in (each for each in node.attribute if each.name == "zeros"):
+            each.i = 1
 
 
 def _replace_output_shapes(model: onnx.ModelProto) -> None:

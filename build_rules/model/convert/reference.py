@@ -3,6 +3,8 @@
 A reference interpreter shares no code with our backends, so its answers can judge theirs.
 """
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -41,12 +43,7 @@ def open_reference(model: Path, *, interpreted: bool = False) -> Reference:
         return open_simulator(model, signature)
     try:
         if model.suffix == ".onnx":
-            content = model.read_bytes()
-            if interpreted and signature.precision in ("int8", "dynamic"):
-                from build_rules.model.convert.onnx_on_arm import as_on_arm
-
-                content = as_on_arm(content)
-            return onnx_reference(content, approximate_slack(signature))
+            return _open_onnx(model.read_bytes(), signature, interpreted)
         from build_rules.model.convert.tflite_reference import tflite_reference
 
         return tflite_reference(model, signature, interpreted=interpreted)
@@ -55,3 +52,17 @@ def open_reference(model: Path, *, interpreted: bool = False) -> Reference:
     except Exception as error:  # The interpreters have no common error type.
         details = str(error).strip().splitlines()[:3]
         raise ToolError("the reference interpreter cannot run this model", where=model.name, details=details) from error
+
+
+def _open_onnx(content: bytes, signature: Signature, interpreted: bool) -> Reference:
+    slack = approximate_slack(signature)
+    if interpreted and signature.precision in ("int8", "dynamic"):
+        from build_rules.model.convert.onnx_on_arm import as_on_arm
+
+        return onnx_reference(as_on_arm(content), slack)
+    reference = onnx_reference(content, slack)
+    if signature.precision == "int8" and not all(slack):
+        from build_rules.model.convert.onnx_tail import measured_slack
+
+        return replace(reference, measure_slack=partial(measured_slack, content, slack))
+    return reference

@@ -19,19 +19,23 @@ _CLASSIC_CLASSIFIERS = {"LinearClassifier", "SVMClassifier", "TreeEnsembleClassi
 
 
 def read_labels(path: Path | None, outputs: Sequence[Tensor]) -> tuple[str, ...]:
-    """Read a file with one label on each line, in the order of the first output's elements."""
+    """Read a file with one label on each line, in the order of the first output's elements.
+
+    If a class comes first and then its scores, the labels may follow the scores.
+    """
     if path is None:
         return ()
     labels = tuple(line.strip() for line in read_text(path).rstrip().split("\n"))
-    shape = outputs[0].shape
+    has_class = len(outputs) == 2 and outputs[0].dtype == "int64"
+    shapes = [output.shape for output in outputs[: 1 + has_class]]
     if labels == ("",):
         raise EdgeError("the file is empty", where=path.as_posix(), fix="give one label a line")
     if "" in labels:
         raise EdgeError("the line is empty", where=f"{path.as_posix()}:{labels.index('') + 1}", fix="name the class")
     if all(label.startswith(f"{number} ") for number, label in enumerate(labels)):
         labels = tuple(label.partition(" ")[2].strip() for label in labels)  # As Teachable Machine writes them.
-    if len(labels) not in (math.prod(shape), max(math.prod(shape), 2), *shape[1:]):
-        what = f"there are {len(labels)} labels, and the model's output is {list(shape)}"
+    if all(len(labels) not in (math.prod(shape), max(math.prod(shape), 2), *shape[1:]) for shape in shapes):
+        what = f"there are {len(labels)} labels, and the model's output is {list(shapes[-1])}"
         raise EdgeError(what, where=path.as_posix(), fix="give one label a line, and nothing else")
     return labels
 

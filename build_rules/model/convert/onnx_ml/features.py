@@ -62,7 +62,7 @@ def feature_vectorizer(old: Rewrite) -> None:
 
 
 def one_hot_encoder(old: Rewrite) -> None:
-    """An unknown category gives zeros, also where onnxruntime would stop with an error."""
+    """An unknown category gives zeros, whatever the attribute `zeros` says."""
     whole = old.add("Cast", old.reshape(old.input(0), *input_shape(old), 1), to=TensorProto.INT64)
     old.give(old.add("Where", old.add("Equal", whole, np.array(old.attribute("cats_int64s"), np.int64)), ONE, ZERO))
 
