@@ -64,6 +64,23 @@ def test_an_s_curve_is_exact_for_every_int16(operator, tmp_path):
     assert_exact_on(net.save(tmp_path, *outputs), None, *[EVERY_INT16] * len(scales))
 
 
+@pytest.mark.parametrize("operator", ["LOGISTIC", "TANH"])
+@pytest.mark.parametrize("reference", ["tflite-micro", "litert"])
+def test_an_s_curve_does_not_overflow_at_a_coarse_scale_and_verify_agrees(operator, reference, tmp_path):
+    net, scales = Net(), (4.0, 5.33, 5.34, 9.0, 16.9, 1e9)
+    outputs = [activation(operator, net, net.input(EVERY_INT16.shape, "int16", scale)) for scale in scales]
+    extra = [net.constant(np.int64([1]))] if reference == "litert" else []  # TFLite Micro is not used with int64.
+    path, sample = net.save(tmp_path, *outputs, *extra), [EVERY_INT16] * len(scales)
+    judge, results = open_reference(path), Compiled(path, tmp_path)(*sample)
+    assert judge.name == reference
+    for scale, ours, theirs in zip(scales, results, judge.run(sample), strict=False):
+        x = EVERY_INT16 * scale
+        np.testing.assert_array_equal(ours, theirs)
+        np.testing.assert_allclose(
+            ours / 2**15, np.tanh(x) if operator == "TANH" else (1 + np.tanh(x / 2)) / 2, 0, 1e-4
+        )
+
+
 @pytest.mark.parametrize(
     ("operator", "dtype", "units"),
     [
@@ -221,7 +238,7 @@ def detector_inputs(net):
 
 REFUSED = {
     "RELU on int16 that has no scale, or a zero point": lambda net: on_image(net, "RELU", "int16", zero_point=5),
-    "input scale outside 2^-40 to 4": lambda net: activation("TANH", net, net.input((2,), "int16", 1e-20)),
+    "input scale of 2^-40 or less": lambda net: activation("TANH", net, net.input((2,), "int16", 1e-20)),
     "near the limits of float32": lambda net: net.node(
         "GELU", [net.input((2,), "int16", 1e37)], net.tensor((2,), "int16")
     ),

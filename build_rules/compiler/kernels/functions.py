@@ -92,6 +92,9 @@ def s_curve(operator: SCurve, layer: Layer, isa: Isa) -> Kernel:
     bits = 8 if operator.kind == "tanh" else 9  # tanh(x) is 2 * sigmoid(2 * x) - 1.
 
     def build(stage: _Stage, value: Tensor, entries: Tensor) -> _Element:
+        if multiplier >= 2**16:  # The product could overflow, as TFLite Micro's does. Two steps reach the table's end.
+            unclamped = value
+            value = stage("clamped", lambda i: tirx.max(tirx.min(unclamped[i], 2), -2))
         x = stage("argument", lambda i: (value[i] * multiplier + (1 << shift) // 2) >> shift)
         at = stage("at", lambda i: tirx.min(tirx.max(x[i], -x[i]), LAST_SIGMOID << bits))
         height = stage("height", lambda i: sigmoid_height(entries, at[i], bits))
@@ -110,7 +113,7 @@ def _to_table_steps(scale: float, exact: tuple[int, ...]) -> tuple[int, int]:
     exponent = round(math.log2(scale))
     if exponent in exact and abs(math.log2(scale) - exponent) < 1e-3:
         return 3 << (exponent + 12), 0
-    factor, shift = scale * 3 * 2**12, 0
+    factor, shift = min(scale * 3 * 2**12, 2**17), 0  # With this much, one step lies beyond the table.
     while factor <= _INT16[1] / 2 and shift <= 30:
         factor, shift = factor * 2, shift + 1
     return int(factor), shift

@@ -23,16 +23,17 @@ _TAKE_REAL_INTEGERS = {_OP.DEQUANTIZE, _OP.CAST, _OP.IF, _OP.WHILE, _OP.CUSTOM} 
 # Which input is the bias, for the operators that TFLite Micro computes from int16 with an int64 bias only.
 _WIDE_BIASES = {_OP.DEPTHWISE_CONV_2D: 2, _OP.TRANSPOSE_CONV: 3}
 _NARROW_BIASES = {_TYPE.INT16: "<i2", _TYPE.INT32: "<i4"}
+_COARSE_SCALE = 16 / 3  # From here on, an int16 times the multiplier of LOGISTIC or TANH may not fit in an int32.
 
 
 def for_litert(content: bytes) -> bytes:
     """Return the model as LiteRT should run it, to judge compiled code. Most models need no change."""
-    return _edited(content, _dequantise_weights, _widen_biases)
+    return _edited(content, _dequantise_weights, _widen_biases, _clamp_s_curves)
 
 
 def for_micro(content: bytes) -> bytes:
     """Likewise for TFLite Micro. Its DEQUANTIZE knows only one scale, so a dynamic-range layer is left to LiteRT."""
-    return _edited(content, _widen_biases)
+    return _edited(content, _widen_biases, _clamp_s_curves)
 
 
 def _edited(content: bytes, *edits: Callable[[schema.ModelT, schema.SubGraphT], bool]) -> bytes:
@@ -96,6 +97,32 @@ def _widen_biases(model: schema.ModelT, graph: schema.SubGraphT) -> bool:
                 if builtin == _OP.TRANSPOSE_CONV:
                     operator.builtinOptions.quantizedBiasType = _TYPE.INT64
     return len(graph.tensors) > count
+
+
+def _clamp_s_curves(model: schema.ModelT, graph: schema.SubGraphT) -> bool:
+    """Clamp the input of an int16 LOGISTIC or TANH whose scale is so coarse that the interpreters overflow.
+
+    No true result changes, because both curves are flat beyond 10.7.
+    """
+    count = len(graph.tensors)
+    for builtin, operator in list(_operators(model, graph)):
+        source = graph.tensors[operator.inputs[0]] if builtin in (_OP.LOGISTIC, _OP.TANH) else None
+        if source and source.type == _TYPE.INT16 and (scale := _first_scale(source)) >= _COARSE_SCALE:
+            units = schema.QuantizationParametersT(scale=[min(scale, 16.0)], zeroPoint=[0])
+            for extreme, limit in ((_OP.MINIMUM, 2), (_OP.MAXIMUM, -2)):  # These ignore scales.
+                inputs = [operator.inputs[0], add_constant(model, graph, np.array([limit], np.int16), b"")]
+                graph.tensors[-1].quantization = units
+                clamped = add_tensor(graph, copy.copy(source))
+                vars(graph.tensors[clamped]).update(buffer=0, quantization=units)
+                step = schema.OperatorT(operator_code(model, extreme), inputs, [clamped])
+                graph.operators.insert(graph.operators.index(operator), step)
+                replace_input(operator, 0, clamped)
+    return len(graph.tensors) > count
+
+
+def _first_scale(tensor: schema.TensorT) -> float:
+    scales = tensor.quantization.scale if tensor.quantization else None
+    return 0.0 if scales is None or not len(scales) else float(scales[0])
 
 
 def _operators(model: schema.ModelT, graph: schema.SubGraphT) -> Iterator[tuple[int, schema.OperatorT]]:

@@ -170,8 +170,8 @@ def _s_curve(
     source, output = _ends(node)
     if source.dtype == "int16":
         check_units(output, 2**15, 0)
-        if not 2**-40 < source.scales[0] < 4:  # TFLite Micro's multiplier would vanish, or its product overflow.
-            raise Unsupported("with an input scale outside 2^-40 to 4")
+        if source.scales[0] <= 2**-40:  # TFLite Micro's multiplier would vanish.
+            raise Unsupported("with an input scale of 2^-40 or less")
         return layer(node, SCurve("tanh" if node.operator == "TANH" else "logistic"), source)
     steps = 2**fraction_bits
     check_units(output, steps, limits(output.dtype)[0] + zero)
