@@ -307,6 +307,7 @@ class _Writer:
 
     def table(self, kind, **fields):
         fields = {name: self.builder.CreateString(v) if isinstance(v, str) else v for name, v in fields.items()}
+        fields = {name: self.numbers(v, v.dtype) if isinstance(v, np.ndarray) else v for name, v in fields.items()}
         getattr(tflite, f"{kind}Start")(self.builder)
         for name, value in fields.items():
             getattr(tflite, f"{kind}Add{name}")(self.builder, value)

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
-from tests.compiler.host import Compiled, litert, tflite_micro
+from build_rules.model.convert.reference import open_reference
+from tests.compiler.host import Compiled, assert_close, tflite_micro
 from tests.tflite_models import Net
 
 F, INT = "float32", "int32"
 BLOCKS = np.int32([2, 3]), np.int32([[1, 1], [0, 1]])
+STRIDES_3D = {"StrideD": 2, "StrideH": 1, "StrideW": 2}
 
 
 def case(operator, inputs, shape, dtype=F, options=None, **fields):
@@ -30,6 +32,23 @@ CASES = [
     case("BATCH_MATMUL", [(2, 1, 4, 3), (3, 5, 4)], (2, 3, 3, 5), F, "BatchMatMulOptions", AdjX=True, AdjY=True),
     case("BATCH_MATMUL", [(2, 3, 4), np.eye(4, 5, 1, F)], (2, 3, 5), F, "BatchMatMulOptions"),
     case("FULLY_CONNECTED", [(2, 3, 4), (5, 4), None], (6, 5), F, "FullyConnectedOptions"),
+    case("FULLY_CONNECTED", [(1, 2, 2, 3), np.eye(5, 12, 3, F), np.ones(5, F)], (1, 5), F, "FullyConnectedOptions"),
+    case("FULLY_CONNECTED", [(2, 3, 4), (5, 4), (5,)], (2, 3, 5), F, "FullyConnectedOptions", KeepNumDims=True),
+    case("CAST", [(8,)], (8,), INT, "CastOptions"),
+    *(case(name, [(20,)], (20,)) for name in ("ROUND", "SIGN", "RELU_0_TO_1", "RELU_N1_TO_1")),
+    *(case(name, [(9,), (9,)], (9,)) for name in ("ATAN2", "STABLEHLO_ADD", "STABLEHLO_MULTIPLY")),
+    *(case(name, [(9,), (9,)], (9,)) for name in ("STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM")),
+    *(case(name, [(INT, (20,))] * 2, (20,), INT) for name in ("BITWISE_XOR", "RIGHT_SHIFT")),
+    case("FAKE_QUANT", [(20,)], (20,), F, "FakeQuantOptions", Min=-1.0, Max=1.0, NumBits=8),
+    case("BUCKETIZE", [(INT, (20,))], (20,), INT, "BucketizeOptions", Boundaries=np.float32([-3, 0, 1.5, 4])),
+    case("DILATE", [(2, 3), ints(2, 3), np.array(1.5, F)], (3, 7)),
+    case("CONV_3D", [(1, 4, 3, 5, 2), (3, 2, 2, 2, 3), (3,)], (1, 2, 3, 3, 3), F, "Conv3DOptions", **STRIDES_3D),
+    case("REVERSE_SEQUENCE", [(2, 4, 3), ("index", (4,))], (2, 4, 3), F, "ReverseSequenceOptions", BatchDim=1),
+    case("SEGMENT_SUM", [(4, 2), ints(0, 0, 1, 2)], (3, 2)),
+    *(
+        case(f"UNSORTED_SEGMENT_{kind}", [(4, 3, 2), (INT, (4, 3)), np.array(8, INT)], (8, 2))
+        for kind in ("SUM", "PROD", "MAX", "MIN")
+    ),
     case("SPACE_TO_BATCH_ND", [(2, 4, 5, 3), *BLOCKS], (12, 3, 2, 3)),
     case("BATCH_TO_SPACE_ND", [(12, 3, 2, 3), *BLOCKS], (2, 4, 5, 3)),
     case("SPACE_TO_BATCH_ND", [(1, 7, 2), ints(4), ints([1, 0])], (4, 2, 2)),
@@ -115,9 +134,8 @@ def test_an_operator_agrees_with_litert(operator, inputs, shape, dtype, options,
     net, rng = Net(), np.random.default_rng(0)
     net.node(operator, [add_input(net, entry) for entry in inputs], net.tensor(shape, dtype), options, **fields)
     model = Compiled(path := net.save(tmp_path), tmp_path, flags=("-O0",))
-    # LiteRT's reference kernel for LRN leaves the last channel out of each window.
-    kernels = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if operator.startswith("LOCAL") else "BUILTIN_REF"
-    reference = tflite_micro(path) if operator == "BROADCAST_TO" else litert(path, kernels)
+    judge = open_reference(path)  # LiteRT, as `verify` runs it.
+    reference = tflite_micro(path) if operator == "BROADCAST_TO" else lambda *sample: judge.run(sample)
     for _ in range(4):
         sample = [draw(rng, tensor) for tensor in net.inputs]
         np.testing.assert_allclose(model(*sample)[0], reference(*sample)[0], rtol=1e-5, atol=1e-5, strict=True)
@@ -131,3 +149,18 @@ def test_a_computed_index_outside_its_axis_takes_the_nearest_element(operator, t
     net.node(operator, inputs, net.tensor((3, 2), F), "GatherOptions" if operator == "GATHER" else None)
     indices = ints(-(2**31), 1, 2**31 - 1).reshape(net.inputs[0].shape)
     np.testing.assert_array_equal(Compiled(net.save(tmp_path), tmp_path)(indices)[0], table)
+
+
+def test_the_layer_after_a_dense_layer_sees_its_rows_on_one_axis(tmp_path):
+    net = Net()
+    inputs = [net.input((2, 2, 4), F), net.constant(np.eye(2, 4, 1, F)), None]
+    rows = net.node("FULLY_CONNECTED", inputs, net.tensor((4, 2), F), "FullyConnectedOptions")
+    net.node("CUMSUM", [rows, net.integers(0)], net.like(rows), "CumsumOptions")
+    assert_close(net.save(tmp_path), tmp_path)
+
+
+def test_a_very_short_vector_is_normalised_to_length_1(tmp_path):
+    net = Net()
+    net.node("L2_NORMALIZATION", [net.input((1, 2), F)], net.tensor((1, 2), F), "L2NormOptions")
+    path, x = net.save(tmp_path), np.float32([[3e-6, 4e-6]])
+    np.testing.assert_allclose(Compiled(path, tmp_path)(x), tflite_micro(path)(x), rtol=1e-6)

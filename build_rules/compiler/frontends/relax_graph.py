@@ -23,7 +23,6 @@ from build_rules.compiler.frontends.relax_layers import (
 )
 from build_rules.compiler.graph import Conv, Graph, Imported, Layer, Reshape, Shape, Value
 
-FLOAT_FIX = "export the model without them, and do their work in your own code before or after the model's"
 _STATIC_FIX = "export the model with fixed shapes and no control flow, or do this part in your own code"
 # Fused operators may become one expression, which we print recursively. TVM's default of 256 overflows the stack.
 _MOST_FUSED = 48

@@ -63,12 +63,25 @@ def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) ->
     content = with_fine_comparisons(for_litert(content))
 
     def trace(inputs: Sequence[Array]) -> list[Intermediate]:
-        interpreter = interpreters.litert_interpreter(content, keep_tensors=True)
+        interpreter = _litert(content, unpacked, keep_tensors=True)
         invoke_litert(interpreter, inputs)
         return list(_intermediates(unpacked, interpreter.get_tensor))
 
-    run = _runner(lambda: interpreters.litert_interpreter(content), invoke_litert, stateful)
+    run = _runner(lambda: _litert(content, unpacked), invoke_litert, stateful)
     return Reference("litert", with_zeros_in_unused_rows(unpacked, run), slack, trace=trace)
+
+
+def _litert(content: bytes, model: schema.ModelT, *, keep_tensors: bool = False) -> Any:
+    """LiteRT's reference kernel for local response normalisation leaves the last channel out of each window."""
+    if all(builtin != _OP.LOCAL_RESPONSE_NORMALIZATION for _, builtin, _ in _operators(model)):
+        return interpreters.litert_interpreter(content, keep_tensors=keep_tensors)
+    from ai_edge_litert.interpreter import OpResolverType
+
+    return interpreters.start_litert(
+        content,
+        experimental_preserve_all_tensors=keep_tensors,
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    )
 
 
 def _suits_tflite_micro(signature: Signature, model: schema.ModelT) -> bool:

@@ -15,6 +15,7 @@ from build_rules.compiler.frontends.tflite.file import Node
 from build_rules.compiler.frontends.tflite.indexing import IndexingImporter
 from build_rules.compiler.frontends.tflite.operands import axis_of, optional, setting, window
 from build_rules.compiler.graph import Shape
+from build_rules.compiler.integers import clamp, round_away, single
 
 
 class Importer(IndexingImporter):
@@ -44,6 +45,56 @@ class Importer(IndexingImporter):
         node, _, shape = self._read(op)
         axes = sorted({axis_of(number, len(shape)) for number in setting(node, 1, "axes")})
         return super()._convert_reduce(lambda source, _, keep: relax_op(source, axes, keep), op)
+
+    def convert_cast(self, op: Any) -> Any:
+        """TVM takes the type from the options, which the interpreters ignore and a file need not fill in."""
+        node, source, _ = self._read(op)
+        return relax.op.astype(source, node.outputs[0].dtype)
+
+    def convert_fully_connected(self, op: Any) -> Any:
+        """TVM does not cut the input into rows that are as long as those of the weights."""
+        (node, source, shape), (_, weights, (units, depth)) = self._read(op), self._read(op, 1)
+        rows = (*shape[:-1], depth) if node.options.get("KeepNumDims") else (math.prod(shape) // depth, depth)
+        source = source if rows == shape else relax.op.reshape(source, rows)
+        sums = relax.op.matmul(source, relax.op.permute_dims(weights))
+        if optional(node, 2):
+            sums = relax.op.add(sums, relax.op.reshape(self._read(op, 2)[1], (units,)))
+        return self.convert_fused_activation_function(sums, node.options.get("FusedActivationFunction", 0))
+
+    def _convert_elemwise(self, op: Any, relax_op: Any, comparison_op: bool = False) -> Any:
+        """LiteRT clamps the count of a RIGHT_SHIFT. In C, a count outside the type's width is undefined."""
+        if (node := self._read(op)[0]).operator != "RIGHT_SHIFT":
+            return super()._convert_elemwise(op, relax_op, comparison_op)
+        count = relax.op.clip(self._read(op, 1)[1], 0, 8 * node.outputs[0].value.element_bytes - 1)
+        return relax_op(self._read(op)[1], count)
+
+    def convert_bucketize(self, op: Any) -> Any:
+        """TVM puts an element that equals a boundary below it."""
+        node, source, _ = self._read(op)
+        above = relax.op.greater_equal(
+            relax.op.expand_dims(relax.op.astype(source, "float32"), -1),
+            relax.const(node.options["BoundariesAsNumpy"]),
+        )
+        return relax.op.sum(relax.op.astype(above, "int32"), -1)
+
+    def convert_fake_quant(self, op: Any) -> Any:
+        """In double precision, TVM may move the grid by a step. Source: NudgeQuantizationRange in LiteRT."""
+        node, source, _ = self._read(op)
+        least, most, steps = node.options["Min"], node.options["Max"], 2 ** node.options["NumBits"] - 1
+        if node.options["NarrowRange"]:
+            raise Unsupported("with a narrow range, which LiteRT lacks too")
+        scale = single(single(most - least) / steps)
+        zero = clamp(round_away(single(-least / scale)), (0, steps))
+        low, high = single(-zero * scale), single((steps - zero) * scale)
+        above = (relax.op.clip(source, low, high) - relax.const(low)) * relax.const(1 / scale)
+        return relax.op.floor(above + relax.const(0.5)) * relax.const(scale) + relax.const(low)
+
+    def convert_l2_normalization(self, op: Any) -> Any:
+        """TVM adds epsilon to the length, where the interpreters only use it as a floor."""
+        node, source, _ = self._read(op)
+        length = relax.op.sqrt(relax.op.sum(relax.op.square(source), -1, keepdims=True))
+        unit = source / relax.op.maximum(length, relax.const(1e-6))
+        return self.convert_fused_activation_function(unit, node.options.get("FusedActivationFunction", 0))
 
     def convert_squeeze(self, op: Any) -> Any:
         """TVM fails on every EXPAND_DIMS, and on a SQUEEZE that lists no axes."""

@@ -80,6 +80,38 @@ class IndexingImporter(OperatorConverter):  # type: ignore[misc]
 
         return self.bb.call_te(take, source, self._read(op, 1)[1])
 
+    def convert_reverse_sequence(self, op: Any) -> Any:
+        """A length beyond the axis is clamped."""
+        node, source, shape = self._read(op)
+        along, batch = (axis_of(node.options.get(name, 0), len(shape)) for name in ("SeqDim", "BatchDim"))
+
+        def reverse(data: Any, lengths: Any) -> Any:
+            def element(*at: Any) -> Any:
+                mirrored = _within(lengths[at[batch]], shape[along] + 1) - 1 - at[along]
+                return data(*at[:along], tirx.Select(mirrored >= 0, mirrored, at[along]), *at[along + 1 :])
+
+            return te.compute(shape, element, "reverse")
+
+        return self.bb.call_te(reverse, source, self._read(op, 1)[1])
+
+    def _convert_segment_op(self, op: Any, op_name: str, reduction: str) -> Any:
+        """An element whose segment does not exist is left out. TVM would write it outside the result."""
+        (node, source, shape), (_, segments, listed) = self._read(op), self._read(op, 1)
+        count, dtype = self._get_segment_num_segments(op_name, self.get_input_tensors(op)), node.outputs[0].dtype
+        limits = np.finfo(dtype) if dtype == "float32" else np.iinfo(dtype)
+        product = te.comm_reducer(lambda x, y: x * y, lambda kind: tirx.const(1, kind))
+        reducers = {"add": (te.sum, 0), "mul": (product, 1), "max": (te.max, limits.min), "min": (te.min, limits.max)}
+        reducer, neutral = reducers[reduction]
+
+        def reduce(data: Any, ids: Any) -> Any:
+            def element(*at: Any) -> Any:
+                axes = [te.reduce_axis((0, size), "k") for size in listed]
+                return reducer(tirx.Select(ids(*axes) == at[0], data(*axes, *at[1:]), tirx.const(neutral, dtype)), axes)
+
+            return te.compute((count, *shape[len(listed) :]), element, "segments")
+
+        return self.bb.call_te(reduce, source, segments)
+
 
 def _within(index: Any, length: int) -> Any:
     return tirx.max(tirx.min(index, length - 1), 0)

@@ -19,22 +19,24 @@ from build_rules.compiler.frontends.tflite.operands import activation, check_sto
 from build_rules.compiler.graph import Layer, Reshape, Shape
 from build_rules.model.convert.tflite_edit import operator_code, pack
 
-# TVM imports these, but they need other subgraphs, state, or shapes that are known only at run time.
-_NOT_STATIC = {
-    *("CALL", "STABLEHLO_COMPOSITE", "STABLEHLO_REDUCE", "STABLEHLO_REDUCE_WINDOW", "STABLEHLO_SCATTER"),
-    *("STABLEHLO_SORT", "STABLEHLO_WHILE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"),
+_LEFT_OUT = {
+    # These need other subgraphs, state, or shapes that are known only at run time.
+    *("CALL", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"),
+    *("LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"),
     *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "UNIQUE", "WHERE"),
+    # TVM has no ahead-of-time kernel for these.
+    *("BITCAST", "CONV_3D_TRANSPOSE", "MATRIX_DIAG", "MATRIX_SET_DIAG", "SPARSE_TO_DENSE"),
+    "EMBEDDING_LOOKUP_SPARSE",  # TVM's kernel does not check its indices.
 }
-# TVM imports these as calls into its runtime, which generated code does not have.
-_NEED_RUNTIME = {"MATRIX_DIAG", "MATRIX_SET_DIAG", "SPARSE_TO_DENSE"}
+# The other operators of StableHLO cannot be verified, because LiteRT lacks nearly all of them.
+_STABLEHLO = {"STABLEHLO_ADD", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM", "STABLEHLO_MULTIPLY"}
 _NO_ARITHMETIC = ("float16", "float64", "complex64", "string", "resource", "variant")
 
 
 def _imported_operators() -> set[str]:
     root = tflite.Model.GetRootAs(_as_file((), {}, (), ()))
-    return (
-        set(Importer({}, root, root.Subgraphs(0), None, relax.BlockBuilder()).convert_map) - _NOT_STATIC - _NEED_RUNTIME
-    )
+    names = Importer({}, root, root.Subgraphs(0), None, relax.BlockBuilder()).convert_map.keys() - _LEFT_OUT
+    return {name for name in names if name in _STABLEHLO or not name.startswith("STABLEHLO")}
 
 
 def check(node: Node) -> None:
