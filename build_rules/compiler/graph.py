@@ -420,7 +420,10 @@ class Reshape:
 
 @dataclass(frozen=True)
 class Copy:
-    """A copy of the input's bytes. Only this operator and Update may write to state or to a variable."""
+    """A copy of the input's bytes. A constant of one element is repeated to fill the output.
+
+    Only this operator and Update may write to state or to a variable.
+    """
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from build_rules.compiler.graph import (
 )
 
 _WORD = 4  # A kernel may read whole words, and so needs each of its operands to start on one.
+_SMALL_BYTES = 64  # A constant up to this size costs no more than a kernel to fill it in.
 
 
 def scan(
@@ -133,6 +134,11 @@ def _like(value: Value) -> Value:
 
 
 def _copy(name: str, source: Value, target: Value) -> Layer:
+    """A large constant that repeats one element, as an empty list does, is stored as that element."""
+    if source.data is not None and source.bytes > _SMALL_BYTES:
+        first = source.data.ravel()[:1]
+        if source.data.tobytes() == first.tobytes() * source.elements:
+            source = replace(source, shape=(1,), data=first)
     return Layer(name, Copy(), (source,), (target,))
 
 

@@ -36,7 +36,9 @@ def _word(*byte_counts: int) -> int:
 
 
 def copy(operator: Copy, layer: Layer, isa: Isa) -> Kernel:
-    (source,) = layer.inputs
+    (source,), (result,) = layer.inputs, layer.outputs
+    if source.bytes < result.bytes:
+        return _walk("fill", source, [Run(result.elements, 0), Run(source.bytes, 1)])
     return _walk("copy", source, [Run(source.bytes, 1)])
 
 

@@ -91,6 +91,8 @@ def _shapes_agree(layer: Layer) -> bool:
             return (condition.dtype, condition.elements) == ("bool", 1)
     source, result = layer.inputs[0], layer.outputs[0]
     match layer.operator:
+        case ops.Copy() if source.data is not None and source.elements == 1:
+            return True
         case ops.Reshape() | ops.Copy():
             return source.bytes == result.bytes
         case operator if isinstance(operator, _KEEPS_THE_SIZE):

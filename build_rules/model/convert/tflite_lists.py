@@ -27,7 +27,7 @@ def without_lists(content: bytes) -> bytes:
         for operator in operators:
             if (name := names[operator.opcodeIndex]) not in LIST_OPERATORS:
                 graph.operators.append(operator)
-            elif not writer.replace(name, indices(operator.inputs), indices(operator.outputs)[0], batch):
+            elif not writer.replace(name, indices(operator.inputs), indices(operator.outputs), batch):
                 return content
         for tensor in (tensor for tensor in graph.tensors if tensor.type == _TYPE.VARIANT):
             tensor.type, tensor.shape, tensor.shapeSignature = _TYPE.FLOAT32, [1], [-1]
@@ -40,8 +40,11 @@ class _Writer:
     def __init__(self, model: schema.ModelT, graph: schema.SubGraphT) -> None:
         self._model, self._graph = model, graph
 
-    def replace(self, name: str, inputs: list[int], output: int, batch: int) -> bool:
-        """Write one operator anew. Return False if its list has no fixed length, or does not hold float32."""
+    def replace(self, name: str, inputs: list[int], outputs: list[int], batch: int) -> bool:
+        """Write one operator anew. Return False if it is malformed, or its list is not a fixed number of float32."""
+        if (len(inputs), len(outputs)) != (3 if name == "FlexTensorListSetItem" else 2, 1) or min(inputs) < 0:
+            return False
+        (output,) = outputs
         if name == "FlexTensorListReserve":
             item, length = map(self._numbers, inputs)
             if not (item and length) or min(*length, *item[1:], 1) < 1:

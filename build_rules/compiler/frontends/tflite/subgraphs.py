@@ -64,6 +64,8 @@ TRANSLATIONS = {"WHILE": while_loop, "IF": branch}
 
 def _count_steps(test: Model, body: Model, initial: Sequence[Tensor]) -> int | None:
     """Run the loop on its constants alone. If those decide its condition, return how often the body runs."""
+    if any(node.bodies or node.operator == "ASSIGN_VARIABLE" for node in test.nodes):
+        return None  # The test may write to state, so it must run.
     known = list(initial)
     for steps in range(_MOST_STEPS_COUNTED):
         flags = _constants(test, known)

@@ -115,6 +115,9 @@ class _Translator:
         return replace(node, inputs=tuple(inputs))
 
     def _translate_body(self, body: Model, inputs: Sequence[Tensor]) -> tuple[tuple[Layer, ...], list[Tensor]]:
+        pairs = zip(body.inputs, inputs, strict=False)
+        if any(own.is_quantised and not own.value.has_units_of(given.value) for own, given in pairs):
+            raise Unsupported("whose subgraph takes an input in another type or scale")
         return _Translator(body, inputs, self._variables, self._refusals).run()
 
     def _add_plain(self, listed: Node) -> None:
