@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from build_rules.base.errors import EdgeError
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.samples.dataset import Sample, as_columns
 from build_rules.model.samples.values import Array, spread
@@ -54,7 +55,10 @@ def _better_rescaled(reference_model: ReferenceModel, samples: Sequence[Sample])
 
     given = scores(1)
     for words, factor in _RESCALINGS.items():
-        rescaled = scores(factor)
+        try:
+            rescaled = scores(factor)
+        except (EdgeError, RuntimeError):  # The values are indices. LiteRT raises RuntimeError.
+            return ""
         right, right_rescaled = (int(np.sum(each.argmax(axis=1) == truths)) for each in (given, rescaled))
         classes, classes_rescaled = (len(set(each.argmax(axis=1))) for each in (given, rescaled))
         if right_rescaled - right > len(samples) / 4:

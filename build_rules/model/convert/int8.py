@@ -16,6 +16,7 @@ from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.convert.tflite_carried import carry_integers, rescale_reversals
 from build_rules.model.convert.tflite_edit import edit_tflite
 from build_rules.model.convert.tflite_file import flex_operators, variable_flags
+from build_rules.model.convert.tflite_indices import require_exact_indices
 from build_rules.model.samples.dataset import as_columns
 from build_rules.model.samples.values import Array, quantise, real_rows, spread
 from build_rules.model.shapes import settings_file
@@ -65,6 +66,8 @@ def to_int8(
     _quantise(source, columns, model, deployed)
 
     signature = read_signature(deployed)
+    if source.suffix == ".tflite":
+        require_exact_indices(source, signature.inputs, columns, file)
     inputs = [quantise(column, tensor) for column, tensor in zip(checked, signature.inputs, strict=True)]
     scores = slice(reference_model.gives_label, None)  # A label is no quantity, and a large one would hide the scores.
     ours = real_rows(open_reference(deployed).run_all(inputs)[scores], signature.outputs[scores])

@@ -1,4 +1,4 @@
-"""`int8:M` on ONNX models with parts that must stay float. onnxruntime on the source is the oracle."""
+"""`int8:M` on models with parts that must stay float. onnxruntime on the source is the oracle."""
 
 import numpy as np
 import onnx
@@ -14,6 +14,8 @@ from build_rules.model.samples.values import quantise, real_rows
 from build_rules.project.model import Preprocessing
 from tests.compiler.host import Compiled
 from tests.compiler.onnx_models import normal
+from tests.compiler.test_control import counted_loop
+from tests.tflite_models import Net
 
 MODELS = {
     "a branch that reads the input and a later tensor": """
@@ -104,6 +106,20 @@ def test_a_sample_that_onnxruntime_stops_on_is_an_ordinary_error(tmp_path, count
     text = "(int64[1] x) => (float[1, 2] y) { row = Gather(w, x) y = MatMul(row, w) }"
     with pytest.raises(EdgeError, match="out of data bounds"):
         quantised(tmp_path, text, {"x": np.int64([[0]] * count + [[7]] + [[1]] * count)}, w=normal(2, 2))
+
+
+def test_a_classifier_of_tokens_in_floats_is_not_tried_on_larger_ones(tmp_path):
+    text = "(float[1] x) => (float[1, 3] y) { at = Cast<to = 7>(x) row = Gather(w, at) y = MatMul(row, v) }"
+    assert not quantised(tmp_path, text, {"x": np.float32([[0], [1], [2], [3]])}, w=normal(4, 2), v=normal(2, 3)).fault
+
+
+def test_a_while_beside_a_fused_lstm_is_refused(tmp_path):
+    net = Net()
+    x = net.input((1, 2), "float32")
+    net.tensor((1, 2), "float32", variable=True)  # The state by which a fused layer is known.
+    source = net.save(tmp_path, *counted_loop(net, net.integers(2), [x], lambda body, _, __, x: [body.add(x, x)]))
+    with pytest.raises(EdgeError, match="both a WHILE and a fused LSTM"):
+        to_int8(source, tmp_path / "a.tflite", tmp_path / "b.tflite", PREPROCESSING, None)
 
 
 def test_a_float_tail_allows_for_the_rounding_before_it_and_for_no_more(tmp_path):
