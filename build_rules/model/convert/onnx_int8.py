@@ -16,10 +16,11 @@ from build_rules.model.convert.canonical import drop_unused_opsets, strip_notes
 from build_rules.model.convert.onnx_file import fed_inputs, make_weights_constant
 from build_rules.model.convert.onnx_limits import graphs
 from build_rules.model.convert.onnx_normal import normalised
+from build_rules.model.convert.onnx_walk import operands
 from build_rules.model.samples.values import Array
 
 _PER_CHANNEL_OPSET = 13
-# By default onnxruntime leaves these in float. Two in a row, or one at either end of a model, could not be compiled.
+# By default onnxruntime leaves these in float. They have integer kernels, which are faster and need less RAM.
 _ALSO_QUANTISED = (
     *("Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "Mish", "PRelu", "Selu", "Softplus", "Softsign", "Tanh"),
     *("Div", "GlobalMaxPool", "Max", "Min", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Sub"),
@@ -113,7 +114,7 @@ def _sort_nodes(graph: onnx.GraphProto) -> None:
     waiting, ordered = list(graph.node), onnx.GraphProto()
     unwritten = {name for node in waiting for name in node.output}
     while waiting:
-        ready = next(at for at, node in enumerate(waiting) if unwritten.isdisjoint(recurrent.operands(node)))
+        ready = next(at for at, node in enumerate(waiting) if unwritten.isdisjoint(operands(node)))
         ordered.node.append(waiting.pop(ready))
         unwritten.difference_update(ordered.node[-1].output)
     graph.ClearField("node")
@@ -125,12 +126,12 @@ def with_integer_interface(source: Path, model: Path) -> None:
     proto = onnx.load(source)
     graph = proto.graph
     for value in fed_inputs(graph):
-        readers = [node for node in graph.node if value.name in recurrent.operands(node)]
+        readers = [node for node in graph.node if value.name in operands(node)]
         if [node.op_type for node in readers] == ["QuantizeLinear"]:
             _bypass(graph, readers[0], value, readers[0].output[0])
     for value in graph.output:
         producers = [node for node in graph.node if value.name in node.output and node.op_type == "DequantizeLinear"]
-        if producers and any(value.name in recurrent.operands(node) for node in graph.node):
+        if producers and any(value.name in operands(node) for node in graph.node):
             # Other layers still read the float values, under a new name.
             _rename(graph, value.name, f"{value.name}_real")
             graph.node.append(onnx.helper.make_node("Identity", [producers[0].input[0]], [value.name]))

@@ -12,7 +12,7 @@ from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 
 from build_rules.model.convert.interpreters import onnx_reference
 from build_rules.model.convert.loop_precision import BodyNode, Role, kept_in_float, useful_limits
-from build_rules.model.convert.recurrent import operands
+from build_rules.model.convert.onnx_walk import names_read, operands
 from build_rules.model.samples.values import Array
 
 _ROLES: dict[str, Role] = {
@@ -98,7 +98,7 @@ def quantise_bodies(model: onnx.ModelProto, ranges: Mapping[str, Ranges], operat
                 value.name, value.type.tensor_type.elem_type = name, TensorProto.INT8
                 node.output[at] = rounding.output[0]
                 graph.node.remove(rounding)
-    read = {value.name for value in graph.output}.union(*map(operands, graph.node))
+    read = names_read(graph)
     for node in [node for node in graph.node if node.op_type == "DequantizeLinear" and node.output[0] not in read]:
         graph.node.remove(node)
 

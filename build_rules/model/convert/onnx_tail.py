@@ -14,8 +14,8 @@ from build_rules.base.errors import EdgeError
 from build_rules.model.convert.interpreters import APPROXIMATE_STEPS, onnx_reference, onnx_values, varying_onnx_tensors
 from build_rules.model.convert.onnx_edit import Replacement
 from build_rules.model.convert.onnx_file import fed_inputs
+from build_rules.model.convert.onnx_walk import operands
 from build_rules.model.convert.parity import distance
-from build_rules.model.convert.recurrent import operands
 from build_rules.model.samples.values import Array, spread
 
 _TRIALS = 16

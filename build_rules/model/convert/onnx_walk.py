@@ -182,3 +182,12 @@ def fixed_shape(kind: onnx.TypeProto) -> Shape | None:
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [each.g for each in node.attribute if each.HasField("g")]
+
+
+def operands(node: onnx.NodeProto) -> set[str]:
+    """Return a node's inputs, and the names that its subgraphs read."""
+    return set(node.input).union(*map(names_read, subgraphs(node))) - {""}
+
+
+def names_read(graph: onnx.GraphProto) -> set[str]:
+    return {value.name for value in graph.output}.union(*map(operands, graph.node))

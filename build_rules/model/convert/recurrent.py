@@ -7,6 +7,7 @@ import onnx
 from onnx import helper
 
 from build_rules.model.convert.interpreters import onnx_values, varying_onnx_tensors
+from build_rules.model.convert.onnx_walk import names_read, operands
 from build_rules.model.convert.recurrent_cells import USUAL_ACTIVATIONS, Cell, Nodes, read_activations
 from build_rules.model.samples.values import Array
 
@@ -79,7 +80,7 @@ def _rewritten(original: onnx.ModelProto, rewrite: Callable[["_Layer", int], lis
         values = onnx_values(model, zeros, sorted(needed))
     except Exception:  # onnxruntime has no common error type. The build step that runs the model reports it.
         return original
-    varying, read = varying_onnx_tensors(graph, list(zeros)), _names_read(graph)
+    varying, read = varying_onnx_tensors(graph, list(zeros)), names_read(graph)
     nodes, changed = [], False
     for node in graph.node:
         if _is_recurrent(node) and (layer := _Layer(node, values, varying, read)).is_plain():
@@ -102,15 +103,6 @@ def _zeros(graph: onnx.GraphProto) -> dict[str, Array]:
         name: np.zeros([dim.dim_value for dim in each.shape.dim], helper.tensor_dtype_to_np_dtype(each.elem_type))
         for name, each in types.items()
     }
-
-
-def operands(node: onnx.NodeProto) -> set[str]:
-    """Return a node's inputs, and the names that its subgraphs read."""
-    return set(node.input).union(*(_names_read(each.g) for each in node.attribute if each.HasField("g"))) - {""}
-
-
-def _names_read(graph: onnx.GraphProto) -> set[str]:
-    return {value.name for value in graph.output}.union(*map(operands, graph.node))
 
 
 def _keep_what_is_used(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:

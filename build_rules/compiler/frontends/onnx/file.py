@@ -42,10 +42,6 @@ def read_onnx(content: bytes) -> onnx.ModelProto:
     return model
 
 
-def opset_of(model: onnx.ModelProto) -> int:
-    return int(next(entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS))
-
-
 def is_standard(node: onnx.NodeProto) -> bool:
     return node.domain in _STANDARD_DOMAINS
 

@@ -22,6 +22,7 @@ from build_rules.compiler.frontends.onnx.results import constant, results_of
 from build_rules.compiler.frontends.onnx.subgraphs import loop_steps
 from build_rules.compiler.frontends.refusals import Malformed, damaged, first_line, printable
 from build_rules.model.convert.onnx_file import fed_inputs
+from build_rules.model.convert.onnx_opsets import opset_of
 
 _OWN_OPSET = 14  # Of the nodes that are made here.
 
@@ -31,7 +32,7 @@ Scope = dict[str, Tensor]
 def fold(proto: onnx.ModelProto) -> Model:
     graph, walk = proto.graph, _Walk()
     inputs = [Tensor(x.name, x.dtype, x.shape) for x in map(file.fixed_input, fed_inputs(graph))]
-    outputs = walk.graph(graph, inputs, {}, file.opset_of(proto), None)
+    outputs = walk.graph(graph, inputs, {}, opset_of(proto), None)
     return Model.of(inputs, list(map(_as_declared, outputs, graph.output)), walk.nodes)
 
 
