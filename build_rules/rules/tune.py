@@ -57,11 +57,14 @@ def with_tuning(target: Target | LinuxTarget, nodes: Iterable[Node], generated: 
             )
         yield node
     # It does not need `codegen:T`, so it still runs when the log is damaged, and can replace it.
+    needs = [f"_{kind}:{model.name}{model.variant}" for model in target.models for kind in ("selftest", "expected")]
+    if isinstance(target, LinuxTarget):  # Its trials are compiled from the same files as `codegen:T`.
+        needs += [f"_unrolled:{model.name}" for model in target.models if model.unrolled != model.exported]
     yield Command(
         name=name,
         doc=TUNE_DOC,
         action="build_rules.tuning.command:tune",
-        needs=[f"_{kind}:{model.name}{model.variant}" for model in target.models for kind in ("selftest", "expected")],
+        needs=needs,
         options={"target": target},
         flags=[linux_run.PORT if isinstance(target, LinuxTarget) else flash.PORT, _TRIALS],
         sees_run=True,

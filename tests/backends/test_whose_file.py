@@ -11,7 +11,7 @@ from tests.tflite_models import Net
 def test_a_refusal_names_the_models_own_file(tmp_path):
     net = Net()
     x = net.input((1, 4))
-    net.node("ELU", [x], net.like(x))
+    net.node("SKIP_GRAM", [x], net.like(x))
     models, declared = {"net": net.save(tmp_path)}, {"net": Preprocessing({}, "models/net.toml")}
     words = r"^models/net.toml: the tvm backend cannot compile"
     with pytest.raises(EdgeError, match=words):

@@ -26,7 +26,6 @@ _LEFT_OUT = {
     *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "UNIQUE", "WHERE"),
     # TVM has no ahead-of-time kernel for these.
     *("BITCAST", "CONV_3D_TRANSPOSE", "MATRIX_DIAG", "MATRIX_SET_DIAG", "SPARSE_TO_DENSE"),
-    "EMBEDDING_LOOKUP_SPARSE",  # TVM's kernel does not check its indices.
 }
 # The other operators of StableHLO cannot be verified, because LiteRT lacks nearly all of them.
 _STABLEHLO = {"STABLEHLO_ADD", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM", "STABLEHLO_MULTIPLY"}
