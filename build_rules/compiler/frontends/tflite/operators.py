@@ -38,10 +38,6 @@ class Support:
     state_inputs: tuple[int, ...] = ()  # The positions of the variable tensors. The outputs follow the inputs.
     always: bool = False  # If set, `translate` also gets the nodes that have no quantised tensor.
 
-    @property
-    def uint8(self) -> bool:
-        return "uint8" in self.dtypes
-
     def translate(self, variables: Variables, node: Node) -> list[Layer] | None:
         for tensor in node.tensors:
             if tensor.is_quantised and tensor.data is None and not tensor.storage and tensor.dtype not in self.dtypes:
