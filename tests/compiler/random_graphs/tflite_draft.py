@@ -8,12 +8,13 @@ import pytest
 from tests.compiler.random_graphs.draft import RUNS, Draft, Expectation
 from tests.tflite_models import Net
 
-# The quantised operators that only LiteRT runs, or that TFLite Micro gets wrong. It computes nothing in uint8.
+# The operators that only LiteRT runs, or that TFLite Micro gets wrong. It computes nothing in uint8.
 _NEVER_IN_MICRO = {
     *("EXP", "FILL", "GELU", "LOG", "ONE_HOT", "REDUCE_PROD", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"),
     *("SCATTER_ND", "SELECT", "SPACE_TO_BATCH_ND", "SQRT", "TILE", "TOPK_V2"),
 }
 _NOT_IN_MICRO = {
+    "float32": {"SPACE_TO_BATCH_ND"},  # It pads with a byte of memory that it has not set.
     "int8": _NEVER_IN_MICRO,
     "int16": {
         *_NEVER_IN_MICRO,
