@@ -4,8 +4,9 @@ A chip family keeps its code in one folder beside this file, and adds its entrie
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TypeVar
+
+from msgspec import Struct
 
 from build_rules.base.dotted import Dotted
 from build_rules.base.errors import EdgeError, unknown
@@ -22,8 +23,7 @@ _USE_WSL = (
 )
 
 
-@dataclass(frozen=True)
-class Toolchain:
+class Toolchain(Struct, frozen=True):
     gcc: Program  # Compiles C, C++ and assembly, and links.
     binutils: str  # The prefix of the names of ar, objcopy and addr2line, which are installed with gcc's linker.
     link_flags: tuple[str, ...] = ()
@@ -32,8 +32,7 @@ class Toolchain:
         return Program(self.binutils + name, self.gcc.packages, elsewhere=self.gcc.elsewhere)
 
 
-@dataclass(frozen=True)
-class Flasher:
+class Flasher(Struct, frozen=True):
     """A way to put firmware on a chip. The package of `write` also holds flashing.md.j2, a release's instructions."""
 
     tools: tuple[Package, ...]
@@ -50,8 +49,7 @@ class Flasher:
         return {"whole": "firmware.bin", "manifest": "image.json", **self.parts}
 
 
-@dataclass(frozen=True)
-class Emulator:
+class Emulator(Struct, frozen=True):
     """A way to run a chip's firmware on this machine."""
 
     tools: tuple[Program | BuiltTool, ...]

@@ -1,9 +1,10 @@
 """What the backends' rules in `rules/backends/` share: the `Rule` record, and the step `codegen:T`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from build_rules.base import dotted
 from build_rules.engine.step import Node, Step
@@ -16,8 +17,7 @@ from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Program
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Struct, frozen=True):
     """The steps that a backend adds to the graph, and what they need."""
 
     # Takes a target of a kind that the backend runs on. Gives `codegen:T`, and any steps before it.

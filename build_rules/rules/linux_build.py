@@ -1,9 +1,9 @@
 """Compiles, links, checks and bundles the generated code of a Linux target."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from build_rules.engine.step import Source, Step
@@ -21,8 +21,7 @@ from build_rules.tools.zig import ZIG
 _ELF_READER = Package("pyelftools")
 
 
-@dataclass(frozen=True)
-class Build:
+class Build(Struct, frozen=True):
     """One bundle of a target: the one for the board, or a stand-in that `verify` runs on this machine."""
 
     target: LinuxTarget

@@ -1,9 +1,9 @@
 """What a board.toml must say depends on its flasher's record."""
 
 import re
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms import catalog
