@@ -13,6 +13,8 @@ from tests.compiler.test_operators import assert_exact_on, every_byte
 from tests.tflite_layers import activation
 from tests.tflite_models import Net
 
+pytestmark = pytest.mark.slow
+
 EVERY_INT16 = np.arange(-(2**15), 2**15).astype(np.int16)
 # For each function: the largest input that is tried, the largest output for that input, and its options.
 FUNCTIONS = {

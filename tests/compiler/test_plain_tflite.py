@@ -7,6 +7,8 @@ from build_rules.model.convert.reference import open_reference
 from tests.compiler.host import Compiled, assert_close, tflite_micro
 from tests.tflite_models import Net
 
+pytestmark = pytest.mark.slow
+
 F, INT = "float32", "int32"
 BLOCKS = np.int32([2, 3]), np.int32([[1, 1], [0, 1]])
 STRIDES_3D = {"StrideD": 2, "StrideH": 1, "StrideW": 2}

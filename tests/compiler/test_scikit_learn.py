@@ -12,7 +12,7 @@ from build_rules.model.samples.labels import read_labels
 from tests.compiler.host import Compiled, onnx_runtime
 from tests.projects import Project
 
-pytestmark = pytest.mark.filterwarnings("ignore")  # The models are trained briefly.
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]  # The models are trained briefly.
 
 _rng = np.random.default_rng(0)
 X = np.float32(np.c_[_rng.normal(size=(240, 4)), _rng.integers(0, 3, 240)])
@@ -92,7 +92,6 @@ def test_the_labels_file_names_the_scores_and_not_the_one_label(tmp_path):
     assert read_labels(tmp_path / "labels.txt", outputs) == ("down", "left", "up")
 
 
-@pytest.mark.slow
 def test_a_forest_is_verified_and_run_on_both_kinds_of_esp32(tmp_path):
     project = Project(tmp_path / "project")
     project.write("models/m.toml", 'source = "forest.onnx"\n[data]\ntest = "../x.npz"')

@@ -10,6 +10,8 @@ import tflite
 
 from tests.projects import Project
 
+pytestmark = pytest.mark.slow
+
 APP = '#include <stdio.h>\n#include "digits.h"\nint main(void) { printf("WORD %d\\n", digits_run()); return 0; }\n'
 
 
@@ -24,7 +26,6 @@ def retrain(project):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-@pytest.mark.slow
 def test_the_first_command_ends_with_a_digit_classified_correctly(tmp_path):
     project = Project(tmp_path / "project", empty_store=True).add_example()
     project.forks = False
@@ -61,7 +62,6 @@ def test_clean_and_forget_reach_the_steps_behind_a_name(example):
     assert {"codegen:esp32", "image:esp32"} <= example.tasks_that("restored")
 
 
-@pytest.mark.slow
 def test_a_changed_weight_rebuilds_and_the_earlier_model_is_restored(example):
     time.sleep(2.1)  # Only a file this old has its digest remembered.
     example.doit()
@@ -76,7 +76,6 @@ def test_a_changed_weight_rebuilds_and_the_earlier_model_is_restored(example):
     assert example.digests("build/esp32") == image
 
 
-@pytest.mark.slow
 def test_editing_the_app_recompiles_no_model_code(example):
     example.add_target("esp32", ["digits"], 'app = "../app"')
     for word in ("one", "two"):
@@ -87,7 +86,6 @@ def test_editing_the_app_recompiles_no_model_code(example):
     }
 
 
-@pytest.mark.slow
 def test_folders_outside_the_project_stay_neighbours_and_their_place_is_not_in_the_key(example, tmp_path):
     for place in ("one", "two"):
         outside = Project(tmp_path / place)
@@ -98,7 +96,6 @@ def test_folders_outside_the_project_stay_neighbours_and_their_place_is_not_in_t
     assert not example.tasks_that("ran")
 
 
-@pytest.mark.slow
 def test_builds_killed_at_any_moment_in_another_folder_end_in_the_same_bytes(example, tmp_path):
     project = Project(tmp_path / "另一个 folder", empty_store=True).add_example()
     env = {"TZ": "Asia/Tokyo", "PYTHONHASHSEED": "5", "LC_ALL": "C"}
@@ -120,7 +117,6 @@ def test_builds_killed_at_any_moment_in_another_folder_end_in_the_same_bytes(exa
         assert project.digests(folder) == example.digests(folder)
 
 
-@pytest.mark.slow
 def test_a_users_step_can_train_the_model(example):
     (example / "models/digits.tflite").rename(example / "checkpoint")
     example.write("train.py", "def train(start, model):\n    model.write_bytes(start.read_bytes())")

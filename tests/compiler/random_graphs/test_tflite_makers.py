@@ -9,6 +9,8 @@ from tests.compiler.random_graphs.graphs import RandomGraph
 from tests.compiler.random_graphs.tflite_draft import TfliteDraft
 from tests.compiler.random_graphs.tflite_makers import MAKERS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", pytest.param("uint8", marks=pytest.mark.slow)])
 def test_one_graph_with_every_maker(dtype, tmp_path):

@@ -15,6 +15,8 @@ from build_rules.project.model import Preprocessing
 from tests.compiler.host import Compiled
 from tests.projects import Project
 
+pytestmark = pytest.mark.slow
+
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 both_forms = pytest.mark.parametrize("rewrite", [as_scans, unrolled])
 
