@@ -67,7 +67,7 @@ KERNELS: tuple[KernelSpec, ...] = (
     KernelSpec(graph.Convert, _QUANTISED, (*_QUANTISED, "int32", "float32"), elementwise.convert),
     KernelSpec(graph.Convert, ("int32", "float32"), _QUANTISED, elementwise.convert),
     KernelSpec(graph.Copy, _ANY, _ANY, copies.copy),
-    KernelSpec(graph.Dense, conv.INTEGERS, (*conv.INTEGERS, "int16"), conv.kernel, conv.tilings),
+    KernelSpec(graph.Dense, conv.INTEGERS, conv.INTEGERS, conv.kernel, conv.tilings),
     KernelSpec(graph.Dense, _FLOAT, _FLOAT, conv.kernel, conv.tilings),
     KernelSpec(graph.Detect, _FLOAT, _FLOAT, detect.detect),
     KernelSpec(graph.Divide, _INT8, _INT8, elementwise.divide),

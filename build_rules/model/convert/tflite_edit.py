@@ -86,3 +86,11 @@ def record_shapes(graph: schema.SubGraphT, interpreter: Any) -> None:
     found = {details["index"]: details["shape"] for details in interpreter.get_tensor_details()}
     for index in (index for operator in graph.operators or () for index in indices(operator.outputs)):
         graph.tensors[index].shape = found.get(index, graph.tensors[index].shape)
+
+
+def new_operator(
+    model: schema.ModelT, builtin: int, inputs: list[int], outputs: list[int], options: object = None
+) -> schema.OperatorT:
+    """An operator that is in no subgraph yet. `options` is an object such as `schema.PackOptionsT`."""
+    kind = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T")) if options else 0
+    return schema.OperatorT(operator_code(model, builtin), inputs, outputs, kind, options)

@@ -7,7 +7,7 @@ tensorflow/core/kernels/list_kernels.h.
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from build_rules.model.convert.tflite_edit import add_constant, add_tensor, indices, operator_code, pack, unpack
+from build_rules.model.convert.tflite_edit import add_constant, add_tensor, indices, new_operator, pack, unpack
 
 _OP, _TYPE = schema.BuiltinOperator, schema.TensorType
 LIST_OPERATORS = frozenset({"FlexTensorListReserve", "FlexTensorListSetItem", "FlexTensorListStack"})
@@ -68,10 +68,7 @@ class _Writer:
         return True
 
     def _add(self, builtin: int, inputs: list[int], output: int, options: object = None) -> int:
-        kind = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"), 0)
-        self._graph.operators.append(
-            schema.OperatorT(operator_code(self._model, builtin), inputs, [output], kind, options)
-        )
+        self._graph.operators.append(new_operator(self._model, builtin, inputs, [output], options))
         return output
 
     def _shape_of(self, tensor: int, rank: int) -> int:

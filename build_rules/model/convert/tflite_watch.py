@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import OpResolverType
 
 from build_rules.model.convert.interpreters import invoke_litert, start_litert
-from build_rules.model.convert.tflite_edit import add_constant, add_tensor, indices, operator_code, pack, unpack
+from build_rules.model.convert.tflite_edit import add_constant, add_tensor, indices, new_operator, pack, unpack
 from build_rules.model.convert.tflite_file import has_state
 from build_rules.model.samples.values import Array
 
@@ -111,8 +111,7 @@ class _Writer:
     def add(self, builtin: int, inputs: list[int], shape: list[int] | None = None, options: object = None) -> int:
         """Return the node's float result. Without `shape` it has none."""
         outputs = [] if shape is None else [add_tensor(self._graph, schema.TensorT(shape, _TYPE.FLOAT32))]
-        kind = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T")) if options else 0
-        node = schema.OperatorT(operator_code(self._model, builtin), inputs, outputs, kind, options)
+        node = new_operator(self._model, builtin, inputs, outputs, options)
         if self._position is None:
             self._graph.operators.append(node)
         else:

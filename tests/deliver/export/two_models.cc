@@ -5,7 +5,8 @@
 #include "kws.h"
 
 int main() {
-    while (std::fread(kws_input(0), KWS_INPUT_0_BYTES, 1, stdin) && std::fread(ad_input(0), AD_INPUT_0_BYTES, 1, stdin)) {
+    while (std::fread(kws_input(0), KWS_INPUT_0_BYTES, 1, stdin) &&
+           std::fread(ad_input(0), AD_INPUT_0_BYTES, 1, stdin)) {
         if (kws_run() != 0 || ad_run() != 0) {
             return 1;
         }

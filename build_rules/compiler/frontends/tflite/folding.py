@@ -52,12 +52,9 @@ def real_values(constant: Tensor) -> Array:
     if not constant.is_quantised:
         return constant.data.astype(np.float32)
     along = [-1 if axis == constant.channel_axis else 1 for axis in range(constant.data.ndim)]
-    scales, zero_points = (np.reshape(each, along if len(each) > 1 else ()) for each in _units(constant))
+    units = constant.scales, constant.zero_points or (0,)
+    scales, zero_points = (np.reshape(each, along if len(each) > 1 else ()) for each in units)
     return np.asarray((constant.data - zero_points) * scales, np.float32)
-
-
-def _units(tensor: Tensor) -> tuple[tuple[float, ...], tuple[int, ...]]:
-    return tensor.scales, tensor.zero_points or (0,)
 
 
 def _numpy(function: Callable[..., Array]) -> Callable[..., Array]:

@@ -36,7 +36,7 @@ class Support:
     covers: str
     dtypes: tuple[str, ...] = QUANTISED  # Of the quantised tensors, other than weights and state.
     state_inputs: tuple[int, ...] = ()  # The positions of the variable tensors. The outputs follow the inputs.
-    always: bool = False  # If set, `translate` also gets the nodes that have no quantised tensor.
+    always: bool = False  # If set, `function` also gets the nodes that have no quantised tensor.
 
     def translate(self, variables: Variables, node: Node) -> list[Layer] | None:
         for tensor in node.tensors:
