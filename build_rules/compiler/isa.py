@@ -5,6 +5,7 @@ To add one, put its micro-kernels and their C templates in a new folder under mi
 
 from dataclasses import dataclass
 
+from build_rules.base.costs import ESP32, ESP32_C3, K210, UNKNOWN, Costs
 from build_rules.base.dotted import Dotted
 from build_rules.base.errors import EdgeError
 
@@ -22,6 +23,7 @@ class Isa:
     # Whether float +, - and * are printed as calls of add_float32, subtract_float32 and multiply_float32.
     # `c_support` then defines those, and can use an FPU that the C compiler does not know of.
     calls_float_functions: bool = False
+    costs: Costs = UNKNOWN  # Schedules and chains are chosen by the cycles that follow from these.
 
 
 _RISCV = "build_rules.compiler.micro_kernels.riscv:choose"
@@ -35,10 +37,13 @@ ISAS: dict[str, Isa] = {
         micro_kernels="build_rules.compiler.micro_kernels.xtensa:choose",
         c_support="xtensa/support.c.j2",
         calls_float_functions=True,
+        costs=ESP32,
     ),
     # The ESP32-C3's flash cache has 16 KB, which the weights share with an SDK's code.
-    "riscv32": Isa(cached_bytes=10 << 10, saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2"),
-    "riscv64": Isa(saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2"),
+    "riscv32": Isa(
+        cached_bytes=10 << 10, saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2", costs=ESP32_C3
+    ),
+    "riscv64": Isa(saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2", costs=K210),
     "aarch64": Isa(),
     "x86_64": Isa(),
     "generic": Isa(),

@@ -8,6 +8,7 @@ from build_rules.compiler.graph import Conv, Dense, Filters, Fused, Layer, Value
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.choice import banded_tilings, micro_kernel_for
 from build_rules.compiler.kernels.banded.kernel import banded_kernel
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
 from build_rules.compiler.kernels.depthwise import depthwise_kernel
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import Expr, Kernel
@@ -60,11 +61,16 @@ def kernel(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, tiling: Tilin
     return _tiled_kernel(name, geometry, filters, layer, tiling)
 
 
+def micro_kernel(layer: Layer, isa: Isa, tiling: Tiling) -> MicroKernel:
+    """The micro-kernel of a banded schedule, for a layer that is not fused."""
+    _, geometry, filters = _shape(layer)
+    return micro_kernel_for(geometry, filters, layer.inputs[0], isa, tiling)
+
+
 def scratch_bytes(layer: Layer, isa: Isa, tiling: Tiling) -> int:
     """The scratch space that a banded schedule needs."""
     first, followers = unfused(layer)
-    _, geometry, filters = _shape(first)
-    micro = micro_kernel_for(geometry, filters, first.inputs[0], isa, tiling)
+    micro = micro_kernel(first, isa, tiling)
     return micro.scratch_bytes + bool(followers) * micro.rows * micro.columns * first.outputs[0].element_bytes
 
 

@@ -6,6 +6,7 @@ from build_rules.base.dotted import load
 from build_rules.compiler.graph import Filters, Value
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.bands import banded_axis
+from build_rules.compiler.kernels.banded.cost import banded_cycles
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, Operands
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.tiling import Tiling, round_up, tiles
@@ -16,7 +17,6 @@ from build_rules.project.schema import Preference
 _SCRATCH_BYTES = 8 << 10
 _SCRATCH_BYTES_FOR_ONE_PASS = 24 << 10
 _SCRATCH_BYTES_TO_SAVE_RAM = 1 << 10
-_CYCLES_FOR_A_BYTE_OF_FLASH = 16  # Two data lines at 40 MHz, against a CPU at 160 MHz.
 _CLOSE_ENOUGH = 1.015  # Among schedules this near to the fastest, the one with the least scratch space wins.
 _MOST_CANDIDATES = 24
 _MOST_SUM = 2**39  # The accumulator of Xtensa's MAC16 has 40 bits. Only a filter of over 65,000 taps can need more.
@@ -46,13 +46,14 @@ def banded_tilings(geometry: Geometry, filters: Filters, source: Value, isa: Isa
     if not isa.micro_kernels or (operands.is_wide and largest_sum(filters, source) >= _MOST_SUM):
         return []
     kind = _kind(geometry, operands, isa)
-    uncached = filters.weights.nbytes if filters.weights.nbytes > isa.cached_bytes else 0
+    uncached = filters.weights.nbytes > isa.cached_bytes
     compact = prefer == "size"
-    options = [
-        _estimate(kind(geometry, replace(tile, band=band, compact=compact), operands), uncached)
+    micros = [
+        kind(geometry, replace(tile, band=band, compact=compact), operands)
         for tile in dict.fromkeys(kind.tilings(geometry, operands, compact=compact))
         for band in _bands(kind, geometry, operands, tile)
     ]
+    options = [_Option(x.tiling, banded_cycles(x, filters.weights.nbytes, isa), x.scratch_bytes) for x in micros]
     options.sort(key=lambda option: option.cost)
 
     budget = _SCRATCH_BYTES_FOR_ONE_PASS if uncached else _SCRATCH_BYTES
@@ -81,18 +82,3 @@ def _bands(kind: type[MicroKernel], geometry: Geometry, operands: Operands, tile
     multiple = kind.lanes * tile.pixels if along else 1
     counts = {*range(1, 17), *(round(16 * 1.2**power) for power in range(1, 64))}
     return sorted({min(round_up(tiles(extent, count), multiple), extent) for count in counts})
-
-
-def _estimate(micro: MicroKernel, uncached_bytes: int) -> _Option:
-    geometry, band = micro.geometry, micro.tiling.band
-    along = banded_axis(geometry)
-    whole, rest = divmod(geometry.result[along], band)
-
-    def instructions(size: int) -> float:
-        rows, columns = (1, size) if along else (size, micro.columns)
-        staged = micro.down.cells(rows) * micro.across.cells(micro.lane_width(columns)) * geometry.depth
-        finishing = geometry.channels * (25 + 16 * rows * columns)
-        each_group = micro.staging_cost * staged + micro.blocks * micro.instructions(rows, columns) + finishing
-        return geometry.groups * each_group + _CYCLES_FOR_A_BYTE_OF_FLASH * uncached_bytes
-
-    return _Option(micro.tiling, whole * instructions(band) + (instructions(rest) if rest else 0), micro.scratch_bytes)

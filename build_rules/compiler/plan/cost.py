@@ -1,0 +1,59 @@
+"""Cheap estimates of a layer's cycles, from its sizes alone, for choosing among plans.
+
+The estimates that users see come from running the firmware instead: see platforms/timing/.
+"""
+
+import math
+
+from build_rules.compiler import graph
+from build_rules.compiler.graph import Layer, bodies, unfused
+from build_rules.compiler.isa import Isa
+from build_rules.compiler.kernels.banded.cost import banded_cycles
+from build_rules.compiler.kernels.conv import micro_kernel
+from build_rules.compiler.kernels.table import tilings_for
+from build_rules.compiler.kernels.tiling import Tiling
+
+# Rough counts of instructions: for a product without a micro-kernel, and for an element of a layer's largest tensor.
+_FOR_A_PRODUCT = 4
+_FOR_AN_ELEMENT: dict[type, int] = {graph.Reshape: 0, graph.Copy: 1, graph.Pad: 4, graph.Lookup: 6, graph.Reduce: 6}
+_FOR_ANY_OTHER_ELEMENT = 20
+
+
+def flash_cycles(size: int, isa: Isa) -> float:
+    """The cycles that the CPU waits to read `size` bytes of weights that are not in the cache."""
+    return isa.costs.flash_byte_cycles * size
+
+
+def layer_cycles(layer: Layer, isa: Isa, tiling: Tiling | None) -> float:
+    """The cycles of one call, with reading its weights from flash. `tiling` is None for the default, or if it has none.
+
+    A While or an If counts as running each of its bodies once.
+    """
+    if bodies(layer):
+        steps = layer.operator.steps if isinstance(layer.operator, graph.Scan) else 1
+        return steps * sum(layer_cycles(inner, isa, None) for body in bodies(layer) for inner in body)
+    first, followers = unfused(layer)
+    operator = first.operator
+    instructions = sum(map(_instructions, followers))
+    size = operator.filters.weights.nbytes if isinstance(operator, _Filtering) else 0
+    if isinstance(operator, graph.Conv | graph.Dense) and (tiling := tiling or tilings_for(layer, isa)[0]).band:
+        micro = micro_kernel(first, isa, tiling)
+        once = flash_cycles(size, isa) if size <= isa.cached_bytes else 0
+        return micro.geometry.batch * banded_cycles(micro, size, isa) + once + isa.costs.loop_cycles * instructions
+    return isa.costs.loop_cycles * (instructions + _instructions(first)) + flash_cycles(size, isa)
+
+
+_Filtering = graph.Conv | graph.Dense | graph.TransposeConv
+
+
+def _instructions(layer: Layer) -> int:
+    operator, result = layer.operator, layer.outputs[0]
+    if isinstance(operator, _Filtering):
+        pixels = layer.inputs[0] if isinstance(operator, graph.TransposeConv) else result
+        channels = operator.filters.weights.shape[-1 if pixels is not result else 0]
+        products = pixels.elements // channels * int(operator.filters.weights.size)
+        return _FOR_A_PRODUCT * products + _FOR_ANY_OTHER_ELEMENT * result.elements
+    if isinstance(operator, graph.Pool):
+        return result.elements * (_FOR_A_PRODUCT * math.prod(operator.window.size) + _FOR_ANY_OTHER_ELEMENT)
+    elements = max(value.elements for value in (*layer.inputs, *layer.outputs))
+    return elements * _FOR_AN_ELEMENT.get(type(operator), _FOR_ANY_OTHER_ELEMENT)
