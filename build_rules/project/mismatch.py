@@ -15,9 +15,14 @@ def respelt(table: object, schema: type[msgspec.Struct]) -> object:
     """Give each value that must be one of a few words the schema's spelling, so that "INT8" becomes "int8"."""
     if not isinstance(table, dict):
         return table
-    words = {field.name: _words(types.type_info(field.type)) for field in msgspec.structs.fields(schema)}
-    texts = {key: value for key, value in table.items() if isinstance(value, str)}
-    return table | {key: look_alike(text, words.get(key, ())) or text for key, text in texts.items()}
+    kinds = {field.name: types.type_info(field.type) for field in msgspec.structs.fields(schema)}
+    return {key: _respelt_value(value, kinds[key]) if key in kinds else value for key, value in table.items()}
+
+
+def _respelt_value(value: object, kind: types.Type) -> object:
+    if isinstance(kind, types.StructType):
+        return respelt(value, kind.cls)
+    return look_alike(value, _words(kind)) or value if isinstance(value, str) else value
 
 
 def _words(kind: types.Type) -> list[str]:

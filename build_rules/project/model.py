@@ -10,7 +10,7 @@ from build_rules.base.signature import c_prefix
 from build_rules.project.backends import BACKENDS
 from build_rules.project.board import Board, Region
 from build_rules.project.formats import KMODEL, Format
-from build_rules.project.schema import Gates, InputSpec, Preference
+from build_rules.project.schema import Gates, InputSpec, Preference, Quantise
 from build_rules.project.sdks import owns_layout
 
 BUILD = Path("build")
@@ -52,6 +52,7 @@ class Model(Struct, frozen=True, kw_only=True):
     inputs: Mapping[str, InputSpec] = {}  # By input name; a lone [input] table is under "".
     calibration: Named | None = None
     test: Named | None = None
+    quantise: Quantise = Quantise()
     gates: Gates = Gates()
     precision: str | None = None  # What the target asks for. None keeps the source's precision.
     # For an accelerator, the model is compiled for one target. The result and its answers lie in that target's folder.

@@ -141,6 +141,7 @@ def _declared(document: Document) -> Model:
         inputs=_input_specs(document, file),
         calibration=document.optional(file.data.calibration, "data", "calibration"),
         test=document.optional(file.data.test, "data", "test"),
+        quantise=file.quantise,
         gates=file.verify,
     )
 

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 Size = int | str  # Bytes, or a text such as "50K".
 Preference = Literal["speed", "ram", "size"]
+InterfaceType = Literal["auto", "int8", "int16", "float32"]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
@@ -45,6 +46,22 @@ class Data(Table, frozen=True):
     """The samples for `verify` and the self-test."""
 
 
+class Quantise(Table, frozen=True):
+    """`[quantise]`: how a float model [becomes int8](converting.md#int8)."""
+
+    int16: Literal["none", "auto", "all"] | tuple[str, ...] = "none"
+    """Where activations have 16 bits. `"auto"` picks the layers that gain most, and a list names them."""
+    max_int16_macs: Share = 0.25
+    """The share of the multiply-accumulates that `"auto"` may make read or write int16. It goes further only to meet
+    a gate of `[verify]`."""
+    inputs: InterfaceType | None = None
+    """The type of the firmware's inputs. By default int8, or float32 for an input that a float layer reads. `"auto"`
+    takes the narrowest type that keeps the accuracy."""
+    outputs: InterfaceType | None = None
+    """Likewise for the outputs. Unless `int16` is `"none"`, an output that joins values of very different sizes is
+    int16 by default."""
+
+
 class Gates(Table, frozen=True):
     """`[verify]`: what [`verify`](verifying.md#verify) requires when it compares the firmware with the source."""
 
@@ -72,6 +89,7 @@ class ModelFile(Table, frozen=True):
     """A text file with one class a line. The lines may be numbered: `0 cat`, `1 dog`."""
     input: dict[str, Any] = {}  # One InputSpec, or one for each input's name.
     data: Data = Data()
+    quantise: Quantise = Quantise()
     verify: Gates = Gates()
 
 
