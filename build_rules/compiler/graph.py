@@ -33,6 +33,7 @@ class Value:
     scale: float = 0.0
     zero_point: int = 0
     data: Array | None = None
+    removed: tuple[int, ...] = ()  # The positions along the model's last axis that passes/dead_filters.py has left out.
 
     @property
     def elements(self) -> int:

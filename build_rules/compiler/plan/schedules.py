@@ -1,9 +1,9 @@
 """The kernels of a model that can be tuned, their keys in a tuning log, and their candidate schedules."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
-from build_rules.compiler.graph import Conv, Dense, Fused, Graph, Layer, TransposeConv, Window
+from build_rules.compiler.graph import Conv, Dense, Fused, Graph, Layer, TransposeConv, Value, Window
 from build_rules.compiler.isa import Isa, isa_named
 from build_rules.compiler.kernels.conv import scratch_bytes
 from build_rules.compiler.kernels.table import tilings_for
@@ -76,20 +76,29 @@ class Choices:
 
 
 def key_of(layer: Layer) -> str:
-    """The layer's key in a tuning log, or "" if it cannot be tuned. It holds no weights, so retraining keeps it."""
+    """The layer's key in a tuning log, or "" if it cannot be tuned. It holds no weights, so retraining keeps it.
+
+    Weights decide which filters are dead, so the shapes are the model's. Layers that share a key may thus differ.
+    """
     operator = layer.operator
     if isinstance(operator, Fused):
         return " then ".join([key_of(operator.first), *(type(x.operator).__name__.lower() for x in operator.followers)])
     if not isinstance(operator, Conv | TransposeConv | Dense):
         return ""
     words = [{Conv: "conv", TransposeConv: "transpose_conv", Dense: "dense"}[type(operator)]]
-    words += [" + ".join(map(str, layer.inputs)), "->", str(layer.outputs[0])]
+    (source,), (result,) = layer.inputs, layer.outputs
+    words += [str(_whole(source)), "->", str(_whole(result))]
     if not isinstance(operator, Dense):
         window, plain = asdict(operator.window), asdict(Window())
         words += [f"{name} {pair[0]}x{pair[1]}" for name, pair in window.items() if pair != plain[name]]
     if isinstance(operator, Conv):
-        words += [f"groups {operator.groups}"] * (operator.groups > 1) + ["channels first"] * operator.channels_first
+        words += [f"groups {operator.groups + len(source.removed)}"] * (operator.groups > 1)
+        words += ["channels first"] * operator.channels_first
     return " ".join(words)
+
+
+def _whole(value: Value) -> Value:
+    return replace(value, shape=(*value.shape[:-1], value.shape[-1] + len(value.removed))) if value.removed else value
 
 
 def multiply_accumulates(layer: Layer) -> int:
