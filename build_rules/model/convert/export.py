@@ -15,8 +15,7 @@ from build_rules.model.convert.interpreters import approximate_slack
 from build_rules.model.convert.output_layout import restore_output_layout
 from build_rules.model.convert.parity import load_probes, require_parity, save_probes
 from build_rules.model.convert.reference import open_reference, read_signature
-from build_rules.model.convert.tflite_file import STATEFUL, flex_operators
-from build_rules.model.convert.tflite_loops import has_loops
+from build_rules.model.convert.tflite_file import STATEFUL, flex_operators, has_loops
 from build_rules.model.samples.values import Array
 from build_rules.model.sniff import refuse_placeholder, require_format
 from build_rules.project.model import Recipe

@@ -7,16 +7,15 @@ import numpy as np
 
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.base.result import Result
-from build_rules.model.convert import canonical, framework_process, onnx_int8, tflite_loops
+from build_rules.model.convert import onnx_int8
 from build_rules.model.convert.calibration_range import range_warnings
 from build_rules.model.convert.divergence import first_divergence
 from build_rules.model.convert.parity import cosine, cosine_fault
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
-from build_rules.model.convert.tflite_carried import carry_integers, rescale_reversals
-from build_rules.model.convert.tflite_edit import edit_tflite
-from build_rules.model.convert.tflite_file import flex_operators, variable_flags
-from build_rules.model.convert.tflite_indices import require_exact_indices
+from build_rules.model.convert.tflite_file import flex_operators, has_loops, variable_flags
+from build_rules.model.quantise.tflite import by_tensorflow
+from build_rules.model.quantise.tflite.indices import require_exact_indices
 from build_rules.model.samples.dataset import as_columns
 from build_rules.model.samples.values import Array, quantise, real_rows, spread
 from build_rules.model.shapes import settings_file
@@ -53,7 +52,7 @@ def to_int8(
     if source.suffix == ".tflite" and (operators := flex_operators(source)):
         what = f"a model with Flex operators cannot be calibrated: {', '.join(operators)}"
         raise EdgeError(what, where=file, fix='use precision = "dynamic" with backend litert; or replace them')
-    if source.suffix == ".tflite" and tflite_loops.has_loops(source) and variable_flags(source):
+    if source.suffix == ".tflite" and has_loops(source) and variable_flags(source):
         what = "a model with both a WHILE and a fused LSTM or SVDF cannot be calibrated"
         raise EdgeError(what, where=file, fix='give its Keras file as the source, or use precision = "float32"')
     if calibration is None:
@@ -93,22 +92,7 @@ def _quantise(source: Path, columns: list[Array], model: Path, deployed: Path) -
             raise ToolError("onnxruntime cannot quantise this model", details=details, fix=fix) from error
         onnx_int8.with_integer_interface(model, deployed)
         return
-    if tflite_loops.has_loops(source):
-        _quantise_with_loops(source, columns, model)
-    else:
-        np.savez("_samples.npz", *columns)
-        framework_process.call("tensorflow", "from_tflite:quantise", source=source, samples="_samples.npz", model=model)
-    canonical.rewrite_tflite(model)
-    shutil.copyfile(model, deployed)
-
-
-def _quantise_with_loops(source: Path, columns: list[Array], model: Path) -> None:
-    calibrated = Path("_calibrated.tflite")
-    kept = tflite_loops.calibrate(source, columns, calibrated)
-    framework_process.call("tensorflow", "from_tflite:quantise_calibrated", source=calibrated, kept=kept, model=model)
-    with edit_tflite(model) as tree:
-        rescale_reversals(tree)
-        carry_integers(tree)
+    by_tensorflow.quantise(source, list(zip(*columns, strict=True)), model, deployed)
 
 
 def missing_calibration(what: str, preprocessing: Preprocessing) -> EdgeError:

@@ -92,6 +92,10 @@ def flex_operators(path: Path) -> list[str]:
     return sorted(name for name in _operators(_root(path)) if name.startswith("Flex"))
 
 
+def has_loops(path: Path) -> bool:
+    return "WHILE" in _operators(_root(path))
+
+
 def has_state(path: Path) -> bool:
     return bool(STATEFUL & _operators(_root(path)) or variable_flags(path))
 

@@ -8,6 +8,7 @@ import numpy as np
 from build_rules.model.convert import onnx_int8
 from build_rules.model.quantise.network import Sample
 from build_rules.model.quantise.outcome import Outcome
+from build_rules.model.quantise.tflite import by_tensorflow
 from build_rules.project.schema import Quantise
 
 
@@ -28,6 +29,9 @@ def quantise(
     whether a deployed file meets the gates of `[verify]`, if there are any. If a layer gets 16 bits, `without_int16` is
     written too: a deployed file that shows what the model would cost without them, but is not fitted for accuracy.
     """
+    if source.suffix == ".tflite":
+        by_tensorflow.quantise(source, samples, model, deployed)
+        return Outcome()
     onnx_int8.quantise(source, [np.stack(column) for column in zip(*samples, strict=True)], model)
     onnx_int8.with_integer_interface(model, deployed)
     return Outcome()

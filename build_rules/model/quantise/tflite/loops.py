@@ -40,10 +40,6 @@ def loops_of(model: schema.ModelT) -> Iterator[Loop]:
                 yield Loop(node, number, node.builtinOptions.condSubgraphIndex, node.builtinOptions.bodySubgraphIndex)
 
 
-def has_loops(path: Path) -> bool:
-    return any(loops_of(unpack(path.read_bytes())))
-
-
 def calibrate(source: Path, columns: Sequence[Array], calibrated: Path) -> list[str]:
     """Write the model with a range on each float tensor. Return the names of the results that are to stay float."""
     model, names = unpack(source.read_bytes()), []

@@ -5,7 +5,7 @@ import pytest
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
-from build_rules.model.convert.tflite_indices import require_exact_indices
+from build_rules.model.quantise.tflite.indices import require_exact_indices
 from tests.tflite_models import Net
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.model.convert.tflite_edit import add_constant, add_tensor, builtin_of, indices, operator_code
-from build_rules.model.convert.tflite_loops import Loop, loops_of
+from build_rules.model.quantise.tflite.loops import Loop, loops_of
 from build_rules.model.samples.values import Array
 
 _OP, _TYPE = schema.BuiltinOperator, schema.TensorType

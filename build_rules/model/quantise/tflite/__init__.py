@@ -1,0 +1,1 @@
+"""Quantises a float TFLite file."""
