@@ -38,3 +38,4 @@ class OutlinedCode(ModelCode, frozen=True):
 
     layers: tuple[LayerOutline, ...] = ()
     buffers: tuple[BufferOutline, ...] = ()
+    second_arena_bytes: int = 0  # The offsets of its buffers count on from the end of the first arena.

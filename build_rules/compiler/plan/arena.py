@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 ALIGNMENT = 16
 
@@ -14,7 +15,8 @@ class Lifetime:
     first: int
     last: int
     name: str | None = None  # The tensor's name, or None for a kernel's scratch space.
-    over: int | None = None  # The index of a buffer that this one may overwrite, starting at the same offset.
+    over: int | None = None  # The index of a buffer that this one may overwrite as it is used up.
+    gap: int = 0  # How many bytes below that buffer this one then starts.
 
     def meets(self, other: "Lifetime") -> bool:
         return self.first <= other.last and other.first <= self.last
@@ -39,8 +41,8 @@ def align(size: int, alignment: int = ALIGNMENT) -> int:
     return -(-size // alignment) * alignment
 
 
-def plan_arena(buffers: Sequence[Lifetime]) -> Plan:
-    """A buffer shares the offset of the one that it may overwrite, unless sharing makes the arena larger."""
+def plan_arena(buffers: Sequence[Lifetime], barrier: int | None = None) -> Plan:
+    """A buffer overwrites the one that it may, unless that makes the arena larger. None lies across `barrier`."""
     chains: dict[int, list[int]] = {}
     for index, buffer in enumerate(buffers):
         chains[index] = [] if buffer.over is None else chains.pop(buffer.over)
@@ -48,7 +50,7 @@ def plan_arena(buffers: Sequence[Lifetime]) -> Plan:
     apart = [[index] for index in range(len(buffers))]
     groupings = [apart] if len(chains) == len(buffers) else [apart, sorted(chains.values())]
     neighbours = _neighbours(buffers)
-    plans = (_first_fit(buffers, neighbours, groups, order) for groups in groupings for order in _ORDERS)
+    plans = (_first_fit(buffers, neighbours, groups, order, barrier) for groups in groupings for order in _ORDERS)
     return min(plans, key=lambda plan: plan.size)
 
 
@@ -70,6 +72,7 @@ def _first_fit(
     neighbours: Sequence[Sequence[int]],
     groups: Sequence[Sequence[int]],
     order: Callable[[Lifetime], int],
+    barrier: int | None,
 ) -> Plan:
     """Put each group at the lowest free offset. In a group, each buffer overwrites the one before it."""
 
@@ -78,17 +81,23 @@ def _first_fit(
 
     spans: dict[int, tuple[int, int]] = {}
     for group in sorted(groups, key=lambda group: order(outline(group))):
-        barred = sorted(
-            (spans[other][0] - buffers[index].size, spans[other][1])
+        # Each buffer's distance from the group's offset, which is that of its last buffer.
+        above = dict(
+            zip(group[::-1], accumulate((buffers[index].gap for index in group[:0:-1]), initial=0), strict=True)
+        )
+        barred = [
+            (spans[other][0] - buffers[index].size - above[index], spans[other][1] - above[index])
             for index in group
             for other in neighbours[index]
             if other in spans
-        )
+        ]
+        if barrier is not None:
+            barred.append((barrier - max(above[index] + buffers[index].size for index in group), barrier))
         offset = 0
-        for latest, end in barred:
+        for latest, end in sorted(barred):
             if offset <= latest:
                 break
             offset = max(offset, end)
-        spans |= {index: (offset, offset + align(buffers[index].size)) for index in group}
+        spans |= {at: (offset + above[at], offset + above[at] + align(buffers[at].size)) for at in group}
     size = max((end for _, end in spans.values()), default=0)
     return Plan(tuple(spans[index][0] for index in range(len(buffers))), max(size, ALIGNMENT))

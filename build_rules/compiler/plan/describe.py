@@ -16,6 +16,7 @@ def describe(name: str, graph: Graph, program: Program) -> OutlinedCode:
         weight_bytes=len(program.weights),
         layers=tuple(map(_layer, program.calls)),
         buffers=_buffers(program),
+        second_arena_bytes=program.second_arena_bytes,
     )
 
 

@@ -37,9 +37,9 @@ from build_rules.project.schema import Preference
 
 @dataclass(frozen=True)
 class Address:
-    """An offset in one of a model's three areas of memory. The generated C has a macro for each area."""
+    """An offset in one of a model's areas of memory. The generated C has a macro for each area."""
 
-    area: Literal["ARENA", "STATE", "WEIGHTS"]
+    area: Literal["ARENA", "ARENA2", "STATE", "WEIGHTS"]
     offset: int
     strides: tuple[tuple[str, int], ...] = ()  # The counter of each Scan that moves it, and the bytes for one step.
 
@@ -89,7 +89,8 @@ class Program:
     calls: tuple[Call, ...]
     statements: tuple[int | Block, ...]
     resets: tuple[Reset, ...]
-    arena: Plan
+    arena: Plan  # An offset beyond its size lies that far into the second arena.
+    second_arena_bytes: int
     state_bytes: int  # At the end of the arena, and counted in its size.
     weights: bytes
     lifetimes: tuple[Lifetime, ...]  # One for each offset in `arena`.
@@ -97,7 +98,11 @@ class Program:
 
 
 def build_program(
-    graph: Graph, isa_name: str, prefer: Preference = "speed", schedules: Mapping[str, Schedule] = {}
+    graph: Graph,
+    isa_name: str,
+    prefer: Preference = "speed",
+    schedules: Mapping[str, Schedule] = {},
+    room: Sequence[int] = (),
 ) -> Program:
     """`schedules` overrides the default of each kernel whose key it has."""
     isa = isa_named(isa_name)
@@ -113,8 +118,15 @@ def build_program(
         built.append((layer, around, kernel, routine))
 
     buffers = _overwriting(graph, lifetimes(graph, scratch), [kernel for _, _, kernel, _ in built])
-    arena = plan_arena(list(buffers.values()))
-    memory = _Memory(graph, dict(zip(buffers, arena.offsets, strict=True)))
+    state_bytes = sum(align(each.value.bytes) for each in graph.state)
+    arena, second = plan_arena(list(buffers.values())), 0
+    if len(room) == 2 and arena.size + state_bytes > room[0]:
+        barrier = max(room[0] - state_bytes, 0) // 16 * 16
+        arena = plan_arena(list(buffers.values()), barrier)
+        ends = [at + align(life.size) for at, life in zip(arena.offsets, buffers.values(), strict=True) if at < barrier]
+        first, second = max(ends, default=16), max(arena.size - barrier, 0)
+        arena = Plan(tuple(at if at < barrier else at - barrier + first + state_bytes for at in arena.offsets), first)
+    memory = _Memory(graph, dict(zip(buffers, arena.offsets, strict=True)), arena.size + state_bytes)
     resets = tuple(map(memory.add_state, graph.state))
     calls: list[Call] = []
     for now, (layer, around, kernel, routine) in enumerate(built):
@@ -132,8 +144,8 @@ def build_program(
     used = tuple(dict.fromkeys(call.routine for call in calls))
     arena, weights = replace(arena, size=arena.size + memory.state_bytes), bytes(memory.weights.packed)
     lives = tuple(buffers.values())
-    state_bytes = memory.state_bytes
-    return Program(inputs, outputs, used, tuple(calls), statements, resets, arena, state_bytes, weights, lives, isa)
+    sizes = second, state_bytes
+    return Program(inputs, outputs, used, tuple(calls), statements, resets, arena, *sizes, weights, lives, isa)
 
 
 def _statements(
@@ -167,11 +179,16 @@ def _overwriting(graph: Graph, buffers: dict[Value, Lifetime], kernels: Sequence
 class _Memory:
     """Gives each value its address: in the arena, the state or the weights."""
 
-    def __init__(self, graph: Graph, in_arena: Mapping[Value, int]) -> None:
+    def __init__(self, graph: Graph, in_arena: Mapping[Value, int], first_bytes: int) -> None:
         self.weights = Weights()
         self.state_bytes = 0
         self._owners = owners(graph)
-        self._addresses = {value: Address("ARENA", offset) for value, offset in in_arena.items()}
+        self._addresses = {
+            value: Address("ARENA", offset)
+            if offset <= first_bytes - bool(value.bytes)
+            else Address("ARENA2", offset - first_bytes)
+            for value, offset in in_arena.items()
+        }
 
     def address(self, value: Value) -> Address:
         owner = self._owners.get(value, value)
