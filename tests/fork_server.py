@@ -41,7 +41,7 @@ _HEAVY = """
     tvm.relax.frontend.onnx tvm.relax.frontend.tflite
     build_rules.backends.tvm.codegen build_rules.backends.nncase.build build_rules.backends.nncase.emit.codegen
     build_rules.compiler.frontends.onnx.translate build_rules.compiler.frontends.tflite.plain
-    build_rules.model.convert.int8
+    build_rules.model.int8.action
     build_rules.platforms.runnable build_rules.platforms.espressif.c3.emulator build_rules.platforms.devices.flash
     build_rules.verify.check build_rules.verify.infer build_rules.verify.self_test
 """

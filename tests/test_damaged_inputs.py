@@ -13,7 +13,7 @@ from build_rules.compiler.frontends.tflite.file import read_tflite
 from build_rules.compiler.frontends.tflite.translate import tflite_graph
 from build_rules.model.convert import kmodel_file, onnx_file, tflite_file
 from build_rules.model.convert.kmodel.container import read_kmodel
-from build_rules.model.samples.arrays import load_arrays
+from build_rules.model.samples.arrays import read_arrays
 from build_rules.model.sniff import require_format
 from build_rules.project.document import Document
 from build_rules.project.model import Preprocessing
@@ -110,4 +110,8 @@ def test_the_reader_of_arrays(tmp_path):
     streams = {save: io.BytesIO() for save in (np.save, np.savez, np.savez_compressed)}
     for save, stream in streams.items():
         save(stream, np.arange(24, dtype=np.float32).reshape(2, 12))
-    fuzz(tmp_path / "samples.npz", [stream.getvalue() for stream in streams.values()], load_arrays)
+    fuzz(
+        tmp_path / "samples.npz",
+        [stream.getvalue() for stream in streams.values()],
+        lambda file: list(read_arrays(file, 1)),
+    )

@@ -21,7 +21,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.text import read_text
 from build_rules.compiler.frontends.onnx import folding as onnx_folding
 from build_rules.model.convert import onnx_file, tflite_file
-from build_rules.model.samples.arrays import load_arrays
+from build_rules.model.samples.arrays import read_arrays
 from build_rules.model.samples.images import read_image
 from build_rules.model.sniff import require_format
 from build_rules.project.document import Document
@@ -95,7 +95,9 @@ def test_the_data_files_of_onnx_count_before_they_are_inputs(tmp_path):
 def test_archives_are_refused_by_what_they_unpack_to(tmp_path):
     keras, samples = claiming(tmp_path / "m.keras", "config.json", 3 << 30), tmp_path / "s.npz"
     assert "m.keras: the model unpacks to 3,221,225,472 bytes" in refusal(require_format, keras)
-    assert "s.npz: the archive unpacks to 5,368,709,120" in refusal(load_arrays, claiming(samples, "x.npy", 5 << 30))
+    assert "s.npz: the archive unpacks to 5,368,709,120" in refusal(
+        next, read_arrays(claiming(samples, "x.npy", 5 << 30), 1)
+    )
 
 
 def test_an_array_is_not_allocated_on_its_headers_word(tmp_path):
@@ -105,7 +107,9 @@ def test_an_array_is_not_allocated_on_its_headers_word(tmp_path):
     with zipfile.ZipFile(tmp_path / "s.npz", "w") as archive:
         archive.writestr("x.npy", header.getvalue())
     for name in ("s.npy", "s.npz"):
-        assert "declared as float32[268435456], but has only 128 bytes" in refusal(load_arrays, tmp_path / name)
+        assert "declared as float32[268435456], but has only 128 bytes" in refusal(
+            next, read_arrays(tmp_path / name, 1)
+        )
 
 
 def test_a_tiny_model_that_declares_a_huge_tensor_is_refused(tmp_path):

@@ -117,6 +117,11 @@ class Model(Struct, frozen=True, kw_only=True):
         return self.output(f"{self.name}{stem}{self.converted.suffix}")
 
     @property
+    def int8_findings(self) -> Path:
+        """What quantisation did to the model, for a target that asks for int8: see model/int8/findings.py."""
+        return self.output(f"{self.name}{'.int8' if self.converted == self.exported else self.tag}.json")
+
+    @property
     def has_own_source_answers(self) -> bool:
         """Whether this variant cannot share source.npz: `exported` may use operators that its interpreter lacks."""
         return self.flex or (self.converted != self.exported and self.probes is not None)

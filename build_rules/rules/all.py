@@ -23,6 +23,7 @@ from build_rules.rules.release import with_releases
 from build_rules.rules.report import with_reports
 from build_rules.rules.sdk import sdk_steps
 from build_rules.rules.tune import TUNE_DOC, with_tuning
+from build_rules.rules.unused import with_unused_tables
 from build_rules.rules.verify import verify_steps
 
 _MICROCONTROLLER_RULES = (firmware_steps, sdk_steps, memory_steps, image_steps, flash_steps, verify_steps)
@@ -54,7 +55,12 @@ def nodes_of(project: Project) -> Iterator[Node]:
             refused[target.name] = RefusedTarget(as_edge_error(error), target.default)
     targets = tuple(target for target in project.targets if target.name not in refused)
     project = replace(project, targets=targets, refused_targets=refused)
-    nodes = [*_model_nodes(project), *nodes, *export_nodes(targets), *_groups_of_targets(project)]
+    nodes = [
+        *_model_nodes(project),
+        *with_unused_tables(project, nodes),
+        *export_nodes(targets),
+        *_groups_of_targets(project),
+    ]
     return with_refusals(project, with_reports(project, with_releases(project, nodes)))
 
 

@@ -61,16 +61,26 @@ def _unrolled_step(model: Model) -> Step:
 
 def _int8_step(model: Model, name: str, doc: str = "") -> Step:
     source = model.converted
-    data = users_inputs(calibration=model.calibration, labels=model.labels)
+    data = users_inputs(calibration=model.calibration, test=model.test, labels=model.labels)
     is_own_format = source == model.exported
     stem = ".int8" if is_own_format else f"{model.tag}.whole"
     return Step(
         name=name,
         doc=doc,
-        action="build_rules.model.convert.int8:to_int8",
+        action="build_rules.model.int8.action:to_int8",
         inputs={"source": Input(source), **({} if is_own_format else {"exported": Input(model.exported)}), **data},
-        outputs={"model": model.output(f"{model.name}{stem}{source.suffix}"), "deployed": model.deployed},
-        options={"preprocessing": model.preprocessing, "min_cosine": model.gates.min_cosine},
+        outputs={
+            "model": model.output(f"{model.name}{stem}{source.suffix}"),
+            "deployed": model.deployed,
+            "report": model.int8_findings,
+        },
+        options={
+            "preprocessing": model.preprocessing,
+            "min_cosine": model.gates.min_cosine,
+            "settings": model.quantise,
+            # Otherwise a change of a gate does not quantise the model again.
+            **({"goals": model.gates} if model.quantise.int16 == "auto" else {}),
+        },
         tools=[*_READERS, TENSORFLOW] if source.suffix == ".tflite" and model.calibration else _READERS,
     )
 

@@ -11,7 +11,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.base.signature import Tensor
 from build_rules.base.text import read_text
-from build_rules.model.convert.int8 import missing_calibration
+from build_rules.model.convert.calibration import missing_calibration
 from build_rules.model.samples.dataset import Reader, sample_files
 from build_rules.model.sniff import refuse_placeholder
 from build_rules.project.linux import Mlu

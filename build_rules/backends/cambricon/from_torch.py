@@ -7,7 +7,7 @@ import numpy as np
 from build_rules.backends.cambricon import build, interface, vendor
 from build_rules.base.result import Result
 from build_rules.model.convert import framework_process
-from build_rules.model.convert.int8 import calibration_columns, missing_calibration
+from build_rules.model.convert.calibration import calibration_columns, missing_calibration
 from build_rules.model.convert.local_imports import module_name, search_folders
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.project.linux import Mlu

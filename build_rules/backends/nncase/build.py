@@ -18,7 +18,7 @@ from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
 from build_rules.base.signature import KmodelInterface, Tensor
 from build_rules.model.convert import kmodel_file
-from build_rules.model.convert.int8 import calibration_columns, missing_calibration
+from build_rules.model.convert.calibration import calibration_columns, missing_calibration
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.samples.values import quantise

@@ -1,10 +1,13 @@
-"""Finds the first layer at which a quantised model differs much from its float source."""
+"""Compares a quantised model with its float source, layer by layer."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from build_rules.base.signature import Signature
+from build_rules.model.convert.interpreters import Reference
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.tflite_file import flex_operators
 from build_rules.model.samples.values import Array, dequantise, quantise
@@ -22,10 +25,8 @@ def first_divergence(source: Path, model: Path, sample: Sequence[Array]) -> str:
     """Run one sample of the source through both models, and name the first tensor that differs too much."""
     if source.suffix == ".tflite" and flex_operators(source):
         return "a model with Flex operators cannot be traced layer by layer"
-    tensors = read_signature(model).inputs
-    floats = _trace(source, sample)
-    integers = _trace(model, [quantise(array, tensor) for array, tensor in zip(sample, tensors, strict=True)])
-    errors = list(_errors(floats, integers))
+    found = tensor_errors(source, model, [sample])
+    errors = [(f'{operator} "{name[:80]}"', error) for name, (operator, error) in found.items()]
     if not errors:
         return "the two models have no tensor in common to compare"
     if diverged := [(layer, error) for layer, error in errors if error > _DIVERGED]:
@@ -35,10 +36,16 @@ def first_divergence(source: Path, model: Path, sample: Sequence[Array]) -> str:
     return f"no layer diverges by {_DIVERGED:.0%}; the error grows most at {layer}, to {error:.1%}"
 
 
-def _errors(floats: Trace, integers: Trace) -> Iterator[tuple[str, float]]:
-    for name, (operator, wanted) in floats.items():
-        if name in integers and (got := integers[name][1]).size == wanted.size > 0:
-            yield f'{operator} "{name[:80]}"', _relative_error(got.ravel(), wanted.ravel())
+def tensor_errors(source: Path, model: Path, samples: Sequence[Sequence[Array]]) -> dict[str, tuple[str, float]]:
+    """For each tensor that both models have, return its operator, and its mean error as a share of its signal."""
+    (original, before), (signature, after) = ((read_signature(each), open_reference(each)) for each in (source, model))
+    errors: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+    for sample in samples:
+        integers = _trace(signature, after, list(map(quantise, sample, signature.inputs)))
+        for name, (operator, wanted) in _trace(original, before, sample).items():
+            if name in integers and (got := integers[name][1]).size == wanted.size > 0:
+                errors[name, operator].append(_relative_error(got.ravel(), wanted.ravel()))
+    return {name: (operator, float(np.mean(each))) for (name, operator), each in errors.items()}
 
 
 def _relative_error(got: Array, wanted: Array) -> float:
@@ -55,14 +62,13 @@ def _relative_error(got: Array, wanted: Array) -> float:
     return max(by_squares, float(np.median(errors[nonzero]) / np.median(np.abs(wanted[nonzero]))))
 
 
-def _trace(model: Path, inputs: Sequence[Array]) -> Trace:
-    signature, run = read_signature(model), open_reference(model).trace
+def _trace(signature: Signature, reference: Reference, inputs: Sequence[Array]) -> Trace:
     fed = zip(signature.inputs, inputs, strict=True)
     trace = {tensor.name: ("the input", dequantise(array, tensor)) for tensor, array in fed}
     outputs = {tensor.name: tensor for tensor in signature.outputs}
-    for each in run(inputs) if run else ():
+    for each in reference.trace(inputs) if reference.trace else ():
         if each.name in outputs:
             trace[each.name] = each.operator, dequantise(each.values, outputs[each.name])
         elif each.scale or each.values.dtype.kind == "f":
-            trace[each.name] = each.operator, (each.values.astype(np.float64) - each.zero_point) * (each.scale or 1)
+            trace[each.name] = each.operator, (each.values.astype(np.float32) - each.zero_point) * (each.scale or 1)
     return trace | {name.removesuffix(_ROUNDED): entry for name, entry in trace.items() if name.endswith(_ROUNDED)}

@@ -49,8 +49,10 @@ class ReferenceModel:
         if test or from_the_middle:
             return self._read(data, files[len(files) // 2 :] if from_the_middle else files, classes)
         # One file may hold a whole training set, so the samples are thinned out as well as the files.
-        samples = list(self._read(data, [files[index] for index in spread(len(files), _MOST_STAND_INS)], classes))
-        return (samples[index] for index in spread(len(samples), _MOST_STAND_INS))
+        # They are read twice, first to count them, since they need not fit in memory.
+        files = [files[index] for index in spread(len(files), _MOST_STAND_INS)]
+        picked = set(spread(sum(1 for _ in self._read(data, files, classes)), _MOST_STAND_INS))
+        return (sample for index, sample in enumerate(self._read(data, files, classes)) if index in picked)
 
     def calibration_samples(self, data: Path) -> Iterator[Sample]:
         """Read the calibration data. Its folders need not name classes, but classes help to check the preprocessing."""

@@ -1,7 +1,7 @@
 """Reads samples from the files and folders that users keep them in."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
 from build_rules.engine.files import walk
 from build_rules.model.samples import images
-from build_rules.model.samples.arrays import load_arrays
+from build_rules.model.samples.arrays import read_arrays
 from build_rules.model.samples.feed import Feed, make_feeds
 from build_rules.model.samples.values import Array, quantise
 from build_rules.model.sniff import refuse_placeholder
@@ -68,16 +68,19 @@ class Reader:
     def read(self, file: Path, name: str, true_class: int | None = None) -> Iterator[Sample]:
         refuse_placeholder(file)
         limits.SAMPLE_BYTES.require(file.stat().st_size, "the file has", file.as_posix())
-        columns, classes = self._columns(file)
-        counts = {len(column) for column in (*columns, *([] if classes is None else [classes]))}
-        if len(counts) > 1:
-            raise EdgeError(f"its arrays hold different numbers of samples: {sorted(counts)}", where=file.as_posix())
-        for index in range(count := counts.pop()):
-            yield Sample(
-                name=f"{name}[{index}]" if count > 1 else name,
-                inputs=tuple(np.array(column[index]) for column in columns),
-                true_class=true_class if classes is None else int(classes[index]),
-            )
+        start = 0
+        for columns, classes in self._blocks(file):
+            counts = {len(column) for column in (*columns, *([] if classes is None else [classes]))}
+            if len(counts) > 1:
+                what = f"its arrays hold different numbers of samples: {sorted(counts)}"
+                raise EdgeError(what, where=file.as_posix())
+            for index in range(count := counts.pop()):
+                yield Sample(
+                    name=f"{name}[{start + index}]" if start + count > 1 else name,
+                    inputs=tuple(np.array(column[index]) for column in columns),
+                    true_class=true_class if classes is None else int(classes[index]),
+                )
+            start += count
 
     def random(self, count: int) -> Iterator[Sample]:
         """Yield seeded random samples, for a model without test data."""
@@ -85,17 +88,18 @@ class Reader:
         for index in range(count):
             yield Sample(f"random sample {index}", tuple(_noise(generator, feed) for feed in self.feeds))
 
-    def _columns(self, file: Path) -> tuple[list[Array], Array | None]:
-        """Return an array of samples for each input, and the samples' classes if the file has them."""
+    def _blocks(self, file: Path) -> Iterable[tuple[list[Array], Array | None]]:
+        """Each block has an array of samples for each input, and the samples' classes if the file has them."""
         where, suffix, feed = file.as_posix(), file.suffix.lower(), self.feeds[0]
         if len(self.feeds) > 1 and suffix != ".npz":
             fix = f"give a .npz with an array for each: {', '.join(each.tensor.name for each in self.feeds)}"
             raise EdgeError(f"the model has {len(self.feeds)} inputs", where=where, fix=fix)
         if suffix in (".npy", ".npz"):
-            return self._from_archive(load_arrays(file), where)
+            largest = max(each.tensor.elements for each in self.feeds)
+            return (self._from_archive(arrays, where) for arrays in read_arrays(file, largest))
         if suffix == ".bin":
-            return [feed.from_bytes(file.read_bytes(), where)], None
-        return [feed.from_image(file)[None]], None
+            return [([feed.from_bytes(file.read_bytes(), where)], None)]
+        return [([feed.from_image(file)[None]], None)]
 
     def _from_archive(self, arrays: dict[str, Array], where: str) -> tuple[list[Array], Array | None]:
         names = [feed.original.name for feed in self.feeds]

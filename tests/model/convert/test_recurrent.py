@@ -7,9 +7,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from build_rules.model.convert import onnx_file
-from build_rules.model.convert.int8 import to_int8
 from build_rules.model.convert.recurrent import as_scans, unrolled
 from build_rules.model.convert.reference import read_signature
+from build_rules.model.int8.action import to_int8
 from build_rules.model.samples.values import dequantise, quantise
 from build_rules.project.model import Preprocessing
 from tests.compiler.host import Compiled

@@ -71,7 +71,11 @@ def load_columns(archive: str | Path) -> list[Array]:
 
 def run_each(run: Callable[[Sequence[Array]], Sequence[Array]], columns: Sequence[Array]) -> list[Array]:
     """Run each sample, and stack the outputs. Each array, in and out, has the samples along its first axis."""
-    rows = [run([np.array(column[at]) for column in columns]) for at in range(len(columns[0]))]
+    return stack_outputs([run([np.array(column[at]) for column in columns]) for at in range(len(columns[0]))])
+
+
+def stack_outputs(rows: Sequence[Sequence[Array]]) -> list[Array]:
+    """Turn the outputs of each sample into one array for each output."""
     for index, arrays in enumerate(zip(*rows, strict=True)):
         if len(shapes := sorted({array.shape for array in arrays})) > 1:
             what = f"the shape of output {index} depends on the input: it was {list(shapes[0])} and {list(shapes[-1])}"

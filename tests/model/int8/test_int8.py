@@ -6,12 +6,13 @@ import onnxruntime
 import pytest
 
 from build_rules.base.errors import EdgeError
-from build_rules.model.convert.calibration_range import range_warnings
+from build_rules.model.convert.calibration import range_warnings
 from build_rules.model.convert.divergence import first_divergence
-from build_rules.model.convert.int8 import to_int8
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
+from build_rules.model.int8.action import to_int8
 from build_rules.model.samples.dataset import Sample
+from build_rules.model.samples.stored import StoredSamples
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec
 from tests.corpus import corpus
@@ -116,8 +117,8 @@ def test_a_real_model_shows_that_its_data_is_scaled_wrongly(model, samples, dtyp
     shape = reference_model.signature.inputs[0].shape
     arrays = [np.fromfile(file, dtype).reshape(shape) for file in corpus(f"mlonmcu-models/{samples}/input").iterdir()]
     for factor, count in ((right, 0), (wrong, 1)):
-        scaled = [Sample("", (np.float32(array) * np.float32(factor),)) for array in arrays]
-        assert len(list(range_warnings(reference_model, scaled, preprocessing))) == count
+        with StoredSamples(Sample("", (np.float32(array) * np.float32(factor),)) for array in arrays) as scaled:
+            assert len(list(range_warnings(reference_model, scaled, preprocessing))) == count
 
 
 def test_calibration_data_whose_classes_alternate_gets_no_warning(quantise, tmp_path):

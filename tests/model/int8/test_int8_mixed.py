@@ -8,8 +8,8 @@ from build_rules.base.errors import EdgeError
 from build_rules.model.accuracy import compare
 from build_rules.model.accuracy.expected import Expected, write_expected
 from build_rules.model.convert import onnx_file
-from build_rules.model.convert.int8 import to_int8
 from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.model.int8.action import to_int8
 from build_rules.model.samples.values import quantise, real_rows
 from build_rules.project.model import Preprocessing
 from tests.compiler.host import Compiled

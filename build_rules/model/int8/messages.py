@@ -1,0 +1,113 @@
+"""Words the findings of `int8:M`: a summary, and warnings that name the layers and the setting to try."""
+
+from collections.abc import Iterator, Sequence
+
+from build_rules.base.errors import EdgeError
+from build_rules.model.int8.findings import Comparison, Findings, LayerError
+from build_rules.model.quantise.outcome import Outcome
+from build_rules.project.schema import Quantise
+
+_OUTPUTS_SHOWN, _LAYERS_SHOWN, _CULPRITS_SHOWN = 6, 12, 3
+_LEAST_AGREEMENT, _LEAST_AGREEMENT_IF_ACCURATE, _MOST_ACCURACY_LOST = 0.95, 0.9, 0.01
+_FEWEST_CHANGES = 3  # One or two samples may lie on the border between two classes.
+_HARMLESS_ERROR = 0.02  # Of an output's signal. So small an error changes the top class only where there is a tie.
+
+
+def summary(findings: Findings, settings: Quantise) -> Iterator[str]:
+    steps = f", with {_listed(findings.steps)}" if findings.steps else ""
+    yield f"calibrated on {findings.calibration_samples} samples{steps}"
+    if comparison := findings.comparison:
+        yield from _comparison(comparison)
+    if widening := findings.int16:
+        wide = [layer for layer in findings.layers if layer.bits == 16]
+        names = _listed([f'"{layer.name}"' for layer in wide], _LAYERS_SHOWN)
+        yield f"int16 in {len(wide)} of {len(findings.layers)} layers" + f": {names}" * (settings.int16 != "all")
+        if noise := sum(layer.noise_share or 0 for layer in wide):
+            yield f"  that removes {noise:.0%} of the activations' rounding noise"
+        now, before = widening.estimate, widening.estimate_in_int8
+        yield f"  {widening.macs_share:.0%} of the multiply-accumulates read or write int16"
+        yield (
+            f"  estimated cost: {now.instructions / max(before.instructions, 1) - 1:.0%} more instructions, and"
+            f" {now.ram_bytes:,} bytes of RAM for tensors in place of {before.ram_bytes:,}"
+        )
+    elif settings.int16 == "auto":
+        yield 'int16 = "auto" widened no layer'
+
+
+def _comparison(comparison: Comparison) -> Iterator[str]:
+    parts = []
+    if comparison.accuracy is not None:
+        parts.append(f"accuracy {comparison.float_accuracy:.1%} in float32, {comparison.accuracy:.1%} quantised")
+    if comparison.top1_agreement is not None:
+        parts.append(f"top-1 agreement {comparison.top1_agreement:.1%}")
+    yield f"against the float model, on {comparison.samples} {comparison.data} samples: {'; '.join(parts)}".strip()
+    for output in sorted(comparison.outputs, key=lambda each: (not each.lost, -each.relative_error))[:_OUTPUTS_SHOWN]:
+        if output.lost:
+            yield f"  {output.loss()}"
+        else:
+            share, most = output.relative_error, output.max_abs_error
+            yield f'  the output "{output.name}" is off by {share:.1%} of its signal, and by {most:.3g} at most'
+
+
+def warnings(findings: Findings, outcome: Outcome, settings: Quantise, file: str) -> Iterator[str]:
+    """`file` is the model's TOML file."""
+    assert findings.comparison
+    joins = [join for join in outcome.joins if join.is_lost]
+    for join in joins:
+        what = (
+            f'the concatenation "{join.name}" joins values of {join.small[0]:.3g} to {join.small[1]:.3g} with others'
+            f' of {join.whole[0]:.3g} to {join.whole[1]:.3g}, and the int8 output "{join.output}" cannot hold both'
+        )
+        key = 'int16 = "auto"' if settings.outputs is None and settings.int16 == "none" else 'outputs = "int16"'
+        fix = f"set {key} under [quantise] in {file}, which makes that output int16; or make each part an output"
+        yield str(EdgeError(what, fix=fix))
+    if losses := list(_losses(findings.comparison, explained={join.output for join in joins})):
+        details = [*losses[1:_OUTPUTS_SHOWN], culprits(findings.layers)]
+        yield str(EdgeError(losses[0], details=filter(None, details), fix=advice(findings.layers, settings, file)))
+    for key, better in (("inputs", outcome.better_inputs), ("outputs", outcome.better_outputs)):
+        types = [f'"{name}" {dtype}' for name, dtype in better.items() if all(name != join.output for join in joins)]
+        if types and getattr(settings, key) is None:
+            yield f'{key} = "auto" under [quantise] in {file} would make {_listed(types)}, which suits the model better'
+
+
+def _losses(comparison: Comparison, explained: set[str]) -> Iterator[str]:
+    agreement, accuracy, count = comparison.top1_agreement, comparison.accuracy, comparison.samples
+    drop = (comparison.float_accuracy or 0) - (accuracy or 0)
+    if drop > _MOST_ACCURACY_LOST and round(drop * count) >= _FEWEST_CHANGES:
+        yield f"quantisation lowers the accuracy from {comparison.float_accuracy:.1%} to {accuracy:.1%}"
+    elif (
+        agreement is not None
+        and agreement < (_LEAST_AGREEMENT if accuracy is None else _LEAST_AGREEMENT_IF_ACCURATE)
+        and (changes := round((1 - agreement) * count)) >= _FEWEST_CHANGES
+        and any(output.relative_error > _HARMLESS_ERROR for output in comparison.outputs)
+    ):
+        yield f"quantisation changes the top class of {changes} of {count} samples"
+    yield from (output.loss() for output in comparison.outputs if output.lost and output.name not in explained)
+
+
+def culprits(layers: Sequence[LayerError]) -> str:
+    """Name the 8-bit layers that make the most noise. If they are not ranked, name those where the error grows most."""
+    if ranked := [layer for layer in layers if layer.bits == 8 and layer.noise_share]:
+        worst = sorted(ranked, key=lambda layer: -(layer.noise_share or 0))[:_CULPRITS_SHOWN]
+        names = [f'{layer.operator} "{layer.name}" ({layer.noise_share:.0%})' for layer in worst]
+        return f"the 8-bit layers that make most of the rounding noise are {_listed(names)}"
+    errors = [layer.error or 0 for layer in layers]
+    growth = sorted(range(len(layers)), key=lambda at: (errors[at - 1] if at else 0) - errors[at])[:_CULPRITS_SHOWN]
+    names = [f'{layers[at].operator} "{layers[at].name}" (to {errors[at]:.0%})' for at in growth]
+    return f"the error grows most at {_listed(names)}" if names else ""
+
+
+def advice(layers: Sequence[LayerError], settings: Quantise, file: str) -> str:
+    """Return the next thing to try."""
+    last_resort = 'calibrate on more samples like the real ones and with no outliers, or use precision = "float32"'
+    if settings.int16 == "all" or not any(layer.bits == 8 and layer.noise_share is not None for layer in layers):
+        return last_resort
+    if settings.int16 == "none":
+        return f'set int16 = "auto" under [quantise] in {file}; or {last_resort}'
+    change = 'raise max_int16_macs, or set int16 = "all",' if settings.int16 == "auto" else "add those layers to int16"
+    return f"{change} under [quantise] in {file}; or {last_resort}"
+
+
+def _listed(items: Sequence[str], most: int = _LAYERS_SHOWN) -> str:
+    *others, last = items if len(items) <= most else [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return f"{', '.join(others)} and {last}" if others else last
