@@ -71,8 +71,10 @@ def loaded(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("dotted") / "project")
     for number, source in enumerate(SOURCES):
         project.write(f"models/m{number}.toml", f'source = "{source}"\ndata.calibration = "samples"')
+    project.write("models/unused.toml", 'source = "a.onnx"\nquantise.int16 = "all"')
+    project.write("targets/unused.toml", 'board = "esp32"\nmodels = ["unused"]')
     with contextlib.chdir(project.folder):
-        models = load_project().models
+        models = [model for model in load_project().models if model.name != "unused"]
         for board in board_names():
             for number, (backend, lines) in enumerate(settings_of(load_board(board))):
                 names = [model.name for model in models if model.format in backend.reads]

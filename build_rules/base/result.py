@@ -15,3 +15,8 @@ class Result(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     fault: str = ""
     skippable: bool = False  # Whether the fault is skippable: see EdgeError.
+
+
+def warning(text: str) -> Result:
+    """The action of a step that only gives a warning."""
+    return Result(warnings=(text,))

@@ -32,7 +32,7 @@ def start_project(folder: Path, board: str, model: Path | None) -> None:
     is_linux = isinstance(described, LinuxBoard)
     accelerator = backend_named(backend, "linux" if is_linux else "microcontroller").accelerator
     name = own.name if own else _FLOAT_EXAMPLE if accelerator else _EXAMPLE
-    files = _users_model(own) if own else _example_model(name)
+    files = _users_model(own, quantises=not accelerator, has_int16=not is_linux) if own else _example_model(name)
     for path, content in files.items():
         if (folder / path).exists() and (folder / path).read_bytes() != content and not path.endswith((".toml", ".md")):
             raise EdgeError("another file of this name is in the way", where=str(folder / path), fix="rename one")
@@ -88,8 +88,8 @@ def _example_model(name: str) -> dict[str, bytes]:
     return {f"models/{member}": (source / member).read_bytes() for member in members}
 
 
-def _users_model(model: Model) -> dict[str, bytes]:
-    """Return all the files of the user's model, and a TOML file for it."""
+def _users_model(model: Model, *, quantises: bool, has_int16: bool) -> dict[str, bytes]:
+    """Return all the files of the user's model, and a TOML file for it. The flags describe the board's backend."""
     source = model.source.path
     if fault := name_fault(model.name):
         raise EdgeError(fault, where=str(source), fix="rename the file")
@@ -105,8 +105,25 @@ def _users_model(model: Model) -> dict[str, bytes]:
 
         parts += external_data(source)
     files = {f"models/{part}": (source.parent / part).read_bytes() for part in parts}
-    toml = _render("model.toml.j2", source=source.name, framework=model.format.framework)
+    toml = _render(
+        "model.toml.j2",
+        source=source.name,
+        framework=model.format.framework,
+        quantises=quantises and _may_be_float(model),
+        has_int16=has_int16,
+    )
     return files | {f"models/{model.name}.toml": toml}
+
+
+def _may_be_float(model: Model) -> bool:
+    if model.recipe:
+        return True
+    from build_rules.model.convert.reference import read_signature
+
+    try:
+        return read_signature(model.source.path).precision == "float32"
+    except EdgeError:  # The build may yet repair the file, as it does scikit-learn's.
+        return True
 
 
 def _render(template: str, **values: object) -> bytes:

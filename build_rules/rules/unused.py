@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
-from build_rules.base.result import Result
 from build_rules.engine.step import Node, Step
 from build_rules.project.backends import BACKENDS
 from build_rules.project.load import Project
@@ -27,7 +26,7 @@ def with_unused_tables(project: Project, nodes: Iterable[Node]) -> Iterator[Node
             why = 'no target of the model has precision = "int8"'
             fix = "if the source is a float model, set that in a target; otherwise remove the table"
         text = str(EdgeError(f"[quantise] has no effect, since {why}", where=model.file, fix=fix))
-        yield Step(name := f"_settings:{model.name}", "build_rules.rules.unused:warn", options={"text": text})
+        yield Step(name := f"_settings:{model.name}", "build_rules.base.result:warning", options={"text": text})
         for target, _ in users:
             wanted.setdefault(f"codegen:{target.name}", []).append(name)
     for node in nodes:
@@ -39,7 +38,3 @@ def _asks_for_something(model: Model) -> bool:
     """The table that `doit-edge init` writes does not, until the user has added calibration data."""
     is_from_init = model.quantise.inputs == model.quantise.outputs == "auto" and not model.calibration
     return model.quantise != Quantise() and not is_from_init
-
-
-def warn(text: str) -> Result:
-    return Result(warnings=(text,))

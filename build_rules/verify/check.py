@@ -13,6 +13,7 @@ from build_rules.base.json_file import json_bytes
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.result import Result
 from build_rules.model.accuracy import compare
+from build_rules.model.accuracy.channels import output_errors
 from build_rules.model.accuracy.expected import Expected
 from build_rules.model.convert.divergence import first_divergence
 from build_rules.model.convert.reference import read_signature
@@ -64,7 +65,7 @@ def verify(
     """Run every model on its test samples. Without a port this is a cached step, and `say` goes to its log."""
     report.unlink(missing_ok=True)
     lines: list[str] = []
-    faults, models = [], {}
+    faults, losses, models = [], [], {}
     if served.is_in_place_of_app(hardware, firmware):
         (say if port else lines.append)(served.HARNESS_NOTE)
     findings: dict[str, Any] = {"schema": 1, "ran_on": "emulator" if port in (None, VIRTUAL) else "board"}
@@ -94,6 +95,7 @@ def verify(
                 size = resources.code_bytes(objects[name], code) if name in objects else None
                 models[name] = row | {"code_bytes": size}
                 lines += summary
+                losses += [f"{name}: against the source, {each.loss()}" for each in row["outputs"] if each.lost]
                 faults += fault
             used = device.stack_peak if isinstance(device, Device) else None
     except StackOverflowError as error:
@@ -108,7 +110,7 @@ def verify(
     report.write_bytes(json_bytes(findings))
     if findings["ran_on"] == "board":  # The next verify without a port replaces the report.
         report.with_name("verify-board.json").write_bytes(json_bytes(findings))
-    return Result("\n".join(lines), runnable.notes if runnable else (), "\n".join(map(str, faults)))
+    return Result("\n".join(lines), (*(runnable.notes if runnable else ()), *losses), "\n".join(map(str, faults)))
 
 
 def _verify_model(
@@ -139,10 +141,12 @@ def _verify_model(
         what = f"{code.name} misses its [verify] gates"
         faults.append(EdgeError(what, where=tested.file, details=[*missed, *cause], fix=fix))
 
+    errors = list(output_errors(outputs, code.outputs, source, read_signature(tested.exported).operators))
     row = {
         "samples": count,
         "reference": source.about.reference,
         **msgspec.structs.asdict(against_source),
+        "outputs": errors,
         "deployed": {"reference": expected.about.reference, "max_abs_error": against_deployed.max_abs_error},
         "instructions": inference.instructions,
         "instructions_leave_out": inference.uncounted or None,
@@ -182,7 +186,10 @@ def _cause_of_miss(tested: _ModelUnderTest, outputs: list[Array]) -> tuple[list[
         layer = first_divergence(before, after, [column[at] for column in source.inputs])
         cause.append(f"on {source.about.names[at]}, {layer}")
         if not source_misses:
-            fix = 'calibrate on more samples like the real ones and with no outliers, or use precision = "float32"'
+            fix = (
+                "widen layers with `int16` under [quantise], calibrate on more samples like the real ones and with no"
+                ' outliers, or use precision = "float32"'
+            )
     return cause, fix
 
 

@@ -10,6 +10,7 @@ from build_rules.backends.nncase.placement import Placement
 from build_rules.base.outline import LayerOutline, OutlinedCode
 from build_rules.deliver.report.tasks import Build
 from build_rules.deliver.report.verified import Measured, Verified
+from build_rules.model.int8.findings import Findings
 from build_rules.project.backends import BACKENDS
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
@@ -46,6 +47,7 @@ class Model(Struct, frozen=True, kw_only=True):
     why_not_measured: str = ""
     on_board: Measured | None = None
     placement: Placement | None = None
+    quantised: Findings | None = None
 
     @property
     def unit(self) -> str:
@@ -99,6 +101,7 @@ def models_of(
     for model in target.models:
         description = target.output("codegen") / f"{model.prefix}.json"
         why_no_code = build.why_missing(description)
+        is_quantised = model.precision == "int8" and not build.why_missing(model.int8_findings)
         yield Model(
             name=model.name,
             gates=model.gates,
@@ -108,6 +111,7 @@ def models_of(
             why_not_measured=missing or f"verify:{target.name} stopped before it had this model's answers.",
             on_board=on_board.models.get(model.name) if on_board else None,
             placement=placements.get(model.name),
+            quantised=msgspec.json.decode(model.int8_findings.read_bytes(), type=Findings) if is_quantised else None,
         )
 
 

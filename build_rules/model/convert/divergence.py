@@ -43,7 +43,8 @@ def tensor_errors(source: Path, model: Path, samples: Sequence[Sequence[Array]])
     for sample in samples:
         integers = _trace(signature, after, list(map(quantise, sample, signature.inputs)))
         for name, (operator, wanted) in _trace(original, before, sample).items():
-            if name in integers and (got := integers[name][1]).size == wanted.size > 0:
+            got = integers[name][1] if name in integers else np.empty(0)
+            if got.size == wanted.size > 0 and np.isfinite(wanted).all() and np.isfinite(got).all():
                 errors[name, operator].append(_relative_error(got.ravel(), wanted.ravel()))
     return {name: (operator, float(np.mean(each))) for (name, operator), each in errors.items()}
 

@@ -29,6 +29,7 @@ from build_rules.project.schema import Gates, Quantise
 
 _MOST_CHECKED, _MOST_TESTED, _MOST_TRACED = 100, 1000, 4  # Samples.
 _MOST_ANSWERS = 4_000_000  # The output values of all samples together. Several copies of them are held as float64.
+_DEFAULTS, _NO_GATES = Quantise(), Gates()
 
 
 def to_int8(
@@ -41,8 +42,8 @@ def to_int8(
     labels: Path | None = None,
     exported: Path | None = None,
     test: Path | None = None,
-    settings: Quantise = Quantise(),
-    goals: Gates = Gates(),
+    settings: Quantise = _DEFAULTS,
+    goals: Gates = _NO_GATES,
     report: Path = Path("int8.json"),
 ) -> Result:
     """Write `model`, and `deployed`: the same model with the firmware's types of inputs and outputs.
@@ -67,17 +68,17 @@ def to_int8(
         warnings = calibration_warnings(original, samples, preprocessing)
         checked = Trial(original, samples, _some(original, range(len(samples)), _MOST_CHECKED), "calibration")
         tested = None
-        if test or goals != Gates():
+        if test or goals != _NO_GATES:
             try:
-                tested = _as_verify_tests(original, test, calibration, stack, in_full=goals != Gates())
+                tested = _as_verify_tests(original, test, calibration, stack, in_full=goals != _NO_GATES)
             except EdgeError as error:  # Only `verify` needs every test sample.
                 warnings.append(f"the test data is left out of the comparison: {error}")
-        goals = tested.reachable(goals) if tested else Gates()
+        goals = tested.reachable(goals) if tested else _NO_GATES
 
         def missed(candidate: Path) -> list[str]:
-            return tested.missed(goals, candidate) if tested and goals != Gates() else []
+            return tested.missed(goals, candidate) if tested and goals != _NO_GATES else []
 
-        passes = None if goals == Gates() else lambda candidate: not missed(candidate)
+        passes = None if goals == _NO_GATES else lambda candidate: not missed(candidate)
         outcome = recipe.quantise(source, samples, settings, model, deployed, where=preprocessing.file, passes=passes)
         if source.suffix == ".tflite":
             require_exact_indices(source, read_signature(deployed).inputs, samples.columns(), preprocessing.file)
@@ -100,7 +101,7 @@ def to_int8(
         misses = missed(deployed)
 
     report.write_bytes(json_bytes(findings))
-    warnings += [*outcome.warnings, *messages.warnings(findings, outcome, settings, toml)]
+    warnings += messages.warnings(findings, outcome, settings, toml)
     advice = messages.advice(findings.layers, settings, toml)
     if misses:
         what = 'int16 = "auto" cannot meet the [verify] gates, so `verify` will fail'
@@ -115,7 +116,7 @@ def _why_unchanged(source: Path, settings: Quantise, toml: str) -> Result | None
     """Return what to say of a model that passes through as it is, or None if it is to be quantised."""
     signature = read_signature(source)
     unused = (f"[quantise] in {toml} has no effect, since the build does not quantise this model",)
-    unused *= settings != Quantise()
+    unused *= settings != _DEFAULTS
     if any(name.startswith("TreeEnsemble") for name in signature.operators):
         stays = "the model stays float32, since rounding would change the branches of its trees"
         return Result(warnings=(stays, *unused))
