@@ -266,6 +266,19 @@ class Interpolate:
     table: Array  # The int16 results for every 128th input from the lowest, and one more: 513 in all.
 
 
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Any function of one int16 element, as straight lines between knots that lie closer together where it bends.
+
+    The upper byte of the input selects one of 256 segments. A segment of level n has 2^n evenly spaced knots.
+    """
+
+    name: str  # As in Lookup.
+    segments: Array  # uint16, from the lowest input: `index of its first knot << 4 | level`.
+    knots: Array  # int32: the results plus a half, before clamping. One more follows the last segment's.
+    fraction_bits: int  # Of the knots.
+
+
 @dataclass(frozen=True)
 class SCurve:
     """A function of one int16 element, whose result has the scale 2^-15."""
@@ -374,10 +387,11 @@ class ResizeBilinear:
 class Softmax:
     """Softmax of `beta * x` over the last axis. An 8-bit output may have any scale and zero point.
 
-    An int16 output has the scale 2^-15 if the input is int16, and 2^-16 if it is int8.
+    As in TFLite, an int16 output has the scale 2^-15 if the input is int16, and 2^-16 if it is int8.
     """
 
     beta: float
+    is_precise: bool = False  # If set, it is accurate to 16 bits instead of equal to TFLite, and takes any scales.
 
 
 @dataclass(frozen=True)
@@ -412,6 +426,8 @@ class Detect:
 @dataclass(frozen=True)
 class Convert:
     """The same real numbers in the output's type, scale and zero point."""
+
+    to_even: bool = False  # Whether a float half way between two outputs goes to the even one, or away from zero.
 
 
 @dataclass(frozen=True)
@@ -495,13 +511,21 @@ class If:
 
 @dataclass(frozen=True)
 class Fused:
-    """A convolution or dense layer, and its "followers": Adds and Lookups whose first input is the previous output.
+    """A convolution or dense layer, and its "followers": element-wise layers whose first input is the previous output.
 
-    The inputs are the first layer's input, and then the second input of each Add. Only passes/fusion.py makes this.
+    The inputs are the first layer's input, and then each further input of a follower that comes from outside.
+    Only passes/fusion.py makes this.
     """
 
     first: "Layer"
     followers: tuple["Layer", ...]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Element-wise layers in one loop. It is like Fused, but has only followers."""
+
+    layers: tuple["Layer", ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -516,9 +540,9 @@ Operator = (
     (Conv | TransposeConv | Dense | Pool | Reduce | Product | RunningSum | ArgExtreme | TopK)
     | (Softmax | LogSoftmax | Normalise | Detect | TimeFilter)
     | (Add | AddMany | Subtract | Multiply | Divide | SquaredDifference | Compare | Extreme | Prelu)
-    | (Lookup | Interpolate | SCurve | Rectify | Absolute | InverseRoot | Convert)
+    | (Lookup | Interpolate | Curve | SCurve | Rectify | Absolute | InverseRoot | Convert)
     | (Pad | Slice | Transpose | Concatenate | SpaceToBatch | BatchToSpace | ResizeNearest | ResizeBilinear | Reshape)
-    | (Copy | Update | LstmCell | MatMul | Trees | Scan | While | If | Fused | Imported)
+    | (Copy | Update | LstmCell | MatMul | Trees | Scan | While | If | Fused | Series | Imported)
 )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from tvm import te, tirx
@@ -31,7 +31,7 @@ from build_rules.compiler.kernels.fixed_point import centred, primitive, requant
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
 from build_rules.compiler.kernels.loops import compute, counters, unrolled
 
-# Both operands of an add are shifted left by this many bits before they are brought to a common scale.
+# An operand of an add is shifted left by this many bits before it is brought to the common scale.
 ADD_FRACTION_BITS = 20
 _INT16_FRACTION_BITS = 15
 
@@ -61,7 +61,7 @@ def subtract(operator: Subtract, layer: Layer, isa: Isa) -> Kernel:
 
 def _on_a_common_scale(combine: Callable[..., Expr], clamp: Clamp, layer: Layer) -> Callable[..., Expr]:
     (result,) = layer.outputs
-    bits = _INT16_FRACTION_BITS if result.dtype == "int16" else ADD_FRACTION_BITS
+    bits = [_INT16_FRACTION_BITS if source.dtype == "int16" else ADD_FRACTION_BITS for source in layer.inputs]
 
     def total(*elements: Expr) -> Expr:
         terms, scale = _aligned(elements, layer, bits)
@@ -70,12 +70,11 @@ def _on_a_common_scale(combine: Callable[..., Expr], clamp: Clamp, layer: Layer)
     return total
 
 
-def _aligned(elements: tuple[Expr, ...], layer: Layer, fraction_bits: int) -> tuple[list[Expr], float]:
+def _aligned(elements: tuple[Expr, ...], layer: Layer, fraction_bits: list[int]) -> tuple[list[Expr], float]:
     """An element of each input as an int32 on one scale, and that scale."""
-    common_scale = 2 * max(source.scale for source in layer.inputs)
-    pairs = zip(elements, layer.inputs, strict=True)
-    terms = [scale_by(centred(x, source) * 2**fraction_bits, source.scale / common_scale) for x, source in pairs]
-    return terms, common_scale / 2**fraction_bits
+    operands = list(zip(elements, layer.inputs, (2**bits for bits in fraction_bits), strict=True))
+    common = 2 * max(source.scale / gain for _, source, gain in operands)
+    return [scale_by(centred(x, source) * gain, source.scale / gain / common) for x, source, gain in operands], common
 
 
 def squared_difference(operator: SquaredDifference, layer: Layer, isa: Isa) -> Kernel:
@@ -83,7 +82,7 @@ def squared_difference(operator: SquaredDifference, layer: Layer, isa: Isa) -> K
     (result,) = layer.outputs
 
     def square(*elements: Expr) -> Expr:
-        (a, b), scale = _aligned(elements, layer, 0 if result.dtype == "int16" else 7)
+        (a, b), scale = _aligned(elements, layer, [0 if result.dtype == "int16" else 7] * 2)
         scaled = scale_by(primitive("square_int32", a - b), scale**2 / result.scale)
         return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
 
@@ -119,8 +118,12 @@ def divide(operator: Divide, layer: Layer, isa: Isa) -> Kernel:
 
 
 def multiply(operator: Multiply, layer: Layer, isa: Isa) -> Kernel:
+    return _broadcast("multiply", product_of(operator, layer), layer)
+
+
+def product_of(operator: Multiply, layer: Layer) -> Callable[[Expr, Expr], Expr]:
     """Source: CalculateOpDataMul in micro/kernels/mul_common.cc, and kernels/internal/reference/integer_ops/mul.h."""
-    return _broadcast("multiply", lambda a, b: _product(a, b, operator.clamp, operator.precision, layer), layer)
+    return lambda a, b: _product(a, b, operator.clamp, operator.precision, layer)
 
 
 def prelu(operator: Prelu, layer: Layer, isa: Isa) -> Kernel:
@@ -192,7 +195,7 @@ def convert(operator: Convert, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     rule: Callable[[Expr, Value, Value], Expr]
     if source.dtype == "float32":
-        name, rule = "quantize", _quantize
+        name, rule = "quantize", partial(_quantize, "nearbyintf" if operator.to_even else "roundf")
     elif result.dtype == "float32":
         name, rule = "dequantize", _dequantize
     else:
@@ -202,14 +205,14 @@ def convert(operator: Convert, layer: Layer, isa: Isa) -> Kernel:
     return Kernel(name, te.create_prim_func([x, y]), overwrites=(0,) if result.element_bytes == 1 else ())
 
 
-def _quantize(element: Expr, source: Value, result: Value) -> Expr:
+def _quantize(rounding: str, element: Expr, source: Value, result: Value) -> Expr:
     """Source: AffineQuantize in kernels/internal/reference/quantize.h.
 
     The clamp comes before the cast to an integer, which C leaves undefined for a float that is out of range.
     """
     low, high = (tirx.const(limit - result.zero_point, "float32") for limit in limits(result.dtype))
     steps = tirx.min(tirx.max(element / tirx.const(result.scale, "float32"), low), high)
-    return (tirx.call_pure_extern("float32", "roundf", steps).astype("int32") + result.zero_point).astype(result.dtype)
+    return (tirx.call_pure_extern("float32", rounding, steps).astype("int32") + result.zero_point).astype(result.dtype)
 
 
 def _dequantize(element: Expr, source: Value, result: Value) -> Expr:

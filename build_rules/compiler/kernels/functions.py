@@ -2,82 +2,91 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from tvm import s_tir, te, tirx
+from tvm import tirx
 
-from build_rules.compiler.graph import Absolute, Array, Interpolate, InverseRoot, Layer, Rectify, SCurve
+from build_rules.compiler.graph import Absolute, Array, Curve, Interpolate, InverseRoot, Layer, Rectify, SCurve
 from build_rules.compiler.integers import Multiplier, limits
-from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.fixed_point import centred, over_root, primitive, saturate, scale_by
-from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
+from build_rules.compiler.kernels.kernel import Expr
 
 LAST_SIGMOID = 255  # The index of the last entry in `sigmoid_table`.
 _INT16 = limits("int16")
 _ROOT_BITS = 20  # The fractional bits of an inverse square root, before it is brought to the output's scale.
 
-_Element = Callable[[Expr], Expr]  # Takes an index.
-_Stage = Callable[[str, _Element], Tensor]
+Let = Callable[[str, Expr], Expr]  # Computes a value once, and gives it a name in the C.
 
 
-def _each(name: str, layer: Layer, build: Callable[..., _Element], *tables: Array) -> Kernel:
-    """`build` takes a function that adds a named stage, the input minus its zero point, and each table."""
-    (source,), stages = layer.inputs, list[str]()
-    x = te.placeholder((source.elements,), source.dtype, "x")
-    constants = [te.placeholder(each.shape, each.dtype.name, "table") for each in tables]
+class Formula(NamedTuple):
+    """How a layer computes one element. It may have a loop of its own, or be fused into another layer's."""
 
-    def stage(label: str, element: _Element) -> Tensor:
-        stages.append(label)
-        return te.compute(x.shape, element, label)
-
-    y = te.compute(x.shape, build(stage, stage("value", lambda i: centred(x[i], source)), *constants), "y")
-    schedule = s_tir.Schedule(te.create_prim_func([x, *constants, y]))
-    for label in reversed(stages):
-        schedule.compute_at(schedule.get_sblock(label), schedule.get_loops(schedule.get_sblock("y"))[0])
-    return Kernel(name, schedule.mod["main"], tables, overwrites=(0,))
+    name: str
+    compute: Callable[..., Expr]  # Takes a Let, an element of each input, and then each table.
+    tables: tuple[tuple[str, Array], ...] = ()  # With their names.
 
 
-def rectify(operator: Rectify, layer: Layer, isa: Isa) -> Kernel:
+def rectify(operator: Rectify, layer: Layer) -> Formula:
     """Source: ReluQuantized in micro/kernels/activations.h, and kernels/internal/reference/leaky_relu.h."""
+    (source,), (result,) = layer.inputs, layer.outputs
 
-    def rectified(x: Expr) -> Expr:
-        scaled = scale_by(x, operator.above)
+    def compute(let: Let, element: Expr) -> Expr:
+        x = let("value", centred(element, source))
+        scaled = x if operator.above == 1 else scale_by(x, operator.above)
         if operator.below != operator.above:
             below = scale_by(x, abs(operator.below))
             scaled = tirx.Select(x >= 0, scaled, -below if operator.below < 0 else below)
-        return saturate(scaled, 0, operator.clamp, "int16")
+        return saturate(scaled, result.zero_point, operator.clamp, result.dtype)
 
-    return _each("rectify", layer, lambda _, x: lambda i: rectified(x[i]))
+    return Formula("rectify", compute)
 
 
-def absolute(operator: Absolute, layer: Layer, isa: Isa) -> Kernel:
+def absolute(operator: Absolute, layer: Layer) -> Formula:
     """Source: AbsEvalQuantized in micro/kernels/elementwise.cc."""
 
-    def build(_: _Stage, x: Tensor) -> _Element:
-        return lambda i: saturate(scale_by(tirx.max(x[i], -x[i]), operator.factor), 0, _INT16, "int16")
+    def compute(let: Let, element: Expr) -> Expr:
+        x = let("value", centred(element, layer.inputs[0]))
+        return saturate(scale_by(tirx.max(x, -x), operator.factor), 0, _INT16, "int16")
 
-    return _each("absolute", layer, build)
+    return Formula("absolute", compute)
 
 
-def inverse_root(operator: InverseRoot, layer: Layer, isa: Isa) -> Kernel:
+def inverse_root(operator: InverseRoot, layer: Layer) -> Formula:
     """Source: RsqrtEvalQuantized in micro/kernels/elementwise.cc."""
     (source,), (result,) = layer.inputs, layer.outputs
     mantissa, exponent = Multiplier.of(1 / (math.sqrt(source.scale) * result.scale))
 
-    def build(stage: _Stage, x: Tensor) -> _Element:
-        inverse = stage("inverse", lambda i: over_root(1, x[i], primitive("inverse_root", x[i]), _ROOT_BITS))
-        steps = stage("steps", lambda i: primitive("rescale", inverse[i], mantissa, exponent - _ROOT_BITS))
-        highest, bounds = tirx.const(2**16), limits(result.dtype)
-        return lambda i: saturate(tirx.Select(x[i] > 0, steps[i], highest), result.zero_point, bounds, result.dtype)
+    def compute(let: Let, element: Expr) -> Expr:
+        x = let("value", centred(element, source))
+        inverse = let("inverse", over_root(1, x, primitive("inverse_root", x), _ROOT_BITS))
+        steps = let("steps", primitive("rescale", inverse, mantissa, exponent - _ROOT_BITS))
+        chosen = tirx.Select(x > 0, steps, tirx.const(2**16))
+        return saturate(chosen, result.zero_point, limits(result.dtype), result.dtype)
 
-    return _each("rsqrt", layer, build)
+    return Formula("rsqrt", compute)
 
 
-def interpolate(operator: Interpolate, layer: Layer, isa: Isa) -> Kernel:
-    def build(_: _Stage, x: Tensor, entries: Tensor) -> _Element:
-        return lambda i: interpolated(entries, x[i]).astype("int16")
+def curve(operator: Curve, layer: Layer) -> Formula:
+    dtype = layer.outputs[0].dtype
 
-    return _each(operator.name, layer, build, operator.table)
+    def compute(let: Let, element: Expr, segments: Expr, knots: Expr) -> Expr:
+        x = let("value", element.astype("int32"))
+        segment = let("segment", segments[(x >> 8) + 128].astype("int32"))
+        offset = let("offset", (x & 255) << (segment & 15))  # From the segment's first knot, in 256ths of a knot.
+        at = let("at", (segment >> 4) + (offset >> 8))
+        knot = let("knot", knots[at])
+        height = knot + ((knots[at + 1] - knot) * (offset & 255) >> 8)
+        return saturate(height >> operator.fraction_bits, 0, limits(dtype), dtype)
+
+    return Formula(operator.name, compute, (("segments", operator.segments), ("knots", operator.knots)))
+
+
+def interpolate(operator: Interpolate, layer: Layer) -> Formula:
+    def compute(let: Let, element: Expr, entries: Expr) -> Expr:
+        return interpolated(entries, let("value", centred(element, layer.inputs[0]))).astype("int16")
+
+    return Formula(operator.name, compute, (("table", operator.table),))
 
 
 def interpolated(entries: Expr, x: Expr) -> Expr:
@@ -86,23 +95,23 @@ def interpolated(entries: Expr, x: Expr) -> Expr:
     return low + (((high - low) * (x & 127) + 64) >> 7)
 
 
-def s_curve(operator: SCurve, layer: Layer, isa: Isa) -> Kernel:
+def s_curve(operator: SCurve, layer: Layer) -> Formula:
     """Source: the int16 Logistic and Tanh in kernels/internal/reference/integer_ops/."""
     multiplier, shift = _to_table_steps(layer.inputs[0].scale, (-12, -11) if operator.kind == "tanh" else (-12,))
     bits = 8 if operator.kind == "tanh" else 9  # tanh(x) is 2 * sigmoid(2 * x) - 1.
 
-    def build(stage: _Stage, value: Tensor, entries: Tensor) -> _Element:
+    def compute(let: Let, element: Expr, entries: Expr) -> Expr:
+        value = centred(element, layer.inputs[0])
         if multiplier >= 2**16:  # The product could overflow, as TFLite Micro's does. Two steps reach the table's end.
-            unclamped = value
-            value = stage("clamped", lambda i: tirx.max(tirx.min(unclamped[i], 2), -2))
-        x = stage("argument", lambda i: (value[i] * multiplier + (1 << shift) // 2) >> shift)
-        at = stage("at", lambda i: tirx.min(tirx.max(x[i], -x[i]), LAST_SIGMOID << bits))
-        height = stage("height", lambda i: sigmoid_height(entries, at[i], bits))
+            value = tirx.max(tirx.min(value, 2), -2)
+        x = let("argument", (value * multiplier + (1 << shift) // 2) >> shift)
+        at = let("at", tirx.min(tirx.max(x, -x), LAST_SIGMOID << bits))
+        height = let("height", sigmoid_height(entries, at, bits))
         if operator.kind == "tanh":
-            return lambda i: tanh_from(x[i], height[i]).astype("int16")
-        return lambda i: sigmoid_from(x[i], tirx.min(height[i], _INT16[1] << 10)).astype("int16")
+            return tanh_from(x, height).astype("int16")
+        return sigmoid_from(x, tirx.min(height, _INT16[1] << 10)).astype("int16")
 
-    return _each(operator.kind, layer, build, sigmoid_table())
+    return Formula(operator.kind, compute, (("table", sigmoid_table()),))
 
 
 def _to_table_steps(scale: float, exact: tuple[int, ...]) -> tuple[int, int]:

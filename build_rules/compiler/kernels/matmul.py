@@ -1,15 +1,18 @@
 """The integer product of two computed matrices. Source: BatchMatMul in kernels/internal/reference/batch_matmul.h."""
 
+from dataclasses import replace
+
 import numpy as np
 from tvm import te
 
 from build_rules.compiler.graph import Layer, MatMul
 from build_rules.compiler.integers import Multiplier, limits
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.fixed_point import centred, saturate, scale_by, scale_once, scale_wide
+from build_rules.compiler.kernels.fixed_point import centred, primitive, saturate, scale_by, scale_once, scale_wide
 from build_rules.compiler.kernels.kernel import Expr, Kernel
 from build_rules.compiler.kernels.loops import compute, counters
 from build_rules.compiler.kernels.reductions import one_output_at_a_time
+from build_rules.compiler.kernels.wide import rescaling_function
 
 
 def matmul(operator: MatMul, layer: Layer, isa: Isa) -> Kernel:
@@ -20,6 +23,8 @@ def matmul(operator: MatMul, layer: Layer, isa: Isa) -> Kernel:
         for x, letter in zip(layer.inputs, "ab", strict=True)
     ]
     factor = float(np.array([first.scale, second.scale], operator.precision).prod()) / result.scale
+    is_wide = "int16" in (first.dtype, second.dtype)
+    c_functions = (rescaling_function("once"),) if is_wide and operator.rounds_once else ()
 
     def element(side: int, stack: list[Expr], pair: tuple[Expr, Expr]) -> Expr:
         leading = (axis if int(size) > 1 else 0 for axis, size in zip(stack, tensors[side].shape, strict=False))
@@ -28,12 +33,14 @@ def matmul(operator: MatMul, layer: Layer, isa: Isa) -> Kernel:
     def total(*axes: Expr) -> Expr:
         (*stack, row, column), k = axes, te.reduce_axis((0, depth), "k")
         product = element(0, stack, (row, k)) * element(1, stack, (k, column))
-        return te.sum(product.astype("int64") if first.dtype == "int16" else product, k)
+        return te.sum(product.astype("int64") if is_wide else product, k)
 
     acc = compute(result.shape, total, "acc", counters(result.shape))
 
     def finish(*axes: Expr) -> Expr:
-        if first.dtype == "int16":
+        if c_functions:
+            scaled = primitive(c_functions[0].name, acc(*axes), *Multiplier.of(factor))
+        elif is_wide:
             scaled = scale_wide(acc(*axes), factor)
         elif operator.rounds_once:
             scaled = scale_once(acc(*axes), *Multiplier.of(factor))
@@ -42,4 +49,4 @@ def matmul(operator: MatMul, layer: Layer, isa: Isa) -> Kernel:
         return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
 
     y = compute(result.shape, finish, "y", counters(result.shape))
-    return one_output_at_a_time("matmul", [*tensors, y], {"acc": 1})
+    return replace(one_output_at_a_time("matmul", [*tensors, y], {"acc": 1}), c_functions=c_functions)

@@ -1,5 +1,7 @@
 """Integer pooling. Source: AveragePool and MaxPool in kernels/internal/reference/integer_ops/pooling.h."""
 
+import math
+
 from tvm import s_tir, te, tirx
 
 from build_rules.compiler.graph import Layer, Pool
@@ -44,7 +46,12 @@ def pool(operator: Pool, layer: Layer, isa: Isa) -> Kernel:
             return saturate(primitive("round_divide", value, count), origin, operator.clamp, result.dtype)
         # The average keeps all the fractional bits that an int32 has room for, until it is on the output's scale.
         fraction = 2 ** max(22 - (window.size[0] * window.size[1]).bit_length(), 0)
-        scaled = scale_by(primitive("round_divide", value * fraction, count), source.scale / result.scale / fraction)
+        mean = primitive("round_divide", value * fraction, count)
+        if "int16" in (source.dtype, result.dtype):  # That leaves too few, so the remainder is divided by itself.
+            fraction = 2 ** min(14 if source.dtype == "int16" else 22, 30 - math.prod(window.size).bit_length())
+            rest = primitive("round_divide", tirx.truncmod(value, count) * fraction, count)
+            mean = tirx.truncdiv(value, count) * fraction + rest
+        scaled = scale_by(mean, source.scale / result.scale / fraction)
         return saturate(scaled, result.zero_point, operator.clamp, result.dtype)
 
     schedule = s_tir.Schedule(te.create_prim_func([x, te.compute(result.shape, finish, "y")]))

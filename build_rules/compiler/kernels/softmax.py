@@ -1,6 +1,7 @@
 """Integer softmax, and the other operators that divide each row by a sum over it.
 
-A byte is at most 255 quantisation steps below the largest in its row, so a table holds all its exponentials.
+A byte is at most 255 quantisation steps below the largest in its row, so a table holds all its exponentials. The
+exponential of an int16 is the product of two entries, one for each byte of its distance.
 Qm.n is a fixed-point int32 with m integer and n fractional bits.
 """
 
@@ -11,7 +12,7 @@ import numpy as np
 from tvm import s_tir, te, tirx
 
 from build_rules.compiler.graph import Array, Layer, LogSoftmax, Normalise, Softmax, Value
-from build_rules.compiler.integers import Multiplier, exp, interpolation_table, limits, single
+from build_rules.compiler.integers import ONE, Multiplier, exp, interpolation_table, limits, single
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.nest import Nest, buffer, table
 from build_rules.compiler.kernels.fixed_point import centred, over_root, primitive, saturate, scale_by
@@ -27,17 +28,28 @@ _INT16 = limits("int16")
 def softmax(operator: Softmax, layer: Layer, isa: Isa) -> Kernel:
     """Source: the int8 Softmax in kernels/internal/reference/softmax.h."""
     (source,), (result,) = layer.inputs, layer.outputs
-    entries = _exponentials(operator.beta * source.scale)
+    step, is_wide = operator.beta * source.scale, source.dtype == "int16"
+    if is_wide and not operator.is_precise:
+        return _softmax_int16(operator, layer)
+    entries = _by_byte(step) if is_wide else _exponentials(step)
     x, exponentials = _rows_of(source), te.placeholder(entries.shape, "int32", "exponentials")
-    distance, total = _sum_of_powers(x, exponentials)
+
+    def power(steps: Expr) -> Expr:
+        if is_wide:
+            return primitive("multiply_q31", exponentials[steps & 255], exponentials[(steps >> 8) + 256])
+        return exponentials[steps]
+
+    integer_bits = source.shape[-1].bit_length() + 1 if operator.is_precise else _SUM_INTEGER_BITS
+    distance, total = _sum_of_powers(x, power, integer_bits)
     zeros = te.compute(total.shape, lambda row: primitive("leading_zeros", total[row]), "zeros")
     inverse = te.compute(total.shape, lambda row: primitive("reciprocal", total[row], zeros[row]), "inverse")
 
     def probability(row: Expr, i: Expr) -> Expr:
         # The exponent restores what `reciprocal` shifted out, and converts Q0.31 to a scale of 2^-bits.
-        bits = 16 if result.dtype == "int16" else 8 if result.scale == 1 / 256 else _FINE_BITS
-        exponent = zeros[row] - _SUM_INTEGER_BITS - (31 - bits)
-        steps = primitive("rescale", exponentials[distance(row, i)], inverse[row], exponent)
+        bits = 8 if result.scale == 1 / 256 else _FINE_BITS
+        bits = 16 if result.dtype == "int16" and not operator.is_precise else bits
+        exponent = zeros[row] - integer_bits - (31 - bits)
+        steps = primitive("rescale", power(distance(row, i)), inverse[row], exponent)
         if bits == _FINE_BITS:
             steps = scale_by(steps, 2**-bits / result.scale)
         return saturate(steps, result.zero_point, limits(result.dtype), result.dtype)
@@ -54,7 +66,7 @@ def log_softmax(operator: LogSoftmax, layer: Layer, isa: Isa) -> Kernel:
     tables = _exponentials(source.scale), np.array(near + [lowest] * (256 - len(near)), np.int32)
     x = _rows_of(source)
     exponentials, arguments = (te.placeholder((256,), "int32", name) for name in ("exponentials", "arguments"))
-    distance, total = _sum_of_powers(x, exponentials)
+    distance, total = _sum_of_powers(x, exponentials, _SUM_INTEGER_BITS)
     level = te.compute(total.shape, lambda row: primitive("logarithm", total[row]), "level")
 
     def element(row: Expr, i: Expr) -> Expr:
@@ -81,7 +93,7 @@ def normalise(operator: Normalise, layer: Layer, isa: Isa) -> Kernel:
     return Kernel("normalise", _row_by_row([x, te.compute(x.shape, element, "y")], ("inverse",), ("total",)))
 
 
-def softmax_int16(operator: Softmax, layer: Layer, isa: Isa) -> Kernel:
+def _softmax_int16(operator: Softmax, layer: Layer) -> Kernel:
     """Source: SoftmaxInt16 in kernels/internal/reference/softmax.h, and micro/kernels/softmax_common.cc.
 
     One table has exp from -10 to 0, and the other 1 / (1 + x) from 0 to 1. The output first holds the exponentials.
@@ -120,7 +132,9 @@ def _rows_of(source: Value) -> Tensor:
     return te.placeholder((source.elements // source.shape[-1], source.shape[-1]), source.dtype, "x")
 
 
-def _sum_of_powers(x: Tensor, exponentials: Tensor) -> tuple[Callable[[Expr, Expr], Expr], Tensor]:
+def _sum_of_powers(
+    x: Tensor, power: Callable[[Expr], Expr], integer_bits: int
+) -> tuple[Callable[[Expr, Expr], Expr], Tensor]:
     """Return how far an element lies below the largest in its row, and each row's sum of exponentials."""
     j, k = (te.reduce_axis((0, x.shape[1]), name) for name in "jk")
     peak = te.compute(x.shape[:1], lambda row: te.max(x[row, j].astype("int32"), j), "peak")
@@ -129,7 +143,7 @@ def _sum_of_powers(x: Tensor, exponentials: Tensor) -> tuple[Callable[[Expr, Exp
         return peak[row] - x[row, i].astype("int32")
 
     def total(row: Expr) -> Expr:
-        return te.sum(primitive("round_shift", exponentials[distance(row, k)], _SUM_INTEGER_BITS), k)
+        return te.sum(primitive("round_shift", power(distance(row, k)), integer_bits), k)
 
     return distance, te.compute(x.shape[:1], total, "total")
 
@@ -159,3 +173,8 @@ def _exponentials(step: float) -> Array:
     """exp(-step * i) in Q0.31, for i from 0 to 255."""
     near = [exp(argument, _ARGUMENT_FRACTION_BITS) for argument in _arguments(step)]
     return np.array(near + [0] * (256 - len(near)), np.int32)
+
+
+def _by_byte(step: float) -> Array:
+    """exp(-step * i) in Q0.31, for i from 0 to 255, and then for 256 times each of those."""
+    return np.array([round(ONE * math.exp(-step * i * unit)) for unit in (1, 256) for i in range(256)], np.int32)

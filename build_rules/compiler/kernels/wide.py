@@ -32,6 +32,11 @@ def is_wide(filters: Filters, source: Value) -> bool:
     return most * max(1, 2 * max(filters.factors)) >= 2**31  # A factor above 1 shifts the sum left first.
 
 
+def rescaling_function(rounding: str) -> CFunction:
+    """A function of an int64, a mantissa and an exponent, which rounds "once", "twice" or with a "short" mantissa."""
+    return CFunction.of("micro/rescale_wide", {"rounding": rounding}, writes=())
+
+
 class WideRescaling:
     """An int64 bias selects TFLite Micro's rounding of 64-bit sums, which shortens each mantissa to 15 bits.
 
@@ -45,7 +50,7 @@ class WideRescaling:
         self.multipliers: Array = np.array([Multiplier.of(factor) for factor in filters.factors], np.int64)
         if self.rounding == "short":
             self.multipliers[:, 0] = np.minimum((self.multipliers[:, 0] + 2**15) >> 16, 2**15 - 1)
-        self.function = CFunction.of("micro/rescale_wide", {"rounding": self.rounding}, writes=())
+        self.function = rescaling_function(self.rounding)
 
     def __call__(self, total: Expr, mantissa: Expr, exponent: Expr) -> Expr:
         return primitive(self.function.name, total, mantissa, exponent)

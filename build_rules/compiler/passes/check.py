@@ -11,7 +11,7 @@ from build_rules.compiler.graph import Graph, Layer, Value, bodies, changing, ow
 
 _KEEPS_THE_SIZE = (
     *(ops.Lookup, ops.Interpolate, ops.SCurve, ops.Rectify, ops.Absolute, ops.InverseRoot, ops.Convert, ops.AddMany),
-    *(ops.Softmax, ops.LogSoftmax, ops.Normalise, ops.RunningSum, ops.Transpose),
+    *(ops.Curve, ops.Series, ops.Softmax, ops.LogSoftmax, ops.Normalise, ops.RunningSum, ops.Transpose),
 )
 _BROADCASTS = (
     *(ops.Add, ops.Subtract, ops.Multiply, ops.Divide),

@@ -11,14 +11,19 @@ from build_rules.compiler.graph import (
     Graph,
     Layer,
     Lookup,
+    Multiply,
     Pad,
     Reshape,
+    Series,
     Value,
     changing,
     owners,
     unfused,
 )
 from build_rules.compiler.isa import Isa
+from build_rules.compiler.kernels.banded.followers import FORMULAS, residuals
+from build_rules.compiler.kernels.conv import INTEGERS
+from build_rules.compiler.kernels.series import parts_of
 from build_rules.compiler.kernels.table import spec_for, tilings_for
 from build_rules.project.schema import Preference
 
@@ -71,14 +76,16 @@ def _padded_conv(pad: Layer, layer: Layer) -> Layer | None:
 
 
 def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
-    """Join each Add and Lookup to the convolution or dense layer that makes its input.
+    """Join each element-wise layer to the layer that makes its input.
 
-    The fused layer runs where its first part did, so the other input of an Add must exist by then.
+    The fused layer runs where its first part did, so any other input of a follower must exist by then.
     """
     if not isa.saves_ram:
         return graph
+    graph = _with_gates(graph)
     private, unstable = _read_once(graph), _unstable(graph)
     done: list[Layer] = []
+    unread: set[Value] = set()  # The views of tensors that no longer exist.
     made_at: dict[Value, int] = {}  # The index in `done` of the layer that writes each value's bytes.
     listed_at = dict.fromkeys(graph.inputs, -1)  # The index in `done` of the layer or Reshape that defines each value.
     for layer in graph.layers:
@@ -92,37 +99,74 @@ def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
             at = made_at[first]
             ready = all((listed_at.get(x, at) < at or x.data is not None) and x not in unstable for x in others)
             if ready and first in private and (joined := _followed(done[at], follower, isa, prefer)):
-                views = [index for index in range(at + 1, len(done)) if at in map(made_at.get, done[index].outputs)]
+                unread.update(view for each in done[at + 1 :] for view in each.outputs if made_at[view] == at)
                 done[at] = joined
-                for index in views:  # Nothing reads these views any more, but they need a valid input.
-                    done[index] = replace(done[index], inputs=joined.outputs)
                 made_at[joined.outputs[0]] = listed_at[joined.outputs[0]] = at
                 continue
         made_at |= dict.fromkeys(layer.outputs, maker)
         listed_at |= dict.fromkeys(layer.outputs, len(done))
         done.append(layer)
-    return replace(graph, layers=tuple(done))
+    return replace(graph, layers=tuple(layer for layer in done if unread.isdisjoint(layer.outputs)))
+
+
+def _with_gates(graph: Graph) -> Graph:
+    """Make one layer of each `x * f(x)` in int16, such as SiLU. Then x has one reader, which can follow its maker."""
+    private, unstable = _read_once(graph), _unstable(graph)
+    functions = {
+        layer.outputs[0]: layer
+        for layer in graph.layers
+        if _is_elementwise(layer) and len(layer.inputs) == 1 and _has_int16(layer) and layer.outputs[0] in private
+    }
+    layers, absorbed = [], set()
+    for layer in graph.layers:
+        orders = (layer.inputs, layer.inputs[::-1]) if isinstance(layer.operator, Multiply) else ()
+        for gate, x in orders:
+            if gate in functions and functions[gate].inputs == (x,) and x not in unstable:
+                layers.append(_fused(functions[gate], replace(layer, inputs=(gate, x))))
+                absorbed.add(gate)
+                break
+        else:
+            layers.append(layer)
+    return replace(graph, layers=tuple(layer for layer in layers if absorbed.isdisjoint(layer.outputs)))
+
+
+def _is_elementwise(layer: Layer) -> bool:
+    """Whether the layer is made of formulas on quantised tensors of one size."""
+    values, result = (*layer.inputs, *layer.outputs), layer.outputs[:1]
+    is_formula = type(layer.operator) in (*FORMULAS, Series)
+    return is_formula and all(x.dtype in INTEGERS and x.elements == result[0].elements for x in values)
+
+
+def _has_int16(layer: Layer) -> bool:
+    return any(value.dtype == "int16" for value in (*layer.inputs, *layer.outputs))
 
 
 def _as_follower(layer: Layer, made_at: dict[Value, int]) -> Layer | None:
-    """Return the layer with its newest input first, or None unless it is an Add or Lookup on tensors of one size.
-
-    That excludes a Lookup that gives floats. Written in place, those would overwrite bytes that are still unread.
-    """
-    if not isinstance(layer.operator, Add | Lookup) or any(x.bytes != layer.outputs[0].bytes for x in layer.inputs):
+    """Return the layer with its newest input first, or None if it cannot follow another."""
+    if not _is_elementwise(layer) or not (isinstance(layer.operator, Add | Lookup) or _has_int16(layer)):
         return None
-    inputs = sorted(layer.inputs, key=lambda value: -made_at.get(value, -1))
+    inputs = sorted(layer.inputs, key=lambda value: -made_at.get(value, -1))  # Add and Multiply commute.
     return replace(layer, inputs=tuple(inputs)) if made_at.get(inputs[0], -1) >= 0 else None
 
 
 def _followed(layer: Layer, follower: Layer, isa: Isa, prefer: Preference) -> Layer | None:
-    first, earlier = unfused(layer)
-    if follower.inputs[0].dtype != layer.outputs[0].dtype:
+    first, between = unfused(layer)[0], layer.outputs[0]
+    if follower.inputs[0].dtype != between.dtype:
         return None  # A view between them changes the type, which the fused kernel would miss.
-    if any(value.element_bytes > 1 for value in (*first.inputs, *follower.inputs)):
-        return None  # Only layers of bytes have a fused kernel.
-    if not isinstance(first.operator, Conv | Dense) or not tilings_for(first, isa, prefer)[0].band:
-        return None  # Only a banded kernel can apply followers.
+    if isinstance(first.operator, Conv | Dense):
+        if not tilings_for(first, isa, prefer)[0].band:
+            return None  # Only a banded kernel can apply followers.
+        if follower.outputs[0].bytes > between.bytes < first.inputs[0].bytes:
+            return None  # The wider result would meet the larger input, and raise the peak of RAM.
+    elif not _is_elementwise(layer) or between.dtype != "int16":
+        return None
+    return _fused(layer, follower)
+
+
+def _fused(layer: Layer, follower: Layer) -> Layer:
     spec_for(follower)  # Refuses dtypes that the follower's own kernel would refuse.
-    operator = Fused(first, (*earlier, follower))
-    return Layer(f"{layer.name}, {follower.name}", operator, (*layer.inputs, *follower.inputs[1:]), follower.outputs)
+    (first, earlier), name = unfused(layer), f"{layer.name}, {follower.name}"
+    is_filter = isinstance(first.operator, Conv | Dense)
+    parts = (*(earlier if is_filter else parts_of(layer)), *parts_of(follower))
+    operator = Fused(first, parts) if is_filter else Series(parts)
+    return Layer(name, operator, (layer.inputs[0], *residuals(parts)), follower.outputs)

@@ -20,7 +20,7 @@ PASSES = (
     Pass("restore dilation", dilation.dilate),
     Pass("read state in place", state.read_in_place),
     Pass("fuse padding", fusion.fuse_padding),
-    Pass("fuse adds and lookups", fusion.fuse_followers),
+    Pass("fuse element-wise layers", fusion.fuse_followers),
 )
 
 

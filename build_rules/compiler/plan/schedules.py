@@ -82,6 +82,8 @@ def key_of(layer: Layer) -> str:
     """
     operator = layer.operator
     if isinstance(operator, Fused):
+        if any(x.element_bytes > 1 for part in operator.followers for x in (*part.inputs, *part.outputs)):
+            return key_of(operator.first)  # So logs from before int16 layers had followers still apply.
         return " then ".join([key_of(operator.first), *(type(x.operator).__name__.lower() for x in operator.followers)])
     if not isinstance(operator, Conv | TransposeConv | Dense):
         return ""

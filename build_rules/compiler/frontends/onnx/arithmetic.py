@@ -1,6 +1,7 @@
 """The operators of a quantised ONNX model that combine elements without weights."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
@@ -8,22 +9,23 @@ import numpy as np
 
 from build_rules.compiler import graph
 from build_rules.compiler.frontends.onnx import layout
-from build_rules.compiler.frontends.onnx.builder import ANY_BYTE, Builder, Lazy, constant_grid
+from build_rules.compiler.frontends.onnx.builder import Builder, Lazy, constant_grid
 from build_rules.compiler.frontends.onnx.filters import affine, dense, is_affine
-from build_rules.compiler.frontends.onnx.grids import Grid, next_grid
+from build_rules.compiler.frontends.onnx.grids import Grid, next_grid, span
 from build_rules.compiler.frontends.onnx.layout import Order
 from build_rules.compiler.frontends.onnx.model import Node, Tensor
 from build_rules.compiler.frontends.onnx.movement import common_grid, copy, read_for
 from build_rules.compiler.frontends.onnx.pointwise import is_monotonic, is_pointwise, pointwise
 from build_rules.compiler.frontends.onnx.windows import NHWC, image_shape, window_of
 from build_rules.compiler.frontends.refusals import Unsupported
-from build_rules.compiler.graph import MOST_CLASSES, Value
+from build_rules.compiler.graph import MOST_CLASSES, Clamp, Value
+from build_rules.compiler.integers import limits
 
-_COMBINATIONS: dict[str, graph.Operator] = {
-    "Add": graph.Add(ANY_BYTE),
-    "Mul": graph.Multiply(ANY_BYTE),
-    "PRelu": graph.Prelu(),
-    "Sub": graph.Subtract(ANY_BYTE),
+_COMBINATIONS: dict[str, Callable[[Clamp], graph.Operator]] = {
+    "Add": graph.Add,
+    "Mul": graph.Multiply,
+    "PRelu": lambda _: graph.Prelu(),
+    "Sub": graph.Subtract,
 }
 
 
@@ -37,10 +39,12 @@ def binary(builder: Builder, node: Node) -> None:
         return affine(builder, node)
 
     grid = builder.output_grid(node.result)
-    (a, b), order = _broadcast(builder, node, [_rounded(builder, node.operand(position)) for position in (0, 1)])
+    (a, b), order = _broadcast(builder, node, [_rounded(builder, node.operand(at), grid.dtype) for at in (0, 1)])
     finest = {"Mul": a.scale * b.scale, "PRelu": a.scale * max(b.scale, 1)}.get(node.operator, max(a.scale, b.scale))
     _check_factor(finest / grid.scale)
-    return builder.compute(node, _COMBINATIONS[node.operator], [a, b], order, grid)
+    if node.operator in ("Mul", "PRelu") and span(a) * span(b) * max(2 * a.scale * b.scale / grid.scale, 1) >= 2**31:
+        raise Unsupported("whose products may overflow 32 bits")
+    return builder.compute(node, _COMBINATIONS[node.operator](grid.limits), [a, b], order, grid)
 
 
 def extreme(builder: Builder, node: Node) -> None:
@@ -69,22 +73,29 @@ def matmul(builder: Builder, node: Node) -> None:
         turned.append(is_stored == [False, True])
         operands.append(builder.operand(lazy, swapped if turned[-1] else straight, shape))
     grid = builder.output_grid(node.result)
-    if first[-1] * 255**2 * max(operands[0].scale * operands[1].scale / grid.scale, 1) >= 2**30:
-        raise Unsupported("whose sums may overflow 32 bits")
+    factor, product = operands[0].scale * operands[1].scale / grid.scale, math.prod(map(span, operands))
+    if any(each.dtype == "int16" for each in operands):  # Their products are added up in 64 bits.
+        fits = product < 2**31 and 2**-31 < factor < 2**14
+    else:
+        fits = first[-1] * product * max(factor, 1) < 2**30
+    if not fits:
+        raise Unsupported("whose sums may overflow")
     shape = (*np.broadcast_shapes(shapes[0][:-2], shapes[1][:-2]), shapes[0][-2], shapes[1][-1])
     operator = graph.MatMul((turned[0], turned[1]), rounds_once=True)
     return builder.compute(node, operator, operands, layout.in_file_order(len(shape)), grid, shape)
 
 
-def _rounded(builder: Builder, tensor: Tensor) -> Lazy:
+def _rounded(builder: Builder, tensor: Tensor, dtype: str) -> Lazy:
     """Read an operand. A constant that the file leaves in float, such as a PRelu's slopes, is quantised here."""
     if tensor.data is None or constant_grid(tensor):
         return builder.read(tensor)
     low, high = min(float(tensor.data.min()), 0), max(float(tensor.data.max()), 0)
     if not math.isfinite(high - low):
         raise Unsupported("with a constant that is not finite")
+    if dtype == "int16":
+        return read_for(builder, tensor, Grid(float(np.float32(max(high, -low) / 32767)) or 1.0, 0, dtype))
     scale = float(np.float32((high - low) / 255)) or 1.0
-    return read_for(builder, tensor, Grid(scale, round(-128 - low / scale)))
+    return read_for(builder, tensor, Grid(scale, round(-128 - low / scale), dtype))
 
 
 def _broadcast(builder: Builder, node: Node, lazy: list[Lazy], grid: Grid | None = None) -> tuple[list[Value], Order]:
@@ -100,7 +111,7 @@ def _broadcast(builder: Builder, node: Node, lazy: list[Lazy], grid: Grid | None
 
 
 def _check_factor(factor: float) -> None:
-    if factor >= 2**14:  # The product of two bytes would overflow an int32 when scaled by this.
+    if factor >= 2**14:  # The product of two bytes, or one int16, would overflow an int32 when scaled by this.
         raise Unsupported("with an output scale thousands of times finer than its inputs'")
 
 
@@ -109,18 +120,31 @@ def average_pool(builder: Builder, node: Node) -> None:
     window, after = _pool_window(node)
     if window.dilation != (1, 1):
         raise Unsupported("with dilation")
-    source, grid = builder.operand(builder.read(node.source), NHWC, shape), builder.output_grid(node.result)
-    _check_factor(source.scale / grid.scale)
+    source = builder.operand(builder.read(node.source), NHWC, shape)
+    grid = _average_grid(source, builder.output_grid(node.result), math.prod(window.size))
     counted = (*window.padding, *after) if node.attributes.get("count_include_pad") else (0, 0, 0, 0)
-    pool = graph.Pool("average", window, ANY_BYTE, counted)
+    pool = graph.Pool("average", window, grid.limits, counted)
     builder.compute(node, pool, [source], NHWC, grid, image_shape(node.result))
+
+
+def _average_grid(source: Value, wanted: Grid, count: int) -> Grid:
+    """The grid that an average of this many elements is written on.
+
+    A pool takes scales for equal if they differ by under a quarter of a step in 8 bits. In 16 bits that is too much, so
+    the difference is left to the QuantizeLinear.
+    """
+    _check_factor(source.scale / wanted.scale)
+    if count * span(source) >= 2**31 - count:
+        raise Unsupported("whose sums may overflow 32 bits")
+    is_alike = source.dtype == "int16" and source.has_units_of(wanted.value(()))
+    return wanted._replace(scale=source.scale) if is_alike else wanted
 
 
 def max_pool(builder: Builder, node: Node) -> None:
     if any(map(builder.model.is_used, node.outputs[1:])):
         raise Unsupported("that gives indices")
     shape, lazy = image_shape(node.source), _ordered(builder, node.source)
-    pool = graph.Pool("max", _pool_window(node)[0], ANY_BYTE)
+    pool = graph.Pool("max", _pool_window(node)[0], limits(lazy.storage.dtype))
     result = copy(builder, node, pool, lazy, NHWC, shape, image_shape(node.result))
     builder.lazy[node.result] = replace(result, offsets=result.offsets.reshape(node.result.shape))
 
@@ -133,7 +157,7 @@ def _pool_window(node: Node) -> tuple[graph.Window, tuple[int, int]]:
 
 
 def _ordered(builder: Builder, tensor: Tensor) -> Lazy:
-    """Read a tensor for a maximum or a minimum. Its bytes must sort like the numbers that they stand for."""
+    """Read a tensor for a maximum or a minimum. Its integers must sort like the numbers that they stand for."""
     lazy = builder.applied(builder.read(tensor))
     if not is_monotonic(lazy):
         raise Unsupported("whose input is not quantised")
@@ -162,14 +186,16 @@ def reduction(kind: Literal["mean", "sum", "max", "min"], builder: Builder, node
         return
     source, grid = builder.operand(lazy, order), builder.output_grid(node.result)
     count, first, last = source.elements // node.result.elements, operator.axes[0], operator.axes[-1]
-    if count * max(source.scale / grid.scale, 1) >= 2**22:
+    factor = source.scale / grid.scale / (count if kind == "mean" else 1)
+    if count * span(source) * max(2 * factor, 1) >= 2**31:
         raise Unsupported("whose sums may overflow 32 bits")
     if kind == "mean" and math.prod(source.shape[first : last + 1]) == count:
         # A pool rounds as onnxruntime does. Reduce rounds twice like TFLite, which biases the mean of a few elements.
         outer, inner = math.prod(source.shape[:first]), math.prod(source.shape[last + 1 :])
         row = builder.view(source, replace(source, shape=(outer, 1, count, inner)))
-        pool = graph.Pool("average", graph.Window((1, count)), ANY_BYTE)
-        means = builder.emit(node.name, pool, [row], Value("", "int8", (outer, 1, 1, inner), *grid))
+        grid = _average_grid(source, grid, count)
+        pool = graph.Pool("average", graph.Window((1, count)), grid.limits)
+        means = builder.emit(node.name, pool, [row], grid.value((outer, 1, 1, inner)))
         builder.lazy[node.result] = Lazy.of(means, layout.offsets_of(kept, order).reshape(node.result.shape), grid)
     else:
         builder.compute(node, operator, [source], order, grid, kept)
@@ -181,7 +207,7 @@ def arg_extreme(kind: Literal["max", "min"], builder: Builder, node: Node) -> No
     axis, lazy = node.axis(0), builder.read(node.source)
     order = layout.cheapest_order(lazy.offsets)
     others = [each for each in order if each != axis and node.source.shape[each] > 1]
-    if others != sorted(others):  # The result cannot be transposed later, because it does not hold bytes.
+    if others != sorted(others):  # The result cannot be transposed later, because it is not quantised.
         order = layout.in_file_order(node.source.rank)
     result = Value("", node.result.dtype, node.result.shape)
     operator = graph.ArgExtreme(kind, order.index(axis))
@@ -199,4 +225,6 @@ def softmax(builder: Builder, node: Node) -> None:
     source, grid = builder.operand(lazy, order, shape), builder.output_grid(node.result)
     if min(source.scale, grid.scale) <= 2**-23:
         raise Unsupported("with a scale at or below 2^-23")
-    builder.compute(node, graph.Softmax(1.0), [source], order, grid, shape)
+    builder.compute(
+        node, graph.Softmax(1.0, is_precise="int16" in (source.dtype, grid.dtype)), [source], order, grid, shape
+    )

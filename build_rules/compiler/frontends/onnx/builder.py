@@ -1,32 +1,31 @@
 """Collects the layers of a quantised ONNX model. It adds a layer only when a kernel needs its result.
 
-Every tensor, even a float one, is a `Lazy`: int8 bytes, a table of what each byte means, and each element's offset.
+Every tensor, even a float one, is a `Lazy`: stored integers, a table of what each means, and each element's offset.
 Quantising, dequantising and element-wise functions change only the table. Reshaping and transposing change only the
-offsets. A Lookup or a Transpose layer is added when a kernel needs other bytes, or another order.
+offsets. A layer that maps or transposes is added when a kernel needs other integers, or another order.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from build_rules.compiler.frontends.onnx import layout
-from build_rules.compiler.frontends.onnx.grids import EVERY_BYTE, Grid, next_grid, plain, stored_shift
+from build_rules.compiler.frontends.onnx.curves import mapping
+from build_rules.compiler.frontends.onnx.grids import Grid, every_code, next_grid, plain
 from build_rules.compiler.frontends.onnx.layout import Order
-from build_rules.compiler.frontends.onnx.model import BYTES, Model, Node, Tensor
+from build_rules.compiler.frontends.onnx.model import QUANTISED, Model, Node, Tensor
 from build_rules.compiler.frontends.refusals import Unsupported
 from build_rules.compiler.graph import Array, Convert, Layer, Lookup, Operator, Reshape, Shape, Transpose, Value
-
-ANY_BYTE = (-128, 127)
 
 
 @dataclass(frozen=True, eq=False)
 class Lazy:
     storage: Value
     offsets: Array
-    meanings: Array  # For each stored byte from -128 to 127, the number that the file's tensor holds.
+    meanings: Array  # For each int8 or int16 from the lowest, the number that the file's tensor holds.
     grid: Grid  # The tensor's latest scale and zero point. After a function such as Tanh, `meanings` is off this grid.
     functions: tuple[Node, ...] = ()  # The nodes that `meanings` includes, but that no layer computes yet.
 
@@ -38,6 +37,10 @@ class Lazy:
     def is_on_grid(self) -> bool:
         return self.grid.holds(self.meanings)
 
+    @property
+    def is_wide(self) -> bool:
+        return self.storage.dtype == "int16"
+
 
 class Builder:
     def __init__(self, model: Model) -> None:
@@ -46,11 +49,13 @@ class Builder:
         self.lazy: dict[Tensor, Lazy] = {}
         self.values: dict[Tensor, Value] = {}  # Tensors that are in memory just as the file describes them.
         self._made: dict[tuple[object, ...], Value] = {}
+        self._makers = model.makers  # With those of the graphs around this one.
 
     def within(self, body: Model) -> "Builder":
         """A builder for the body of a loop or a branch. It sees our tensors, and we do not see its own."""
         inner = Builder(body)
         inner.lazy, inner.values, inner._made = dict(self.lazy), dict(self.values), dict(self._made)
+        inner._makers = self._makers | body.makers
         return inner
 
     @contextmanager
@@ -76,7 +81,7 @@ class Builder:
 
     def read(self, tensor: Tensor) -> Lazy:
         if tensor not in self.lazy:
-            self.lazy[tensor] = self._from_bytes(tensor)
+            self.lazy[tensor] = self._from_integers(tensor)
         return self.lazy[tensor]
 
     def output_grid(self, tensor: Tensor) -> Grid:
@@ -90,7 +95,7 @@ class Builder:
         """Return the tensor reshaped to `shape`, with its axes in `order`. It is rounded only if `grid` is given."""
         if grid is None and not lazy.is_on_grid:
             raise Unsupported("whose input is not quantised")
-        lazy = self._rounded_to(lazy, grid or lazy.grid)
+        lazy = self.rounded(lazy, grid or lazy.grid)
         stored = self.arranged(lazy, order, shape)
         return self.view(stored, replace(stored, scale=lazy.grid.scale, zero_point=lazy.grid.zero_point))
 
@@ -99,15 +104,15 @@ class Builder:
     ) -> None:
         """Add the layer that computes a node. It writes the result reshaped to `shape`, with its axes in `order`."""
         shape = node.result.shape if shape is None else shape
-        output = self.emit(node.name, operator, inputs, Value("", "int8", layout.permuted(shape, order), *grid))
+        output = self.emit(node.name, operator, inputs, grid.value(layout.permuted(shape, order)))
         self.lazy[node.result] = Lazy.of(output, layout.offsets_of(shape, order).reshape(node.result.shape), grid)
 
     def applied(self, lazy: Lazy) -> Lazy:
-        """Apply the tensor's table to its bytes, unless that would round any value."""
-        return self._rounded_to(lazy, lazy.grid) if lazy.is_on_grid else lazy
+        """Apply the tensor's table to its integers, unless that would round any value."""
+        return self.rounded(lazy, lazy.grid) if lazy.is_on_grid else lazy
 
     def arranged(self, lazy: Lazy, order: Order, shape: Shape | None = None) -> Value:
-        """Return the stored bytes with the axes in `order`, without applying the table."""
+        """Return the stored integers with the axes in `order`, without applying the table."""
         lazy = self.transposed(lazy, order, shape)
         source, wanted = lazy.storage, lazy.offsets
         if not layout.is_sequential(wanted):
@@ -121,7 +126,7 @@ class Builder:
                 else:
                     self._made[key] = replace(after, data=source.data.reshape(seen).transpose(axes))
             source = self._made[key]
-        return self.view(source, Value("", "int8", wanted.shape, source.scale, source.zero_point))
+        return self.view(source, Value("", source.dtype, wanted.shape, source.scale, source.zero_point))
 
     def transposed(self, lazy: Lazy, order: Order, shape: Shape | None = None) -> Lazy:
         shape = lazy.offsets.shape if shape is None else shape
@@ -137,51 +142,69 @@ class Builder:
         if tensor.data is not None:
             return tensor.as_value()
         if tensor not in self.values:
-            lazy, order = self.lazy[tensor], layout.in_file_order(tensor.rank)
-            result = Value("", tensor.dtype, tensor.shape)
-            if tensor.dtype == "int8":
-                result = self.operand(lazy, order, grid=plain("int8"))
-            elif tensor.dtype == "uint8" or not lazy.is_on_grid:
-                table = Lookup(_name(lazy, "to_uint8"), lazy.meanings.astype(tensor.dtype))
-                self.emit(_title(lazy, "conversion to uint8"), table, [self.arranged(lazy, order)], result)
-            else:
-                name = maker.name if (maker := self.model.makers.get(tensor)) else "conversion to float32"
-                self.emit(name, Convert(), [self.operand(lazy, order)], result)
-            self.values[tensor] = result
+            with suppress(Unsupported), self.attempt():
+                self.values[tensor] = self._converted(tensor)
+        if tensor not in self.values:
+            self._repeat(self._makers[tensor])
         return self.values[tensor]
 
-    def _from_bytes(self, tensor: Tensor) -> Lazy:
+    def _converted(self, tensor: Tensor) -> Value:
+        lazy, order = self.lazy[tensor], layout.in_file_order(tensor.rank)
+        if tensor.dtype in ("int8", "int16"):
+            return self.operand(lazy, order, grid=plain(tensor.dtype))
+        if tensor.dtype == "float32" and lazy.is_on_grid and lazy.grid.dtype == lazy.storage.dtype:
+            name = maker.name if (maker := self.model.makers.get(tensor)) else "conversion to float32"
+            return self.emit(name, Convert(), [self.operand(lazy, order)], tensor.as_value())
+        if lazy.is_wide:
+            raise Unsupported
+        table = Lookup(_name(lazy, f"to_{tensor.dtype}"), lazy.meanings.astype(tensor.dtype))
+        title = _title(lazy, f"conversion to {tensor.dtype}")
+        return self.emit(title, table, [self.arranged(lazy, order)], tensor.as_value())
+
+    def _repeat(self, node: Node) -> None:
+        """Compute a node again, as the file has it. Unrounded results of an int16 are too many for a table."""
+        from build_rules.compiler.frontends.onnx.plain import imported
+
+        graph = imported([node], {tensor: self.export(tensor) for tensor in node.variables}, node.outputs)
+        self.layers += graph.layers
+        for tensor, value in zip(node.outputs, graph.outputs, strict=True):
+            self.values.setdefault(tensor, self.view(value, tensor.as_value()))
+
+    def _from_integers(self, tensor: Tensor) -> Lazy:
         offsets = layout.offsets_of(tensor.shape, layout.in_file_order(tensor.rank))
         if tensor.data is not None and (grid := constant_grid(tensor)):
-            return Lazy.of(Value("", "int8", tensor.shape, *grid, data=grid.codes(tensor.data)), offsets, grid)
-        if tensor.dtype not in BYTES:
+            return Lazy.of(grid.value(tensor.shape, grid.codes(tensor.data)), offsets, grid)
+        if tensor.dtype not in QUANTISED:
             raise Unsupported("whose input is not quantised" if tensor.dtype == "float32" else f"on {tensor.dtype}")
         grid, source = plain(tensor.dtype), self.export(tensor)
-        # Reading a uint8 as an int8 changes only the table, so the conversion merges with the next lookup.
-        meanings = (EVERY_BYTE % 256 if stored_shift(tensor.dtype) else EVERY_BYTE).astype(np.float32)
-        return Lazy(self.view(source, Value("", "int8", tensor.shape, *grid)), offsets, meanings, grid)
+        # Reading unsigned integers as signed ones changes only the table, so it merges with the next lookup.
+        meanings = every_code(grid.dtype).astype(tensor.dtype).astype(np.float32)
+        return Lazy(self.view(source, grid.value(tensor.shape)), offsets, meanings, grid)
 
-    def _rounded_to(self, lazy: Lazy, grid: Grid) -> Lazy:
-        source, table = lazy.storage, grid.codes(lazy.meanings)
+    def rounded(self, lazy: Lazy, grid: Grid) -> Lazy:
+        """Store the tensor on this grid."""
+        source, table, codes = lazy.storage, grid.codes(lazy.meanings), every_code(lazy.storage.dtype)
         if source.data is not None:
-            source = Value("", "int8", source.shape, *grid, data=table[source.data.astype(int) + 128])
-        elif not np.array_equal(table, EVERY_BYTE):
+            source = grid.value(source.shape, table[source.data - codes[0]])
+        elif source.dtype != grid.dtype or not np.array_equal(table, codes):
             if (key := (source, table.tobytes())) not in self._made:
-                lookup, result = Lookup(_name(lazy, "requantize"), table), Value("", "int8", source.shape, *grid)
-                self._made[key] = self.emit(_title(lazy, "change of scale"), lookup, [source], result)
+                name, title = _name(lazy, "requantize"), _title(lazy, "change of scale")
+                operator = mapping(name, lazy.meanings, lazy.grid, grid) if lazy.is_wide else Lookup(name, table)
+                seen = self.view(source, lazy.grid.value(source.shape)) if lazy.is_wide else source
+                self._made[key] = self.emit(title, operator, [seen], grid.value(source.shape))
             source = self._made[key]
         return Lazy.of(source, lazy.offsets, grid)
 
 
 def constant_grid(tensor: Tensor) -> Grid | None:
     """Return a constant's scale and zero point, or None unless the file gives it exactly one of each."""
-    if tensor.dtype in BYTES:
+    if tensor.dtype in QUANTISED:
         return plain(tensor.dtype)
     if tensor.codes is None or tensor.data is None or tensor.data.size == 0:
         return None
     scale, zero_point = float(tensor.codes.scales.flat[0]), int(tensor.codes.zero_points.flat[0])
-    grids = (Grid.of(scale, zero_point, dtype) for dtype in BYTES if scale > 0)
-    return next((grid for grid in grids if -128 <= grid.zero_point <= 127 and grid.holds(tensor.data)), None)
+    grids = (Grid.of(scale, zero_point, dtype) for dtype in QUANTISED if scale > 0)
+    return next((grid for grid in grids if grid.has_zero and grid.holds(tensor.data)), None)
 
 
 def _name(lazy: Lazy, otherwise: str) -> str:

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from build_rules.compiler import graph
-from build_rules.compiler.frontends.onnx.grids import EVERY_BYTE
-from build_rules.compiler.graph import Graph, Lookup, Operator, Reshape, Value
+from build_rules.compiler.frontends.onnx.grids import every_code
+from build_rules.compiler.graph import Clamp, Graph, Layer, Lookup, Operator, Rectify, Reshape, Value
 
 
 def fuse_clamps(model: Graph) -> Graph:
-    """Drop each lookup that only clamps, where its input has no other reader and comes from a layer that can clamp."""
+    """Drop each layer that only clamps, where its input has no other reader and comes from a layer that can clamp."""
     layers = list(model.layers)
     makers: dict[Value, int] = {}  # The index of the layer that writes each value. A view counts as its source.
     for index, layer in enumerate(layers):
@@ -21,17 +21,26 @@ def fuse_clamps(model: Graph) -> Graph:
     readers = Counter(makers.get(value) for value in (*read, *model.outputs))
 
     for index, layer in enumerate(layers):
-        if isinstance(layer.operator, Lookup) and (source := makers.get(layer.inputs[0])) is not None:
-            table = layer.operator.table
-            only_clamps = table.dtype == np.int8 and np.array_equal(table, np.clip(EVERY_BYTE, table[0], table[-1]))
-            if only_clamps and readers[source] == 1 and (fused := _clamped(layers[source].operator, table)):
-                layers[source] = replace(layers[source], operator=fused)
-                layers[index] = replace(layer, operator=Reshape())
+        clamp = _as_clamp(layer)
+        if not clamp or (source := makers.get(layer.inputs[0])) is None or readers[source] != 1:
+            continue
+        if fused := _clamped(layers[source].operator, clamp):
+            layers[source] = replace(layers[source], operator=fused)
+            layers[index] = replace(layer, operator=Reshape())
     return replace(model, layers=tuple(layers))
 
 
-def _clamped(operator: Operator, table: graph.Array) -> Operator | None:
-    clamp = int(table.min()), int(table.max())
+def _as_clamp(layer: Layer) -> Clamp | None:
+    match layer.operator:
+        case Lookup(_, table) if table.dtype == np.int8:
+            low, high = int(table[0]), int(table[-1])
+            return (low, high) if low <= high and np.array_equal(table, every_code("int8").clip(low, high)) else None
+        case Rectify(1, 1, clamp) if layer.inputs[0].has_units_of(layer.outputs[0]):
+            return clamp
+    return None
+
+
+def _clamped(operator: Operator, clamp: Clamp) -> Operator | None:
     if isinstance(operator, graph.Conv | graph.TransposeConv | graph.Dense):
         return replace(operator, filters=replace(operator.filters, clamp=clamp))
     if isinstance(operator, graph.Add | graph.Subtract | graph.Multiply | graph.Pool):

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from build_rules.compiler.frontends.onnx import layout
-from build_rules.compiler.frontends.onnx.builder import ANY_BYTE, Builder
-from build_rules.compiler.frontends.onnx.grids import Grid
+from build_rules.compiler.frontends.onnx.builder import Builder
+from build_rules.compiler.frontends.onnx.grids import Grid, span
 from build_rules.compiler.frontends.onnx.model import Codes, Node, Tensor
 from build_rules.compiler.frontends.onnx.windows import NHWC, image_shape, window_of
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.graph import Array, Conv, Dense, Filters, TransposeConv, Value, Window
+
+_NEGLIGIBLE_STEPS = 2**-8
 
 
 @dataclass(frozen=True)
@@ -166,20 +168,28 @@ def _bias(node: Node, channels: int) -> Array:
 
 
 def _filters(linear: _Linear, source: Value, grid: Grid) -> Filters:
-    """Convert a layer for the kernels, which sum in 32 bits and then scale by a positive factor."""
+    """Convert a layer for the kernels, which sum integers and then scale by a positive factor."""
     if not (np.isfinite(linear.scales).all() and np.isfinite(linear.bias).all()):
         raise Unsupported("with a constant that is not finite")
     steps = linear.steps.reshape(len(linear.steps), -1) * np.sign(linear.scales).astype(int)[:, None]
-    factors = np.where(steps.any(axis=1), np.abs(linear.scales) * source.scale / grid.scale, 2.0**-10)
-    reach = 255.0 * np.abs(steps).sum(axis=1)
-    saturating = reach + 512 / factors
+    factors, is_wide = np.abs(linear.scales) * source.scale / grid.scale, "int16" in (source.dtype, grid.dtype)
+    if is_wide:  # A filter that cannot move its output would still force a slow rescaling on the whole layer.
+        steps[span(source) * np.abs(steps).sum(axis=1) * factors < _NEGLIGIBLE_STEPS] = 0
+    factors = np.where(steps.any(axis=1), factors, 2.0**-10)
+    reach = float(span(source)) * np.abs(steps).sum(axis=1)
+    saturating = reach + 2 * (grid.limits[1] - grid.limits[0] + 1) / factors
     bias = np.clip(linear.bias / grid.scale / factors, -saturating, saturating)
-    if (reach >= 2**29).any() or ((reach + np.abs(bias)) * factors >= 2**29).any():
-        raise Unsupported("whose sums may overflow 32 bits")
+    most = reach + np.abs(bias)
+    if reach.max() >= (2**45 if source.dtype == "int16" else 2**29):
+        raise Unsupported("whose sums may overflow")
+    if factors.max() >= 2**14 if is_wide else (most * factors).max() >= 2**29:
+        raise Unsupported("whose rescaling may overflow")
 
-    # Training can leave a channel with weights so small that its bias, at their scale, fills an int32. A coarser scale
-    # makes room for the sum. The error that it adds is a tiny part of a quantisation step.
-    coarser = np.maximum(np.ceil(np.abs(bias) / 2**30), 1)
+    # Training can leave a channel with weights so small that its bias, at their scale, has too many bits. A coarser
+    # scale makes room for the sum. The error that it adds is a tiny part of a quantisation step.
+    excess = np.maximum(np.abs(bias) / 2**46, 2**-31 / factors) if is_wide else np.abs(bias) / 2**30
+    coarser = np.maximum(np.ceil(excess), 1)
+    bias_type = np.int64 if is_wide and (most * np.maximum(2 * factors, 1)).max() >= 2**31 - 1 else np.int32
     steps, bias, factors = np.rint(steps / coarser[:, None]), np.rint(bias / coarser), factors * coarser
 
     low, high = steps.min(axis=1), steps.max(axis=1)
@@ -189,7 +199,7 @@ def _filters(linear: _Linear, source: Value, grid: Grid) -> Filters:
     weights = (steps + zero_points[:, None]).astype(np.int8).reshape(linear.steps.shape)
     # onnxruntime rounds once. TFLite's second rounding would change a few results in each thousand by 1.
     return Filters(
-        weights, bias.astype(np.int32), ANY_BYTE, _one_or_all(factors), _one_or_all(zero_points), rounds_once=True
+        weights, bias.astype(bias_type), grid.limits, _one_or_all(factors), _one_or_all(zero_points), rounds_once=True
     )
 
 

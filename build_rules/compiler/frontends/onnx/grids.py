@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from build_rules.compiler.frontends.onnx.model import BYTES, Model, Node, Tensor
+from build_rules.compiler.frontends.onnx.model import QUANTISED, Model, Node, Tensor
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
-from build_rules.compiler.graph import Array
+from build_rules.compiler.graph import Array, Shape, Value
+from build_rules.compiler.integers import limits
 
-EVERY_BYTE = np.arange(-128, 128)
 RESHAPES = ("Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 # Each output of these is one of the elements of the first input.
 SELECTIONS = (
@@ -23,31 +23,59 @@ _COMMUTE_WITH_ROUNDING = (*SELECTIONS, "Clip", "Concat", "Pad", "Relu")
 
 
 class Grid(NamedTuple):
-    """A scale and a zero point, and so the 256 numbers that an int8 can stand for. A uint8 is stored minus 128."""
+    """The numbers that an int8 or an int16 can stand for. An unsigned integer is stored minus half of its range."""
 
     scale: float
     zero_point: int
+    dtype: str
 
     @classmethod
     def of(cls, scale: float, zero_point: int, dtype: str) -> "Grid":
-        return cls(scale, zero_point + stored_shift(dtype))
+        return cls(scale, zero_point + stored_shift(dtype), dtype.removeprefix("u"))
 
-    def reals(self, codes: Array = EVERY_BYTE) -> Array:
+    @property
+    def limits(self) -> tuple[int, int]:
+        return limits(self.dtype)
+
+    @property
+    def has_zero(self) -> bool:
+        return self.limits[0] <= self.zero_point <= self.limits[1]
+
+    def value(self, shape: Shape, data: Array | None = None) -> Value:
+        return Value("", self.dtype, shape, self.scale, self.zero_point, data)
+
+    def reals(self, codes: Array | None = None) -> Array:
+        """What these stored integers stand for. By default, all of them from the lowest."""
+        codes = every_code(self.dtype) if codes is None else codes
         with np.errstate(over="ignore"):
             return (codes.astype(np.float32) - self.zero_point) * np.float32(self.scale)
 
-    def codes(self, reals: Array) -> Array:
-        """Source: ONNX's QuantizeLinear, which rounds a half to even. As in onnxruntime, NaN becomes -128."""
+    def steps(self, reals: Array) -> Array:
+        """The distance from zero in quantisation steps, before any rounding."""
         with np.errstate(over="ignore"):
-            steps = np.rint(np.asarray(reals, np.float32) / np.float32(self.scale))
-        return np.asarray(np.fmin(np.fmax(steps + self.zero_point, -128), 127)).astype(np.int8)
+            return np.asarray(reals, np.float32) / np.float32(self.scale)
+
+    def codes(self, reals: Array) -> Array:
+        """Source: ONNX's QuantizeLinear, which rounds a half to even. As in onnxruntime, NaN becomes the lowest."""
+        low, high = self.limits
+        return np.asarray(np.fmin(np.fmax(np.rint(self.steps(reals)) + self.zero_point, low), high)).astype(self.dtype)
 
     def holds(self, reals: Array) -> bool:
         return np.array_equal(self.reals(self.codes(reals)), reals)
 
 
+def every_code(dtype: str) -> Array:
+    low, high = limits(dtype)
+    return np.arange(low, high + 1)
+
+
 def stored_shift(dtype: str) -> int:
-    return -128 if dtype == "uint8" else 0
+    return limits(dtype[1:])[0] if dtype.startswith("u") else 0
+
+
+def span(value: Value) -> int:
+    """A bound on how far an element lies from the zero point."""
+    return 2**15 + abs(value.zero_point) if value.dtype == "int16" else 255
 
 
 def plain(dtype: str) -> Grid:
@@ -58,13 +86,13 @@ def plain(dtype: str) -> Grid:
 def grid_of(node: Node) -> Grid:
     """Return the grid of a QuantizeLinear or a DequantizeLinear node."""
     integers, reals = (node.result, node.source) if node.operator == "QuantizeLinear" else (node.source, node.result)
-    if integers.dtype not in BYTES or reals.dtype != "float32":
+    if integers.dtype not in QUANTISED or reals.dtype != "float32":
         raise Unsupported(f"between {reals.dtype} and {integers.dtype}")
     scale, zero_point = np.asarray(node.setting("scale", 1)), np.asarray(node.setting("zero_point", 2, 0))
     if scale.size != 1 or zero_point.size != 1:
         raise Unsupported("with several scales for one activation")
     grid = Grid.of(float(scale.item()), int(zero_point.item()), integers.dtype)
-    if not (0 < grid.scale < math.inf and -128 <= grid.zero_point <= 127):
+    if not (0 < grid.scale < math.inf and grid.has_zero):
         raise Malformed(f"has the scale {scale.item():g} and the zero point {zero_point.item()}")
     return grid
 
@@ -94,7 +122,7 @@ def _commutes_with_rounding(node: Node) -> bool:
 
 
 def input_grid(model: Model, tensor: Tensor) -> Grid | None:
-    """Return the grid of an 8-bit input of the model, if all of its readers agree on one."""
+    """Return the grid of an integer input of the model, if all of its readers agree on one."""
     grids: set[Grid | None] = set()
     for node in model.readers(tensor):
         if node.operator == "DequantizeLinear":
@@ -110,7 +138,7 @@ def input_grid(model: Model, tensor: Tensor) -> Grid | None:
 
 
 def output_grid(model: Model, tensor: Tensor) -> Grid | None:
-    """Return the grid of an 8-bit output of the model, if it has one."""
+    """Return the grid of an integer output of the model, if it has one."""
     if (node := model.makers.get(tensor)) is None:
         return input_grid(model, tensor)
     if node.operator == "QuantizeLinear":

@@ -13,7 +13,7 @@ import onnx
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.graph import Array, Shape, Value
 
-BYTES = ("int8", "uint8")
+QUANTISED = ("int8", "uint8", "int16", "uint16")
 QDQ = ("QuantizeLinear", "DequantizeLinear")
 UNKNOWN = "unknown"  # The type of a tensor whose type or shape is known only at run time.
 

@@ -53,7 +53,7 @@ def shuffle_blocks(builder: Builder, node: Node) -> None:
 
 
 def copy(builder: Builder, node: Node, operator: Operator, lazy: Lazy, order: Order, seen: Shape, shape: Shape) -> Lazy:
-    """Add a layer that copies some bytes of a tensor, reshaped to `seen`. The result keeps the tensor's table."""
+    """Add a layer that copies some elements of a tensor, reshaped to `seen`. The result keeps the tensor's table."""
     lazy = builder.applied(lazy)
     source = builder.arranged(lazy, order, seen)
     result = builder.emit(node.name, operator, [source], replace(source, shape=layout.permuted(shape, order)))
@@ -116,13 +116,13 @@ def scatter(builder: Builder, node: Node) -> None:
 
 
 def _on_bytes(builder: Builder, node: Node, like: Lazy, stored: dict[int, Value]) -> Lazy:
-    """Let TVM move the `stored` bytes, which replace the inputs at those positions."""
+    """Let TVM move the `stored` integers, which replace the inputs at those positions."""
     from build_rules.compiler.frontends.onnx.plain import imported
 
-    inputs, result = list(node.inputs), Tensor("", "int8", node.result.shape)
+    inputs, result = list(node.inputs), Tensor("", stored[0].dtype, node.result.shape)
     values = {}
     for at, value in stored.items():
-        inputs[at] = tensor = Tensor("", "int8", value.shape)
+        inputs[at] = tensor = Tensor("", value.dtype, value.shape)
         values[tensor] = value
     moved = replace(node, inputs=tuple(inputs), outputs=(result,))
     values |= {tensor: builder.export(tensor) for tensor in moved.variables if tensor not in values}
@@ -168,7 +168,7 @@ def read_for(builder: Builder, tensor: Tensor, grid: Grid) -> Lazy:
     if tensor.data is None:
         return builder.read(tensor)
     offsets = layout.offsets_of(tensor.shape, layout.in_file_order(tensor.rank))
-    return Lazy.of(Value("", "int8", tensor.shape, *grid, data=grid.codes(tensor.data)), offsets, grid)
+    return Lazy.of(grid.value(tensor.shape, grid.codes(tensor.data)), offsets, grid)
 
 
 def common_grid(builder: Builder, node: Node, sources: Sequence[Tensor | None]) -> Grid:

@@ -22,7 +22,7 @@ _FREE = "No code, unless a later layer needs the bytes in another order"
 _BROADCASTS = "Operands broadcast"
 _ANY_AXES = "Any axes"
 _ANY_INDICES = "Constant or computed indices"
-_PAIR = "int8 or uint8, with one scale for an activation"
+_PAIR = "8 or 16 bits, signed or unsigned, with one scale for an activation"
 
 OPERATORS: dict[str, Rule] = {
     **dict.fromkeys(pointwise.FUNCTIONS, Rule(pointwise.pointwise, _TABLE)),
@@ -37,7 +37,7 @@ OPERATORS: dict[str, Rule] = {
     "ArgMin": Rule(partial(arithmetic.arg_extreme, "min"), "No `select_last_index`"),
     "AveragePool": Rule(arithmetic.average_pool, "1-d or 2-d, without dilation"),
     "BatchNormalization": Rule(filters.affine, "Part of the layer before it, unless that is rounded first"),
-    "Cast": Rule(pointwise.cast, "From 8 bits to float"),
+    "Cast": Rule(pointwise.cast, "From 8 or 16 bits to float"),
     "Concat": Rule(movement.concat, _ANY_AXES),
     "Conv": Rule(filters.conv, "1-d or 2-d, with any groups, strides, dilation and pads"),
     "ConvTranspose": Rule(filters.conv_transpose, "1-d or 2-d, without groups or dilation"),

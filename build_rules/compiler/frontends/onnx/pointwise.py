@@ -1,4 +1,4 @@
-"""Operators whose result depends on one byte alone. Any chain of them becomes one lookup table.
+"""Operators whose result depends on one integer alone. Any chain of them becomes one table.
 
 Each formula is that of the operator in ONNX's Operators.md.
 """
@@ -14,7 +14,7 @@ import numpy as np
 from build_rules.compiler.frontends.onnx import layout
 from build_rules.compiler.frontends.onnx.builder import Builder, Lazy
 from build_rules.compiler.frontends.onnx.grids import grid_of, plain
-from build_rules.compiler.frontends.onnx.model import BYTES, Node
+from build_rules.compiler.frontends.onnx.model import QUANTISED, Node
 from build_rules.compiler.frontends.refusals import Unsupported
 from build_rules.compiler.graph import Array, Convert
 
@@ -77,7 +77,7 @@ _CANNOT_OVERFLOW = ("Clip", "Max", "Min", "Relu")
 
 
 def is_pointwise(builder: Builder, node: Node) -> bool:
-    """Whether every input is either a single number or a function of the same bytes, as in `x * Sigmoid(x)`."""
+    """Whether every input is either a single number or a function of the same integers, as in `x * Sigmoid(x)`."""
     first, *others = map(builder.read, node.variables)
     constants = (tensor.data for tensor in node.inputs if tensor and tensor.data is not None)
     return (
@@ -108,9 +108,12 @@ def quantize(builder: Builder, node: Node) -> None:
     grid, integers = grid_of(node), plain(node.result.dtype)
     if node.source in builder.lazy:
         lazy = builder.lazy[node.source]
+        if lazy.is_wide:  # Rounding makes a staircase of a function, which the lines of a Curve cannot follow.
+            lazy = builder.rounded(lazy, grid)
     else:
         order = layout.in_file_order(node.source.rank)
-        builder.compute(node, Convert(), [builder.export(node.source)], order, grid)
+        # Floats are coarse beside the steps of an int16, so many lie exactly half way between two.
+        builder.compute(node, Convert(to_even=grid.dtype == "int16"), [builder.export(node.source)], order, grid)
         lazy = builder.lazy[node.result]
     builder.lazy[node.result] = replace(lazy, meanings=integers.reals(grid.codes(lazy.meanings)), grid=integers)
 
@@ -123,11 +126,11 @@ def dequantize(builder: Builder, node: Node) -> None:
 
 def cast(builder: Builder, node: Node) -> None:
     source, result = node.source.dtype, node.result.dtype
-    if source != result and not (source in BYTES and result == "float32"):
+    if source != result and not (source in QUANTISED and result == "float32"):
         raise Unsupported(f"from {source} to {result}")
     builder.lazy[node.result] = builder.read(node.source)
 
 
 def is_monotonic(lazy: Lazy) -> bool:
-    """Whether the greater of two bytes always means no less than the other."""
+    """Whether the greater of two stored integers always means no less than the other."""
     return bool((lazy.meanings[1:] >= lazy.meanings[:-1]).all())

@@ -1,7 +1,7 @@
 """Quantisation in Relax, for the forms that have no integer layer. Source: ONNX's Operators.md.
 
-These are 16-bit activations, activations with several scales, and dynamic quantisation, which computes its scales in
-each run. The weights of the last stay 8-bit.
+These are activations with several scales, and dynamic quantisation, which computes its scales in each run. The weights
+of the last stay 8-bit.
 """
 
 import math

@@ -6,6 +6,7 @@ import numpy as np
 
 from build_rules.compiler.frontends.onnx import layout
 from build_rules.compiler.frontends.onnx.builder import Builder
+from build_rules.compiler.frontends.onnx.grids import Grid, next_grid
 from build_rules.compiler.frontends.onnx.model import Node
 from build_rules.compiler.frontends.onnx.movement import copy
 from build_rules.compiler.frontends.onnx.sampling import nearest, positions, scales_of
@@ -45,5 +46,8 @@ def resize(builder: Builder, node: Node) -> None:
         *_, rows, columns = [(0,), *map(tuple, fine)]
         if not lazy.is_on_grid:
             raise Unsupported("whose input is not quantised")
+        wanted = next_grid(builder.model, node.result)
+        if wanted and (lazy.grid.dtype, wanted.dtype) == ("int8", "int16"):  # The kernel rounds to its input's grid.
+            lazy = builder.rounded(lazy, Grid(lazy.grid.scale / 128, 0, "int16"))
         result = copy(builder, node, ResizeBilinear(rows, columns), lazy, as_seen, seen, shape)
     builder.lazy[node.result] = replace(result, offsets=layout.offsets_of(node.result.shape, order))

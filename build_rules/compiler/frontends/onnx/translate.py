@@ -22,7 +22,7 @@ from build_rules.compiler.frontends.onnx.grids import (
     output_grid,
     stored_shift,
 )
-from build_rules.compiler.frontends.onnx.model import BYTES, QDQ, UNKNOWN, Model, Node, Tensor
+from build_rules.compiler.frontends.onnx.model import QDQ, QUANTISED, UNKNOWN, Model, Node, Tensor
 from build_rules.compiler.frontends.onnx.operators import OPERATORS
 from build_rules.compiler.frontends.onnx.trees import TREE_OPERATORS, tree_layers
 from build_rules.compiler.frontends.refusals import Malformed, Refusals, Unsupported, damaged
@@ -114,12 +114,12 @@ class _Translator:
                 return bool(grid_of(node))
             return False
         floats = [tensor for tensor in node.variables if tensor.dtype == "float32"]
-        has_bytes = any(x and (x.dtype in BYTES or x.codes) for x in node.inputs)
-        if not (floats or has_bytes) or not all(tensor in self._builder.lazy for tensor in floats):
+        has_integers = any(x and (x.dtype in QUANTISED or x.codes) for x in node.inputs)
+        if not (floats or has_integers) or not all(tensor in self._builder.lazy for tensor in floats):
             return False
-        # A float result that is not rounded again is worth computing from bytes only if that takes no arithmetic.
-        keeps_bytes = node.result.dtype in BYTES and node.operator in ("Clip", "Concat", "Pad", "Relu", "Resize")
-        is_exact = keeps_bytes or node.operator in (*SELECTIONS, *SCATTERS, "ArgMax", "ArgMin")
+        # A float result that is not rounded again is worth computing from integers only if that takes no arithmetic.
+        picks = node.result.dtype in QUANTISED and node.operator in ("Clip", "Concat", "Pad", "Relu", "Resize")
+        is_exact = picks or node.operator in (*SELECTIONS, *SCATTERS, "ArgMax", "ArgMin")
         return is_exact or not self._rounded_later.isdisjoint(node.outputs)
 
     def _control(self, node: Node) -> None:
@@ -183,6 +183,6 @@ def _is_quantised(model: Model) -> bool:
 
 def _interface(name: str, tensor: Tensor, grid: Grid | None) -> Value:
     value = Value(name, tensor.dtype, tensor.shape)
-    if grid is None or tensor.dtype not in BYTES:
+    if grid is None or tensor.dtype not in QUANTISED:
         return value
     return replace(value, scale=grid.scale, zero_point=grid.zero_point - stored_shift(tensor.dtype))

@@ -21,8 +21,9 @@ from build_rules.compiler.kernels.wide import WideRescaling, is_wide
 _MOST_SUM = 2**29
 _MOST_SHIFT = 21
 _MOST_OFFSET = 2**30  # Only the zero point of an int16 can reach this.
-# If a mantissa has fewer trailing zero bits than this, no product lies exactly half way between two outputs.
-_ZEROS_FOR_A_TIE = 21
+# If a mantissa's trailing zero bits and the output's bits are fewer than this, no product lies exactly half way between
+# two outputs.
+_BITS_FOR_A_TIE = 29
 
 
 class Strided(NamedTuple):
@@ -76,6 +77,8 @@ class IntegerFinish:
         gains, losses = (pick(weights, 0).sum(axis=1, dtype=np.int64) for pick in (np.maximum, np.minimum))
         low, high = (limit - source.zero_point for limit in limits(source.dtype))
         least, most = bias + gains * low + losses * high, bias + gains * high + losses * low
+        # A factor of 1/2 or more, as from int8 to int16, has small sums. Shifting those left first changes no result.
+        self._lift = max(0, *(each.exponent + 1 for each in multipliers)) if filters.rounds_once else 0
         bounds = zip(least.tolist(), most.tolist(), strict=True)
         short = [self._short_form(multiplier, *sums) for multiplier, sums in zip(multipliers, bounds, strict=True)]
         self._is_short = None not in short
@@ -89,12 +92,14 @@ class IntegerFinish:
 
     def _short_form(self, multiplier: Multiplier, least: int, most: int) -> tuple[int, int] | None:
         """Return the mantissa and `zero point << 8 | shift`, or None if the filter needs the general form."""
-        mantissa, shift, once = multiplier.mantissa, -multiplier.exponent, self._filters.rounds_once
+        mantissa, shift, once = multiplier.mantissa, self._lift - multiplier.exponent, self._filters.rounds_once
         if shift < 1:
             return None
-        may_tie = once and not self._is_rectified and mantissa and mantissa % 2**_ZEROS_FOR_A_TIE == 0
+        zeros = _BITS_FOR_A_TIE - 8 * self._result.element_bytes
+        may_tie = once and not self._is_rectified and mantissa and mantissa % 2**zeros == 0
         offset = (2 * abs(self._result.zero_point) + 1) << shift
-        if shift <= _MOST_SHIFT and max(-least, most) < _MOST_SUM and offset < _MOST_OFFSET and not may_tie:
+        fits = shift <= _MOST_SHIFT and max(-least, most) << self._lift < _MOST_SUM and offset < _MOST_OFFSET
+        if fits and not may_tie:
             return mantissa, self._result.zero_point << 8 | shift
         # Training leaves some filters with a huge bias and a tiny factor. They give one output whatever the input.
         low, high = (self._output(multiplier, total) for total in (least, most))
@@ -125,6 +130,7 @@ class IntegerFinish:
             "low": self._clamp[0],
             "high": self._clamp[1],
             "once": once,
+            "lift": self._lift,
             "signed": not once and not self._is_rectified,
             "sums_stride": sums_stride,
             "stride": stride,
@@ -142,7 +148,11 @@ class WideFinish:
         multipliers = np.broadcast_to(self._rescale.multipliers, (len(bias), 2))
         # A mantissa of 0 gives the same outputs with any exponent.
         mantissas, exponents = multipliers[:, 0], np.where(multipliers[:, 0], multipliers[:, 1], -2)
-        self._is_short = self._rescale.rounding == "short" and not micro.operands.is_wide and exponents.max() <= -2
+        self._lift = lift = int(max(exponents.max() + 2, 0))  # As in IntegerFinish.
+        largest = int(np.abs(centred_weights(filters)).sum(axis=(1, 2, 3), dtype=np.int64).max())
+        largest *= 2**15 if micro.operands.source == "int16" else 2**8
+        fits = not lift or (largest << lift < 2**31 and exponents.min() - lift >= -31)
+        self._is_short = self._rescale.rounding == "short" and not micro.operands.is_wide and fits
 
         self.tables = {"bias": np.full(micro.tiling.channels, -micro.bias_offset).astype(np.int32)}
         if self._is_short:
@@ -153,8 +163,8 @@ class WideFinish:
 
     def _short_form(self, bias: int, mantissa: int, exponent: int) -> tuple[int, int, int, int]:
         """The four words that c/templates/micro/finish_wide.c.j2 reads."""
-        shift = 15 - exponent
-        whole, fraction = divmod(bias * mantissa + 2 ** (shift - 1), 2**shift)
+        shift = 15 - exponent + self._lift
+        whole, fraction = divmod((bias << self._lift) * mantissa + 2 ** (shift - 1), 2**shift)
         whole = clamp(whole + self._result.zero_point, (-(2**30), 2**30))  # Beyond that, every output saturates.
         return mantissa << 16 | fraction & 0xFFFF, fraction >> 16, whole, shift - 16
 
@@ -164,6 +174,7 @@ class WideFinish:
         scales, (low, high), dtype = tables["scales"], self._clamp, self._result.dtype
         if self._is_short:
             values = {"dtype": dtype, "low": low, "high": high, "sums_stride": sums.stride, "stride": target.stride}
+            values["lift"] = self._lift
             arguments = address(sums.buffer, sums.start), address(scales, 4 * row), address(target.buffer, target.start)
             nest.call(CFunction.of("micro/finish_wide", values, writes=(2,)), *arguments, count)
             return

@@ -82,7 +82,7 @@ class _Builder:
             (*self._contents.values(), *followers.tables),
             workspace=tuple(map(buffer_bytes, scratch)),
             c_functions=tuple(nest.c_functions.values()),
-            overwrites=tuple(range(0 if forwards or backwards else 1, len(inputs))),
+            overwrites=(*[0] * (forwards or backwards), *(1 + at for at in followers.overwritable)),
         )
 
     def _spans(self) -> list[tuple[Span, Span, Span]]:
@@ -135,4 +135,4 @@ class _Builder:
                                 nest.store(self._y, index, target.buffer[oy * columns + ox])
                     elif self._bytes:
                         with nest.loop("i", count) as i:
-                            nest.store(self._y, y.at(i), self._followers.apply(target.buffer[i], y.at(i)))
+                            nest.store(self._y, y.at(i), self._followers.apply(nest, target.buffer[i], y.at(i)))

@@ -44,6 +44,8 @@ class _Mac16(MicroKernel):
         code.native("ssr", "u")
         code.native("l32i", "a", "sums", 0)
         with code.loop("t"):
+            if values["lift"]:
+                code.native("slli", "a", "a", values["lift"])
             code.native("srai", "h", "a", 16)
             code.native("mul16u", "t", "a", "m_low")
             code.native("mul16u", "u", "a", "m_high")
