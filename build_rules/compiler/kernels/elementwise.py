@@ -61,13 +61,17 @@ def subtract(operator: Subtract, layer: Layer, isa: Isa) -> Kernel:
 
 def _on_a_common_scale(combine: Callable[..., Expr], clamp: Clamp, layer: Layer) -> Callable[..., Expr]:
     (result,) = layer.outputs
-    bits = [_INT16_FRACTION_BITS if source.dtype == "int16" else ADD_FRACTION_BITS for source in layer.inputs]
+    bits = list(map(add_fraction_bits, layer.inputs))
 
     def total(*elements: Expr) -> Expr:
         terms, scale = _aligned(elements, layer, bits)
         return saturate(scale_by(combine(*terms), scale / result.scale), result.zero_point, clamp, result.dtype)
 
     return total
+
+
+def add_fraction_bits(operand: Value) -> int:
+    return _INT16_FRACTION_BITS if operand.dtype == "int16" else ADD_FRACTION_BITS
 
 
 def _aligned(elements: tuple[Expr, ...], layer: Layer, fraction_bits: list[int]) -> tuple[list[Expr], float]:
@@ -131,7 +135,7 @@ def prelu(operator: Prelu, layer: Layer, isa: Isa) -> Kernel:
     (source, _), (result,) = layer.inputs, layer.outputs
 
     def rectify(x: Expr, slope: Expr) -> Expr:
-        scaled = scale_by(centred(x, source), _factor(operator.precision, source.scale, 1, result.scale))
+        scaled = scale_by(centred(x, source), product_factor(operator.precision, source.scale, 1, result.scale))
         above = saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
         below = _product(x, slope, limits(result.dtype), operator.precision, layer)
         return tirx.if_then_else(x.astype("int32") >= source.zero_point, above, below)
@@ -141,11 +145,11 @@ def prelu(operator: Prelu, layer: Layer, isa: Isa) -> Kernel:
 
 def _product(a: Expr, b: Expr, clamp: Clamp, precision: Precision, layer: Layer) -> Expr:
     (first, second), (result,) = layer.inputs, layer.outputs
-    factor = _factor(precision, first.scale, second.scale, result.scale)
+    factor = product_factor(precision, first.scale, second.scale, result.scale)
     return saturate(scale_by(centred(a, first) * centred(b, second), factor), result.zero_point, clamp, result.dtype)
 
 
-def _factor(precision: Precision, *scales: float) -> float:
+def product_factor(precision: Precision, *scales: float) -> float:
     first, second, result = np.array(scales, precision)
     return float(first * second / result)
 

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
+
 from build_rules.compiler.graph import (
     Add,
     Conv,
@@ -22,20 +24,21 @@ from build_rules.compiler.graph import (
 )
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.followers import FORMULAS, residuals
+from build_rules.compiler.kernels.banded.micro_kernel import centred_weights
 from build_rules.compiler.kernels.conv import INTEGERS
 from build_rules.compiler.kernels.series import parts_of
 from build_rules.compiler.kernels.table import spec_for, tilings_for
 from build_rules.project.schema import Preference
 
 
-def _read_once(graph: Graph) -> set[Value]:
+def read_once(graph: Graph) -> set[Value]:
     """The values that exactly one layer reads, and that are neither outputs of the model nor state."""
     readers = Counter(value for layer in graph.layers for value in layer.inputs)
     seen = {*graph.outputs, *(state.value for state in graph.state)}
     return {value for value, count in readers.items() if count == 1} - seen
 
 
-def _unstable(graph: Graph) -> set[Value]:
+def unstable_values(graph: Graph) -> set[Value]:
     """State, variables and their views. A later layer may overwrite these, so a read of them must not be moved."""
     found = changing(graph)
     return found | {view for view, owner in owners(graph).items() if owner in found}
@@ -45,7 +48,7 @@ def fuse_padding(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
     """Remove each Pad that the convolution after it can do as its own padding."""
     if not isa.saves_ram:
         return graph
-    private, unstable = _read_once(graph), _unstable(graph)
+    private, unstable = read_once(graph), unstable_values(graph)
     pads = {
         layer.outputs[0]: layer
         for layer in graph.layers
@@ -55,24 +58,36 @@ def fuse_padding(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
     for layer in graph.layers:
         pad = pads.get(layer.inputs[0]) if layer.inputs else None
         joined = pad and _padded_conv(pad, layer)
-        layers.append(joined or layer)
+        layers += joined or [layer]
         if pad and joined:
             absorbed.add(pad.outputs[0])
     return replace(graph, layers=tuple(layer for layer in layers if absorbed.isdisjoint(layer.outputs)))
 
 
-def _padded_conv(pad: Layer, layer: Layer) -> Layer | None:
-    """Return the convolution with the Pad's work added, or None unless that pads rows and columns with real zeros."""
+def _padded_conv(pad: Layer, layer: Layer) -> list[Layer] | None:
+    """Return the convolution with the Pad's work added, or None unless that pads only rows and columns."""
     conv, (source,), (wider,) = layer.operator, pad.inputs, pad.outputs
     assert isinstance(pad.operator, Pad)
     if not isinstance(conv, Conv) or conv.channels_first or len(source.shape) != 4 or layer.inputs != (wider,):
         return None
-    same_units = (source.dtype, source.zero_point) == (wider.dtype, wider.zero_point)
-    if not same_units or pad.operator.value != wider.zero_point or source.shape[::3] != wider.shape[::3]:
+    if (source.dtype, source.zero_point) != (wider.dtype, wider.zero_point) or source.shape[::3] != wider.shape[::3]:
         return None
     (above, left), before = conv.window.padding, pad.operator.before
-    window = replace(conv.window, padding=(above + before[1], left + before[2]))
-    return replace(layer, operator=replace(conv, window=window), inputs=(source,))
+    padded = replace(conv, window=replace(conv.window, padding=(above + before[1], left + before[2])))
+    if pad.operator.value == wider.zero_point:
+        return [replace(layer, operator=padded, inputs=(source,))]
+
+    # A convolution pads with its input's zero point. So the Pad's value becomes that, and the bias makes up for it.
+    sizes = zip((0, 1), layer.outputs[0].shape[1:], wider.shape[1:], strict=False)
+    if above or left or any(conv.window.reach(axis, count) > size for axis, count, size in sizes):
+        return None  # Its own padding has another value.
+    sums = centred_weights(conv.filters).sum(axis=(1, 2, 3), dtype=np.int64)
+    bias = conv.filters.bias + (pad.operator.value - source.zero_point) * sums
+    if source.element_bytes > 1 or np.abs(bias).max() >= 2**30:
+        return None
+    view = replace(source, zero_point=pad.operator.value, data=None)
+    padded = replace(padded, filters=replace(conv.filters, bias=bias.astype(conv.filters.bias.dtype)))
+    return [Layer(pad.name, Reshape(), (source,), (view,)), replace(layer, operator=padded, inputs=(view,))]
 
 
 def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
@@ -83,7 +98,7 @@ def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
     if not isa.saves_ram:
         return graph
     graph = _with_gates(graph)
-    private, unstable = _read_once(graph), _unstable(graph)
+    private, unstable = read_once(graph), unstable_values(graph)
     done: list[Layer] = []
     unread: set[Value] = set()  # The views of tensors that no longer exist.
     made_at: dict[Value, int] = {}  # The index in `done` of the layer that writes each value's bytes.
@@ -111,7 +126,7 @@ def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
 
 def _with_gates(graph: Graph) -> Graph:
     """Make one layer of each `x * f(x)` in int16, such as SiLU. Then x has one reader, which can follow its maker."""
-    private, unstable = _read_once(graph), _unstable(graph)
+    private, unstable = read_once(graph), unstable_values(graph)
     functions = {
         layer.outputs[0]: layer
         for layer in graph.layers

@@ -23,9 +23,9 @@ FAMILIES = (
     (TfliteDraft, tflite_makers, "int8"),
     (OnnxDraft, onnx_makers, "QOperator"),
     (TfliteDraft, tflite_makers, "uint8"),
-    (OnnxDraft, onnx_makers, "QDQ"),
+    (OnnxDraft, onnx_makers, "mixed QDQ"),
     (TfliteDraft, tflite_makers, "int16"),
-    (TfliteDraft, tflite_makers, "int8"),
+    (TfliteDraft, tflite_makers, "mixed"),
 )
 
 

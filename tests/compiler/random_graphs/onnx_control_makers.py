@@ -7,8 +7,9 @@ from onnx import TensorProto, helper
 
 from tests.compiler.onnx_models import body, node
 from tests.compiler.random_graphs.draft import require
+from tests.compiler.random_graphs.onnx_draft import Error
 
-ISLAND_ERROR = 0.05  # In quantisation steps: float kernels add their terms in another order than onnxruntime.
+ISLAND_ERROR = Error(0.05, 3)  # Float kernels add their terms in another order than onnxruntime.
 
 
 def _weights(d, *shape):

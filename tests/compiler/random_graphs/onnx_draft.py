@@ -11,6 +11,7 @@ checked in one of two ways, and neither needs a tolerance for the whole graph:
 
 import functools
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -19,7 +20,19 @@ from onnx import helper, numpy_helper
 
 from tests.compiler.random_graphs.draft import RUNS, Draft, Expectation, Unsuitable, require
 
-FLOAT_ERROR = 0.001  # In quantisation steps: the error of a kernel that rounds once, beside onnxruntime's floats.
+
+class Error(NamedTuple):
+    """A bound on a kernel's error before its last rounding, in quantisation steps of a result of either width."""
+
+    narrow: float
+    wide: float = 0.35  # A Curve or a second rounding may be off by a quarter, and onnxruntime's floats by the rest.
+
+
+EXACT = Error(0)
+FLOAT_ERROR = Error(0.001)  # Of a kernel that rounds once, beside onnxruntime's floats.
+_FROM_INT16 = 0.02  # The least error of an 8-bit result, if an int16 is mapped to it.
+# onnxruntime has these for int16.
+_MOVE_ANY_TYPE = ("Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +49,17 @@ class Tensor:
 
 
 class OnnxDraft(Draft):
-    """`form` is "float32", "QDQ" or "QOperator"."""
+    """`form` is "float32", "QDQ", "QOperator", or "mixed QDQ" for activations of 8 and 16 bits."""
 
     suffix = ".onnx"
 
     def __init__(self, seed, makers, form):
         super().__init__(seed, makers, form == "float32")
-        self.form, self.opset, self.byte = form, self.choice([13, 17, 19, 22]), self.choice(["int8", "uint8"])
+        self.form, self.is_mixed = form.removeprefix("mixed "), form.startswith("mixed")
+        self.opset, self.byte = (
+            self.choice([21, 22] if self.is_mixed else [13, 17, 19, 22]),
+            self.choice(["int8", "uint8"]),
+        )
         self.nodes, self.inputs, self.constants = [], [], {}
         self.substitutes = {}  # By their result, the nodes that the file has in place of the oracle's.
         self.observed = []  # The integers, the unrounded tensor, the scale and zero point, and the kernel's error.
@@ -65,7 +82,7 @@ class OnnxDraft(Draft):
     def new_input(self, shape):
         if self.is_float:
             return self._input(self.samples(shape, "float32"))
-        dtype = self.any_byte()
+        dtype = self.any_type()
         grid = self.fitted(self.rng.normal(size=20), dtype)
         grid = np.float32(grid[0]), np.array(grid[1], dtype)
         integers = self.samples(shape, dtype)
@@ -81,19 +98,27 @@ class OnnxDraft(Draft):
         return self.inputs[-1]
 
     def any_byte(self):
-        """The type of an activation. A QLinear operator needs the same one throughout."""
+        """A QLinear operator needs the same type throughout."""
         return self.byte if self.form == "QOperator" or self.chance(0.8) else self.choice(["int8", "uint8"])
+
+    def any_type(self):
+        """The type of an activation."""
+        return "int16" if self.is_mixed and self.chance(0.55) else self.any_byte()
+
+    def fitted(self, reals, dtype):
+        scale, zero_point = super().fitted(reals, dtype)
+        return scale, self.number(-3000, 3000) if dtype == "int16" and self.chance(0.25) else zero_point
 
     def reshaped(self, x, shape):
         return self.moved("Reshape", x, shape)
 
-    def constant(self, reals, axis=None):
+    def constant(self, reals, axis=None, dtype=None):
         """A constant operand. In a quantised graph it has one scale, or one for each position along `axis`."""
         if self.is_float:
             return self.operand(np.float32(reals))
         # onnxruntime's QLinear operators saturate on some processors if the weights have another type than the input.
-        dtype, others = self.any_byte(), tuple(at for at in range(reals.ndim) if at != axis)
-        scale = np.float32(np.abs(reals).max(others, keepdims=True) / 110)
+        dtype, others = dtype or self.any_type(), tuple(at for at in range(reals.ndim) if at != axis)
+        scale = np.float32(np.abs(reals).max(others, keepdims=True) / (30_000 if dtype == "int16" else 110))
         is_centred = dtype == "int8" and (self.form == "QOperator" or self.chance(0.7))
         zero_point = (0 if is_centred else self.number(-15, 15)) + 128 * (dtype == "uint8")
         integers = self.operand((np.rint(reals / scale) + zero_point).astype(dtype))
@@ -142,6 +167,7 @@ class OnnxDraft(Draft):
         """Add a node whose results are elements of x. It may work on the integers, and it may change the scale."""
         on_integers = x.integers and operator not in ("Dropout", "GlobalMaxPool") and self.chance(0.3)
         on_integers = on_integers and operator not in ("DepthToSpace", "SpaceToDepth")  # onnxruntime lacks those.
+        on_integers = on_integers and (x.integers.dtype != "int16" or operator in _MOVE_ANY_TYPE)
         made = self.node(operator, x.integers if on_integers else x, *operands, **attributes)
 
         def finish(y):
@@ -155,13 +181,20 @@ class OnnxDraft(Draft):
 
         return list(map(finish, made)) if isinstance(made, list) else finish(made)
 
-    def rounded(self, y, error=0.0, grid=None):
-        """Quantise a result. `error` bounds the kernel's own, in quantisation steps. A table of bytes has none."""
+    def rounded(self, y, error=EXACT, grid=None):
+        """Quantise a result."""
         if self.is_float:
             return y
         require(np.isfinite(self.values[y]).all())
-        is_observed = error > FLOAT_ERROR or (error > 0 and y.is_uncertain)
-        grid = self._grid_for(self.values[y], grid, 0 if is_observed else 3e-4 if error else 2e-3)
+        dtype = grid[1].dtype if grid else self.any_type()
+        if error is EXACT and grid:  # Elements are only moved or clamped.
+            error = 0
+        elif dtype == "int16":
+            error = error.wide
+        else:
+            error = max(error.narrow, _FROM_INT16 * _reads_int16(y))
+        is_observed = error > FLOAT_ERROR.narrow or (error > 0 and y.is_uncertain)
+        grid = self._grid_for(self.values[y], dtype, grid, 0 if is_observed else 3e-4 if error else 2e-3)
         # The kernels take scales for equal if that costs under a quarter of a step, which is more than `error` allows.
         require(not any(0 < np.abs(x.grid[0] / grid[0] - 1).min() < 2**-9 for x in y.sources if x and x.grid))
         integers = (self.form == "QOperator" and self._qlinear(y, grid)) or self.node("QuantizeLinear", y, *grid)
@@ -170,9 +203,9 @@ class OnnxDraft(Draft):
             self.observed.append((integers, y, grid, error))
         return self.dequantised(integers, grid)
 
-    def _grid_for(self, reals, wanted, margin):
+    def _grid_for(self, reals, dtype, wanted, margin):
         """A scale and zero point under which each number is this far from the middle between two steps."""
-        dtype, reals = self.any_byte(), np.unique(reals).astype(float)
+        reals = np.unique(reals).astype(float)
         for _ in range(1 if wanted else 100):
             scale, zero_point = wanted or self.fitted(reals, dtype)
             if np.abs(reals / scale % 1 - 0.5).min() >= margin:
@@ -243,7 +276,7 @@ class OnnxDraft(Draft):
             for at, (integers, _, (scale, zero_point), error) in enumerate(self.observed):
                 limits = np.iinfo(integers.dtype)
                 steps = np.clip(answers[len(outputs) + at].astype(float) / scale + zero_point, limits.min, limits.max)
-                expected[at] = replace(expected[at], tolerance=1)
+                expected[at] = replace(expected[at], tolerance=int(1 + error))
                 expected.append(Expectation(at, steps, 0.5 + error))
             return expected
 
@@ -258,6 +291,12 @@ _QLINEAR = {
     *("Add", "AveragePool", "Concat", "Conv", "Gemm", "GlobalAveragePool", "LeakyRelu", "MatMul", "Mul"),
     *("ReduceMean", "Sigmoid", "Softmax"),
 }
+
+
+def _reads_int16(y):
+    return any(x.grid[1].dtype == "int16" if len(x.grid) > 1 else _reads_int16(x) for x in y.sources if x) or (
+        y.dtype == "int16"
+    )
 
 
 def _names_read(node):

@@ -8,11 +8,12 @@ import onnx
 
 from tests.compiler.random_graphs import onnx_control_makers as control
 from tests.compiler.random_graphs.draft import Maker, require
-from tests.compiler.random_graphs.onnx_draft import FLOAT_ERROR
+from tests.compiler.random_graphs.onnx_draft import EXACT, FLOAT_ERROR, Error
 
-# The errors of integer kernels before their last rounding, in quantisation steps.
-_TWO_ROUNDINGS = 0.26  # As in TFLite, a product is rounded to a half step or finer before it is rounded to a step.
-_FIXED_POINT = 0.05  # A bias, a mean or an exponential has a limited number of fractional bits.
+_TWO_ROUNDINGS = Error(
+    0.26
+)  # As in TFLite, a product is rounded to a half step or finer before it is rounded to a step.
+_FIXED_POINT = Error(0.05, 3)  # A bias, a mean or an exponential has a limited number of fractional bits.
 
 
 def _normal(d, *shape):
@@ -22,7 +23,7 @@ def _normal(d, *shape):
 def _weights_and_bias(d, x, shape, axis, channels, has_bias=True):
     per_channel = d.chance(0.7) and channels == shape[axis]
     reals = _normal(d, *shape) / np.sqrt(math.prod(shape) / channels * np.mean(d.values[x] ** 2))
-    weights = d.constant(reals, axis if per_channel else None)
+    weights = d.constant(reals, axis if per_channel else None, d.any_byte())
     if not has_bias or d.chance(0.2):
         return [weights]
     if d.is_float:
@@ -164,7 +165,7 @@ def _operands(d, x):
 def binary(operator, d, x):
     if d.form == "QDQ" and operator in ("Add", "Mul", "Sub") and d.chance(0.15):  # A constant that stays in float.
         return d.rounded(d.node(operator, x, _normal(d, *d.broadcasting(x.shape))), _FIXED_POINT)
-    error = {"Add": FLOAT_ERROR, "Sub": FLOAT_ERROR, "Mul": _TWO_ROUNDINGS}.get(operator, 0)
+    error = {"Add": FLOAT_ERROR, "Sub": FLOAT_ERROR, "Mul": _TWO_ROUNDINGS}.get(operator, EXACT)
     return d.rounded(d.node(operator, *_operands(d, x)), error)
 
 
@@ -282,7 +283,7 @@ def indexed(operator, d, x):
     if d.opset >= 18 and d.chance(0.3):
         attributes["reduction"] = d.choice(["add", "max", "min", "mul"])
     updates = d.fresh(shape) if d.chance(0.7) else d.constant(_normal(d, *shape))
-    error = control.ISLAND_ERROR if "reduction" in attributes else 0
+    error = control.ISLAND_ERROR if "reduction" in attributes else EXACT
     return d.rounded(d.node(operator, x, indices, updates, **attributes), error)
 
 
@@ -334,8 +335,9 @@ def resize(d, x):
     if d.chance(0.5):
         rounding = d.choice(["ceil", "floor", "round_prefer_ceil", "round_prefer_floor"])
         return d.moved("Resize", x, *operands, nearest_mode=rounding, **attributes)
-    # A position is in 1,024ths of a pixel along each axis, and neighbours are up to 255 steps apart.
-    return d.rounded(d.node("Resize", x, *operands, mode="linear", **attributes), 2 * 255 / 2048, x.grid)
+    # A position is in 1,024ths of a pixel along each axis, and neighbours are up to a whole range apart.
+    error = Error(2 * 255 / 2048, 2 * 65535 / 2048)
+    return d.rounded(d.node("Resize", x, *operands, mode="linear", **attributes), error, x.grid)
 
 
 def tile(d, x):
@@ -405,6 +407,7 @@ _QUANTISED = {
 _WITH_QLINEAR_FORM = ("Gemm", "GlobalAveragePool", "LeakyRelu", "MatMul", "Mul", "ReduceMean", "Sigmoid", "Softmax")
 MAKERS = {
     "QDQ": _QUANTISED,
+    "mixed QDQ": _QUANTISED,
     "QOperator": {
         name: _QUANTISED[name]
         for name in (

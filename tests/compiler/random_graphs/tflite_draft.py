@@ -29,7 +29,7 @@ class TfliteDraft(Draft):
 
     def __init__(self, seed, makers, dtype):
         super().__init__(seed, makers, dtype == "float32")
-        self.dtype, self.net = dtype, Net(self.rng)
+        self.dtype, self.net = "int8" if dtype == "mixed" else dtype, Net(self.rng)  # A maker may change a mixed one.
         self.done = []  # The nodes that have been evaluated. Those in `net` have not.
         self.references = []  # Which interpreter ran each group of them.
         self.needs_litert = False  # A maker sets this where TFLite Micro lacks its operator, or gets it wrong.

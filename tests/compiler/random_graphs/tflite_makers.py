@@ -7,7 +7,7 @@ import numpy as np
 from build_rules.compiler.frontends.tflite.operators import OPERATORS
 from tests.compiler.random_graphs import control_makers
 from tests.compiler.random_graphs.draft import Maker
-from tests.compiler.random_graphs.tflite_operators import arithmetic, filters, islands, movement, shapes, state
+from tests.compiler.random_graphs.tflite_operators import arithmetic, filters, islands, movement, shapes, state, widths
 
 
 def _each(make, kinds, *operators, weight=1):
@@ -75,6 +75,8 @@ _QUANTISED = {
     "DIV": Maker(arithmetic.quantised_divide, "element", 0.3),
     "DEQUANTIZE": Maker(arithmetic.dequantize, "element"),
     "QUANTIZE": Maker(arithmetic.quantize, "element"),
+    "gate": Maker(widths.gate, "element", 4),
+    "padded convolution": Maker(widths.padded_conv, "filter", 0.7),
     "float island": Maker(islands.island, "element", 2),
     "detection": Maker(islands.detection, "last"),
     "CAST": Maker(movement.cast, "last"),
@@ -105,6 +107,9 @@ MAKERS = {
     },
     "uint8": _quantised("uint8"),
     "int16": _quantised("int16"),
+    "mixed": {
+        name: widths.in_either_width(maker) for name, maker in _quantised("int16").items() if name in _quantised("int8")
+    },
     "float32": {
         **_ANY_TYPE,
         **control_makers.MAKERS["float32"],

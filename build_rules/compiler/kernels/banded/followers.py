@@ -58,7 +58,7 @@ class Followers:
         read_again = {value for layer in self.layers for value in layer.inputs[1:]}
         for layer, formula in zip(self.layers, self._formulas, strict=True):
             first, *others = layer.inputs
-            inner[first] = nest.let("element", element) if first in read_again else element
+            inner[first] = nest.variable("element", element) if first in read_again else element
             operands = [inner[value] if value in inner else next(inputs)[index] for value in others]
-            element = formula.compute(nest.let, inner[first], *operands, *(next(tables) for _ in formula.tables))
+            element = formula.compute(nest.variable, inner[first], *operands, *(next(tables) for _ in formula.tables))
         return element

@@ -63,6 +63,13 @@ class Nest:
         self._blocks[-1].append(tirx.Bind(variable, value))
         return variable
 
+    def variable(self, name: str, value: Expr) -> Expr:
+        """Like `let`, for any value. TVM would copy one that reads no memory into each of its uses."""
+        local = buffer(name, str(value.ty.dtype), 1)
+        self._blocks[-1].append(tirx.AllocBuffer(local))
+        self.store(local, 0, value)
+        return local[0]
+
     def store(self, target: Buffer, index: Expr, value: Expr) -> None:
         self._blocks[-1].append(tirx.BufferStore(target, value, [index]))
 

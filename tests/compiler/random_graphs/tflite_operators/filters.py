@@ -8,7 +8,7 @@ from tests.compiler.random_graphs.draft import require
 from tests.compiler.random_graphs.tflite_operators.choices import any_activation
 
 
-def _weights(d, x, channels, taps):
+def weights_for(d, x, channels, taps):
     """Settings under which the sums spread over the output's range."""
     settings = {"bias": d.chance(0.8), "activation": any_activation(d)}
     if not d.is_float:
@@ -30,14 +30,14 @@ def conv(d, x):
     groups = d.choice(n for n in (1, 2, 3, 4) if depth % n == 0) if d.chance(0.2) else 1
     channels, taps = depth if keeps_shape else groups * d.number(1, 17 // groups), math.prod(size) * depth // groups
     require(channels * taps < 20_000)
-    settings = _window(d, x, size, dilation, keeps_shape) | _weights(d, x, channels, taps)
+    settings = _window(d, x, size, dilation, keeps_shape) | weights_for(d, x, channels, taps)
     return d.net.conv(x, channels, size, groups=groups, dilation=dilation, **settings)
 
 
 def depthwise(d, x):
     x, size, dilation, keeps_shape = d.of_rank(x, 4), d.filter_size(), d.pair(3, 0.2), d.chance(0.4)
     multiplier = d.number(2, 3) if d.chance(0.2) else 1
-    settings = _window(d, x, size, dilation, keeps_shape) | _weights(d, x, x.shape[3] * multiplier, math.prod(size))
+    settings = _window(d, x, size, dilation, keeps_shape) | weights_for(d, x, x.shape[3] * multiplier, math.prod(size))
     return d.net.depthwise(x, multiplier, size, dilation=dilation, **settings)
 
 
@@ -45,14 +45,14 @@ def transpose_conv(d, x):
     x, size, stride, padding = d.of_rank(x, 4), d.pair(5, 1), d.pair(3, 0.8), d.choice(["SAME", "VALID"])
     least = [(x.shape[1 + axis] - 1) * stride[axis] + (size[axis] if padding == "VALID" else 1) for axis in (0, 1)]
     result, channels = [least[axis] + d.number(0, stride[axis] - 1) for axis in (0, 1)], d.number(1, 9)
-    settings = _weights(d, x, channels, x.shape[3] * math.ceil(math.prod(size) / math.prod(stride)))
+    settings = weights_for(d, x, channels, x.shape[3] * math.ceil(math.prod(size) / math.prod(stride)))
     return d.net.transpose_conv(x, channels, size, result, stride=stride, padding=padding, **settings)
 
 
 def dense(d, x):
     x = d.reshaped(x, (x.shape[0], math.prod(x.shape[1:]))) if d.chance(0.4) else d.of_rank(x, 2, 3, 4)
     channels = x.shape[-1] if x.shape[-1] < 40 and d.chance(0.3) else d.number(1, 23)
-    return d.net.dense(x, channels, **_weights(d, x, channels, x.shape[-1]))
+    return d.net.dense(x, channels, **weights_for(d, x, channels, x.shape[-1]))
 
 
 def pool(kind, d, x):
@@ -94,9 +94,9 @@ def dilated(d, x):
     if d.chance(0.3):
         y = net.pool("MAX", image, size, stride=(1, 1), padding="VALID")
     elif d.chance(0.4):
-        y = net.depthwise(image, 1, size, padding="VALID", **_weights(d, image, depth, math.prod(size)))
+        y = net.depthwise(image, 1, size, padding="VALID", **weights_for(d, image, depth, math.prod(size)))
     else:
-        y = net.conv(image, 5, size, padding="VALID", **_weights(d, image, 5, math.prod(size) * depth))
+        y = net.conv(image, 5, size, padding="VALID", **weights_for(d, image, 5, math.prod(size) * depth))
     d.evaluate()
     return net.blocks(
         "BATCH_TO_SPACE_ND", y if len(sizes) == 2 else d.reshaped(y, (y.shape[0], *y.shape[2:])), block, crops

@@ -1,0 +1,85 @@
+"""Make one Lookup of element-wise layers that depend on a single 8-bit tensor, such as LOGISTIC and MUL in a SiLU."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from build_rules.compiler.graph import Add, Convert, Extreme, Graph, Layer, Lookup, Multiply, Subtract, Value
+from build_rules.compiler.integers import Multiplier, clamp, limits
+from build_rules.compiler.isa import Isa
+from build_rules.compiler.kernels.conv import INTEGERS
+from build_rules.compiler.kernels.elementwise import add_fraction_bits, product_factor
+from build_rules.compiler.passes.fusion import read_once, unstable_values
+from build_rules.project.schema import Preference
+
+
+class _Function(NamedTuple):
+    source: Value
+    results: list[int]  # For each value of the source, from the lowest.
+    layers: tuple[Layer, ...] = ()
+
+
+def tabulate(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
+    private, unstable = read_once(graph), unstable_values(graph)
+    functions: dict[Value, _Function] = {}
+    absorbed: set[Value] = set()
+    for layer in graph.layers:
+        function = _function(layer, {x: functions[x] for x in layer.inputs if x in private and x in functions})
+        if function and function.source not in unstable:
+            functions[layer.outputs[0]] = function
+            absorbed.update(part.outputs[0] for part in function.layers[:-1])
+    kept = (layer for layer in graph.layers if absorbed.isdisjoint(layer.outputs))
+    return replace(graph, layers=tuple(_as_lookup(layer, functions) for layer in kept))
+
+
+def _as_lookup(layer: Layer, functions: dict[Value, _Function]) -> Layer:
+    function = functions.get(layer.outputs[0]) if layer.outputs else None
+    if not function or len(function.layers) == 1:
+        return layer
+    names = (x.name if isinstance(x := part.operator, Lookup) else type(x).__name__.lower() for part in function.layers)
+    lookup = Lookup("_".join(list(dict.fromkeys(names))[:3]), np.array(function.results, layer.outputs[0].dtype))
+    return Layer(", ".join(part.name for part in function.layers), lookup, (function.source,), layer.outputs)
+
+
+def _function(layer: Layer, known: dict[Value, _Function]) -> _Function | None:
+    """The layer as a function of one tensor, if it is one. `known` has those inputs that may vanish into it."""
+    if not isinstance(layer.operator, Add | Subtract | Multiply | Extreme | Convert | Lookup):
+        return None
+    if any(value.dtype not in INTEGERS for value in (*layer.inputs, *layer.outputs)):
+        return None
+    sources = {known[x].source if x in known else x for x in layer.inputs if x.data is None or x.elements > 1}
+    source = sources.pop() if len(sources) == 1 else None
+    if source is None or source.element_bytes > 1 or source.elements != layer.outputs[0].elements:
+        return None
+    every = list(range(limits(source.dtype)[0], limits(source.dtype)[1] + 1))
+    columns = [
+        known[x].results if x in known else every if x is source or x.data is None else [int(x.data.flat[0])] * 256
+        for x in layer.inputs
+    ]
+    earlier = (part for function in known.values() for part in function.layers)
+    return _Function(source, [_result(layer, stored) for stored in zip(*columns, strict=True)], (*earlier, layer))
+
+
+def _result(layer: Layer, stored: tuple[int, ...]) -> int:
+    """The arithmetic of kernels/elementwise.py, on Python's integers."""
+    (result,), operator = layer.outputs, layer.operator
+    steps = [element - value.zero_point for element, value in zip(stored, layer.inputs, strict=True)]
+    scales, bounds = [value.scale for value in layer.inputs], limits(result.dtype)
+    match operator:
+        case Lookup(_, table):
+            return int(table[stored[0] - limits(layer.inputs[0].dtype)[0]])
+        case Extreme(kind):
+            return max(stored) if kind == "max" else min(stored)
+        case Multiply(_, precision):
+            total, factor = steps[0] * steps[1], product_factor(precision, *scales, result.scale)
+        case Add() | Subtract():
+            gains = [2 ** add_fraction_bits(value) for value in layer.inputs]
+            common = 2 * max(scale / gain for scale, gain in zip(scales, gains, strict=True))
+            a, b = (Multiplier.of(scales[at] / gains[at] / common).times(steps[at] * gains[at]) for at in (0, 1))
+            total, factor = a + b if isinstance(operator, Add) else a - b, common / result.scale
+        case _:
+            total, factor = steps[0], scales[0] / result.scale
+    if isinstance(operator, Add | Subtract | Multiply):
+        bounds = int(operator.clamp[0]), int(operator.clamp[1])
+    return clamp(Multiplier.of(factor).times(total) + result.zero_point, bounds)
