@@ -138,8 +138,6 @@ ISLANDS = {
     "weights with a scale for each row": lambda net, x: net("MatMul", x, net.weights(4, 4, axis=0)),
     "an input that is not rounded": lambda net, x: net("MatMul", net("Tanh", x), net.weights(4, 4, axis=1)),
     "a scale for each channel": lambda net, x: net.pair(x, np.float32([0.011, 0.023, 0.037, 0.041]), [0, 1, 2, 3]),
-    "int16 that is not rounded": lambda net, x: net("Softmax", net("Tanh", net.pair(x, 1.3e-4, 7, "int16"))),
-    "too many bends in int16": lambda net, x: net("Floor", net("Mul", net.pair(x, 1.7e-4, 0, "int16"), 3.3)),
 }
 
 

@@ -74,7 +74,7 @@ def test_every_operator_that_needs_code_has_a_kernel():
     [
         (ADD, "int32 int32 int32"),
         (ADD, "int8 float32 int8"),
-        (ADD, "int8 int8 int16"),
+        (ADD, "int8 int8 int32"),
         (ops.Conv(FILTERS, ops.Window()), "int32 int8"),
         (ops.Conv(FILTERS, ops.Window()), "int8 float32"),
         (ops.Convert(), "float32 float32"),
@@ -94,10 +94,10 @@ def test_an_operator_without_a_kernel_is_refused_by_name():
         build_program(alone(type("Erf", (), {})(), tensor(), tensor()), "xtensa")
 
 
-def test_an_int16_add_keeps_a_kernel_of_its_own():
+def test_an_int16_add_follows_the_layer_before_it():
     x, (residual, gates, y) = tensor(4), (tensor(4, dtype="int16") for _ in range(3))
     layers = Layer("dense", ops.Dense(FILTERS), (x,), (gates,)), layer(ADD, gates, residual, y)
-    assert len(build_program(Graph((x, residual), (y,), layers), "xtensa").calls) == 2
+    assert len(build_program(Graph((x, residual), (y,), layers), "xtensa").calls) == 1
 
 
 MISMATCHED = {

@@ -162,7 +162,8 @@ def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 def _describe(value: onnx.ValueInfoProto, scalings: dict[str, tuple[float, int]]) -> Tensor:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
     shape = tuple(size if isinstance(size, int) else 0 for size in _shape(value))
-    return Tensor(value.name, dtype, shape, *(scalings.get(value.name, (0.0, 0)) if "int8" in dtype else (0.0, 0)))
+    is_quantised = dtype in ("int8", "uint8", "int16")
+    return Tensor(value.name, dtype, shape, *(scalings.get(value.name, (0.0, 0)) if is_quantised else (0.0, 0)))
 
 
 def _shape(value: onnx.ValueInfoProto) -> list[int | str]:
