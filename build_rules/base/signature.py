@@ -35,6 +35,7 @@ class Signature(Struct, frozen=True):
     precision: str
     operators: tuple[str, ...]  # One for each node.
     # For each output, the real value of one quantisation step. It is 0 if the output was never quantised.
+    # An int16 output of a TFLite model with int8 layers has their errors, so its step here is that of an int8.
     output_steps: tuple[float, ...]
 
 

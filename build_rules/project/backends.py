@@ -31,6 +31,7 @@ class Backend(Struct, frozen=True):
     runs_on: tuple[BoardKind, ...] = ("linux",)
     reads: frozenset[Format] = CONVERTIBLE
     precisions: tuple[str, ...] = ("int8", "float32")  # The values that a target's `precision` may have.
+    int16: bool = True  # Whether it runs the 16-bit layers that a model's [quantise] may ask for.
     interprets: str = ""  # "tflite" or "onnx", if the board interprets such a file instead of running compiled code.
     flex: bool = False  # Whether it can run TensorFlow's own operators.
     accelerator: Accelerator | None = None
@@ -52,8 +53,8 @@ class Backend(Struct, frozen=True):
 _RULES = "build_rules.rules.backends"
 BACKENDS = {
     "tvm": Backend(f"{_RULES}.tvm:COMPILED", ("microcontroller", "linux"), tunable=True, exportable=True),
-    "tvm-vm": Backend(f"{_RULES}.tvm:VIRTUAL_MACHINE", tunable=True, timed_with="tvm"),
-    "tvm-opencl": Backend(f"{_RULES}.tvm:OPENCL", tunable=True, on_gpu=True),
+    "tvm-vm": Backend(f"{_RULES}.tvm:VIRTUAL_MACHINE", int16=False, tunable=True, timed_with="tvm"),
+    "tvm-opencl": Backend(f"{_RULES}.tvm:OPENCL", int16=False, tunable=True, on_gpu=True),
     "litert": Backend(
         f"{_RULES}.interpreted:ON_LITERT",
         precisions=("int8", "float32", "float16", "dynamic"),
@@ -66,6 +67,7 @@ BACKENDS = {
         ("microcontroller",),
         reads=CONVERTIBLE | {CAFFE, KMODEL},
         precisions=("int8",),
+        int16=False,
         accelerator=Accelerator("KPU", "nncase", KMODEL, cpu_fallback=True),
         default_sdks=("kendryte",),
     ),
@@ -73,6 +75,7 @@ BACKENDS = {
         f"{_RULES}.cambricon:RULE",
         reads=frozenset({TORCH_CODE, CAFFE, CAMBRICON}),
         precisions=("int8",),
+        int16=False,
         accelerator=Accelerator(
             "MLU",
             "Cambricon's compiler",

@@ -118,6 +118,8 @@ class CommonTargetFile(Table, frozen=True):
     precision: Literal["int8", "float32", "float16", "dynamic"] | None = None
     """By default the source's; nncase and Cambricon always quantise. `float16` and `dynamic` are
     [for `litert`](phytium-pi.md#precision)."""
+    without_int16: bool = False
+    """For nncase and Cambricon: compile a model wholly in 8 bits, though its `[quantise]` asks for int16."""
     backend: str | None = None
     """One of the board's backends. By default its first."""
     app: str | None = None

@@ -43,6 +43,7 @@ def _choose_models(
                 model.what, where=model.where or document.where(*keys), details=model.details, fix=model.fix
             )
         _check_format(document, file, backend, model)
+        _check_int16(document, file, backend, model)
         # Macros are upper case, so names that differ only in case collide too.
         macro = model.prefix.upper()
         if other := chosen.get(macro):
@@ -77,6 +78,24 @@ def _check_format(document: Document, file: CommonTargetFile, backend: str, mode
         raise document.error(("models",), what, f"give {accelerator.sources}")
     what = f'"{model.name}" is a {source.suffix} model, which only the {model.format.backend} backend reads'
     raise document.error(("models",), what, f"give {file.board} the model as ONNX or TFLite, or in its framework")
+
+
+def _check_int16(document: Document, file: CommonTargetFile, backend: str, model: Model) -> None:
+    accelerator, settings = BACKENDS[backend].accelerator, model.quantise
+    if file.without_int16 and not accelerator:
+        fix = "remove `without_int16`; each model's [quantise] decides"
+        raise document.error(("without_int16",), "`without_int16` is for a board with an 8-bit accelerator", fix)
+    is_asked = settings.int16 not in ("none", ()) or "int16" in (settings.inputs, settings.outputs)
+    if BACKENDS[backend].int16 or file.without_int16 or not is_asked:
+        return
+    what = f"cannot run int16, which [quantise] in {model.file} asks for"
+    if accelerator:
+        what = f"{file.board} {what}: its {accelerator.name} computes in 8 bits"
+        fix = f"set without_int16 = true in this target, and {accelerator.compiler} quantises the model its own way"
+        raise document.error(("models",), what, f"{fix}; other targets keep their int16")
+    if file.precision == "int8":  # Otherwise the model stays in float.
+        fix = 'set backend = "tvm"; or remove `precision`, to run the model in float'
+        raise document.error(("precision",), f'backend "{backend}" {what}', fix)
 
 
 def _for_backend(model: Model, target: str, file: CommonTargetFile, backend: str) -> Model:

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from build_rules.base.outline import BufferOutline, OutlinedCode
-from build_rules.model.convert.interpreters import APPROXIMATE_STEPS, float_tolerance
+from build_rules.model.convert.interpreters import APPROXIMATE_STEPS, INT16_STEPS_IN_INT8, float_tolerance
 from build_rules.model.convert.parity import distance
 from build_rules.model.convert.reference import open_reference
 from build_rules.model.samples.values import Array
@@ -67,5 +67,6 @@ def _layer_outputs(code: OutlinedCode) -> Iterator[tuple[BufferOutline, str]]:
 def _equals(ours: Array, theirs: Array, steps: int) -> bool:
     """`ours` is flat. The compiler may have moved the channels of `theirs` from the front to the end, or back."""
     allowed = float_tolerance(theirs) if theirs.dtype.kind == "f" else steps
+    allowed *= INT16_STEPS_IN_INT8 if theirs.dtype == np.int16 else 1
     layouts = [theirs, np.moveaxis(theirs, 1, -1), np.moveaxis(theirs, -1, 1)] if theirs.ndim > 2 else [theirs]
     return any(distance(ours, each.ravel()).max(initial=0) <= allowed for each in layouts)

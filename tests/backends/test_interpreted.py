@@ -8,7 +8,10 @@ from ai_edge_litert.interpreter import Interpreter
 from build_rules.backends.litert.codegen import generate
 from build_rules.base.errors import EdgeError
 from build_rules.model.convert.interpreters import invoke_litert
+from build_rules.model.convert.reference import open_reference
 from build_rules.project.model import Preprocessing
+from tests.compiler.test_mixed_tflite import mixed_network
+from tests.compiler.test_onnx_int16 import detector, wide
 from tests.corpus import corpus
 from tests.interpreted import add_target, running
 from tests.onnx_models import Qdq
@@ -16,7 +19,7 @@ from tests.projects import Project
 from tests.tflite_models import Net
 
 STREAMING = {"wake": "micro-wake-word/okay_nabu.tflite", "fused": "tflite-micro/mnist_lstm/trained_lstm.tflite"}
-MODELS = [*STREAMING, "ports", "where"]
+MODELS = [*STREAMING, "ports", "where", "mixed"]
 ONNX = """
 <ir_version: 8, opset_import: ["": 17]> m (float[2, 3] x, int64[3] k) => (float[2, 3] y, float top, bool[2, 3] big) {
     factor = Cast<to = 1>(k)
@@ -85,10 +88,12 @@ def project(tmp_path_factory):
     model = onnx.parser.parse_model(ONNX)
     model.graph.input[0].name = model.graph.node[1].input[0] = model.graph.node[3].input[1] = 'x"??/\n图' * 30
     project.write("models/m.onnx", model.SerializeToString())
+    project.write("models/mixed.tflite", mixed_network()[0].build())
     add_target(project, "litert", MODELS)
     qdq, outputs = rounding_cases()
     project.write("models/fused8.onnx", qdq.save(tmp_path_factory.mktemp("qdq"), *outputs).read_bytes())
-    add_target(project, "ort", ["m", "fused8"], 'backend = "onnxruntime"')
+    project.write("models/wide.onnx", detector(tmp_path_factory.mktemp("wide"), wide(10)).read_bytes())
+    add_target(project, "ort", ["m", "fused8", "wide"], 'backend = "onnxruntime"')
     project.doit("image:litert", "verify:ort")
     return project
 
@@ -108,6 +113,14 @@ def test_state_lasts_from_run_to_run_until_it_is_reset(project, name):
             np.testing.assert_allclose(got, wanted, atol=1e-5)
         if name == "fused":
             assert np.abs(run(name, samples[1])[0] - wanted[1]).max() > 1e-3
+
+
+@pytest.mark.slow
+def test_litert_runs_layers_of_both_widths(project):
+    dice, reference = np.random.default_rng(0), open_reference(project / "models/mixed.tflite", interpreted=True)
+    inputs = [dice.integers(-128, 128, (1, 7, 6, 6), dtype) for dtype in (np.int8, np.int16)]
+    with running(project, "litert", MODELS) as run:
+        np.testing.assert_allclose(run("mixed", *inputs)[0], reference.run(inputs)[0], atol=reference.slack[0])
 
 
 @pytest.mark.slow

@@ -28,14 +28,19 @@ def calls(path, isa="xtensa"):
     return [" ".join(value.dtype for value in (*layer.inputs, *layer.outputs)) for layer in layers]
 
 
-@pytest.mark.parametrize("isa", ISAS)
-def test_an_int16_layer_between_int8_layers_stores_nothing_wide(isa, tmp_path):
+def mixed_network():
+    """Two int16 layers that read int8, and a residual. It ends in int16."""
     net = Net()
     x = net.input((1, 7, 6, 6), zero_point=-20)
     factors = np.array([0.02, 0.004, 1e-11, 0.009, 0.001, 0.03])  # With the gain, some are above 1.
     y = silu(net, net.depthwise(widened(net, x), bias=BIAS, factors=factors))
     y = net.conv(widened(net, net.quantize(y, "int8", y.scales[0] * 128, -90)), 6, (1, 1), bias=BIAS, factors=factors)
-    y = net.add(y, net.input(y.shape, "int16"))
+    return net, net.add(y, net.input(y.shape, "int16"))
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_an_int16_layer_between_int8_layers_stores_nothing_wide(isa, tmp_path):
+    net, y = mixed_network()
     path = net.save(tmp_path, net.quantize(y, "int8", y.scales[0] * 200, 5))
     assert calls(path, isa) == ["int8 int8", "int8 int16 int8"]
     assert "rescale_wide" not in assert_exact(path, tmp_path, isa=isa).source

@@ -81,7 +81,7 @@ def test_a_layer_from_int8_to_int16_has_the_micro_kernels_of_an_int8_layer(isa, 
     assert ours == usual
 
 
-def detector(folder):
+def detector(folder, output):
     """A stem like YOLOX's, a residual and a concatenation of both widths, and a head."""
     net = Qdq()
     x = net.pair(net.input(1, 3, 12, 12), *wide(6))
@@ -92,13 +92,13 @@ def detector(folder):
     both = net.pair(
         net("Concat", net("Resize", small, "", np.float32([1, 1, 2, 2]), mode="nearest"), x, axis=1), *wide(10)
     )
-    return net.save(folder, net.pair(net("Conv", both, net.weights(5, 16, 1, 1)), *narrow(-5, 5)), opset=21)
+    return net.save(folder, net.pair(net("Conv", both, net.weights(5, 16, 1, 1)), *output), opset=21)
 
 
 @slow
 @pytest.mark.parametrize("isa", ["xtensa", "riscv32"])
 def test_a_mixed_network_has_no_float_island_and_fusion_changes_no_result(isa, tmp_path):
-    path = detector(tmp_path)
+    path = detector(tmp_path, narrow(-5, 5))
     assert "Imported" not in layers_of(path)
     assert "Rectify" not in layers_of(path)
     (tmp_path / "fused").mkdir(), (tmp_path / "plain").mkdir()

@@ -29,13 +29,15 @@ def emit_each(
     sources: Mapping[str, Path],
     preprocessing: Mapping[str, Preprocessing],
     emit: Callable[[Model], str],
+    *,
+    int16: bool = True,
 ) -> str:
-    """`emit` writes a model's files, and returns its part of the summary."""
+    """`emit` writes a model's files, and returns its part of the summary. For `int16`, see `load_graph`."""
     check_names(models)
     lines = []
     for name, path in models.items():
         with naming_users_file(path, preprocessing.get(name)):
-            model = Model(name, load_graph(path), sources.get(name, path), preprocessing.get(name))
+            model = Model(name, load_graph(path, int16=int16), sources.get(name, path), preprocessing.get(name))
             lines.append(f"{name}: {emit(model)}")
     return "\n".join(lines)
 

@@ -12,10 +12,13 @@ from build_rules.model.sniff import refuse_placeholder
 _INTERFACE_TYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32")
 
 
-def load_graph(path: Path) -> Graph:
-    """Read a model, or raise one error that lists all its unsupported parts. Only float layers import TVM."""
+def load_graph(path: Path, *, int16: bool = True) -> Graph:
+    """Read a model, or raise one error that lists all its unsupported parts. Only float layers import TVM.
+
+    Without `int16`, an ONNX model whose activations all have 16 bits is computed as the file has it, in float.
+    """
     try:
-        graph = _read(path)
+        graph = _read(path, int16)
         _check_interface(graph)
     except EdgeError as error:
         error.where = str(path)
@@ -23,11 +26,11 @@ def load_graph(path: Path) -> Graph:
     return graph
 
 
-def _read(path: Path) -> Graph:
+def _read(path: Path, int16: bool) -> Graph:
     refuse_placeholder(path)
     content = path.read_bytes()
     if path.suffix.lower() == ".onnx":
-        return _read_onnx(content)
+        return _read_onnx(content, int16)
     if path.suffix.lower() != ".tflite":
         raise EdgeError("the tvm backend reads only .tflite and .onnx files", fix="convert the model to one of them")
     model = read_tflite(content)
@@ -38,10 +41,10 @@ def _read(path: Path) -> Graph:
     return tflite_graph(model)
 
 
-def _read_onnx(content: bytes) -> Graph:
+def _read_onnx(content: bytes, int16: bool) -> Graph:
     from build_rules.compiler.frontends.onnx.translate import onnx_graph
 
-    return onnx_graph(content)
+    return onnx_graph(content, int16=int16)
 
 
 def _check_interface(graph: Graph) -> None:

@@ -26,6 +26,9 @@ _FLOAT_TOLERANCE = 1e-3
 # The tolerance, in quantisation steps, where the reference is not TFLite Micro. Other interpreters round differently,
 # and each layer widens the difference. This is about twice the most seen: 11, from LiteRT on MLPerf Tiny's ResNet.
 APPROXIMATE_STEPS = 24
+# At least this many steps of an int16 make one step of an int8 for the same values. An int16 is symmetric, and may have
+# room for twice their range, so they fill at least a quarter of it.
+INT16_STEPS_IN_INT8 = 64
 MICRO_ARENA_BYTES = 64 << 20
 
 
@@ -72,7 +75,7 @@ def float_tolerance(expected: Array) -> float:
 def approximate_slack(signature: Signature) -> tuple[float, ...]:
     """Return `APPROXIMATE_STEPS` in the units of each output, which may be integers or dequantised floats."""
     pairs = zip(signature.outputs, signature.output_steps, strict=True)
-    return tuple(APPROXIMATE_STEPS * (1 if tensor.scale else step) for tensor, step in pairs)
+    return tuple(APPROXIMATE_STEPS * step / (tensor.scale or 1) for tensor, step in pairs)
 
 
 def onnx_reference(content: bytes, slack: tuple[float, ...] = ()) -> Reference:

@@ -55,14 +55,11 @@ def open_reference(model: Path, *, interpreted: bool = False) -> Reference:
 
 
 def _open_onnx(content: bytes, signature: Signature, interpreted: bool) -> Reference:
-    slack = approximate_slack(signature)
-    if interpreted and signature.precision in ("int8", "dynamic"):
-        from build_rules.model.convert.onnx_on_arm import as_on_arm
+    from build_rules.model.convert.onnx_on_arm import as_on_arm
+    from build_rules.model.convert.onnx_tail import has_16_bits, measured_slack
 
-        return onnx_reference(as_on_arm(content), slack)
-    reference = onnx_reference(content, slack)
-    if signature.precision == "int8" and not all(slack):
-        from build_rules.model.convert.onnx_tail import measured_slack
-
+    slack, is_fused = approximate_slack(signature), interpreted and signature.precision in ("int8", "dynamic")
+    reference = onnx_reference(as_on_arm(content) if is_fused else content, slack)
+    if signature.precision == "int8" and (not (is_fused or all(slack)) or has_16_bits(content)):
         return replace(reference, measure_slack=partial(measured_slack, content, slack))
     return reference

@@ -10,6 +10,7 @@ import tflite
 
 from build_rules.base import limits
 from build_rules.base.signature import Signature, Tensor
+from build_rules.model.convert.interpreters import INT16_STEPS_IN_INT8
 from build_rules.model.shapes import by_input, pin_shape
 from build_rules.model.sniff import damaged, require_format
 
@@ -50,12 +51,15 @@ def signature(path: Path) -> Signature:
         pairs = zip(nodes, operators, strict=True)
         dequantised = {node.Outputs(0): node.Inputs(0) for node, name in pairs if name == "DEQUANTIZE"}
         last_integers = [dequantised.get(index, index) for index in map(graph.Outputs, range(len(outputs)))]
+        written = (tensors[node.Outputs(at)] for node in nodes for at in range(node.OutputsLength()))
+        wide = INT16_STEPS_IN_INT8 if any(each.Type() == tflite.TensorType.INT8 for each in written) else 1
+        lasts = [_describe(tensors[index]) for index in last_integers]
         return Signature(
             inputs=tuple(map(_describe, inputs)),
             outputs=tuple(map(_describe, outputs)),
             precision=_precision(model),
             operators=operators,
-            output_steps=tuple(_describe(tensors[index]).scale for index in last_integers),
+            output_steps=tuple(each.scale * (wide if each.dtype == "int16" else 1) for each in lasts),
         )
     except (struct.error, AttributeError, OverflowError, LookupError, TypeError, ValueError):
         raise damaged(path, f"it refers to data that is not within its {path.stat().st_size:,} bytes") from None

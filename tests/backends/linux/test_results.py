@@ -12,7 +12,9 @@ from tests.backends.linux.host import BASELINE, EMITTERS, Loaded, assert_close, 
 from tests.backends.linux.models import OPERATORS, one_convolution, residual_network, side_by_side
 from tests.compiler.host import oracle
 from tests.compiler.onnx_models import node, normal, save_onnx
+from tests.compiler.test_mixed_tflite import mixed_network
 from tests.corpus import corpus
+from tests.onnx_models import Qdq, as_written
 from tests.tflite_models import Net
 
 pytestmark = pytest.mark.slow
@@ -61,6 +63,20 @@ def test_quantised_and_stateful_models_give_tflite_micros_integers(file, tmp_pat
         for inputs in map(model.sample, range(8)):
             np.testing.assert_array_equal(model(*inputs), reference(*inputs), strict=True)
         model.reset()
+
+
+def test_a_model_of_both_widths_gives_tflite_micros_integers(tmp_path):
+    path = mixed_network()[0].save(tmp_path)
+    model = compiled("llvm", path, tmp_path)
+    np.testing.assert_array_equal(model(*model.sample()), oracle(path, model)(*model.sample()), strict=True)
+
+
+def test_a_backend_without_integer_kernels_computes_an_int16_onnx_file_in_float(tmp_path):
+    net = Qdq()
+    sums = net("MatMul", net.pair(net.input(3, 8), 1e-4, 0, "int16"), net.weights(8, 5, axis=1))
+    path = net.save(tmp_path, net.pair(sums, 1e-4, 0, "int16"), opset=21)
+    model = compiled("vm", path, tmp_path)
+    np.testing.assert_allclose(model(*model.sample()), as_written(path)(*model.sample()), atol=1.1e-4)
 
 
 def test_threads_share_integer_convolutions_and_change_no_bit(tmp_path):

@@ -32,7 +32,7 @@ def generate(
 ) -> Result:
     """Write each model's usual files, and `models/P.cl`, which the board's driver compiles at the first run."""
     (folder / "models").mkdir(exist_ok=True)
-    lines = emit_each(models, sources, preprocessing, lambda model: _write(model, folder, schedules))
+    lines = emit_each(models, sources, preprocessing, lambda model: _write(model, folder, schedules), int16=False)
     copy_support(folder, _API, _TEMPLATES / "edge_tvm_opencl.h", _TEMPLATES / "edge_tvm_opencl.c")
     functions = tuple(re.findall(r"\b(cl[A-Z]\w+)\(", _API.read_text(encoding="ascii")))
     write_needs(Needs(board_libraries=(BoardLibrary("libOpenCL.so.1", functions=functions),)), folder)

@@ -45,7 +45,7 @@ def generate(
         write_model(code, folder, templates=_TEMPLATES, context=offsets, weights=b"", preprocessing=preprocessing_in_c)
         return summary(len(plan.calls), code, "on the Relax virtual machine")
 
-    lines = emit_each(models, sources, preprocessing, emit)
+    lines = emit_each(models, sources, preprocessing, emit, int16=False)
     copy_support(folder, _TEMPLATES / "edge_tvm_vm.h", _TEMPLATES / "edge_tvm_vm.c")
     write_needs(Needs(runtimes=tuple(runtimes)), folder)
     return Result(summary=lines)

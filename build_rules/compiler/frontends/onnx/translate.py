@@ -35,13 +35,13 @@ _DYNAMIC_FIX = (
 )
 
 
-def onnx_graph(content: bytes) -> Graph:
+def onnx_graph(content: bytes, *, int16: bool = True) -> Graph:
     proto = file.read_onnx(content)
     model, refusals = fold(proto), Refusals()
     builder = Builder(model)
     inputs = tuple(_interface(tensor.name, tensor, input_grid(model, tensor)) for tensor in model.inputs)
     builder.values |= zip(model.inputs, inputs, strict=True)
-    results = _Translator(builder, _is_quantised(model), refusals).run()
+    results = _Translator(builder, _is_quantised(model) and (int16 or not _is_all_16_bits(model)), refusals).run()
     is_dynamic = any("DynamicQuantize" in operator or "MatMulNBits" in operator for operator in refusals)
     refusals.raise_any(_DYNAMIC_FIX if is_dynamic else _FIX)
     outputs = tuple(
@@ -179,6 +179,11 @@ class _Translator:
 
 def _is_quantised(model: Model) -> bool:
     return any(node.operator in QDQ or any(x and x.codes for x in node.inputs) for node in model.every_node())
+
+
+def _is_all_16_bits(model: Model) -> bool:
+    types = {x.dtype for node in model.every_node() if node.operator in QDQ for x in (node.source, node.result)}
+    return bool(types) and types.isdisjoint(("int8", "uint8"))
 
 
 def _interface(name: str, tensor: Tensor, grid: Grid | None) -> Value:
