@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from build_rules.compiler.graph import Value
+
 ONE = 2**31 - 1  # The largest number in Q0.31.
 
 
@@ -43,6 +45,11 @@ class Multiplier(NamedTuple):
 def limits(dtype: str) -> tuple[int, int]:
     info = np.iinfo(dtype)
     return info.min, info.max
+
+
+def span(value: Value) -> int:
+    """A bound on how far an element lies from the zero point."""
+    return 2**15 + abs(value.zero_point) if value.dtype == "int16" else 255
 
 
 def clamp(value: int, bounds: tuple[int, int]) -> int:

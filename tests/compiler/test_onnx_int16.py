@@ -126,6 +126,7 @@ def test_extreme_layers_stay_in_integers(tmp_path):
         source(net, wide(4), 1, 8, 60, 60),
         source(net, narrow(-3, 5), 9, 4),
     )
+    high, low = (source(net, wide(1.5, end), 5, 5) for end in (-32768, 32767))
     weights, scales = np.int8(normal(4, 4) * 30), np.float32([0.005, 1e-12, 1e-8, 0.002])
     faint = net("DequantizeLinear", weights, scales, np.zeros(4, np.int8), axis=1)
     unsigned = net.pair(net("MatMul", byte, net.weights(4, 4, axis=1)), *wide(5, 30000, "uint16"))
@@ -138,6 +139,8 @@ def test_extreme_layers_stay_in_integers(tmp_path):
         (net("Softmax", byte), (1 / 65535, 0, "uint16")),
         (net("Resize", byte, "", np.float32([2, 1]), mode="linear"), wide(6)),
         (net("Tanh", unsigned), wide(9)),
+        (net("Mul", high, low), wide(9)),
+        (net("MatMul", high, low), wide(40)),
     ]
     path = net.save(tmp_path, *(net.pair(y, *grid) for y, grid in results), opset=21)
     assert "Imported" not in layers_of(path)

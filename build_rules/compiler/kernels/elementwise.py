@@ -25,7 +25,7 @@ from build_rules.compiler.graph import (
     Subtract,
     Value,
 )
-from build_rules.compiler.integers import Multiplier, limits
+from build_rules.compiler.integers import Multiplier, limits, span
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.fixed_point import centred, primitive, requantize, saturate, scale_by
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
@@ -146,7 +146,12 @@ def prelu(operator: Prelu, layer: Layer, isa: Isa) -> Kernel:
 def _product(a: Expr, b: Expr, clamp: Clamp, precision: Precision, layer: Layer) -> Expr:
     (first, second), (result,) = layer.inputs, layer.outputs
     factor = product_factor(precision, first.scale, second.scale, result.scale)
-    return saturate(scale_by(centred(a, first) * centred(b, second), factor), result.zero_point, clamp, result.dtype)
+    a, b = centred(a, first), centred(b, second)
+    if span(first) * span(second) < 2**31:
+        scaled = scale_by(a * b, factor)
+    else:  # With ONNX's zero points, only half of the product of two int16 fits an int32.
+        scaled = scale_by(a * (b >> 1) + (a * (b & 1) >> 1), 2 * factor)
+    return saturate(scaled, result.zero_point, clamp, result.dtype)
 
 
 def product_factor(precision: Precision, *scales: float) -> float:

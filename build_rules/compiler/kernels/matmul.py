@@ -6,7 +6,7 @@ import numpy as np
 from tvm import te
 
 from build_rules.compiler.graph import Layer, MatMul
-from build_rules.compiler.integers import Multiplier, limits
+from build_rules.compiler.integers import Multiplier, limits, span
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.fixed_point import centred, primitive, saturate, scale_by, scale_once, scale_wide
 from build_rules.compiler.kernels.kernel import Expr, Kernel
@@ -32,7 +32,8 @@ def matmul(operator: MatMul, layer: Layer, isa: Isa) -> Kernel:
 
     def total(*axes: Expr) -> Expr:
         (*stack, row, column), k = axes, te.reduce_axis((0, depth), "k")
-        product = element(0, stack, (row, k)) * element(1, stack, (k, column))
+        dtype = "int32" if span(first) * span(second) < 2**31 else "int64"
+        product = element(0, stack, (row, k)).astype(dtype) * element(1, stack, (k, column)).astype(dtype)
         return te.sum(product.astype("int64") if is_wide else product, k)
 
     acc = compute(result.shape, total, "acc", counters(result.shape))

@@ -11,7 +11,7 @@ from build_rules.compiler import graph
 from build_rules.compiler.frontends.onnx import layout
 from build_rules.compiler.frontends.onnx.builder import Builder, Lazy, constant_grid
 from build_rules.compiler.frontends.onnx.filters import affine, dense, is_affine
-from build_rules.compiler.frontends.onnx.grids import Grid, next_grid, span
+from build_rules.compiler.frontends.onnx.grids import Grid, next_grid
 from build_rules.compiler.frontends.onnx.layout import Order
 from build_rules.compiler.frontends.onnx.model import Node, Tensor
 from build_rules.compiler.frontends.onnx.movement import common_grid, copy, read_for
@@ -19,7 +19,7 @@ from build_rules.compiler.frontends.onnx.pointwise import is_monotonic, is_point
 from build_rules.compiler.frontends.onnx.windows import NHWC, image_shape, window_of
 from build_rules.compiler.frontends.refusals import Unsupported
 from build_rules.compiler.graph import MOST_CLASSES, Clamp, Value
-from build_rules.compiler.integers import limits
+from build_rules.compiler.integers import limits, span
 
 _COMBINATIONS: dict[str, Callable[[Clamp], graph.Operator]] = {
     "Add": graph.Add,
@@ -42,7 +42,7 @@ def binary(builder: Builder, node: Node) -> None:
     (a, b), order = _broadcast(builder, node, [_rounded(builder, node.operand(at), grid.dtype) for at in (0, 1)])
     finest = {"Mul": a.scale * b.scale, "PRelu": a.scale * max(b.scale, 1)}.get(node.operator, max(a.scale, b.scale))
     _check_factor(finest / grid.scale)
-    if node.operator in ("Mul", "PRelu") and span(a) * span(b) * max(2 * a.scale * b.scale / grid.scale, 1) >= 2**31:
+    if node.operator in ("Mul", "PRelu") and span(a) * span(b) * a.scale * b.scale / grid.scale >= 2**30:
         raise Unsupported("whose products may overflow 32 bits")
     return builder.compute(node, _COMBINATIONS[node.operator](grid.limits), [a, b], order, grid)
 
@@ -75,7 +75,7 @@ def matmul(builder: Builder, node: Node) -> None:
     grid = builder.output_grid(node.result)
     factor, product = operands[0].scale * operands[1].scale / grid.scale, math.prod(map(span, operands))
     if any(each.dtype == "int16" for each in operands):  # Their products are added up in 64 bits.
-        fits = product < 2**31 and 2**-31 < factor < 2**14
+        fits = 2**-31 < factor < 2**14
     else:
         fits = first[-1] * product * max(factor, 1) < 2**30
     if not fits:

@@ -7,11 +7,12 @@ import numpy as np
 
 from build_rules.compiler.frontends.onnx import layout
 from build_rules.compiler.frontends.onnx.builder import Builder
-from build_rules.compiler.frontends.onnx.grids import Grid, span
+from build_rules.compiler.frontends.onnx.grids import Grid
 from build_rules.compiler.frontends.onnx.model import Codes, Node, Tensor
 from build_rules.compiler.frontends.onnx.windows import NHWC, image_shape, window_of
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.graph import Array, Conv, Dense, Filters, TransposeConv, Value, Window
+from build_rules.compiler.integers import span
 
 _NEGLIGIBLE_STEPS = 2**-8
 

@@ -73,11 +73,6 @@ def stored_shift(dtype: str) -> int:
     return limits(dtype[1:])[0] if dtype.startswith("u") else 0
 
 
-def span(value: Value) -> int:
-    """A bound on how far an element lies from the zero point."""
-    return 2**15 + abs(value.zero_point) if value.dtype == "int16" else 255
-
-
 def plain(dtype: str) -> Grid:
     """The grid on which integers stand for themselves."""
     return Grid.of(1.0, 0, dtype)
