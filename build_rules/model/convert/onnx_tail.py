@@ -67,7 +67,7 @@ def measured_slack(content: bytes, slack: Sequence[float], columns: Sequence[Arr
         """For each output, if each of these tensors is moved by up to so many steps."""
         trials = (map(distance, run(x, steps), y) for x, y in zip(samples, exact, strict=True) if steps)
         changes = [[np.max(change, where=np.isfinite(change), initial=0) for change in trial] for trial in trials]
-        return np.array([[0] * len(slack), *changes]).max(axis=0)
+        return np.asarray(np.max([[0] * len(slack), *changes], axis=0))
 
     try:
         exact = [run(sample, {}) for sample in samples]
