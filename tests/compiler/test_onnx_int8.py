@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import pytest
 
-from build_rules.model.convert import onnx_int8
 from tests.compiler.onnx_models import in_groups, node, normal, save_cases, save_onnx
 from tests.onnx_models import assert_within_steps, layers_of, quantise
 
@@ -178,22 +177,3 @@ def test_a_network_keeps_its_interface_and_one_byte_for_each_weight(tmp_path):
     assert [(t.dtype, t.shape) for t in model.code.inputs] == [("float32", (1, 3, 8, 10))]
     weights, channels = 8 * 27 + 8 * 72 + 40 * 160, 8 + 8 + 40
     assert weights <= model.code.weight_bytes <= weights + 16 * channels
-
-
-@pytest.mark.parametrize(("deviations", "first"), [([1, 2, 3], "Subtract"), ([0.01, 1, 300], "Imported")])
-def test_our_quantiser_leaves_only_a_wide_standardisation_in_float(deviations, first, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    nodes = [
-        node("Sub", "x mean", "s"),
-        node("Div", "s deviation", "d"),
-        node("MatMul", "d w", "m"),
-        node("HardSwish", "m", "h"),
-        node("ReduceMean", "h", "r", axes=[1]),
-        node("Tanh", "r", "y"),
-    ]
-    constants = {"mean": normal(3), "deviation": np.float32(deviations), "w": normal(3, 6)}
-    samples = normal(8, 1, 5, 3) * constants["deviation"] + constants["mean"]
-    onnx_int8.quantise(save_onnx(tmp_path, nodes, {"x": (1, 5, 3)}, constants), [samples], tmp_path / "qdq.onnx")
-    onnx_int8.with_integer_interface(tmp_path / "qdq.onnx", tmp_path / "int8.onnx")
-    kinds = layers_of(tmp_path / "int8.onnx")
-    assert (kinds[0], kinds[-4:]) == (first, ["Dense", "Lookup", "Pool", "Lookup"])

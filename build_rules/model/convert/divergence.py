@@ -15,8 +15,6 @@ from build_rules.model.samples.values import Array, dequantise, quantise
 # A layer has diverged when its error is over this fraction of the tensor's own variation. Rounding to 8 bits over a
 # well-chosen range gives a few percent.
 _DIVERGED = 0.2
-# The suffix that onnxruntime's quantiser gives to a tensor that has been through QuantizeLinear and DequantizeLinear.
-_ROUNDED = "_DequantizeLinear_Output"
 
 Trace = dict[str, tuple[str, Array]]  # By tensor name, in execution order: the operator, and the real values.
 
@@ -72,4 +70,4 @@ def _trace(signature: Signature, reference: Reference, inputs: Sequence[Array]) 
             trace[each.name] = each.operator, dequantise(each.values, outputs[each.name])
         elif each.scale or each.values.dtype.kind == "f":
             trace[each.name] = each.operator, (each.values.astype(np.float32) - each.zero_point) * (each.scale or 1)
-    return trace | {name.removesuffix(_ROUNDED): entry for name, entry in trace.items() if name.endswith(_ROUNDED)}
+    return trace

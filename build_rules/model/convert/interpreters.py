@@ -81,17 +81,11 @@ def approximate_slack(signature: Signature) -> tuple[float, ...]:
 def onnx_reference(content: bytes, slack: tuple[float, ...] = ()) -> Reference:
     import onnx
 
-    session = _onnx_session(onnx.load_from_string(content))
+    session = onnx_session(onnx.load_from_string(content))
     names = [each.name for each in session.get_inputs()]
 
     def run(inputs: Sequence[Array]) -> list[Array]:
-        feeds = dict(zip(names, map(np.asarray, inputs), strict=True))
-        try:
-            return list(session.run(None, feeds))
-        except Exception as error:  # onnxruntime has no common error type.
-            fix = "check that the samples under [data] and `shape` under [input] are ones that the model takes"
-            details = str(error).strip().splitlines()[:3]
-            raise ToolError("onnxruntime stopped on a sample", details=details, fix=fix) from error
+        return run_onnx_session(session, dict(zip(names, map(np.asarray, inputs), strict=True)))
 
     def trace(inputs: Sequence[Array]) -> list[Intermediate]:
         model = onnx.load_from_string(content)
@@ -121,11 +115,11 @@ def onnx_values(model: "onnx.ModelProto", inputs: Mapping[str, Array], names: Se
     probe.CopyFrom(model)
     outputs = {value.name for value in model.graph.output}
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in outputs)
-    values = _onnx_session(probe).run(names, dict(inputs)) if names else []
+    values = onnx_session(probe).run(names, dict(inputs)) if names else []
     return {name: array for name, array in zip(names, values, strict=True) if isinstance(array, np.ndarray)}
 
 
-def _onnx_session(model: "onnx.ModelProto") -> Any:
+def onnx_session(model: "onnx.ModelProto") -> Any:
     import onnxruntime
 
     from build_rules.model.convert.onnx_saturation import without_saturation
@@ -136,6 +130,15 @@ def _onnx_session(model: "onnx.ModelProto") -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     content = without_saturation(model).SerializeToString()
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def run_onnx_session(session: Any, feeds: Mapping[str, Array]) -> list[Array]:
+    try:
+        return list(session.run(None, feeds))
+    except Exception as error:  # onnxruntime has no common error type.
+        fix = "check that the samples under [data] and `shape` under [input] are ones that the model takes"
+        details = str(error).strip().splitlines()[:3]
+        raise ToolError("onnxruntime stopped on a sample", details=details, fix=fix) from error
 
 
 def start_litert(content: bytes, **options: object) -> Any:

@@ -73,6 +73,7 @@ class Filters:
     view_input: Callable[[Array], Array] = np.asarray
     view_output: Callable[[Array], Array] = np.asarray
     per_channel: bool = True  # Whether each output channel may have its own scale.
+    mean_input: Array | None = None  # By channel, if a normalisation that subtracted it is folded into the layer.
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,3 +132,12 @@ class Network:
     def scale_of(self) -> Mapping[str, Scale]:
         """By the name of a tensor."""
         return {tensor: scale for scale in self.scales for tensor in (*scale.tensors, *scale.heirs)}
+
+    @cached_property
+    def inner(self) -> frozenset[str]:
+        """The tensors on which some layer with multiply-accumulates depends."""
+        inner: set[str] = set()
+        for node in reversed(self.nodes):
+            if node.macs or node.filters or inner.intersection(node.outputs):
+                inner.update(node.inputs)
+        return frozenset(inner)

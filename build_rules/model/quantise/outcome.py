@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from build_rules.model.quantise.network import Network
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -36,3 +38,5 @@ class Outcome:
     # By name, the types that `inputs = "auto"` and `outputs = "auto"` would give, where they are not those written.
     better_inputs: Mapping[str, str] = field(default_factory=dict)
     better_outputs: Mapping[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    network: Network | None = None

@@ -1,13 +1,22 @@
 """The entry point: chooses the grids and the weights of a float model, and writes the quantised one."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from build_rules.model.convert import onnx_int8
-from build_rules.model.quantise.network import Sample
-from build_rules.model.quantise.outcome import Outcome
+from build_rules.model.quantise import ranges, widening
+from build_rules.model.quantise.judge import Judge
+from build_rules.model.quantise.network import Choice, Network, Sample
+from build_rules.model.quantise.onnx import network as onnx_network
+from build_rules.model.quantise.outcome import Join, Layer, Outcome
+from build_rules.model.quantise.parts import outputs_of
+from build_rules.model.quantise.refit import refit, with_nearest_weights
+from build_rules.model.quantise.simulation import Simulation
+from build_rules.model.quantise.subsets import subsets
 from build_rules.model.quantise.tflite import by_tensorflow
 from build_rules.project.schema import Quantise
 
@@ -21,17 +30,92 @@ def quantise(
     *,
     where: str = "",
     passes: Callable[[Path], bool] | None = None,
-    without_int16: Path | None = None,
 ) -> Outcome:
     """Write `model`, and `deployed`, which has the firmware's types of inputs and outputs.
 
     `samples` is read several times, a sample at a time. `where` is the file that has the settings. `passes` says
-    whether a deployed file meets the gates of `[verify]`, if there are any. If a layer gets 16 bits, `without_int16` is
-    written too: a deployed file that shows what the model would cost without them, but is not fitted for accuracy.
+    whether a deployed file meets the gates of `[verify]`, if there are any.
     """
     if source.suffix == ".tflite":
-        by_tensorflow.quantise(source, samples, model, deployed)
-        return Outcome()
-    onnx_int8.quantise(source, [np.stack(column) for column in zip(*samples, strict=True)], model)
-    onnx_int8.with_integer_interface(model, deployed)
-    return Outcome()
+        return by_tensorflow.quantise(source, samples, model, deployed)
+    # With one thread, the order of the additions is the same in every run. A model may overflow on purpose, in a mask.
+    with threadpool_limits(1), np.errstate(all="ignore"):
+        network = onnx_network.open_network(source, samples, settings, where)
+        named = widening.named(network, settings, where)
+        recipe = _Recipe(network, samples)
+        given = named | widening.for_ports(network, recipe.outputs, recipe.noises, settings)
+        choices = []
+        for wide in widening.attempts(network, recipe.noises, settings, given):
+            choices.append(recipe.choose(wide))
+            network.write(choices[-1][0], model, deployed)
+            if settings.int16 != "auto" or passes is None or passes(deployed):
+                return recipe.outcome(*choices[-1], settings)
+        network.write(
+            choices[0][0], model, deployed
+        )  # No width meets the gates, so none is worth more than the budget.
+        return recipe.outcome(*choices[0], settings)
+
+
+class _Recipe:
+    """Measures a network once, and then makes a choice for any set of wide scales."""
+
+    def __init__(self, network: Network, samples: Sequence[Sample]) -> None:
+        self._network, self._subsets = network, subsets(network, samples)
+        extremes = ranges.extremes(network, self._subsets.every)
+        self.outputs = outputs_of(network, extremes, self._subsets.fitted.at_most(32))
+        self._judge = Judge(network, self.outputs, self._subsets.held_out)
+        self._steps = ("a folded normalisation",) * network.has_folded_normalisation
+
+        narrow, wide = (ranges.full_grids(network.scales, extremes, bits) for bits in (8, 16))
+        self._plain = with_nearest_weights(network, Choice(narrow, wide, frozenset(), {}))
+        if self._subsets.held_out and (clipped := ranges.least_error_grids(network, extremes, self._subsets.fitted)):
+            candidate = with_nearest_weights(network, replace(self._plain, narrow=narrow | clipped))
+            if self._helps(candidate, self._plain, "ranges"):
+                self._plain, self._steps = candidate, (*self._steps, "least-error ranges")
+
+        alone = [Simulation(network, dict.fromkeys(x.tensors, self._plain.narrow[x.name])) for x in network.scales]
+        noises = Judge(network, self.outputs, self._subsets.probes).noises(alone, "ranking tensors")
+        self.noises = {scale.name: noise.total for scale, noise in zip(network.scales, noises, strict=True)}
+
+    def choose(self, wide: frozenset[str]) -> tuple[Choice, tuple[str, ...]]:
+        """Return the choice, and the steps that made it."""
+        plain = with_nearest_weights(self._network, replace(self._plain, widened=wide))
+        if self._subsets.held_out and plain.weights:
+            fitted = refit(self._network, plain, self._subsets.fitted)
+            if self._helps(fitted, plain, "weights"):
+                return fitted, (*self._steps, "refitted weights")
+        return plain, self._steps
+
+    def _helps(self, new: Choice, old: Choice, what: str) -> bool:
+        simulations = [Simulation.of(self._network, each) for each in (new, old)]
+        after, before = self._judge.noises(simulations, f"checking the {what}")
+        print(f"the new {what} take the noise from {before.total:.3g} to {after.total:.3g}", flush=True)
+        return after.is_better_than(before)
+
+    def outcome(self, choice: Choice, steps: tuple[str, ...], settings: Quantise) -> Outcome:
+        network, wide, total = self._network, choice.widened, sum(self.noises.values()) or 1
+        narrow = {name for name, scale in network.scale_of.items() if scale.name not in wide}
+        best = msgspec.structs.replace(settings, inputs="auto", outputs="auto")
+        lacking = widening.for_ports(network, self.outputs, self.noises, best) - wide
+
+        def better(ports: Sequence[str]) -> dict[str, str]:
+            scales = ((name, network.scale_of.get(name)) for name in ports)
+            return {name: "int16" for name, scale in scales if scale and scale.port and scale.name in lacking}
+
+        return Outcome(
+            steps=steps,
+            layers=tuple(
+                Layer(x.name, x.operator, x.tensors[0], self.noises[x.name] / total, x.name in wide)
+                for x in network.scales
+            ),
+            wide_macs=widening.share_of_macs(network, wide),
+            joins=tuple(
+                Join(join.node.name, output.name, join.small, join.whole, join.node.outputs[0] in narrow)
+                for output in self.outputs
+                for join in output.joins[:1]
+            ),
+            held_out=tuple(self._subsets.held_out.positions),
+            better_inputs={**dict(network.better_inputs), **better(network.inputs)},
+            better_outputs=better(network.outputs),
+            network=network,
+        )

@@ -1,19 +1,19 @@
-"""Quantises the bodies of an ONNX model's Scans, which onnxruntime's quantiser does not enter."""
+"""Quantises the bodies of an ONNX model's Scans, by the least and greatest values of all their iterations."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence, Set
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
-from onnxruntime.quantization import CalibrationMethod, QuantType
-from onnxruntime.quantization.calibrate import TensorsData
-from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 
 from build_rules.model.convert.interpreters import onnx_reference
 from build_rules.model.convert.loop_precision import BodyNode, Role, kept_in_float, useful_limits
 from build_rules.model.convert.onnx_walk import names_read, operands
-from build_rules.model.samples.values import Array
+from build_rules.model.quantise.network import Bits, Grid, Sample
+from build_rules.model.quantise.onnx.qdq import integer_type, write_qdq
+from build_rules.model.quantise.onnx.storage import storage_of
+from build_rules.model.quantise.onnx.view import View
+from build_rules.model.quantise.ranges import Range, full_grids, joined, widened
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Where"), "arithmetic"),
@@ -22,11 +22,11 @@ _ROLES: dict[str, Role] = {
     "Tanh": "tanh",
 }
 
-Ranges = dict[str, tuple[float, float]]
+Ranges = dict[str, Range]
 
 
 def prepare_scans(graph: onnx.GraphProto) -> None:
-    """Give each body a name of its own, and each sequence a reader from which the quantiser gives it a scale."""
+    """Give each body a name of its own, and each sequence a reader that has it rounded."""
     for position, node in reversed(list(enumerate(graph.node))):
         if _is_quantisable(node):
             _body(node).name = stem = f"{node.output[0]}/body"
@@ -41,7 +41,7 @@ def prepare_scans(graph: onnx.GraphProto) -> None:
                 node.input[at] = name
 
 
-def measure_bodies(model: onnx.ModelProto, samples: Sequence[Array]) -> dict[str, Ranges]:
+def measure_bodies(model: onnx.ModelProto, samples: Sequence[Sample]) -> dict[str, Ranges]:
     """Return the ranges of each body's float tensors over all iterations, by the body's name.
 
     Each tensor becomes a further result of its body, which the Scan then stacks.
@@ -65,94 +65,80 @@ def measure_bodies(model: onnx.ModelProto, samples: Sequence[Array]) -> dict[str
     ranges: dict[str, Ranges] = {}
     if watched:
         run = onnx_reference(probe.SerializeToString()).run
-        for row in zip(*samples, strict=True):
-            for (owner, name), stack in zip(watched, run(list(map(np.asarray, row))), strict=True):
-                low, high = ranges.setdefault(owner, {}).get(name, (0.0, 0.0))
-                ranges[owner][name] = float(stack.min(initial=low)), float(stack.max(initial=high))
+        for sample in samples:
+            for (owner, name), stack in zip(watched, run(sample), strict=True):
+                ranges[owner][name] = widened(ranges.setdefault(owner, {}).get(name, (0.0, 0.0)), stack)
     return ranges
 
 
-def quantise_bodies(model: onnx.ModelProto, ranges: Mapping[str, Ranges], operators: Sequence[str]) -> None:
-    """The main graph is quantised already. Its 8-bit sequences now enter and leave each Scan as they are."""
-    graph = model.graph
+def bodies_giving(graph: onnx.GraphProto, tensors: Collection[str]) -> set[str]:
+    """Name the bodies of the Scans that give one of these tensors."""
+    return {_body(node).name for node in filter(_is_quantisable, graph.node) if any(x in tensors for x in node.output)}
+
+
+def quantise_bodies(graph: onnx.GraphProto, ranges: Mapping[str, Ranges], wide: Set[str]) -> None:
+    """The main graph is quantised already. Its sequences now enter and leave each Scan as integers.
+
+    The bodies that `wide` names get 16 bits.
+    """
     constants = {tensor.name: tensor for tensor in graph.initializer}
     makers = {name: node for node in graph.node for name in node.output}
+
+    def grid_of(node: onnx.NodeProto) -> Grid:
+        scale, zero_point = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
+        return Grid(float(scale), int(zero_point), 8 if zero_point.dtype == np.int8 else 16)
+
     for node in [node for node in graph.node if node.op_type == "Scan" and _body(node).name in ranges]:
         body, count = _body(node), _carried_count(node)
-        scalings = {}
-        for at, value in list(enumerate(body.input))[count:]:
-            maker = makers.get(node.input[at])
-            if maker and maker.op_type == "DequantizeLinear" and maker.input[0] not in constants:
-                scale, zero_point = (numpy_helper.to_array(constants[name]) for name in maker.input[1:])
-                scalings[value.name] = [{"scale": scale, "zero_point": zero_point}]
-        _quantise_body(model, body, count, dict(ranges[body.name]), scalings, operators)
-        for at, value in enumerate(body.input):
-            if value.name in scalings and (rounding := _only_rounding(body, value.name)):
-                node.input[at] = makers[node.input[at]].input[0]
-                value.name, value.type.tensor_type.elem_type = rounding.output[0], TensorProto.INT8
-                body.node.remove(rounding)
+        given = {
+            value.name: grid_of(maker)
+            for name, value in list(zip(node.input, body.input, strict=True))[count:]
+            if (maker := makers.get(name)) and maker.op_type == "DequantizeLinear"
+        }
+        integers = _quantise_body(body, count, dict(ranges[body.name]), given, 16 if body.name in wide else 8)
+        for at in (at for at, value in enumerate(body.input) if value.name in integers):
+            node.input[at] = makers[node.input[at]].input[0]
         for at, value in list(enumerate(body.output))[count:]:
             if rounding := _only_rounding(graph, node.output[at]):
                 inputs, name = [value.name, *rounding.input[1:]], f"{value.name}/stacked_{at}"
                 body.node.append(helper.make_node("QuantizeLinear", inputs, [name], name))
-                value.name, value.type.tensor_type.elem_type = name, TensorProto.INT8
+                value.name, value.type.tensor_type.elem_type = name, integer_type(grid_of(rounding))
                 node.output[at] = rounding.output[0]
                 graph.node.remove(rounding)
     read = names_read(graph)
     for node in [node for node in graph.node if node.op_type == "DequantizeLinear" and node.output[0] not in read]:
-        graph.node.remove(node)
+        if node.input[0] not in (value.name for value in graph.input):  # Else it tells the input's scale.
+            graph.node.remove(node)
 
 
 def _quantise_body(
-    model: onnx.ModelProto,
-    body: onnx.GraphProto,
-    carried_count: int,
-    ranges: Ranges,
-    scalings: Mapping[str, Any],
-    operators: Sequence[str],
-) -> None:
+    body: onnx.GraphProto, carried_count: int, ranges: Ranges, given: Mapping[str, Grid], bits: Bits
+) -> set[str]:
+    """`given` has the grids of the sequences. Return those of them that the body now takes as integers."""
     nodes = [BodyNode(_ROLES.get(node.op_type, "other"), list(node.input), list(node.output)) for node in body.node]
     carried = [(x.name, y.name) for x, y in zip(body.input[:carried_count], body.output, strict=False)]
-    kept = kept_in_float(nodes, carried)
+    kept, outputs = kept_in_float(nodes, carried), {value.name for value in body.output}
     for pair in (pair for pair in carried if ranges.keys() >= set(pair)):  # So that a value is not rounded twice.
-        ends = [end for name in pair for end in ranges[name]]
-        ranges |= dict.fromkeys(pair, (min(ends), max(ends)))
-    for name, limit in useful_limits(nodes, {value.name for value in body.output} - kept).items():
+        ranges |= dict.fromkeys(pair, joined(ranges[name] for name in pair))
+    for name, limit in useful_limits(nodes, outputs - kept).items():
         if name in ranges and limit:
             ranges[name] = max(ranges[name][0], -limit), min(ranges[name][1], limit)
-    excluded = _isolate(body, kept, {x for x, y in carried if y in kept}, ranges)
+    copies = _isolate(body, kept, {x for x, y in carried if y in kept}, ranges)
 
-    alone = helper.make_model(body, opset_imports=model.opset_import, ir_version=model.ir_version)
-    extremes = {name: (np.array(low, np.float32), np.array(high, np.float32)) for name, (low, high) in ranges.items()}
-    quantiser = QDQQuantizer(
-        onnx.shape_inference.infer_shapes(alone),
-        per_channel=True,
-        reduce_range=False,
-        weight_qType=QuantType.QInt8,
-        activation_qType=QuantType.QInt8,
-        tensors_range=TensorsData(CalibrationMethod.MinMax, extremes),
-        nodes_to_quantize=[],
-        nodes_to_exclude=excluded,
-        op_types_to_quantize=operators,
-        extra_options={"ForceQuantizeNoInputCheck": True, "TensorQuantOverrides": scalings},
-    )
-    quantiser.quantize_model()
-    quantiser.model.topological_sort()
-    body.CopyFrom(quantiser.model.model.graph)
-    del body.value_info[:]
+    view = View(body, dict.fromkeys(ranges))
+    storage = storage_of(view, kept | copies)
+    integers = given.keys() & storage.rounded.keys() - outputs
+    grids = full_grids(storage.scales, ranges, bits) | {storage.rounded[name]: given[name] for name in integers}
+    write_qdq(view, storage, grids, {}, integers)
+    return integers
 
 
-def _isolate(body: onnx.GraphProto, kept: set[str], states: set[str], ranges: Ranges) -> list[str]:
-    """Return the names of the nodes that stay float.
-
-    If one reader of a tensor is quantised, the quantiser rounds it for all. So such a reader gets a copy of its own.
-    """
-    nodes, excluded, copies = [], [], dict[str, str]()
+def _isolate(body: onnx.GraphProto, kept: set[str], states: set[str], ranges: Ranges) -> set[str]:
+    """A rounded tensor is rounded for all its readers. So the integer readers of a float one get a copy. Name those."""
+    nodes, copies = [], dict[str, str]()
     for node in body.node:
         node.name = node.output[0]
-        if kept.intersection(node.output):
-            excluded.append(node.name)
-        else:
+        if kept.isdisjoint(node.output):
             for name in (name for name in node.input if name in kept | states and name not in copies):
                 copies[name] = copy = f"{name}/to_round"
                 nodes.append(helper.make_node("Identity", [name], [copy], copy))
@@ -162,13 +148,13 @@ def _isolate(body: onnx.GraphProto, kept: set[str], states: set[str], ranges: Ra
     edited = onnx.GraphProto(node=nodes)
     body.ClearField("node")
     body.MergeFrom(edited)
-    return [*excluded, *copies.values()]
+    return set(copies.values())
 
 
 def _only_rounding(graph: onnx.GraphProto, name: str) -> onnx.NodeProto | None:
-    """Return the QuantizeLinear of a tensor, if nothing else reads the tensor."""
+    """Return the QuantizeLinear of a tensor, if nothing else reads the tensor, and it gives no output its scale."""
     readers = [node for node in graph.node if name in operands(node)]
-    is_output = any(value.name == name for value in graph.output)
+    is_output = any(value.name in (name, *(node.output[0] for node in readers)) for value in graph.output)
     return readers[0] if [node.op_type for node in readers] == ["QuantizeLinear"] and not is_output else None
 
 
