@@ -18,6 +18,7 @@ from build_rules.compiler.isa import ISAS
 from build_rules.engine.graph import Graph
 from build_rules.engine.step import Command, Input, Step, input_sources
 from build_rules.platforms.catalog import EMULATORS, FLASHERS
+from build_rules.platforms.timing.processors import Processor
 from build_rules.project.backends import BACKENDS
 from build_rules.project.firmware import board_names
 from build_rules.project.linux import LinuxBoard, LinuxTarget
@@ -26,6 +27,7 @@ from build_rules.project.sdks import SDKS
 from build_rules.project.targets import load_board
 from build_rules.rules.all import project_nodes
 from build_rules.rules.codegen import Rule
+from build_rules.rules.verify import estimate_step
 from build_rules.tuning import command
 from build_rules.tuning.journal import Trial
 from build_rules.tuning.kernels import Kernel
@@ -43,7 +45,7 @@ TABLES = {
     "write": (FLASHERS, 4, []),
     "as_written": (FLASHERS, 1, []),
     "virtual_chip": (FLASHERS, 1, []),
-    "boot": (EMULATORS, 2, ["exact_uart"]),
+    "boot": (EMULATORS, 2, ["exact_uart", "meter"]),
     "micro_kernels": (ISAS, 2, []),
 }
 
@@ -137,6 +139,7 @@ def calls(loaded):
     project, graph = loaded
     tuned = {(each.board_name, each.backend): each for each in project.targets if BACKENDS[each.backend].tunable}
     nodes = itertools.chain(graph.nodes.values(), *map(tuning_steps, tuned.values()))
+    nodes = [*nodes, estimate_step(next(each for each in project.targets if not isinstance(each.board, LinuxBoard)))]
     return {(name, frozenset(keywords)) for node in nodes for name, keywords in calls_of(node)}
 
 
@@ -184,6 +187,10 @@ def test_every_function_in_a_table_takes_its_arguments(field):
         require_binding(name, keywords, positional)
 
 
+def test_every_emulator_names_a_processor():
+    assert all(isinstance(pkgutil.resolve_name(each.processor), Processor) for each in EMULATORS.values())
+
+
 def test_every_backend_names_a_rule():
     for backend in BACKENDS.values():
         assert isinstance(pkgutil.resolve_name(backend.rule), Rule)
@@ -196,6 +203,7 @@ def test_no_name_in_the_source_escapes_these_tests(calls, scanners, source_nodes
     texts = {str(node.value) for node in source_nodes if isinstance(node, ast.Constant) and node not in parts}
     written = {text for text in texts if re.fullmatch(r"build_rules\.[\w.]+:[\w.]+", text)}
     in_tables = {getattr(record, field) for field, (table, *_) in TABLES.items() for record in table.values()}
+    in_tables |= {emulator.processor for emulator in EMULATORS.values()}
     assert written - {name for name, _ in calls} - scanners - in_tables == set()
 
 

@@ -26,6 +26,7 @@ from build_rules.project.model import Model, Target
 from build_rules.project.models import bare_model, declared_model
 from build_rules.project.targets import load_board, load_target
 from build_rules.rules.all import nodes_of
+from build_rules.rules.verify import estimate_step
 
 _NAME = "model"  # The file's own name might not be valid in a task's name or in C.
 _VERDICTS = {  # What it means when each task fails.
@@ -42,7 +43,8 @@ def inspect(model: Path) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         source = replace(declared_model(Document(path)) if path.suffix == ".toml" else bare_model(path), name=_NAME)
         trials = _trials(source)
-        builder = Builder(Graph(nodes_of(Project((source,), tuple(trials.values())))), Console())
+        estimates = [estimate_step(target) for target in trials.values() if isinstance(target, Target)]
+        builder = Builder(Graph([*nodes_of(Project((source,), tuple(trials.values()))), *estimates]), Console())
         builder.console.out = None
         try:
             if source.export_task not in builder.graph.nodes:
@@ -121,4 +123,12 @@ def _try(builder: Builder, target: Target | LinuxTarget) -> str:
         return f"compiles, with {target.backend}"
     regions = json.loads(target.output("memory.json").read_bytes())["regions"]
     uses = [f"{each['name']} {each['used']:,} of {each['length']:,} bytes" for each in regions if each["used"]]
-    return "\n  ".join(["fits, with the built-in app", *uses])
+    return "\n  ".join(["fits, with the built-in app", *uses, *_estimate(builder, target)])
+
+
+def _estimate(builder: Builder, target: Target) -> list[str]:
+    try:
+        builder.make(estimate_step(target).name)
+    except EdgeError as error:
+        return [f"there is no estimate of its time: {error.what}"]
+    return target.output("estimate.txt").read_text(encoding="utf-8").splitlines()

@@ -33,7 +33,7 @@ def _tools_of(boards: Sequence[str]) -> list[Program | BuiltTool]:
     for name in boards:
         board = load_board(name)
         if isinstance(board, Board):
-            programs += [*catalog.build_tools(board), *catalog.emulator(board).tools]
+            programs += [*catalog.build_tools(board), *catalog.emulator(board).tools, *catalog.emulator(board).meter]
         else:
             programs += emulator_tools(board.emulator)
             programs += [driver for each in board.backends if each in BACKENDS for driver in rule_of(each).stand_in]

@@ -11,7 +11,7 @@ from msgspec import Struct
 from build_rules.base.dotted import Dotted
 from build_rules.base.errors import EdgeError, unknown
 from build_rules.project.board import Board
-from build_rules.tools.built_tools import BuiltTool, InstructionCounter
+from build_rules.tools.built_tools import BuiltTool, InstructionCounter, QemuMeter
 from build_rules.tools.programs import Package, Program, SharedLibrary
 from build_rules.tools.sysroot import RV32IMC, Sysroot
 
@@ -53,9 +53,11 @@ class Emulator(Struct, frozen=True):
     """A way to run a chip's firmware on this machine."""
 
     tools: tuple[Program | BuiltTool, ...]
-    # (flash, board, *, exact_uart) -> a context manager that gives an EmulatorLink. With `exact_uart` the firmware's
-    # own UART driver runs, which is slow.
+    # (flash, board, *, exact_uart, meter) -> a context manager that gives an EmulatorLink. With `exact_uart` the
+    # firmware's own UART driver runs, which is slow. `meter` is a Meter to feed, or None.
     boot: Dotted
+    processor: Dotted  # The chip's Processor, by which its time is estimated.
+    meter: tuple[BuiltTool, ...] = ()  # What it needs, beside `tools`, to feed a meter.
     # Addresses that the chip does not use, where the emulator can add RAM for arenas that do not fit the chip.
     extra_ram: range | None = None
 
@@ -123,15 +125,20 @@ EMULATORS = {
     "qemu-esp32": Emulator(
         tools=(Program("qemu-system-xtensa", packages=("qemu-system-misc",), elsewhere=_USE_WSL),),
         boot="build_rules.platforms.espressif.emulator:boot",
+        processor="build_rules.platforms.timing.processors:ESP32",
+        meter=(QemuMeter(),),
         extra_ram=_UNUSED_BY_ESPRESSIF,
     ),
     "qemu-k210": Emulator(
         tools=(Program("qemu-system-riscv64", packages=("qemu-system-misc",), elsewhere=_USE_WSL),),
         boot="build_rules.platforms.k210.emulator:boot",
+        processor="build_rules.platforms.timing.processors:K210",
+        meter=(QemuMeter(),),
     ),
     "unicorn-esp32c3": Emulator(
         tools=(InstructionCounter(),),
         boot="build_rules.platforms.espressif.c3.emulator:boot",
+        processor="build_rules.platforms.timing.processors:ESP32_C3",
         extra_ram=_UNUSED_BY_ESPRESSIF,
     ),
 }

@@ -67,6 +67,9 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     emulator: str
     cpu_mhz: tuple[int, ...]  # The values that a target may choose. The first is the default.
     flash_sizes: tuple[int, ...]  # The same for the flash size, in bytes.
+    # What a target may choose, if the start-up code can set up the flash. The defaults are under [chip].
+    flash_modes: tuple[Literal["dio", "dout", "qio", "qout"], ...] = ()
+    flash_mhz: tuple[int, ...] = ()
     baud: int
     flags: str  # Compiler flags for every file.
     model_flags: str  # Further compiler flags for the models' code.
@@ -116,6 +119,16 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         )
 
 
+class Speed(Struct, frozen=True):
+    """The settings of a target on which the time of an inference depends."""
+
+    cpu_mhz: int
+    flash_mode: str | None = None
+    flash_mhz: int | None = None
+    code_in_flash: bool = False  # As in an SDK's firmware. Ours runs from RAM.
+    psram: bool = False  # Whether an arena lies there.
+
+
 class Hardware(Struct, frozen=True, tag=True):
     """A board with a target's settings: everything that is needed to flash it and talk to it."""
 
@@ -125,6 +138,7 @@ class Hardware(Struct, frozen=True, tag=True):
     file: str  # The target's file, which error messages name.
     virtual_flash: str  # The file in which the virtual chip keeps its flash.
     preset: str | None = None  # One of the board's `presets`.
+    speed: Speed | None = None  # Only an estimate of time needs this.
 
     @property
     def wiring(self) -> Wiring:

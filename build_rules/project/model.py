@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from build_rules.base.signature import c_prefix
 from build_rules.project.backends import BACKENDS
-from build_rules.project.board import Board, Region
+from build_rules.project.board import Board, Region, Speed
 from build_rules.project.formats import KMODEL, Format
 from build_rules.project.schema import Gates, InputSpec, Preference, Quantise
-from build_rules.project.sdks import owns_layout
+from build_rules.project.sdks import SDKS, owns_layout
 
 BUILD = Path("build")
 _path = functools.cache(Path)  # Rules ask for each output many times, and a Path is slow to make.
@@ -184,6 +184,7 @@ class CommonTarget(Struct, frozen=True, kw_only=True):
     app: Named | None  # None for the built-in app.
     include: tuple[Named, ...]
     default: bool
+    max_ms: float | None = None
 
     def output(self, name: str) -> Path:
         return _path(f"{BUILD}/{self.name}/{name}")
@@ -205,6 +206,11 @@ class Target(CommonTarget, frozen=True, kw_only=True):
     sdk: str | None  # The vendor's SDK that builds the firmware. None if doit-edge builds it.
     memory: Memory
     sdk_board: str | None = None  # Zephyr's name for the board.
+    # This and the next are None if the target leaves them to the board or the SDK. `board.chip` has those of the
+    # image's header, with which the ROM boots.
+    flash_mode: str | None = None
+    flash_mhz: int | None = None
+    sets_up_flash: bool = False  # Whether these differ from the board's defaults.
 
     @property
     def backend(self) -> str:
@@ -219,6 +225,12 @@ class Target(CommonTarget, frozen=True, kw_only=True):
     def needs_harness(self) -> bool:
         """Whether `verify` and `infer` need a harness: a second firmware, with the built-in app."""
         return self.app is not None or self.sdk is not None
+
+    @property
+    def speed(self) -> Speed:
+        usual = SDKS[self.sdk].usual_mhz if self.sdk and self.cpu_mhz_is_default else None
+        flash = self.flash_mode or self.board.chip.flash_mode, self.board.chip.flash_mhz
+        return Speed(usual or self.cpu_mhz, *flash, self.sdk_owns_layout, self.memory.arena_section == "psram")
 
     @property
     def regions(self) -> tuple[Region, ...]:

@@ -128,6 +128,8 @@ class CommonTargetFile(Table, frozen=True):
     """Further folders that the app needs."""
     default: bool = True
     """Whether a bare `doit` builds it, and a bare `release` releases it."""
+    max_ms: Annotated[float, Meta(gt=0)] | None = None
+    """`verify` fails if an inference [takes longer](timing.md#max_ms): as measured on a board, or else as estimated."""
 
 
 class LinuxTargetFile(CommonTargetFile, frozen=True):
@@ -152,11 +154,15 @@ class LinuxTargetFile(CommonTargetFile, frozen=True):
 
 
 class TargetFile(CommonTargetFile, frozen=True):
-    """For microcontrollers. The values and defaults of the first four are the board's: see
+    """For microcontrollers. The values and defaults of the first six are the board's: see
     [ESP32](esp32.md#settings), [ESP32-C3](esp32c3.md#settings) and [K210](k210.md#settings)."""
 
     cpu_mhz: int | None = None
     """The CPU clock, in MHz."""
+    flash_mode: str | None = None
+    """How an ESP chip [reads its flash](timing.md#faster-flash): `dio`, `dout`, `qio` or `qout`."""
+    flash_mhz: int | None = None
+    """The clock of that flash, in MHz."""
     baud: Annotated[int, Meta(ge=1200, le=2_000_000)] | None = None
     """The console's baud rate."""
     flash_size: Size | None = None

@@ -10,12 +10,13 @@ class Sdk(Struct, frozen=True):
     owns_layout: bool = False  # Whether the regions, the start-up code and the image are the SDK's, not the board's.
     names_boards: bool = False  # Whether it has its own names for boards, which a target gives in `sdk_board`.
     slowest_mhz: int = 0  # The lowest `cpu_mhz` that it can set.
+    usual_mhz: int | None = None  # The CPU clock that an estimate assumes, if the target leaves that to the SDK.
 
 
 SDKS = {
     # 40 MHz is for FPGAs only (ESP-IDF 5.5.1, components/esp_system/port/soc/{esp32,esp32c3}/Kconfig.cpu).
-    "esp-idf": Sdk("build_rules.deliver.sdks.esp_idf:build", owns_layout=True, slowest_mhz=80),
-    "zephyr": Sdk("build_rules.deliver.sdks.zephyr:build", owns_layout=True, names_boards=True),
+    "esp-idf": Sdk("build_rules.deliver.sdks.esp_idf:build", owns_layout=True, slowest_mhz=80, usual_mhz=160),
+    "zephyr": Sdk("build_rules.deliver.sdks.zephyr:build", owns_layout=True, names_boards=True, usual_mhz=160),
     "kendryte": Sdk("build_rules.deliver.sdks.kendryte:build"),
 }
 

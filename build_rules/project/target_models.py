@@ -26,6 +26,7 @@ def common_fields(
         "app": document.optional(file.app, "app"),
         "include": tuple(document.named(folder, "include") for folder in file.include),
         "default": file.default,
+        "max_ms": file.max_ms,
     }
 
 

@@ -1,5 +1,6 @@
 """Reads a file of `targets/`."""
 
+import json
 import re
 from collections.abc import Mapping
 
@@ -19,6 +20,10 @@ from build_rules.project.sizes import parse_size, show_size
 from build_rules.project.spelling import look_alike
 from build_rules.project.target_models import check_precision, common_fields
 
+_FLASH_KEYS = {
+    "flash_mode": "flash_modes",
+    "flash_mhz": "flash_mhz",
+}  # With the key of board.toml that lists the values.
 _SMALLEST_STACK = 1024
 _LARGEST_RESERVE = 1 << 28  # With a larger heap or stack, addresses wrap and the linker's figures are wrong.
 
@@ -55,11 +60,12 @@ def _microcontroller_target(
 ) -> Target:
     file = replace(document.convert(TargetFile), board=board_name)
     file = replace(file, sdk=_sdk(document, file, board), preset=_preset(document, file, board))
+    file = replace(file, **{key: _flash_setting(document, file, board, key) for key in _FLASH_KEYS})
     _check_choices(document, file, board)
     flash_size = _flash_size(document, file, board)
     return Target(
         **common_fields(document, file, board.backend, models),
-        board=board,
+        board=_with_header(board, file),
         board_folder=firmware_folder(f"boards/{file.board}"),
         cpu_mhz=file.cpu_mhz or board.cpu_mhz[0],
         cpu_mhz_is_default=file.cpu_mhz is None,
@@ -72,7 +78,35 @@ def _microcontroller_target(
         sdk=file.sdk,
         memory=_memory(document, file, board, flash_size),
         sdk_board=file.sdk_board,
+        flash_mode=file.flash_mode,
+        flash_mhz=file.flash_mhz,
+        sets_up_flash=any(getattr(file, key) not in (None, getattr(board.chip, key)) for key in _FLASH_KEYS),
     )
+
+
+def _flash_setting(document: Document, file: TargetFile, board: Board, key: str) -> str | int | None:
+    choices: tuple[str | int, ...] = getattr(board, _FLASH_KEYS[key])
+    value: str | int | None = getattr(file, key)
+    if (value := value.lower() if isinstance(value, str) else value) in (None, getattr(board.chip, key), *choices):
+        return value
+    if choices:
+        fix = f"choose from {', '.join(map(json.dumps, choices))}"
+        raise document.error((key,), f"{file.board} has no {key} of {json.dumps(value)}", fix)
+    what = f"the start-up code of {file.board} cannot set `{key}`: its board.toml lists no `{_FLASH_KEYS[key]}`"
+    raise document.error((key,), what, f"remove `{key}`; or, if you copied an ESP board, copy it again")
+
+
+def _with_header(board: Board, file: TargetFile) -> Board:
+    """The ROM boots on two data lines, and the firmware turns on four (ESP-IDF 5.5.1, esptool_py/Kconfig.projbuild)."""
+    chip = board.chip
+    mode = (
+        chip.flash_mode
+        if file.flash_mode in (None, chip.flash_mode)
+        else "dout"
+        if file.flash_mode == "dout"
+        else "dio"
+    )
+    return replace(board, chip=replace(chip, flash_mode=mode, flash_mhz=file.flash_mhz or chip.flash_mhz))
 
 
 def _check_choices(document: Document, file: TargetFile, board: Board) -> None:

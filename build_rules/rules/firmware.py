@@ -33,6 +33,7 @@ def firmware_steps(target: Target) -> Iterator[Node]:
         uart=target.board.uart,
         cpu_mhz=target.cpu_mhz,
         baud=target.baud,
+        flash=(target.speed.flash_mode, target.speed.flash_mhz) if target.sets_up_flash else None,
         file=target.file,
     )
     builtin: dict[str, Source | list[Path]] = {

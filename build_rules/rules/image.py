@@ -22,7 +22,9 @@ def runnable_task(target: Target) -> str:
 
 def hardware(target: Target) -> Hardware:
     virtual_flash = target.output("virtual-flash.bin").as_posix()
-    return Hardware(target.board, target.baud, target.flash_size, target.file, virtual_flash, target.preset)
+    return Hardware(
+        target.board, target.baud, target.flash_size, target.file, virtual_flash, target.preset, target.speed
+    )
 
 
 def image_steps(target: Target) -> Iterator[Step]:

@@ -38,6 +38,8 @@ def _application(target: Target) -> Step:
         chip=target.board.chip.name,
         board=target.sdk_board,
         cpu_mhz=None if target.cpu_mhz_is_default else target.cpu_mhz,
+        flash_mode=target.flash_mode,
+        flash_mhz=target.flash_mhz,
         flash_size=target.flash_size,
         psram=target.memory.arena_section == "psram",
         chip_has_psram=target.board.chip.psram,

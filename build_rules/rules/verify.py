@@ -28,7 +28,8 @@ def verify_steps(target: Target) -> Iterator[Node]:
     runnable, emulator = target.output("runnable"), catalog.emulator(target.board).tools
     device = {"hardware": hardware(target), "firmware": "harness" if target.needs_harness else "shipped"}
     objects = {model.name: target.output("objects") / "models" / model.prefix for model in target.models}
-    emulated = verify_step(target, [runnable], objects, emulator, **device, stack=target.memory.stack)
+    metered = [*emulator, *catalog.emulator(target.board).meter]
+    emulated = verify_step(target, [runnable], objects, metered, **device, stack=target.memory.stack)
     yield _runnable_step(target)
     yield Step(
         name=self_test_task(target),
@@ -46,6 +47,23 @@ def verify_steps(target: Target) -> Iterator[Node]:
     # A target that does not fit its chip has no image, and yet its models can run in the emulator.
     wants = [] if target.needs_harness else [f"image:{target.name}"]
     yield from run_commands(target, emulated, [runnable_task(target)], device, PORT, wants)
+
+
+def estimate_step(target: Target) -> Step:
+    """Declare a step that only estimates the time of the target's first model, and writes that in words."""
+    model, emulator = target.models[0], catalog.emulator(target.board)
+    return Step(
+        name=f"_estimate:{target.name}",
+        action="build_rules.verify.duration:describe",
+        inputs={
+            "folder": target.output("runnable"),
+            "description": target.output("codegen") / f"{model.prefix}.json",
+            "selftest": model.selftest,
+        },
+        outputs={"words": target.output("estimate.txt")},
+        options={"hardware": hardware(target)},
+        tools=[*emulator.tools, *emulator.meter, Package("numpy")],
+    )
 
 
 def _runnable_step(target: Target) -> Step:
@@ -95,6 +113,8 @@ def verify_step(
         outputs={"report": target.output("verify.json")},
         options={
             **device,
+            "max_ms": target.max_ms,
+            "target_file": target.file,
             "gates": {model.name: model.gates for model in models},
             "model_files": {model.name: model.file for model in models},
         },

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from build_rules.base.errors import ToolError
+from build_rules.base.errors import EdgeError, ToolError
 from build_rules.tools import identity, zig
 from build_rules.tools.environments import Environment, tools_folder
 from build_rules.tools.programs import Package
@@ -55,7 +55,7 @@ class BuiltTool(ABC):
     def path(self) -> Path:
         """Return the tool's folder. In a step that lists this tool, this also prepares `zig.run`."""
         if self.name not in identity.prepared:
-            identity.prepared[self.name] = self.prepare(Path(os.devnull), lambda line: print(line, file=sys.stderr))
+            identity.prepared[self.name] = self.prepare(Path(os.devnull), _to_stderr)
         home, *zig_paths = identity.prepared[self.name]
         identity.prepared[zig.ZIG.name] = zig_paths
         return Path(home)
@@ -73,22 +73,61 @@ class BuiltTool(ABC):
             raise ToolError(f"cannot compile {self.name}", details=output.splitlines()[-8:], fix=fix)
 
 
-class InstructionCounter(BuiltTool):
-    """A shared library for this machine. Unicorn calls it to count the instructions that it emulates."""
+class _HostLibrary(BuiltTool):
+    """A shared library for this machine, from the first file of its recipe."""
+
+    _LIBRARY = {"win32": "library.dll", "darwin": "library.dylib"}.get(sys.platform, "library.so")
+
+    def make(self, folder: Path) -> None:
+        # It links no C library, but only on Linux does a library load without one.
+        bare = {"linux": ["-nostdlib", "-ffreestanding"], "darwin": ["-undefined", "dynamic_lookup"]}.get(sys.platform)
+        # Compile for a baseline CPU, because the tools folder may be shared with or restored on another machine.
+        self._zig(
+            ["cc", "-mcpu=baseline", "-O2", "-shared", *(bare or ()), self.recipe[0], "-o", folder / self._LIBRARY]
+        )
+
+    def library(self) -> Path:
+        return self.path() / self._LIBRARY
+
+
+class InstructionCounter(_HostLibrary):
+    """Unicorn calls it to count and to price the instructions that it emulates."""
 
     name = "instruction-counter"
     described = "the emulator's instruction counter (some seconds, once)"
-    recipe = (SOURCES / "counter.c",)
-    _LIBRARY = {"win32": "counter.dll", "darwin": "counter.dylib"}.get(sys.platform, "counter.so")
+    recipe = (SOURCES / "counter.c", SOURCES / "meter.h")
 
     def identity(self, memory: identity.Memory) -> str:
         return f"{super().identity(memory)} {Package('unicorn').identity(memory)}"
 
-    def make(self, folder: Path) -> None:
-        # It needs no C library, but only on Linux does a library load without one.
-        bare = ["-nostdlib", "-ffreestanding"] if sys.platform == "linux" else []
-        # Compile for a baseline CPU, because the tools folder may be shared with or restored on another machine.
-        self._zig(["cc", "-mcpu=baseline", "-O2", "-shared", *bare, *self.recipe, "-o", folder / self._LIBRARY])
 
-    def library(self) -> Path:
-        return self.path() / self._LIBRARY
+class QemuMeter(_HostLibrary):
+    """A plugin by which QEMU prices instructions. A step runs without it, if Zig cannot be installed."""
+
+    name = "qemu-meter"
+    described = "the emulator's cycle meter (some seconds, once)"
+    recipe = (SOURCES / "qemu_meter.c", SOURCES / "meter.h")
+
+    def identity(self, memory: identity.Memory) -> str:
+        """A result without the meter must not pass for one with it, so this already compiles it."""
+        return super().identity(memory) if self.is_available() else "missing"
+
+    def prepare(self, log: Path, say: Callable[[str], None]) -> list[str]:
+        return super().prepare(log, say) if self.installed() else []
+
+    def is_available(self) -> bool:
+        if self.name not in identity.prepared:
+            try:
+                identity.prepared[self.name] = super().prepare(Path(os.devnull), _to_stderr)
+            except (EdgeError, OSError):
+                identity.prepared[self.name] = []
+        return bool(identity.prepared[self.name])
+
+    def path(self) -> Path:
+        if not self.is_available():
+            identity.prepared[self.name] = super().prepare(Path(os.devnull), _to_stderr)  # This says what is wrong.
+        return super().path()
+
+
+def _to_stderr(line: str) -> None:
+    print(line, file=sys.stderr)

@@ -66,7 +66,7 @@ def checked_runs(device: served.Running, index: int, model: Model, code: Outline
         outputs=[column[: len(names)] for column in everything.outputs],
     )
     runs = [
-        served.run(device, index, code, [column[iteration % len(names)] for column in everything.inputs])
+        served.run(device, index, code, [column[iteration % len(names)] for column in everything.inputs], metered=True)
         for iteration in range(max(least, len(names)))
     ]
     outputs = [np.stack(column) for column in zip(*(arrays for arrays, _ in runs[: len(names)]), strict=True)]

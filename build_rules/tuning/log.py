@@ -17,7 +17,7 @@ from build_rules.base.text import read_text
 SCHEMA = 1
 
 Schedule = Mapping[str, int]
-Unit = Literal["instructions", "cycles", "nanoseconds"]
+Unit = Literal["estimated cycles", "instructions", "cycles", "nanoseconds"]
 
 
 class Costs(Struct, frozen=True):

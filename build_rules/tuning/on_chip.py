@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError
 from build_rules.engine.step import Step
 from build_rules.platforms import catalog
-from build_rules.platforms.devices.device import Device
+from build_rules.platforms.devices.device import Device, Inference
 from build_rules.platforms.devices.link import Say
 from build_rules.platforms.devices.ports import VIRTUAL, open_port
 from build_rules.project.model import Target
@@ -40,8 +40,9 @@ class ChipBench:
         self, target: Target, kernels: Sequence[Kernel], workbench: Workbench, port: str | None, say: Say
     ) -> None:
         self._kernels, self._workbench, self._port, self._say = kernels, workbench, port, say
-        self.unit: Unit = "instructions" if port in (None, VIRTUAL) else "cycles"
-        self.margin = 0.0 if self.unit == "instructions" else 0.002
+        self._is_emulated = port in (None, VIRTUAL)
+        self.unit: Unit = "estimated cycles" if self._is_emulated else "cycles"
+        self.margin = 0.0 if self._is_emulated else 0.002
         self._whole = variant(target, "whole")
         self._batch = replace(
             variant(target, "batch"),
@@ -60,7 +61,13 @@ class ChipBench:
                 program.path()
         steps = self._build_whole({})
         runtime = self._workbench.key(steps[f"_compile:{self._whole.name}:runtime"])
-        return f"{runtime} {self._whole.board!r} {self._whole.memory!r}"
+        if self._is_emulated:
+            whole = self._whole
+            with served.start_chip(hardware(whole), whole.output("runnable"), None, self._say, estimate=True) as device:
+                if not device.estimator:
+                    self.unit = "instructions"
+                    self._say(f"{device.warnings[-1]}; tuning by instructions")
+        return f"{runtime} {self._whole.board!r} {self._whole.memory!r} {self._whole.speed!r} {self.unit}"
 
     def run_models(self, schedules: Mapping[str, Schedule]) -> dict[str, ModelCost]:
         target, found = self._whole, {}
@@ -72,10 +79,10 @@ class ChipBench:
             with self._open(target) as device:
                 for index, model in enumerate(target.models):
                     code = code_of(model, target.output("codegen"))
-                    runs = checked_runs(device, index, model, code, least=1 if self.unit == "instructions" else 5)
-                    cost = statistics.median_low(run.instructions or run.cycles or 0 for run in runs)
+                    runs = checked_runs(device, index, model, code, least=1 if self._is_emulated else 5)
+                    cost = statistics.median_low(_cost(device, run) for run in runs)
                     size = resources.code_bytes(target.output("objects") / "models" / model.prefix, code)
-                    found[model.name] = ModelCost(cost, code.arena_bytes, size)
+                    found[model.name] = ModelCost(cost, code.arena_bytes + code.second_arena_bytes, size)
                 if too_small := resources.stack_fault(target.memory.stack, device.stack_peak, target.file):
                     raise too_small
         except EdgeError as error:
@@ -137,7 +144,10 @@ class ChipBench:
 
     def _run(self, device: Device, number: int, trial: Trial, default: Outcome | None) -> Outcome:
         """Run the candidate only once, so that it reads its weights from flash and not the cache, as in the model."""
-        _, run, summary = (device.run(0, [struct.pack("<II", action, number)]) for action in (_FILL, _RUN, _DIGEST))
+        _, run, summary = (
+            device.run(0, [struct.pack("<II", action, number)], metered=action == _RUN)
+            for action in (_FILL, _RUN, _DIGEST)
+        )
         overran, digest = any(summary.outputs[0][:4]), summary.outputs[0][4:]
         code = served.read_code(self._folder(trial) / "trial.json")
         if overran:
@@ -147,10 +157,12 @@ class ChipBench:
         if default and not _agree(digest, default.digest, code.outputs[0].dtype):
             return Outcome(fault="its output is not the default schedule's")
         size = resources.code_bytes(self._folder(trial) / "objects", code)
-        return Outcome(run.instructions or run.cycles or 0, "", code.arena_bytes, size, digest)
+        return Outcome(_cost(device, run), "", code.arena_bytes, size, digest)
 
     def _open(self, target: Target, **patience: float) -> AbstractContextManager[Device]:
-        return served.start_chip(hardware(target), target.output("runnable"), self._port, self._say, **patience)
+        return served.start_chip(
+            hardware(target), target.output("runnable"), self._port, self._say, **patience, estimate=True
+        )
 
     def _folder(self, trial: Trial) -> Path:
         return self._workbench.folder / trial.name
@@ -201,6 +213,10 @@ class ChipBench:
         objects = [*own, *(self._folder(trial) / "objects" for trial in batch)]
         steps[link.name] = replace(link, inputs={**link.inputs, "objects": objects})
         self._workbench.make(steps.values(), f"memory:{target.name}", runnable_task(target))
+
+
+def _cost(device: Device, run: Inference) -> int:
+    return device.estimator.cycles(run.work) if device.estimator and run.work else run.instructions or run.cycles or 0
 
 
 def _agree(digest: bytes, expected: bytes, dtype: str) -> bool:

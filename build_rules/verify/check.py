@@ -20,11 +20,11 @@ from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.labels import read_labels
 from build_rules.model.samples.values import Array
 from build_rules.platforms.devices.console import StackOverflowError
-from build_rules.platforms.devices.device import Device, StrayWriteError
+from build_rules.platforms.devices.device import Device, Inference, StrayWriteError
 from build_rules.platforms.devices.ports import VIRTUAL
 from build_rules.project.board import Hardware
 from build_rules.project.schema import Gates
-from build_rules.verify import resources, served
+from build_rules.verify import duration, resources, served
 
 _MISMATCHES_SHOWN = 3
 
@@ -41,6 +41,8 @@ class _ModelUnderTest:
     gates: Gates
     file: str
     labels: tuple[str, ...]
+    max_ms: float | None
+    target_file: str
 
 
 def verify(
@@ -58,6 +60,8 @@ def verify(
     firmware: str,
     gates: dict[str, Gates],
     model_files: dict[str, str],
+    max_ms: float | None = None,
+    target_file: str = "",
     stack: int | None = None,  # The size of a microcontroller's stack. None for Linux.
     port: str | None = None,
     say: Callable[[str], None] = print,
@@ -71,10 +75,11 @@ def verify(
     findings: dict[str, Any] = {"schema": 1, "ran_on": "emulator" if port in (None, VIRTUAL) else "board"}
     if runnable := served.runnable_of(hardware, files):
         findings["extra_ram_bytes"] = runnable.extra_ram_bytes
-    used, overflow = None, list[str]()
+    used, overflow, notes = None, list[str](), runnable.notes if runnable else ()
     try:
-        with served.start(hardware, files, port, say) as device:
+        with served.start(hardware, files, port, say, estimate=True) as device:
             findings |= {"ran_on": device.ran_on, "build_id": device.build_id}
+            notes += tuple(device.warnings) if isinstance(device, Device) else ()
             for index, (name, description) in enumerate(descriptions.items()):
                 code = served.read_code(description)
                 tested = _ModelUnderTest(
@@ -86,6 +91,8 @@ def verify(
                     gates=gates[name],
                     file=model_files[name],
                     labels=read_labels(labels.get(name), code.outputs),
+                    max_ms=max_ms,
+                    target_file=target_file,
                 )
                 try:
                     row, summary, fault = _verify_model(device, index, tested)
@@ -110,7 +117,7 @@ def verify(
     report.write_bytes(json_bytes(findings))
     if findings["ran_on"] == "board":  # The next verify without a port replaces the report.
         report.with_name("verify-board.json").write_bytes(json_bytes(findings))
-    return Result("\n".join(lines), (*(runnable.notes if runnable else ()), *losses), "\n".join(map(str, faults)))
+    return Result("\n".join(lines), (*notes, *losses), "\n".join(map(str, faults)))
 
 
 def _verify_model(
@@ -118,7 +125,11 @@ def _verify_model(
 ) -> tuple[dict[str, Any], list[str], list[EdgeError]]:
     code, expected, source = tested.code, tested.expected, tested.source
     count = len(expected.about.names)
-    runs = [served.run(device, index, code, [column[at] for column in expected.inputs]) for at in range(count)]
+
+    def run(at: int, *, metered: bool) -> tuple[list[Array], Inference]:
+        return served.run(device, index, code, [column[at] for column in expected.inputs], metered=metered)
+
+    runs = [run(at, metered=at == 0) for at in range(count)]
     outputs = [np.stack(column) for column in zip(*(arrays for arrays, _ in runs), strict=True)]
     inference = runs[0][1]
     against_deployed, against_source = (compare.measure(outputs, code.outputs, each) for each in (expected, source))
@@ -140,6 +151,12 @@ def _verify_model(
             cause, fix = _cause_of_miss(tested, outputs)
         what = f"{code.name} misses its [verify] gates"
         faults.append(EdgeError(what, where=tested.file, details=[*missed, *cause], fix=fix))
+    estimate = duration.estimate_of(device, inference)
+    if tested.max_ms:
+        costs = [each for _, each in runs]
+        slowest = max(range(count), key=lambda at: costs[at].instructions or 0)
+        worst = duration.estimate_of(device, run(slowest, metered=True)[1]) if estimate and slowest else estimate
+        faults += filter(None, [duration.missed_limit(code.name, tested.max_ms, tested.target_file, costs, worst)])
 
     errors = list(output_errors(outputs, code.outputs, source, read_signature(tested.exported).operators))
     row = {
@@ -152,7 +169,9 @@ def _verify_model(
         "instructions_leave_out": inference.uncounted or None,
         "cycles": inference.cycles,
         "microseconds": inference.microseconds,
-        "arena_bytes": code.arena_bytes,
+        "estimated_microseconds": estimate and estimate.microseconds,
+        "estimate": estimate,
+        "arena_bytes": code.arena_bytes + code.second_arena_bytes,
         "weight_bytes": code.weight_bytes,
         "confusion": compare.confusion(outputs, code.outputs, source, tested.labels),
     }
@@ -161,9 +180,10 @@ def _verify_model(
         summary.append(_describe_agreement(against_source, f"the source in {source.about.reference}", count))
     summary.append(f"one inference takes {served.cost(inference)}")
     if isinstance(device, Device):
-        row["stack_bytes"] = max(run.stack_bytes for _, run in runs)
+        row["stack_bytes"] = max(each.stack_bytes for _, each in runs)
         row["layers"] = layers = resources.layers(device, index, code, [column[0] for column in expected.inputs])
         summary[-1] += f", and {row['stack_bytes']:,} bytes of stack"
+        summary += [f"that is {estimate}", *estimate.advice] if estimate else []
         if len(layers) > 1:
             summary.append(f"the costliest layers are {resources.costliest(layers)}")
     return row, [f"{code.name}: {line}" for line in summary], faults

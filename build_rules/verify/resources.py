@@ -45,13 +45,18 @@ def stack_fault(size: int, used: int | None, file: str, details: Sequence[str] =
 def layers(device: Device, index: int, code: OutlinedCode, inputs: Sequence[Array]) -> list[dict[str, Any]]:
     costs = device.profile(index, [array.tobytes() for array in inputs], len(code.layers)) if code.layers else []
     unit = "instructions" if device.ran_on == "emulator" else "cycles"
+    estimates: list[float | None] = [None] * len(costs)
+    if device.meter and device.estimator:
+        works = zip(device.meter.layers, costs, strict=False)
+        estimates = [device.estimator.microseconds(work.of(cost)) for work, cost in works]
     return [
-        {"name": layer.name, "kind": layer.kind, "macs": layer.macs, "instructions": None, "cycles": None, unit: cost}
-        for layer, cost in zip(code.layers, costs, strict=False)
+        {"name": layer.name, "kind": layer.kind, "macs": layer.macs, "instructions": None, "cycles": None}
+        | {unit: cost, "estimated_microseconds": estimate}
+        for layer, cost, estimate in zip(code.layers, costs, estimates, strict=False)
     ]
 
 
 def costliest(rows: Sequence[dict[str, Any]]) -> str:
-    costs = [row["instructions"] or row["cycles"] or 0 for row in rows]
+    costs = [row["estimated_microseconds"] or row["instructions"] or row["cycles"] or 0 for row in rows]
     first = sorted(range(len(rows)), key=lambda number: -costs[number])[:_LAYERS_SHOWN]
-    return ", ".join(f"{number} ({rows[number]['kind']}) {costs[number] / max(sum(costs), 1):.0%}" for number in first)
+    return ", ".join(f"{number} ({rows[number]['kind']}) {costs[number] / (sum(costs) or 1):.0%}" for number in first)

@@ -28,15 +28,17 @@ AnyHardware = Hardware | LinuxHardware
 Running = Device | Served
 
 
-def start(hardware: AnyHardware, files: Sequence[Path], port: str | None, say: Say) -> AbstractContextManager[Running]:
+def start(
+    hardware: AnyHardware, files: Sequence[Path], port: str | None, say: Say, *, estimate: bool = False
+) -> AbstractContextManager[Running]:
     """`files` are a Linux target's bundles, or the one folder that `platforms.runnable` wrote."""
     if isinstance(hardware, LinuxHardware):
         return open_bundle(hardware, files, port, say)
-    return start_chip(hardware, files[0], port, say)
+    return start_chip(hardware, files[0], port, say, estimate=estimate)
 
 
 def start_chip(
-    hardware: Hardware, folder: Path, port: str | None, say: Say, patience: float = PATIENCE
+    hardware: Hardware, folder: Path, port: str | None, say: Say, patience: float = PATIENCE, *, estimate: bool = False
 ) -> AbstractContextManager[Device]:
     runnable = Runnable.of(folder)
     if port and runnable.extra_ram_bytes:
@@ -45,7 +47,10 @@ def start_chip(
             where="--port",
             fix="leave out --port, to run the models in an emulator with more RAM",
         )
-    return open_device(replace(hardware, board=runnable.board), list(folder.iterdir()), port, say, patience=patience)
+    hardware = replace(hardware, board=runnable.board)
+    if runnable.extra_ram_bytes and hardware.speed:
+        hardware = replace(hardware, speed=replace(hardware.speed, psram=True))
+    return open_device(hardware, list(folder.iterdir()), port, say, patience=patience, estimate=estimate)
 
 
 def runnable_of(hardware: AnyHardware, files: Sequence[Path]) -> Runnable | None:
@@ -62,11 +67,15 @@ def read_code(description: Path) -> OutlinedCode:
 
 
 def run(
-    device: Running, index: int, code: ModelCode, inputs: Sequence[Array], *, reset: bool = True
+    device: Running, index: int, code: ModelCode, inputs: Sequence[Array], *, reset: bool = True, metered: bool = False
 ) -> tuple[list[Array], Inference]:
-    inference = device.run(index, [array.tobytes() for array in inputs], reset)
+    data = [array.tobytes() for array in inputs]
+    if metered and isinstance(device, Device):
+        inference = device.run(index, data, reset, metered=True)
+    else:
+        inference = device.run(index, data, reset)
     pairs = zip(inference.outputs, code.outputs, strict=True)
-    return [np.frombuffer(data, tensor.dtype).reshape(tensor.shape) for data, tensor in pairs], inference
+    return [np.frombuffer(raw, tensor.dtype).reshape(tensor.shape) for raw, tensor in pairs], inference
 
 
 def cost(inference: Inference) -> str:

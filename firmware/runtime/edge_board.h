@@ -2,7 +2,7 @@
  *
  * A board's folder supplies the edge_board_* functions below, and edge_cycles() and edge_cpu_mhz() from edge.h. Its
  * linker script defines the symbols that edge_start.c and edge_reserve.S use. Its sources are compiled with
- * EDGE_CPU_MHZ and EDGE_BAUD defined. */
+ * EDGE_CPU_MHZ and EDGE_BAUD defined. If its board.toml lists flash_modes, see edge_esp_flash.h too. */
 #ifndef EDGE_BOARD_H
 #define EDGE_BOARD_H
 

@@ -41,6 +41,8 @@ def test_a_model_is_described_and_tried_on_the_board_and_nothing_is_left(edge, t
     assert "2 CONV_2D, 1 DEPTHWISE_CONV_2D" in output
     assert f"{64 * (8 * 9 + 16 * 9 + 16 * 16) + 256 * 10:,}" in output
     assert "\nesp32: fits" in output
+    assert re.search(r"takes an estimated [\d.]+ ms at 40 MHz\n  set cpu_mhz = 240 for an estimated", output)
+    assert re.search(r"an estimated [\d.]+ ms in layer \d \(pointwise\)", output)
     assert "\nphytium-pi: compiles, with litert" in output
     assert [path.name for path in tmp_path.iterdir()] == []
 

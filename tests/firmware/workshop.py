@@ -162,12 +162,17 @@ class Workshop:
         self._numbers = itertools.count()
         self._runtimes = {}
 
-    def runtime(self, cpu_mhz=40, baud=115_200):
-        objects = self._folder / f"runtime-{cpu_mhz}-{baud}" / "objects" / "runtime"
+    def runtime(self, cpu_mhz=40, baud=115_200, flash=None):
+        objects = self._folder / "-".join(map(str, ("runtime", cpu_mhz, baud, *(flash or ())))) / "objects" / "runtime"
         if objects not in self._runtimes:
             settings = {"uart": self.board.uart, "cpu_mhz": cpu_mhz, "baud": baud, "file": "targets/t.toml"}
             self._runtimes[objects] = compiling.compile_runtime(
-                runtime=SHIPPED / "runtime", board=self._board_folder, objects=objects, **self._tools, **settings
+                runtime=SHIPPED / "runtime",
+                board=self._board_folder,
+                objects=objects,
+                flash=flash,
+                **self._tools,
+                **settings,
             )
         assert self._runtimes[objects].warnings == ()
         return objects

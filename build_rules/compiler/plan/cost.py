@@ -50,7 +50,7 @@ def _instructions(layer: Layer) -> int:
     operator, result = layer.operator, layer.outputs[0]
     if isinstance(operator, _Filtering):
         pixels = layer.inputs[0] if isinstance(operator, graph.TransposeConv) else result
-        channels = operator.filters.weights.shape[-1 if pixels is not result else 0]
+        channels = int(operator.filters.weights.shape[-1 if pixels is not result else 0])
         products = pixels.elements // channels * int(operator.filters.weights.size)
         return _FOR_A_PRODUCT * products + _FOR_ANY_OTHER_ELEMENT * result.elements
     if isinstance(operator, graph.Pool):

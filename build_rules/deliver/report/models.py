@@ -23,6 +23,7 @@ class Layer(Struct, frozen=True):
     live: int  # The bytes of the arena that are in use while it runs.
     instructions: int | None
     cycles: int | None
+    estimated_microseconds: float | None
     cost: int  # In the unit that `Model.unit` names.
 
 
@@ -64,8 +65,9 @@ class Model(Struct, frozen=True, kw_only=True):
         for number, outline in enumerate(self.code.layers):
             instructions = emulated[number].instructions if number in emulated else None
             cycles = real[number].cycles if number in real else None
+            estimate = emulated[number].estimated_microseconds if number in emulated else None
             cost = {"cycles": cycles, "instructions": instructions, "MACs": outline.macs}[self.unit]
-            rows.append(Layer(number, outline, live[number], instructions, cycles, cost or 0))
+            rows.append(Layer(number, outline, live[number], instructions, cycles, estimate, cost or 0))
         return rows
 
     def cost_by_kind(self) -> list[tuple[str, int]]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from markupsafe import Markup
 from msgspec import Struct
 
+from build_rules.base.duration import milliseconds
 from build_rules.base.templates import environment
 from build_rules.base.text import printable
 from build_rules.deliver.report import treemap
@@ -37,7 +38,7 @@ class Page(Struct, frozen=True, kw_only=True):
 
 
 def render(page: Page) -> str:
-    jinja = environment(_TEMPLATES, n=_number, share=_share, css="{:.4%}".format, size=_size)
+    jinja = environment(_TEMPLATES, n=_number, share=_share, css="{:.4%}".format, size=_size, ms=milliseconds)
     jinja = jinja.overlay(autoescape=True, finalize=_visible, keep_trailing_newline=False)
     jinja.globals |= {"tiles": treemap.tiles, "aspect": treemap.ASPECT, "ticks": _ticks}
     style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))

@@ -6,12 +6,14 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from build_rules.base.duration import Estimate
 from build_rules.deliver.report.confusion import Confusion
 
 
 class LayerCost(Struct, frozen=True):
     instructions: int | None = None
     cycles: int | None = None
+    estimated_microseconds: float | None = None
 
 
 class Deployed(Struct, frozen=True):
@@ -33,6 +35,7 @@ class Measured(Struct, frozen=True):
     instructions_leave_out: str | None = None
     cycles: int | None = None
     microseconds: float | None = None
+    estimate: Estimate | None = None
     code_bytes: int | None = None
     stack_bytes: int | None = None
     layers: list[LayerCost] = []

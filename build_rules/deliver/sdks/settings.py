@@ -12,6 +12,17 @@ class Settings(Struct, frozen=True, kw_only=True):
     chip: str
     board: str | None  # Zephyr's name for the board.
     cpu_mhz: int | None  # None leaves it to the SDK.
+    flash_mode: str | None = None  # Likewise these two.
+    flash_mhz: int | None = None
     flash_size: int
     psram: bool  # Whether the arenas go in PSRAM.
     chip_has_psram: bool
+
+    @property
+    def flash_choices(self) -> list[str]:
+        """The Kconfig symbols to turn on.
+
+        ESP-IDF (esptool_py/Kconfig.projbuild) and Zephyr (soc/espressif/common/Kconfig.esptool) name them alike.
+        """
+        modes = [f"ESPTOOLPY_FLASHMODE_{self.flash_mode.upper()}"] if self.flash_mode else []
+        return modes + [f"ESPTOOLPY_FLASHFREQ_{self.flash_mhz}M"] * bool(self.flash_mhz)

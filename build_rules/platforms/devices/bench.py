@@ -12,6 +12,7 @@ from build_rules.platforms import catalog
 from build_rules.platforms.devices import loader_port, ports
 from build_rules.platforms.devices.image import ERASED, Image
 from build_rules.platforms.devices.link import EmulatorLink, Link, Say
+from build_rules.platforms.timing.meter import Meter
 from build_rules.project.board import Board, Hardware
 
 
@@ -42,9 +43,11 @@ def as_written(image: Image, board: Board) -> bytes:
     return cast(bytes, dotted.load(catalog.flasher(board).as_written)(image))
 
 
-def boot(flash: bytes, board: Board, *, exact_uart: bool = False) -> AbstractContextManager[EmulatorLink]:
+def boot(
+    flash: bytes, board: Board, *, exact_uart: bool = False, meter: Meter | None = None
+) -> AbstractContextManager[EmulatorLink]:
     """Start the board's emulator with this flash."""
-    emulator = dotted.load(catalog.emulator(board).boot)(flash, board, exact_uart=exact_uart)
+    emulator = dotted.load(catalog.emulator(board).boot)(flash, board, exact_uart=exact_uart, meter=meter)
     return cast(AbstractContextManager[EmulatorLink], emulator)
 
 

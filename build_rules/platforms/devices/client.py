@@ -92,6 +92,11 @@ class Client:
         banners = console.BANNER.findall(self._splitter.text)
         return banners[-1][0] if banners else None
 
+    @property
+    def warnings(self) -> list[str]:
+        """What the firmware has said of settings that it could not use, if it has started while we listened."""
+        return console.SLOWER_FLASH.findall(self._splitter.text)[-1:]
+
     def hello(self, build_id: str, seconds: float | None = None) -> Greeting:
         """Open a session. Within `seconds` the firmware must reply, or print `build_id` and start its self-test."""
 

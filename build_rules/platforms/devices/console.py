@@ -8,6 +8,7 @@ from build_rules.platforms.devices import symbolise
 from build_rules.platforms.devices.image import Image
 
 BANNER = re.compile(r"edge: build (?P<build_id>[0-9a-f]{16}), CPU at (?P<cpu_mhz>\d+) MHz")
+SLOWER_FLASH = re.compile(r"edge: (flash: [ -~]+)\r?$", re.MULTILINE)  # From edge_esp_flash.c, before the banner.
 EXIT = re.compile(r"^edge: exit (?P<status>-?\d+)$")
 _FAULT = re.compile(
     r"^edge: fault: (?P<cause>.+) at pc (?P<pc>0x[0-9a-f]{8})"

@@ -1,22 +1,27 @@
 """Runs models through the built-in app: in the emulator, on the virtual chip, or on a board."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from build_rules.base import dotted
 from build_rules.base.errors import EdgeError
+from build_rules.platforms import catalog
 from build_rules.platforms.devices import bench, console, ports
 from build_rules.platforms.devices.client import PATIENCE, Client, Greeting, NoAnswerError, Verdict
 from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import EmulatorLink, Link, Say
+from build_rules.platforms.timing.estimate import Estimator
+from build_rules.platforms.timing.meter import Meter, Work
 from build_rules.project.board import Hardware
 
 # How long to wait for a board to say which image it holds. This allows for a reset, but not for a self-test.
 _PROBE_SECONDS = 2.0
 # How long to wait for the banner after flashing. This gives the user time to press the reset button.
 START_SECONDS = 15.0
+_NO_METER = "there is no estimate of the time, which needs Zig and a QEMU that loads plugins: see docs/timing.md"
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Inference:
     microseconds: float | None = None
     place: str = ""  # Where a Linux program ran, in words.
     stack_bytes: int = 0  # On a microcontroller.
+    work: Work | None = None  # In the emulator, if it was asked for and the meter works.
 
 
 class StrayWriteError(EdgeError):
@@ -44,17 +50,21 @@ class Device:
         self._emulator = emulator
         self.ran_on: Literal["emulator", "board"] = "emulator" if emulator else "board"
         self.build_id, self.cpu_mhz = greeting.build_id, greeting.cpu_mhz
+        self.warnings = client.warnings
         self.stack_peak = 0  # The firmware's high-water mark, as of the last run.
+        self.estimator: Estimator | None = None  # This and the meter are there if the device was opened to estimate.
+        self.meter: Meter | None = None
         self._sizes = [client.sizes(model) for model in range(greeting.models)]
 
     def self_tests(self) -> list[Verdict]:
         """The result of each self-test, which the firmware ran as it started."""
         return [self._client.verdict(model) for model in range(len(self._sizes))]
 
-    def run(self, model_index: int, inputs: Sequence[bytes], reset: bool = True) -> Inference:
+    def run(self, model_index: int, inputs: Sequence[bytes], reset: bool = True, *, metered: bool = False) -> Inference:
         """Run a model on one sample. Without `reset`, a streaming model keeps its state from the run before."""
         self._load_inputs(model_index, inputs, reset)
-        found = self._client.run(model_index)
+        with self._metering() if metered else nullcontext():
+            found = self._client.run(model_index)
         self.stack_peak = found.stack_peak
         sides = {"before the start": found.before_arena, "past the end": found.past_arena}
         if strays := [f"as far as byte {reach} {side}" for side, reach in sides.items() if reach]:
@@ -63,13 +73,19 @@ class Device:
         outputs = [self._client.read(model_index, *each) for each in enumerate(self._sizes[model_index][1])]
         cycles, stack = found.cycles, found.model_stack
         if self._emulator:
-            return Inference(outputs, self._emulator.instructions(cycles), self._emulator.uncounted, stack_bytes=stack)
+            instructions = self._emulator.instructions(cycles)
+            work = self.meter.last_lap.of(instructions) if metered and self.meter else None
+            return Inference(outputs, instructions, self._emulator.uncounted, stack_bytes=stack, work=work)
         return Inference(outputs, cycles=cycles, microseconds=cycles / self.cpu_mhz, stack_bytes=stack)
 
     def profile(self, model_index: int, inputs: Sequence[bytes], layers: int) -> list[int]:
-        """The cost of each layer on one sample: instructions in the emulator, and cycles on a board."""
+        """The cost of each layer on one sample: instructions in the emulator, and cycles on a board.
+
+        Afterwards the meter, if there is one, has each layer's work.
+        """
         self._load_inputs(model_index, inputs, reset=True)
-        cycles = self._client.profile(model_index, layers)
+        with self._metering():
+            cycles = self._client.profile(model_index, layers)
         return list(map(self._emulator.instructions, cycles)) if self._emulator else cycles
 
     def trace(self, model_index: int, inputs: Sequence[bytes], parts: Sequence[tuple[int, int, int]]) -> list[bytes]:
@@ -85,6 +101,9 @@ class Device:
             contents.append(self._client.read_arena(model_index, offset, size))
         self._client.step(model_index, None)
         return contents
+
+    def _metering(self) -> AbstractContextManager[None]:
+        return self.meter.running() if self.meter else nullcontext()
 
     def _load_inputs(self, model_index: int, inputs: Sequence[bytes], reset: bool) -> None:
         if model_index >= len(self._sizes):
@@ -124,19 +143,26 @@ def connect(link: Link, image: Image, hardware: Hardware, port: str | None, pati
 
 
 def not_started(port: str) -> EdgeError:
-    on_a_board = "let go of BOOT and tap EN or RESET; if you have set `cpu_mhz` or `baud`, try without"
+    on_a_board = "let go of BOOT and tap EN or RESET; if you have set a clock, `flash_mode` or `baud`, try without"
     fix = on_a_board if port not in ("", ports.VIRTUAL) else "check the board's start-up code"
     return EdgeError("the image is in flash, but the firmware has not started", where=port, fix=fix)
 
 
 @contextmanager
 def open_device(
-    hardware: Hardware, files: Sequence[Path], port: str | None, say: Say, *, patience: float = PATIENCE
+    hardware: Hardware,
+    files: Sequence[Path],
+    port: str | None,
+    say: Say,
+    *,
+    patience: float = PATIENCE,
+    estimate: bool = False,
 ) -> Iterator[Device]:
     """Get the image among `files` running, and connect to it.
 
     With no port it boots in the emulator, and nothing but `files` is touched. A board or the virtual chip is flashed
     first, unless it holds the image already. A model that runs for more than `patience` seconds counts as hung.
+    With `estimate`, an emulator gets a meter.
     """
     image, board = Image.among(files), hardware.board
     if port is None or port == ports.VIRTUAL:
@@ -144,8 +170,17 @@ def open_device(
             say(f"flashing build {image.build_id} to the virtual chip")
             bench.write_image(image, hardware, port, say)
         flash = bench.virtual_flash(hardware) if port else bench.as_written(image, board)
-        with bench.boot(flash, board) as emulator:
-            yield connect(emulator, image, hardware, port, patience)
+        estimator = meter = None
+        if estimate and hardware.speed:
+            estimator = Estimator(dotted.load(catalog.emulator(board).processor), board, hardware.speed)
+            meter = Meter(image.elf, estimator.processor, code_in_flash=hardware.speed.code_in_flash)
+        with meter.file if meter else nullcontext(), bench.boot(flash, board, meter=meter) as emulator:
+            device = connect(emulator, image, hardware, port, patience)
+            if meter and meter.is_fed:
+                device.estimator, device.meter = estimator, meter
+            elif meter:
+                device.warnings.append(_NO_METER)
+            yield device
         return
 
     with ports.open_port(port, hardware.baud) as link:

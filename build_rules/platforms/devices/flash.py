@@ -46,6 +46,8 @@ def flash(
 def _show_self_tests(link: Link, image: Image, hardware: Hardware, port: str, say: Say) -> None:
     running = device.connect(link, image, hardware, port)
     say(f"the firmware reports build {running.build_id}, CPU at {running.cpu_mhz} MHz")
+    for warning in running.warnings:
+        say(warning)
     verdicts = running.self_tests()
     for verdict in verdicts:
         if verdict.passed:
@@ -71,7 +73,9 @@ def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say,
             if not shown and not has_banner:
                 deadline = time.monotonic() + _APP_SECONDS
             elif not shown:
-                # The output before the banner is the ROM's, and may be at another baud rate.
+                # Other output before the banner is the ROM's, and may be at another baud rate.
+                if slower := console.SLOWER_FLASH.search(line):
+                    say(slower[1])
                 if not (banner := console.BANNER.search(line)):
                     continue
                 device.check_build(banner["build_id"], image)

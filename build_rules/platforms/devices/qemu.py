@@ -12,7 +12,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, TypeVar
 
@@ -20,8 +20,10 @@ from build_rules.base.errors import EdgeError
 from build_rules.platforms import catalog
 from build_rules.platforms.devices.console import emulators_fault
 from build_rules.platforms.devices.gdb import Debugger
+from build_rules.platforms.timing.meter import Meter
 from build_rules.project.board import Board
 from build_rules.tools import process
+from build_rules.tools.built_tools import QemuMeter
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,6 @@ class Emulator(ABC):
     """An EmulatorLink. The models of the peripherals run only while a caller waits in `read`."""
 
     baud = None
-    uncounted = ""
 
     def __init__(self, qemu: Qemu) -> None:
         assert qemu.process.stdin
@@ -49,6 +50,10 @@ class Emulator(ABC):
         self._stopped_at: int | None = None
         self._input_ended = False
         self._crashed = False
+
+    @property
+    def uncounted(self) -> str:
+        return ""
 
     @abstractmethod
     def power_on(self) -> None:
@@ -132,9 +137,31 @@ Chip = TypeVar("Chip", bound=Emulator)
 
 @contextmanager
 def emulate(
-    board: Board, arguments: Sequence[str], chip: Callable[[Qemu], Chip], pass_fds: Sequence[int] = ()
+    board: Board,
+    arguments: Sequence[str],
+    chip: Callable[[Qemu], Chip],
+    meter: Meter | None,
+    pass_fds: Sequence[int] = (),
 ) -> Iterator[Chip]:
-    """Start the board's QEMU with these further arguments, and power on the chip that is built around it."""
+    """Start the board's QEMU with these further arguments, and power on the chip that is built around it.
+
+    The meter gets nothing if its plugin cannot be compiled, or if this QEMU refuses it.
+    """
+    with ExitStack() as stack:
+        emulator = None
+        if meter and QemuMeter().is_available():
+            file, library = meter.file.fileno(), str(QemuMeter().library()).replace(",", ",,")
+            metered = [*arguments, "-plugin", f"file={library},fd={file}"]
+            with suppress(EdgeError):
+                emulator = stack.enter_context(_started(board, metered, chip, [*pass_fds, file]))
+                meter.is_fed = True
+        yield emulator or stack.enter_context(_started(board, arguments, chip, pass_fds))
+
+
+@contextmanager
+def _started(
+    board: Board, arguments: Sequence[str], chip: Callable[[Qemu], Chip], pass_fds: Sequence[int]
+) -> Iterator[Chip]:
     (program,) = catalog.emulator(board).tools
     ours, theirs = socket.socketpair()
     with ours, theirs, tempfile.TemporaryFile() as log:

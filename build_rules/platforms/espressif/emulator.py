@@ -8,6 +8,7 @@ from build_rules.platforms.devices.gdb import Access
 from build_rules.platforms.devices.link import CONSOLE_MARK, STALE_RAM
 from build_rules.platforms.devices.qemu import Emulator, Qemu, emulate
 from build_rules.platforms.espressif import boot_rom, chips, peripherals
+from build_rules.platforms.timing.meter import Meter
 from build_rules.project.board import Board
 
 # QEMU's clock advances 2^7 ns with each instruction, and this core's CCOUNT ticks every 25 ns of it. At over five
@@ -97,17 +98,20 @@ class _Esp32(Emulator):
         if address in peripherals.NO_STORES:
             _, cause = peripherals.NO_STORES[address]
             return self._crash(cause, self._cpu.register(_PC))
-        if self._uart and address != peripherals.CACHE_CONTROL:
+        if address == peripherals.CACHE_CONTROL:
+            self._cache.control_written()
+        elif address == peripherals.FLASH_COMMAND:
+            self._cache.command_written()
+        elif self._uart:
             return self._uart.serve(address)
-        self._cache.control_written()
         return b""
 
 
-def boot(flash: bytes, board: Board, *, exact_uart: bool) -> AbstractContextManager[_Esp32]:
+def boot(flash: bytes, board: Board, *, exact_uart: bool, meter: Meter | None = None) -> AbstractContextManager[_Esp32]:
     """Do what the ROM does with this flash, and let the firmware run."""
     image = boot_rom.load(flash, chips.ESP32)
     arguments = [
         *("-cpu", "de233_fpu", "-m", _MEMORY, "-semihosting", "-icount", f"shift={_CLOCK_SHIFT}"),
         *("-device", f"loader,addr={_ENTRY_AT + 4:#x},cpu-num=0"),
     ]
-    return emulate(board, arguments, partial(_Esp32, flash=flash, image=image, exact_uart=exact_uart))
+    return emulate(board, arguments, partial(_Esp32, flash=flash, image=image, exact_uart=exact_uart), meter)

@@ -1,4 +1,4 @@
-"""The ESP32's flash cache and UART, modelled from outside the emulator by watching their registers.
+"""The ESP32's flash, its cache and its UART, modelled from outside the emulator by watching their registers.
 
 Every other register is plain memory. Addresses and bits: ESP-IDF 5.5.1, soc/esp32/register/soc/.
 """
@@ -8,6 +8,7 @@ from collections import deque
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices.gdb import Access, Debugger
 from build_rules.platforms.devices.image import ERASED
+from build_rules.platforms.espressif.spi_flash import SpiFlash, garbled
 
 CACHE_CONTROL = 0x3FF00040
 _CACHE_ENABLE, _FLUSH, _FLUSH_DONE = 1 << 3, 1 << 4, 1 << 5
@@ -18,6 +19,19 @@ _MMU_TABLE, _MMU_INVALID = 0x3FF10000, 1 << 8
 _WINDOW, _WINDOW_PAGES, _PAGE = 0x3F400000, 64, 0x10000
 # The RTC's watchdog and timer group 0's, and the bit by which each guards a boot from flash.
 _WATCHDOGS = {0x3FF4808C: 1 << 10, 0x3FF5F048: 1 << 14}
+_CLOCK_SOURCE, _FROM_PLL = 0x3FF48070, 1 << 27
+
+_SPI0_CTRL, _SPI0_CLOCK, _SPI0_USER1, _SPI0_USER2 = 0x3FF43008, 0x3FF43018, 0x3FF43020, 0x3FF43024
+FLASH_COMMAND, _SPI1_USER, _SPI1_USER2, _SPI1_MOSI_DLEN, _SPI1_W0 = (0x3FF42000 + at for at in (0, 28, 36, 40, 128))
+# For each of CTRL's read modes: the flash's command, its data lines, and the clocks from the command to the data
+# (Winbond's W25Q32JV data sheet); then the lines that carry the address.
+_READ_MODES = {
+    1 << 24: (0xEB, 4, 12, 4),
+    1 << 20: (0x6B, 4, 32, 1),
+    1 << 23: (0xBB, 2, 16, 2),
+    1 << 14: (0x3B, 2, 32, 1),
+}
+_MATRIX_INPUTS, _THROUGH_MATRIX, _FIRST_DATA_PIN = 0x3FF44134, 1 << 7, 7  # The signals Q, D, HD and WP, in a row.
 
 _UART_SEND = 0x60000000
 _UART_RECEIVE = 0x3FF40000
@@ -44,7 +58,16 @@ class FlashCache:
         cpu.write(_MMU_TABLE, _MMU_INVALID.to_bytes(4, "little") * _WINDOW_PAGES)
         for register, running in _WATCHDOGS.items():
             cpu.set_word(register, running)
+        self._chip = SpiFlash()
+        self._mapped: dict[int, bytes] = {}
         cpu.watch(Access.WRITE, CACHE_CONTROL)
+        cpu.watch(Access.WRITE, FLASH_COMMAND)
+
+    def command_written(self) -> None:
+        cpu = self._cpu
+        cpu.step_over(Access.WRITE, FLASH_COMMAND)
+        cpu.set_word(_SPI1_W0, self._chip.transfer(cpu.word, _SPI1_USER, _SPI1_USER2, _SPI1_MOSI_DLEN, _SPI1_W0))
+        cpu.set_word(FLASH_COMMAND, 0)
 
     def control_written(self) -> None:
         cpu = self._cpu
@@ -53,14 +76,32 @@ class FlashCache:
         cpu.set_word(CACHE_CONTROL, control | _FLUSH_DONE if control & _FLUSH else control & ~_FLUSH_DONE)
         if not control & _CACHE_ENABLE:
             return
-        cpu.unwatch(Access.WRITE, CACHE_CONTROL)
         if any(cpu.word(register) & running for register, running in _WATCHDOGS.items()):
             raise EdgeError("the start-up code leaves a watchdog running, which would reset a real chip")
         if cpu.word(_CACHE_MASKS) & _MASK_DROM0 or not cpu.word(_SPI0_CACHE_CONTROL) & _CACHE_REQUESTS:
             raise EdgeError("the start-up code turns the cache on without connecting it to the flash")
+        reads_well = self._reads_well()
         for index in range(_WINDOW_PAGES):
             if not (page := cpu.word(_MMU_TABLE + 4 * index)) & _MMU_INVALID:
-                cpu.write(_WINDOW + index * _PAGE, self._flash[page * _PAGE : (page + 1) * _PAGE].ljust(_PAGE, ERASED))
+                contents = self._flash[page * _PAGE : (page + 1) * _PAGE].ljust(_PAGE, ERASED)
+                if self._mapped.get(index) != (contents := contents if reads_well else garbled(contents)):
+                    cpu.write(_WINDOW + index * _PAGE, contents)
+                    self._mapped[index] = contents
+
+    def _reads_well(self) -> bool:
+        """Whether the controller's command, its pins and its count of clocks suit the flash."""
+        word = self._cpu.word
+        if not (clock := word(_SPI0_CLOCK)):
+            return True  # It is as the ROM left it.
+        if (mode := word(_SPI0_CTRL) & sum(_READ_MODES)) not in _READ_MODES:
+            return False
+        command, lines, clocks, address_lines = _READ_MODES[mode]
+        mhz = (80 if word(_CLOCK_SOURCE) & _FROM_PLL else 40) / (1 if clock >> 31 else (clock >> 12 & 0x3F) + 1)
+        routed = all(word(_MATRIX_INPUTS + 4 * at) == _THROUGH_MATRIX | _FIRST_DATA_PIN + at for at in range(lines))
+        address_bits, dummies = (word(_SPI0_USER1) >> 26) + 1, (word(_SPI0_USER1) & 0xFF) + 1
+        is_in_step = address_bits // address_lines + dummies == clocks + mhz // 40  # The matrix delays data by 25 ns.
+        is_understood = word(_SPI0_USER2) & 0xFFFF == command and (routed or lines == 2)
+        return is_in_step and is_understood and self._chip.can_read(quad=lines == 4, mhz=mhz)
 
 
 class Uart:

@@ -16,11 +16,12 @@ from build_rules.platforms.devices import loader_port
 from build_rules.platforms.devices.image import ERASED
 from build_rules.platforms.espressif.boot_rom import checksum
 from build_rules.platforms.espressif.chips import CHIPS, ESP32, EspressifChip
+from build_rules.platforms.espressif.spi_flash import WINBOND_W25Q
 from build_rules.project.board import Chip
 
 _SECTOR = 0x1000
 _BAD_COMMAND, _FAILED, _BAD_CHECKSUM = 0x05, 0x06, 0x07
-_READ_JEDEC_ID, _WINBOND = 0x9F, 0x40EF
+_READ_JEDEC_ID = 0x9F
 
 
 class _Command(IntEnum):
@@ -123,7 +124,9 @@ class Loader:
         if address != spi_command:
             self.registers[address] = value
         elif self.registers.get(spi_user2, 0) & 0xFF == _READ_JEDEC_ID:
-            self.registers[spi_data] = (len(self._flash).bit_length() - 1) << 16 | _WINBOND
+            self.registers[spi_data] = (
+                int.from_bytes(WINBOND_W25Q.to_bytes(2), "little") | (len(self._flash).bit_length() - 1) << 16
+            )
         else:
             self.registers[spi_data] = 0
 

@@ -14,6 +14,7 @@ from build_rules.platforms.devices.link import CONSOLE_MARK, STALE_RAM
 from build_rules.platforms.devices.qemu import Emulator, Qemu, emulate
 from build_rules.platforms.k210 import boot_rom, kpu, peripherals, rom_routines
 from build_rules.platforms.k210.bus import CACHED, UNCACHED, Bus, HardwareMisuseError
+from build_rules.platforms.timing.meter import Meter
 from build_rules.project.board import Board
 
 _REGISTERS = struct.Struct("<33Q")
@@ -22,8 +23,6 @@ _BELOW_RAM = range(CACHED.start - 0x1000000, CACHED.start)  # The stack overflow
 
 
 class _K210(Emulator):
-    uncounted = "the KPU's work"
-
     def __init__(self, qemu: Qemu, bus: Bus, firmware: bytes, exact_uart: bool) -> None:
         super().__init__(qemu)
         self._bus = bus
@@ -50,6 +49,10 @@ class _K210(Emulator):
         given = rom_routines.registers(entry=CACHED.start)
         cpu.set_registers(_REGISTERS.pack(*(given.get(number, 0) for number in range(_PC + 1))))
         cpu.resume()
+
+    @property
+    def uncounted(self) -> str:
+        return "the KPU's work" if self._kpu.has_worked else ""
 
     def instructions(self, cycles: int) -> int:
         return cycles
@@ -96,7 +99,7 @@ class _K210(Emulator):
 
 
 @contextmanager
-def boot(flash: bytes, board: Board, *, exact_uart: bool) -> Iterator[_K210]:
+def boot(flash: bytes, board: Board, *, exact_uart: bool, meter: Meter | None = None) -> Iterator[_K210]:
     """Load the image from this flash as the ROM does, and run the firmware."""
     firmware = boot_rom.load(flash)
     # A sparse file backs the address space up to the end of RAM, so only the pages that are used take up space.
@@ -110,5 +113,5 @@ def boot(flash: bytes, board: Board, *, exact_uart: bool) -> Iterator[_K210]:
         ]
         with mmap.mmap(file.fileno(), CACHED.stop) as memory:
             chip = partial(_K210, bus=Bus(memory), firmware=firmware, exact_uart=exact_uart)
-            with emulate(board, arguments, chip, [file.fileno()]) as emulator:
+            with emulate(board, arguments, chip, meter, [file.fileno()]) as emulator:
                 yield emulator

@@ -44,6 +44,7 @@ class Kpu:
         self._bus = bus
         self._clocks = clocks
         self._words: list[int] = []
+        self.has_worked = False
 
     def reset(self) -> None:
         self._words.clear()
@@ -57,6 +58,7 @@ class Kpu:
             if size != 8:
                 raise HardwareMisuseError("the KPU's FIFO takes only words of 64 bits")
             self._words.append(value)
+            self.has_worked = True
         elif address == _CLEAR:
             bus.set_word(_RAW, bus.word(_RAW) & ~value)
         elif address not in (_STATUS, _RAW):

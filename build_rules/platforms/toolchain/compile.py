@@ -44,10 +44,13 @@ def compile_runtime(
     cpu_mhz: int,
     baud: int,
     file: str,
+    flash: tuple[str, int] | None = None,
 ) -> Result:
-    """Compile the runtime and the board's own code."""
+    """Compile the runtime and the board's own code. `flash` is a mode and a clock, if the start-up code sets them."""
     configure.check_baud(uart, cpu_mhz, baud, file)
     own_flags = [*_OWN_CODE, f"-DEDGE_CPU_MHZ={cpu_mhz}", f"-DEDGE_BAUD={baud}", *_runtime_headers(runtime)]
+    if flash:
+        own_flags += [f"-DEDGE_FLASH_MODE=EDGE_FLASH_{flash[0].upper()}", f"-DEDGE_FLASH_MHZ={flash[1]}"]
     compiler = partial(gcc.compile_file, toolchain, flags, flags=own_flags)
     # The board's code gets -O2, because a model may call its helpers for every multiplication.
     warnings = compile_folder(partial(compiler, flags=[*own_flags, "-O2"]), board, objects / "board", RESERVE)

@@ -1,6 +1,12 @@
 /* Counts the RV32 instructions that Unicorn executes. Unicorn calls this before each block of straight-line code; in
  * Python the same call would make the emulator some thirty times slower. */
-#include <stdint.h>
+#include "meter.h"
+
+#ifdef _WIN32
+#define EXPORTED __declspec(dllexport)
+#else
+#define EXPORTED
+#endif
 
 /* platforms/espressif/c3/core.py declares the same layout. */
 struct counter {
@@ -13,12 +19,10 @@ struct counter {
     struct block {
         uint16_t bytes, instructions;
     } *known; /* A cache of the blocks seen so far, with an entry for each half-word of the code. */
+    struct meter *meter; /* Null while it is off. */
 };
 
-#ifdef _WIN32
-__declspec(dllexport)
-#endif
-void count_block(void *engine, uint64_t address, uint32_t bytes, struct counter *counter) {
+EXPORTED void count_block(void *engine, uint64_t address, uint32_t bytes, struct counter *counter) {
     const uint32_t offset = (uint32_t)address - counter->start;
 
     if (offset >= counter->size) {
@@ -40,4 +44,11 @@ void count_block(void *engine, uint64_t address, uint32_t bytes, struct counter 
         }
     }
     counter->instructions += block->instructions;
+    if (counter->meter) {
+        meter_execute(counter->meter, (uint32_t)address, bytes);
+    }
+}
+
+EXPORTED void count_load(void *engine, int access, uint64_t address, int size, int64_t value, struct counter *counter) {
+    meter_load(counter->meter, (uint32_t)address);
 }

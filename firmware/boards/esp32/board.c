@@ -39,10 +39,24 @@ static void map_flash(void) {
     DPORT_PRO_CACHE_CTRL |= DPORT_PRO_CACHE_ENABLE;
 }
 
+#ifdef EDGE_FLASH_MHZ
+void edge_esp32_map_flash(void) {
+    map_flash();
+}
+#endif
+
 void edge_board_init(void) {
     stop_watchdogs();
     edge_esp32_drain_uart(); /* A change of clock would garble the end of the ROM's banner. */
-    edge_esp32_start_uart(edge_esp32_start_clock());
+#ifdef EDGE_FLASH_MHZ
     map_flash();
+    edge_flash_remember(&REG(FLASH_WINDOW));
+#endif
+    edge_esp32_start_uart(edge_esp32_start_clock());
+#ifdef EDGE_FLASH_MHZ
+    edge_flash_start();
+#else
+    map_flash();
+#endif
     edge_esp32_start_counter();
 }

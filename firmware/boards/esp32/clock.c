@@ -48,10 +48,6 @@ static void wait_micros(uint32_t micros) {
     }
 }
 
-static void set_field(volatile uint32_t *reg, uint32_t field, uint32_t value) {
-    *reg = (*reg & ~field) | value << __builtin_ctz(field);
-}
-
 static void write_pll(enum pll_register reg, uint32_t value) {
     PLL_I2C = PLL_I2C_WRITE | value << 16 | (uint32_t)reg << 8 | PLL_I2C_DEVICE;
     while (PLL_I2C & PLL_I2C_BUSY) {

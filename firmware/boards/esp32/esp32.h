@@ -4,11 +4,13 @@
 #define EDGE_ESP32_H
 
 #include "edge_board.h"
+#include "edge_esp_flash.h"
 
 #define REG(address) (*(volatile uint32_t *)(address))
 #define BIT(n) (UINT32_C(1) << (n))
 
 #define CRYSTAL_MHZ 40
+#define FLASH_WINDOW 0x3F400000
 
 /* register/soc/uart_reg.h */
 #define UART_FIFO REG(0x3FF40000)
@@ -74,9 +76,14 @@
 #define I2C_APLL_M BIT(14)
 #define I2C_BBPLL_M BIT(17)
 
+static inline void set_field(volatile uint32_t *reg, uint32_t field, uint32_t value) {
+    *reg = (*reg & ~field) | value << __builtin_ctz(field);
+}
+
 /* Sets the CPU's clock to EDGE_CPU_MHZ, and returns the peripheral bus (APB) clock in MHz. */
 uint32_t edge_esp32_start_clock(void);
 void edge_esp32_start_counter(void);
+void edge_esp32_map_flash(void);
 void edge_esp32_drain_uart(void);
 void edge_esp32_start_uart(uint32_t bus_mhz);
 _Noreturn void edge_esp32_fault(uint32_t cause, uintptr_t pc, uintptr_t address, uintptr_t caller);

@@ -46,11 +46,25 @@ static void map_flash(void) {
     Cache_Enable_ICache(autoload);
 }
 
+#ifdef EDGE_FLASH_MHZ
+void edge_esp32c3_map_flash(void) {
+    map_flash();
+}
+#endif
+
 void edge_board_init(void) {
     stop_watchdogs();
     set_analogue_resets();
     edge_esp32c3_drain_uart(); /* A change of clock would garble the end of the ROM's banner. */
+#ifdef EDGE_FLASH_MHZ
+    map_flash();
+    edge_flash_remember(&REG(FLASH_WINDOW));
+#endif
     edge_esp32c3_start_clock();
     edge_esp32c3_start_uart();
+#ifdef EDGE_FLASH_MHZ
+    edge_flash_start();
+#else
     map_flash();
+#endif
 }

@@ -4,11 +4,13 @@
 #define EDGE_ESP32C3_H
 
 #include "edge_board.h"
+#include "edge_esp_flash.h"
 
 #define REG(address) (*(volatile uint32_t *)(address))
 #define BIT(n) (UINT32_C(1) << (n))
 
 #define CRYSTAL_MHZ 40
+#define FLASH_WINDOW 0x3C000000
 
 /* register/soc/uart_reg.h */
 #define UART_FIFO REG(0x60000000)
@@ -112,6 +114,7 @@ static inline void set_field(volatile uint32_t *reg, uint32_t field, uint32_t va
 }
 
 void edge_esp32c3_start_clock(void);
+void edge_esp32c3_map_flash(void);
 void edge_esp32c3_drain_uart(void);
 void edge_esp32c3_start_uart(void);
 _Noreturn void edge_esp32c3_fault(uint32_t cause, uintptr_t pc, uintptr_t address, uintptr_t caller, uintptr_t sp);

@@ -21,8 +21,12 @@ def bench(tmp_path):
 
 @both
 def test_the_example_is_built_measured_packed_and_flashed(bench, sdk):
-    bench.target(sdk)
+    bench.target(sdk, 'flash_mode = "qio"\nflash_mhz = 80')
     assert "never runs" not in bench.doit("image:t")
+    settings = (
+        bench / "build/t/sdk" / ("sdkconfig.defaults" if sdk == "esp-idf" else "build/CMakeCache.txt")
+    ).read_text()
+    assert sorted(re.findall(r"CONFIG_ESPTOOLPY_FLASH(MODE_QIO|FREQ_80M)\b.*=y", settings)) == ["FREQ_80M", "MODE_QIO"]
     weights = (bench / "build/t/codegen/digits_weights.bin").read_bytes()
     assert bench.regions["drom0_0_seg"]["largest"][0] == {"name": "digits_weights", "size": len(weights)}
     compiled = next(

@@ -9,6 +9,7 @@ from unicorn import riscv_const as registers
 from unicorn.unicorn_py3.unicorn import uclib
 
 from build_rules.platforms.devices import riscv
+from build_rules.platforms.timing.meter import Meter
 from build_rules.tools.built_tools import InstructionCounter
 
 # Values of mcause.
@@ -37,6 +38,7 @@ class _Counter(ctypes.Structure):
         ("start", ctypes.c_uint32),
         ("size", ctypes.c_uint32),
         ("known", ctypes.c_void_p),
+        ("meter", ctypes.c_void_p),
     )
 
 
@@ -66,17 +68,34 @@ class Core:
         self._tables = ctypes.create_string_buffer(contents, len(code)), ctypes.create_string_buffer(2 * len(code))
         self._counter = _Counter(stop=ctypes.cast(uclib.uc_emu_stop, ctypes.c_void_p), start=code.start, size=len(code))
         self._counter.code, self._counter.known = map(ctypes.addressof, self._tables)
-        # The binding's own hook_add would wrap the function in Python.
+        self._hook(unicorn.UC_HOOK_BLOCK, "count_block", range(1 << 32))
+        self._load_hooks: list[ctypes.c_size_t] = []
+
+    def _hook(self, kind: int, function: str, addresses: range) -> ctypes.c_size_t:
+        """The binding's own hook_add would wrap the function in Python."""
+        handle = ctypes.c_size_t()
         status = uclib.uc_hook_add(
-            uc._uch,
-            ctypes.byref(ctypes.c_size_t()),
-            unicorn.UC_HOOK_BLOCK,
-            ctypes.cast(self._library.count_block, ctypes.c_void_p),
+            self._uc._uch,
+            ctypes.byref(handle),
+            kind,
+            ctypes.cast(self._library[function], ctypes.c_void_p),
             ctypes.c_void_p(ctypes.addressof(self._counter)),
-            ctypes.c_uint64(1),
-            ctypes.c_uint64(0),
+            ctypes.c_uint64(addresses[0]),
+            ctypes.c_uint64(addresses[-1]),
         )
         assert status == unicorn.UC_ERR_OK
+        return handle
+
+    def feed(self, meter: Meter) -> None:
+        """Start or stop feeding the meter, as it asks. A hook on any load slows them all."""
+        if meter.is_on == bool(self._load_hooks):
+            return
+        self._counter.meter = ctypes.addressof(ctypes.c_char.from_buffer(meter.memory)) if meter.is_on else None
+        while self._load_hooks:
+            uclib.uc_hook_del(self._uc._uch, self._load_hooks.pop())
+        for addresses in (meter.flash, meter.layer_times) if meter.is_on else ():
+            self._load_hooks.append(self._hook(unicorn.UC_HOOK_MEM_READ, "count_load", addresses))
+        self._uc.ctl_flush_tb()
 
     @property
     def instructions(self) -> int:

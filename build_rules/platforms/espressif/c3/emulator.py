@@ -15,6 +15,8 @@ from build_rules.platforms.devices.link import CONSOLE_MARK, STALE_RAM
 from build_rules.platforms.espressif import boot_rom, chips
 from build_rules.platforms.espressif.c3.core import ILLEGAL_INSTRUCTION, Core, Trap
 from build_rules.platforms.espressif.c3.peripherals import Peripherals
+from build_rules.platforms.espressif.spi_flash import garbled
+from build_rules.platforms.timing.meter import Meter
 from build_rules.project.board import Board
 
 # ESP-IDF 5.5.1, soc/esp32c3/include/soc/soc.h. The first two are views of one RAM.
@@ -28,7 +30,11 @@ _READ_WRITE = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
 # The ROM holds zeros, which are illegal instructions, and so each call of it comes to Python. The addresses are those
 # of esp_rom/esp32c3/ld/esp32c3.rom.ld, and then two of ours, for the console.
 _DISABLE_CACHE, _ENABLE_CACHE = 0x4000051C, 0x40000520
-_WITHOUT_EFFECT = (0x40000588, 0x4000195C, 0x40001960)  # ets_update_cpu_frequency, rom_i2c_writeReg and its _Mask.
+# ets_update_cpu_frequency, rom_i2c_writeReg and its _Mask, and gpio_pad_set_drv.
+_WITHOUT_EFFECT = (0x40000588, 0x4000195C, 0x40001960, 0x400005CC)
+_SELECT_QUAD_PINS, _SET_FLASH_CLOCK, _SET_READ_MODE = 0x4000013C, 0x40000150, 0x40000154
+_READ_PAD_EFUSES = (0x4000071C, 0x4000072C)
+_QUAD_MODES = (0, 1)
 _READ, _WRITE = 0x4005FF00, 0x4005FF10
 
 _RA, _A0, _A1 = 1, 10, 11
@@ -43,7 +49,7 @@ class Esp32C3:
     baud = None
     uncounted = ""
 
-    def __init__(self, flash: bytes, *, exact_uart: bool, usb: bool) -> None:
+    def __init__(self, flash: bytes, *, exact_uart: bool, usb: bool, meter: Meter | None) -> None:
         image = boot_rom.load(flash, chips.ESP32_C3)
         code = bytearray()
         for address, data in sorted(image.segments.items()):
@@ -66,6 +72,10 @@ class Esp32C3:
                     core.write(address + mark + len(CONSOLE_MARK), struct.pack("<II", _READ, _WRITE))
 
         self._flash = flash
+        self._meter = meter
+        if meter:
+            meter.is_fed = True
+        self._flash_divider, self._reads_quad, self._has_quad_pins = 2, False, False
         self._windows: list[range] = []
         self._counter_origin = 0
         self._woken = threading.Event()  # `write` and `end_input` may come from another thread.
@@ -84,6 +94,8 @@ class Esp32C3:
 
     def read(self, timeout: float) -> bytes:
         deadline, outgoing = time.monotonic() + timeout, self.peripherals.outgoing
+        if self._meter:
+            self.core.feed(self._meter)
         while not outgoing:
             self._woken.clear()
             ended = self._input_ended
@@ -130,6 +142,14 @@ class Esp32C3:
             self.peripherals.outgoing += core.read(core[_A0], core[_A1])
         elif core.pc in (_DISABLE_CACHE, _ENABLE_CACHE):
             self._map_flash(self.peripherals.mapped_pages() if core.pc == _ENABLE_CACHE else {})
+        elif core.pc == _SET_FLASH_CLOCK:
+            self._flash_divider = self._flash_divider if core[_A1] else core[_A0]
+        elif core.pc == _SET_READ_MODE:
+            self._reads_quad = core[_A0] in _QUAD_MODES
+        elif core.pc == _SELECT_QUAD_PINS:
+            self._has_quad_pins = True
+        elif core.pc in _READ_PAD_EFUSES:
+            core[_A0] = 0
         elif core.pc not in _WITHOUT_EFFECT:
             return False
         core.pc = core[_RA]
@@ -138,10 +158,12 @@ class Esp32C3:
     def _map_flash(self, pages: dict[int, int]) -> None:
         while self._windows:
             self.core.unmap(self._windows.pop())
+        mhz, quad = min(self.peripherals.cpu_mhz, 80) / self._flash_divider, self._reads_quad
+        reads_well = self.peripherals.flash.can_read(quad=quad, mhz=mhz) and (self._has_quad_pins or not quad)
         for index, page in pages.items():
             self._windows.append(range(_WINDOW + index * _PAGE, _WINDOW + (index + 1) * _PAGE))
             contents = self._flash[page * _PAGE : (page + 1) * _PAGE].ljust(_PAGE, ERASED)
-            self.core.map(self._windows[-1], unicorn.UC_PROT_READ, contents)
+            self.core.map(self._windows[-1], unicorn.UC_PROT_READ, contents if reads_well else garbled(contents))
 
     def _access_cycle_counter(self) -> bool:
         """Execute the instruction at `pc`, if it is one for the cycle counter, which Unicorn's core lacks."""
@@ -159,9 +181,11 @@ class Esp32C3:
         return True
 
 
-def boot(flash: bytes, board: Board, *, exact_uart: bool, usb: bool = False) -> AbstractContextManager[Esp32C3]:
+def boot(
+    flash: bytes, board: Board, *, exact_uart: bool, usb: bool = False, meter: Meter | None = None
+) -> AbstractContextManager[Esp32C3]:
     """Do what the ROM does with this flash. With `usb`, the exact console is USB-Serial-JTAG and not the UART."""
-    chip = Esp32C3(flash, exact_uart=exact_uart, usb=usb)
+    chip = Esp32C3(flash, exact_uart=exact_uart, usb=usb, meter=meter)
     for region in board.regions:
         if region.name == EXTRA_RAM:
             chip.core.map(range(region.origin, region.origin + region.length), _READ_WRITE)

@@ -8,6 +8,7 @@ from collections import deque
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.espressif.c3.core import Core
 from build_rules.platforms.espressif.chips import ESP32_C3
+from build_rules.platforms.espressif.spi_flash import SpiFlash
 
 REGISTERS = range(0x60000000, 0x600D1000)
 
@@ -19,6 +20,7 @@ _TIMER_VALID, _TIMER_MHZ = 1 << 29, 16
 _CPU_CLOCK, _SYSTEM_CLOCK, _CRYSTAL_MHZ = 0x600C0008, 0x600C0058, 40
 _CACHE_BUSES, _DATA_BUS_SHUT = 0x600C4004, 1 << 1
 _MMU_TABLE, _MMU_ENTRIES, _MMU_INVALID = 0x600C5000, 128, 1 << 8
+_FLASH_COMMAND, _SPI1_USER, _SPI1_USER2, _SPI1_MOSI_DLEN, _SPI1_W0 = (0x60002000 + at for at in (0, 24, 32, 36, 88))
 
 _RTC_WATCHDOG, _TIMER_WATCHDOG, _SUPER_WATCHDOG = 0x60008090, 0x6001F048, 0x600080AC
 _RTC_FLASH_BOOT_MODE, _TIMER_FLASH_BOOT_MODE, _TIMER_LATCH, _AUTO_FEED = 1 << 12, 1 << 14, 1 << 22, 1 << 31
@@ -46,6 +48,7 @@ class Peripherals:
     def __init__(self, core: Core, *, usb: bool) -> None:
         self.incoming: deque[int] = deque()
         self.outgoing = bytearray()
+        self.flash = SpiFlash()
         self._core = core
         self._usb = usb
         self._values = dict(_VALUES_AT_BOOT)
@@ -114,6 +117,8 @@ class Peripherals:
         elif address == _USB_STATE:
             if value & _USB_SEND:
                 self._send_packet()
+        elif address == _FLASH_COMMAND:
+            self._values[_SPI1_W0] = self.flash.transfer(self._load, _SPI1_USER, _SPI1_USER2, _SPI1_MOSI_DLEN, _SPI1_W0)
         elif address == _TIMER_SNAPSHOT:
             ticks = int(self._core.instructions * _TIMER_MHZ / self.cpu_mhz)
             self._values |= {address: _TIMER_VALID, _TIMER_HIGH: ticks >> 32, _TIMER_LOW: ticks & 0xFFFFFFFF}

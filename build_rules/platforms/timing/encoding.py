@@ -1,0 +1,43 @@
+"""The records that describe an instruction set, as far as its timing goes."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal[
+    "simple",
+    "load",
+    "short load",  # Of a byte or a half-word.
+    "special",  # Reads a special register.
+    "branch",
+    "jump",
+    "multiply",
+    "multiply high",
+    "divide",
+    "float load",
+    "float add",
+    "float multiply",
+    "float divide",
+    "float convert",
+]
+LOADS: tuple[Kind, ...] = ("load", "short load", "float load")
+
+
+class Field(NamedTuple):
+    """The bits of an instruction that name a register. All of a core's registers share the numbers 1 to 127."""
+
+    lowest_bit: int
+    bits: int
+    first: int  # The number of the register that 0 names.
+
+
+NOTHING = Field(0, 0, 0)
+
+
+class Encoding(NamedTuple):
+    """The instructions whose bits under `mask` equal `match`. In a table, the first that matches applies."""
+
+    mask: int
+    match: int
+    size: int
+    kind: Kind
+    writes: Field = NOTHING
+    reads: tuple[Field, ...] = ()  # At most three.

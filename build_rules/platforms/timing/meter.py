@@ -1,0 +1,141 @@
+"""The meter: C code inside the emulator, which prices each instruction as it runs. This side sets it up and reads it.
+
+The two sides share a file in memory. tools/c/meter.h declares the same layout.
+"""
+
+import io
+import mmap
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
+from numpy.typing import NDArray
+
+from build_rules.platforms.timing.encoding import LOADS, NOTHING
+from build_rules.platforms.timing.processors import Processor, Timing
+
+# The functions of firmware/apps/builtin/edge_measure.c that read the clock, the clock, and their array of results.
+_TIMERS, _CLOCK, _LAYER_TIMES = ("cycles_of", "layer_passed"), "edge_cycles", "edge_layer_cycles"
+_IS_LOAD, _IN_TIMER, _STARTS_CLOCK = 1, 2, 4
+
+_WORK = np.dtype((np.uint64, 3))
+_SETTINGS = (
+    *("on", "code", "code_bytes", "layer_times", "layers", "flash", "flash_bytes"),
+    *("line_bits", "sets", "ways", "code_in_flash", "predicts", "fetch_bytes", "previous"),
+)
+_METER = np.dtype(
+    [
+        *((name, np.uint32) for name in _SETTINGS),
+        *((name, _WORK) for name in ("total", "at_reading", "lap")),
+        ("ready", np.uint64, 128),
+        ("lines", np.uint32, 4096),
+    ]
+)
+_BYTES = ("size", "cycles", "latency", "taken", "flags", "branched")
+INSTRUCTION = np.dtype([*((name, np.uint8) for name in _BYTES), ("registers", np.uint8, 4)])
+
+
+class Work(NamedTuple):
+    """What some code did. The same work takes different times at different clocks."""
+
+    instructions: int
+    cycles: int  # Without the waits for flash.
+    misses: int  # Of the flash cache.
+
+    def of(self, instructions: int) -> "Work":
+        """Scale to an exact count of instructions, which leaves out those that it takes to read the clock."""
+        return Work(instructions, round(self.cycles * instructions / max(self.instructions, 1)), self.misses)
+
+
+def decode(code: bytes, processor: Processor) -> NDArray[Any]:
+    """For each byte of the code, describe the instruction that would start there."""
+    words = np.ndarray(len(code), "<u4", code + bytes(3), strides=1)
+    table, left = np.zeros(len(code), INSTRUCTION), np.arange(len(code))
+    for encoding in processor.encodings:
+        matches = words[left] & encoding.mask == encoding.match
+        found, left = left[matches], left[~matches]
+        timing = processor.timings.get(encoding.kind, Timing())
+        table[found] = encoding.size, *timing, _IS_LOAD * (encoding.kind in LOADS), 0, 0
+        for at, field in enumerate((encoding.writes, *encoding.reads)):
+            if field != NOTHING:
+                table["registers"][found, at] = field.first + (words[found] >> field.lowest_bit) % (1 << field.bits)
+    return table
+
+
+class Meter:
+    """Prices what runs between two readings of the clock by the built-in app: a whole model, or each of its layers.
+
+    With `code_in_flash`, instructions are fetched through the flash cache, as in an SDK's firmware.
+    """
+
+    def __init__(self, elf: Path, processor: Processor, *, code_in_flash: bool = False) -> None:
+        file = ELFFile(io.BytesIO(elf.read_bytes()))
+        start, code = _code(file)
+        symbols = _symbols(file)
+        table = decode(code, processor)
+        for name in _TIMERS:
+            table["flags"][symbols[name].start - start : symbols[name].stop - start] |= _IN_TIMER
+        table["flags"][symbols[_CLOCK].start - start] |= _STARTS_CLOCK
+
+        self.is_fed = False  # The emulator sets this, if it can feed the meter.
+        self.layer_times = symbols[_LAYER_TIMES]
+        self.flash = processor.cache.window if processor.cache else range(0)
+        layers = len(self.layer_times) // 8
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115 - The caller closes it, with the emulator.
+        self.file.write(bytes(_METER.itemsize + layers * _WORK.itemsize) + table.tobytes())
+        self.file.flush()
+        self.memory = mmap.mmap(self.file.fileno(), 0)
+        self._state = np.ndarray((), _METER, self.memory)
+        self._layers = np.ndarray((layers, 3), np.uint64, self.memory, _METER.itemsize)
+
+        settings = {"code": start, "code_bytes": len(code), "layer_times": self.layer_times.start, "layers": layers}
+        settings |= {"predicts": processor.predicts, "fetch_bytes": processor.fetch_bytes}
+        if cache := processor.cache:
+            settings |= {"flash": self.flash.start, "flash_bytes": len(self.flash), "code_in_flash": code_in_flash}
+            settings |= {"ways": cache.ways, "sets": cache.size // cache.line // cache.ways}
+            settings["line_bits"] = cache.line.bit_length() - 1
+        for name, value in settings.items():
+            self._state[name] = value
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Measure from an empty cache. The firmware must be waiting for a request."""
+        self._state["lines"] = self._state["lap"] = self._layers[:] = 0
+        self._state["on"] = 1
+        try:
+            yield
+        finally:
+            self._state["on"] = 0
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self._state["on"])
+
+    @property
+    def last_lap(self) -> Work:
+        return Work(*self._state["lap"].tolist())
+
+    @property
+    def layers(self) -> list[Work]:
+        return [Work(*row) for row in self._layers.tolist()]
+
+
+def _code(file: ELFFile) -> tuple[int, bytes]:
+    """The address of the first instruction, and all the bytes from there to the last."""
+    parts = [part for part in file.iter_sections() if part["sh_flags"] & SH_FLAGS.SHF_EXECINSTR and part["sh_size"]]
+    start, code = min(part["sh_addr"] for part in parts), b""
+    for part in sorted(parts, key=lambda part: part["sh_addr"]):
+        code = code.ljust(part["sh_addr"] - start, b"\0") + part.data()
+    return start, code
+
+
+def _symbols(file: ELFFile) -> dict[str, range]:
+    table = file.get_section_by_name(".symtab")
+    assert isinstance(table, SymbolTableSection)  # The build id was found through it.
+    return {each.name: range(each["st_value"], each["st_value"] + each["st_size"]) for each in table.iter_symbols()}

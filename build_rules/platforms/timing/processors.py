@@ -1,0 +1,99 @@
+"""What each chip's instructions and flash cost. None of these figures was fitted to the time of a whole model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from build_rules.platforms.timing import riscv, xtensa
+from build_rules.platforms.timing.encoding import Encoding, Kind
+
+
+class Timing(NamedTuple):
+    cycles: int = 1  # Until the next instruction can start.
+    latency: int = 1  # Until an instruction that reads its result can start.
+    taken: int = 0  # More cycles if it branches. On a core that predicts: if it does not do as it did last time.
+
+
+@dataclass(frozen=True)
+class FlashCache:
+    """A miss stops the CPU until the whole line has come, and replaces the way that was used least recently."""
+
+    window: range  # The addresses at which the flash appears.
+    size: int
+    ways: int
+    line: int
+    clocks: Mapping[str, int]  # The flash's clocks for one line, by `flash_mode`.
+    bus_mhz: int  # The flash's clock is divided from this one, or from the CPU's if that is slower.
+
+
+@dataclass(frozen=True)
+class Processor:
+    """A core that starts at most one instruction in a cycle, in order."""
+
+    encodings: tuple[Encoding, ...]
+    timings: Mapping[Kind, Timing]  # Any other kind takes one cycle.
+    cache: FlashCache | None = None
+    predicts: bool = False
+    fetch_bytes: int = 0  # A branch takes a cycle more if its target lies across a multiple of this. 0 if it does not.
+
+
+# Command + address + dummy + data, for 32 bytes (ESP-IDF 5.5.1, esp_rom/esp32/include/esp32/rom/spi_flash.h).
+_SPI_CLOCKS = {"dout": 8 + 24 + 8 + 128, "dio": 8 + 14 + 2 + 128, "qout": 8 + 24 + 8 + 64, "qio": 8 + 8 + 4 + 64}
+
+# The latencies are GCC's (gcc/config/xtensa/xtensa.md), but for the loads, which follow from the cycles that ESP-DSP
+# measures (docs/en/esp-dsp-benchmarks.rst). Its dsps_dotprod_s16 uses two loads in four after two instructions, and
+# takes 1.5 cycles for each. Its dsps_dotprod_f32 uses a float at once, and does not stall. A loop of a decrement and a
+# branch takes 5 cycles (measured by pcm1723.hateblo.jp, 17 April 2018). The divide and `fetch_bytes` are assumed.
+ESP32 = Processor(
+    xtensa.ENCODINGS,
+    {
+        "load": Timing(latency=3),
+        "short load": Timing(latency=3),
+        "special": Timing(latency=2),
+        "branch": Timing(taken=3),
+        "jump": Timing(taken=3),
+        "multiply": Timing(latency=2),
+        "multiply high": Timing(latency=2),
+        "divide": Timing(cycles=13),
+        "float add": Timing(latency=4),
+        "float multiply": Timing(latency=4),
+        "float convert": Timing(latency=2),
+    },
+    FlashCache(range(0x3F400000, 0x3F800000), 32 << 10, 2, 32, _SPI_CLOCKS, 80),  # The ESP32's data sheet.
+    fetch_bytes=4,
+)
+
+# Loads, branches and jumps are as measured in timonvo/niccle, esp/examples/cycle_counting.rs. Those equal the figures
+# of the CV32E40P core, whose manual (docs/source/pipeline.rst) gives the multiplies and the slowest divide.
+ESP32_C3 = Processor(
+    riscv.RV32,
+    {
+        "load": Timing(latency=2),
+        "short load": Timing(latency=2),
+        "branch": Timing(taken=2),
+        "jump": Timing(taken=1),
+        "multiply high": Timing(cycles=5),
+        "divide": Timing(cycles=35),
+    },
+    FlashCache(range(0x3C000000, 0x3C800000), 16 << 10, 8, 32, _SPI_CLOCKS, 80),  # The ESP32-C3's data sheet.
+)
+
+# Kendryte publishes no timings. Its cores are taken for Rocket cores, as in LLVM's RISCVSchedRocket.td. Everything lies
+# in RAM, and the misses of the caches in front of that RAM are left out.
+K210 = Processor(
+    riscv.RV64,
+    {
+        "load": Timing(latency=2),
+        "short load": Timing(latency=3),
+        "float load": Timing(latency=2),
+        "branch": Timing(taken=3),
+        "multiply": Timing(latency=4),
+        "multiply high": Timing(latency=4),
+        "divide": Timing(latency=34),
+        "float add": Timing(latency=4),
+        "float multiply": Timing(latency=5),
+        "float divide": Timing(latency=20),
+        "float convert": Timing(latency=2),
+    },
+    predicts=True,
+)

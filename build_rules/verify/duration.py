@@ -1,0 +1,71 @@
+"""How long an inference takes: the estimate from the emulator, and the gate `max_ms`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from build_rules.base.duration import Estimate, milliseconds
+from build_rules.base.errors import EdgeError
+from build_rules.base.text import printable
+from build_rules.platforms.devices.device import Device, Inference
+from build_rules.project.board import Hardware
+from build_rules.verify import resources, served
+
+_LAYERS_SHOWN = 5
+
+
+def estimate_of(device: served.Running, inference: Inference) -> Estimate | None:
+    if not (isinstance(device, Device) and device.estimator and (work := inference.work)):
+        return None
+    estimator, speed = device.estimator, device.estimator.speed
+    left_out = [inference.uncounted] * bool(inference.uncounted) + ["the waits for PSRAM"] * speed.psram
+    return Estimate(
+        microseconds=estimator.microseconds(work),
+        cpu_mhz=speed.cpu_mhz,
+        flash_mode=speed.flash_mode if estimator.processor.cache else None,
+        flash_mhz=speed.flash_mhz,
+        cycles=estimator.cycles(work),
+        cache_misses=work.misses,
+        flash_microseconds=round(estimator.flash_microseconds(work), 3),
+        leaves_out=" and ".join(left_out) or None,
+        faster=tuple(estimator.faster(work)),
+    )
+
+
+def describe(*, folder: Path, description: Path, selftest: Path, words: Path, hardware: Hardware) -> None:
+    """The action behind `doit-edge inspect`: put the estimate for the self-test's sample into words."""
+    code = served.read_code(description)
+    inputs = [np.fromfile(selftest / f"input_{at}.bin", np.uint8) for at in range(len(code.inputs))]
+    with served.start_chip(hardware, folder, None, print, estimate=True) as device:
+        lines = list(device.warnings)
+        if estimate := estimate_of(device, served.run(device, 0, code, inputs, metered=True)[1]):
+            lines += [f"one inference takes {estimate}", *estimate.advice]
+            rows = sorted(
+                enumerate(resources.layers(device, 0, code, inputs)), key=lambda x: -x[1]["estimated_microseconds"]
+            )
+            for number, row in rows[:_LAYERS_SHOWN]:
+                time = milliseconds(row["estimated_microseconds"])
+                lines.append(f"an estimated {time} in layer {number} ({row['kind']}): {printable(row['name'])[-50:]}")
+    words.write_text("\n".join(lines), encoding="utf-8")
+
+
+def missed_limit(
+    name: str, max_ms: float, file: str, runs: Sequence[Inference], estimate: Estimate | None
+) -> EdgeError | None:
+    """Judge the slowest of the runs on a board. Otherwise judge `estimate`, which is that of the slowest."""
+    limit = f"max_ms = {max_ms:g}"
+    measured = max(run.microseconds or 0 for run in runs)
+    if measured > 1000 * max_ms:
+        what = f"{name} took {milliseconds(measured)} {runs[0].place or 'on the board'}, which is above {limit}"
+        fix = "use a smaller or int8 model, or faster settings, which verify lists when it has no --port"
+        return EdgeError(what, where=file, fix="use a smaller or int8 model" if runs[0].place else fix)
+    if estimate and estimate.microseconds > 1000 * max_ms:
+        enough = (each for each in estimate.faster if each.microseconds <= 1000 * max_ms and not estimate.leaves_out)
+        fix = next((f"set {each}" for each in enough), "use a smaller or int8 model, or a faster board")
+        return EdgeError(f"{name} takes {estimate}, which is above {limit}", where=file, fix=fix)
+    if measured or (estimate and not estimate.leaves_out):
+        return None
+    why = f"the estimate leaves out {estimate.leaves_out}" if estimate else "this run gives no time and no estimate"
+    fix = "run verify with the board's --port, or remove `max_ms`"
+    return EdgeError(f"{limit} cannot be checked for {name}: {why}", where=file, fix=fix)
