@@ -95,7 +95,7 @@ def _add_errors(graph: onnx.GraphProto, tensors: Mapping[str, Array]) -> None:
     """Give the graph a further input for each of these tensors, which is added to it with saturation."""
     for name, array in tensors.items():
         at, node = next((at, node) for at, node in enumerate(graph.node) if name in node.output)
-        exact, error, limits = f"{name}/exact", f"{name}/error", np.iinfo(array.dtype)
+        exact, error, limits = f"{name} before its error", f"{name} error", np.iinfo(array.dtype)
         node.output[list(node.output).index(name)] = exact
         graph.input.append(helper.make_tensor_value_info(error, onnx.TensorProto.FLOAT, array.shape))
         new = Replacement(onnx.NodeProto(output=[name]), {}, {})

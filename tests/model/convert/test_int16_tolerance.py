@@ -1,6 +1,7 @@
 """How far correct code may be from the reference at an int16 output."""
 
 import numpy as np
+import onnx
 import pytest
 
 from build_rules.model.convert.reference import open_reference
@@ -43,3 +44,12 @@ def test_litert_gets_the_tolerance_of_an_int8_only_after_int8_layers(tmp_path):
     net.dense(net.input((1, 4), "int16"), 3)
     assert open_reference(net.save(tmp_path), interpreted=True).slack == (24,)
     assert open_reference(mixed_network()[0].save(tmp_path), interpreted=True).slack == (24 * 64,)
+
+
+def test_the_names_that_our_quantiser_gives_do_not_hinder_the_measurement(tmp_path):
+    path = two_layers(tmp_path, wide(8), wide(8))
+    model = onnx.load(path)
+    *_, product, quantize, _ = model.graph.node
+    product.output[0] = quantize.input[0] = f"{quantize.output[0]}/exact"
+    onnx.save(model, path)
+    assert slack_of(path) > 0
