@@ -16,7 +16,7 @@ from build_rules.engine.files import Tree, tree_digest
 from build_rules.engine.graph import Graph
 from build_rules.engine.job import Entry, what_changed
 from build_rules.engine.lock import Lock
-from build_rules.engine.records import Outcome, Record, empty_log, write_last_run
+from build_rules.engine.records import Outcome, Record, empty_log, folded, write_last_run
 from build_rules.engine.resolve import Resolved, Resolver, tools_of
 from build_rules.engine.runner import Runner
 from build_rules.engine.state import Receipt, State, lock_project
@@ -55,6 +55,11 @@ class Builder:
         """Return what this run has done with a task, or None if it has not reached the task."""
         return self._records.get(name)
 
+    def owner_of(self, name: str) -> str:
+        """Return the task that this one is a part of, or else its own name."""
+        known = self.graph.steps.get(name) or self.state.receipts.get(name)
+        return (known and known.part_of) or name
+
     def recorded(self) -> list[str]:
         """Return the tasks that this run has reached, in order."""
         return list(self._records)
@@ -77,7 +82,7 @@ class Builder:
                 if self._unsaved or self.state.digests.changed:
                     self._save()
                 if self._records:
-                    write_last_run(self._records.values())
+                    write_last_run(folded(self._records, self.owner_of))
             finally:
                 self._lock.release()
                 self._lock = None
@@ -118,8 +123,11 @@ class Builder:
 
     def first_unsettled(self, name: str) -> str | None:
         """Return the earliest step that a task needs, but that is not current or that this run failed to build."""
+        firm = set(self.graph.firmly_upstream(name))
         for need in reversed(self.graph.upstream(name)):
             record = self._records.get(need)
+            if record and record.outcome == "skipped" and need not in firm:
+                continue
             if record.outcome in ("failed", "skipped") if record else self.status(need).reason:
                 return need
         return None
@@ -149,7 +157,7 @@ class Builder:
             else:
                 done, entry, shared = self._restore_or_run(name, status.resolved, status.reason)
             result = status.resolved.result_with_real_paths(entry.result)
-            self._keep(name, Receipt(job, Entry(entry.outputs, result), shared))
+            self._keep(name, Receipt(job, Entry(entry.outputs, result), shared, self.graph.steps[name].part_of))
         except (EdgeError, OSError):
             self.discard([name, *self.graph.downstream(name)])
             raise
@@ -167,7 +175,8 @@ class Builder:
         if name in self._records and self._records[name].outcome != "failed":
             return
         for need in self.graph.needs[name]:
-            self.make(need)
+            with contextlib.suppress(*[EdgeError] * (need in self.graph.optional.get(name, ()))):
+                self.make(need)
         self.lock()
         if name in self.graph.steps:
             self.build(name, self.status(name))
@@ -175,21 +184,22 @@ class Builder:
     def _restore_or_run(self, name: str, resolved: Resolved, reason: str) -> tuple[Outcome, Entry, str]:
         """Return the outcome, the entry, and the value for `Receipt.shared`."""
         job, runner = resolved.job, self._runner
+        say = self.console.say if self.owner_of(name) == name else lambda text: None
         if not (self.always or name in self.state.forgotten):
             if entry := runner.store.lookup(job):
                 with contextlib.suppress(Damaged):
                     self._publish(entry)
-                    self.console.say(f"<- {name}: restored from the store ({reason})")
+                    say(f"<- {name}: restored from the store ({reason})")
                     return "restored", entry, runner.share(job, entry)
                 reason += ", and the stored result is damaged"
             if entry := runner.fetch(job):
                 with contextlib.suppress(Damaged):
                     self._publish(entry)
-                    self.console.say(f"<- {name}: restored from the remote cache ({reason})")
+                    say(f"<- {name}: restored from the remote cache ({reason})")
                     return "restored", entry, runner.remote_id
         for path in output_paths(self.graph.steps[name]):
             self._refuse_foreign_files(path)
-        self.console.say(f".  {name}: {reason}")
+        say(f".  {name}: {reason}")
         for _ in range(2):  # Try twice, because `cache gc` can remove a file from the store at any moment.
             with contextlib.suppress(Damaged):
                 entry = self._run(name, resolved)
@@ -229,7 +239,7 @@ class Builder:
     def _run(self, name: str, resolved: Resolved) -> Entry:
         log = empty_log(name)
         try:
-            return self._runner.run(name, resolved, tools_of(self.graph.steps[name]), log)
+            return self._runner.run(self.owner_of(name), resolved, tools_of(self.graph.steps[name]), log)
         except EdgeError as error:
             texts = (error.what, error.where, error.fix, *error.details)
             what, where, fix, *details = map(resolved.with_real_paths, texts)
@@ -283,7 +293,12 @@ class Builder:
         self._records[name] = Record(name, outcome, reason, round(time.monotonic() - start, 3))
 
     def tell(self, name: str, result: Result, *, with_summary: bool) -> None:
-        if result.summary and with_summary:
-            self.console.say("\n".join(f"   {line}".rstrip() for line in result.summary.splitlines()))
+        """Print a result's messages. The summaries of a task's parts follow its own."""
+        receipts, owner = self.state.receipts, self.owner_of(name)
+        if result.summary and with_summary and owner == name:
+            parts = (receipts[part] for part in self.recorded() if part in receipts and receipts[part].part_of == name)
+            lines = result.summary.splitlines()
+            lines += (line for part in parts for line in part.entry.result.summary.splitlines() if line)
+            self.console.say("\n".join(f"   {line}".rstrip() for line in lines))
         for warning in result.warnings:
-            self.console.complain(f"warning: {name}: {warning}")
+            self.console.complain(f"warning: {owner}: {warning}")

@@ -3,7 +3,7 @@
 import fnmatch
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from doit.cmd_base import DoitCmdBase
@@ -41,24 +41,26 @@ def prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task], 
 
 
 def _add_wanted_tasks(words: Sequence[str], graph: Graph, tasks: dict[str, Task]) -> set[str]:
-    """Add the edges of `wants`, and mark the tasks that only those edges lead to. Return all the tasks of the run."""
+    """Add the edges of `wants`, and mark the tasks that the run can do without. Return all the tasks of the run."""
     typed = set(words)
     named = [name for name, task in tasks.items() if name in typed or not typed.isdisjoint(task.targets)]
     alone = {name for name in named if isinstance(task := tasks[name], EdgeTask) and task.needs_nothing()}
     for name in alone:
         tasks[name].task_dep.clear()
-    required = _reached(named, tasks)
+    required = _reached(named, tasks, graph.optional)
     for name, wanted in graph.wants.items():
         tasks[name].task_dep += wanted if name not in alone else ()
     running = _reached(named, tasks)
-    wanted_by_name = {each for name in running for each in graph.wants.get(name, ())}
+    indispensable = _reached(named, tasks, graph.optional)
+    wanted_by_name = {each for name in running for each in (*graph.wants.get(name, ()), *graph.optional.get(name, ()))}
     for name in running - required:
         if isinstance(task := tasks[name], EdgeTask):
             task.is_optional, task.is_wanted = True, name in wanted_by_name
+            task.is_dispensable = name not in indispensable
     return running
 
 
-def _reached(names: Sequence[str], tasks: dict[str, Task]) -> set[str]:
+def _reached(names: Sequence[str], tasks: dict[str, Task], without: Mapping[str, Sequence[str]] = {}) -> set[str]:
     """Return the tasks that doit will run. It has not yet turned a plain task's wildcards and files into `task_dep`."""
     makers = {path: task.name for task in tasks.values() for path in task.targets}
 
@@ -67,7 +69,7 @@ def _reached(names: Sequence[str], tasks: dict[str, Task]) -> set[str]:
         needs = [*task.task_dep, *task.setup_tasks, *task.calc_dep]
         needs += [match for pattern in task.wild_dep for match in fnmatch.filter(tasks, pattern)]
         needs += [makers[path] for path in task.file_dep if path in makers]
-        return [need for need in needs if need in tasks]
+        return [need for need in needs if need in tasks and need not in without.get(name, ())]
 
     return set(reachable(names, needs_of))
 
@@ -84,6 +86,10 @@ def _link_users_tasks(builder: Builder, tasks: dict[str, Task]) -> None:
             task.value_savers.append(functools.partial(_after_plain_task, builder))
     for name, step in graph.steps.items() if any_target else ():
         tasks[name].task_dep += [maker for path in input_paths(step) for maker in plain_makers.of(path)]
+    optional = dict(graph.optional) if any_target else {}
+    graph.drop_circular_options(lambda name: tasks[name].task_dep if name in tasks else ())
+    for name in optional.keys() - graph.optional.keys():
+        tasks[name].task_dep = [need for need in tasks[name].task_dep if need not in optional[name]]
 
 
 def _after_plain_task(builder: Builder) -> dict[str, Any]:

@@ -93,8 +93,9 @@ class EdgeTask(Task):  # type: ignore[misc]
         self.given: dict[str, str | bool] = {}  # Flags from the command line.
         self.run: Run | None = None
         self.complaint = ""  # The error message, if the task failed in this run.
-        self.is_optional = False  # Whether this run reaches the task only through `wants`.
-        self.is_wanted = False  # Whether `wants` names this task directly. If so, it warns when it is skipped.
+        self.is_optional = False  # Whether this run reaches the task only through `wants` or optional inputs.
+        self.is_dispensable = False  # Whether only through optional inputs. If so, no failure of it stops the run.
+        self.is_wanted = False  # Whether one of those names this task directly. If so, it warns when it is skipped.
         self.skipped_for: EdgeError | None = None
         self.refusal = node.refusal if isinstance(node, Group) else ""
         super().__init__(
@@ -163,14 +164,14 @@ class EdgeTask(Task):  # type: ignore[misc]
                 self.builder.build(self.name, self.status)
         except (EdgeError, OSError) as caught:
             error = as_edge_error(caught)
-            if self.is_optional and error.skippable:
+            if self.is_dispensable or (self.is_optional and error.skippable):
                 self._skip(error)
                 return None
             # A skippable fault casts no doubt on the results of the steps that only want this task.
             self.builder.discard(self.builder.graph.downstream(self.name, wanting=not error.skippable))
-            message = str(error)
-            if not message.startswith(f"{self.name}:"):
-                message = f"{self.name}: {message}"
+            message, owner = str(error), self.builder.owner_of(self.name)
+            if not message.startswith(f"{owner}:"):
+                message = f"{owner}: {message}"
             self.complaint = message
             self.builder.console.complain(message)
             return TaskFailed(message, report=False)
@@ -181,7 +182,7 @@ class EdgeTask(Task):  # type: ignore[misc]
     def _skipped_need(self) -> EdgeError | None:
         if not (self.is_optional and self.run):
             return None
-        causes = (self.run.tasks[need].skipped_for for need in self.builder.graph.needs[self.name])
+        causes = (self.run.tasks[need].skipped_for for need in self.builder.graph.firm_needs(self.name))
         return next(filter(None, causes), None)
 
     def _warn_of_wants_left_out(self) -> None:

@@ -4,8 +4,10 @@ import graphlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from build_rules.base.errors import EdgeError, unknown
-from build_rules.engine.step import Command, Group, Node, Step, input_paths, is_outside, output_paths
+from build_rules.engine.step import Command, Group, Node, Step, input_paths, is_outside, optional_path, output_paths
 
 
 class Makers:
@@ -49,23 +51,45 @@ class Graph:
         self._add_families()
         self.needs = {name: self._needs_of(node) for name, node in self.nodes.items()}
         self.wants = {name: node.wants for name, node in self.nodes.items() if not isinstance(node, Group)}
-        self._before = {name: [*needs, *self.wants.get(name, ())] for name, needs in self.needs.items()}
+        # The needs that each step can do without: the makers of its optional input.
+        self.optional = {name: self.makers.of(optional_path(it)) for name, it in self.steps.items() if it.optional}
+        self.drop_circular_options(lambda name: self.needs[name])
         try:
-            graphlib.TopologicalSorter(self._before).prepare()
+            graphlib.TopologicalSorter({name: self._before(name) for name in self.needs}).prepare()
         except graphlib.CycleError as error:
             cycle = " -> ".join(error.args[1])
             fix = "let no task read a file or folder that holds its own results"
             raise EdgeError(f"these tasks wait for each other: {cycle}", fix=fix) from None
 
+    def drop_circular_options(self, needs: Callable[[str], Iterable[str]]) -> None:
+        """Take its optional input from each step whose own outputs that input is made from."""
+        for name, makers in list(self.optional.items()):
+            if name in reachable(makers, needs):
+                step = self.steps[name]
+                inputs = {role: value for role, value in step.inputs.items() if role != step.optional}
+                self.steps[name], self.needs[name] = replace(step, inputs=inputs, optional=""), self.firm_needs(name)
+                del self.optional[name]
+
+    def firm_needs(self, name: str) -> list[str]:
+        """Return the tasks that a task cannot do without."""
+        return [need for need in self.needs[name] if need not in self.optional.get(name, ())]
+
+    def _before(self, name: str) -> list[str]:
+        return [*self.needs[name], *self.wants.get(name, ())]
+
     def upstream(self, name: str, through: Callable[[str], bool] = lambda name: True) -> list[str]:
         """Return the steps that a task needs, directly or not. Search only the tasks that `through` accepts."""
         return self._reach(name, lambda each: filter(through, self.needs[each]))
 
+    def firmly_upstream(self, name: str) -> list[str]:
+        """Return the steps that a task cannot do without, directly or not."""
+        return self._reach(name, self.firm_needs)
+
     def downstream(self, name: str, *, wanting: bool = False) -> list[str]:
-        """Return the steps that need a task, directly or not. With `wanting`, add those that only want it."""
+        """Return the steps that cannot do without a task, directly or not. With `wanting`, add those that want it."""
         users = defaultdict(list)
-        for user, needs in (self._before if wanting else self.needs).items():
-            for need in needs:
+        for user in self.needs:
+            for need in (*self.firm_needs(user), *(self.wants.get(user, ()) if wanting else ())):
                 users[need].append(user)
         return self._reach(name, lambda each: users[each])
 

@@ -2,12 +2,13 @@
 
 import re
 import urllib.parse
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from build_rules.base.json_file import json_bytes
 from build_rules.engine.state import write_whole
@@ -28,6 +29,19 @@ class Record(Struct, frozen=True):
 
 class _LastRun(Struct):
     steps: list[Record]
+
+
+def folded(records: Mapping[str, Record], owner_of: Callable[[str], str]) -> Iterable[Record]:
+    """Count each part's time, and its failure, as its task's. A part that alone had work to do keeps its row."""
+    rows = dict(records)
+    for name, record in records.items():
+        if (task := owner_of(name)) == name or record.outcome == "skipped":
+            continue
+        if record.outcome == "failed":
+            rows[task] = replace(rows.pop(name), task=task)
+        elif (row := rows.get(task)) and (row.outcome != "current" or record.outcome == "current"):
+            rows[task] = replace(row, seconds=round(row.seconds + rows.pop(name).seconds, 3))
+    return rows.values()
 
 
 def write_last_run(records: Iterable[Record]) -> None:

@@ -20,7 +20,7 @@ from build_rules.base.errors import EdgeError, broken_link
 from build_rules.base.result import Result
 from build_rules.engine.files import Digests, File, Tree, inside, read_tree, walk
 from build_rules.engine.job import OUTSIDE, Job
-from build_rules.engine.step import Input, Source, Step, is_outside, map_input, normalise
+from build_rules.engine.step import Input, Source, Step, is_outside, map_input, normalise, optional_path
 from build_rules.engine.store import Store
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Program
@@ -82,7 +82,11 @@ class Resolver:
     def resolve(self, step: Step, digests: Digests) -> Resolved:
         self._plugin = self._plugin or plugin_digest(digests)
         staging = _Staging(self.tree, digests, self._plugin)
-        inputs = {role: map_input(value, functools.partial(staging.add, role)) for role, value in step.inputs.items()}
+        inputs = {
+            role: map_input(value, functools.partial(staging.add, role))
+            for role, value in step.inputs.items()
+            if role != step.optional or self.tree(optional_path(step), digests) is not None
+        }
         action, file = _locate_action(step)
         job = Job(
             action=action,

@@ -24,6 +24,7 @@ class Receipt(Struct, frozen=True):
     job: Job
     entry: Entry
     shared: str = ""  # The `Runner.remote_id` of the remote cache that has this result.
+    part_of: str = ""  # As in the Step. It is kept here because a run that takes the shortcut has no graph.
 
 
 class _File(Struct):

@@ -52,6 +52,11 @@ class Step(Struct, frozen=True):
     after: Sequence[str] = ()  # Tasks that run first, if the command runs them anyway. They are not in the key.
     # Tasks that run first. If one fails, so does this step, unless the fault is skippable. They are not in the key.
     wants: Sequence[str] = ()
+    # The key of an input, one path, that the action can do without. If the run needs that path for nothing else and it
+    # cannot be built, or if it is made from this step's own outputs, the action does not get it.
+    optional: str = ""
+    # A task that this step does some of the work of. The step prints no line of its own, and fails under that name.
+    part_of: str = ""
 
     def __post_init__(self) -> None:
         """Turn sets and iterators, such as Path.glob's, into lists. The engine reads each field many times."""
@@ -164,6 +169,10 @@ def map_input(value: Any, convert: Callable[[Any, str], Item]) -> Item | list[It
 
 def input_paths(step: Step) -> Iterator[str]:
     return (normalise(source.path if isinstance(source, Input) else source) for source in input_sources(step))
+
+
+def optional_path(step: Step) -> str:
+    return normalise(str(step.inputs[step.optional]))
 
 
 def output_paths(step: Step) -> list[str]:
