@@ -37,6 +37,11 @@ class ToolError(EdgeError):
     """An external program failed. The step's log has its full output."""
 
 
+def either(fixes: Iterable[str]) -> str:
+    """Join fixes, any one of which will do, as the `fix` of an EdgeError."""
+    return "\n   or: ".join(fixes)
+
+
 def broken_link(path: str | os.PathLike[str], where: str = "") -> EdgeError | None:
     """Return an error if the path, or a folder above it, is a symbolic link whose target does not exist."""
     path = os.fspath(path)

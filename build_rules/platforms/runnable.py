@@ -56,7 +56,8 @@ def make_image(
     verdict = check_firmware(linked, report, list(board.regions_with(flash_size)), {}, larger_flash, file)
     if verdict.fault and verdict.skippable and (addresses := catalog.emulator(board).extra_ram):
         extra = Region(catalog.EXTRA_RAM, addresses.start, len(addresses), "arenas (in the emulator only)", ram=True)
-        board = replace(board, regions=(*board.regions, extra), placement=replace(board.placement, arena=extra.name))
+        placement = replace(board.placement, arena=extra.name, second_arena=None)
+        board = replace(board, regions=(*board.regions, extra), placement=placement)
         link(
             objects=objects,
             runtime=runtime,

@@ -37,6 +37,7 @@ class Backend(Struct, frozen=True):
     accelerator: Accelerator | None = None
     on_gpu: bool = False
     tunable: bool = False
+    fits_arenas: bool = False  # Whether it can trade speed for RAM on a microcontroller, and so takes `max_arena`.
     timed_with: str = ""  # If its code cannot time each layer: a backend with the same kernels that can.
     exportable: bool = False  # Whether its code for a microcontroller is a portable library.
     default_sdks: tuple[str, ...] = ()  # For a board.toml that lists no `sdks`.
@@ -52,7 +53,9 @@ class Backend(Struct, frozen=True):
 
 _RULES = "build_rules.rules.backends"
 BACKENDS = {
-    "tvm": Backend(f"{_RULES}.tvm:COMPILED", ("microcontroller", "linux"), tunable=True, exportable=True),
+    "tvm": Backend(
+        f"{_RULES}.tvm:COMPILED", ("microcontroller", "linux"), tunable=True, fits_arenas=True, exportable=True
+    ),
     "tvm-vm": Backend(f"{_RULES}.tvm:VIRTUAL_MACHINE", int16=False, tunable=True, timed_with="tvm"),
     "tvm-opencl": Backend(f"{_RULES}.tvm:OPENCL", int16=False, tunable=True, on_gpu=True),
     "litert": Backend(

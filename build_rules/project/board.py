@@ -20,7 +20,7 @@ class Region(Struct, frozen=True, forbid_unknown_fields=True):
     holds: str  # A description of its contents, for the memory report.
     ram: bool = False  # Whether an arena can be placed in it.
     flash_offset: int | None = None  # For memory-mapped flash: the flash offset that appears at `origin`.
-    savings: str = "a smaller or int8 model, fewer models, or less in the app"  # Advice for an overflow.
+    savings: str = ""  # What would use less of it, for an overflow that no setting is known to mend.
 
 
 class Placement(Struct, frozen=True, forbid_unknown_fields=True):
@@ -30,6 +30,11 @@ class Placement(Struct, frozen=True, forbid_unknown_fields=True):
     heap: str
     stack: str
     weights: str
+    second_arena: str | None = None  # For the tensors that the arena's region has no room for.
+
+    @property
+    def arenas(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((self.arena, self.second_arena or self.arena)))
 
 
 class Chip(Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,6 +46,7 @@ class Chip(Struct, frozen=True, forbid_unknown_fields=True):
     flash_mode: str | None = None
     flash_mhz: int | None = None  # The flash clock that the image's header tells the ROM to use.
     psram: bool = False  # Whether modules with this chip can have PSRAM. Only an SDK's build can use it.
+    psram_bytes: int = 0x400000  # How much of it can be mapped: ESP-IDF 5.5.1, esp_system/ld/esp32/memory.ld.in.
 
 
 class Wiring(Struct, frozen=True, forbid_unknown_fields=True):
@@ -97,7 +103,7 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
                 raise ValueError(f"`{key}` has a quote that is not closed, or ends in a backslash") from None
         if strays := [sdk for sdk in self.sdks or () if sdk not in SDKS]:
             raise ValueError(unknown("sdk", strays[0], SDKS))
-        if strays := [name for name in astuple(self.placement) if name not in names]:
+        if strays := [name for name in astuple(self.placement) if name and name not in names]:
             raise ValueError(f"[placement] names {strays[0]}, which is not among the regions")
         if unclocked := [mhz for mhz in self.cpu_mhz if str(mhz) not in self.uart.clock_mhz]:
             raise ValueError(f"[uart] clock_mhz has no entry for a cpu_mhz of {unclocked[0]}")

@@ -31,6 +31,12 @@ def _shipped_firmware(name: str) -> Path:
     return SHIPPED / name
 
 
+@functools.cache
+def shipped_boards() -> dict[str, Path]:
+    """Return the `board.toml` of each board that ships with the plugin."""
+    return {file.parent.name: file for file in sorted(SHIPPED.glob("boards/*/board.toml"))}
+
+
 def board_names() -> list[str]:
     folders = filter(os.path.isdir, ("firmware/boards", f"{SHIPPED}/boards"))
     listed = ((folder, name) for folder in folders for name in os.listdir(folder))

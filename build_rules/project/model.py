@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from build_rules.base.signature import c_prefix
 from build_rules.project.backends import BACKENDS
-from build_rules.project.board import Board, Region, Speed
+from build_rules.project.board import Board, Placement, Region, Speed
 from build_rules.project.formats import KMODEL, Format
 from build_rules.project.schema import Gates, InputSpec, Preference, Quantise
 from build_rules.project.sdks import SDKS, owns_layout
@@ -172,6 +173,8 @@ class Memory(Struct, frozen=True):
     budget: Mapping[str, int]  # Bytes by region.
     sdk_budget: Mapping[str, str] = {}  # Replaces `budget` if an SDK owns the layout. Parsed once it has linked.
     arena_section: str | None = None  # In the export: a section's name, or "psram".
+    max_arena: int | None = None
+    second_arena: str | None = None  # The name of a region.
 
 
 class CommonTarget(Struct, frozen=True, kw_only=True):
@@ -231,6 +234,16 @@ class Target(CommonTarget, frozen=True, kw_only=True):
         usual = SDKS[self.sdk].usual_mhz if self.sdk and self.cpu_mhz_is_default else None
         flash = self.flash_mode or self.board.chip.flash_mode, self.board.chip.flash_mhz
         return Speed(usual or self.cpu_mhz, *flash, self.sdk_owns_layout, self.memory.arena_section == "psram")
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether a trial link decides how much RAM the models get: see rules/fit.py."""
+        in_psram = self.sdk is not None and self.memory.arena_section == "psram"
+        return BACKENDS[self.backend].fits_arenas and self.memory.max_arena is None and not in_psram
+
+    @property
+    def placement(self) -> Placement:
+        return replace(self.board.placement, arena=self.memory.arena, second_arena=self.memory.second_arena)
 
     @property
     def regions(self) -> tuple[Region, ...]:

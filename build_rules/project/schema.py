@@ -97,7 +97,10 @@ class MemoryTable(Table, frozen=True):
     """`[memory]`, for microcontrollers. Each board's page names its regions."""
 
     arena: str | None = None
-    """The region for the models' working memory. By default the board's choice."""
+    """The one region for the models' working memory. By default the board's choice, which may be two regions."""
+    max_arena: Size | None = None
+    """The most RAM for each model, which gets [the fastest plan that fits](memory.md#fitting-the-chip). By default
+    what the region has left."""
     arena_section: str | None = None
     """In the [export](export.md#where-the-arena-goes) and with an SDK: `"psram"`, or a section."""
     heap: Size = 0

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -29,7 +30,11 @@ _LARGEST_RESERVE = 1 << 28  # With a larger heap or stack, addresses wrap and th
 
 
 def load_board(name: str) -> Board | LinuxBoard:
-    document = Document(firmware_folder(f"boards/{name}") / "board.toml")
+    return read_board(firmware_folder(f"boards/{name}") / "board.toml")
+
+
+def read_board(file: Path) -> Board | LinuxBoard:
+    document = Document(file)
     return document.convert(LinuxBoard) if "linux" in document.data else document.convert(Board)
 
 
@@ -192,4 +197,17 @@ def _memory(document: Document, file: TargetFile, board: Board, flash_size: int)
             if region.name in budget:
                 raise document.error(keys, f"{region.name} has two budgets")
             budget[region.name] = parse_size(document, keys, limit, whole=region.length)
-    return Memory(arena, sizes["heap"], sizes["stack"], budget, sdk_budget, table.arena_section)
+    max_arena = _max_arena(document, file, board)
+    # An SDK has its own linker script, with no place for a second arena.
+    second = board.placement.second_arena if table.arena is None and file.sdk is None else None
+    return Memory(arena, sizes["heap"], sizes["stack"], budget, sdk_budget, table.arena_section, max_arena, second)
+
+
+def _max_arena(document: Document, file: TargetFile, board: Board) -> int | None:
+    keys = ("memory", "max_arena")
+    if file.memory.max_arena is None:
+        return None
+    if not backend_named(board.backend, "microcontroller").fits_arenas:
+        what = f'backend "{board.backend}" has one memory plan for a model, so it cannot follow `max_arena`'
+        raise document.error(keys, what, "remove `max_arena`; to fail above a size, set `budget`")
+    return parse_size(document, keys, file.memory.max_arena)

@@ -10,7 +10,7 @@ from build_rules.engine.step import Group, Node, Step, output_paths
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.load import Project, RefusedTarget, load_project
 from build_rules.project.model import Target
-from build_rules.rules.codegen import rule_of
+from build_rules.rules.codegen import generating_task, rule_of
 from build_rules.rules.export import export_nodes
 from build_rules.rules.firmware import firmware_steps
 from build_rules.rules.flash import flash_steps
@@ -69,7 +69,7 @@ def _model_nodes(project: Project) -> Iterator[Node]:
         yield from rule_of(model.format.backend).source_steps(model) if model.format.backend else model_steps(model)
     for model in {(model.name, model.variant): model for each in project.targets for model in each.models}.values():
         users = [target for target in project.targets if model in target.models]
-        yield from rule_of(users[0].backend).reference_steps(model, [f"codegen:{target.name}" for target in users])
+        yield from rule_of(users[0].backend).reference_steps(model, list(map(generating_task, users)))
 
 
 def target_nodes(target: Target | LinuxTarget) -> Iterator[Node]:

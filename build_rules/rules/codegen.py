@@ -14,7 +14,9 @@ from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Model, Target
 from build_rules.rules.model import reference_steps
 from build_rules.tools.identity import Tool
-from build_rules.tools.programs import Program
+from build_rules.tools.programs import Package, Program
+
+COMPILER = [Package(name) for name in ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "tflite", "jinja2")]
 
 
 class Rule(Struct, frozen=True):
@@ -60,6 +62,11 @@ def codegen_step(
         options={"preprocessing": {model.name: model.preprocessing for model in target.models}, **options},
         tools=tools,
     )
+
+
+def generating_task(target: Target | LinuxTarget) -> str:
+    """The first step that compiles a target's models. It is the one that takes a tuning log's schedules."""
+    return f"_draft:{target.name}" if isinstance(target, Target) and target.is_fitted else f"codegen:{target.name}"
 
 
 def model_files(target: Target | LinuxTarget, *, unrolled: bool = False) -> dict[str, dict[str, Path]]:

@@ -12,6 +12,8 @@ from build_rules.project.model import Target
 from build_rules.rules.sources import neighbours
 from build_rules.tools.programs import Package
 
+_Inputs = Mapping[str, Source | Sequence[Source]]
+
 
 def firmware_steps(target: Target) -> Iterator[Node]:
     """A target with its own app or an SDK also gets a harness: the built-in app, linked with the same models."""
@@ -22,7 +24,7 @@ def firmware_steps(target: Target) -> Iterator[Node]:
     for model in target.models:
         files: list[Source] = [codegen / f"{model.prefix}{end}" for end in (".h", ".c", "_weights.S", "_weights.bin")]
         files += model_headers(target)
-        yield _compile(
+        yield from _from_generated(
             target, f"models/{model.prefix}", "model", {"files": files}, model_flags=target.board.model_flags
         )
     yield _compile(
@@ -43,14 +45,15 @@ def firmware_steps(target: Target) -> Iterator[Node]:
         "descriptions": [codegen / f"{model.prefix}.json" for model in target.models],
         "selftests": [model.selftest for model in target.models],
     }
-    yield _compile(target, "builtin", "builtin_app", builtin)
+    yield from _from_generated(target, "builtin", "builtin_app", builtin)
 
     shipped_app = "builtin" if target.app is None else "app"
     if target.sdk is None:
         yield _link(target, f"firmware:{name}", target.output("."), shipped_app, target.memory.heap)
     if target.sdk is None and target.app is not None:
         app, *include = neighbours([target.app, *target.include])
-        yield _compile(target, "app", "app", {"app": app, "include": include, "runtime": runtime, "headers": headers})
+        inputs: _Inputs = {"app": app, "include": include, "runtime": runtime, "headers": headers}
+        yield from _from_generated(target, "app", "app", inputs)
     if target.needs_harness:
         yield _link(target, f"_firmware:{name}:harness", target.output("harness"), "builtin", heap=0)
 
@@ -69,9 +72,33 @@ def _board_file(target: Target, name: str) -> Input:
     return Input(target.board_folder / name, at=Path("firmware", "boards", target.board_name, name).as_posix())
 
 
-def _compile(
-    target: Target, part: str, kind: str, inputs: Mapping[str, Source | Sequence[Source]], **options: object
-) -> Step:
+def _from_generated(target: Target, part: str, kind: str, inputs: _Inputs, **options: object) -> Iterator[Step]:
+    """Compile a part that reads generated files. If the target has a draft, that comes first: see rules/fit.py."""
+    step = _compile(target, part, kind, inputs, **options)
+    if not target.is_fitted:
+        yield step
+        return
+    final, drafted = target.output("codegen"), target.output(f"draft/objects/{part}")
+    lists = {role: each for role, each in inputs.items() if isinstance(each, list)}
+    generated = [path for each in lists.values() for path in each if isinstance(path, Path) and path.parent == final]
+    drafts = {path: target.output(f"draft/code/{path.name}") for path in generated}
+    # A draft is compiled under the final file's path, which ends up in the objects.
+    staged = {
+        role: [Input(drafts[path], at=path.as_posix()) if path in drafts else path for path in each]
+        for role, each in lists.items()
+    }
+    yield replace(step, inputs={**inputs, **staged}, outputs={"objects": f"{drafted}/"})
+    yield replace(
+        step,
+        name=step.name.replace("_compile", "_recompile", 1),
+        action="build_rules.platforms.toolchain.compile:compile_again",
+        inputs={**inputs, "drafts": list(drafts.values()), "finals": generated, "drafted": drafted},
+        options={**step.options, "compiler": step.action},
+        part_of=f"firmware:{target.name}",
+    )
+
+
+def _compile(target: Target, part: str, kind: str, inputs: _Inputs, **options: object) -> Step:
     return Step(
         name=f"_compile:{target.name}:{part.replace('models/', 'model:')}",
         action=f"build_rules.platforms.toolchain.compile:compile_{kind}",
@@ -110,7 +137,7 @@ def _link(target: Target, name: str, folder: Path, app: str, heap: int) -> Step:
             "toolchain": board.toolchain,
             "flags": board.flags,
             "regions": target.regions,
-            "placement": replace(board.placement, arena=target.memory.arena),
+            "placement": target.placement,
             "heap": heap,
             "stack": target.memory.stack,
             "remark": remark,

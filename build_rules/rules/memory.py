@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from build_rules.engine.step import Step
+from build_rules.project.backends import BACKENDS
 from build_rules.project.board import Region
 from build_rules.project.model import Target
+from build_rules.rules.fit import with_remedies
 from build_rules.rules.sources import inputs_of
 from build_rules.tools.programs import Package
 
@@ -14,7 +16,13 @@ _TOOLS = (Package("pyelftools"), Package("rich"))
 
 def memory_steps(target: Target) -> Iterator[Step]:
     """Check the linked firmware against its board's, or its SDK's, memory regions."""
-    yield _of_sdk(target) if target.sdk_owns_layout else _of_board(target)
+    check = plain_check(target)
+    yield with_remedies(target, check) if BACKENDS[target.backend].fits_arenas else check
+
+
+def plain_check(target: Target) -> Step:
+    """Declare a `memory:T` that knows nothing of the models."""
+    return _of_sdk(target) if target.sdk_owns_layout else _of_board(target)
 
 
 def _of_board(target: Target) -> Step:
@@ -54,7 +62,6 @@ def _of_sdk(target: Target) -> Step:
         options={
             "budget": dict(target.memory.sdk_budget),
             "prefixes": [model.prefix for model in target.models],
-            "psram_is_free": target.board.chip.psram and not target.memory.arena_section,
             "flash_size": target.flash_size,
             "file": target.file,
         },

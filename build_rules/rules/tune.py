@@ -13,6 +13,7 @@ from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 from build_rules.project.schema import Preference
 from build_rules.rules import flash, linux_run
+from build_rules.rules.codegen import generating_task
 
 TUNE_DOC = "Measure the schedules of a target's kernels, and keep the fastest"
 _TRIALS = Flag("trials", "how many schedules to try for each kernel, beside its default (default: all)")
@@ -48,7 +49,7 @@ def with_tuning(target: Target | LinuxTarget, nodes: Iterable[Node], generated: 
         return
     has_log = log in generated or os.path.lexists(log)  # If it is a broken link, `codegen:T` says so.
     for node in nodes:
-        if has_log and node.name == f"codegen:{target.name}" and isinstance(node, Step):
+        if has_log and node.name == generating_task(target) and isinstance(node, Step):
             node = replace(
                 node,
                 action="build_rules.tuning.codegen:generate",

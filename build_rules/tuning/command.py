@@ -16,6 +16,7 @@ from build_rules.platforms.devices.link import Say
 from build_rules.platforms.devices.ports import VIRTUAL
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
+from build_rules.rules.codegen import generating_task
 from build_rules.rules.tune import log_of, space_of
 from build_rules.tuning.bench import Bench
 from build_rules.tuning.choice import Choice
@@ -112,7 +113,7 @@ def _earlier_log(target: Target | LinuxTarget, port: str | None, say: Say) -> Lo
 
 def _list_kernels(target: Target | LinuxTarget, workbench: Workbench) -> tuple[list[Kernel], str]:
     """Return the kernels, and a key that changes with the models, the compiler and doit-edge."""
-    codegen, listing = steps_of(target)[f"codegen:{target.name}"], workbench.folder / "kernels.json"
+    codegen, listing = steps_of(target)[generating_task(target)], workbench.folder / "kernels.json"
     step = Step(
         name="kernels",
         action="build_rules.tuning.codegen:list_kernels",

@@ -19,6 +19,7 @@ from build_rules.platforms.devices.ports import VIRTUAL, open_port
 from build_rules.project.model import Target
 from build_rules.rules.firmware import model_headers
 from build_rules.rules.image import hardware, runnable_task
+from build_rules.rules.memory import plain_check
 from build_rules.rules.tune import space_of
 from build_rules.tuning.bench import ModelCost, RejectedError, checked_runs, code_of
 from build_rules.tuning.journal import Outcome, Trial
@@ -49,7 +50,7 @@ class ChipBench:
             models=(replace(target.models[0], name=TRIALS),),
             app=None,
             sdk=None,
-            memory=replace(target.memory, heap=0, budget={}),
+            memory=replace(target.memory, heap=0, budget={}, max_arena=0),  # A batch is never planned again.
         )
 
     def check(self) -> str:
@@ -207,6 +208,7 @@ class ChipBench:
             options={"toolchain": board.toolchain, "flags": board.flags},
             tools=catalog.build_tools(board),
         )
+        steps[f"memory:{target.name}"] = plain_check(target)
         steps[app.name] = replace(app, inputs={**app.inputs, "selftests": [selftest]})
         own = link.inputs["objects"]
         assert isinstance(own, list)

@@ -7,6 +7,8 @@
 #include "edge_console.h"
 
 extern char __bss_start[], __bss_end[], __arenas_start[], __arenas_end[];
+/* Only a board with a second region for arenas defines these. */
+extern char __second_arenas_start[] __attribute__((weak)), __second_arenas_end[] __attribute__((weak));
 extern void (*__init_array_start[])(void), (*__init_array_end[])(void);
 
 int main(int argc, char **argv);
@@ -29,6 +31,9 @@ void edge_start(void) {
     edge_board_init();
     /* Clearing large arenas takes time, so it is done after the watchdogs are off. */
     memset(__arenas_start, 0, (size_t)(__arenas_end - __arenas_start));
+    if (__second_arenas_start) {
+        memset(__second_arenas_start, 0, (size_t)(__second_arenas_end - __second_arenas_start));
+    }
     edge_stack_paint();
     edge_say("build %s, CPU at %u MHz", edge_build_id(), (unsigned)edge_cpu_mhz());
     for (void (**construct)(void) = __init_array_start; construct < __init_array_end; construct++) {

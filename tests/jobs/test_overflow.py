@@ -40,13 +40,14 @@ def test_a_heap_of_216k_fails_with_the_linkers_count_and_the_advice_fits(example
     assert re.search(r"dram0_1_seg +51,200 +110,032 +46\.5% +\[#{9}\.{11}\]", example.doit("memory:esp32"))
 
 
-def test_a_broken_budget_fails_and_moving_the_arena_mends_it(example):
+def test_a_broken_budget_fails_and_the_default_room_keeps_it(example):
     used = {row["name"]: row["used"] for row in example.json("build/esp32/memory.json")["regions"]}["dram0_0_seg"]
     memory = f"[memory]\nbudget = {{ dram0_0_seg = {used - 100} }}\n"
-    example.add_target("esp32", ["digits"], memory)
+    example.add_target("esp32", ["digits"], memory + 'max_arena = "8K"')
     output = example.fails()
     assert "dram0_0_seg is over its budget by 100 bytes" in output
-    example.add_target("esp32", ["digits"], memory + re.search(r'fix: set (arena = "\w+")', output)[1])
+    assert "fix: remove `max_arena` under [memory]" in output
+    example.add_target("esp32", ["digits"], memory)
     assert "self-test passed" in example.doit("flash:esp32", "--port", "virtual")
 
 

@@ -1,9 +1,14 @@
 """The action of `codegen:T` for a microcontroller. It writes each model as C, a header and a file of weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from build_rules.backends.tvm.models import Model, emit_each, summary
+from build_rules.backends.refusals import naming_users_file
+from build_rules.backends.tvm.generated import summary_of, write_schedules
+from build_rules.backends.tvm.models import load_each
+from build_rules.backends.tvm.plans import Plans
+from build_rules.backends.tvm.variants import smaller_models
+from build_rules.base.errors import EdgeError, either
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.result import Result
 from build_rules.compiler.c.files import write_c
@@ -23,19 +28,42 @@ def generate(
     preprocessing: Mapping[str, Preprocessing] = {},
     prefer: Preference = "speed",
     schedules: Mapping[str, Schedule] = {},
+    max_arena: int | None = None,
+    file: str = "",
+    is_draft: bool = False,
 ) -> Result:
     """Write `P.h`, `P.c`, `P_weights.bin`, `P_weights.S` and `P.json` for each model, where P is its C prefix.
 
-    A model that has `preprocessing` needs its `sources` entry: the same model before the build quantised it.
+    A model that has `preprocessing` needs its `sources` entry: the same model before the build quantised it. `file`
+    is the target's file, which sets `max_arena`. A draft has no summary, since its plans may yet change.
     """
+    lines = []
+    for model in load_each(models, sources, preprocessing):
+        with naming_users_file(model.file, model.preprocessing):
+            plans = Plans(model, isa, prefer, schedules)
+            if max_arena is None or plans.fastest.regions[0] <= max_arena:
+                plans.write((), folder)
+                lines.append(summary_of(model.name, folder))
+            elif (plan := plans.within(max_arena)).regions[0] <= max_arena:
+                plans.write(plan.regions, folder)
+                lines += summary_of(model.name, folder), *plans.concession(plan, "`max_arena`")
+            else:
+                raise _too_large(plans, max_arena, file)
+    write_schedules(schedules, folder)
+    return Result(summary="" if is_draft else "\n".join(lines))
 
-    def emit(model: Model) -> str:
-        program = build_program(model.graph, isa, prefer, schedules)
-        code = describe(model.name, model.graph, program)
-        write_c(code, program, folder, model.preprocessing_in_c(code))
-        return summary(len(program.calls), code)
 
-    return Result(summary=emit_each(models, sources, preprocessing, emit))
+def _too_large(plans: Plans, max_arena: int, file: str) -> EdgeError:
+    def also(models: Sequence[Plans]) -> str | None:
+        return "" if models[0].smallest.regions[0] <= max_arena else None
+
+    least = f"set max_arena = {plans.smallest.regions[0]} or more under [memory]"
+    return EdgeError(
+        f"{plans.model.name} does not fit a `max_arena` of {max_arena:,} bytes",
+        where=file,
+        details=[plans.peak()],
+        fix=either([least, *smaller_models([plans], max_arena, file, also)]),
+    )
 
 
 def generate_trial(

@@ -1,6 +1,6 @@
 """The part of `codegen:T` that all TVM backends share: read each model, and call the backend's `emit`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,11 +17,27 @@ from build_rules.project.model import Preprocessing
 class Model:
     name: str
     graph: Graph
+    file: Path
     source: Path  # The same model before the build quantised it.
     preprocessing: Preprocessing | None
 
     def preprocessing_in_c(self, code: ModelCode) -> str:
         return preprocessing_in_c(code, self.source, self.preprocessing) if self.preprocessing else ""
+
+
+def load_each(
+    models: Mapping[str, Path],
+    sources: Mapping[str, Path] = {},
+    preprocessing: Mapping[str, Preprocessing] = {},
+    *,
+    int16: bool = True,
+) -> Iterator[Model]:
+    """For `int16`, see `load_graph`."""
+    check_names(models)
+    for name, path in models.items():
+        with naming_users_file(path, preprocessing.get(name)):
+            graph = load_graph(path, int16=int16)
+        yield Model(name, graph, path, sources.get(name, path), preprocessing.get(name))
 
 
 def emit_each(
@@ -32,16 +48,9 @@ def emit_each(
     *,
     int16: bool = True,
 ) -> str:
-    """`emit` writes a model's files, and returns its part of the summary. For `int16`, see `load_graph`."""
-    check_names(models)
+    """`emit` writes a model's files, and returns its part of the summary."""
     lines = []
-    for name, path in models.items():
-        with naming_users_file(path, preprocessing.get(name)):
-            model = Model(name, load_graph(path, int16=int16), sources.get(name, path), preprocessing.get(name))
-            lines.append(f"{name}: {emit(model)}")
+    for model in load_each(models, sources, preprocessing, int16=int16):
+        with naming_users_file(model.file, model.preprocessing):
+            lines.append(f"{model.name}: {emit(model)}")
     return "\n".join(lines)
-
-
-def summary(layers: int, code: ModelCode, memory: str = "") -> str:
-    memory = memory or f"arena {code.arena_bytes:,} bytes"
-    return f"{layers} layer{'' if layers == 1 else 's'}, {memory}, weights {code.weight_bytes:,} bytes"

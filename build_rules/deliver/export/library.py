@@ -7,8 +7,9 @@ from pathlib import Path
 
 import msgspec
 
+from build_rules.base.outline import OutlinedCode
 from build_rules.base.result import Result
-from build_rules.base.signature import ModelCode, SelfTest
+from build_rules.base.signature import SelfTest
 from build_rules.base.templates import environment
 from build_rules.deliver.export.flags import Flags
 from build_rules.model.c_interface.model_files import comment, float_literal
@@ -20,7 +21,7 @@ _BYTES_TO_A_LINE = 24
 @dataclass(frozen=True)
 class _Model:
     prefix: str
-    code: ModelCode
+    code: OutlinedCode
     test: SelfTest
     inputs: list[bytes]  # Of the self-test's sample.
     outputs: list[bytes]
@@ -61,11 +62,18 @@ def export(
         weights = (codegen / f"{prefix}_weights.bin").read_bytes()
         write("model/weights.c.j2", f"src/{prefix}-weights.c", model=model, weights=weights)
     warnings = [f"the export leaves out these of the board's model_flags: {' '.join(flags.left_out)}"]
-    return Result(f"the library {name} is in {shown_as}; see its README.md", tuple(warnings * bool(flags.left_out)))
+    warnings *= bool(flags.left_out)
+    warnings += [
+        f"{model.code.name} needs two regions of RAM on this board. The export puts both arenas in one section, unless"
+        f" you define {model.prefix.upper()}_ARENA2_PLACE; for a single arena, set `max_arena` under [memory]"
+        for model in models
+        if model.code.second_arena_bytes
+    ]
+    return Result(f"the library {name} is in {shown_as}; see its README.md", tuple(warnings))
 
 
 def _read_model(prefix: str, codegen: Path, sample: Path) -> _Model:
-    code = msgspec.json.decode((codegen / f"{prefix}.json").read_bytes(), type=ModelCode)
+    code = msgspec.json.decode((codegen / f"{prefix}.json").read_bytes(), type=OutlinedCode)
     return _Model(
         prefix,
         code,

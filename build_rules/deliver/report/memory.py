@@ -100,7 +100,7 @@ def memory_of(target: Target | LinuxTarget, build: Build) -> Memory:
     checked = MemoryFindings()
     if not build.why_missing(findings):
         checked = msgspec.json.decode(findings.read_bytes(), type=MemoryFindings)
-    of_models = {f"{model.prefix}_{part}" for model in target.models for part in ("arena", "weights")}
+    of_models = {f"{model.prefix}_{part}" for model in target.models for part in ("arena", "arena2", "weights")}
     try:
         if isinstance(target, LinuxTarget):
             return _of_bundle(target, build, checked, of_models)

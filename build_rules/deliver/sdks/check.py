@@ -1,18 +1,20 @@
 """The action of `memory:T` for firmware that an SDK links. The regions come from the SDK's linker map."""
 
-from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
+from build_rules.backends.tvm.memory import lazy_planner
+from build_rules.backends.tvm.settings import Choices, Compiler
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.deliver.sdks.linked import Linked
-from build_rules.platforms.memory.advice import occupant
-from build_rules.platforms.memory.analysis import RegionUse, analyse
+from build_rules.platforms.memory.advice import Overflow, Planner, advise, occupant
+from build_rules.platforms.memory.analysis import analyse
 from build_rules.platforms.memory.check import publish
 from build_rules.platforms.memory.partition_file import USUAL_OFFSET, read_partitions
 from build_rules.platforms.memory.partitions import fit, flash_faults
 from build_rules.platforms.memory.report import Findings, ImageSize
-from build_rules.platforms.memory.verdict import budget_in, faults_in, limit_of, symbol_sizes
+from build_rules.platforms.memory.verdict import Advice, budget_in, faults_in, symbol_sizes
 
 
 def check_firmware(
@@ -24,9 +26,11 @@ def check_firmware(
     report: Path,
     budget: dict[str, str],
     prefixes: list[str],
-    psram_is_free: bool,
     flash_size: int,
     file: str,
+    compiler: Compiler,
+    choices: Choices,
+    **files: Any,
 ) -> Result:
     """`partitions` holds the target's own table, if it names one. The image must fit that table and the SDK's."""
     analysis, record = analyse(elf, map_file), Linked.read(linked)
@@ -34,12 +38,12 @@ def check_firmware(
         limits = budget_in(budget, analysis)
     except EdgeError as error:
         raise EdgeError(error.what, where=file, fix=error.fix) from None
-    arenas = {f"{prefix}_arena" for prefix in prefixes}
-    of_models = arenas | {f"{prefix}_weights" for prefix in prefixes}
+    of_models = {f"{prefix}_{part}" for prefix in prefixes for part in ("arena", "weights")}
+    planner = lazy_planner(compiler, choices, **files)
     faults = faults_in(
         analysis,
         limits,
-        lambda region: _advice(region, limit_of(region, limits), arenas if psram_is_free else (), file),
+        lambda region: _advice(Overflow(analysis, region, limits), file, planner()),
         lambda symbol: occupant(symbol, of_models),
     )
     warnings, table = list(analysis.warnings), None
@@ -65,12 +69,7 @@ def check_firmware(
     return publish(findings, report, total=True)
 
 
-def _advice(region: RegionUse, limit: int, movable: Collection[str], file: str) -> str:
-    excess = region.used - limit
-    if sum(size for name, size in symbol_sizes(region).items() if name in movable) >= excess:
-        return (
-            f'free {excess:,} bytes; or, if the module has PSRAM, set arena_section = "psram" under [memory] in {file}'
-        )
-    if not region.overflow:
-        return f"free {excess:,} bytes, or raise the budget to {region.used} under [memory] in {file}"
-    return f"free {excess:,} bytes; `doit-edge memory --by archive`, given firmware.map, shows what uses them"
+def _advice(full: Overflow, file: str, planner: Planner) -> Advice:
+    advice = advise(full, file, planner)
+    free = f"free {full.excess:,} bytes; `doit-edge memory --by archive`, given firmware.map, shows what uses them"
+    return Advice(advice.details, advice.fixes or [free])

@@ -37,6 +37,7 @@ class Section(Struct, frozen=True):
     copy: bool
     stored: bool  # Whether its contents are in the image.
     parts: tuple[Part, ...]
+    alignment: int = 0  # 0 where it is not known.
 
 
 class RegionUse(Struct, frozen=True):
@@ -97,7 +98,7 @@ def analyse(
 
     def placed(section: Output, address: int) -> Section:
         copy = address != section.address
-        return Section(section.name, address, section.size, copy, section.stored, parts[id(section)])
+        return Section(section.name, address, section.size, copy, section.stored, parts[id(section)], section.alignment)
 
     sums = memories(placement.regions, pairs)
     return Analysis(

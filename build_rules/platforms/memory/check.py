@@ -1,5 +1,6 @@
 """The action of `memory:T`: print each region's use, write `memory.json`, and fail if a region is too full."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
-from build_rules.platforms.memory.advice import advise, occupant, usages_in
+from build_rules.platforms.memory.advice import Overflow, Planner, advise_on_board, occupant, usages_in
 from build_rules.platforms.memory.analysis import analyse
 from build_rules.platforms.memory.report import Findings, as_json
 from build_rules.platforms.memory.tables import text_of
@@ -22,8 +23,9 @@ def check_firmware(
     budget: dict[str, int],
     larger_flash: dict[int, list[Region]],
     file: str,
+    planner: Callable[[], Planner | None] = lambda: None,
 ) -> Result:
-    """Check firmware that is laid out in its board's regions."""
+    """Check firmware that is laid out in its board's regions. `planner` is called only for an overflow."""
     analysis = analyse(elf, regions=regions)
     for stray in analysis.outside:
         what = f"the section {stray.name} at {stray.address:#x} is in none of the board's regions"
@@ -34,7 +36,9 @@ def check_firmware(
     faults = faults_in(
         analysis,
         budget,
-        lambda region: advise(usages[region.name], list(usages.values()), limits, larger_flash, file),
+        lambda region: advise_on_board(
+            Overflow(analysis, region, budget), list(usages.values()), larger_flash, file, planner()
+        ),
         lambda symbol: occupant(symbol, of_models),
     )
     holds = {region.name: region.holds for region in regions}

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+GUARD_BYTES = 64  # On each side of an arena, as in firmware/apps/builtin/edge_model.h.
+
 
 class Bounds(Struct, frozen=True):
     """A line of a linker script's MEMORY block."""

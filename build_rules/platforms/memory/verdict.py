@@ -1,9 +1,11 @@
 """Checks regions against their lengths and budgets."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
-from build_rules.base.errors import EdgeError, unknown
+from msgspec import Struct
+
+from build_rules.base.errors import EdgeError, either, unknown
 from build_rules.base.text import printable
 from build_rules.platforms.memory.analysis import Analysis, RegionUse
 from build_rules.platforms.memory.names import source_name
@@ -11,6 +13,11 @@ from build_rules.platforms.memory.parts import NAMELESS
 from build_rules.project.sizes import size_in
 
 _OCCUPANTS_SHOWN = 4
+
+
+class Advice(Struct, frozen=True):
+    details: Sequence[str] = ()
+    fixes: Sequence[str] = ()  # Any one of them will do.
 
 
 def budget_in(written: Mapping[str, str], analysis: Analysis) -> dict[str, int]:
@@ -45,19 +52,19 @@ def largest(region: RegionUse) -> list[tuple[str, int]]:
 def faults_in(
     analysis: Analysis,
     budget: Mapping[str, int],
-    advise: Callable[[RegionUse], str] = lambda _: "",
+    advise: Callable[[RegionUse], Advice] = lambda _: Advice(),
     shown: Callable[[str], str] = source_name,
 ) -> list[EdgeError]:
     """Return an error for each region that is too full. `shown` turns a symbol into the name to show."""
-    return [
-        EdgeError(
-            printable(_describe_excess(region, limit_of(region, budget))),
-            details=[printable("largest: " + ", ".join(f"{shown(name)} {size:,}" for name, size in largest(region)))],
-            fix=advise(region),
-        )
-        for region in analysis.regions
-        if region.used > limit_of(region, budget)
-    ]
+    faults = []
+    for region in analysis.regions:
+        if region.used > (limit := limit_of(region, budget)):
+            advice = advise(region)
+            details = ["largest: " + ", ".join(f"{shown(name)} {size:,}" for name, size in largest(region))]
+            details += advice.details
+            what = printable(_describe_excess(region, limit))
+            faults.append(EdgeError(what, details=map(printable, details), fix=either(advice.fixes)))
+    return faults
 
 
 def _describe_excess(region: RegionUse, limit: int) -> str:

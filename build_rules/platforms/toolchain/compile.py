@@ -4,8 +4,11 @@ import shlex
 import shutil
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from build_rules.base.dotted import Dotted, load
 from build_rules.base.result import Result
+from build_rules.platforms.memory.layout import GUARD_BYTES
 from build_rules.platforms.toolchain import configure, gcc
 from build_rules.platforms.toolchain.app import compile_folder, compile_with_library, staging_flags
 from build_rules.project.board import Uart
@@ -13,7 +16,6 @@ from build_rules.project.board import Uart
 _OWN_CODE = ("-Os", "-Wall", "-Wextra")
 _USERS_CODE = ("-O2", "-Wall", "-ffp-contract=off")
 _GUARD = Path(__file__).with_name("guard.S.j2")
-_GUARD_BYTES = 64  # As in firmware/apps/builtin/edge_model.h.
 # The link step assembles this file, because it knows the sizes of the heap and the stack.
 RESERVE = "edge_reserve.S"
 
@@ -29,8 +31,18 @@ def compile_model(*, files: list[Path], objects: Path, toolchain: str, flags: st
         if source.suffix == ".c":
             for side in ("before", "past"):  # Objects are linked in name order, which puts P.c.o between these two.
                 guard = Path("guards", f"{source.name}.{side}.S")
-                configure.render(_GUARD, guard, prefix=source.stem, side=side, size=_GUARD_BYTES)
+                configure.render(_GUARD, guard, prefix=source.stem, side=side, size=GUARD_BYTES)
                 gcc.compile_file(toolchain, flags, guard, objects / f"{guard.stem}.o", [])
+
+
+def compile_again(
+    *, compiler: Dotted, drafts: list[Path], finals: list[Path], drafted: Path, objects: Path, **arguments: Any
+) -> None:
+    """Copy the objects in `drafted`, which were compiled from `drafts`. If `finals` differ, call `compiler` instead."""
+    if all(draft.read_bytes() == final.read_bytes() for draft, final in zip(drafts, finals, strict=True)):
+        shutil.copytree(drafted, objects, dirs_exist_ok=True)
+    else:
+        load(compiler)(objects=objects, **arguments)
 
 
 def compile_runtime(

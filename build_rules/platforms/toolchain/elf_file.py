@@ -38,6 +38,13 @@ def sections(elf: Path) -> list[Section]:
     ]
 
 
+def code_bytes(objects: Path) -> int:
+    """The size of a model's code, without the profiling copy of its run function, which the linker drops from apps."""
+    files = (ELFFile(io.BytesIO(path.read_bytes())) for path in objects.rglob("*.o"))
+    code = (each for file in files for each in file.iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR)
+    return sum(section["sh_size"] for section in code if ".edge_profile_" not in section.name)
+
+
 def emptied(elf: Path, names: Container[str]) -> bytes:
     """Return the file's bytes, with the size of the named sections set to 0."""
     data = bytearray(elf.read_bytes())

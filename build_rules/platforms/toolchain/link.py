@@ -4,11 +4,13 @@ import dataclasses
 import shlex
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from build_rules.base.result import Result
 from build_rules.platforms.toolchain import configure, elf_file, families, gcc
 from build_rules.platforms.toolchain.compile import RESERVE
+from build_rules.platforms.toolchain.link_messages import LinkMessages
+from build_rules.platforms.toolchain.link_plan import LinkPlan
 from build_rules.project.board import Placement, Region
 
 # The functions that picolibc expects an operating system to supply (its doc/os.md).
@@ -36,6 +38,21 @@ def link(
     remark: str,
 ) -> Result:
     """Link the objects in these folders. An overflowing region is not an error here: the memory check explains it."""
+    plan = LinkPlan(toolchain, flags, regions, placement, heap, stack)
+    messages = run_linker(plan, objects, runtime, template, elf, map_file, script)
+    warnings = messages.warnings
+    if not messages.overflowed:
+        elf_file.check_placement(elf, script)
+    if heap == 0 and elf_file.defines(elf, "sbrk"):
+        warnings.append("the app allocates memory, and will get none: set `heap` under [memory] in the target's file")
+    return Result(summary=f"build {elf_file.stamp(elf)}{remark}", warnings=tuple(warnings))
+
+
+def run_linker(
+    plan: LinkPlan, objects: list[Path], runtime: Path, template: Path, elf: Path, map_file: Path, script: Path
+) -> LinkMessages:
+    """Write the last three files, even if a region overflows."""
+    toolchain, flags, regions, placement, heap, stack = astuple(plan)
     configure.render(template, script, regions={region.name: region for region in regions}, placement=placement)
     reserve = Path(f"{RESERVE}.o")
     sizes = [f"-DEDGE_HEAP_BYTES={heap}", f"-DEDGE_STACK_BYTES={stack}"]
@@ -50,7 +67,6 @@ def link(
     )
     linker = families.of(toolchain)
     code, messages = linker.link(job)
-    warnings = messages.warnings
     if code != 0:
         # --noinhibit-exec ignores every error, so use it only when an overflow is the only one.
         if messages.errors or not messages.overflowed:
@@ -59,14 +75,10 @@ def link(
             job = dataclasses.replace(job, script=Path("endless.ld"))
             endless = {each.name: replace(each, length=_ADDRESS_SPACE - each.origin) for each in regions}
             configure.render(template, job.script, regions=endless, placement=placement)
-        _, messages = linker.link(job, despite_errors=True)
+        _, forced = linker.link(job, despite_errors=True)
         if not elf.is_file():
-            raise messages.as_error(_advice_on_undefined)
-    else:
-        elf_file.check_placement(elf, script)
-    if heap == 0 and elf_file.defines(elf, "sbrk"):
-        warnings.append("the app allocates memory, and will get none: set `heap` under [memory] in the target's file")
-    return Result(summary=f"build {elf_file.stamp(elf)}{remark}", warnings=tuple(warnings))
+            raise forced.as_error(_advice_on_undefined)
+    return messages
 
 
 def _advice_on_undefined(name: str) -> str:

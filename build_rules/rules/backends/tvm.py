@@ -7,11 +7,11 @@ from build_rules.engine.step import Step
 from build_rules.platforms.linux.runtime import Runtime
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
-from build_rules.rules.codegen import Rule, codegen_step, model_files
-from build_rules.tools.programs import Package, Program
+from build_rules.rules.codegen import COMPILER, Rule, codegen_step, model_files
+from build_rules.rules.fit import fitting_steps
+from build_rules.tools.programs import Program
 from build_rules.tools.zig import ZIG
 
-_COMPILER = [Package(name) for name in ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "tflite", "jinja2")]
 # TVM's virtual machine must match its compiler, so these have the versions that pyproject.toml pins.
 RUNTIMES = (
     Runtime(
@@ -44,9 +44,11 @@ _POCL = Program(
 def _compiled(target: Target | LinuxTarget) -> Iterator[Step]:
     files = model_files(target, unrolled=isinstance(target, LinuxTarget))
     if isinstance(target, LinuxTarget):
-        yield codegen_step(target, "tvm.llvm", files, _COMPILER, arch=target.platform.arch, cpu=target.platform.cpu)
-    else:
-        yield codegen_step(target, "tvm", files, _COMPILER, isa=target.board.isa, prefer=target.prefer)
+        yield codegen_step(target, "tvm.llvm", files, COMPILER, arch=target.platform.arch, cpu=target.platform.cpu)
+        return
+    limit = {"max_arena": target.memory.max_arena, "file": target.file} if target.memory.max_arena is not None else {}
+    step = codegen_step(target, "tvm", files, COMPILER, isa=target.board.isa, prefer=target.prefer, **limit)
+    yield from fitting_steps(target, step) if target.is_fitted else [step]
 
 
 def _virtual_machine(target: LinuxTarget) -> Iterator[Step]:
@@ -55,11 +57,11 @@ def _virtual_machine(target: LinuxTarget) -> Iterator[Step]:
         what = f'backend "tvm-vm" has a runtime for aarch64, but none for {arch}'
         raise EdgeError(what, where=target.file, fix='set backend = "tvm"')
     files = model_files(target, unrolled=True)
-    yield codegen_step(target, "tvm.vm", files, [*_COMPILER, ZIG], arch=arch, cpu=cpu, runtimes=names)
+    yield codegen_step(target, "tvm.vm", files, [*COMPILER, ZIG], arch=arch, cpu=cpu, runtimes=names)
 
 
 def _opencl(target: LinuxTarget) -> Iterator[Step]:
-    yield codegen_step(target, "tvm.opencl", model_files(target, unrolled=True), _COMPILER)
+    yield codegen_step(target, "tvm.opencl", model_files(target, unrolled=True), COMPILER)
 
 
 COMPILED = Rule(_compiled)

@@ -98,10 +98,20 @@ static enum status step(const edge_model *model, uint32_t layer) {
     return DONE;
 }
 
-static enum status read_arena(const edge_model *model, uint32_t offset) {
-    const uintptr_t start = (uintptr_t)model->guard_before + EDGE_GUARD_BYTES;
+static size_t bytes_between(const edge_guards *guards) {
+    return (uintptr_t)guards->past - (uintptr_t)guards->before - EDGE_GUARD_BYTES;
+}
 
-    return paused ? add_chunk((const void *)start, (uintptr_t)model->guard_past - start, offset) : BAD_REQUEST;
+/* The offsets of a second arena count on from the end of the first. No buffer lies in both. */
+static enum status read_arena(const edge_model *model, uint32_t offset) {
+    const edge_guards *guards = model->guards;
+
+    if (guards[1].before && offset >= bytes_between(guards)) {
+        offset -= bytes_between(guards++);
+    }
+    const uintptr_t start = (uintptr_t)guards->before + EDGE_GUARD_BYTES;
+
+    return paused ? add_chunk((const void *)start, bytes_between(guards), offset) : BAD_REQUEST;
 }
 
 static enum status execute(const request_head *head) {

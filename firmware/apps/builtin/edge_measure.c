@@ -50,8 +50,10 @@ edge_measurement edge_measure(const edge_model *model) {
     const size_t peak_before = edge_stack_peak();
     int32_t result;
 
-    for (size_t i = 0; i < EDGE_GUARD_BYTES; i++) {
-        model->guard_before[i] = model->guard_past[i] = guard_byte(i);
+    for (size_t arena = 0; arena < EDGE_MOST_ARENAS && model->guards[arena].before; arena++) {
+        for (size_t i = 0; i < EDGE_GUARD_BYTES; i++) {
+            model->guards[arena].before[i] = model->guards[arena].past[i] = guard_byte(i);
+        }
     }
     const uint64_t overhead = cycles_of(do_nothing, &result);
     const uint64_t total = cycles_of(model->run, &result);
@@ -62,11 +64,13 @@ edge_measurement edge_measure(const edge_model *model) {
     edge_measurement found = {result, less(total, overhead), less(peak_of_run, stack_at_call), peak, 0, 0};
 
     for (size_t reach = 1; reach <= EDGE_GUARD_BYTES; reach++) {
-        if (model->guard_before[EDGE_GUARD_BYTES - reach] != guard_byte(EDGE_GUARD_BYTES - reach)) {
-            found.before_arena = reach;
-        }
-        if (model->guard_past[reach - 1] != guard_byte(reach - 1)) {
-            found.past_arena = reach;
+        for (size_t arena = 0; arena < EDGE_MOST_ARENAS && model->guards[arena].before; arena++) {
+            if (model->guards[arena].before[EDGE_GUARD_BYTES - reach] != guard_byte(EDGE_GUARD_BYTES - reach)) {
+                found.before_arena = reach;
+            }
+            if (model->guards[arena].past[reach - 1] != guard_byte(reach - 1)) {
+                found.past_arena = reach;
+            }
         }
     }
     return found;

@@ -6,7 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define EDGE_GUARD_BYTES 64 /* As in toolchain/compile.py. */
+#define EDGE_GUARD_BYTES 64 /* As in platforms/memory/layout.py. */
+#define EDGE_MOST_ARENAS 2
 
 typedef enum {
     EDGE_TYPE_BOOL,
@@ -33,6 +34,11 @@ typedef struct {
     uint32_t bytes[]; /* The size of each input, and then of each output. */
 } edge_sizes;
 
+/* The guard bytes on each side of an arena. */
+typedef struct {
+    uint8_t *before, *past;
+} edge_guards;
+
 typedef struct {
     const char *name;
     void *(*input)(int index);
@@ -43,7 +49,7 @@ typedef struct {
 
     int (*profile)(void (*passed)(int layer)); /* Like `run`, but calls `passed` with -1 and then after each layer. */
     uint32_t layer_count;
-    uint8_t *guard_before, *guard_past; /* On each side of the arena. */
+    edge_guards guards[EDGE_MOST_ARENAS]; /* Null for an arena that the model does not have. */
 
     const void *const *sample; /* The self-test's data for each input. */
     const edge_expected *expected; /* One for each output. */

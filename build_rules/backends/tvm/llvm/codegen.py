@@ -8,8 +8,9 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from build_rules.backends.tvm.generated import summary
 from build_rules.backends.tvm.llvm.sharing import share
-from build_rules.backends.tvm.models import Model, emit_each, summary
+from build_rules.backends.tvm.models import Model, emit_each
 from build_rules.backends.tvm.parallel.lower import lower
 from build_rules.backends.tvm.parallel.machine import cpu_machine, llvm_target
 from build_rules.backends.tvm.parallel.models import copy_support, write_float

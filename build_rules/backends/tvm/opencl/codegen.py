@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from build_rules.backends.tvm.models import Model, emit_each, summary
+from build_rules.backends.tvm.generated import summary
+from build_rules.backends.tvm.models import Model, emit_each
 from build_rules.backends.tvm.opencl.buffers import assign_buffers
 from build_rules.backends.tvm.opencl.kernels import source, split
 from build_rules.backends.tvm.parallel.machine import MALI

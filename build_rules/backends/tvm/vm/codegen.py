@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from build_rules.backends.tvm.models import Model, emit_each, summary
+from build_rules.backends.tvm.generated import summary
+from build_rules.backends.tvm.models import Model, emit_each
 from build_rules.backends.tvm.parallel.machine import cpu_machine, llvm_target
 from build_rules.backends.tvm.parallel.models import copy_support, describe_float, require_float
 from build_rules.backends.tvm.parallel.plan import plan_calls

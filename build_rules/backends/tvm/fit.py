@@ -1,0 +1,69 @@
+"""The actions between a target's draft and its final code: see rules/fit.py. If the draft fits, none imports TVM."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from build_rules.backends.tvm.generated import read_schedules, summary_of
+from build_rules.backends.tvm.settings import Compiler
+from build_rules.base.result import Result
+from build_rules.platforms.memory.room import Room
+from build_rules.project.model import Preprocessing
+
+
+def choose(*, measured: Path, models: dict[str, Path], draft: Path, room: Path, compiler: Compiler) -> None:
+    """Cut the measured room down to what the chosen plans use, so that it changes only when a plan must."""
+    if found := _read(measured):
+        from build_rules.backends.tvm.models import load_each
+        from build_rules.backends.tvm.plans import PAGE, Plans, fits, share, total
+
+        plans = [Plans(model, compiler.isa, compiler.prefer, read_schedules(draft)) for model in load_each(models)]
+        shares = share(plans, found.sizes)
+        first, second = total(shares)
+        # Where the code shares the room, what is spare tells how much code the plans may have.
+        spare = (found.sizes[0] - first) // PAGE * PAGE if found.holds_code else 0
+        if not fits(shares, found.sizes):
+            found = Room((0,))
+        elif share(plans, used := (first + spare, *[second] * bool(second))) == shares:
+            found = Room(used, found.holds_code)
+    room.write_bytes(msgspec.json.encode(found))
+
+
+def refit(
+    *,
+    room: Path,
+    models: dict[str, Path],
+    sources: Mapping[str, Path],
+    draft: Path,
+    drafted: list[Path],
+    headers: list[Path],
+    folder: Path,
+    preprocessing: Mapping[str, Preprocessing],
+    compiler: Compiler,
+) -> Result:
+    """Write the models' files for the room, or nothing if the draft fits. `drafted` has the draft's objects."""
+    if not (chosen := _read(room)):
+        return Result()
+    from build_rules.backends.tvm.models import load_each
+    from build_rules.backends.tvm.plans import Plans, Scales
+
+    loaded = load_each(models, sources, preprocessing)
+    plans = [Plans(model, compiler.isa, compiler.prefer, read_schedules(draft)) for model in loaded]
+    shares, _ = Scales(compiler, headers, drafted).share(plans, chosen)
+    for model in plans:
+        model.write(shares[model].regions, folder)
+    return Result("\n".join(line for model in plans for line in model.concession(shares[model], "the free RAM")))
+
+
+def publish(*, draft: Path, folder: Path, names: list[str], refitted: Path | None = None) -> Result:
+    """The action of `codegen:T`. `refitted` is missing if the firmware could not be linked."""
+    for source in filter(None, (draft, refitted)):
+        shutil.copytree(source, folder, dirs_exist_ok=True)
+    return Result("\n".join(summary_of(name, folder) for name in names))
+
+
+def _read(room: Path) -> Room | None:
+    found: Room | None = msgspec.json.decode(room.read_bytes(), type=Room | None)
+    return found

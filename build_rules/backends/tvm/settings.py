@@ -1,0 +1,28 @@
+"""What the actions that fit models to a microcontroller need to know of its target. This needs no TVM."""
+
+from msgspec import Struct
+
+from build_rules.project.schema import Preference
+
+
+class Compiler(Struct, frozen=True):
+    """How a target's models are planned, and how their C is compiled."""
+
+    isa: str
+    prefer: Preference
+    toolchain: str
+    flags: str
+    model_flags: str
+
+
+class Choices(Struct, frozen=True):
+    """The settings that advice on an overflow may ask the user to change."""
+
+    max_arena: int | None
+    regions: tuple[str, ...]  # Those that hold the arenas. Empty if an SDK links the firmware.
+    usual_regions: tuple[str, ...]  # The same, if the target did not set `arena`.
+    psram: str  # The settings that would move the arenas to PSRAM. Empty if none would.
+    psram_bytes: int
+    board: str
+    backend: str
+    file: str
