@@ -90,7 +90,8 @@ def test_the_example_tunes_to_its_committed_log_which_outlasts_retraining(conv2d
 def test_a_schedule_that_would_break_the_budget_is_not_kept(conv2d):
     conv2d.doit("memory:conv2d")
     used = next(each for each in conv2d.json("build/conv2d/memory.json")["regions"] if each["name"] == "dram0_0_seg")
-    conv2d.add_target("conv2d", ["conv2d"], f'[memory]\nbudget = {{ dram0_0_seg = "{used["used"]}" }}')
+    budget = f'budget = {{ dram0_0_seg = "{used["used"]}" }}'
+    conv2d.add_target("conv2d", ["conv2d"], f'[memory]\nmax_arena = "1M"\n{budget}')
     shutil.copy(REPOSITORY / LOG, conv2d / LOG)
     share_tuning_steps(conv2d, "conv2d")
     assert re.search(r"not kept: .*dram0_0_seg", conv2d.doit("tune:conv2d", "--trials", "1"))
