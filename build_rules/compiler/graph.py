@@ -528,6 +528,32 @@ class Series:
     layers: tuple["Layer", ...]
 
 
+@dataclass(frozen=True)
+class Chain:
+    """Layers that take turns to make a few rows each, so that the tensors between them never exist whole.
+
+    Only passes/chains.py makes this, and kernels/rows/ splits it into calls of ordinary kernels.
+    """
+
+    layers: tuple["Layer", ...]
+
+
+@dataclass(frozen=True)
+class Slide:
+    """A copy of some rows in a chain, to a place that may overlap them."""
+
+    distance: int  # How many bytes higher they then lie. It may be negative.
+
+
+@dataclass(frozen=True)
+class PoolRows:
+    """Adds some rows to a Pool or Reduce of a whole image. The outputs are that layer's, and its int32 totals."""
+
+    whole: "Layer"
+    starts: bool  # Whether these are the first rows.
+    ends: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Imported:
     """Operators that TVM has defined and fused: a PrimFunc of the layer's inputs, then its outputs."""
@@ -536,13 +562,17 @@ class Imported:
     function: Any
 
 
+# Each element of the output depends only on the same element of each input. Those of two operands broadcast them.
+OfOneElement = Lookup | Interpolate | Curve | SCurve | Rectify | Absolute | InverseRoot | Convert | AddMany | Series
+Broadcasting = Add | Subtract | Multiply | Divide | SquaredDifference | Compare | Extreme | Prelu
+
 Operator = (
     (Conv | TransposeConv | Dense | Pool | Reduce | Product | RunningSum | ArgExtreme | TopK)
     | (Softmax | LogSoftmax | Normalise | Detect | TimeFilter)
-    | (Add | AddMany | Subtract | Multiply | Divide | SquaredDifference | Compare | Extreme | Prelu)
-    | (Lookup | Interpolate | Curve | SCurve | Rectify | Absolute | InverseRoot | Convert)
+    | (OfOneElement | Broadcasting)
     | (Pad | Slice | Transpose | Concatenate | SpaceToBatch | BatchToSpace | ResizeNearest | ResizeBilinear | Reshape)
-    | (Copy | Update | LstmCell | MatMul | Trees | Scan | While | If | Fused | Series | Imported)
+    | (Copy | Update | LstmCell | MatMul | Trees | Scan | While | If | Fused | Imported)
+    | (Chain | Slide | PoolRows)
 )
 
 

@@ -61,6 +61,7 @@ def test_one_entry_adds_an_instruction_set(tmp_path, monkeypatch):
 
 def test_every_operator_that_needs_code_has_a_kernel():
     assert set(get_args(ops.Operator)) - {spec.operator for spec in KERNELS} == {
+        ops.Chain,
         ops.Reshape,
         ops.Scan,
         ops.While,

@@ -70,8 +70,8 @@ def generate_trial(
     name: str, tunable: Tunable, schedule: Schedule, folder: Path, isa: str, prefer: Preference = "speed"
 ) -> OutlinedCode:
     """Write the files of a model that is one kernel with one candidate schedule, for the tuner to time."""
-    graph = tunable.alone()
-    program = build_program(graph, isa, prefer, {tunable.key: schedule})
+    graph = tunable.alone()  # Its smallest plan would ignore the schedule.
+    program = build_program(graph, isa, "speed" if prefer == "ram" else prefer, {tunable.key: schedule})
     code = describe(name, graph, program)
     write_c(code, program, folder)
     return code

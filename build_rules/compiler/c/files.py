@@ -47,5 +47,5 @@ def _function(routine: Routine, program: Program) -> Function:
     try:
         return print_routine(routine, float_calls=program.isa.calls_float_functions)
     except EdgeError as error:
-        layer = next(call.layer for call in program.calls if call.routine is routine)
+        layer = next(call.layer for call in program.kernel_calls if call.routine is routine)
         raise EdgeError(f"the layer {layer.name} {error.what}", fix=error.fix) from None

@@ -6,7 +6,7 @@ from tvm import s_tir, te
 
 from build_rules.compiler.graph import Conv, Dense, Filters, Fused, Layer, Value, Window, unfused
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.choice import banded_tilings, micro_kernel_for
+from build_rules.compiler.kernels.banded.choice import Option, banded_options, banded_tilings, micro_kernel_for
 from build_rules.compiler.kernels.banded.kernel import banded_kernel
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
 from build_rules.compiler.kernels.depthwise import depthwise_kernel
@@ -34,9 +34,11 @@ def tilings(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, prefer: Pref
         return banded
     plain = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, source, isa)
     if banded:
-        scratch = scratch_bytes(first, isa, banded[0])
-        tensors = source.bytes + result.bytes
-        if scratch <= max(_MODEST_SCRATCH_BYTES_TO_SAVE_RAM if prefer == "ram" else _MODEST_SCRATCH_BYTES, tensors):
+        scratch, modest = micro_kernel(first, isa, banded[0]).scratch_bytes, _MODEST_SCRATCH_BYTES
+        if prefer == "ram":
+            scratch = min(option.micro.scratch_bytes for option in every_banded(layer, isa, prefer))
+            modest = _MODEST_SCRATCH_BYTES_TO_SAVE_RAM
+        if scratch <= max(modest, source.bytes + result.bytes):
             return [*banded, plain]
     if prefer == "size":
         plain = replace(plain, channels=min(plain.channels, 4), unroll=1)
@@ -67,11 +69,19 @@ def micro_kernel(layer: Layer, isa: Isa, tiling: Tiling) -> MicroKernel:
     return micro_kernel_for(geometry, filters, layer.inputs[0], isa, tiling)
 
 
-def scratch_bytes(layer: Layer, isa: Isa, tiling: Tiling) -> int:
+def scratch_bytes(layer: Layer, micro: MicroKernel) -> int:
     """The scratch space that a banded schedule needs."""
     first, followers = unfused(layer)
-    micro = micro_kernel(first, isa, tiling)
     return micro.scratch_bytes + bool(followers) * micro.rows * micro.columns * first.outputs[0].element_bytes
+
+
+def every_banded(layer: Layer, isa: Isa, prefer: Preference, like: Tiling | None = None) -> list[Option]:
+    """All the banded schedules of any layer, the fastest first, for a plan that must save RAM. See `banded_options`."""
+    first, _ = unfused(layer)
+    if not isinstance(first.operator, Conv | Dense):
+        return []
+    _, geometry, filters = _shape(first)
+    return banded_options(geometry, filters, first.inputs[0], isa, prefer, like)
 
 
 def _shape(layer: Layer) -> tuple[str, Geometry, Filters]:

@@ -19,10 +19,7 @@ def pool(operator: Pool, layer: Layer, isa: Isa) -> Kernel:
     window = operator.window
     geometry = Geometry(batch, (height, width), (result.shape[1], result.shape[2]), window, channels, 1, 1)
     x = te.placeholder(source.shape, source.dtype, "x")
-    rescales = not source.has_units_of(result)
-    # TFLite averages the stored integers. An average that rescales or counts padding must subtract the zero point
-    # first.
-    origin = source.zero_point if operator.kind == "average" and (rescales or any(operator.counted_padding)) else 0
+    origin = summed_from(operator, layer)
     reduce, neutral = (te.sum, 0) if operator.kind == "average" else (te.max, limits(source.dtype)[0])
 
     def gather(n: Expr, oy: Expr, ox: Expr, c: Expr) -> Expr:
@@ -39,20 +36,7 @@ def pool(operator: Pool, layer: Layer, isa: Isa) -> Kernel:
         return tirx.min(start + window.size[axis], geometry.source[axis] + after) - tirx.max(start, -before)
 
     def finish(n: Expr, oy: Expr, ox: Expr, c: Expr) -> Expr:
-        value, count = acc[n, oy, ox, c], covered(0, oy) * covered(1, ox)
-        if operator.kind == "max":
-            return requantize(value, source, result, operator.clamp)
-        if not rescales:
-            return saturate(primitive("round_divide", value, count), origin, operator.clamp, result.dtype)
-        # The average keeps all the fractional bits that an int32 has room for, until it is on the output's scale.
-        fraction = 2 ** max(22 - (window.size[0] * window.size[1]).bit_length(), 0)
-        mean = primitive("round_divide", value * fraction, count)
-        if "int16" in (source.dtype, result.dtype):  # That leaves too few, so the remainder is divided by itself.
-            fraction = 2 ** min(14 if source.dtype == "int16" else 22, 30 - math.prod(window.size).bit_length())
-            rest = primitive("round_divide", tirx.truncmod(value, count) * fraction, count)
-            mean = tirx.truncdiv(value, count) * fraction + rest
-        scaled = scale_by(mean, source.scale / result.scale / fraction)
-        return saturate(scaled, result.zero_point, operator.clamp, result.dtype)
+        return pooled(operator, layer, acc[n, oy, ox, c], covered(0, oy) * covered(1, ox))
 
     schedule = s_tir.Schedule(te.create_prim_func([x, te.compute(result.shape, finish, "y")]))
     block = schedule.get_sblock("acc")
@@ -61,3 +45,32 @@ def pool(operator: Pool, layer: Layer, isa: Isa) -> Kernel:
     schedule.decompose_reduction(block, ky)
     name_loops(schedule, ky=ky, kx=kx)
     return Kernel(f"{operator.kind}_pool", schedule.mod["main"])
+
+
+def summed_from(operator: Pool, layer: Layer) -> int:
+    """What is subtracted from each element before it is pooled.
+
+    TFLite averages the stored integers. An average that rescales or counts padding must subtract the zero point first.
+    """
+    (source,), result = layer.inputs, layer.outputs[0]
+    is_centred = not source.has_units_of(result) or any(operator.counted_padding)
+    return source.zero_point if operator.kind == "average" and is_centred else 0
+
+
+def pooled(operator: Pool, layer: Layer, total: Expr, count: Expr) -> Expr:
+    """The output for the sum or the maximum of `count` elements."""
+    (source,), (result,), window = layer.inputs, layer.outputs, operator.window
+    if operator.kind == "max":
+        return requantize(total, source, result, operator.clamp)
+    if source.has_units_of(result):
+        average = primitive("round_divide", total, count)
+        return saturate(average, summed_from(operator, layer), operator.clamp, result.dtype)
+    # The average keeps all the fractional bits that an int32 has room for, until it is on the output's scale.
+    fraction = 2 ** max(22 - (window.size[0] * window.size[1]).bit_length(), 0)
+    mean = primitive("round_divide", total * fraction, count)
+    if "int16" in (source.dtype, result.dtype):  # That leaves too few, so the remainder is divided by itself.
+        fraction = 2 ** min(14 if source.dtype == "int16" else 22, 30 - math.prod(window.size).bit_length())
+        rest = primitive("round_divide", tirx.truncmod(total, count) * fraction, count)
+        mean = tirx.truncdiv(total, count) * fraction + rest
+    scaled = scale_by(mean, source.scale / result.scale / fraction)
+    return saturate(scaled, result.zero_point, operator.clamp, result.dtype)

@@ -17,11 +17,10 @@ _REDUCERS = {"mean": te.sum, "sum": te.sum, "max": te.max, "min": te.min}
 
 
 def reduce(operator: Reduce, layer: Layer, isa: Isa) -> Kernel:
-    (source,), (result,) = layer.inputs, layer.outputs
+    (source,) = layer.inputs
     axes = list(enumerate(runs_of(source.shape)))
     kept = merged(run for axis, run in axes if axis not in operator.axes)
     reduced = merged(run for axis, run in axes if axis in operator.axes)
-    count = math.prod(extents(reduced))
     x = te.placeholder((source.elements,), source.dtype, "x")
 
     def gather(*outer: Expr) -> Expr:
@@ -30,15 +29,19 @@ def reduce(operator: Reduce, layer: Layer, isa: Isa) -> Kernel:
 
     acc = compute(extents(kept), gather, "acc", counters(kept))
 
-    def finish(*outer: Expr) -> Expr:
-        if operator.kind in ("max", "min"):
-            return requantize(acc(*outer), source, result)
-        factor = _divided(source.scale / result.scale, count if operator.kind == "mean" else 1)
-        scaled = scale_by(acc(*outer) - source.zero_point * count, factor)
-        return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
-
-    y = compute(extents(kept), finish, "y", counters(kept))
+    y = compute(extents(kept), lambda *outer: reduced_result(operator, layer, acc(*outer)), "y", counters(kept))
     return one_output_at_a_time(f"reduce_{operator.kind}", [x, y], {"acc": len(reduced)})
+
+
+def reduced_result(operator: Reduce, layer: Layer, total: Expr) -> Expr:
+    """The output for the sum, or the extreme, of the stored integers."""
+    (source,), (result,) = layer.inputs, layer.outputs
+    if operator.kind in ("max", "min"):
+        return requantize(total, source, result)
+    count = math.prod(source.shape[axis] for axis in operator.axes)
+    factor = _divided(source.scale / result.scale, count if operator.kind == "mean" else 1)
+    scaled = scale_by(total - source.zero_point * count, factor)
+    return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
 
 
 def _divided(factor: float, count: int) -> Multiplier:

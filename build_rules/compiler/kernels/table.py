@@ -31,6 +31,7 @@ from build_rules.compiler.kernels import (
     trees,
 )
 from build_rules.compiler.kernels.kernel import Kernel
+from build_rules.compiler.kernels.rows import buffers
 from build_rules.compiler.kernels.tiling import Tiling
 from build_rules.model.c_interface.model_files import C_TYPES
 from build_rules.project.schema import Preference
@@ -84,6 +85,7 @@ KERNELS: tuple[KernelSpec, ...] = (
     KernelSpec(graph.Normalise, _INT8, _INT8, softmax.normalise),
     KernelSpec(graph.Pad, _QUANTISED, _QUANTISED, copies.pad),
     KernelSpec(graph.Pool, _QUANTISED, _QUANTISED, pool.pool),
+    KernelSpec(graph.PoolRows, _QUANTISED, (*_QUANTISED, "int32"), buffers.pool_rows),
     KernelSpec(graph.Prelu, _QUANTISED, _QUANTISED, elementwise.prelu),
     KernelSpec(graph.Product, _SIGNED, _SIGNED, sequences.product),
     KernelSpec(graph.Rectify, _INT16, _SIGNED, series.each_element),
@@ -94,6 +96,7 @@ KERNELS: tuple[KernelSpec, ...] = (
     KernelSpec(graph.SCurve, _INT16, _INT16, series.each_element),
     KernelSpec(graph.Series, _QUANTISED, _QUANTISED, series.each_element),
     KernelSpec(graph.Slice, _ANY, _ANY, copies.slice_),
+    KernelSpec(graph.Slide, _ANY, _ANY, buffers.slide),
     KernelSpec(graph.Softmax, _QUANTISED, _QUANTISED, softmax.softmax),
     KernelSpec(graph.SpaceToBatch, _ANY, _ANY, blocks.space_to_batch),
     KernelSpec(graph.SquaredDifference, _SIGNED, _SIGNED, elementwise.squared_difference),

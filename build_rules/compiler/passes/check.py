@@ -9,14 +9,7 @@ from build_rules.base.text import printable
 from build_rules.compiler import graph as ops
 from build_rules.compiler.graph import Graph, Layer, Value, bodies, changing, owners, unfused
 
-_KEEPS_THE_SIZE = (
-    *(ops.Lookup, ops.Interpolate, ops.SCurve, ops.Rectify, ops.Absolute, ops.InverseRoot, ops.Convert, ops.AddMany),
-    *(ops.Curve, ops.Series, ops.Softmax, ops.LogSoftmax, ops.Normalise, ops.RunningSum, ops.Transpose),
-)
-_BROADCASTS = (
-    *(ops.Add, ops.Subtract, ops.Multiply, ops.Divide),
-    *(ops.SquaredDifference, ops.Compare, ops.Extreme, ops.Prelu),
-)
+_KeepsTheSize = ops.OfOneElement | ops.Softmax | ops.LogSoftmax | ops.Normalise | ops.RunningSum | ops.Transpose
 
 
 def check(graph: Graph, after: str = "import") -> None:
@@ -95,9 +88,9 @@ def _shapes_agree(layer: Layer) -> bool:
             return True
         case ops.Reshape() | ops.Copy():
             return source.bytes == result.bytes
-        case operator if isinstance(operator, _KEEPS_THE_SIZE):
+        case operator if isinstance(operator, _KeepsTheSize):
             return all(value.elements == result.elements for value in layer.inputs)
-        case operator if isinstance(operator, _BROADCASTS):
+        case operator if isinstance(operator, ops.Broadcasting):
             axes = zip_longest(*(reversed(value.shape) for value in (result, *layer.inputs)), fillvalue=1)
             broadcasts = all({1, *sizes} == {1, wanted} for wanted, *sizes in axes)
             return broadcasts or all(value.elements == result.elements for value in layer.inputs)

@@ -1,8 +1,7 @@
 """Give every buffer an offset in one arena, so that buffers which are in use at the same time do not overlap."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 ALIGNMENT = 16
 
@@ -15,8 +14,8 @@ class Lifetime:
     first: int
     last: int
     name: str | None = None  # The tensor's name, or None for a kernel's scratch space.
-    over: int | None = None  # The index of a buffer that this one may overwrite as it is used up.
-    gap: int = 0  # How many bytes below that buffer this one then starts.
+    over: int | None = None  # The index of a buffer that this one may overwrite, starting at the same offset.
+    must_overwrite: bool = False  # Whether the plan's peak counts on that.
 
     def meets(self, other: "Lifetime") -> bool:
         return self.first <= other.last and other.first <= self.last
@@ -42,16 +41,25 @@ def align(size: int, alignment: int = ALIGNMENT) -> int:
 
 
 def plan_arena(buffers: Sequence[Lifetime], barrier: int | None = None) -> Plan:
-    """A buffer overwrites the one that it may, unless that makes the arena larger. None lies across `barrier`."""
-    chains: dict[int, list[int]] = {}
-    for index, buffer in enumerate(buffers):
-        chains[index] = [] if buffer.over is None else chains.pop(buffer.over)
-        chains[index].append(index)
-    apart = [[index] for index in range(len(buffers))]
-    groupings = [apart] if len(chains) == len(buffers) else [apart, sorted(chains.values())]
+    """A buffer shares the offset of the one that it may overwrite, unless sharing makes the arena larger.
+
+    No buffer lies across the offset `barrier`.
+    """
+    possible = {buffer.over: index for index, buffer in enumerate(buffers) if buffer.over is not None}
+    needed = {earlier: index for earlier, index in possible.items() if buffers[index].must_overwrite}
+    groupings = dict.fromkeys(_groups(len(buffers), overwriter) for overwriter in ({}, possible, needed))
     neighbours = _neighbours(buffers)
     plans = (_first_fit(buffers, neighbours, groups, order, barrier) for groups in groupings for order in _ORDERS)
     return min(plans, key=lambda plan: plan.size)
+
+
+def _groups(count: int, overwriter: Mapping[int, int]) -> tuple[tuple[int, ...], ...]:
+    """In a group, each buffer overwrites the one before it."""
+    groups = [[index] for index in sorted(set(range(count)).difference(overwriter.values()))]
+    for group in groups:
+        while group[-1] in overwriter:
+            group.append(overwriter[group[-1]])
+    return tuple(map(tuple, groups))
 
 
 def _neighbours(buffers: Sequence[Lifetime]) -> list[list[int]]:
@@ -74,30 +82,25 @@ def _first_fit(
     order: Callable[[Lifetime], int],
     barrier: int | None,
 ) -> Plan:
-    """Put each group at the lowest free offset. In a group, each buffer overwrites the one before it."""
+    """Put each group at the lowest free offset."""
 
     def outline(group: Sequence[int]) -> Lifetime:
         return Lifetime(max(buffers[index].size for index in group), buffers[group[0]].first, buffers[group[-1]].last)
 
     spans: dict[int, tuple[int, int]] = {}
     for group in sorted(groups, key=lambda group: order(outline(group))):
-        # Each buffer's distance from the group's offset, which is that of its last buffer.
-        above = dict(
-            zip(group[::-1], accumulate((buffers[index].gap for index in group[:0:-1]), initial=0), strict=True)
-        )
         barred = [
-            (spans[other][0] - buffers[index].size - above[index], spans[other][1] - above[index])
+            (spans[other][0] - buffers[index].size, spans[other][1])
             for index in group
             for other in neighbours[index]
             if other in spans
         ]
-        if barrier is not None:
-            barred.append((barrier - max(above[index] + buffers[index].size for index in group), barrier))
+        barred += [] if barrier is None else [(barrier - outline(group).size, barrier)]
         offset = 0
         for latest, end in sorted(barred):
             if offset <= latest:
                 break
             offset = max(offset, end)
-        spans |= {at: (offset + above[at], offset + above[at] + align(buffers[at].size)) for at in group}
+        spans |= {index: (offset, offset + align(buffers[index].size)) for index in group}
     size = max((end for _, end in spans.values()), default=0)
     return Plan(tuple(spans[index][0] for index in range(len(buffers))), max(size, ALIGNMENT))

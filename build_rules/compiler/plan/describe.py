@@ -3,6 +3,7 @@
 from build_rules.base.outline import BufferOutline, LayerOutline, OutlinedCode
 from build_rules.base.signature import Tensor
 from build_rules.compiler.graph import Graph, Layer, Value
+from build_rules.compiler.plan.lifetimes import iterations
 from build_rules.compiler.plan.program import Call, Program
 from build_rules.compiler.plan.schedules import key_of, multiply_accumulates
 
@@ -39,7 +40,7 @@ def outline_layer(layer: Layer, function: str, weight_bytes: int, key: str, turn
 
 
 def _layer(call: Call) -> LayerOutline:
-    return outline_layer(call.layer, call.routine.name, call.weight_bytes, key_of(call.layer), call.iterations)
+    return outline_layer(call.layer, call.routine.name, call.weight_bytes, key_of(call.layer), iterations(call.around))
 
 
 def _buffers(program: Program) -> tuple[BufferOutline, ...]:

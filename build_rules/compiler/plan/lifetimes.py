@@ -1,8 +1,8 @@
 """When each tensor is needed. Every memory plan, for microcontrollers and for Linux, starts from `lifetimes`."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 from build_rules.compiler.graph import Graph, Layer, Nesting, Reshape, Scan, Value, While, bodies, flattened, owners
 from build_rules.compiler.plan.arena import Lifetime
@@ -48,15 +48,6 @@ def lifetimes(graph: Graph, scratch: Mapping[int, Sequence[Value]] = {}) -> dict
     return found
 
 
-def free_scratch_bytes(graph: Graph) -> list[int]:
-    """For each call, the scratch bytes that it can use without raising the arena's peak."""
-    # During a call, an output may share the bytes of an input. So the peak is measured between calls, where none does.
-    count = len(calls_of(graph))
-    made, freed = [0] * (count + 2), [0] * (count + 2)  # The bytes that come and go just before each call.
-    inputs = set(graph.inputs)
-    for value, life in lifetimes(graph).items():
-        made[0 if value in inputs else life.first + 1] += life.size
-        freed[life.last + 1] += life.size
-    live = list(accumulate(more - less for more, less in zip(made, freed, strict=True)))
-    peak = max(live[:-1])
-    return [peak - live[at] - made[at + 1] for at in range(count)]
+def iterations(around: Nesting) -> int:
+    """How often one run makes a call that has these loops around it. A While or an If counts as running once."""
+    return math.prod(outer.operator.steps for outer in around if isinstance(outer.operator, Scan))

@@ -1,16 +1,14 @@
 """Turn a graph into a list of kernel calls, with the address of every argument. c/ then prints that as C."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Literal
 
-import tvm_ffi
-
 from build_rules.compiler.graph import (
     Array,
+    Chain,
     Graph,
     If,
     Layer,
@@ -24,13 +22,14 @@ from build_rules.compiler.graph import (
     owners,
 )
 from build_rules.compiler.isa import Isa, isa_named
-from build_rules.compiler.kernels.kernel import Kernel
-from build_rules.compiler.kernels.lower import Routine, buffer_bytes, lower
-from build_rules.compiler.kernels.table import kernel_for
-from build_rules.compiler.passes.table import run_passes
-from build_rules.compiler.plan.arena import Lifetime, Plan, align, plan_arena
-from build_rules.compiler.plan.lifetimes import calls_of, lifetimes
-from build_rules.compiler.plan.schedules import Choices, Schedule
+from build_rules.compiler.kernels.lower import Routine
+from build_rules.compiler.kernels.rows.chain import Place
+from build_rules.compiler.plan.arena import Lifetime, Plan, align
+from build_rules.compiler.plan.fit import fitted
+from build_rules.compiler.plan.layout import Layout
+from build_rules.compiler.plan.lifetimes import calls_of
+from build_rules.compiler.plan.schedules import Schedule
+from build_rules.compiler.plan.ways import KernelCall
 from build_rules.compiler.plan.weights import Weights
 from build_rules.project.schema import Preference
 
@@ -41,7 +40,7 @@ class Address:
 
     area: Literal["ARENA", "ARENA2", "STATE", "WEIGHTS"]
     offset: int
-    strides: tuple[tuple[str, int], ...] = ()  # The counter of each Scan that moves it, and the bytes for one step.
+    strides: tuple[tuple[str, int], ...] = ()  # The counter of each loop that moves it, and the bytes for one step.
 
     def __str__(self) -> str:
         moves = (f" {'-' if stride < 0 else '+'} {counter} * {abs(stride)}" for counter, stride in self.strides)
@@ -55,11 +54,12 @@ class Call:
     arguments: tuple[Address, ...]
     around: Nesting
     weight_bytes: int
+    # A chain's routine has only a name. It makes these calls, each list in a loop of that many turns.
+    turns: tuple[tuple[int, tuple["Call", ...]], ...] = ()
 
     @property
-    def iterations(self) -> int:
-        """How often one run makes this call. A While or an If counts as running once."""
-        return math.prod(outer.operator.steps for outer in self.around if isinstance(outer.operator, Scan))
+    def kernel_calls(self) -> tuple["Call", ...]:
+        return tuple(call for _, calls in self.turns for call in calls) or (self,)
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,10 @@ class Program:
     lifetimes: tuple[Lifetime, ...]  # One for each offset in `arena`.
     isa: Isa
 
+    @property
+    def kernel_calls(self) -> list[Call]:
+        return [each for call in self.calls for each in call.kernel_calls]
+
 
 def build_program(
     graph: Graph,
@@ -104,48 +108,43 @@ def build_program(
     schedules: Mapping[str, Schedule] = {},
     room: Sequence[int] = (),
 ) -> Program:
-    """`schedules` overrides the default of each kernel whose key it has."""
-    isa = isa_named(isa_name)
-    graph = run_passes(graph, isa, prefer)
-    choices, routines = Choices(graph, isa, prefer), _Routines()
-    built, scratch = [], dict[int, list[Value]]()
-    for now, (layer, around) in enumerate(calls_of(graph)):
-        kernel = kernel_for(layer, isa, choices.chosen(layer, schedules))
-        if around or not isa.saves_ram:
-            kernel = replace(kernel, overwrites=())
-        routine = routines.share(kernel, output=len(layer.inputs) + len(kernel.tables))
-        scratch[now] = [Value("", "uint8", (n,)) for n in (*kernel.workspace, *map(buffer_bytes, routine.scratch))]
-        built.append((layer, around, kernel, routine))
-
-    buffers = _overwriting(graph, lifetimes(graph, scratch), [kernel for _, _, kernel, _ in built])
-    state_bytes = sum(align(each.value.bytes) for each in graph.state)
-    arena, second = plan_arena(list(buffers.values())), 0
-    if len(room) == 2 and arena.size + state_bytes > room[0]:
-        barrier = max(room[0] - state_bytes, 0) // 16 * 16
-        arena = plan_arena(list(buffers.values()), barrier)
-        ends = [at + align(life.size) for at, life in zip(arena.offsets, buffers.values(), strict=True) if at < barrier]
-        first, second = max(ends, default=16), max(arena.size - barrier, 0)
-        arena = Plan(tuple(at if at < barrier else at - barrier + first + state_bytes for at in arena.offsets), first)
-    memory = _Memory(graph, dict(zip(buffers, arena.offsets, strict=True)), arena.size + state_bytes)
+    """`schedules` overrides the default of each kernel whose key it has. fit.py says what `room` does."""
+    layout = fitted(graph, isa_name, prefer, schedules, room)
+    graph, memory, names = layout.graph, _Memory(layout), _Names()
     resets = tuple(map(memory.add_state, graph.state))
-    calls: list[Call] = []
-    for now, (layer, around, kernel, routine) in enumerate(built):
-        memory.enter(around)
-        arguments = (
-            *map(memory.address, layer.inputs),
-            *map(memory.constant, kernel.tables),
-            *map(memory.address, (*layer.outputs, *scratch[now])),
-        )
-        constants = (*kernel.tables, *(value.data for value in layer.inputs if value.data is not None))
-        calls.append(Call(layer, routine, arguments, around, sum(table.nbytes for table in constants)))
 
-    inputs, outputs = (tuple(map(memory.address, values)) for values in (graph.inputs, graph.outputs))
-    statements = _statements(graph.layers, count(), memory)
-    used = tuple(dict.fromkeys(call.routine for call in calls))
-    arena, weights = replace(arena, size=arena.size + memory.state_bytes), bytes(memory.weights.packed)
-    lives = tuple(buffers.values())
-    sizes = second, state_bytes
-    return Program(inputs, outputs, used, tuple(calls), statements, resets, arena, *sizes, weights, lives, isa)
+    def kernel_call(call: KernelCall, around: Nesting) -> Call:
+        layer, tables = call.built.layer, call.built.kernel.tables
+        inputs, others = call.places[: len(layer.inputs)], call.places[len(layer.inputs) :]
+        arguments = (*map(memory.place, inputs), *map(memory.constant, tables), *map(memory.place, others))
+        constants = (*tables, *(place.value.data for place in inputs if place.value.data is not None))
+        return Call(layer, names.of(call.built.routine), arguments, around, sum(table.nbytes for table in constants))
+
+    calls: list[Call] = []
+    for (layer, around), work in zip(calls_of(graph), (way.work() for way in layout.ways), strict=True):
+        memory.enter(around)
+        packed = len(memory.weights.packed)
+        turns = tuple((each.count, tuple(kernel_call(call, around) for call in each.calls)) for each in work.turns)
+        if isinstance(layer.operator, Chain):
+            routine = names.of(Routine("chain", function=None, scratch=()))
+            calls.append(Call(layer, routine, (), around, len(memory.weights.packed) - packed, turns))
+        else:
+            calls.append(turns[0][1][0])
+
+    return Program(
+        inputs=tuple(map(memory.address, graph.inputs)),
+        outputs=tuple(map(memory.address, graph.outputs)),
+        routines=tuple(dict.fromkeys(each.routine for call in calls for each in call.kernel_calls)),
+        calls=tuple(calls),
+        statements=_statements(graph.layers, count(), memory),
+        resets=resets,
+        arena=Plan(tuple(layout.offsets.values()), layout.regions[0]),
+        second_arena_bytes=sum(layout.regions[1:]),
+        state_bytes=layout.state_bytes,
+        weights=bytes(memory.weights.packed),
+        lifetimes=tuple(layout.buffers.values()),
+        isa=isa_named(isa_name),
+    )
 
 
 def _statements(
@@ -165,41 +164,32 @@ def _counter(depth: int) -> str:
     return f"step_{depth + 1}" if depth else "step"
 
 
-def _overwriting(graph: Graph, buffers: dict[Value, Lifetime], kernels: Sequence[Kernel]) -> dict[Value, Lifetime]:
-    """Let each call's output start at an input that its kernel may overwrite, if nothing else reads that input."""
-    owner, index = owners(graph), {value: at for at, value in enumerate(buffers)}
-    for now, ((layer, _), kernel) in enumerate(zip(calls_of(graph), kernels, strict=True)):
-        sources, output = [owner.get(value, value) for value in layer.inputs], layer.outputs[0]
-        for source in (sources[at] for at in kernel.overwrites):
-            if sources.count(source) == 1 and source in buffers and output in buffers and buffers[source].last == now:
-                buffers[output] = replace(buffers[output], over=index[source])
-    return buffers
-
-
 class _Memory:
-    """Gives each value its address: in the arena, the state or the weights."""
+    """Gives each value its address: in an arena, the state or the weights."""
 
-    def __init__(self, graph: Graph, in_arena: Mapping[Value, int], first_bytes: int) -> None:
+    def __init__(self, layout: Layout) -> None:
         self.weights = Weights()
-        self.state_bytes = 0
-        self._owners = owners(graph)
+        self._state_bytes = 0
+        self._owners, (first, *second) = owners(layout.graph), layout.regions
         self._addresses = {
-            value: Address("ARENA", offset)
-            if offset <= first_bytes - bool(value.bytes)
-            else Address("ARENA2", offset - first_bytes)
-            for value, offset in in_arena.items()
+            value: Address("ARENA2", offset - first) if second and offset >= first else Address("ARENA", offset)
+            for value, offset in layout.offsets.items()
         }
 
     def address(self, value: Value) -> Address:
         owner = self._owners.get(value, value)
         return self._addresses[owner] if owner.data is None else self.constant(owner.data)
 
+    def place(self, place: Place) -> Address:
+        start, moves = self.address(place.value), (("turn", place.stride),) if place.stride else ()
+        return Address(start.area, start.offset + place.offset, start.strides + moves)
+
     def constant(self, array: Array) -> Address:
         return Address("WEIGHTS", self.weights.offset_of(array))
 
     def add_state(self, state: State) -> Reset:
-        address = self._addresses[state.value] = Address("STATE", self.state_bytes)
-        self.state_bytes += align(state.value.bytes)
+        address = self._addresses[state.value] = Address("STATE", self._state_bytes)
+        self._state_bytes += align(state.value.bytes)
         distinct = set(state.initial.tobytes())
         return Reset(state.value, address, distinct.pop() if len(distinct) == 1 else self.constant(state.initial))
 
@@ -215,19 +205,15 @@ class _Memory:
                     self._addresses[part] = Address(start.area, start.offset + offset, strides)
 
 
-class _Routines:
-    """Lowers each distinct kernel once, so that layers which differ only in their tables share their code."""
+class _Names:
+    """Numbers the routines of each name in the order of their first use."""
 
     def __init__(self) -> None:
-        self._routines: dict[object, Routine] = {}
-        self._names: Counter[str] = Counter()
+        self._named: dict[Routine, Routine] = {}
+        self._counts: Counter[str] = Counter()
 
-    def share(self, kernel: Kernel, output: int) -> Routine:
-        """`output` is the index of the kernel's output among its parameters."""
-        shared = frozenset((*kernel.overwrites, output) if kernel.overwrites else ())
-        identity = tvm_ffi.StructuralKey(kernel.function), shared
-        if identity not in self._routines:
-            self._names[kernel.name] += 1
-            routine = lower(f"{kernel.name}_{self._names[kernel.name]}", kernel.function)
-            self._routines[identity] = replace(routine, c_functions=kernel.c_functions, shared=shared)
-        return self._routines[identity]
+    def of(self, routine: Routine) -> Routine:
+        if routine not in self._named:
+            self._counts[routine.name] += 1
+            self._named[routine] = replace(routine, name=f"{routine.name}_{self._counts[routine.name]}")
+        return self._named[routine]

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 
-from build_rules.compiler.graph import Conv, Dense, Fused, Graph, Layer, TransposeConv, Value, Window
+from build_rules.compiler.graph import Chain, Conv, Dense, Fused, Graph, Layer, TransposeConv, Value, Window
 from build_rules.compiler.isa import Isa, isa_named
-from build_rules.compiler.kernels.conv import scratch_bytes
+from build_rules.compiler.kernels.conv import every_banded
 from build_rules.compiler.kernels.table import tilings_for
 from build_rules.compiler.kernels.tiling import Tiling
 from build_rules.compiler.passes.table import run_passes
-from build_rules.compiler.plan.lifetimes import calls_of, free_scratch_bytes
+from build_rules.compiler.plan.lifetimes import calls_of
 from build_rules.project.schema import Preference
 
 Schedule = Mapping[str, int]  # Plain data, which a tuning log stores. Only the compiler reads its fields.
@@ -34,7 +34,6 @@ def tunables(graph: Graph, isa_name: str, prefer: Preference = "speed") -> list[
     """The kernels that have a choice of schedule, in the order of their first use."""
     isa = isa_named(isa_name)
     graph = run_passes(graph, isa, prefer)
-    choices = Choices(graph, isa, prefer)
     users: dict[str, list[Layer]] = {}
     for layer, _ in calls_of(graph):
         if key := key_of(layer):
@@ -42,37 +41,24 @@ def tunables(graph: Graph, isa_name: str, prefer: Preference = "speed") -> list[
     return [
         Tunable(key, tuple(layers), multiply_accumulates(layers[0]), tuple(map(_plain, tilings)))
         for key, layers in users.items()
-        if (tilings := choices.candidates(layers[0]))
+        if (tilings := tilings_for(layers[0], isa, prefer))
     ]
 
 
-class Choices:
-    """The schedules for the layers of a graph that `run_passes` has returned."""
+def chosen(layer: Layer, isa: Isa, prefer: Preference, schedules: Mapping[str, Schedule]) -> Tiling | None:
+    """The layer's entry in `schedules` if it can run that way, or else its default. None if it has no choice."""
+    wanted = schedules.get(key_of(layer))
+    return (wanted and _tiling(layer, isa, prefer, wanted)) or next(iter(tilings_for(layer, isa, prefer)), None)
 
-    def __init__(self, graph: Graph, isa: Isa, prefer: Preference) -> None:
-        self._isa, self._prefer = isa, prefer
-        # With prefer = "ram", a kernel keeps its fastest schedule if that does not raise the arena's peak.
-        verdicts: dict[str, bool] = {}
-        calls = zip(calls_of(graph), free_scratch_bytes(graph), strict=True) if prefer == "ram" else ()
-        for (layer, around), free in calls:
-            if isinstance(layer.operator, Conv | Dense | Fused) and not around:
-                fastest = tilings_for(layer, isa)[0]
-                fits = fastest.band > 0 and scratch_bytes(layer, isa, fastest) <= free
-                verdicts[key_of(layer)] = fits and verdicts.get(key_of(layer), True)
-        self._may_be_fast = {key for key, fits in verdicts.items() if fits}
 
-    def candidates(self, layer: Layer) -> list[Tiling]:
-        """The default first."""
-        return tilings_for(layer, self._isa, "speed" if key_of(layer) in self._may_be_fast else self._prefer)
+def is_legal(layer: Layer, isa: Isa, prefer: Preference, schedule: Schedule) -> bool:
+    """Whether the layer can run with a schedule from a tuning log, which need not be among its candidates."""
+    return _tiling(layer, isa, prefer, schedule) is not None
 
-    def chosen(self, layer: Layer, schedules: Mapping[str, Schedule]) -> Tiling | None:
-        """The layer's entry in `schedules` if that is a candidate, or else its default. None if it has no choice."""
-        tilings = self.candidates(layer)
-        if wanted := schedules.get(key_of(layer)):
-            # The tuner times a kernel as a model by itself, where it is always at the arena's peak.
-            possible = tilings + tilings_for(layer, self._isa) if self._prefer == "ram" else tilings
-            tilings = [tiling for tiling in possible if _plain(tiling) == wanted] + tilings
-        return next(iter(tilings), None)
+
+def _tiling(layer: Layer, isa: Isa, prefer: Preference, schedule: Schedule) -> Tiling | None:
+    banded = (option.micro.tiling for option in every_banded(layer, isa, prefer))
+    return next((tiling for tiling in (*tilings_for(layer, isa, prefer), *banded) if _plain(tiling) == schedule), None)
 
 
 def key_of(layer: Layer) -> str:
@@ -107,6 +93,8 @@ def multiply_accumulates(layer: Layer) -> int:
     operator = layer.operator
     if isinstance(operator, Fused):
         return multiply_accumulates(operator.first)
+    if isinstance(operator, Chain):
+        return sum(map(multiply_accumulates, operator.layers))
     if isinstance(operator, TransposeConv):
         return layer.inputs[0].elements * int(operator.filters.weights[..., 0].size)
     if isinstance(operator, Conv | Dense):

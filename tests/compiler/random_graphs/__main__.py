@@ -11,6 +11,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from tests.compiler.plans import PLANS
 from tests.compiler.random_graphs.machines import PREFERENCES, machines
 from tests.compiler.random_graphs.trials import Trial, carry_out, trials_for
 
@@ -23,6 +24,7 @@ def parse(arguments):
     parser.add_argument("--count", type=int, default=100, help="how many seeds")
     parser.add_argument("--on", nargs="+", choices=machines(), default=list(machines()), help="default: all")
     parser.add_argument("--prefer", nargs="+", choices=PREFERENCES, default=[], help="default: one, in rotation")
+    parser.add_argument("--plan", nargs="+", choices=PLANS, default=[], help="default: one, at random")
     parser.add_argument("--log", type=Path, help="add each result to this file, and skip the trials that it has")
     parser.add_argument("--keep", type=Path, help="leave the models, the C and the programs in a new folder here")
     return parser.parse_args(arguments)
@@ -43,7 +45,7 @@ def main(arguments):
         for start in range(0, len(seeds), _SEEDS_AT_ONCE):
             some = seeds[start : start + _SEEDS_AT_ONCE]
             for name in options.on:
-                wanted = [trial for seed in some for trial in trials_for(seed, name, options.prefer)]
+                wanted = [trial for seed in some for trial in trials_for(seed, name, options.prefer, options.plan)]
                 new = carry_out([trial for trial in wanted if trial not in known], base)
                 log.writelines(json.dumps(dataclasses.asdict(trial)) + "\n" for trial in new)
                 log.flush()

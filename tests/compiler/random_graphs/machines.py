@@ -37,6 +37,7 @@ from build_rules.project.schema import Preference
 from build_rules.project.targets import load_board
 from build_rules.tools import zig
 from tests.compiler.host import STRICT, run_tool
+from tests.compiler.plans import PLANS, planned
 from tests.compiler.random_graphs.draft import RUNS
 from tests.firmware.workshop import read_until, shared_workshop
 
@@ -64,13 +65,13 @@ class Generated:
         return [np.frombuffer(bytes.fromhex("".join(runs)), y.dtype).reshape(RUNS, *y.shape) for y, runs in columns]
 
 
-def _generate(graph, base, action, **options):
+def _generate(graph, base, action, plan, **options):
     """Run the action of `codegen:T` on the graph that the front end has read, unless another machine has done so."""
-    prefix = "_".join([f"graph{graph.seed}", *options.values()]).replace("-", "_")
+    prefix = "_".join([f"graph{graph.seed}", plan, *options.values()]).replace("-", "_")
     folder = base / "models" / prefix
     if not (folder / f"{prefix}.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        with mock.patch.object(models, "load_graph", return_value=graph.imported):
+        with mock.patch.object(models, "load_graph", return_value=graph.imported), planned(plan, graph.seed):
             action(models={prefix: graph.save(folder)}, folder=folder, **options)
     code = msgspec.json.decode((folder / f"{prefix}.json").read_bytes(), type=ModelCode)
     samples = b"".join(x[run].tobytes() for run in range(RUNS) for x in graph.samples)
@@ -93,13 +94,13 @@ def _printed_by(command, **options):
 class Sanitisers:
     """The portable C of any instruction set, as an executable of this machine with ASan and UBSan."""
 
-    name, preferences = "sanitisers", PREFERENCES
+    name, preferences, plans = "sanitisers", PREFERENCES, PLANS
 
     def isa_for(self, seed):
         return random.Random(seed).choice(sorted(ISAS))
 
-    def build(self, graph, prefer, base):
-        model = _generate(graph, base, codegen.generate, isa=self.isa_for(graph.seed), prefer=prefer)
+    def build(self, graph, prefer, plan, base):
+        model = _generate(graph, base, codegen.generate, plan, isa=self.isa_for(graph.seed), prefer=prefer)
         # ASan does not guard a variable that has a section of its own.
         flags = [*STRICT, *_SANITISERS, "-g1", "-ffp-contract=off", f"-D{model.prefix.upper()}_ARENA_PLACE="]
         run_tool("cc", *flags, "-c", model.source, "-o", "host.o", cwd=model.folder)
@@ -115,7 +116,7 @@ class Sanitisers:
 class Chip:
     """A shipped board in its emulator, with the board's own compiler and flags."""
 
-    preferences = PREFERENCES
+    preferences, plans = PREFERENCES, PLANS
 
     def __init__(self, name, board):
         self.name, self.board = name, board
@@ -124,8 +125,8 @@ class Chip:
     def isa_for(self, seed):
         return self.board.isa
 
-    def build(self, graph, prefer, base):
-        model = _generate(graph, base, codegen.generate, isa=self.board.isa, prefer=prefer)
+    def build(self, graph, prefer, plan, base):
+        model = _generate(graph, base, codegen.generate, plan, isa=self.board.isa, prefer=prefer)
         flags = [*shlex.split(self.board.model_flags), f"-D{model.prefix.upper()}_ARENA_PLACE=__attribute__((weak))"]
         warnings = gcc.compile_file(*self._tools, model.source, model.folder / self.name / "model.o", flags)
         assert not warnings, warnings
@@ -171,7 +172,7 @@ class Chip:
 class Linux:
     """A shipped Linux board under qemu-user. Its float kernels come from LLVM, and all its kernels use threads."""
 
-    preferences = PREFERENCES[:1]  # Its targets have no such key.
+    preferences, plans = PREFERENCES[:1], PLANS[:1]  # Its targets have no such keys.
 
     def __init__(self, name, board):
         self.name, self._platform = name, board.linux
@@ -179,8 +180,8 @@ class Linux:
     def isa_for(self, seed):
         return self._platform.arch
 
-    def build(self, graph, prefer, base):
-        model = _generate(graph, base, llvm_codegen.generate, arch=self._platform.arch, cpu=self._platform.cpu)
+    def build(self, graph, prefer, plan, base):
+        model = _generate(graph, base, llvm_codegen.generate, plan, arch=self._platform.arch, cpu=self._platform.cpu)
         self._compile(model.source, [])
         return model
 

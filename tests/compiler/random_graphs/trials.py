@@ -1,5 +1,6 @@
 """Run graphs on a machine, and judge what they give."""
 
+import random
 import re
 import tempfile
 import traceback
@@ -17,22 +18,24 @@ class Trial:
     machine: str
     isa: str
     prefer: str
+    plan: str
     fault: str = ""
 
     def __str__(self):
-        rerun = f"--first {self.seed} --count 1 --on {self.machine} --prefer {self.prefer} --keep /tmp/graph"
+        rerun = f"--first {self.seed} --count 1 --on {self.machine} --prefer {self.prefer} --plan {self.plan}"
         return (
-            f"seed {self.seed} on {self.machine} ({self.isa}, prefer = {self.prefer}): {self.fault}\n"
-            f"  to run it again: python -m tests.compiler.random_graphs {rerun}"
+            f"seed {self.seed} on {self.machine} ({self.isa}, prefer = {self.prefer}, {self.plan}): {self.fault}\n"
+            f"  to run it again: python -m tests.compiler.random_graphs {rerun} --keep /tmp/graph"
         )
 
 
-def trials_for(seed, name, preferences=()):
-    """By default a graph has one `prefer` on each machine. It changes from seed to seed and from machine to machine."""
+def trials_for(seed, name, preferences=(), plans=()):
+    """By default a graph has one `prefer` and one plan on each machine. They change with the seed and the machine."""
     machine = machines()[name]
     in_rotation = machine.preferences[(seed + list(machines()).index(name)) % len(machine.preferences)]
     chosen = [prefer for prefer in machine.preferences if prefer in preferences] or [in_rotation]
-    return [Trial(seed, name, machine.isa_for(seed), prefer) for prefer in chosen]
+    plans = [plan for plan in machine.plans if plan in plans] or [random.Random(f"{seed} {name}").choice(machine.plans)]
+    return [Trial(seed, name, machine.isa_for(seed), prefer, plan) for prefer in chosen for plan in plans]
 
 
 def carry_out(trials, base):
@@ -40,7 +43,7 @@ def carry_out(trials, base):
     finished, built = [], {}
     for trial in trials:
         try:
-            built[trial] = machines()[trial.machine].build(graph_of(trial.seed), trial.prefer, base)
+            built[trial] = machines()[trial.machine].build(graph_of(trial.seed), trial.prefer, trial.plan, base)
         except Exception:
             finished.append(replace(trial, fault=traceback.format_exc(limit=-3)))
     return finished + _run(list(built.items()), base)

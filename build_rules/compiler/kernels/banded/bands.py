@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Literal
 
 from build_rules.compiler.kernels.geometry import Geometry
 
@@ -73,7 +74,15 @@ def band_shape(geometry: Geometry, band: int) -> tuple[int, int]:
     return (band, geometry.result[1]) if banded_axis(geometry) == 0 else (1, band)
 
 
-def may_overwrite(geometry: Geometry, band: int, *, backwards: bool) -> bool:
+def overwriting_order(geometry: Geometry, band: int, growth: float) -> Literal["forwards", "backwards"] | None:
+    """The order of bands in which the output may overwrite the input. Its elements are `growth` times as wide."""
+    # Narrower outputs land at lower addresses. There they could meet another group's inputs, or an earlier band's.
+    if (growth == 1 or (growth < 1 and geometry.groups == 1)) and _may_overwrite(geometry, band, backwards=False):
+        return "forwards"
+    return "backwards" if growth == 1 and _may_overwrite(geometry, band, backwards=True) else None
+
+
+def _may_overwrite(geometry: Geometry, band: int, *, backwards: bool) -> bool:
     """Whether the output can start at the input's address, and overwrite only inputs that are already staged."""
     along = banded_axis(geometry)
     axis = Axis.of(geometry, along)

@@ -1,5 +1,6 @@
 """The banded schedules that suit a layer, in the order of their estimated cost."""
 
+import math
 from dataclasses import dataclass, replace
 
 from build_rules.base.dotted import load
@@ -16,17 +17,16 @@ from build_rules.project.schema import Preference
 # The most scratch space for a default schedule. Weights too large for the flash cache get more, to be read only once.
 _SCRATCH_BYTES = 8 << 10
 _SCRATCH_BYTES_FOR_ONE_PASS = 24 << 10
-_SCRATCH_BYTES_TO_SAVE_RAM = 1 << 10
 _CLOSE_ENOUGH = 1.015  # Among schedules this near to the fastest, the one with the least scratch space wins.
 _MOST_CANDIDATES = 24
+_BAND_COUNTS = (*range(1, 17), *(round(16 * 1.2**power) for power in range(1, 64)))
 _MOST_SUM = 2**39  # The accumulator of Xtensa's MAC16 has 40 bits. Only a filter of over 65,000 taps can need more.
 
 
 @dataclass(frozen=True)
-class _Option:
-    tiling: Tiling
-    cost: float
-    scratch: int
+class Option:
+    micro: MicroKernel
+    cycles: float
 
 
 def micro_kernel_for(geometry: Geometry, filters: Filters, source: Value, isa: Isa, tiling: Tiling) -> MicroKernel:
@@ -42,43 +42,51 @@ def _kind(geometry: Geometry, operands: Operands, isa: Isa) -> type[MicroKernel]
 
 def banded_tilings(geometry: Geometry, filters: Filters, source: Value, isa: Isa, prefer: Preference) -> list[Tiling]:
     """The candidates, with the default first. There are none if the instruction set has no micro-kernels."""
-    operands = Operands.of(filters, source)
-    if not isa.micro_kernels or (operands.is_wide and largest_sum(filters, source) >= _MOST_SUM):
+    if not (options := banded_options(geometry, filters, source, isa, prefer)):
         return []
-    kind = _kind(geometry, operands, isa)
-    uncached = filters.weights.nbytes > isa.cached_bytes
-    compact = prefer == "size"
-    micros = [
-        kind(geometry, replace(tile, band=band, compact=compact), operands)
-        for tile in dict.fromkeys(kind.tilings(geometry, operands, compact=compact))
-        for band in _bands(kind, geometry, operands, tile)
-    ]
-    options = [_Option(x.tiling, banded_cycles(x, filters.weights.nbytes, isa), x.scratch_bytes) for x in micros]
-    options.sort(key=lambda option: option.cost)
+    if geometry.is_depthwise and geometry.channels == 1 and banded_axis(geometry) == 0:
+        # Staging a whole channel lets the output overwrite the input, which usually saves more RAM than it takes.
+        saved = max(
+            _SCRATCH_BYTES, math.prod(geometry.result) * geometry.groups * (2 if source.dtype == "int16" else 1)
+        )
+        whole = [x.micro for x in options if x.micro.rows == geometry.result[0] and x.micro.scratch_bytes <= saved]
+        bands = {replace(micro.tiling, band=0): micro.rows for micro in whole}
+        options = [x for x in options if bands.get(replace(x.micro.tiling, band=0), x.micro.rows) == x.micro.rows]
 
-    budget = _SCRATCH_BYTES_FOR_ONE_PASS if uncached else _SCRATCH_BYTES
-    budget = _SCRATCH_BYTES_TO_SAVE_RAM if prefer == "ram" else budget
-    budget = max(budget, min(option.scratch for option in options) * 5 // 4)
-    fitting = [option for option in options if option.scratch <= budget]
-    close = (option for option in fitting if option.cost <= _CLOSE_ENOUGH * fitting[0].cost)
-    default = min(close, key=lambda option: option.scratch)
+    budget = _SCRATCH_BYTES_FOR_ONE_PASS if filters.weights.nbytes > isa.cached_bytes else _SCRATCH_BYTES
+    budget = max(budget, min(option.micro.scratch_bytes for option in options) * 5 // 4)
+    fitting = [option for option in options if option.micro.scratch_bytes <= budget]
+    close = (option.micro for option in fitting if option.cycles <= _CLOSE_ENOUGH * fitting[0].cycles)
+    default = min(close, key=lambda micro: micro.scratch_bytes)
 
     # List the best band size of every tile before a second band size of any tile.
-    allowed = [option.tiling for option in options if option.scratch <= (1 if prefer == "ram" else 2) * budget]
+    allowed = [option.micro.tiling for option in options if option.micro.scratch_bytes <= 2 * budget]
     best_of_tile = {replace(tiling, band=0): tiling for tiling in reversed(allowed)}
     leaders = [tiling for tiling in allowed if tiling in best_of_tile.values()][: _MOST_CANDIDATES * 2 // 3]
     return list(dict.fromkeys([default.tiling, *leaders, *allowed]))[:_MOST_CANDIDATES]
 
 
-def _bands(kind: type[MicroKernel], geometry: Geometry, operands: Operands, tile: Tiling) -> list[int]:
+def banded_options(
+    geometry: Geometry, filters: Filters, source: Value, isa: Isa, prefer: Preference, like: Tiling | None = None
+) -> list[Option]:
+    """Every banded schedule, the fastest first. If the layer can have the tile of `like`, all have that tile."""
+    operands = Operands.of(filters, source)
+    if not isa.micro_kernels or (operands.is_wide and largest_sum(filters, source) >= _MOST_SUM):
+        return []
+    kind, compact = _kind(geometry, operands, isa), prefer == "size"
+    possible = dict.fromkeys(
+        replace(tile, compact=compact) for tile in kind.tilings(geometry, operands, compact=compact)
+    )
+    micros = [
+        kind(geometry, replace(tile, band=band), operands)
+        for tile in [tile for tile in possible if like and tile == replace(like, band=0)] or possible
+        for band in _bands(kind, geometry, tile)
+    ]
+    options = (Option(micro, banded_cycles(micro, filters.weights.nbytes, isa)) for micro in micros)
+    return sorted(options, key=lambda option: option.cycles)
+
+
+def _bands(kind: type[MicroKernel], geometry: Geometry, tile: Tiling) -> list[int]:
     along = banded_axis(geometry)
-    extent = geometry.result[along]
-    if geometry.is_depthwise and along == 0:
-        # Staging a whole channel lets the output overwrite the input, which usually saves more RAM than it takes.
-        whole = kind(geometry, replace(tile, band=extent), operands).scratch_bytes
-        saved = extent * geometry.result[1] * geometry.groups * (2 if operands.source == "int16" else 1)
-        if geometry.channels == 1 and whole <= max(_SCRATCH_BYTES, saved):
-            return [extent]
-    multiple = kind.lanes * tile.pixels if along else 1
-    counts = {*range(1, 17), *(round(16 * 1.2**power) for power in range(1, 64))}
-    return sorted({min(round_up(tiles(extent, count), multiple), extent) for count in counts})
+    extent, multiple = geometry.result[along], kind.lanes * tile.pixels if along else 1
+    return sorted({min(round_up(tiles(extent, count), multiple), extent) for count in _BAND_COUNTS})

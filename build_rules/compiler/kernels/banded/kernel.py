@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from tvm import tirx
 
 from build_rules.compiler.graph import Filters, Layer
-from build_rules.compiler.kernels.banded.bands import Span, banded_axis, may_overwrite
+from build_rules.compiler.kernels.banded.bands import Span, banded_axis, overwriting_order
 from build_rules.compiler.kernels.banded.finish import Strided, finish_for
 from build_rules.compiler.kernels.banded.followers import Followers
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
@@ -53,11 +53,8 @@ class _Builder:
     def kernel(self, name: str) -> Kernel:
         micro, nest, followers = self._micro, self._nest, self._followers
         geometry, band = micro.geometry, micro.tiling.band
-        in_place = not self._scatter and self._growth == 1
-        # Narrower outputs land at lower addresses. There they could meet another group's inputs, or an earlier band's.
-        narrows = not self._scatter and self._growth < 1 and geometry.groups == 1
-        forwards = (in_place or narrows) and may_overwrite(geometry, band, backwards=False)
-        backwards = in_place and not forwards and may_overwrite(geometry, band, backwards=True)
+        order = None if self._scatter else overwriting_order(geometry, band, self._growth)
+        backwards = order == "backwards"
         along = banded_axis(geometry)
         extent = geometry.result[along]
         bands = tiles(extent, band)
@@ -82,7 +79,7 @@ class _Builder:
             (*self._contents.values(), *followers.tables),
             workspace=tuple(map(buffer_bytes, scratch)),
             c_functions=tuple(nest.c_functions.values()),
-            overwrites=(*[0] * (forwards or backwards), *(1 + at for at in followers.overwritable)),
+            overwrites=(*[0] * bool(order), *(1 + at for at in followers.overwritable)),
         )
 
     def _spans(self) -> list[tuple[Span, Span, Span]]:

@@ -63,10 +63,13 @@ class Nest:
         self._blocks[-1].append(tirx.Bind(variable, value))
         return variable
 
+    def allocate(self, local: Buffer) -> None:
+        self._blocks[-1].append(tirx.AllocBuffer(local))
+
     def variable(self, name: str, value: Expr) -> Expr:
         """Like `let`, for any value. TVM would copy one that reads no memory into each of its uses."""
         local = buffer(name, str(value.ty.dtype), 1)
-        self._blocks[-1].append(tirx.AllocBuffer(local))
+        self.allocate(local)
         self.store(local, 0, value)
         return local[0]
 

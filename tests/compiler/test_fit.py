@@ -1,0 +1,71 @@
+"""The plan that is chosen for the room that a model has."""
+
+import ctypes
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from build_rules.compiler.frontends.load import load_graph
+from build_rules.compiler.plan import program
+from build_rules.compiler.plan.fit import fitted, footprint
+from tests.compiler.host import Compiled, tflite_micro
+from tests.tflite_models import Net
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    """Two inverted residual blocks, whose widest tensors are far larger than their ends."""
+    net = Net()
+    x = net.conv(net.input((1, 48, 48, 3)), 8, stride=(2, 2), name="stem")
+    x = net.add(net.conv(net.depthwise(net.conv(x, 48, (1, 1))), 8, (1, 1)), x)
+    net.conv(net.depthwise(net.conv(x, 32, (1, 1)), stride=(2, 2)), 16, (1, 1))
+    return net.save(tmp_path_factory.mktemp("blocks"))
+
+
+@pytest.mark.parametrize("isa", ["xtensa", "riscv32"])
+def test_less_room_gives_a_slower_plan_that_fits_and_is_kept_while_it_fits(isa, path):
+    graph = load_graph(path)
+    fastest, least = footprint(graph, isa), footprint(graph, isa, "ram")
+    assert least.regions[0] < 0.3 * fastest.regions[0]
+    assert footprint(graph, isa, room=fastest.regions) == fastest
+    earlier = fastest
+    for room in np.geomspace(fastest.regions[0] - 1, least.regions[0], 4).round().astype(int).tolist():
+        found = footprint(graph, isa, room=(room,))
+        assert found.regions[0] <= room
+        assert found.cycles >= earlier.cycles
+        assert footprint(graph, isa, room=found.regions) == found
+        earlier = found
+
+
+def test_with_too_little_room_the_plan_is_the_smallest_and_names_its_peak(path):
+    graph = load_graph(path)
+    found = footprint(graph, "xtensa", room=(1000,))
+    assert found == footprint(graph, "xtensa", "ram")
+    assert 48 * 48 * 3 < found.regions[0] < 48 * 48 * 3 + 3000
+    assert found.peak_layers
+
+
+def test_a_model_that_fits_neither_region_uses_both(path, tmp_path):
+    room = (7500, 7500)
+    layout = fitted(load_graph(path), "xtensa", "speed", {}, room)
+    assert len(layout.regions) == 2
+    assert layout.fits(room)
+    with mock.patch.object(program, "fitted", return_value=layout):
+        model = Compiled(path, tmp_path)
+    ctypes.memset(model.library.net_arena2, 0x7B, layout.regions[1])
+    for value, offset in layout.offsets.items():
+        assert (
+            offset + value.bytes <= layout.regions[0]
+            or layout.regions[0] <= offset <= sum(layout.regions) - value.bytes
+        )
+    for inputs in model.samples(3):
+        np.testing.assert_array_equal(model(*inputs)[0], tflite_micro(path)(*inputs)[0])
+
+
+def test_a_second_region_is_left_free_if_the_first_is_enough(path):
+    graph = load_graph(path)
+    (needed,) = footprint(graph, "xtensa").regions
+    assert footprint(graph, "xtensa", room=(needed, 10**6)).regions == (needed,)
