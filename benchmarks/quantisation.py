@@ -1,0 +1,220 @@
+"""Prints what int8 costs sensitive public models and the MLPerf Tiny ones, beside nncf and another checkout.
+
+    .venv/bin/python -m benchmarks.quantisation [--nncf PYTHON] [--against CHECKOUT] [--only WORD,...] FOLDER
+
+docs/quantising.md gives the method, and says which models and samples FOLDER must hold.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.mlperf_tiny import DODO, print_head, print_row
+from build_rules.base.signature import ModelCode, Signature
+from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.model.samples.values import Array, dequantise, quantise
+from tests.compiler.host import Compiled
+
+REPOSITORY = Path(__file__).parents[1]
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MIN_SCORE, MAX_OVERLAP, SAME_BOX = 0.3, 0.45, 0.5
+NNCF = """
+import sys, nncf, numpy, onnx
+model = onnx.load(sys.argv[1])
+if model.opset_import[0].version < 13:  # Older sets have no scale for each channel.
+    model = onnx.version_converter.convert_version(model, 13)
+samples = [{model.graph.input[0].name: sample} for sample in numpy.load(sys.argv[2])]
+onnx.save(nncf.quantize(model, nncf.Dataset(samples), preset=nncf.QuantizationPreset.MIXED), sys.argv[3])
+"""
+# A child's peak memory starts at its parent's size, so this small process stands between the benchmark and a command.
+MEASURE = """
+import os, subprocess, sys
+_, status, used = os.wait4(subprocess.Popen(sys.argv[1:], stdout=2).pid, 0)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
+sys.exit(status != 0)
+"""
+
+
+@dataclass(frozen=True)
+class Case:
+    source: Path
+    calibration: Array
+    test: Array
+    score: Callable[[Array, Array], str]  # Takes the quantised model's answers, and then the float model's.
+    is_sensitive: bool = True
+
+
+def photos(folder: Path, side: int, mean: Sequence[float], std: Sequence[float], layout: str) -> tuple[Array, Array]:
+    """Return every fourth photo, to calibrate on, and the others."""
+    files = sorted((folder / "cid22").rglob("*.png"))
+    pixels = [Image.open(file).convert("RGB").resize((side, side), Image.Resampling.BILINEAR) for file in files]
+    values = (np.float32(pixels) / 255 - np.float32(mean)) / np.float32(std)
+    values = (values.transpose(0, 3, 1, 2) if layout == "NCHW" else values)[:, None]
+    return values[::4].copy(), np.delete(values, np.s_[::4], axis=0)
+
+
+def overlaps(box: Array, others: Array) -> Array:
+    """Intersection over union. A box starts with x0, y0, x1, y1."""
+    shared = (np.minimum(box[2:4], others[:, 2:4]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(axis=1)
+    return np.asarray(shared / ((box[2:4] - box[:2]).prod() + (others[:, 2:4] - others[:, :2]).prod(axis=1) - shared))
+
+
+def yolox_boxes(answer: Array) -> Array:
+    """Return rows of x0, y0, x1, y1 and class, after class-blind suppression."""
+    rows = answer.reshape(-1, 85)
+    cells = np.array([(x, y, step) for step in (8, 16, 32) for y in range(224 // step) for x in range(224 // step)])
+    centres, sizes = (rows[:, :2] + cells[:, :2]) * cells[:, 2:], np.exp(rows[:, 2:4]) * cells[:, 2:]
+    scores = rows[:, 4] * rows[:, 5:].max(axis=1)
+    boxes = np.column_stack([centres - sizes / 2, centres + sizes / 2, rows[:, 5:].argmax(axis=1)])
+    kept = np.empty((0, 5))
+    for box in boxes[np.argsort(-scores, kind="stable")[: np.sum(scores >= MIN_SCORE)]]:
+        if not (overlaps(box, kept) > MAX_OVERLAP).any():
+            kept = np.vstack([kept, box])
+    return kept
+
+
+def boxes_kept(ours: Array, theirs: Array) -> str:
+    def matched(boxes: Array, others: Array) -> int:
+        return sum(bool((overlaps(box, others[others[:, 4] == box[4]]) >= SAME_BOX).any()) for box in boxes)
+
+    pairs = [(yolox_boxes(got), yolox_boxes(wanted)) for got, wanted in zip(ours, theirs, strict=True)]
+    total = sum(len(wanted) for _, wanted in pairs)
+    kept = sum(matched(wanted, got) for got, wanted in pairs)
+    added = sum(len(got) - matched(got, wanted) for got, wanted in pairs)
+    return f"keeps {kept / total:.1%} of {total} boxes, adds {added / total:.1%}"
+
+
+def agreement(ours: Array, theirs: Array) -> str:
+    return f"agrees on {np.mean(ours.argmax(axis=-1) == theirs.argmax(axis=-1)):.1%}"
+
+
+def error(ours: Array, theirs: Array) -> str:
+    return f"error {np.sqrt(np.mean((ours - theirs) ** 2)) / theirs.std():.2%}"
+
+
+def mlperf(folder: Path, source: Path, name: str) -> Case:
+    shape = read_signature(source).inputs[0].shape
+    calibration, test = (np.load(folder / f"mlperf/{name}_{part}.npy") for part in ("calibration", "test"))
+
+    def score(ours: Array, theirs: Array) -> str:
+        parts = [error(ours, theirs), *[agreement(ours, theirs)] * (name != "ad01")]
+        if (labels := folder / f"mlperf/{name}_labels.npy").exists():
+            now, before = (np.mean(each.argmax(axis=-1).ravel() == np.load(labels)) for each in (ours, theirs))
+            parts.append(f"accuracy {now:.1%} for {before:.1%}")
+        return ", ".join(parts)
+
+    return Case(source, calibration.reshape(-1, *shape), test.reshape(-1, *shape), score, is_sensitive=False)
+
+
+def cases(folder: Path) -> dict[str, Callable[[], Case]]:
+    corpus = Path(os.environ.get("DOIT_EDGE_CORPUS", REPOSITORY.parent / "shared/corpus"))
+    return {
+        "yolox": lambda: Case(
+            corpus / "nncase/yolox_nano_224.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), boxes_kept
+        ),
+        "mobilenet3": lambda: Case(
+            folder / "mobilenetv3_small_100.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), agreement
+        ),
+        "mobilenet1": lambda: Case(
+            folder / "mbnet128_0.25_f.tflite", *photos(folder, 128, [0.5], [0.5], "NHWC"), agreement
+        ),
+        "kws": lambda: mlperf(folder, folder / "mlperf/kws_float.tflite", "kws"),
+        "vww": lambda: mlperf(folder, corpus / "mlperf-tiny/vww_96_float.tflite", "vww"),
+        "resnet": lambda: mlperf(folder, corpus / "mlperf-tiny/pretrainedResnet.tflite", "resnet"),
+        "ad01": lambda: mlperf(folder, corpus / "mlperf-tiny/ad01_fp32.tflite", "ad01"),
+    }
+
+
+def answers(run: Callable[[list[Array]], Sequence[Array]], ports: Signature | ModelCode, samples: Array) -> Array:
+    return np.stack([dequantise(run([quantise(each, ports.inputs[0])])[0], ports.outputs[0]) for each in samples])
+
+
+def on_reference(model: Path, samples: Array) -> Array:
+    return answers(open_reference(model).run, read_signature(model), samples)
+
+
+def in_generated_c(model: Path, samples: Array, folder: Path) -> Array:
+    compiled = Compiled(model, folder, "riscv32", flags=["-O2"])
+    return answers(lambda inputs: compiled(*inputs), compiled.code, samples)
+
+
+def measured(command: Sequence[str | Path], project: Path, **variables: str) -> tuple[str, str]:
+    """Run a command, and return its CPU time and the peak memory of its largest process."""
+    environment = os.environ | {"DOIT_EDGE_CACHE": str(project / "store")} | variables
+    environment.pop("DOIT_EDGE_REMOTE_CACHE", None)
+    done = subprocess.run(
+        [sys.executable, "-c", MEASURE, *command], cwd=project, env=environment, check=True, stdout=subprocess.PIPE
+    )
+    seconds, kilobytes = map(float, done.stdout.split())
+    return f"{seconds:.0f} s", f"{kilobytes / 1024:,.0f} MB"
+
+
+def by_doit(case: Case, project: Path, checkout: Path, table: str = "") -> tuple[Path, str, tuple[str, str]]:
+    """Return the quantised file, its share of multiply-accumulates in int16, and what quantising it took."""
+    source = f"source = {json.dumps(str(case.source.resolve()))}"
+    (project / "models/m.toml").write_text(f'{source}\ndata.calibration = "c.npy"\nverify.min_cosine = -1\n{table}')
+    (project / "dodo.py").write_text(DODO)
+    used = measured([sys.executable, "-m", "doit", "int8:m"], project, PYTHONPATH=str(checkout.resolve()))
+    built = project / "build/models/m"
+    widening = json.loads((built / "m.int8.json").read_text())["int16"] if table else None
+    return built / f"m.firmware{case.source.suffix}", f"{widening['macs_share']:.0%}" if widening else "", used
+
+
+def by_nncf(case: Case, project: Path, python: str) -> tuple[Path, str, tuple[str, str]]:
+    command = [python, "-c", NNCF, case.source.resolve(), "models/c.npy", "nncf.onnx"]
+    return project / "nncf.onnx", "", measured(command, project, NNCF_CI="1")  # That turns its telemetry off.
+
+
+def rows(case: Case, options: argparse.Namespace) -> Iterator[tuple[str, ...]]:
+    quantisers = {
+        "against": options.against and (lambda project: by_doit(case, project, options.against)),
+        "nncf": options.nncf
+        and case.source.suffix == ".onnx"
+        and (lambda project: by_nncf(case, project, options.nncf)),
+        "default": lambda project: by_doit(case, project, REPOSITORY),
+        "auto": case.is_sensitive and (lambda project: by_doit(case, project, REPOSITORY, 'quantise.int16 = "auto"')),
+    }
+    floats = on_reference(case.source, case.test)
+    for name in chosen(quantisers, options.only):
+        if not quantisers[name]:
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            (Path(folder) / "models").mkdir()
+            np.save(Path(folder, "models/c.npy"), case.calibration)
+            model, share, used = quantisers[name](Path(folder))
+            yield name, case.score(on_reference(model, case.test), floats), share, *used
+            if name == "auto" and case.score is boxes_kept:
+                yield "auto, as C", case.score(in_generated_c(model, case.test, Path(folder)), floats), share, "", ""
+
+
+def chosen(names: Iterable[str], words: Sequence[str]) -> list[str]:
+    """If `words` has none of the names, all are meant."""
+    return [name for name in names if name in words] or list(names)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--nncf", help="a Python that has nncf, onnx and onnxruntime")
+    parser.add_argument("--against", type=Path, help="another checkout of doit-edge, to run with its defaults")
+    parser.add_argument(
+        "--only", type=lambda text: text.split(","), default=[], help="the models and quantisers to run"
+    )
+    options = parser.parse_args()
+    print_head("Model", "Quantiser", "Result", "MACs in int16", "CPU", "Memory")
+    for name in chosen(known := cases(options.folder), options.only):
+        for row in rows(known[name](), options):
+            print_row(name, *row)
+
+
+if __name__ == "__main__":
+    main()
