@@ -11,7 +11,7 @@ from build_rules.base.templates import environment
 from build_rules.cli.boards import backend_for, board_named
 from build_rules.engine.files import walk
 from build_rules.model.sniff import require_format
-from build_rules.project.backends import BACKENDS, backend_named
+from build_rules.project.backends import BACKENDS, Backend, backend_named
 from build_rules.project.board import Board
 from build_rules.project.firmware import SHIPPED, board_names, shipped_folder
 from build_rules.project.linux import LinuxBoard
@@ -30,9 +30,10 @@ def start_project(folder: Path, board: str, model: Path | None) -> None:
     described = load_board(board)
     backend = _backend(board, described, own)
     is_linux = isinstance(described, LinuxBoard)
-    accelerator = backend_named(backend, "linux" if is_linux else "microcontroller").accelerator
+    record = backend_named(backend, "linux" if is_linux else "microcontroller")
+    accelerator = record.accelerator
     name = own.name if own else _FLOAT_EXAMPLE if accelerator else _EXAMPLE
-    files = _users_model(own, quantises=not accelerator, has_int16=not is_linux) if own else _example_model(name)
+    files = _users_model(own, record) if own else _example_model(name)
     for path, content in files.items():
         if (folder / path).exists() and (folder / path).read_bytes() != content and not path.endswith((".toml", ".md")):
             raise EdgeError("another file of this name is in the way", where=str(folder / path), fix="rename one")
@@ -88,8 +89,8 @@ def _example_model(name: str) -> dict[str, bytes]:
     return {f"models/{member}": (source / member).read_bytes() for member in members}
 
 
-def _users_model(model: Model, *, quantises: bool, has_int16: bool) -> dict[str, bytes]:
-    """Return all the files of the user's model, and a TOML file for it. The flags describe the board's backend."""
+def _users_model(model: Model, backend: Backend) -> dict[str, bytes]:
+    """Return all the files of the user's model, and a TOML file for it."""
     source = model.source.path
     if fault := name_fault(model.name):
         raise EdgeError(fault, where=str(source), fix="rename the file")
@@ -109,8 +110,8 @@ def _users_model(model: Model, *, quantises: bool, has_int16: bool) -> dict[str,
         "model.toml.j2",
         source=source.name,
         framework=model.format.framework,
-        quantises=quantises and _may_be_float(model),
-        has_int16=has_int16,
+        quantises=not backend.accelerator and _may_be_float(model),
+        has_int16=backend.int16,
     )
     return files | {f"models/{model.name}.toml": toml}
 

@@ -59,8 +59,9 @@ def output_errors(
         ours = dequantise(got, tensor).reshape(theirs.shape)
         # NaN and infinity have no size to judge by. `mismatches` and the gates find them.
         ours, theirs = (np.where(np.isfinite(ours) & np.isfinite(theirs), each, 0) for each in (ours, theirs))
-        axes = sorted((size, axis) for axis, size in enumerate(theirs.shape[1:]) if size > 1) or [(1, None)]
-        lost = next(filter(None, (_lost(ours, theirs, axis, has_scores) for _, axis in axes)), None)
+        axes = [int(axis) for axis in np.argsort(theirs.shape[1:], kind="stable") if theirs.shape[axis + 1] > 1]
+        findings = (_lost(ours, theirs, axis, has_scores) for axis in axes or [None])
+        lost = next(filter(None, findings), None)
         errors, signal = np.abs(ours - theirs), theirs.std() or np.abs(theirs).max() or 1
         yield OutputError(original.name, float(np.sqrt(np.mean(errors**2)) / signal), float(errors.max()), lost)
 

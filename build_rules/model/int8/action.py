@@ -14,7 +14,7 @@ from build_rules.model.convert.parity import cosine_fault
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.convert.tflite_file import flex_operators, has_loops, variable_flags
-from build_rules.model.int8 import messages
+from build_rules.model.int8 import cost, messages
 from build_rules.model.int8.findings import Findings, LayerError
 from build_rules.model.int8.trial import Trial
 from build_rules.model.quantise import recipe
@@ -96,19 +96,21 @@ def to_int8(
             steps=outcome.steps,
             comparison=trial.compare(deployed),
             layers=tuple(_layers(source, deployed, outcome, traced)),
+            int16=cost.widening(outcome, samples[0]),
         )
         similarity, worst = checked.similarity(deployed)
         misses = missed(deployed)
 
     report.write_bytes(json_bytes(findings))
-    warnings += messages.warnings(findings, outcome, settings, toml)
-    advice = messages.advice(findings.layers, settings, toml)
+    warnings += [*outcome.warnings, *messages.warnings(findings, outcome, settings, toml)]
+    advice = messages.advice(outcome, settings, toml)
     if misses:
         what = 'int16 = "auto" cannot meet the [verify] gates, so `verify` will fail'
         warnings.append(str(EdgeError(what, details=misses, fix='relax them, or use precision = "float32"')))
-    if fault := cosine_fault("in int8", similarity, min_cosine):
+    fault = ""
+    if what := cosine_fault("in int8", similarity, min_cosine):
         details, fix = [first_divergence(source, deployed, worst)], f"{advice}; a lower min_cosine accepts it"
-        fault = str(EdgeError(fault, where=preprocessing.file, details=details, fix=fix))
+        fault = str(EdgeError(what, where=preprocessing.file, details=details, fix=fix))
     return Result("\n".join(messages.summary(findings, settings)), tuple(warnings), fault)
 
 

@@ -61,16 +61,23 @@ def warnings(findings: Findings, outcome: Outcome, settings: Quantise, file: str
         key = 'int16 = "auto"' if settings.outputs is None and settings.int16 == "none" else 'outputs = "int16"'
         fix = f"set {key} under [quantise] in {file}, which makes that output int16; or make each part an output"
         yield str(EdgeError(what, fix=fix))
-    if losses := list(_losses(findings.comparison, explained={join.output for join in joins})):
-        details = [*losses[1:_OUTPUTS_SHOWN], culprits(findings.layers)]
-        yield str(EdgeError(losses[0], details=filter(None, details), fix=advice(findings.layers, settings, file)))
-    for key, better in (("inputs", outcome.better_inputs), ("outputs", outcome.better_outputs)):
-        types = [f'"{name}" {dtype}' for name, dtype in better.items() if all(name != join.output for join in joins)]
-        if types and getattr(settings, key) is None:
-            yield f'{key} = "auto" under [quantise] in {file} would make {_listed(types)}, which suits the model better'
+    named = {join.output for join in joins}
+    better = [
+        f'set {key} = "auto" under [quantise] in {file}, which makes {_listed(types)}'
+        for key, ports in (("inputs", outcome.better_inputs), ("outputs", outcome.better_outputs))
+        if (types := [f'"{name}" {dtype}' for name, dtype in ports.items() if name not in named])
+        if getattr(settings, key) is None
+    ]
+    # If a join is lost, its noise hides that of all other layers, so it must be mended first.
+    if losses := [] if joins else list(_losses(findings.comparison)):
+        details = filter(None, [*losses[1:_OUTPUTS_SHOWN], _culprits(findings.layers)])
+        fix = "; and ".join(better) or advice(outcome, settings, file)
+        yield str(EdgeError(losses[0], details=details, fix=fix))
+    elif better:
+        yield str(EdgeError("other types would suit the firmware's inputs or outputs", fix="; and ".join(better)))
 
 
-def _losses(comparison: Comparison, explained: set[str]) -> Iterator[str]:
+def _losses(comparison: Comparison) -> Iterator[str]:
     agreement, accuracy, count = comparison.top1_agreement, comparison.accuracy, comparison.samples
     drop = (comparison.float_accuracy or 0) - (accuracy or 0)
     if drop > _MOST_ACCURACY_LOST and round(drop * count) >= _FEWEST_CHANGES:
@@ -82,10 +89,10 @@ def _losses(comparison: Comparison, explained: set[str]) -> Iterator[str]:
         and any(output.relative_error > _HARMLESS_ERROR for output in comparison.outputs)
     ):
         yield f"quantisation changes the top class of {changes} of {count} samples"
-    yield from (output.loss() for output in comparison.outputs if output.lost and output.name not in explained)
+    yield from (output.loss() for output in comparison.outputs if output.lost)
 
 
-def culprits(layers: Sequence[LayerError]) -> str:
+def _culprits(layers: Sequence[LayerError]) -> str:
     """Name the 8-bit layers that make the most noise. If they are not ranked, name those where the error grows most."""
     if ranked := [layer for layer in layers if layer.bits == 8 and layer.noise_share]:
         worst = sorted(ranked, key=lambda layer: -(layer.noise_share or 0))[:_CULPRITS_SHOWN]
@@ -97,10 +104,16 @@ def culprits(layers: Sequence[LayerError]) -> str:
     return f"the error grows most at {_listed(names)}" if names else ""
 
 
-def advice(layers: Sequence[LayerError], settings: Quantise, file: str) -> str:
+def advice(outcome: Outcome, settings: Quantise, file: str) -> str:
     """Return the next thing to try."""
     last_resort = 'calibrate on more samples like the real ones and with no outliers, or use precision = "float32"'
-    if settings.int16 == "all" or not any(layer.bits == 8 and layer.noise_share is not None for layer in layers):
+    scales = {scale.name: scale for scale in outcome.network.scales} if outcome.network else {}
+    narrow = [layer for layer in outcome.layers if not layer.is_wide and scales[layer.name].may_widen]
+    if not narrow:
+        return last_resort
+    if port := scales[max(narrow, key=lambda layer: layer.noise_share).name].port:
+        return f'set {port}s = "int16" under [quantise] in {file}; or {last_resort}'
+    if settings.int16 == "all":
         return last_resort
     if settings.int16 == "none":
         return f'set int16 = "auto" under [quantise] in {file}; or {last_resort}'

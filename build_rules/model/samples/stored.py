@@ -37,11 +37,11 @@ class StoredSamples(ExitStack, Sequence[tuple[Array, ...]]):
 
     def __getitem__(self, position: int) -> tuple[Array, ...]:  # type: ignore[override]
         position = range(len(self))[position]
-        inputs = tuple(np.empty(like.shape, like.dtype) for like in self._first)
-        for file, array in zip(self._files, inputs, strict=True):
-            file.seek(position * array.nbytes)
-            array.flat = np.frombuffer(file.read(array.nbytes), array.dtype)
-        return inputs
+        inputs = []
+        for file, like in zip(self._files, self._first, strict=True):
+            file.seek(position * like.nbytes)
+            inputs.append(np.frombuffer(file.read(like.nbytes), like.dtype).reshape(like.shape).copy())
+        return tuple(inputs)
 
     def columns(self) -> list[Array]:
         """Return one array for each input, with the samples along its first axis. They map the files, read-only."""

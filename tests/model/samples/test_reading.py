@@ -200,3 +200,15 @@ def test_labels_may_be_numbered_from_zero(tmp_path, text, labels):
 def test_a_jpeg_as_browsers_name_it_is_a_sample(tmp_path, picture):
     file = picture(np.zeros((2, 4, 3), np.uint8), "saved.jfif")
     assert sample_files(tmp_path) == [file]
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_large_archive_is_read_in_blocks_that_give_the_same_samples(tmp_path, monkeypatch, order):
+    monkeypatch.setattr("build_rules.model.samples.arrays._BLOCK_BYTES", 72)  # Three samples, so one is left over.
+    values = np.arange(42, dtype=">f4").reshape(7, 2, 3).copy(order)
+    np.savez_compressed(tmp_path / "s.npz", x=values, labels=np.arange(7))
+    samples = list(
+        Reader([Tensor("x", "float32", (1, 2, 3))], Preprocessing({}, "m.toml")).read(tmp_path / "s.npz", "s")
+    )
+    assert [(each.name, each.true_class) for each in samples] == [(f"s[{at}]", at) for at in range(7)]
+    np.testing.assert_array_equal(np.vstack([each.inputs[0] for each in samples]), values)
