@@ -16,6 +16,7 @@ from build_rules.platforms import catalog
 from build_rules.platforms.devices.device import Device, Inference
 from build_rules.platforms.devices.link import Say
 from build_rules.platforms.devices.ports import VIRTUAL, open_port
+from build_rules.platforms.toolchain.elf_file import code_bytes
 from build_rules.project.model import Target
 from build_rules.rules.firmware import model_headers
 from build_rules.rules.image import hardware, runnable_task
@@ -82,7 +83,7 @@ class ChipBench:
                     code = code_of(model, target.output("codegen"))
                     runs = checked_runs(device, index, model, code, least=1 if self._is_emulated else 5)
                     cost = statistics.median_low(_cost(device, run) for run in runs)
-                    size = resources.code_bytes(target.output("objects") / "models" / model.prefix, code)
+                    size = code_bytes(target.output("objects") / "models" / model.prefix)
                     found[model.name] = ModelCost(cost, code.arena_bytes + code.second_arena_bytes, size)
                 if too_small := resources.stack_fault(target.memory.stack, device.stack_peak, target.file):
                     raise too_small
@@ -157,7 +158,7 @@ class ChipBench:
             return Outcome(fault="there is no default to compare it with")
         if default and not _agree(digest, default.digest, code.outputs[0].dtype):
             return Outcome(fault="its output is not the default schedule's")
-        size = resources.code_bytes(self._folder(trial) / "objects", code)
+        size = code_bytes(self._folder(trial) / "objects")
         return Outcome(_cost(device, run), "", code.arena_bytes, size, digest)
 
     def _open(self, target: Target, **patience: float) -> AbstractContextManager[Device]:

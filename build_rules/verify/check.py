@@ -22,6 +22,7 @@ from build_rules.model.samples.values import Array
 from build_rules.platforms.devices.console import StackOverflowError
 from build_rules.platforms.devices.device import Device, Inference, StrayWriteError
 from build_rules.platforms.devices.ports import VIRTUAL
+from build_rules.platforms.toolchain.elf_file import code_bytes
 from build_rules.project.board import Hardware
 from build_rules.project.schema import Gates
 from build_rules.verify import duration, resources, served
@@ -99,7 +100,7 @@ def verify(
                 except StrayWriteError as error:
                     faults.append(EdgeError(error.what, where=name, fix=error.fix))
                     break  # The rest of the RAM cannot be trusted.
-                size = resources.code_bytes(objects[name], code) if name in objects else None
+                size = code_bytes(objects[name]) if name in objects else None
                 models[name] = row | {"code_bytes": size}
                 lines += summary
                 losses += [f"{name}: against the source, {each.loss()}" for each in row["outputs"] if each.lost]

@@ -1,32 +1,16 @@
 """Measures the code size, the stack use and the run time of a model on a microcontroller."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
-
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.outline import OutlinedCode
-from build_rules.base.signature import c_prefix
 from build_rules.model.samples.values import Array
 from build_rules.platforms.devices.device import Device
 
 # The high-water mark counts only bytes that were written, and an ESP32's timer interrupt can add 32 at any moment.
 _STACK_MARGIN = 64
 _LAYERS_SHOWN = 3
-
-
-def code_bytes(objects: Path, code: OutlinedCode) -> int:
-    """The size of a model's code, without the profiling copy of its run function, which the linker drops from apps."""
-    total, profiling = 0, f".edge_profile_{c_prefix(code.name)}"
-    for path in objects.rglob("*.o"):
-        with open(path, "rb") as stream:
-            for section in ELFFile(stream).iter_sections():
-                if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR and not section.name.endswith(profiling):
-                    total += section["sh_size"]
-    return total
 
 
 def stack_fault(size: int, used: int | None, file: str, details: Sequence[str] = ()) -> EdgeError | None:
