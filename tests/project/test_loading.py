@@ -102,10 +102,12 @@ def test_a_board_is_a_folder_of_data_in_the_project(project):
         (TARGET + 'heap = "50K"', ':3: "heap" belongs under [memory]'),
         (
             TARGET + "[memory]\ncpu_mhz = 240",
-            ':4: unknown key "cpu_mhz"; choose from arena, arena_section, budget, heap, stack\n  fix: a',
+            ':4: unknown key "cpu_mhz"; choose from arena, arena_section, budget, heap, max_arena, stack\n  fix: a',
         ),
         (TARGET + '[memory]\n# more\nheep = "50K"', ':5: unknown key "heep"; did you mean "heap"?'),
         (TARGET + 'memory.heap = "lots"', ':3: heap = "lots" is not a size'),
+        (TARGET + 'memory.max_arena = "lots"', ':3: max_arena = "lots" is not a size'),
+        (TARGET.replace("esp32", "k210") + "memory.max_arena = 9", ':3: backend "nncase" has one memory plan'),
         (TARGET + "[memory]\nheap = -1", ':4: heap = "-1" is not a size'),
         (TARGET + '[memory]\nheap = "4096M"', ":4: heap is 4,294,967,296 bytes, and dram0_1_seg has 110,032"),
         (TARGET + "[memory]\nstack = 8", ":4: a stack of 8 bytes is too small"),

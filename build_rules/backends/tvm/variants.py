@@ -10,7 +10,6 @@ import numpy as np
 
 from build_rules.backends.tvm.models import Model
 from build_rules.backends.tvm.plans import Plans
-from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.load import load_graph
 from build_rules.project.schema import Quantise
 
@@ -86,7 +85,7 @@ def _variant(plans: Plans, make: Callable[[Path, Path], object]) -> Plans | None
         make(plans.model.file, made)
         variant = Plans(Model(plans.model.name, load_graph(made), made, made, None), plans.isa, plans.prefer)
         return variant if variant.smallest else None
-    except EdgeError:
+    except Exception:  # The interpreters have no common error type, and no failure here may hide the overflow.
         return None
 
 

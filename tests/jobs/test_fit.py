@@ -1,0 +1,104 @@
+"""A target with no setting gets plans that fit its chip, and the advice on one that cannot fit is true."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from build_rules.project.firmware import SHIPPED
+from tests.compiler.host import run_tool
+from tests.projects import Project
+from tests.tflite_models import Net
+
+pytestmark = pytest.mark.slow
+
+APP = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include "m.h"
+
+extern uint8_t m_arena2[] __attribute__((weak));
+volatile char variables[%d];
+
+int main(void) {
+    int stale = 0;
+    for (int i = 0; i < M_ARENA2_BYTES; i++) stale |= m_arena2[i];
+    volatile char *block = memset(malloc(2000), 7, 2000);
+    memset(m_input(0), 5, M_INPUT_0_BYTES);
+    variables[0] = (char)m_run();
+    for (int i = 0; i < 2000; i++) stale |= block[i] != 7;
+    printf("stale %%d\\n", stale);
+    return 0;
+}
+"""
+
+
+def turned(side, dtype="int8", channels=64):
+    """A transposition needs two whole tensors of side x side x channels, whatever the plan."""
+    net = Net()
+    wide = net.conv(net.input((1, side, side, 1), dtype), channels, (1, 1))
+    wide = net.node("TRANSPOSE", [wide, net.integers([0, 2, 1, 3])], net.like(wide))
+    return net.build(net.pool("MAX", wide, (8, 8), stride=(8, 8)))
+
+
+def used(project, target="t"):
+    return {row["name"]: row["used"] for row in project.json(f"build/{target}/memory.json")["regions"]}
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")
+
+
+def test_a_model_that_needs_both_of_the_esp32s_regions(project):
+    project.write("models/m.tflite", turned(40))
+    project.write("app/main.c", APP % 1)
+    project.add_target("t", ["m"], 'app = "../app"\n[memory]\nheap = "48K"')
+    advice = re.search(r"fix: set heap to (\w+) or less", project.fails())
+    project.add_target("t", ["m"], f'app = "../app"\n[memory]\nheap = "{advice[1]}"')
+    output = project.doit("flash:t", "--port", "virtual", "verify:t", "export:t")
+    assert re.search(
+        r"m: to fit the free RAM, its arena of [\d,]+ bytes is now [\d,]+ \+ [\d,]+ in two regions", output
+    )
+    assert "stale 0" in output
+    assert min(used(project)["dram0_0_seg"], used(project)["dram0_1_seg"]) > 40 * 40 * 64
+    report = project.json("build/t/verify.json")
+    assert (report["extra_ram_bytes"], report["models"]["m"]["max_abs_error"]) == (0, 0)
+
+    assert "define M_ARENA2_PLACE" in output
+    sources = [*(project / "build/t/export/src").glob("*.c"), "examples/self_test/self_test.c"]
+    run_tool("cc", "-Iinclude", *sources, "-lm", "-o", project / "self_test", cwd=project / "build/t/export")
+    run_tool(project / "self_test", cwd=project.folder)
+
+    project.write("app/main.c", APP % 3000)
+    project.doit()
+    assert project.tasks_that("ran") == {"_compile:t:app", "_plan:t", "firmware:t", "memory:t", "image:t"}
+
+    project.write("app/main.c", "not C")
+    assert "app/main.c:1" in project.fails()
+    assert (project / "build/t/codegen/m.h").exists()
+    assert "warning: skipped _refit:t" in project.doit("codegen:t")
+
+
+def test_each_fix_for_a_model_that_cannot_fit_is_enough(project):
+    """The board is a copy that has only one region for arenas."""
+    board = shutil.copytree(SHIPPED / "boards/esp32", project / "firmware/boards/mine") / "board.toml"
+    board.write_text(re.sub("second_arena = .*", "", board.read_text()))
+    project.write("m.tflite", turned(48, "float32", channels=12))
+    np.save(project / "samples.npy", np.random.default_rng(0).random((4, 48, 48, 1), np.float32))
+    project.write("models/m.toml", 'source = "../m.tflite"\ndata.calibration = "../samples.npy"')
+    project.write("targets/t.toml", 'board = "mine"\nmodels = ["m"]')
+    output = project.fails("memory:t")
+    arena = project.json("build/t/codegen/m.json")["arena_bytes"]
+    assert f"the least arena possible for m is {arena:,} bytes, with its peak at TRANSPOSE" in output
+    assert 'PSRAM, set sdk = "esp-idf", and arena_section = "psram"' in output
+
+    side, least = re.search(r"export m for an input of (\d+) x \1 \(its least arena is then ([\d,]+)", output).groups()
+    project.write("models/small.tflite", turned(int(side), "float32", channels=12))
+    project.write("targets/small.toml", 'board = "mine"\nmodels = ["small"]\nprefer = "ram"')
+    project.write("targets/int8.toml", f'board = "mine"\nmodels = ["m"]\n{re.search("precision = [^ ]+", output)[0]}')
+    project.write("targets/other.toml", f'models = ["m"]\n{re.search(r"set (board = [^,]+)", output)[1]}')
+    project.doit("memory:small", "memory:int8", "memory:other")
+    assert f"{project.json('build/small/codegen/small.json')['arena_bytes']:,}" == least
