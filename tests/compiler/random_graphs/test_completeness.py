@@ -8,11 +8,13 @@ from build_rules.compiler.frontends.onnx.qoperator import QOPERATORS
 from build_rules.compiler.frontends.tflite.file import read_tflite
 from build_rules.compiler.frontends.tflite.folding import FOLDED
 from build_rules.compiler.frontends.tflite.operators import OPERATORS as TFLITE_OPERATORS
-from build_rules.compiler.graph import flattened
+from build_rules.compiler.graph import Chain, Pool, Reduce, Slide, flattened
 from build_rules.compiler.isa import ISAS
+from build_rules.compiler.kernels.rows.parts import by_rows
 from build_rules.compiler.kernels.table import KERNELS, spec_for
 from build_rules.compiler.passes.table import PASSES, run_passes
 from build_rules.model.c_interface.model_files import C_TYPES
+from tests.compiler.plans import chained
 from tests.compiler.random_graphs.graphs import FAMILIES, graph_of
 from tests.compiler.random_graphs.machines import PREFERENCES, machines
 
@@ -81,14 +83,26 @@ def test_every_kernel_is_reached_with_each_of_its_dtypes():
 
     def reached_by(graph):
         for isa in ISAS.values():
-            for layer, _ in flattened(run_passes(graph.imported, isa, PREFERENCES[0]).layers):
+            layers = [layer for layer, _ in flattened(run_passes(graph.imported, isa, PREFERENCES[0]).layers)]
+            pools = (by_rows(layer) for layer in layers if isinstance(layer.operator, Pool | Reduce))
+            for layer in (*layers, *(pool.part(range(1)) for pool in pools if pool)):
                 if any(spec.takes(layer) for spec in KERNELS):
                     dtypes = ([value.dtype for value in side] for side in (layer.inputs, layer.outputs))
                     yield from names(spec_for(layer), *dtypes)
 
-    wanted = [name for spec in KERNELS for name in names(spec, spec.inputs, spec.outputs)]
+    wanted = [name for spec in KERNELS if spec.operator is not Slide for name in names(spec, spec.inputs, spec.outputs)]
     advice = "add a maker that leads to it, or for a new dtype a row of MAKERS and of FAMILIES in graphs.py"
     require_reached(wanted, reached_by, advice, seeds_worth_importing())
+
+
+def test_chains_have_each_kind_of_layer():
+    def reached_by(graph):
+        works = (way.work() for way in chained(graph.imported, "xtensa", "speed", {}, graph.seed).ways)
+        turns = (each for work in works if isinstance(work.layer.operator, Chain) for each in work.turns)
+        return (type(call.built.layer.operator).__name__ for each in turns for call in each.calls)
+
+    wanted = ["Conv", "Fused", "Pool", "Add", "Pad", "Imported", "Slide", "PoolRows"]
+    require_reached(wanted, reached_by, "the makers must give it a tensor of several rows")
 
 
 def test_every_pass_changes_some_graph():

@@ -4,7 +4,7 @@ Such a layer, like a float sum, activation, pool or padding, is a list of stages
 formula substitutes them into each other, and keeps the order of all arithmetic.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,10 +17,6 @@ from build_rules.compiler.kernels.kernel import Expr
 from build_rules.compiler.kernels.loops import mentions, nodes_in
 
 _MOST_SUBSTITUTIONS = 200  # Stages that are each read twice would make the formula grow exponentially.
-
-
-class _NoFormulaError(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -36,13 +32,11 @@ class Reduction:
 class Formula:
     """`element` is the output at `axes`, once the `reductions` are done. An axis of length 1 is the constant 0."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, stages: Mapping[Buffer, Any]) -> None:
         *self.inputs, self.output = function.params
-        self.analyser, self._substitutions = sym.Analyzer(), 0
-        self._stages = dict(map(_stage, nodes_in(function.body.block.body, s_tir.SBlockRealize)))
+        self.analyser, self._stages, self._substitutions = sym.Analyzer(), stages, 0
+        self.is_valid = True  # An exception would lose its type on the way through TVM's visitors.
         self._reduced: dict[Buffer, tuple[list[Expr], Reduction]] = {}
-        if self.output not in self._stages or any(each in self._stages for each in self.inputs):
-            raise _NoFormulaError
         self.axes = [self._counter(extent) for extent in self.output.shape]
         self.element = self._value(self.output, self.axes, is_reducing=False)
         self.reductions = [reduction for _, reduction in self._reduced.values()]
@@ -58,7 +52,8 @@ class Formula:
         self._substitutions += 1
         stage = self._stages[tensor]
         if self._substitutions > _MOST_SUBSTITUTIONS or (stage.init and is_reducing):
-            raise _NoFormulaError
+            self.is_valid = False
+            return tensor[tuple(indices)]
         if not stage.init:
             return self._expanded(stage, indices, is_reducing=is_reducing)
         # A later stage may pad the results. The reduction runs for the padding too, so it must stay within its input.
@@ -71,7 +66,7 @@ class Formula:
         known, reduction = self._reduced[tensor]
         is_repeated = any(not mentions(indices, axis) for axis in self.axes if isinstance(axis, tvm.ir.Var))
         if is_repeated or not tvm_ffi.structural_equal(known, indices):
-            raise _NoFormulaError  # As in a softmax, several outputs share a result, and each would compute it again.
+            self.is_valid = False  # As in a softmax, several outputs share a result, and each would compute it again.
         return reduction.total[0]
 
     def _reduction(self, tensor: Buffer, indices: Sequence[Expr]) -> Reduction:
@@ -98,10 +93,18 @@ class Formula:
 
 def formula_of(function: Any) -> Formula | None:
     """None unless the function has one output, and only stages that fill a tensor element by element."""
-    try:
-        return Formula(function) if isinstance(function.body, s_tir.SBlockRealize) else None
-    except _NoFormulaError:
+    if not isinstance(function.body, s_tir.SBlockRealize):
         return None
+    blocks = [realize.block for realize in nodes_in(function.body.block.body, s_tir.SBlockRealize)]
+    stages = {block.body.buffer: block for block in blocks if _fills_a_tensor(block)}
+    written = [tensor in stages for tensor in function.params]
+    if len(stages) != len(blocks) or not written[-1] or any(written[:-1]):
+        return None
+    # A hand-made kernel may also store outside its stages.
+    if len(nodes_in(function.body, tirx.BufferStore)) != sum(1 + (block.init is not None) for block in blocks):
+        return None
+    formula = Formula(function, stages)
+    return formula if formula.is_valid else None
 
 
 def substituted(expression: Expr, values: dict[Expr, Expr]) -> Expr:
@@ -115,15 +118,13 @@ def with_loads(expression: Expr, replacement: Callable[[Any], Expr]) -> Expr:
     return tvm_ffi.structural_map(expression, [(tvm.ir.TensorLoad, replacement)])
 
 
-def _stage(realize: Any) -> tuple[Buffer, Any]:
-    block, store = realize.block, realize.block.body
+def _fills_a_tensor(block: Any) -> bool:
+    store = block.body
     if not isinstance(store, tirx.BufferStore) or not isinstance(block.init, tirx.BufferStore | None):
-        raise _NoFormulaError
+        return False
     kept = {axis.var: int(axis.dom.extent) for axis in block.iter_vars if axis.iter_type != tirx.IterVar.CommReduce}
     filled = dict(zip(store.indices, map(int, store.buffer.shape), strict=True))
-    if kept != filled or (block.init is None and _reduced_axes(block)):
-        raise _NoFormulaError
-    return store.buffer, block
+    return kept == filled and (block.init is not None or not _reduced_axes(block))
 
 
 def _reduced_axes(stage: Any) -> list[Any]:
