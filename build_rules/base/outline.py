@@ -17,6 +17,10 @@ class LayerOutline(Struct, frozen=True):
     weight_bytes: int
     turns: int = 1  # How often one run calls it.
     key: str = ""  # The name of its kernel in a tuning log. Empty if it cannot be tuned.
+    # Where dead filters were removed: for each output, the positions along the model's last axis that it lacks;
+    # and the model's multiply-accumulates that are not in `macs`.
+    removed_channels: tuple[tuple[int, ...], ...] = ()
+    removed_macs: int = 0
 
 
 class BufferOutline(Struct, frozen=True):

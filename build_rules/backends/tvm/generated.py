@@ -7,7 +7,7 @@ import msgspec
 
 from build_rules.base.json_file import json_bytes
 from build_rules.base.outline import OutlinedCode
-from build_rules.base.signature import ModelCode, c_prefix
+from build_rules.base.signature import c_prefix
 
 _SCHEDULES = "tuned-schedules.json"  # A C prefix has no hyphen, so this is no model's file.
 
@@ -27,9 +27,13 @@ def read_outline(name: str, folder: Path) -> OutlinedCode:
     return msgspec.json.decode((folder / f"{c_prefix(name)}.json").read_bytes(), type=OutlinedCode)
 
 
-def summary(layers: int, code: ModelCode, memory: str = "") -> str:
+def summary(layers: int, code: OutlinedCode, memory: str = "") -> str:
     memory = memory or f"arena {code.arena_bytes:,} bytes"
-    return f"{layers} layer{'' if layers == 1 else 's'}, {memory}, weights {code.weight_bytes:,} bytes"
+    text = f"{layers} layer{'' if layers == 1 else 's'}, {memory}, weights {code.weight_bytes:,} bytes"
+    if removed := sum(layer.removed_macs for layer in code.layers):
+        whole = removed + sum(layer.macs * layer.turns for layer in code.layers)
+        text += f"; without dead filters, {removed:,} fewer multiply-accumulates ({removed / whole:.0%})"
+    return text
 
 
 def summary_of(name: str, folder: Path) -> str:

@@ -39,12 +39,12 @@ def reduced_result(operator: Reduce, layer: Layer, total: Expr) -> Expr:
     if operator.kind in ("max", "min"):
         return requantize(total, source, result)
     count = math.prod(source.shape[axis] for axis in operator.axes)
-    factor = _divided(source.scale / result.scale, count if operator.kind == "mean" else 1)
+    factor = mean_factor(source.scale / result.scale, count if operator.kind == "mean" else 1)
     scaled = scale_by(total - source.zero_point * count, factor)
     return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
 
 
-def _divided(factor: float, count: int) -> Multiplier:
+def mean_factor(factor: float, count: int) -> Multiplier:
     """`factor / count`. Source: QuantizedMeanOrSum in kernels/internal/reference/reduce.h."""
     mantissa, exponent = Multiplier.of(factor)
     shift = min(count.bit_length() - 1, 31 + exponent)

@@ -36,6 +36,8 @@ def outline_layer(layer: Layer, function: str, weight_bytes: int, key: str, turn
         weight_bytes=weight_bytes,
         turns=turns,
         key=key,
+        removed_channels=tuple(value.removed for value in layer.outputs),
+        removed_macs=multiply_accumulates(layer, of_model=True) - multiply_accumulates(layer),
     )
 
 

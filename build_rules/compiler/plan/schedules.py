@@ -89,17 +89,24 @@ def _whole(value: Value) -> Value:
     return replace(value, shape=(*value.shape[:-1], value.shape[-1] + len(value.removed))) if value.removed else value
 
 
-def multiply_accumulates(layer: Layer) -> int:
+def multiply_accumulates(layer: Layer, *, of_model: bool = False) -> int:
+    """`of_model` also counts those that went with dead filters."""
     operator = layer.operator
     if isinstance(operator, Fused):
-        return multiply_accumulates(operator.first)
+        return multiply_accumulates(operator.first, of_model=of_model)
     if isinstance(operator, Chain):
-        return sum(map(multiply_accumulates, operator.layers))
+        return sum(multiply_accumulates(inner, of_model=of_model) for inner in operator.layers)
+    if not isinstance(operator, Conv | TransposeConv | Dense):
+        return 0
+    (source,), (result,), weights = layer.inputs, layer.outputs, operator.filters.weights
     if isinstance(operator, TransposeConv):
-        return layer.inputs[0].elements * int(operator.filters.weights[..., 0].size)
-    if isinstance(operator, Conv | Dense):
-        return layer.outputs[0].elements * int(operator.filters.weights[0].size)
-    return 0
+        count = source.elements * int(weights[..., 0].size)
+    else:
+        count = result.elements * int(weights[0].size)
+    is_grouped = isinstance(operator, Conv) and operator.groups > 1  # Then only the output's channels count.
+    for value in (result, source)[: 2 - is_grouped] if of_model else ():
+        count = count * _whole(value).elements // max(value.elements, 1)
+    return count
 
 
 def _plain(tiling: Tiling) -> Schedule:

@@ -23,6 +23,8 @@ def _normal(d, *shape):
 def _weights_and_bias(d, x, shape, axis, channels, has_bias=True):
     per_channel = d.chance(0.7) and channels == shape[axis]
     reals = _normal(d, *shape) / np.sqrt(math.prod(shape) / channels * np.mean(d.values[x] ** 2))
+    if not per_channel and not d.is_float:  # Dead filters. A scale of their own would be 0.
+        np.moveaxis(reals, axis, 0)[1:][d.rng.random(shape[axis] - 1) < 0.5] = 0
     weights = d.constant(reals, axis if per_channel else None, d.any_byte())
     if not has_bias or d.chance(0.2):
         return [weights]

@@ -7,7 +7,16 @@ import numpy as np
 from build_rules.compiler.frontends.tflite.operators import OPERATORS
 from tests.compiler.random_graphs import control_makers
 from tests.compiler.random_graphs.draft import Maker
-from tests.compiler.random_graphs.tflite_operators import arithmetic, filters, islands, movement, shapes, state, widths
+from tests.compiler.random_graphs.tflite_operators import (
+    arithmetic,
+    dead,
+    filters,
+    islands,
+    movement,
+    shapes,
+    state,
+    widths,
+)
 
 
 def _each(make, kinds, *operators, weight=1):
@@ -20,7 +29,7 @@ def _on_shapes(*operators):
 
 _ANY_TYPE = {
     "CONV_2D": Maker(filters.conv, "filter", 4),
-    "DEPTHWISE_CONV_2D": Maker(filters.depthwise, "filter", 5),
+    "DEPTHWISE_CONV_2D": Maker(filters.depthwise, "filter", 7),
     "FULLY_CONNECTED": Maker(filters.dense, "filter", 2),
     "TRANSPOSE_CONV": Maker(filters.transpose_conv, "filter"),
     "BATCH_MATMUL": Maker(filters.batch_matmul, "filter", 0.5),
@@ -66,6 +75,7 @@ _ANY_TYPE = {
 }
 _QUANTISED = {
     **_ANY_TYPE,
+    "dead filters": Maker(dead.dead_filters, "filter", 4),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Maker(state.lstm, "filter"),
     "LOG_SOFTMAX": Maker(arithmetic.log_softmax, "reduce", 0.3),
     "REDUCE_PROD": Maker(arithmetic.product, "reduce", 0.3),
