@@ -89,8 +89,8 @@ def record_shapes(graph: schema.SubGraphT, interpreter: Any) -> None:
 
 
 def new_operator(
-    model: schema.ModelT, builtin: int, inputs: list[int], outputs: list[int], options: object = None
+    model: schema.ModelT, builtin: int, inputs: list[int], outputs: list[int], options: object = None, version: int = 1
 ) -> schema.OperatorT:
     """An operator that is in no subgraph yet. `options` is an object such as `schema.PackOptionsT`."""
     kind = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T")) if options else 0
-    return schema.OperatorT(operator_code(model, builtin), inputs, outputs, kind, options)
+    return schema.OperatorT(operator_code(model, builtin, version), inputs, outputs, kind, options)

@@ -72,8 +72,15 @@ def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) ->
 
 
 def _litert(content: bytes, model: schema.ModelT, *, keep_tensors: bool = False) -> Any:
-    """LiteRT's reference kernel for local response normalisation leaves the last channel out of each window."""
-    if all(builtin != _OP.LOCAL_RESPONSE_NORMALIZATION for _, builtin, _ in _operators(model)):
+    """Two of LiteRT's reference kernels are wrong.
+
+    Local response normalisation leaves the last channel out of each window, and SUM reads signed integers as uint8.
+    """
+    if not any(
+        builtin == _OP.LOCAL_RESPONSE_NORMALIZATION
+        or (builtin == _OP.SUM and graph.tensors[operator.inputs[0]].type in (_TYPE.INT8, _TYPE.INT16))
+        for graph, builtin, operator in _operators(model)
+    ):
         return interpreters.litert_interpreter(content, keep_tensors=keep_tensors)
     from ai_edge_litert.interpreter import OpResolverType
 

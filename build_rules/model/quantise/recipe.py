@@ -18,6 +18,8 @@ from build_rules.model.quantise.refit import refit, with_nearest_weights
 from build_rules.model.quantise.simulation import Simulation
 from build_rules.model.quantise.subsets import subsets
 from build_rules.model.quantise.tflite import by_tensorflow
+from build_rules.model.quantise.tflite import network as tflite_network
+from build_rules.model.quantise.tflite.graph import Unknown
 from build_rules.project.schema import Quantise
 
 
@@ -36,11 +38,15 @@ def quantise(
     `samples` is read several times, a sample at a time. `where` is the file that has the settings. `passes` says
     whether a deployed file meets the gates of `[verify]`, if there are any.
     """
-    if source.suffix == ".tflite":
-        return by_tensorflow.quantise(source, samples, model, deployed)
     # With one thread, the order of the additions is the same in every run. A model may overflow on purpose, in a mask.
     with threadpool_limits(1), np.errstate(all="ignore"):
-        network = onnx_network.open_network(source, samples, settings, where)
+        if source.suffix == ".onnx":
+            network = onnx_network.open_network(source, samples, settings, where)
+        else:
+            try:
+                network = tflite_network.open_network(source, samples, settings)
+            except Unknown as reason:
+                return by_tensorflow.quantise(source, samples, settings, model, deployed, where, str(reason))
         named = widening.named(network, settings, where)
         recipe = _Recipe(network, samples)
         given = named | widening.for_ports(network, recipe.outputs, recipe.noises, settings)
@@ -115,7 +121,7 @@ class _Recipe:
                 for join in output.joins[:1]
             ),
             held_out=tuple(self._subsets.held_out.positions),
-            better_inputs={**dict(network.better_inputs), **better(network.inputs)},
+            better_inputs=better(network.inputs) | dict(network.better_inputs),
             better_outputs=better(network.outputs),
             network=network,
         )

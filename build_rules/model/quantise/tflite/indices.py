@@ -22,7 +22,7 @@ def require_exact_indices(source: Path, inputs: Sequence[Tensor], columns: Seque
             continue
         if (wrong := column[np.trunc(dequantise(quantise(column, tensor), tensor).astype(np.float32)) != column]).size:
             what = f'the float input "{tensor.name}" holds indices, and int8 would turn {wrong[0]:g} into another'
-            fix = 'make that input an integer, as with keras.Input(shape, dtype="int32"); or use precision = "float32"'
+            fix = 'make it an integer, as with keras.Input(shape, dtype="int32"); or set [quantise] inputs = "float32"'
             raise EdgeError(what, where=file, fix=fix)
 
 
