@@ -40,7 +40,7 @@ class OutputError(Struct, frozen=True):
         """Describe the lost channels, or return ""."""
         if not (lost := self.lost):
             return ""
-        figures = f"is off by {lost.error:.3g}, and spans only {lost.span[0]:.3g} to {lost.span[1]:.3g}"
+        figures = f"is typically off by {lost.error:.3g}, in a range of {lost.span[0]:.3g} to {lost.span[1]:.3g}"
         if lost.axis is None:
             return f'the output "{self.name}" {figures}'
         channels = f"{lost.count} channel{'s' * (lost.count > 1)} along axis {lost.axis}"

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from build_rules.base.errors import EdgeError
-from build_rules.model.int8.findings import Comparison, Findings, LayerError
+from build_rules.model.int8.findings import Comparison, Findings, LayerError, Widening
 from build_rules.model.quantise.outcome import Outcome
 from build_rules.project.schema import Quantise
 
-_OUTPUTS_SHOWN, _LAYERS_SHOWN, _CULPRITS_SHOWN = 6, 12, 3
+_OUTPUTS_SHOWN, _LAYERS_SHOWN, _CULPRITS_SHOWN = 6, 20, 3
 _LEAST_AGREEMENT, _LEAST_AGREEMENT_IF_ACCURATE, _MOST_ACCURACY_LOST = 0.95, 0.9, 0.01
 _FEWEST_CHANGES = 3  # One or two samples may lie on the border between two classes.
 _HARMLESS_ERROR = 0.02  # Of an output's signal. So small an error changes the top class only where there is a tie.
@@ -18,20 +18,28 @@ def summary(findings: Findings, settings: Quantise) -> Iterator[str]:
     yield f"calibrated on {findings.calibration_samples} samples{steps}"
     if comparison := findings.comparison:
         yield from _comparison(comparison)
-    if widening := findings.int16:
-        wide = [layer for layer in findings.layers if layer.bits == 16]
-        names = _listed([f'"{layer.name}"' for layer in wide], _LAYERS_SHOWN)
-        yield f"int16 in {len(wide)} of {len(findings.layers)} layers" + f": {names}" * (settings.int16 != "all")
-        if noise := sum(layer.noise_share or 0 for layer in wide):
-            yield f"  that removes {noise:.0%} of the activations' rounding noise"
-        now, before = widening.estimate, widening.estimate_in_int8
-        yield f"  {widening.macs_share:.0%} of the multiply-accumulates read or write int16"
-        yield (
-            f"  estimated cost: {now.instructions / max(before.instructions, 1) - 1:.0%} more instructions, and"
-            f" {now.ram_bytes:,} bytes of RAM for tensors in place of {before.ram_bytes:,}"
-        )
+    if findings.int16:
+        yield from _widening(findings.int16, findings.layers, names_layers=settings.int16 != "all")
     elif settings.int16 == "auto":
         yield 'int16 = "auto" widened no layer'
+
+
+def _widening(widening: Widening, layers: Sequence[LayerError], *, names_layers: bool) -> Iterator[str]:
+    wide = sorted((layer for layer in layers if layer.bits == 16), key=lambda layer: -(layer.noise_share or 0))
+    noise = sum(layer.noise_share or 0 for layer in wide)
+    yield f"int16 in {len(wide)} of {len(layers)} layers removes {noise:.0%} of the activations' rounding noise"
+    if names_layers:
+        yield from (
+            f'  {layer.noise_share or 0:6.1%}  {layer.operator} "{layer.name}"' for layer in wide[:_LAYERS_SHOWN]
+        )
+        if rest := wide[_LAYERS_SHOWN:]:
+            yield f"  {sum(layer.noise_share or 0 for layer in rest):6.1%}  {len(rest)} more, which the report lists"
+    now, before = widening.estimate, widening.estimate_in_int8
+    yield f"{widening.macs_share:.0%} of the multiply-accumulates read or write int16"
+    yield (
+        f"estimated cost: {now.instructions / max(before.instructions, 1) - 1:.0%} more instructions, and"
+        f" {now.ram_bytes:,} bytes of RAM for tensors in place of {before.ram_bytes:,}"
+    )
 
 
 def _comparison(comparison: Comparison) -> Iterator[str]:
@@ -96,7 +104,8 @@ def _culprits(layers: Sequence[LayerError]) -> str:
     """Name the 8-bit layers that make the most noise. If they are not ranked, name those where the error grows most."""
     if ranked := [layer for layer in layers if layer.bits == 8 and layer.noise_share]:
         worst = sorted(ranked, key=lambda layer: -(layer.noise_share or 0))[:_CULPRITS_SHOWN]
-        names = [f'{layer.operator} "{layer.name}" ({layer.noise_share:.0%})' for layer in worst]
+        left = sum(layer.noise_share or 0 for layer in ranked)
+        names = [f'{layer.operator} "{layer.name}" ({(layer.noise_share or 0) / left:.0%})' for layer in worst]
         return f"the 8-bit layers that make most of the rounding noise are {_listed(names)}"
     errors = [layer.error or 0 for layer in layers]
     growth = sorted(range(len(layers)), key=lambda at: (errors[at - 1] if at else 0) - errors[at])[:_CULPRITS_SHOWN]
@@ -121,6 +130,6 @@ def advice(outcome: Outcome, settings: Quantise, file: str) -> str:
     return f"{change} under [quantise] in {file}; or {last_resort}"
 
 
-def _listed(items: Sequence[str], most: int = _LAYERS_SHOWN) -> str:
-    *others, last = items if len(items) <= most else [*items[: most - 1], f"{len(items) - most + 1} more"]
+def _listed(items: Sequence[str]) -> str:
+    *others, last = items
     return f"{', '.join(others)} and {last}" if others else last

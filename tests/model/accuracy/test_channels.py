@@ -44,7 +44,9 @@ def test_a_few_confident_scores_among_thousands_of_faint_ones_count():
 
 def test_a_small_quantity_is_lost_beside_a_large_one_but_not_in_an_output_of_its_own():
     answers = normal(30, 1, 3) * [1000, 1000, 0.1]
-    assert judged(answers)[0].loss().startswith('the output "y0" loses 1 channel along axis 1: channel 2 is off by')
+    assert (
+        judged(answers)[0].loss().startswith('the output "y0" loses 1 channel along axis 1: channel 2 is typically off')
+    )
     assert [each.lost for each in judged(answers[..., :2], answers[..., 2:])] == [None, None]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import tracemalloc
 
 import numpy as np
@@ -101,7 +102,7 @@ def test_a_loss_of_accuracy_names_the_layer_and_a_setting_that_mends_it(quantise
     result, found = quantise(source, test=test, int16="auto", max_int16_macs=1)
     assert (result.warnings, result.fault) == ((), "")
     assert found["comparison"]["accuracy"] == accuracy() > 0.85
-    assert 'int16 in 1 of 4 layers: "second"' in result.summary
+    assert re.search(r'int16 in 1 of 4 layers removes .*\n.*%  Gemm "second"\n', result.summary)
     # "second" has 8 elements, and is in use beside the 8 of "first".
     assert "more instructions, and 24 bytes of RAM for tensors in place of 16" in result.summary
 
