@@ -121,6 +121,7 @@ def cases(folder: Path) -> dict[str, Callable[[], Case]]:
         "yolox": lambda: Case(
             corpus / "nncase/yolox_nano_224.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), boxes_kept
         ),
+        "mobilenet2": lambda: Case(folder / "mobilenetv2_100.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), agreement),
         "mobilenet3": lambda: Case(
             folder / "mobilenetv3_small_100.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), agreement
         ),

@@ -41,13 +41,13 @@ class Data(Table, frozen=True):
     """`[data]`: files or folders of [samples](verifying.md#samples)."""
 
     calibration: str | None = None
-    """The samples to [quantise](converting.md#int8) on."""
+    """The samples to [quantise](quantising.md) on."""
     test: str | None = None
     """The samples for `verify` and the self-test."""
 
 
 class Quantise(Table, frozen=True):
-    """`[quantise]`: how a float model [becomes int8](converting.md#int8)."""
+    """`[quantise]`: how a float model [becomes int8](quantising.md)."""
 
     int16: Literal["none", "auto", "all"] | tuple[str, ...] = "none"
     """Where activations have 16 bits. `"auto"` picks the layers that gain most, and a list names them."""
