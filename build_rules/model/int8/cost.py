@@ -1,4 +1,4 @@
-"""Estimates what int16 costs, for no chip in particular. A target's own steps give its exact figures."""
+"""Estimates what int16 costs, on a plain 32-bit CPU. A target's own steps give its exact figures."""
 
 from collections.abc import Mapping, Set
 
@@ -9,9 +9,9 @@ from build_rules.model.quantise.network import Network, Sample
 from build_rules.model.quantise.outcome import Outcome
 from build_rules.model.quantise.simulation import Simulation
 
-# Instructions, by the bytes of an element. docs/quantising.md compares the result with the emulators' counts.
-_FOR_A_PRODUCT = {1: 2, 2: 4}
-_FOR_A_RESULT = {1: 20, 2: 30}
+# Instructions, by the bytes of an element. They are fitted to MLPerf Tiny's ResNet and vww on an emulated ESP32-C3.
+_FOR_A_PRODUCT = {1: 2.3, 2: 2.6}
+_FOR_A_RESULT = {1: 20, 2: 24}
 
 
 def widening(outcome: Outcome, sample: Sample) -> Widening | None:
@@ -30,7 +30,7 @@ def _cost(network: Network, sizes: Mapping[str, int], wide: Set[str]) -> Cost:
     results = sum(sizes[name] * _FOR_A_RESULT[widths[name]] for name in rounded if name not in network.inputs)
     # A result that goes straight into an activation function is never stored.
     kept = [name for name in rounded if not network.scale_of[name].seen_through]
-    return Cost(products + results, _peak(network, {name: sizes[name] * widths[name] for name in kept}))
+    return Cost(round(products + results), _peak(network, {name: sizes[name] * widths[name] for name in kept}))
 
 
 def _peak(network: Network, stored: Mapping[str, int]) -> int:

@@ -31,7 +31,7 @@ class LayerError(Struct, frozen=True):
 
 
 class Cost(Struct, frozen=True):
-    """Estimates for no chip in particular."""
+    """Estimates for a plain 32-bit CPU, with every tensor stored whole."""
 
     instructions: int
     ram_bytes: int
