@@ -7,7 +7,7 @@ constant. The front end checks scales, and passes/check.py checks shapes; the ke
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -276,7 +276,8 @@ class Curve:
     name: str  # As in Lookup.
     segments: Array  # uint16, from the lowest input: `index of its first knot << 4 | level`.
     knots: Array  # int32: the results plus a half, before clamping. One more follows the last segment's.
-    fraction_bits: int  # Of the knots.
+
+    FRACTION_BITS: ClassVar[int] = 13  # Of the knots.
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,8 @@ def test_a_function_of_an_int16_is_one_small_table_that_is_close_at_every_input(
     results = Compiled(path, tmp_path)(EVERY_INT16)
     for name, ours, theirs, (scale, zero_point, dtype) in zip(FUNCTIONS, results, unrounded, grids, strict=True):
         steps = (theirs.astype(float) / np.float32(scale) + zero_point).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
-        assert np.abs(ours - steps).max() <= 0.5 + (0.3 if dtype == "int16" else 0.017), name
+        error = 0.03 if "stem" in name else 0.3 if dtype == "int16" else 0.017  # With that of onnxruntime's floats.
+        assert np.abs(ours - steps).max() <= 0.5 + error, name
 
 
 @pytest.mark.parametrize("isa", ["xtensa", "riscv32"])

@@ -77,7 +77,7 @@ def curve(operator: Curve, layer: Layer) -> Formula:
         at = let("at", (segment >> 4) + (offset >> 8))
         knot = let("knot", knots[at])
         height = knot + ((knots[at + 1] - knot) * (offset & 255) >> 8)
-        return saturate(height >> operator.fraction_bits, 0, limits(dtype), dtype)
+        return saturate(height >> Curve.FRACTION_BITS, 0, limits(dtype), dtype)
 
     return Formula(operator.name, compute, (("segments", operator.segments), ("knots", operator.knots)))
 

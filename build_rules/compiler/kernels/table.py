@@ -94,7 +94,7 @@ KERNELS: tuple[KernelSpec, ...] = (
     KernelSpec(graph.ResizeNearest, _ANY, _ANY, copies.resize_nearest),
     KernelSpec(graph.RunningSum, _INT8, _INT8, sequences.running_sum),
     KernelSpec(graph.SCurve, _INT16, _INT16, series.each_element),
-    KernelSpec(graph.Series, _QUANTISED, _QUANTISED, series.each_element),
+    KernelSpec(graph.Series, _SIGNED, _SIGNED, series.each_element),
     KernelSpec(graph.Slice, _ANY, _ANY, copies.slice_),
     KernelSpec(graph.Slide, _ANY, _ANY, buffers.slide),
     KernelSpec(graph.Softmax, _QUANTISED, _QUANTISED, softmax.softmax),

@@ -175,6 +175,8 @@ def _followed(layer: Layer, follower: Layer, isa: Isa, prefer: Preference) -> La
             return None  # The wider result would meet the larger input, and raise the peak of RAM.
     elif not _is_elementwise(layer) or between.dtype != "int16":
         return None
+    elif any(value.dtype == "uint8" for value in (*layer.inputs, *follower.inputs, *follower.outputs)):
+        return None  # No format computes in both uint8 and int16.
     return _fused(layer, follower)
 
 

@@ -200,6 +200,17 @@ def function(operator, d, x):
     return d.rounded(y, grid=x.grid if operator in ("Clip", "Relu") and d.chance(0.7) else None)
 
 
+def narrowing_relu(d, x):
+    x = d.rounded(d.node("Identity", x), FLOAT_ERROR, _grid(d, x, "int16"))
+    y = d.node("Relu", x)
+    return d.rounded(y, FLOAT_ERROR, _grid(d, y, "int8"))
+
+
+def _grid(d, x, dtype):
+    scale, zero_point = d.fitted(d.values[x], dtype)
+    return np.float32(scale), np.array(zero_point, dtype)
+
+
 def cast(d, x):
     require(x.integers)
     return d.rounded(d.node("Cast", x.integers, to=onnx.TensorProto.FLOAT))
@@ -409,7 +420,7 @@ _QUANTISED = {
 _WITH_QLINEAR_FORM = ("Gemm", "GlobalAveragePool", "LeakyRelu", "MatMul", "Mul", "ReduceMean", "Sigmoid", "Softmax")
 MAKERS = {
     "QDQ": _QUANTISED,
-    "mixed QDQ": _QUANTISED,
+    "mixed QDQ": {**_QUANTISED, "narrowing Relu": Maker(narrowing_relu, "element", 3)},
     "QOperator": {
         name: _QUANTISED[name]
         for name in (

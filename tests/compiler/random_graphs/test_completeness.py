@@ -48,6 +48,7 @@ def seeds_worth_importing():
             seen |= kinds
         elif seed < 4 * len(FAMILIES):
             yield seed
+    yield from seeds_of("mixed QDQ")
     yield from seeds_of("QDQ", "QOperator")
 
 
