@@ -9,7 +9,7 @@ from tests.compiler.host import Compiled
 
 
 def compiled(graph, folder, monkeypatch):
-    monkeypatch.setattr("build_rules.backends.tvm.models.load_graph", lambda path: graph)
+    monkeypatch.setattr("build_rules.backends.tvm.models.load_graph", lambda path, **_: graph)
     return Compiled(folder / "unused.tflite", folder)
 
 

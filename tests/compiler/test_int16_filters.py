@@ -132,7 +132,7 @@ def exact_output(layer, x):
 @pytest.mark.parametrize("isa", SOME_ISAS)
 def test_layers_between_int8_and_int16_are_exact(isa, tmp_path, monkeypatch):
     graph = mixed_graph()
-    monkeypatch.setattr("build_rules.backends.tvm.models.load_graph", lambda path: graph)
+    monkeypatch.setattr("build_rules.backends.tvm.models.load_graph", lambda path, **_: graph)
     model = Compiled(tmp_path / "unused.tflite", tmp_path, isa=isa)
     for inputs in model.samples(4):
         for layer, x, ours in zip(graph.layers, inputs, model(*inputs), strict=True):

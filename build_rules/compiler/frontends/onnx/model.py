@@ -14,6 +14,7 @@ from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.graph import Array, Shape, Value
 
 QUANTISED = ("int8", "uint8", "int16", "uint16")
+CONTROL = ("If", "Loop", "Scan")
 QDQ = ("QuantizeLinear", "DequantizeLinear")
 UNKNOWN = "unknown"  # The type of a tensor whose type or shape is known only at run time.
 

@@ -13,9 +13,8 @@ from tvm.relax.frontend.onnx import onnx_frontend
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.onnx.compound import RECURRENT
 from build_rules.compiler.frontends.onnx.importer import CONVERTERS, Importer
-from build_rules.compiler.frontends.onnx.model import UNKNOWN, Node, Tensor
+from build_rules.compiler.frontends.onnx.model import CONTROL, UNKNOWN, Node, Tensor
 from build_rules.compiler.frontends.onnx.results import element_type
-from build_rules.compiler.frontends.onnx.subgraphs import TRANSLATIONS
 from build_rules.compiler.frontends.onnx.trees import TREE_OPERATORS
 from build_rules.compiler.frontends.refusals import Unsupported
 from build_rules.compiler.frontends.relax_graph import check_size, graph_from_relax, import_failure
@@ -29,7 +28,7 @@ _IMPORTED = {*onnx_frontend._get_convert_map(), *CONVERTERS} - _LEFT_OUT
 
 def check(node: Node) -> None:
     """Refuse a node that the importer lacks, or whose tensors C cannot hold."""
-    if node.operator not in (*_IMPORTED, *RECURRENT, *TRANSLATIONS, *TREE_OPERATORS):
+    if node.operator not in (*_IMPORTED, *RECURRENT, *CONTROL, *TREE_OPERATORS):
         raise Unsupported
     if any(tensor.dtype == UNKNOWN for tensor in node.variables):  # The fault lies with the node that gives it.
         return

@@ -7,7 +7,7 @@ import numpy as np
 
 from build_rules.compiler.frontends import control
 from build_rules.compiler.frontends.onnx.builder import Builder
-from build_rules.compiler.frontends.onnx.model import Model, Node, Tensor
+from build_rules.compiler.frontends.onnx.model import CONTROL, Model, Node, Tensor
 from build_rules.compiler.graph import Graph, Layer, Value
 
 TranslateBody = Callable[[Model], Graph]
@@ -84,7 +84,7 @@ def branch(builder: Builder, node: Node, translate: TranslateBody) -> list[Layer
     return control.branch(node.name, condition, then, otherwise, _results(builder, [node.outputs[at] for at in kept]))
 
 
-TRANSLATIONS = {"If": branch, "Loop": loop, "Scan": scan}
+TRANSLATIONS = dict(zip(CONTROL, (branch, loop, scan), strict=True))
 
 
 def _kept(builder: Builder, node: Node, carried: int) -> list[int]:
