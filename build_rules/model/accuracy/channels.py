@@ -59,11 +59,16 @@ def output_errors(
         ours = dequantise(got, tensor).reshape(theirs.shape)
         # NaN and infinity have no size to judge by. `mismatches` and the gates find them.
         ours, theirs = (np.where(np.isfinite(ours) & np.isfinite(theirs), each, 0) for each in (ours, theirs))
-        axes = [int(axis) for axis in np.argsort(theirs.shape[1:], kind="stable") if theirs.shape[axis + 1] > 1]
-        findings = (_lost(ours, theirs, axis, has_scores) for axis in axes or [None])
+        findings = (_lost(ours, theirs, axis, has_scores) for axis in _axes(theirs.shape[1:]))
         lost = next(filter(None, findings), None)
         errors, signal = np.abs(ours - theirs), theirs.std() or np.abs(theirs).max() or 1
         yield OutputError(original.name, float(np.sqrt(np.mean(errors**2)) / signal), float(errors.max()), lost)
+
+
+def _axes(shape: Sequence[int]) -> Sequence[int | None]:
+    """Return the axes that may hold channels, the shortest first."""
+    axes = sorted((axis for axis, size in enumerate(shape) if size > 1), key=shape.__getitem__)
+    return axes if axes else (None,)
 
 
 def _lost(ours: Array, theirs: Array, axis: int | None, has_scores: bool) -> LostChannels | None:

@@ -117,8 +117,8 @@ def to_int8(
 def _why_unchanged(source: Path, settings: Quantise, toml: str) -> Result | None:
     """Return what to say of a model that passes through as it is, or None if it is to be quantised."""
     signature = read_signature(source)
-    unused = (f"[quantise] in {toml} has no effect, since the build does not quantise this model",)
-    unused *= settings != _DEFAULTS
+    no_effect = f"[quantise] in {toml} has no effect, since the build does not quantise this model"
+    unused = [] if settings == _DEFAULTS else [no_effect]
     if any(name.startswith("TreeEnsemble") for name in signature.operators):
         stays = "the model stays float32, since rounding would change the branches of its trees"
         return Result(warnings=(stays, *unused))
