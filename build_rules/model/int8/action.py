@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
@@ -15,7 +17,7 @@ from build_rules.model.convert.reference import read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.convert.tflite_file import flex_operators, has_loops, variable_flags
 from build_rules.model.int8 import cost, messages
-from build_rules.model.int8.findings import Findings, LayerError
+from build_rules.model.int8.findings import Comparison, Findings, LayerError
 from build_rules.model.int8.trial import Trial
 from build_rules.model.quantise import recipe
 from build_rules.model.quantise.network import Sample
@@ -94,7 +96,7 @@ def to_int8(
         findings = Findings(
             calibration_samples=len(samples),
             steps=outcome.steps,
-            comparison=trial.compare(deployed),
+            comparison=_with_lost_channels(trial.compare(deployed), checked.compare(deployed)),
             layers=tuple(_layers(source, deployed, outcome, traced)),
             int16=cost.widening(outcome, samples[0]),
         )
@@ -153,6 +155,12 @@ def _as_verify_tests(
 def _some(original: ReferenceModel, positions: Sequence[int], most: int) -> list[int]:
     room = _MOST_ANSWERS // max(sum(tensor.elements for tensor in original.outputs), 1)
     return [positions[at] for at in spread(len(positions), min(most, max(room, _MOST_TRACED)))]
+
+
+def _with_lost_channels(comparison: Comparison, on_calibration: Comparison) -> Comparison:
+    """A few test samples cannot show that a channel is lost, but the calibration samples may."""
+    pairs = zip(comparison.outputs, on_calibration.outputs, strict=True)
+    return replace(comparison, outputs=[replace(output, lost=output.lost or other.lost) for output, other in pairs])
 
 
 def _layers(source: Path, deployed: Path, outcome: Outcome, samples: Sequence[Sample]) -> Iterator[LayerError]:

@@ -142,7 +142,8 @@ def test_a_concatenation_that_loses_its_scores_is_named_and_auto_keeps_them(quan
 def test_a_small_channel_names_the_key_of_the_outputs(quantise, tmp_path):
     text = "(float[1, 8] x) => (float[1, 3] y) { y = Gemm(x, w) }"
     source = save(tmp_path / "m.onnx", text, w=normal(1, 8, 3) * [1, 1, 0.005])
-    (warning,) = quantise(source)[0].warnings
+    np.save("t.npy", normal(5, 2, 8))  # Too few to show it.
+    (warning,) = quantise(source, test=tmp_path / "t.npy")[0].warnings
     assert 'the output "y" loses 1 channel' in warning
     assert 'fix: set outputs = "auto"' in warning
     assert quantise(source, outputs="auto")[0].warnings == ()
