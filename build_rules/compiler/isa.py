@@ -5,9 +5,9 @@ To add one, put its micro-kernels and their C templates in a new folder under mi
 
 from dataclasses import dataclass
 
-from build_rules.base.costs import ESP32, ESP32_C3, K210, UNKNOWN, Costs
 from build_rules.base.dotted import Dotted
 from build_rules.base.errors import EdgeError
+from build_rules.compiler.costs import ESP32, ESP32_C3, K210, UNKNOWN, Costs
 
 
 @dataclass(frozen=True)

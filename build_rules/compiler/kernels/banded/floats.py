@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 
+from build_rules.compiler.costs import Costs
 from build_rules.compiler.graph import Array, Filters
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, Operands, unrolls
 from build_rules.compiler.kernels.geometry import Geometry
@@ -36,6 +37,12 @@ class Floats(MicroKernel):
         tap = _instructions_for_a_tap(pixels, channels, self.operands) + (self._pointers + 1) / self.tiling.unroll
         tile = self.geometry.taps * tap + 6 * len(self.run_starts) + 2 * pixels * channels + 12
         return 30 + rows * self.lane_width(columns) / pixels * tile
+
+    def stalls(self, rows: int, columns: int, costs: Costs) -> float:
+        """A small tile comes back to a sum before its last multiply-add is done."""
+        tap = _instructions_for_a_tap(self.tiling.pixels, self.tiling.channels, self.operands)
+        tile = max(costs.float_latency - tap, 0) * self.geometry.taps + costs.branch_stall * len(self.run_starts)
+        return self.tile_count(rows, columns) * tile
 
     @property
     def _pointers(self) -> int:

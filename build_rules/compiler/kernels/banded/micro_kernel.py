@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from build_rules.compiler.costs import Costs
 from build_rules.compiler.graph import Array, Filters, Value
 from build_rules.compiler.kernels.banded.bands import Axis, band_shape
 from build_rules.compiler.kernels.geometry import Geometry
@@ -79,8 +80,8 @@ class MicroKernel(ABC):
     operands: Operands
 
     lanes: ClassVar[int] = 1  # How many pixels are packed into one staged element.
-    staging_cost: ClassVar[float] = 3.5  # The instructions that it takes to stage one element.
     # A subclass may also compute these for each layer, in `__post_init__`.
+    staging_cost = 3.5  # The instructions that it takes to stage one element.
     unsigned = False  # Whether bytes are staged as 0 to 255, or as -128 to 127.
     by_words = False  # Whether four bytes are widened at once, which leaves them in WIDENED_ORDER.
     bias_offset = 0  # A constant that the C function adds to each sum. It is subtracted from the bias in advance.
@@ -106,6 +107,13 @@ class MicroKernel(ABC):
     @abstractmethod
     def instructions(self, rows: int, columns: int) -> float:
         """An estimate of the instructions in one call."""
+
+    def stalls(self, rows: int, columns: int, costs: Costs) -> float:
+        """An estimate of the further cycles in one call. By default each tile ends in a branch."""
+        return costs.branch_stall * self.tile_count(rows, columns)
+
+    def tile_count(self, rows: int, columns: int) -> int:
+        return rows * self.lane_width(columns) // self.tiling.pixels
 
     def finishing_function(self, values: Mapping[str, Any]) -> CFunction:
         """The C function that rescales one filter's integer sums to outputs. Override this to give it assembly."""

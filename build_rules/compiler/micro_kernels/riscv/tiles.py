@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from build_rules.compiler.costs import Costs
 from build_rules.compiler.graph import Array, Filters
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, Operands, centred_weights, unrolls
 from build_rules.compiler.kernels.geometry import Geometry
@@ -52,6 +53,9 @@ class Paired(MicroKernel):
         tile = self._pairs * pair + 4 * len(self.run_starts) + 6 * words * channels + 3 * channels + 12
         return 50 + rows * self.lane_width(columns) / words * tile
 
+    def stalls(self, rows: int, columns: int, costs: Costs) -> float:
+        return costs.branch_stall * self.tile_count(rows, columns) * self._pairs / self.tiling.unroll
+
     def c_function(self) -> CFunction:
         tile = {"pixels": self.tiling.pixels, "channels": self.tiling.channels, "unroll": self.tiling.unroll}
         return CFunction.of("riscv/paired", self.walk(2) | tile, writes=(3,))
@@ -86,6 +90,9 @@ class Tile(MicroKernel):
         tap = 2 * pixels * channels + pixels + channels * (1 + self.operands.has_zero_points) + 3 / self.tiling.unroll
         tile = self.geometry.taps * tap + 4 * len(self.run_starts) + 2 * pixels * channels + 12
         return 40 + rows * self.lane_width(columns) / pixels * tile
+
+    def stalls(self, rows: int, columns: int, costs: Costs) -> float:
+        return costs.branch_stall * self.tile_count(rows, columns) * self.geometry.taps / self.tiling.unroll
 
     def c_function(self) -> CFunction:
         tile = {"pixels": self.tiling.pixels, "channels": self.tiling.channels, "unroll": self.tiling.unroll}

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from build_rules.compiler.costs import Costs
 from build_rules.compiler.graph import Array, Filters
 from build_rules.compiler.integers import limits
 from build_rules.compiler.kernels.banded.micro_kernel import (
@@ -83,10 +84,9 @@ class _Widening(_Mac16):
 class Dot(_Widening):
     """Convolutions. Widens one filter to int16, and then takes one instruction for each product."""
 
-    staging_cost = 2.5
-
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.staging_cost = 4.8 if self.unsigned and not self.by_words else 2.5
         self.workspace_words = self._taps // 2
         self.slack = self.step + 8
 
@@ -118,6 +118,10 @@ class Dot(_Widening):
     def instructions(self, rows: int, columns: int) -> float:
         looping = 4 * self._taps / (4 * self.tiling.unroll) ** 2 if self._taps > 8 * self.tiling.unroll else 0
         return 30 + 3 * self._taps + rows * (16 + columns * (self._taps + len(self.run_starts) + looping + 7))
+
+    def stalls(self, rows: int, columns: int, costs: Costs) -> float:
+        """Reading the sum takes a cycle more. A pixel ends in a branch, unless it fits in a zero-overhead loop."""
+        return rows * columns * (1 + costs.branch_stall * (self._taps > min(8 * self.tiling.unroll, 76)))
 
     def c_function(self) -> CFunction:
         values = {"taps": self._taps, "centres": self.operands.has_zero_points, "wide": self.operands.is_wide}
