@@ -108,7 +108,7 @@ class MockWorkbench:
 
 def tuning_steps(target):
     workbench, kernels = MockWorkbench(), [Kernel("conv", (target.models[0].name,), 1, ({},))]
-    calls = [functools.partial(command._list_kernels, target, workbench)]
+    calls = [functools.partial(command._list_kernels, target, workbench, None)]
     if isinstance(target, LinuxTarget):
         bench = LinuxBench(target, kernels, workbench, None, print)
     else:

@@ -21,7 +21,7 @@ from build_rules.rules.tune import log_of, space_of
 from build_rules.tuning.bench import Bench
 from build_rules.tuning.choice import Choice
 from build_rules.tuning.journal import Journal, Outcome, Trial
-from build_rules.tuning.kernels import Kernel, counted, review
+from build_rules.tuning.kernels import Kernel, counted, review, schedules_in
 from build_rules.tuning.log import Costs, Entry, Log, NewerLogError, encode, read_log
 from build_rules.tuning.on_chip import ChipBench
 from build_rules.tuning.on_linux import LinuxBench, board_at
@@ -39,7 +39,7 @@ def tune(*, target: Target | LinuxTarget, port: str | None, trials: str | None, 
         target.output("tuning"), run.builder.state.digests, Path("build", "logs", f"tune-{target.name}.log")
     )
     with contextlib.closing(workbench):
-        kernels, listing_key = _list_kernels(target, workbench)
+        kernels, listing_key = _list_kernels(target, workbench, earlier)
         bench: Bench = (
             LinuxBench(target, kernels, workbench, board_at(target, port), say)
             if isinstance(target, LinuxTarget)
@@ -111,7 +111,7 @@ def _earlier_log(target: Target | LinuxTarget, port: str | None, say: Say) -> Lo
     return log
 
 
-def _list_kernels(target: Target | LinuxTarget, workbench: Workbench) -> tuple[list[Kernel], str]:
+def _list_kernels(target: Target | LinuxTarget, workbench: Workbench, earlier: Log | None) -> tuple[list[Kernel], str]:
     """Return the kernels, and a key that changes with the models, the compiler and doit-edge."""
     codegen, listing = steps_of(target)[generating_task(target)], workbench.folder / "kernels.json"
     step = Step(
@@ -119,7 +119,7 @@ def _list_kernels(target: Target | LinuxTarget, workbench: Workbench) -> tuple[l
         action="build_rules.tuning.codegen:list_kernels",
         inputs={"models": codegen.inputs["models"]},
         outputs={"listing": listing},
-        options={"space": space_of(target)},
+        options={"space": space_of(target), "logged": schedules_in(earlier)},
         tools=codegen.tools,
     )
     workbench.run(step)

@@ -15,6 +15,7 @@ class Kernel(Struct, frozen=True):
     models: tuple[str, ...]  # The model of each layer that uses it.
     macs: int
     candidates: tuple[Schedule, ...]  # The default schedule first, then the others, most promising first.
+    logged_holds: bool = False  # Whether the compiler vouches for the log's schedule, whatever the default was then.
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,13 @@ def review(log: Log, kernels: Sequence[Kernel], board: str) -> Review:
         return Review({}, [f'it was measured on "{log.board}", and the board is "{board}", so it is not used'])
     schedules, outdated = {}, []
     for kernel in kernels:
-        if (entry := log.kernels.get(kernel.key)) is None or entry.schedule == kernel.candidates[0]:
+        if (entry := log.kernels.get(kernel.key)) is None:
             continue
-        if entry.default_schedule == kernel.candidates[0] and entry.schedule in kernel.candidates:
+        if entry.schedule in (kernel.candidates[0], entry.default_schedule):
+            continue  # Tuning found nothing better than the default.
+        if (
+            kernel.logged_holds or entry.default_schedule == kernel.candidates[0]
+        ) and entry.schedule in kernel.candidates:
             schedules[kernel.key] = entry.schedule
         else:
             outdated.append(kernel.key)
@@ -45,6 +50,10 @@ def review(log: Log, kernels: Sequence[Kernel], board: str) -> Review:
         f"{words.format(counted(len(found), 'kernel'))}: {_some(found)}" for words, found in findings.items() if found
     ]
     return Review(schedules, complaints)
+
+
+def schedules_in(log: Log | None) -> dict[str, Schedule]:
+    return {key: entry.schedule for key, entry in log.kernels.items()} if log else {}
 
 
 def counted(number: int, noun: str) -> str:

@@ -27,7 +27,7 @@ class Costs(Struct, frozen=True):
 
 class Entry(Struct, frozen=True):
     schedule: Schedule
-    default_schedule: Schedule  # The entry is valid only while this is still the kernel's default.
+    default_schedule: Schedule  # What it was measured against: see `review` in kernels.py.
     cost: Costs | None  # The cost of the kernel alone. None if its default could not be measured.
 
 

@@ -80,7 +80,10 @@ def test_the_example_tunes_to_its_committed_log_which_outlasts_retraining(conv2d
     onnx.save(model, conv2d / "models/conv2d.onnx")
     assert "warning" not in conv2d.doit("verify:conv2d")
     costs = conv2d.json(LOG)["models"]["conv2d"]
-    assert conv2d.json("build/conv2d/verify.json")["models"]["conv2d"]["instructions"] == costs["tuned"] <= 150_000
+    verified = conv2d.json("build/conv2d/verify.json")["models"]["conv2d"]
+    # The total of `verify` is that of the layers, whose hook differs by a few instructions from the run function.
+    assert abs(verified["estimate"]["cycles"] - costs["tuned"]) < 50
+    assert verified["instructions"] < costs["tuned"] <= 150_000
     assert costs["tuned"] < costs["default"]
 
     conv2d.add_target("conv2d", ["conv2d"], 'prefer = "size"')
