@@ -1,7 +1,7 @@
 """The action of `verify:T`: run the test samples through the firmware, and compare the answers with the references."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -130,9 +130,14 @@ def _verify_model(
     def run(at: int, *, metered: bool) -> tuple[list[Array], Inference]:
         return served.run(device, index, code, [column[at] for column in expected.inputs], metered=metered)
 
-    runs = [run(at, metered=at == 0) for at in range(count)]
+    # The meter is slow. Where the layers are measured anyway, their work adds up to that of the model.
+    runs = [run(at, metered=at == 0 and not code.layers) for at in range(count)]
     outputs = [np.stack(column) for column in zip(*(arrays for arrays, _ in runs), strict=True)]
-    inference = runs[0][1]
+    inference, layers = runs[0][1], None
+    if isinstance(device, Device):
+        layers = resources.layers(device, index, code, [column[0] for column in expected.inputs])
+        if device.meter and layers:
+            inference = replace(inference, work=device.meter.all_layers.of(inference.instructions or 0))
     against_deployed, against_source = (compare.measure(outputs, code.outputs, each) for each in (expected, source))
 
     faults = []
@@ -180,9 +185,9 @@ def _verify_model(
     if source.about != expected.about:
         summary.append(_describe_agreement(against_source, f"the source in {source.about.reference}", count))
     summary.append(f"one inference takes {served.cost(inference)}")
-    if isinstance(device, Device):
+    if layers is not None:
         row["stack_bytes"] = max(each.stack_bytes for _, each in runs)
-        row["layers"] = layers = resources.layers(device, index, code, [column[0] for column in expected.inputs])
+        row["layers"] = layers
         summary[-1] += f", and {row['stack_bytes']:,} bytes of stack"
         summary += [f"that is {estimate}", *estimate.advice] if estimate else []
         if len(layers) > 1:

@@ -125,6 +125,10 @@ class Meter:
     def layers(self) -> list[Work]:
         return [Work(*row) for row in self._layers.tolist()]
 
+    @property
+    def all_layers(self) -> Work:
+        return Work(*self._layers.sum(axis=0).tolist())
+
 
 def _code(file: ELFFile) -> tuple[int, bytes]:
     """The address of the first instruction, and all the bytes from there to the last."""

@@ -16,7 +16,7 @@ class Timing(NamedTuple):
 
 @dataclass(frozen=True)
 class FlashCache:
-    """A miss stops the CPU until the whole line has come, and replaces the way that was used least recently."""
+    """A miss is assumed to stop the CPU until the whole line has come, and to replace the least recently used way."""
 
     window: range  # The addresses at which the flash appears.
     size: int
@@ -37,13 +37,15 @@ class Processor:
     fetch_bytes: int = 0  # A branch takes a cycle more if its target lies across a multiple of this. 0 if it does not.
 
 
-# Command + address + dummy + data, for 32 bytes (ESP-IDF 5.5.1, esp_rom/esp32/include/esp32/rom/spi_flash.h).
+# Command + address + dummy + data, for 32 bytes (ESP-IDF 5.5.1, esp_rom/esp32/include/esp32/rom/spi_flash.h). The
+# ESP32-C3 is assumed to be alike.
 _SPI_CLOCKS = {"dout": 8 + 24 + 8 + 128, "dio": 8 + 14 + 2 + 128, "qout": 8 + 24 + 8 + 64, "qio": 8 + 8 + 4 + 64}
 
 # The latencies are GCC's (gcc/config/xtensa/xtensa.md), but for the loads, which follow from the cycles that ESP-DSP
 # measures (docs/en/esp-dsp-benchmarks.rst). Its dsps_dotprod_s16 uses two loads in four after two instructions, and
 # takes 1.5 cycles for each. Its dsps_dotprod_f32 uses a float at once, and does not stall. A loop of a decrement and a
-# branch takes 5 cycles (measured by pcm1723.hateblo.jp, 17 April 2018). The divide and `fetch_bytes` are assumed.
+# branch takes 5 cycles (measured by pcm1723.hateblo.jp, 17 April 2018). The divide, the jump and
+# `fetch_bytes` are assumed.
 ESP32 = Processor(
     xtensa.ENCODINGS,
     {
