@@ -163,9 +163,12 @@ def _intermediates(model: schema.ModelT, read_tensor: Callable[[int], Array]) ->
     """Yield each tensor of the main subgraph that an operator writes, unless it is the same in every run."""
     graph = model.subgraphs[0]
     varying = {*indices(graph.inputs), *(index for index, tensor in enumerate(graph.tensors) if tensor.isVariable)}
+    read = {*indices(graph.outputs), *(x for operator in graph.operators or () for x in indices(operator.inputs))}
     for operator in graph.operators or ():
         builtin = builtin_of(model.operatorCodes[operator.opcodeIndex])
         inputs, outputs = indices(operator.inputs), indices(operator.outputs)
+        if builtin in (_OP.IF, _OP.WHILE):  # LiteRT gives no memory to their results that nothing reads.
+            outputs = [index for index in outputs if index in read]
         if builtin == _OP.VAR_HANDLE or (builtin not in (_OP.SHAPE, _OP.RANK) and varying.intersection(inputs)):
             varying.update(outputs)
             for index in outputs:

@@ -17,6 +17,7 @@ from tests.model.frameworks.conftest import (
     python_of,
     trained,
 )
+from tests.model.quantise.tflite.trials import error
 
 pytestmark = pytest.mark.slow
 
@@ -91,6 +92,16 @@ def test_recurrent_layers_stay_loops_and_keep_their_state_in_float_and_in_int8(m
     graphs = unpack(path.read_bytes()).subgraphs
     read = [graph.tensors[at] for graph in graphs for node in graph.operators for at in indices(node.inputs) if at >= 0]
     assert max(np.prod(tensor.shape) for tensor in read if tensor.type == TensorType.FLOAT32) == 4
+
+
+def test_sensors_of_different_sizes_are_normalised_in_float_before_a_loop(make):
+    project = make("sensors.keras")
+    settings = '[quantise]\nint16 = "auto"\ninputs = "auto"\noutputs = "float32"'
+    project.write("models/m.toml", f'source = "../m/sensors.keras"\ndata.calibration = "../m/readings.npy"\n{settings}')
+    assert "a model with loops, branches or state cannot have int16" in project.doit("int8:m")
+    source, path = (project / "build/models/m" / name for name in ("m.tflite", "m.int8.tflite"))
+    assert [x.dtype for x in (*read_signature(path).inputs, *read_signature(path).outputs)] == ["float32"] * 2
+    assert error(source, path, np.load(project / "m/readings.npy")) < 0.05
 
 
 @pytest.mark.parametrize("source", ["recurrent.h5", "recurrent"])

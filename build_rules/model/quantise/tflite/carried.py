@@ -1,6 +1,6 @@
-"""Lets the WHILE loops of a quantised TFLite model carry int8 values.
+"""Mends the types in what TensorFlow's quantiser gives. Above all, it lets WHILE loops carry int8 values.
 
-TensorFlow's quantiser leaves every carried value in float, so a body would quantise its whole input sequence in each
+The quantiser leaves every carried value in float, so a body would quantise its whole input sequence in each
 iteration, and would list its results in four times the memory.
 """
 
@@ -28,6 +28,22 @@ def rescale_reversals(model: schema.ModelT) -> None:
     """
     for number in range(len(model.subgraphs)):
         _Graph(model, number).rescale_reversals()
+
+
+def use_floats(model: schema.ModelT, *, inputs: bool, outputs: bool) -> None:
+    """Make the model's int8 inputs float32, or its outputs."""
+    graph = _Graph(model, 0)
+    taken = {x: graph.float_input(x) for x in dict.fromkeys(graph.inputs) if inputs and graph.scaling(x)}
+    given = {y: graph.float_output(y) for y in dict.fromkeys(graph.outputs) if outputs and graph.scaling(y)}
+    graph.inputs[:], graph.outputs[:] = (
+        [taken.get(x, x) for x in graph.inputs],
+        [given.get(y, y) for y in graph.outputs],
+    )
+    for signature in (each for each in model.signatureDefs or () if each.subgraphIndex == 0):
+        for entries, new in ((signature.inputs, taken), (signature.outputs, given)):
+            for entry in entries or ():
+                entry.tensorIndex = new.get(entry.tensorIndex, entry.tensorIndex)
+    graph.drop_unused()
 
 
 def carry_integers(model: schema.ModelT) -> None:
@@ -152,6 +168,26 @@ class _Graph:
             reader.outputs = [self.behind(int(reader.outputs[0]), scaling, after=reader)]
         self._insert(self._nodes.index(after) + 1 if after else 0, _OP.DEQUANTIZE, integers, index)
         return integers
+
+    def float_input(self, index: int) -> int:
+        """Return a new float tensor from which an input is now made. Float nodes read it without a rounding."""
+        floats = self._float_twin(index)
+        rounded = {node.outputs[0] for node in self.readers(index) if self.builtin(node) == _OP.DEQUANTIZE}
+        for node in self._nodes:
+            node.inputs = [floats if each in rounded else each for each in indices(node.inputs)]
+        self._insert(0, _OP.QUANTIZE, floats, index)
+        return floats
+
+    def float_output(self, index: int) -> int:
+        floats = self._float_twin(index)
+        self._insert(len(self._nodes), _OP.DEQUANTIZE, index, floats)
+        return floats
+
+    def _float_twin(self, index: int) -> int:
+        """Add a float tensor that takes over the name of an int8 one."""
+        twin = copy.copy(self.tensors[index])
+        twin.type, twin.quantization, self.tensors[index].name = _TYPE.FLOAT32, None, (twin.name or b"") + b"/int8"
+        return add_tensor(self._graph, twin)
 
     def rescale_reversals(self) -> None:
         for node in [node for node in self._nodes if self.builtin(node) == _OP.REVERSE_V2]:

@@ -65,13 +65,10 @@ class _View:
         inputs, outputs = self.named(operator.varying), self.named(operator.outputs)
         filters, total = filters_of(operator), self._sum(operator)
         run = filters.run_with(filters.weights, filters.bias) if filters else runner(operator)
-        yield Node(
-            outputs[0], operator.name, inputs, total or outputs, run, _role(operator), macs_of(operator), filters
-        )
+        name, macs = outputs[0], macs_of(operator)
+        yield Node(name, operator.name, inputs, total or outputs, run, _role(operator), macs, filters)
         if total:
-            yield Node(
-                f"{outputs[0]}/activation", "RELU", total, outputs, partial(_clamp, *CLAMPS[operator.activation])
-            )
+            yield Node(f"{name}/activation", "RELU", total, outputs, partial(_clamp, *CLAMPS[operator.activation]))
 
     def scale(self, group: Group) -> Scale:
         return Scale(

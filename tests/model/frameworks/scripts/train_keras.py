@@ -42,6 +42,13 @@ stream = np.random.default_rng(0).normal(size=(8, 1, 6, 3)).astype(np.float32)
 np.save("stream.npy", stream)
 np.savez("stream_answers.npz", *map(np.stack, zip(*map(loops, stream), strict=True)))
 
+sizes = np.float32([1, 1, 300])
+readings = keras.Input((6, 3), batch_size=1, name="readings")
+keras.Model(readings, layers.GRU(4)(layers.Normalization(mean=sizes, variance=sizes**2)(readings))).save(
+    "sensors.keras"
+)
+np.save("readings.npy", (stream + 1) * sizes)
+
 old = tf_keras.layers
 first = old.LSTM(2, return_sequences=True, input_shape=(2, 3))
 tf_keras.Sequential([first, old.Bidirectional(old.GRU(2))]).save("recurrent.h5")
