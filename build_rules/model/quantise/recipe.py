@@ -1,6 +1,6 @@
 """The entry point: chooses the grids and the weights of a float model, and writes the quantised one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from build_rules.model.quantise import ranges, widening
 from build_rules.model.quantise.judge import Judge
-from build_rules.model.quantise.network import Choice, Network, Sample
+from build_rules.model.quantise.network import Choice, Grid, Network, Sample
 from build_rules.model.quantise.onnx import network as onnx_network
 from build_rules.model.quantise.outcome import Join, Layer, Outcome
 from build_rules.model.quantise.parts import outputs_of
@@ -56,9 +56,8 @@ def quantise(
             network.write(choices[-1][0], model, deployed)
             if settings.int16 != "auto" or passes is None or passes(deployed):
                 return recipe.outcome(*choices[-1], settings)
-        network.write(
-            choices[0][0], model, deployed
-        )  # No width meets the gates, so none is worth more than the budget.
+        # No width meets the gates, so none is worth more than the budget.
+        network.write(choices[0][0], model, deployed)
         return recipe.outcome(*choices[0], settings)
 
 
@@ -72,25 +71,42 @@ class _Recipe:
         self._judge = Judge(network, self.outputs, self._subsets.held_out)
         self._steps = ("a folded normalisation",) * network.has_folded_normalisation
 
-        narrow, wide = (ranges.full_grids(network.scales, extremes, bits) for bits in (8, 16))
-        self._plain = with_nearest_weights(network, Choice(narrow, wide, frozenset(), {}))
-        if self._subsets.held_out and (clipped := ranges.least_error_grids(network, extremes, self._subsets.fitted)):
-            candidate = with_nearest_weights(network, replace(self._plain, narrow=narrow | clipped))
-            if self._helps(candidate, self._plain, "ranges"):
-                self._plain, self._steps = candidate, (*self._steps, "least-error ranges")
+        self._full, self._wide = (ranges.full_grids(network.scales, extremes, bits) for bits in (8, 16))
+        self._clipped = (
+            ranges.least_error_grids(network, extremes, self._subsets.fitted) if self._subsets.held_out else {}
+        )
+        self.noises = self._rank()
 
-        alone = [Simulation(network, dict.fromkeys(x.tensors, self._plain.narrow[x.name])) for x in network.scales]
-        noises = Judge(network, self.outputs, self._subsets.probes).noises(alone, "ranking tensors")
-        self.noises = {scale.name: noise.total for scale, noise in zip(network.scales, noises, strict=True)}
+    def _rank(self) -> dict[str, float]:
+        """Round one tensor at a time. Where that does much harm, the cause may be its clipping, so try without it."""
+        network, judge = self._network, Judge(self._network, self.outputs, self._subsets.probes)
+
+        def noises(grids: Mapping[str, Grid], doing: str) -> dict[str, float]:
+            alone = {x.name: dict.fromkeys(x.tensors, grids[x.name]) for x in network.scales if x.name in grids}
+            found = judge.noises([Simulation(network, each) for each in alone.values()], doing)
+            return {name: noise.total for name, noise in zip(alone, found, strict=True)}
+
+        found = noises(self._full | self._clipped, "ranking tensors")
+        worst = sorted(self._clipped, key=found.__getitem__)[-max(len(found) // 4, 8) :]
+        for name, noise in noises({name: self._full[name] for name in worst}, "trying full ranges").items():
+            if noise < found[name]:
+                found[name] = noise
+                del self._clipped[name]
+        return found
 
     def choose(self, wide: frozenset[str]) -> tuple[Choice, tuple[str, ...]]:
         """Return the choice, and the steps that made it."""
-        plain = with_nearest_weights(self._network, replace(self._plain, widened=wide))
-        if self._subsets.held_out and plain.weights:
-            fitted = refit(self._network, plain, self._subsets.fitted)
-            if self._helps(fitted, plain, "weights"):
-                return fitted, (*self._steps, "refitted weights")
-        return plain, self._steps
+        network, steps = self._network, self._steps
+        best = with_nearest_weights(network, Choice(self._full, self._wide, wide, {}))
+        if self._clipped.keys() - wide:
+            clipped = with_nearest_weights(network, replace(best, narrow=self._full | self._clipped))
+            if self._helps(clipped, best, "ranges"):
+                best, steps = clipped, (*steps, "least-error ranges")
+        if self._subsets.held_out and best.weights:
+            fitted = refit(network, best, self._subsets.fitted)
+            if self._helps(fitted, best, "weights"):
+                best, steps = fitted, (*steps, "refitted weights")
+        return best, steps
 
     def _helps(self, new: Choice, old: Choice, what: str) -> bool:
         simulations = [Simulation.of(self._network, each) for each in (new, old)]

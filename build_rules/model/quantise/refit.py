@@ -68,7 +68,8 @@ def refit(network: Network, choice: Choice, samples: Subset) -> Choice:
             run = node.run
             if filters := node.filters:
                 pairs = zip(ours.read(node.inputs[:1]), floats.read(node.outputs[:1]), strict=True)
-                if new := _fit(filters, _input_scale(network, choice, node), pairs, len(samples)):
+                is_last = network.inner.isdisjoint(node.outputs)
+                if new := _fit(filters, _input_scale(network, choice, node), pairs, len(samples), is_last):
                     fitted[node.name] = new
                 run = filters.run_with(fitted[node.name].real, fitted[node.name].bias)
             ours.write(rounding.stored(node.outputs, run(inputs)) for inputs in ours.read(node.inputs))
@@ -93,7 +94,7 @@ def _input_scale(network: Network, choice: Choice, node: Node) -> float:
 
 
 def _fit(
-    filters: Filters, scale: float, pairs: Iterable[tuple[list[Array], list[Array]]], count: int
+    filters: Filters, scale: float, pairs: Iterable[tuple[list[Array], list[Array]]], count: int, is_last: bool
 ) -> Weights | None:
     """`pairs` has the quantised model's input and the float model's output. None if they hold nothing to fit on."""
     groups, size, generator = filters.groups, filters.weights[0].size, np.random.default_rng(0)
@@ -110,7 +111,7 @@ def _fit(
     if not taps or not all(np.isfinite(array).all() for array in (*taps, *wanted)):
         return None
     all_taps, all_wanted = (np.ascontiguousarray(np.concatenate(each, axis=1)) for each in (taps, wanted))
-    return weights.fitted(filters.weights, scale, filters.per_channel, all_taps, all_wanted)
+    return weights.fitted(filters.weights, scale, filters.per_channel, all_taps, all_wanted, is_last)
 
 
 def _batched(array: Array, kernel_rank: int) -> Array:

@@ -7,8 +7,10 @@ from build_rules.model.samples.values import Array
 
 _LARGEST_BIAS = 2**27  # In units of the sum. The kernels are fastest below 2^28, and a fit may still move the bias.
 _BLOCK = 512  # So many of a filter's elements are solved together. The time would otherwise grow with their cube.
-# The ridge, as a share of the inputs' mean energy, is _DAMPING plus a multiple of the elements for each row of data.
-_DAMPING, _FIT_HOLD, _ROUNDING_HOLD = 0.01, 10, 1
+# The ridge, as a share of an input's energy, is _DAMPING plus a multiple of the elements for each row of data.
+_DAMPING, _FIT_HOLD, _ROUNDING_HOLD = 0.01, 10, 0.25
+_SHARED_ENERGY = 0.1  # The energy is mostly each input's own, or a few large inputs would hold all the others still.
+_MOST_GAIN = 1.1
 
 
 def nearest(weights: Array, bias: Array, input_scale: float, per_channel: bool = True) -> Weights:
@@ -19,10 +21,11 @@ def nearest(weights: Array, bias: Array, input_scale: float, per_channel: bool =
     return Weights(integers.reshape(weights.shape), scales, bias.astype(np.float32))
 
 
-def fitted(weights: Array, input_scale: float, per_channel: bool, taps: Array, wanted: Array) -> Weights:
+def fitted(weights: Array, input_scale: float, per_channel: bool, taps: Array, wanted: Array, is_last: bool) -> Weights:
     """Return the weights that take `taps` nearest to `wanted`, held near the float ones by a ridge.
 
     `taps` is what the filters read, by group, row and element; it is overwritten. `wanted` is by group, row and filter.
+    `is_last` says that no later layer could make up for this one.
     """
     groups, rows, size = taps.shape
     start = weights.reshape(groups, -1, size).transpose(0, 2, 1).astype(np.float64)
@@ -35,13 +38,20 @@ def fitted(weights: Array, input_scale: float, per_channel: bool, taps: Array, w
 
     def gram(block: slice, hold: float) -> Array:
         products = (taps[..., block].transpose(0, 2, 1) @ taps[..., block]).astype(np.float64)
-        return np.asarray(products + (_DAMPING + hold * size / rows) * energy * np.eye(products.shape[1]))
+        energies = (_SHARED_ENERGY * energy + (1 - _SHARED_ENERGY) * products) * np.eye(products.shape[1])
+        return np.asarray(products + (_DAMPING + hold * size / rows) * energies)
 
     solved = start.copy()
     for block in blocks:  # Each block makes up for what those before it left.
         change = np.linalg.solve(gram(block, _FIT_HOLD), taps[..., block].transpose(0, 2, 1) @ missing)
         solved[:, block] += change
         missing -= taps[..., block] @ change.astype(np.float32)
+    if is_last:
+        # Least squares draws the results towards their mean, and so a detector's scores below its threshold. To undo
+        # all of that would add boxes, so half is undone.
+        centred = wanted - mean_wanted
+        gains = (centred**2).sum(1, keepdims=True) / (centred * (centred - missing)).sum(1, keepdims=True)
+        solved *= np.nan_to_num(np.sqrt(gains), nan=1).clip(1, _MOST_GAIN)
     by_filter = solved.transpose(0, 2, 1).reshape(len(weights), size)
     scales = _scales(by_filter, (mean_wanted - mean_tap @ solved).ravel(), input_scale, per_channel)
     steps = solved / scales.reshape(groups, 1, -1)

@@ -9,9 +9,9 @@ from build_rules.project.schema import Quantise
 
 Noises = Mapping[str, float]  # By the name of a scale: the noise in the outputs when it alone has 8 bits.
 
-_NEGLIGIBLE = 1e-4  # Noise of a hundredth of the signal's size.
-_LEFT_OVER = 0.02  # "auto" stops when no more than this share of the noise is left.
-_LEAST_SHARE = 0.002  # It passes over a tensor that makes less, since each wide one costs RAM and time.
+_NEGLIGIBLE = 1e-3  # "auto" stops when no more noise is left. That is an error of about 2% of the signal.
+_LEAST_SHARE = 0.02  # It passes over a tensor that makes less of what is left, since each wide one costs RAM and time.
+_LEAST_COST = 0.005  # What a tensor counts for in the budget's order, beside its share of the multiply-accumulates.
 _LOSSY = 1e-3  # An input or an output needs 16 bits if it makes this much noise, and more than all layers together.
 
 
@@ -63,16 +63,20 @@ def attempts(network: Network, noises: Noises, settings: Quantise, given: frozen
         yield given.union(free if settings.int16 == "all" else ())
         return
     free.sort(key=lambda name: -noises[name])
-    wide, total = given, sum(noises[name] for name in free if name not in given)
+    wide, budget = given, max(settings.max_int16_macs, share_of_macs(network, given))
 
     def left() -> float:
         return sum(noises[name] for name in free if name not in wide)
 
-    for name in free:
-        if left() <= max(_LEFT_OVER * total, _NEGLIGIBLE) or noises[name] < _LEAST_SHARE * total:
+    while (noise := left()) > _NEGLIGIBLE:
+        worthy = (name for name in free if name not in wide and noises[name] >= _LEAST_SHARE * noise)
+        shares, spent = {name: share_of_macs(network, wide | {name}) for name in worthy}, share_of_macs(network, wide)
+        gains = {
+            name: noises[name] / (share - spent + _LEAST_COST) for name, share in shares.items() if share <= budget
+        }
+        if not gains:
             break
-        if share_of_macs(network, wide | {name}) <= max(settings.max_int16_macs, share_of_macs(network, wide)):
-            wide |= {name}
+        wide |= {max(gains, key=gains.__getitem__)}
     yield wide
     for share in (1 / 3, 1 / 5, -1):  # Each attempt leaves this share of the noise of the one before. The last, none.
         before, goal = wide, share * left()
