@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from build_rules.model.quantise import ranges, widening
-from build_rules.model.quantise.judge import Judge
+from build_rules.model.quantise.judge import Judge, Noise
 from build_rules.model.quantise.network import Choice, Grid, Network, Sample
 from build_rules.model.quantise.onnx import network as onnx_network
 from build_rules.model.quantise.outcome import Join, Layer, Outcome
@@ -21,6 +23,14 @@ from build_rules.model.quantise.tflite import by_tensorflow
 from build_rules.model.quantise.tflite import network as tflite_network
 from build_rules.model.quantise.tflite.graph import Unknown
 from build_rules.project.schema import Quantise
+
+_CLOSE = 1.5  # Ranges that give at most so many times the least noise are worth a fit.
+
+
+class _Candidate(NamedTuple):
+    choice: Choice
+    steps: tuple[str, ...]
+    noise: Noise  # On the samples that were held out.
 
 
 def quantise(
@@ -53,12 +63,12 @@ def quantise(
         choices = []
         for wide in widening.attempts(network, recipe.noises, settings, given):
             choices.append(recipe.choose(wide))
-            network.write(choices[-1][0], model, deployed)
+            network.write(choices[-1].choice, model, deployed)
             if settings.int16 != "auto" or passes is None or passes(deployed):
-                return recipe.outcome(*choices[-1], settings)
+                return recipe.outcome(choices[-1], settings)
         # No width meets the gates, so none is worth more than the budget.
-        network.write(choices[0][0], model, deployed)
-        return recipe.outcome(*choices[0], settings)
+        network.write(choices[0].choice, model, deployed)
+        return recipe.outcome(choices[0], settings)
 
 
 class _Recipe:
@@ -69,7 +79,6 @@ class _Recipe:
         extremes = ranges.extremes(network, self._subsets.every)
         self.outputs = outputs_of(network, extremes, self._subsets.fitted.at_most(32))
         self._judge = Judge(network, self.outputs, self._subsets.held_out)
-        self._steps = ("a folded normalisation",) * network.has_folded_normalisation
 
         self._full, self._wide = (ranges.full_grids(network.scales, extremes, bits) for bits in (8, 16))
         self._clipped = (
@@ -94,28 +103,28 @@ class _Recipe:
                 del self._clipped[name]
         return found
 
-    def choose(self, wide: frozenset[str]) -> tuple[Choice, tuple[str, ...]]:
-        """Return the choice, and the steps that made it."""
-        network, steps = self._network, self._steps
-        best = with_nearest_weights(network, Choice(self._full, self._wide, wide, {}))
+    def choose(self, wide: frozenset[str]) -> _Candidate:
+        network, folded = self._network, ("a folded normalisation",) * self._network.has_folded_normalisation
+        plain = with_nearest_weights(network, Choice(self._full, self._wide, wide, {}))
+        if not self._subsets.held_out:
+            return _Candidate(plain, folded, Noise(np.zeros(0), np.zeros(0)))
+        candidates = [self._judged(plain, folded)]
         if self._clipped.keys() - wide:
-            clipped = with_nearest_weights(network, replace(best, narrow=self._full | self._clipped))
-            if self._helps(clipped, best, "ranges"):
-                best, steps = clipped, (*steps, "least-error ranges")
-        if self._subsets.held_out and best.weights:
-            fitted = refit(network, best, self._subsets.fitted)
-            if self._helps(fitted, best, "weights"):
-                best, steps = fitted, (*steps, "refitted weights")
-        return best, steps
+            clipped = with_nearest_weights(network, replace(plain, narrow=self._full | self._clipped))
+            candidates.append(self._judged(clipped, (*folded, "least-error ranges")))
+        # The ranges that do better with the nearest weights may do worse with fitted ones.
+        least = min(each.noise.total for each in candidates)
+        for choice, steps, _ in [each for each in candidates if plain.weights and each.noise.total <= _CLOSE * least]:
+            candidates.append(self._judged(refit(network, choice, self._subsets.fitted), (*steps, "refitted weights")))
+        return reduce(lambda best, each: each if each.noise.is_better_than(best.noise) else best, candidates)
 
-    def _helps(self, new: Choice, old: Choice, what: str) -> bool:
-        simulations = [Simulation.of(self._network, each) for each in (new, old)]
-        after, before = self._judge.noises(simulations, f"checking the {what}")
-        print(f"the new {what} take the noise from {before.total:.3g} to {after.total:.3g}", flush=True)
-        return after.is_better_than(before)
+    def _judged(self, choice: Choice, steps: tuple[str, ...]) -> _Candidate:
+        (noise,) = self._judge.noises([Simulation.of(self._network, choice)], "checking on held-out data")
+        print(f"noise {noise.total:.3g} with {', '.join(steps) or 'plain rounding'}", flush=True)
+        return _Candidate(choice, steps, noise)
 
-    def outcome(self, choice: Choice, steps: tuple[str, ...], settings: Quantise) -> Outcome:
-        network, wide, total = self._network, choice.widened, sum(self.noises.values()) or 1
+    def outcome(self, chosen: _Candidate, settings: Quantise) -> Outcome:
+        network, wide, total = self._network, chosen.choice.widened, sum(self.noises.values()) or 1
         narrow = {name for name, scale in network.scale_of.items() if scale.name not in wide}
         best = msgspec.structs.replace(settings, inputs="auto", outputs="auto")
         lacking = widening.for_ports(network, self.outputs, self.noises, best) - wide
@@ -125,7 +134,7 @@ class _Recipe:
             return {name: "int16" for name, scale in scales if scale and scale.port and scale.name in lacking}
 
         return Outcome(
-            steps=steps,
+            steps=chosen.steps,
             layers=tuple(
                 Layer(x.name, x.operator, x.tensors[0], self.noises[x.name] / total, x.name in wide)
                 for x in network.scales

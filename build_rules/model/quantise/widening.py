@@ -9,7 +9,9 @@ from build_rules.project.schema import Quantise
 
 Noises = Mapping[str, float]  # By the name of a scale: the noise in the outputs when it alone has 8 bits.
 
-_NEGLIGIBLE = 1e-3  # "auto" stops when no more noise is left. That is an error of about 2% of the signal.
+# "auto" leaves a model alone unless it has more noise than this, and stops when a tenth as much is left. They are
+# errors of about 7% and 2% of the signal.
+_TOLERABLE, _NEGLIGIBLE = 1e-2, 1e-3
 _LEAST_SHARE = 0.02  # It passes over a tensor that makes less of what is left, since each wide one costs RAM and time.
 _LEAST_COST = 0.005  # What a tensor counts for in the budget's order, beside its share of the multiply-accumulates.
 _LOSSY = 1e-3  # An input or an output needs 16 bits if it makes this much noise, and more than all layers together.
@@ -68,7 +70,7 @@ def attempts(network: Network, noises: Noises, settings: Quantise, given: frozen
     def left() -> float:
         return sum(noises[name] for name in free if name not in wide)
 
-    while (noise := left()) > _NEGLIGIBLE:
+    while (noise := left()) > (_TOLERABLE if wide == given else _NEGLIGIBLE):
         worthy = (name for name in free if name not in wide and noises[name] >= _LEAST_SHARE * noise)
         shares, spent = {name: share_of_macs(network, wide | {name}) for name in worthy}, share_of_macs(network, wide)
         gains = {
