@@ -17,6 +17,7 @@ from build_rules.model.samples.values import Array
 Sample = Sequence[Array]  # One array for each input.
 Run = Callable[[Sequence[Array]], Sequence[Array]]
 Bits = Literal[8, 16]
+MASKED = -5000  # Attention adds -10,000 or less to the positions that it must ignore.
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Scale:
     # Grids that the format prescribes, as TFLite does for the result of a softmax.
     fixed: tuple[Grid, ...] = ()
     may_widen: bool = True
+    is_masked: bool = False  # Whether only a softmax reads it, and values below `MASKED` stand for minus infinity.
     # Set if the deployed model takes or gives these integers. The recipe then decides the width, by `[quantise]`.
     port: Literal["", "input", "output"] = ""
     # The function, such as SiLU, through which every reader sees the values. It takes an array of any shape.

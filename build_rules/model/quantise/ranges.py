@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from build_rules.model.quantise.network import Bits, Grid, Network, Scale
+from build_rules.model.quantise.network import MASKED, Bits, Grid, Network, Scale
 from build_rules.model.quantise.simulation import Simulation, is_real
 from build_rules.model.quantise.subsets import Subset
 from build_rules.model.samples.values import Array
@@ -14,6 +14,7 @@ Range = tuple[float, float]  # It always includes 0.
 _BINS = 2048
 _SHARES = np.geomspace(1, 0.03, 40)  # How much of each end to try to keep.
 _LEAST_GAIN = 0.9  # Clipping risks values that calibration did not see, so it must bring the error below this share.
+_MASK_ROOM = 12  # A softmax gives 0, even in int16, for a value so far below all the others.
 _SMALLEST = 1e-30  # A narrower range counts as empty, since its scale would not be a normal float32.
 
 
@@ -42,11 +43,13 @@ def joined(ranges: Iterable[Range]) -> Range:
 def extremes(network: Network, samples: Subset) -> dict[str, Range]:
     """Return the range of each float tensor."""
     ranges: dict[str, Range] = {}
+    masked = {name for scale in network.scales if scale.is_masked for name in scale.tensors}
     for sample in samples.each("measuring ranges"):
         for name, array in Simulation(network).values(sample).items():
             if is_real(array):
-                ranges[name] = widened(ranges.get(name, (0.0, 0.0)), array)
-    return ranges
+                seen = array[array > MASKED] if name in masked else array
+                ranges[name] = widened(ranges.get(name, (0.0, 0.0)), seen)
+    return ranges | {name: (ranges[name][0] - _MASK_ROOM, ranges[name][1]) for name in masked}
 
 
 def full_grids(scales: Iterable[Scale], ranges: Mapping[str, Range], bits: Bits) -> dict[str, Grid]:
@@ -78,7 +81,7 @@ def _fixed(scale: Scale, bits: Bits) -> Grid | None:
 def _may_clip(network: Network) -> list[Scale]:
     """From the last layers on, the rare large values are the answer. An input keeps the range that the app knows."""
     inner = network.inner - {*network.inputs, *network.outputs}
-    return [x for x in network.scales if inner.issuperset(x.tensors) and not x.port and not _fixed(x, 8)]
+    return [x for x in network.scales if inner.issuperset(x.tensors) and not (x.port or x.is_masked or _fixed(x, 8))]
 
 
 def _least_error(scale: Scale, ends: Range, counts: Array) -> Grid | None:

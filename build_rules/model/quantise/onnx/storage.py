@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from build_rules.model.quantise.network import Grid, Scale
+from build_rules.model.quantise.network import MASKED, Grid, Scale
 from build_rules.model.quantise.onnx.view import CLAMPS, MOVES, View, attribute, result_of, squeezed
 from build_rules.model.quantise.ranges import grid_for, widened
 
@@ -76,7 +76,9 @@ def storage_of(view: View, kept: Set[str], forced: Set[str] = frozenset(), grids
             owner = layer.name if layer and layer.name and layer.name not in scales else name
             fixed = (grids[name],) if name in grids else _fixed_grids(view, maker)
             heirs = (maker.input[0],) if maker and name in makers else ()
-            scales[owner] = Scale(owner, layer.op_type if layer else "input", (name,), heirs, fixed)
+            scales[owner] = Scale(
+                owner, layer.op_type if layer else "input", (name,), heirs, fixed, is_masked=_is_masked(view, name)
+            )
         owners[name] = owner
     return Storage(tuple(scales.values()), owners, frozenset(quantised), tables)
 
@@ -96,6 +98,13 @@ def _fixed_grids(view: View, node: onnx.NodeProto | None) -> tuple[Grid, ...]:
         ends = widened((0, 0), table)  # Calibration may not have picked every row of an embedding.
         return grid_for(ends), grid_for(ends, 16)
     return _SOFTMAX if node and node.op_type == "Softmax" else ()
+
+
+def _is_masked(view: View, name: str) -> bool:
+    maker, reader = view.makers.get(name), view.only_reader(name)
+    if not (maker and reader and maker.op_type in ("Add", "Where") and reader.op_type == "Softmax"):
+        return False
+    return any((x := view.constant(maker, at)) is not None and (x < MASKED).any() for at in range(len(maker.input)))
 
 
 def _fused_clamps(view: View, marked: Set[str], quantised: Set[str], kept: Set[str]) -> dict[str, str]:

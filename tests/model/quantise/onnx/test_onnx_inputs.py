@@ -12,8 +12,8 @@ pytestmark = pytest.mark.slow
 
 STANDARD = "s = Sub(x, mean) d = Div(s, deviation) z = Transpose<perm = [0, 2, 1]>(d)"
 BETWEEN = "t = Transpose<perm = [0, 2, 1]>(x) z = BatchNormalization(t, gain, gain, mean, variance)"
-SCALER = "d = ai.onnx.ml.Scaler<offset = [100.0, 90.0, 120.0], scale = [0.02, 0.015, 0.02]>(x)"
-SCALER += " z = Transpose<perm = [0, 2, 1]>(d)"
+SCALER = """r = Flatten<axis = 2>(x) d = ai.onnx.ml.Scaler<offset = [99.0, 90.0, 120.0], scale = [0.02, 0.01, 0.02]>(r)
+    t = Transpose(d) first = Constant<value_ints = [0]>() z = Unsqueeze(t, first)"""
 PIXELS = [(np.float32(x),) for x in np.random.default_rng(0).integers(0, 256, (32, 1, 12, 3))]
 
 
@@ -23,7 +23,7 @@ def model(folder, front, mean, deviation, pads=0):
     return save(folder, text, mean=mean, deviation=deviation, w=normal(4, 3, 3), **more)
 
 
-@pytest.mark.parametrize("count", [4, 32])
+@pytest.mark.parametrize("count", [4, 32])  # Without the refit, and with it.
 @pytest.mark.parametrize(
     ("front", "mean", "deviation", "pads", "layers"),
     [

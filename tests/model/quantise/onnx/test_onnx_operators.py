@@ -29,7 +29,7 @@ def test_an_operator_keeps_its_answers(tmp_path, cases, dtype):
 def test_what_follows_a_layer_becomes_part_of_it(tmp_path):
     text = """(float[1, 2, 8, 8] x) => (float[1, 3, 5] y) <int64[3] shape = {1, 3, 9}> {
         a = Conv(x, w) b = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(a) c = Relu(b) d = Reshape(c, shape)
-        e = MatMul(d, v) f = Add(e, k) g = Mul(f, k) y = Clip(g, low, high)
+        e = MatMul(d, v) f = Mul(e, k) g = Add(f, k) y = Clip(g, low, high)
     }"""
     source = save(tmp_path, text, w=normal(3, 2, 3, 3), v=normal(9, 5) / 9, k=normal(5), low=0.5, high=6)
     path, _ = quantised(source, draw(source))
@@ -37,9 +37,10 @@ def test_what_follows_a_layer_becomes_part_of_it(tmp_path):
     assert errors(source, path, draw(source))[0] < 0.03
 
 
-def test_a_mask_of_infinities_does_not_spoil_a_range(tmp_path):
-    text = "(float[1, 4] x) => (float[1, 4] y) { a = MatMul(x, w) b = Add(a, mask) y = Softmax(b) }"
-    source = save(tmp_path, text, w=normal(4, 4) * 2, mask=[0, -np.inf, 0, 0])
+@pytest.mark.parametrize("masked", [-np.inf, -1e9])
+def test_a_mask_before_a_softmax_does_not_spoil_the_range(tmp_path, masked):
+    text = "(float[1, 4] x) => (float[1, 4] y) { a = Add(x, x) b = Add(a, mask) y = Softmax(b) }"
+    source = save(tmp_path, text, mask=[0, masked, 0, 0])
     path, _ = quantised(source, draw(source))
     assert errors(source, path, draw(source))[0] < 0.05
     assert not answers(path, draw(source))[0][..., 1].any()
