@@ -30,8 +30,8 @@ class K210Project(Project):
             target = next(each for each in load_project([]).targets if each.name == name)
         return hardware(target), [self / file for file in image_files(target)]
 
-    def device(self, name="k"):
-        return open_device(*self.built(name), None, print)
+    def device(self, name="k", **options):
+        return open_device(*self.built(name), None, print, **options)
 
     def boot(self, name="k", exact_uart=False):
         hardware, files = self.built(name)

@@ -219,7 +219,11 @@ class ChipBench:
 
 
 def _cost(device: Device, run: Inference) -> int:
-    return device.estimator.cycles(run.work) if device.estimator and run.work else run.instructions or run.cycles or 0
+    if not device.estimator:
+        return run.instructions or run.cycles or 0
+    if not run.work:
+        raise EdgeError("the emulator's meter has missed some instructions", fix="tune with the board's --port")
+    return device.estimator.cycles(run.work)
 
 
 def _agree(digest: bytes, expected: bytes, dtype: str) -> bool:

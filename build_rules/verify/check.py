@@ -189,7 +189,10 @@ def _verify_model(
         row["stack_bytes"] = max(each.stack_bytes for _, each in runs)
         row["layers"] = layers
         summary[-1] += f", and {row['stack_bytes']:,} bytes of stack"
-        summary += [f"that is {estimate}", *estimate.advice] if estimate else []
+        if estimate:
+            summary += [f"that is {estimate}", *estimate.advice]
+        elif isinstance(device, Device) and device.meter:
+            summary.append("there is no estimate of the time: the meter has missed some of its instructions")
         if len(layers) > 1:
             summary.append(f"the costliest layers are {resources.costliest(layers)}")
     return row, [f"{code.name}: {line}" for line in summary], faults

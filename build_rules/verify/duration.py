@@ -13,6 +13,7 @@ from build_rules.project.board import Hardware
 from build_rules.verify import resources, served
 
 _LAYERS_SHOWN = 5
+_NAME_SHOWN = 70
 
 
 def estimate_of(device: served.Running, inference: Inference) -> Estimate | None:
@@ -42,11 +43,14 @@ def describe(*, folder: Path, description: Path, selftest: Path, words: Path, ha
         if estimate := estimate_of(device, served.run(device, 0, code, inputs, metered=True)[1]):
             lines += [f"one inference takes {estimate}", *estimate.advice]
             rows = sorted(
-                enumerate(resources.layers(device, 0, code, inputs)), key=lambda x: -x[1]["estimated_microseconds"]
+                enumerate(resources.layers(device, 0, code, inputs)),
+                key=lambda x: -(x[1]["estimated_microseconds"] or 0),
             )
             for number, row in rows[:_LAYERS_SHOWN]:
-                time = milliseconds(row["estimated_microseconds"])
-                lines.append(f"an estimated {time} in layer {number} ({row['kind']}): {printable(row['name'])[-50:]}")
+                time = milliseconds(row["estimated_microseconds"] or 0)
+                lines.append(
+                    f"an estimated {time} in layer {number} ({row['kind']}): {printable(row['name'])[:_NAME_SHOWN]}"
+                )
     words.write_text("\n".join(lines), encoding="utf-8")
 
 

@@ -31,8 +31,8 @@ def layers(device: Device, index: int, code: OutlinedCode, inputs: Sequence[Arra
     unit = "instructions" if device.ran_on == "emulator" else "cycles"
     estimates: list[float | None] = [None] * len(costs)
     if device.meter and device.estimator:
-        works = zip(device.meter.layers, costs, strict=False)
-        estimates = [device.estimator.microseconds(work.of(cost)) for work, cost in works]
+        works = (work.of(cost) for work, cost in zip(device.meter.layers, costs, strict=False))
+        estimates = [device.estimator.microseconds(work) if work else None for work in works]
     return [
         {"name": layer.name, "kind": layer.kind, "macs": layer.macs, "instructions": None, "cycles": None}
         | {unit: cost, "estimated_microseconds": estimate}

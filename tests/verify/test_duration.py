@@ -41,6 +41,10 @@ def test_a_miss_takes_the_flashs_clocks_which_halve_on_the_crystal(speed, micros
     assert Estimator(ESP32, load_board("esp32"), speed).microseconds(Work(0, 0, 1)) == microseconds
 
 
+def test_work_that_the_meter_saw_only_in_part_gives_no_estimate():
+    assert (Work(1050, 2100, 3).of(1000), Work(500, 1000, 3).of(1000)) == (Work(1000, 2000, 3), None)
+
+
 def estimate(leaves_out=None):
     faster = Faster({"cpu_mhz": 240}, 4000), Faster({"cpu_mhz": 240, "flash_mode": "qio"}, 2000)
     flash = {"flash_mode": "dio", "flash_mhz": 40, "cache_misses": 0, "flash_microseconds": 0}

@@ -1,7 +1,7 @@
 """Runs models through the built-in app: in the emulator, on the virtual chip, or on a board."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,14 +14,13 @@ from build_rules.platforms.devices.client import PATIENCE, Client, Greeting, NoA
 from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import EmulatorLink, Link, Say
 from build_rules.platforms.timing.estimate import Estimator
-from build_rules.platforms.timing.meter import Meter, Work
+from build_rules.platforms.timing.meter import Meter, UnmeterableError, Work
 from build_rules.project.board import Hardware
 
 # How long to wait for a board to say which image it holds. This allows for a reset, but not for a self-test.
 _PROBE_SECONDS = 2.0
 # How long to wait for the banner after flashing. This gives the user time to press the reset button.
 START_SECONDS = 15.0
-_NO_METER = "there is no estimate of the time, which needs Zig and a QEMU that loads plugins: see docs/timing.md"
 
 
 @dataclass(frozen=True)
@@ -170,16 +169,7 @@ def open_device(
             say(f"flashing build {image.build_id} to the virtual chip")
             bench.write_image(image, hardware, port, say)
         flash = bench.virtual_flash(hardware) if port else bench.as_written(image, board)
-        estimator = meter = None
-        if estimate and hardware.speed:
-            estimator = Estimator(dotted.load(catalog.emulator(board).processor), board, hardware.speed)
-            meter = Meter(image.elf, estimator.processor, code_in_flash=hardware.speed.code_in_flash)
-        with meter.file if meter else nullcontext(), bench.boot(flash, board, meter=meter) as emulator:
-            device = connect(emulator, image, hardware, port, patience)
-            if meter and meter.is_fed:
-                device.estimator, device.meter = estimator, meter
-            elif meter:
-                device.warnings.append(_NO_METER)
+        with _emulated(flash, image, hardware, port, patience, estimate) as device:
             yield device
         return
 
@@ -197,6 +187,28 @@ def open_device(
     bench.write_image(image, hardware, port, say)
     with bench.start(hardware, port) as restarted:
         yield connect(restarted, image, hardware, port, patience)
+
+
+@contextmanager
+def _emulated(
+    flash: bytes, image: Image, hardware: Hardware, port: str | None, patience: float, estimate: bool
+) -> Iterator[Device]:
+    board, meter, speed = hardware.board, None, hardware.speed if estimate else None
+    processor = dotted.load(catalog.emulator(board).processor)
+    why_not = "that needs Zig, and a QEMU that loads plugins; run `doit-edge setup BOARD`"
+    with ExitStack() as stack:
+        if speed:
+            try:
+                meter = Meter(image.elf, processor, code_in_flash=speed.code_in_flash)
+                stack.enter_context(meter.file)
+            except UnmeterableError as error:
+                why_not = str(error)
+        device = connect(stack.enter_context(bench.boot(flash, board, meter=meter)), image, hardware, port, patience)
+        if speed and meter and meter.is_fed:
+            device.estimator, device.meter = Estimator(processor, board, speed), meter
+        elif speed:
+            device.warnings.append(f"there is no estimate of the time: {why_not}")
+        yield device
 
 
 def _client(link: Link, image: Image, hardware: Hardware, patience: float) -> Client:

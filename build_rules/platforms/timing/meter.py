@@ -23,6 +23,8 @@ from build_rules.platforms.timing.processors import Processor, Timing
 # The functions of firmware/apps/builtin/edge_measure.c that read the clock, the clock, and their array of results.
 _TIMERS, _CLOCK, _LAYER_TIMES = ("cycles_of", "layer_passed"), "edge_cycles", "edge_layer_cycles"
 _IS_LOAD, _IN_TIMER, _STARTS_CLOCK = 1, 2, 4
+_LEAST_SHARE_SEEN = 0.99
+_MOST_CODE_BYTES = 8 << 20
 
 _WORK = np.dtype((np.uint64, 3))
 _SETTINGS = (
@@ -48,9 +50,18 @@ class Work(NamedTuple):
     cycles: int  # Without the waits for flash.
     misses: int  # Of the flash cache.
 
-    def of(self, instructions: int) -> "Work":
-        """Scale to an exact count of instructions, which leaves out those that it takes to read the clock."""
+    def of(self, instructions: int) -> "Work | None":
+        """Scale to the emulator's own count of instructions, which leaves out those that it takes to read the clock.
+
+        Return None if the meter has missed some, as it would if they lay outside the firmware's file.
+        """
+        if self.instructions < _LEAST_SHARE_SEEN * instructions:
+            return None
         return Work(instructions, round(self.cycles * instructions / max(self.instructions, 1)), self.misses)
+
+
+class UnmeterableError(Exception):
+    """A board's own flags or linker script have made a firmware that the meter cannot follow."""
 
 
 def decode(code: bytes, processor: Processor) -> NDArray[Any]:
@@ -78,6 +89,8 @@ class Meter:
         file = ELFFile(io.BytesIO(elf.read_bytes()))
         start, code = _code(file)
         symbols = _symbols(file)
+        if not {*_TIMERS, _CLOCK, _LAYER_TIMES} <= symbols.keys():
+            raise UnmeterableError("the firmware's timing functions have been inlined or renamed")
         table = decode(code, processor)
         for name in _TIMERS:
             table["flags"][symbols[name].start - start : symbols[name].stop - start] |= _IN_TIMER
@@ -135,6 +148,8 @@ def _code(file: ELFFile) -> tuple[int, bytes]:
     parts = [part for part in file.iter_sections() if part["sh_flags"] & SH_FLAGS.SHF_EXECINSTR and part["sh_size"]]
     start, code = min(part["sh_addr"] for part in parts), b""
     for part in sorted(parts, key=lambda part: part["sh_addr"]):
+        if part["sh_addr"] - start > _MOST_CODE_BYTES:
+            raise UnmeterableError("the firmware's code lies in regions that are far apart")
         code = code.ljust(part["sh_addr"] - start, b"\0") + part.data()
     return start, code
 

@@ -75,8 +75,9 @@ def test_a_kpu_that_hangs_fails_one_run_and_is_reset_for_the_next(project, monke
 
 def test_the_count_of_instructions_is_repeatable_and_says_what_it_leaves_out(project):
     sample = bytes(range(117)) * handmade.SHAPE[1]
-    with project.device() as device:
-        first, second = device.run(0, [sample]), device.run(0, [sample])
-    assert first == second
+    with project.device(estimate=True) as device:
+        first, second = (device.run(0, [sample], metered=True) for _ in range(2))
+    assert first.instructions == second.instructions < first.work.cycles < 2 * first.instructions
+    assert (first.outputs, first.stack_bytes, first.work.misses) == (second.outputs, second.stack_bytes, 0)
     assert sum(map(len, first.outputs)) < first.instructions < 200_000
     assert first.uncounted == "the KPU's work"
