@@ -158,6 +158,8 @@ def _checked(operator: Operator) -> Operator:
     settings = [tensor for at, tensor in enumerate(operator.inputs) if at not in operator.positions]
     if not operator.rule.selects and any(tensor.data is None for tensor in settings):
         raise Unknown(f"a {operator.name} whose weights or settings are not constant")
+    if not operator.varying:
+        raise Unknown(f"a {operator.name} of constants that LiteRT could not work out")
     if operator.activation and operator.activation not in CLAMPS:
         raise Unknown(f"a {operator.name} with an unusual fused activation")
     return operator

@@ -116,7 +116,8 @@ def settle(graph: Graph, chosen: Mapping[Group, Grid]) -> dict[Tensor, Grid]:
     """Return each tensor's grid. It is the chosen one, unless that would only add a conversion and a rounding."""
     grids = {tensor: grid for group, grid in chosen.items() for tensor in group.tensors}
     for group, own in reversed([entry for entry in chosen.items() if not entry[0].port]):
-        if group.fixed and len(group.tensors) == 1 and all(runs_wide(x, grids) for x in group.readers(graph)):
+        is_read_wide = {runs_wide(reader, grids) for reader in group.readers(graph)} == {True}
+        if group.fixed and len(group.tensors) == 1 and is_read_wide:
             grids[group.rounded[0]] = group.fixed[-1]  # Such as the sigmoid of a SiLU whose product is int16.
         elif not group.fixed and (join := group.only_join(graph)) and grids[join.outputs[0]].bits <= own.bits:
             grids |= dict.fromkeys(group.tensors, grids[join.outputs[0]])

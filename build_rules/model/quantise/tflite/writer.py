@@ -75,13 +75,13 @@ class _Writer:
             self._add_quantised(operator, wide)
 
     def _add_quantised(self, operator: Operator, wide: bool) -> None:
-        rule, grids = operator.rule, [self._operand_grid(operator, tensor, wide) for tensor in operator.operands]
-        at_position: dict[int, Grid] = dict(zip(operator.positions, grids, strict=True))
+        rule = operator.rule
+        grids = {at: self._operand_grid(operator, operator.inputs[at], wide) for at in operator.positions}
         if operator.name == "PRELU" and (slopes := operator.inputs[1].data) is not None:
-            at_position[1] = grid_for(slopes, 8)
-        inputs = [self.read(tensor, at_position.get(at)) for at, tensor in enumerate(operator.inputs)]
+            grids[1] = grid_for(slopes, 8)
+        inputs = [self.read(tensor, grids.get(at)) for at, tensor in enumerate(operator.inputs)]
         if operator in self._weights:
-            inputs[1], inputs[-1] = self._filters(operator, grids[0])
+            inputs[1], inputs[-1] = self._filters(operator, grids[operator.positions[0]])
         outputs = results = tuple(self.define(tensor, self._grids.get(tensor)) for tensor in operator.outputs)
         if wide and results[0].dtype == "int8":
             fine = _on_grid(results[0], rule.fixed[-1] if rule.fixed else _finer(self._grids[operator.outputs[0]]))
@@ -148,10 +148,8 @@ def _on_grid(tensor: Tensor, grid: Grid | None) -> Tensor:
         return tensor
     dtype, data = f"int{grid.bits}", tensor.data
     if data is not None:
-        limits = np.iinfo(dtype)
-        data = np.asarray(
-            (np.rint(data / np.float64(grid.scale)) + grid.zero_point).clip(limits.min, limits.max), dtype
-        )
+        steps, limits = np.rint(data / np.float64(grid.scale)) + grid.zero_point, np.iinfo(dtype)
+        data = np.asarray(steps.clip(limits.min, limits.max), dtype)
     return Tensor(tensor.name, tensor.shape, dtype, data, _parameters(np.array([grid.scale]), grid.zero_point))
 
 

@@ -157,6 +157,12 @@ def test_inputs_and_outputs_keep_their_names_and_their_signature(tmp_path, dtype
         assert model.signatureDefs[0].outputs[0].tensorIndex == model.subgraphs[0].outputs[1]
 
 
+def test_a_float_output_brings_no_int16(tmp_path):
+    net = Net()
+    source = net.save(tmp_path, net.softmax(net.dense(net.input((1, 8), "float32"), 4)))
+    assert operators(quantised(source, draw((1, 8)), outputs="float32")[0]) == "FULLY_CONNECTED SOFTMAX DEQUANTIZE"
+
+
 def test_an_embedding_keeps_the_rows_that_calibration_missed(tmp_path):
     net, table = Net(), np.float32(np.arange(20).reshape(10, 2))
     rows = net.node("GATHER", [net.constant(table), net.input((1, 3), "int32")], net.tensor((1, 3, 2), "float32"))
