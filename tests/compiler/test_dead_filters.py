@@ -12,6 +12,8 @@ from build_rules.compiler.passes.dead_filters import remove_dead_filters
 from build_rules.compiler.plan.program import build_program
 from build_rules.compiler.plan.schedules import tunables
 from tests.compiler.host import assert_exact, litert
+from tests.compiler.onnx_models import node, normal, save_onnx
+from tests.onnx_models import assert_within_steps, quantise
 from tests.tflite_models import Net
 
 slow = pytest.mark.slow
@@ -139,6 +141,18 @@ def test_a_channel_stays_while_any_reader_needs_it(reader, tmp_path):
         "overflow": lambda: [with_biases(net, x, 2**31 - 9, weights=np.ones((5, 1, 1, 8)))],
     }[reader]()
     assert not any(removed(net, tmp_path, net.dense(x, 3), *others))
+
+
+@slow
+@pytest.mark.parametrize("last", ["GlobalAveragePool", "Identity"])
+def test_an_onnx_model_loses_its_dead_filters_too(last, tmp_path):
+    """Its channels come first, and its weights have zero points."""
+    first = normal(8, 3, 3, 3) * np.float32([1, 0] * 4).reshape(8, 1, 1, 1)
+    weights = {"w": first, "b": normal(8) * 5, "v": normal(8 if last == "GlobalAveragePool" else 128, 5) + 0.5}
+    nodes = [node("Conv", "x w b", "c"), node("Relu", "c", "r"), node(last, "r", "p"), node("Flatten", "p", "f")]
+    path = save_onnx(tmp_path, [*nodes, node("MatMul", "f v", "y")], {"x": (1, 3, 6, 6)}, weights)
+    quantise(path, per_channel=False, everything=True, WeightSymmetric=False)
+    assert "without dead filters" in assert_within_steps(path, tmp_path, 2).summary
 
 
 def test_floats_are_left_alone(tmp_path):
