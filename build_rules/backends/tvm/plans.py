@@ -57,11 +57,9 @@ class Plans:
         """Return a line that says what this plan gives up to fit `limit`, or none if it is the fastest."""
         if plan.regions == self.fastest.regions:
             return []
-        (whole,), name = self.fastest.regions, self.model.name
-        if sum(plan.regions) > whole or getattr(plan, "cycles", 1) <= getattr(self.fastest, "cycles", 1):
-            return [f"{name}: to fit {limit}, its arena of {whole:,} bytes is now {_shown(plan)}, and no slower"]
-        cost = f"an estimated {plan.cycles / self.fastest.cycles - 1:.1%} more time"
-        return [f"{name}: to fit {limit}, its arena of {whole:,} bytes is now {_shown(plan)}, for {cost}"]
+        (whole,), slower = self.fastest.regions, plan.cycles / max(self.fastest.cycles, 1) - 1
+        cost = f"an estimated {slower:.1%} more time" if slower > 0 else "no more time"
+        return [f"{self.model.name}: to fit {limit}, its arena of {whole:,} bytes is now {_shown(plan)}, for {cost}"]
 
     def peak(self) -> str:
         names = self.smallest.peak_layers
@@ -147,7 +145,7 @@ class Scales:
 
 
 def _cycles(shares: Shares) -> float:
-    return sum(getattr(plan, "cycles", 1) for plan in shares.values())
+    return sum(plan.cycles for plan in shares.values())
 
 
 def _shown(plan: Footprint) -> str:
