@@ -46,7 +46,7 @@ def generate(
                 lines.append(summary_of(model.name, folder))
             elif (plan := plans.within(max_arena)).regions[0] <= max_arena:
                 plans.write(plan.regions, folder)
-                lines += summary_of(model.name, folder), *plans.concession(plan, "`max_arena`")
+                lines += summary_of(model.name, folder), *plans.concession(plan, "to fit `max_arena`")
             else:
                 raise _too_large(plans, max_arena, file)
     write_schedules(schedules, folder)

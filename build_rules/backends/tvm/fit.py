@@ -51,10 +51,11 @@ def refit(
 
     loaded = load_each(models, sources, preprocessing)
     plans = [Plans(model, compiler.isa, compiler.prefer, read_schedules(draft)) for model in loaded]
-    shares, _ = Scales(compiler, headers, drafted).share(plans, chosen)
+    shares, found = Scales(compiler, headers, drafted).share(plans, chosen)
     for model in plans:
         model.write(shares[model].regions, folder)
-    return Result("\n".join(line for model in plans for line in model.concession(shares[model], "the free RAM")))
+    reason = "to fit the free RAM" if found else "to come nearest to fitting"
+    return Result("\n".join(line for model in plans for line in model.concession(shares[model], reason)))
 
 
 def publish(*, draft: Path, folder: Path, names: list[str], refitted: Path | None = None) -> Result:

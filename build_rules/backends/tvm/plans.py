@@ -53,13 +53,13 @@ class Plans:
         write_c(code, program, folder, self.model.preprocessing_in_c(code))
         return code
 
-    def concession(self, plan: Footprint, limit: str) -> list[str]:
-        """Return a line that says what this plan gives up to fit `limit`, or none if it is the fastest."""
+    def concession(self, plan: Footprint, reason: str) -> list[str]:
+        """Return a line that says what this plan gives up, or none if it is the fastest."""
         if plan.regions == self.fastest.regions:
             return []
         (whole,), slower = self.fastest.regions, plan.cycles / max(self.fastest.cycles, 1) - 1
-        cost = f"an estimated {slower:.1%} more time" if slower > 0 else "no more time"
-        return [f"{self.model.name}: to fit {limit}, its arena of {whole:,} bytes is now {_shown(plan)}, for {cost}"]
+        cost = f"an estimated {slower:.1%} more time" if slower >= 0.001 else "about the same time"
+        return [f"{self.model.name}: {reason}, its arena of {whole:,} bytes is now {_shown(plan)}, for {cost}"]
 
     def peak(self) -> str:
         names = self.smallest.peak_layers

@@ -1,9 +1,10 @@
-"""Makes the smaller models that advice can name: one with a smaller picture, and one in int8."""
+"""Makes the smaller models that advice can name: with an integer input, with a smaller picture, or in int8."""
 
 import itertools
 import math
 import shutil
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from build_rules.backends.tvm.models import Model
 from build_rules.backends.tvm.plans import Plans
 from build_rules.compiler.frontends.load import load_graph
-from build_rules.project.schema import Quantise
+from build_rules.compiler.graph import Convert
 
 _MOST_CHANNELS = 4
 _SIZES_PLANNED = 4
@@ -24,11 +25,12 @@ def smaller_models(
     largest = max(models, key=lambda each: each.smallest.regions)
     others = [each for each in models if each is not largest]
     share = max(room - sum(each.smallest.regions[0] for each in others), 0) / largest.smallest.regions[0]
-    for size, variant in _resized(largest, share):
-        if (more := also([variant, *others])) is not None:
-            needs = f"its least arena is then {variant.smallest.regions[0]:,} bytes"
-            yield f"export {largest.model.name} for an input of {size} ({needs}){more}"
-            break
+    for variants in (_with_integer_input(largest), _resized(largest, share)):
+        for change, variant in variants:
+            if (more := also([variant, *others])) is not None:
+                needs = f"its least arena is then {variant.smallest.regions[0]:,} bytes"
+                yield f"export {largest.model.name} {change} ({needs}){more}"
+                break
     if (found := with_int8(models, file)) and (more := also(found[1])) is not None:
         yield found[0] + more
 
@@ -39,6 +41,18 @@ def with_int8(models: Sequence[Plans], file: str) -> tuple[str, list[Plans]] | N
     if not (names := [each.model.name for each in models if each not in variants]):
         return None
     return f'set precision = "int8" in {file}, with `calibration` under [data] for {" and ".join(names)}', variants
+
+
+def _with_integer_input(plans: Plans) -> Iterator[tuple[str, Plans]]:
+    """A quantised model often takes floats, which its first layer converts."""
+    graph = plans.model.graph
+    for source in (value for value in graph.inputs if value.dtype == "float32" and value not in graph.outputs):
+        readers = [layer for layer in graph.layers if source in layer.inputs]
+        if len(readers) == 1 and isinstance(readers[0].operator, Convert):
+            (narrow,), layers = readers[0].outputs, tuple(layer for layer in graph.layers if layer is not readers[0])
+            inputs = tuple(narrow if value is source else value for value in graph.inputs)
+            model = replace(plans.model, graph=replace(graph, inputs=inputs, layers=layers))
+            yield f"with an input of {narrow.dtype} instead of float32", Plans(model, plans.isa, plans.prefer)
 
 
 def _resized(plans: Plans, share: float) -> Iterator[tuple[str, Plans]]:
@@ -62,20 +76,20 @@ def _resized(plans: Plans, share: float) -> Iterator[tuple[str, Plans]]:
         made = ((size, _variant(plans, _resizer([*shape[:at], *size, *shape[at + 2 :]]))) for size in sizes)
         for (rows, columns), variant in itertools.islice(made, _SIZES_PLANNED):
             if variant:
-                yield f"{columns} x {rows}", variant
+                yield f"for an input of {columns} x {rows}", variant
 
 
 def _in_int8(plans: Plans) -> Plans | None:
     """Quantise a float model on noise. That ruins its answers, but gives the layers and the sizes of the real one."""
     from build_rules.model.convert.reference import read_signature
-    from build_rules.model.quantise.recipe import quantise
+    from build_rules.model.quantise.plain import quantise_plainly
 
     signature = read_signature(plans.model.file)
     if signature.precision != "float32":
         return None
     dice = np.random.default_rng(0)
     samples = [[dice.uniform(0, 1, each.shape).astype(each.dtype) for each in signature.inputs] for _ in range(2)]
-    return _variant(plans, lambda source, made: quantise(source, samples, Quantise(), made.with_stem("whole"), made))
+    return _variant(plans, lambda source, made: quantise_plainly(source, samples, made.with_stem("whole"), made))
 
 
 def _variant(plans: Plans, make: Callable[[Path, Path], object]) -> Plans | None:
