@@ -36,10 +36,11 @@ int main(void) {
 
 
 def turned(side, dtype="int8", channels=64):
-    """A transposition needs two whole tensors of side x side x channels, whatever the plan."""
+    """A transposition reads a whole tensor. So two need two of side x side x channels at once, whatever the plan."""
     net = Net()
     wide = net.conv(net.input((1, side, side, 1), dtype), channels, (1, 1))
-    wide = net.node("TRANSPOSE", [wide, net.integers([0, 2, 1, 3])], net.like(wide))
+    for _ in range(2):
+        wide = net.pool("MAX", net.node("TRANSPOSE", [wide, net.integers([0, 2, 1, 3])], net.like(wide)), stride=(1, 1))
     return net.build(net.pool("MAX", wide, (8, 8), stride=(8, 8)))
 
 
@@ -92,7 +93,7 @@ def test_each_fix_for_a_model_that_cannot_fit_is_enough(project):
     project.write("targets/t.toml", 'board = "mine"\nmodels = ["m"]')
     output = project.fails("memory:t")
     arena = project.json("build/t/codegen/m.json")["arena_bytes"]
-    assert f"the least arena possible for m is {arena:,} bytes, with its peak at TRANSPOSE" in output
+    assert f"the least arena possible for m is {arena:,} bytes, with its peak at " in output
     assert 'PSRAM, set sdk = "esp-idf", and arena_section = "psram"' in output
 
     side, least = re.search(r"export m for an input of (\d+) x \1 \(its least arena is then ([\d,]+)", output).groups()
@@ -102,3 +103,38 @@ def test_each_fix_for_a_model_that_cannot_fit_is_enough(project):
     project.write("targets/other.toml", f'models = ["m"]\n{re.search(r"set (board = [^,]+)", output)[1]}')
     project.doit("memory:small", "memory:int8", "memory:other")
     assert f"{project.json('build/small/codegen/small.json')['arena_bytes']:,}" == least
+
+
+def test_models_share_a_budget_that_their_code_also_counts_against(project):
+    for name, side in (("large", 48), ("small", 16)):
+        net = Net()
+        wide = net.depthwise(net.conv(net.input((1, side, side, 1)), 32, (1, 1)))
+        project.write(f"models/{name}.tflite", net.build(net.conv(wide, 1, (1, 1))))
+    target = 'board = "esp32c3"\nmodels = ["large", "small"]\nmemory.budget.dram0_0_seg = "80K"'
+    project.write("targets/t.toml", target)
+    (line,) = re.findall(r".*to fit the free RAM.*", project.doit())
+    assert re.match(r" +large: .* is now [\d,]+, for (an estimated|about the same)", line)
+    assert used(project)["dram0_0_seg"] <= 80 << 10
+
+
+def test_the_fixes_for_too_much_code_and_for_too_many_weights_are_enough(project):
+    net = Net()
+    x = net.input((1, 8, 8, 4), "float32")
+    for channels in (12, 20, 28):
+        x = net.conv(x, channels)
+    project.write("m.tflite", net.build(x))
+    np.save(project / "samples.npy", np.random.default_rng(0).random((4, 8, 8, 4), np.float32))
+    project.write("models/m.toml", 'source = "../m.tflite"\ndata.calibration = "../samples.npy"')
+    project.add_target("t", ["m"], 'memory.budget.drom0_0_seg = "32K"')
+    fix = re.search(r"(?s)drom0_0_seg is over its budget.*fix: set (precision = \S+)", project.fails())[1]
+    project.add_target("t", ["m"], f'{fix}\nmemory.budget.drom0_0_seg = "32K"')
+    project.doit()
+
+    budget = f"memory.budget.iram0_0_seg = {used(project)['iram0_0_seg'] - 100}"
+    project.add_target("t", ["m"], f"{fix}\n{budget}")
+    output = project.fails()
+    assert "int8" not in output.partition("fix: ")[2]
+    project.add_target("t", ["m"], f"{fix}\n{budget}\n{re.search(r'fix: set (prefer = [^ ]+)', output)[1]}")
+    project.doit()
+    project.add_target("t", ["m"], f"{fix}\nmemory.budget.iram0_0_seg = 5000")
+    assert "fix: raise the budget" in project.fails()

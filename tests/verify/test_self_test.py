@@ -25,9 +25,10 @@ def float_chain():
 
 
 def too_large():
-    """Its inner tensor takes 512 KB."""
+    """Its inner tensor takes 512 KB, and a transposition needs all of that at once."""
     net = Net()
     wide = net.conv(net.input((1, 64, 64, 1)), 128, (1, 1))
+    wide = net.node("TRANSPOSE", [wide, net.integers([0, 2, 1, 3])], net.like(wide))
     return net.build(net.pool("MAX", wide, (32, 32), stride=(32, 32)))
 
 

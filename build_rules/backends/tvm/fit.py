@@ -9,7 +9,7 @@ import msgspec
 from build_rules.backends.tvm.generated import read_schedules, summary_of
 from build_rules.backends.tvm.settings import Compiler
 from build_rules.base.result import Result
-from build_rules.platforms.memory.room import Room
+from build_rules.platforms.memory.room import PAGE, Room
 from build_rules.project.model import Preprocessing
 
 
@@ -17,7 +17,7 @@ def choose(*, measured: Path, models: dict[str, Path], draft: Path, room: Path, 
     """Cut the measured room down to what the chosen plans use, so that it changes only when a plan must."""
     if found := _read(measured):
         from build_rules.backends.tvm.models import load_each
-        from build_rules.backends.tvm.plans import PAGE, Plans, fits, share, total
+        from build_rules.backends.tvm.plans import Plans, fits, share, total
 
         plans = [Plans(model, compiler.isa, compiler.prefer, read_schedules(draft)) for model in load_each(models)]
         shares = share(plans, found.sizes)
@@ -46,12 +46,13 @@ def refit(
     """Write the models' files for the room, or nothing if the draft fits. `drafted` has the draft's objects."""
     if not (chosen := _read(room)):
         return Result()
+    from build_rules.backends.tvm.code_size import CodeSizes
     from build_rules.backends.tvm.models import load_each
-    from build_rules.backends.tvm.plans import Plans, Scales
+    from build_rules.backends.tvm.plans import Plans
 
     loaded = load_each(models, sources, preprocessing)
     plans = [Plans(model, compiler.isa, compiler.prefer, read_schedules(draft)) for model in loaded]
-    shares, found = Scales(compiler, headers, drafted).share(plans, chosen)
+    shares, found = CodeSizes(compiler, headers, drafted).share(plans, chosen)
     for model in plans:
         model.write(shares[model].regions, folder)
     reason = "to fit the free RAM" if found else "to come nearest to fitting"

@@ -1,27 +1,19 @@
 """Chooses a plan for each of a target's models, so that together they fit the room that they have."""
 
-import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from build_rules.backends.tvm.models import Model
-from build_rules.backends.tvm.settings import Compiler
 from build_rules.base.outline import OutlinedCode
-from build_rules.base.signature import c_prefix
 from build_rules.compiler.c.files import write_c
 from build_rules.compiler.plan.describe import describe
 from build_rules.compiler.plan.fit import Footprint, footprint
 from build_rules.compiler.plan.program import build_program
 from build_rules.compiler.plan.schedules import Schedule
-from build_rules.platforms.memory.room import Room
-from build_rules.platforms.toolchain.compile import compile_model
-from build_rules.platforms.toolchain.elf_file import code_bytes
 from build_rules.project.schema import Preference
 
 # An export has no second region, so one region is worth a plan that is this much slower.
 _PRICE_OF_ONE_REGION = 1.1
-PAGE = 4096  # A linker script may round the code's RAM up to this, as the ESP32-C3's does.
-LIBRARY_BYTES = 1024  # For any small functions of the C library, such as memmove, that other code calls.
 _LAYERS_SHOWN = 3
 
 
@@ -34,9 +26,11 @@ class Plans:
 
     def within(self, *room: int) -> Footprint:
         """Return the fastest plan that fits these regions, or else the smallest."""
+        if len(room) == 1 and (least := self._known.get((0,))) and room < least.regions:
+            return least
         if room not in self._known:
-            self._known[room] = footprint(self.model.graph, self.isa, self.prefer, self.schedules, room)
-            self._known.setdefault(self._known[room].regions, self._known[room])
+            plan = self._known[room] = footprint(self.model.graph, self.isa, self.prefer, self.schedules, room)
+            self._known.setdefault((0,) if len(room) == 1 and room < plan.regions else plan.regions, plan)
         return self._known[room]
 
     @property
@@ -80,7 +74,7 @@ def share(models: Sequence[Plans], room: Sequence[int]) -> Shares:
     by_size = sorted(models, key=lambda each: each.fastest.regions) if len(models) > 1 else models
     # In one region the small models choose first, so that a large one cannot slow them all for little gain.
     single = _in_turn(by_size, room[:1])
-    if not any(room[1:]) or not fits(split := _in_turn(by_size[::-1], room), room):
+    if not any(room[1:]) or sum(total(single)) > sum(room) or not fits(split := _in_turn(by_size[::-1], room), room):
         return single
     is_enough = fits(single, room) and _cycles(single) <= _PRICE_OF_ONE_REGION * _cycles(split)
     return single if is_enough else split
@@ -102,46 +96,6 @@ def total(shares: Shares) -> tuple[int, int]:
 
 def fits(shares: Shares, room: Sequence[int]) -> bool:
     return all(used <= size for used, size in zip(total(shares), (*room, 0), strict=False))
-
-
-class Scales:
-    """Weighs the code of plans, by compiling it. `objects` has the code that the room was measured with."""
-
-    def __init__(self, compiler: Compiler, headers: Sequence[Path], objects: Iterable[Path]) -> None:
-        self._compiler, self._headers = compiler, headers
-        self._before = sum(map(code_bytes, objects))
-        self._known: dict[tuple[Plans, tuple[int, ...]], int] = {}
-
-    def growth(self, shares: Shares) -> int:
-        """Return the most by which the firmware's code can grow with these plans. It may be negative."""
-        return sum(self._code_bytes(*each) for each in shares.items()) + LIBRARY_BYTES - self._before
-
-    def share(self, models: Sequence[Plans], room: Room) -> tuple[Shares, bool]:
-        """Return the plans for a room that their code may also take from, and whether they fit."""
-        first, *others = room.sizes
-        left = first
-        while fits(shares := share(models, (left, *others)), (left, *others)):
-            after_code = first + -self.growth(shares) // PAGE * PAGE if room.holds_code else first
-            if fits(shares, (after_code, *others)):
-                return shares, True
-            left = max(after_code, 0)
-        return shares, False
-
-    def _code_bytes(self, model: Plans, plan: Footprint) -> int:
-        if (model, plan.regions) not in self._known:
-            compiler = self._compiler
-            with tempfile.TemporaryDirectory(dir=".") as name:
-                folder = Path(Path(name).name)
-                model.write(plan.regions, folder)
-                compile_model(
-                    files=[folder / f"{c_prefix(model.model.name)}.c", *self._headers],
-                    objects=folder,
-                    toolchain=compiler.toolchain,
-                    flags=compiler.flags,
-                    model_flags=compiler.model_flags,
-                )
-                self._known[model, plan.regions] = code_bytes(folder)
-        return self._known[model, plan.regions]
 
 
 def _cycles(shares: Shares) -> float:

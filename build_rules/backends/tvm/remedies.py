@@ -6,17 +6,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from build_rules.backends.tvm.code_size import CodeSizes
 from build_rules.backends.tvm.generated import read_outline, read_schedules
 from build_rules.backends.tvm.models import load_each
 from build_rules.backends.tvm.other_boards import boards_that_would_do
-from build_rules.backends.tvm.plans import PAGE, Plans, Scales, Shares, fits, share
+from build_rules.backends.tvm.plans import Plans, Shares, fits, share
 from build_rules.backends.tvm.settings import Choices, Compiler
 from build_rules.backends.tvm.variants import smaller_models, with_int8
 from build_rules.base.signature import c_prefix
 from build_rules.compiler.plan.program import build_program
 from build_rules.platforms.memory.advice import HEAP, MODEST_STACK, STACK, Overflow, rounded_down
-from build_rules.platforms.memory.room import Room, arena_bytes, region_of, room_in
-from build_rules.platforms.memory.verdict import symbol_sizes
+from build_rules.platforms.memory.room import PAGE, Room, arena_bytes, region_of, room_in
+from build_rules.platforms.memory.verdict import limit_of, symbol_sizes
 
 
 class Remedies:
@@ -36,7 +37,7 @@ class Remedies:
         self._models = [Plans(model, compiler.isa, compiler.prefer, schedules) for model in load_each(models)]
         self._prefixes = list(map(c_prefix, models))
         self._weight_bytes = sum(read_outline(name, codegen).weight_bytes for name in models)
-        self._scales, self._boards, self._choices = Scales(compiler, headers, objects), boards, choices
+        self._code, self._boards, self._choices = CodeSizes(compiler, headers, objects), boards, choices
 
     def details(self, full: Overflow) -> list[str]:
         if not self._holds_arenas(full):
@@ -49,12 +50,12 @@ class Remedies:
         if not self._holds_arenas(full):
             return
         room = self._room(full)
-        if (setting := self._setting_to_fit(self._models, room)) is not None:
-            yield from [setting] * bool(setting)
-        elif choices.max_arena is None and choices.regions and choices.regions != choices.usual_regions:
+        if choices.max_arena is not None or not choices.regions:
+            yield from filter(None, [self._setting_to_fit(self._models, room)])
+        elif choices.regions != choices.usual_regions:
             usual = room_in(full.analysis, choices.usual_regions, self._prefixes, full.budget)
-            yield from ["remove `arena`"] * self._scales.share(self._models, usual)[1]
-        elif choices.max_arena is None and len(room.sizes) > 1:
+            yield from ["remove `arena`"] * self._code.share(self._models, usual)[1]
+        elif len(room.sizes) > 1:
             yield from self._smaller_reserves(full, room)
 
     def changes(self, full: Overflow) -> Iterator[str]:
@@ -70,7 +71,7 @@ class Remedies:
         elif any(region_of(analysis, f"{prefix}_run") == full.region.name for prefix in self._prefixes):
 
             def has_less_code(shares: Shares) -> bool:
-                return self._scales.growth(shares) + full.excess <= 0
+                return self._code.growth(shares) + full.excess <= 0
 
             if (smaller := self._for_size()) and self._would_do(smaller, full, has_less_code):
                 yield f'set prefer = "size" in {choices.file}'
@@ -103,7 +104,7 @@ class Remedies:
 
     def _setting_to_fit(self, models: Sequence[Plans], room: Room) -> str | None:
         """Return the change under [memory] with which these models fit: "" if they need none, None if none will do."""
-        shares, found = self._scales.share(models, room)
+        shares, found = self._code.share(models, room)
         if not found:
             return None
         if self._choices.regions:
@@ -119,11 +120,12 @@ class Remedies:
         for at, name in enumerate(self._choices.regions):
             (region,) = (each for each in full.analysis.regions if each.name == name)
             for key, symbol, least in (("heap", HEAP, 0), ("stack", STACK, MODEST_STACK)):
-                size = symbol_sizes(region).get(symbol, 0)
-                freed = min(size, region.used - min(region.length, full.budget.get(name, region.length)))
-                kept = range(least, size - max(freed, 0), PAGE)
+                # If the rest alone overflows the region, that much must go before the arenas gain any.
+                rest = region.used - arena_bytes(full.analysis, region, self._prefixes)
+                size = symbol_sizes(region).get(symbol, 0) - max(rest - limit_of(region, full.budget), 0)
+                kept = range(least, size, PAGE)
 
-                def overflows(left: int, at: int = at, size: int = size - max(freed, 0)) -> bool:
+                def overflows(left: int, at: int = at, size: int = size) -> bool:
                     sizes = [each + (size - left) * (index == at) for index, each in enumerate(room.sizes)]
                     return not fits(share(self._models, sizes), sizes)
 

@@ -9,6 +9,7 @@ from build_rules.platforms.memory.layout import GUARD_BYTES
 from build_rules.platforms.memory.verdict import limit_of
 
 ALIGNMENT = 16  # Of each arena, the heap and the stack.
+PAGE = 4096  # A linker script may round up to this: the ESP32-C3's code in RAM, or the weights in flash.
 
 
 class Room(Struct, frozen=True):

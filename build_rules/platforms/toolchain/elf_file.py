@@ -45,6 +45,13 @@ def code_bytes(objects: Path) -> int:
     return sum(section["sh_size"] for section in code if ".edge_profile_" not in section.name)
 
 
+def undefined(objects: Path) -> set[str]:
+    """The symbols that the objects in a folder take from elsewhere."""
+    files = (ELFFile(io.BytesIO(path.read_bytes())) for path in objects.rglob("*.o"))
+    tables = (each for file in files for each in file.iter_sections() if isinstance(each, SymbolTableSection))
+    return {symbol.name for table in tables for symbol in table.iter_symbols() if symbol["st_shndx"] == "SHN_UNDEF"}
+
+
 def emptied(elf: Path, names: Container[str]) -> bytes:
     """Return the file's bytes, with the size of the named sections set to 0."""
     data = bytearray(elf.read_bytes())

@@ -46,9 +46,9 @@ def test_a_max_arena_that_no_plan_fits_is_refused_with_the_least_that_one_does(t
     (tmp_path / "m.tflite").write_bytes(turned(32, channels=8))
     arguments = {"models": {"m": tmp_path / "m.tflite"}, "folder": tmp_path, "isa": "xtensa", "file": "t.toml"}
     with pytest.raises(
-        EdgeError, match=r"(?s)t.toml: m does not fit .* 10,000 .*TRANSPOSE.*input of 24 x 24"
+        EdgeError, match=r"(?s)t.toml: m does not fit .* 12,000 .*TRANSPOSE.*input of \d+ x \d+"
     ) as caught:
-        generate(**arguments, max_arena=10_000)
+        generate(**arguments, max_arena=12_000)
     assert "int8" not in caught.value.fix
     least = int(caught.value.fix.split()[3])
     with pytest.raises(EdgeError):
