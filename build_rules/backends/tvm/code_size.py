@@ -22,7 +22,7 @@ class CodeSizes:
     def __init__(self, compiler: Compiler, headers: Sequence[Path], objects: Sequence[Path]) -> None:
         self._compiler, self._headers = compiler, headers
         self._before = sum(map(code_bytes, objects))
-        self._linked = {name for folder in objects for name in undefined(folder)}
+        self._linked = {"memset"}.union(*map(undefined, objects))  # The start-up code calls memset.
         self._known: dict[tuple[Plans, tuple[int, ...]], int] = {}
 
     def growth(self, shares: Shares) -> int:
@@ -53,7 +53,6 @@ class CodeSizes:
                     flags=compiler.flags,
                     model_flags=compiler.model_flags,
                 )
-                self._known[model, plan.regions] = code_bytes(folder) + _LIBRARY_FUNCTION * len(
-                    undefined(folder) - self._linked
-                )
+                library = _LIBRARY_FUNCTION * len(undefined(folder) - self._linked)
+                self._known[model, plan.regions] = code_bytes(folder) + library
         return self._known[model, plan.regions]
