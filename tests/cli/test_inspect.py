@@ -9,6 +9,7 @@ from build_rules.model.convert import onnx_file
 from build_rules.model.convert.macs import count_macs
 from tests.corpus import corpus
 from tests.projects import REPOSITORY
+from tests.verify.test_self_test import too_large
 
 
 @pytest.mark.parametrize(
@@ -48,16 +49,12 @@ def test_a_model_is_described_and_tried_on_the_board_and_nothing_is_left(edge, t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "verdict"),
-    [
-        ("mlperf-tiny/vww_96_float.tflite", r"esp32: does not fit\n  dram0_0_seg overflowed by"),
-        ("tflite-micro/person_detection/person_detect_vela.tflite", r'esp32: cannot be compiled\n.*\n.*"ethos-u"'),
-    ],
-)
-def test_a_board_that_cannot_take_the_model_says_why(edge, monkeypatch, name, verdict):
+def test_a_board_that_cannot_take_the_model_says_why(edge, monkeypatch, tmp_path):
     monkeypatch.setattr(inspection, "board_names", lambda: ["esp32"])
-    assert re.search(verdict, edge("inspect", corpus(name)))
+    (tmp_path / "large.tflite").write_bytes(too_large())
+    assert "esp32: does not fit\n  dram0_0_seg overflowed by" in edge("inspect", tmp_path / "large.tflite")
+    foreign = corpus("tflite-micro/person_detection/person_detect_vela.tflite")
+    assert re.search(r'esp32: cannot be compiled\n.*\n.*"ethos-u"', edge("inspect", foreign))
 
 
 @pytest.mark.slow
