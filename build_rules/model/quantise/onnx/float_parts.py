@@ -5,7 +5,7 @@ from collections.abc import Set
 import onnx
 
 from build_rules.model.quantise.normalisation import MOST_RATIO
-from build_rules.model.quantise.onnx.view import View, attribute, result_of
+from build_rules.model.quantise.onnx.view import View, attribute, result_of, squeezed
 
 _MOVES = ("Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 _INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
@@ -26,7 +26,7 @@ def kept_in_float(view: View, scaled: Set[str], integer_inputs: Set[str] = froze
 
     kept, scalers = [], []
     for node in (node for node in view.graph.node if result_of(node) not in loose):
-        if scaled.intersection(node.output):
+        if result_of(node) in scaled:
             scalers += with_subtraction(node)
         elif node.op_type == "Div" and (divisors := view.constant(node, 1)) is None:
             kept.append(node)
@@ -54,6 +54,13 @@ def exact_tensors(view: View, scalers: Set[str] = frozenset()) -> set[str]:
         if exact.intersection(node.output):
             exact |= moved.intersection(node.input)
     return exact
+
+
+def normalisations_by_channel(view: View, name: str) -> set[str]:
+    """Return the results of the nodes that normalise an input, if they treat its channels differently."""
+    results = _normalised_from(view, {name}) - {name} - view.outputs
+    terms = (each for result in results for each in view.terms(view.makers[result]) or ())
+    return results if any(squeezed(each).size > 1 for each in terms) else set()
 
 
 def _normalised_from(view: View, inputs: Set[str]) -> set[str]:

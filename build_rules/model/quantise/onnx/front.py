@@ -1,6 +1,7 @@
 """Folds the normalisation of an input into the first layers, or failing that, into one gain and one shift."""
 
 from collections.abc import Callable, Sequence, Set
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -88,7 +89,7 @@ class Front:
 
     def _moves(self, source: str, chain: Sequence[onnx.NodeProto]) -> tuple[list[onnx.NodeProto], str]:
         """Return the chain without its arithmetic, and the name of what that gives."""
-        nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in chain if self._view.is_move(node)]
+        nodes = [deepcopy(node) for node in chain if self._view.is_move(node)]
         for node in nodes:
             node.input[0], source = source, f"{node.output[0]}/raw"
             node.output[0] = source

@@ -16,7 +16,7 @@ from build_rules.model.quantise import ranges
 from build_rules.model.quantise.network import Choice, Grid, Network, Node, Sample, Scale
 from build_rules.model.quantise.normalisation import narrowest_type
 from build_rules.model.quantise.onnx import scans
-from build_rules.model.quantise.onnx.float_parts import exact_tensors, kept_in_float
+from build_rules.model.quantise.onnx.float_parts import exact_tensors, kept_in_float, normalisations_by_channel
 from build_rules.model.quantise.onnx.front import Front
 from build_rules.model.quantise.onnx.nodes import Runner, filters_of, node_of
 from build_rules.model.quantise.onnx.qdq import write_qdq
@@ -62,6 +62,8 @@ class _Model:
         _name_nodes(graph)
 
         self._view = view = self._look()
+        if settings.inputs == "float32":
+            kept = kept.union(*(normalisations_by_channel(view, name) for name in self._inputs))
         if settings.outputs in _INTEGERS:
             forced |= view.outputs.intersection(view.floats, view.makers)
         elif settings.outputs == "float32":
@@ -85,7 +87,7 @@ class _Model:
 
     def _standardised_inputs(self, view: View, scaled: set[str]) -> dict[str, str]:
         """Return the inputs that are float only for their normalisation, with an integer type that would serve."""
-        kept, found = kept_in_float(view, scaled), {}
+        kept, found = kept_in_float(view, scaled), dict[str, str]()
         rounded = storage_of(view, kept).rounded if kept and self._settings.inputs in (None, "auto") else view.floats
         for position, name in enumerate(self._inputs):
             if name in view.floats and name not in rounded and name not in view.outputs:

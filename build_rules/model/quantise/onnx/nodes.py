@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from build_rules.base.errors import ToolError
 from build_rules.model.convert.interpreters import onnx_session, run_onnx_session
 from build_rules.model.convert.onnx_walk import Shape, operands, subgraphs
 from build_rules.model.quantise.network import Filters, Node, Run
@@ -36,7 +37,13 @@ class Runner:
             constants = {tensor.name: tensor for tensor in self._constants}.values()
             graph = helper.make_graph(self._nodes, "part", sources, results, list(constants))
             model = helper.make_model(graph, opset_imports=self._model.opset_import, ir_version=self._model.ir_version)
-            self._session, self._constants = onnx_session(model), ()
+            try:
+                self._session, self._constants = onnx_session(model), ()
+            except Exception as error:  # onnxruntime has no common error type.
+                what = (
+                    f'onnxruntime cannot run {self._nodes[-1].op_type} "{self._nodes[-1].name}" alone, to calibrate it'
+                )
+                raise ToolError(what, details=str(error).splitlines()[:3], fix='use precision = "float32"') from error
         return run_onnx_session(self._session, feeds)
 
 
@@ -76,7 +83,9 @@ def filters_of(model: onnx.ModelProto, view: View, node: onnx.NodeProto) -> Filt
     strides, dilations = (tuple(attribute(node, name, [1] * len(kernel))) for name in ("strides", "dilations"))
     padding = _padding(node, (view.floats[node.input[0]] or ())[2:], kernel, strides, dilations)
     groups = attribute(node, "group", 1)
-    return Filters(channels_last(weights), bias, run_with, groups, strides, dilations, padding, *[channels_last] * 2)
+    return Filters(
+        channels_last(weights), bias, run_with, groups, strides, dilations, padding, channels_last, channels_last
+    )
 
 
 def channels_last(array: Array) -> Array:

@@ -4,6 +4,8 @@ The rounded tensor has the name that the float one had, so that the two models c
 """
 
 from collections.abc import Mapping, Set
+from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import onnx
@@ -44,7 +46,7 @@ class _Writer:
         for name in (value.name for value in graph.input if value.name in self._grids):
             self._round(name, name)
         for original in graph.node:
-            node = onnx.NodeProto.FromString(original.SerializeToString())
+            node = deepcopy(original)
             if result_of(node) in self._storage.quantised:
                 self._round_constants(original, node)
             node.input[:] = [self._renamed.get(name, name) for name in node.input]
@@ -140,7 +142,7 @@ class _Writer:
             self._constants[key] = self._view.add_constant(name, array)
         return self._constants[key]
 
-    def _add(self, operator: str, inputs: list[str], output: str, **attributes: int) -> str:
+    def _add(self, operator: str, inputs: list[str], output: str, **attributes: Any) -> str:
         self._nodes.append(helper.make_node(operator, inputs, [output], f"{output}/{operator}", **attributes))
         return output
 

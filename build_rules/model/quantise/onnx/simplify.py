@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Set
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +42,7 @@ def simplified(original: onnx.ModelProto) -> onnx.ModelProto:
 def in_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
     """Return a copy in this operator set, or in the model's own if that is later."""
     if next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")) >= version:
-        return onnx.ModelProto.FromString(model.SerializeToString())
+        return deepcopy(model)
     try:
         result = onnx.version_converter.convert_version(model, version)
     except RuntimeError as error:
@@ -77,6 +78,8 @@ def _has_own_weights(view: View, node: onnx.NodeProto) -> bool:
     if node.op_type not in ("Conv", "Gemm", "MatMul") or node.domain or view.variables(node) != node.input[:1]:
         return False
     weights, bias = view.constant(node, 1), view.constant(node, 2)
+    if node.op_type == "MatMul" and len(view.floats.get(node.input[0]) or ()) != 2 and node.input[0] not in view.fixed:
+        return False  # Its result could not be given its shape again.
     return (
         weights is not None
         and (node.op_type == "Conv" or weights.ndim == 2)
@@ -101,7 +104,7 @@ def _make_plain(view: View, node: onnx.NodeProto, kept: Set[str]) -> str:
             break
         gain, bias, old = gain * terms[0].ravel(), bias * terms[0].ravel() + terms[1].ravel(), [*old, reader]
 
-    source, result = node.input[0], old[-1].output[0]
+    source, result = node.input[0], result_of(old[-1])
     view.set_constant(node.input[1], (weights * gain.reshape(-1, *[1] * (weights.ndim - 1))).astype(np.float32))
     constants = node.input[1], view.add_constant(f"{node.input[1]}/bias", bias.astype(np.float32))
     layer = helper.make_node("Conv" if is_conv else "Gemm", [source, *constants], [result], node.name)
@@ -129,7 +132,7 @@ def _hoist_clamp(view: View, result: str, kept: Set[str]) -> str:
             break
         if moves and view.is_clamp(reader):
             names = [result, *(f"{node.input[0]}/clamped" for node in moves), reader.output[0]]
-            nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in (reader, *moves)]
+            nodes = [deepcopy(node) for node in (reader, *moves)]
             for node, source, target in zip(nodes, names, names[1:], strict=False):
                 node.input[0], node.output[0] = source, target
             view.replace([*moves, reader], nodes)

@@ -137,7 +137,7 @@ def _tables(view: View, marked: Set[str], excluded: Set[str]) -> dict[str, str]:
 def _within_layers(view: View, marked: Set[str], tables: Mapping[str, str], quantised: Set[str]) -> set[str]:
     """Return the tensors inside a table, or inside a run of gains and shifts by channel. Neither is ever stored."""
     in_tables, in_runs = set[str](), set[str]()
-    for name in (name for name in reversed(tables) if name not in view.outputs):
+    for name in (name for name in reversed([*tables]) if name not in view.outputs):
         results = [result_of(reader) for reader in view.readers[name]]
         if all(tables.get(each) == tables[name] and (each in marked or each in in_tables) for each in results):
             in_tables.add(name)

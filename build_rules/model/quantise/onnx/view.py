@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from build_rules.model.convert.onnx_walk import Shape, names_read, operands
+from build_rules.model.convert.onnx_walk import Shape, fixed_shape, names_read, operands
 from build_rules.model.samples.values import Array
 
 # Each element of their results is an element of the first input.
@@ -25,6 +26,8 @@ class View:
         """`floats` has the shape, if it is known, of each float32 tensor that is not constant."""
         self.graph, self.floats = graph, dict(floats)
         self.outputs = {value.name for value in graph.output}
+        declared = (*graph.input, *graph.value_info, *graph.output)
+        self.fixed = {x.name for x in declared if fixed_shape(x.type) is not None}  # No sample changes their shapes.
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
         self._index()
 
@@ -93,7 +96,7 @@ class View:
         """Put new nodes where the first of the old ones is. The graph's other nodes stay the same objects."""
         gone = {result_of(node) for node in old}
         positions = [at for at, node in enumerate(self.graph.node) if result_of(node) in gone]
-        copies = [onnx.NodeProto.FromString(node.SerializeToString()) for node in new]
+        copies = [deepcopy(node) for node in new]
         for at in reversed(positions):
             del self.graph.node[at]
         for node in reversed(copies):

@@ -89,3 +89,21 @@ def test_an_input_of_indices_cannot_be_rounded(tmp_path):
         quantised(source, samples, inputs="int8")
     path, _ = quantised(source, samples, inputs="auto")
     assert errors(source, path, [(np.float32([1]),)])[0] < 0.01  # A row that calibration did not pick.
+
+
+def test_features_that_a_batch_norm_levels_keep_int8_and_name_a_better_type(tmp_path):
+    source = model(tmp_path, BETWEEN, [0, 0, 0], deviation := [0.3, 1, 40])
+    samples = [(np.float32(x * deviation),) for (x,) in draw(source)]
+    path, outcome = quantised(source, samples)
+    assert (types(path), outcome.better_inputs) == ("int8 int8", {"x": "int16"})
+    for inputs, dtype in (("auto", "int16"), ("float32", "float32")):
+        path, _ = quantised(source, samples, inputs=inputs)
+        assert types(path) == f"{dtype} int8"
+        assert errors(source, path, samples)[0] < 0.02
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(4, "int16"), (64, "int8")])
+def test_a_small_channel_widens_an_output_unless_it_is_one_of_many(tmp_path, width, dtype):
+    weights = normal(5, width) * np.where(np.arange(width) % 8, 1, 0.01)
+    source = save(tmp_path, "(float[1, 5] x) => (float[1, ?] y) { y = MatMul(x, w) }", w=weights)
+    assert types(quantised(source, draw(source), int16="auto")[0]) == f"int8 {dtype}"
