@@ -15,6 +15,7 @@ from build_rules.model.quantise.subsets import Subset
 from build_rules.model.samples.values import Array
 
 _MIXED = 16  # Beside values so many times as large, a part has fewer than 16 of an int8's 256 steps.
+_MIXED_CHANNELS = 32  # The channels of one layer differ more by chance.
 _FEWEST_VALUES = 8  # A channel's size is not known from fewer.
 _FEW_CHANNELS = 24  # Each of so few is a quantity of its own.
 _SCORES = ("logistic", "sigmoid", "softmax")  # Their results may reach 1, even if none did in calibration.
@@ -95,7 +96,7 @@ def _mixed_channels(peaks: Array, count: int) -> Array:
     axes = [axis for axis, size in enumerate(peaks.shape) if size > 1]
     for axis in axes[-1:] + axes[:1]:
         sizes = peaks.max(tuple(other for other in range(peaks.ndim) if other != axis), keepdims=True)
-        small = np.count_nonzero((sizes > 0) & (_MIXED * sizes < sizes.max()))
+        small = np.count_nonzero((sizes > 0) & (_MIXED_CHANNELS * sizes < sizes.max()))
         # Among many features, as in a recurrent state, some are always nearly dead.
         if (
             small >= (1 if sizes.size <= _FEW_CHANNELS else sizes.size / 2)
