@@ -12,7 +12,7 @@ from build_rules.model.quantise.tflite.filters import filters_of, macs_of, weigh
 from build_rules.model.quantise.tflite.graph import CLAMPS, Graph, Operator, Tensor, pack_graph, read_graph, runner
 from build_rules.model.quantise.tflite.normalisation import fold_normalisations, is_uneven
 from build_rules.model.quantise.tflite.operators import CHANNEL_AXES
-from build_rules.model.quantise.tflite.scales import Group, find_groups, seen_through, settle
+from build_rules.model.quantise.tflite.scales import Group, find_groups, has_mask, seen_through, settle
 from build_rules.model.quantise.tflite.writer import quantised_graph
 from build_rules.model.quantise.weights import nearest
 from build_rules.model.samples.values import Array
@@ -78,6 +78,7 @@ class _View:
             heirs=self.named(group.heirs) + tuple(name for maker in group.makers for name in self._sum(maker)),
             fixed=group.fixed,
             may_widen=group.may_widen(self._graph),
+            is_masked=any(has_mask(maker, self._graph) for maker in group.makers),
             port=group.port,
             seen_through=seen_through(group, self._graph),
         )

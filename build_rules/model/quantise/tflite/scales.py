@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from build_rules.model.quantise.network import Bits, Grid
+from build_rules.model.quantise.network import MASKED, Bits, Grid
 from build_rules.model.quantise.tflite.graph import Graph, Operator, Tensor, runner
 from build_rules.model.samples.values import Array
 
@@ -91,6 +91,14 @@ def grid_for(values: Array, bits: Bits, *, symmetric: bool = False) -> Grid:
         return Grid(float(np.float32(max(-low, high) / (2 ** (bits - 1) - 1))) or 2**-15, 0, bits)
     scale = float(np.float32((high - low) / 255)) or 2**-8
     return Grid(scale, round(-128 - low / scale))
+
+
+def has_mask(operator: Operator, graph: Graph) -> bool:
+    """Whether it gives some inputs of a softmax a value that stands for minus infinity, as attention does."""
+    reader = graph.only_reader(operator.outputs[0])
+    if operator.name not in ("ADD", "SELECT", "SELECT_V2") or not reader or reader.name != "SOFTMAX":
+        return False
+    return any(tensor.data is not None and (tensor.data < MASKED).any() for tensor in operator.operands)
 
 
 def seen_through(group: Group, graph: Graph) -> Callable[[Array], Array] | None:

@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from build_rules.model.quantise.network import Grid, Weights
 from build_rules.model.quantise.tflite.graph import ACTIVATION, Graph, Operator, Tensor, constant
 from build_rules.model.quantise.tflite.operators import CHANNEL_AXES
-from build_rules.model.quantise.tflite.scales import grid_for, runs_wide
+from build_rules.model.quantise.tflite.scales import grid_for, has_mask, runs_wide
 from build_rules.model.samples.values import Array
 
 # An int8 minus its zero point lies within ±255, so this is the largest power of two by which it becomes an int16.
@@ -23,7 +23,7 @@ def quantised_graph(
     writer = _Writer(grids, weights)
     inputs = tuple(writer.define(x, None if x in floats else grids.get(x)) for x in graph.inputs)
     for operator in graph.operators:
-        writer.add(operator)
+        writer.add(_with_finite_mask(operator, grids) if has_mask(operator, graph) else operator)
     outputs = {y: writer.read(y, None if y in floats else grids.get(y)) for y in graph.outputs}
     # An output keeps its name, also where a conversion makes it.
     taken = {writer.first(tensor) for tensor in outputs} - {*outputs.values(), *inputs}
@@ -136,6 +136,14 @@ class _Writer:
         else:
             name, version = "QUANTIZE", 2 if result.dtype == "int16" else 1
         self.operators.append(Operator(name, (source,), (result,), version=version))
+
+
+def _with_finite_mask(operator: Operator, grids: Mapping[Tensor, Grid]) -> Operator:
+    """Raise a mask as far as its result still saturates. An ADD would else lose its other operand beside it."""
+    spans = (grids[x].scale * 2 ** grids[x].bits for x in (*operator.inputs, *operator.outputs) if x in grids)
+    least = np.float32(-sum(spans))
+    raised = {x: constant(x.name, np.maximum(x.data, least)) for x in operator.operands if x.data is not None}
+    return replace(operator, inputs=tuple(raised.get(tensor, tensor) for tensor in operator.inputs))
 
 
 def _finer(grid: Grid) -> Grid:

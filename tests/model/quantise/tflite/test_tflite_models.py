@@ -163,6 +163,16 @@ def test_a_float_output_brings_no_int16(tmp_path):
     assert operators(quantised(source, draw((1, 8)), outputs="float32")[0]) == "FULLY_CONNECTED SOFTMAX DEQUANTIZE"
 
 
+@pytest.mark.parametrize("operator", ["ADD", "SELECT_V2"])
+def test_an_attention_mask_leaves_the_scores_their_steps(tmp_path, operator):
+    net, is_seen = Net(), np.tri(6, dtype=bool)[None]
+    x = net.input((1, 6, 6), "float32")
+    operands = (net.dense(x, 6), np.where(is_seen, 0, -1e9))
+    operands = operands if operator == "ADD" else (net.constant(is_seen), operands[0], -1e9)
+    source = net.save(tmp_path, net.softmax(apply(net, operator, *operands)))
+    assert error(source, quantised(source, draw(x.shape))[0], draw(x.shape)) < 0.05
+
+
 def test_an_embedding_keeps_the_rows_that_calibration_missed(tmp_path):
     net, table = Net(), np.float32(np.arange(20).reshape(10, 2))
     rows = net.node("GATHER", [net.constant(table), net.input((1, 3), "int32")], net.tensor((1, 3, 2), "float32"))
