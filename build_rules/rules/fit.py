@@ -124,17 +124,24 @@ def compiler_of(target: Target) -> Compiler:
 
 def _choices(target: Target) -> Choices:
     board, memory = target.board, target.memory
-    sdks = [name for name in ([target.sdk] if target.sdk else board.sdk_choices) if SDKS[name].owns_layout]
-    psram = ""
-    if board.chip.psram and sdks and not (target.sdk and memory.arena_section):
-        psram = 'arena_section = "psram"' if target.sdk else f'sdk = "{sdks[0]}", and arena_section = "psram"'
     return Choices(
         max_arena=memory.max_arena,
         regions=() if target.sdk_owns_layout else target.placement.arenas,
         usual_regions=board.placement.arenas,
-        psram=psram,
+        psram=_to_psram(target),
         psram_bytes=board.chip.psram_bytes,
         board=target.board_name,
         backend=target.backend,
         file=target.file,
     )
+
+
+def _to_psram(target: Target) -> str:
+    sdks = [name for name in ([target.sdk] if target.sdk else target.board.sdk_choices) if SDKS[name].owns_layout]
+    if not (target.board.chip.psram and sdks) or (target.sdk and target.memory.arena_section):
+        return ""
+    section = f'arena_section = "psram" under [memory] in {target.file}'
+    if target.sdk:
+        return f"set {section}"
+    first = "make the app a project of that SDK, " * bool(target.app) + "remove `heap`, " * bool(target.memory.heap)
+    return f'set sdk = "{sdks[0]}", {first}and {"set " * bool(first)}{section}'

@@ -55,3 +55,13 @@ def test_an_optional_input_that_is_made_from_the_steps_own_output_is_left_out(pr
     project.declare(STEPS % "build/answer.txt", ACTIONS).doit("_hint")
     project.doit("answer")
     assert (project / "build/answer.txt").read_text() == "none"
+
+
+def test_the_same_holds_if_a_plain_task_closes_the_circle(project):
+    plain = """
+        def task_copy():
+            source = "build/answer.txt"
+            return {"actions": [f"cp {source} copy.txt"], "file_dep": [source], "targets": ["copy.txt"]}
+    """
+    project.declare(STEPS % "copy.txt", ACTIONS, plain).doit("_hint")
+    assert (project / "build/hint.txt").read_text() == "n"

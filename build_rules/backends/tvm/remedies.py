@@ -90,7 +90,7 @@ class Remedies:
         wanted = sum(each.within(*filter(None, [choices.max_arena])).regions[0] for each in self._models)
         is_all = full.excess <= arena_bytes(full.analysis, full.region, self._prefixes)
         if choices.psram and is_all and wanted <= choices.psram_bytes:
-            yield f"if the module has PSRAM, set {choices.psram} under [memory] in {choices.file}"
+            yield f"if the module has PSRAM, {choices.psram}"
         if choices.regions and full.region.overflow and is_all:
             for board in boards_that_would_do(self._models, full.analysis, self._boards, choices):
                 yield f"set {board}"

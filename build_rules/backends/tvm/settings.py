@@ -21,7 +21,7 @@ class Choices(Struct, frozen=True):
     max_arena: int | None
     regions: tuple[str, ...]  # Those that hold the arenas. Empty if an SDK links the firmware.
     usual_regions: tuple[str, ...]  # The same, if the target did not set `arena`.
-    psram: str  # The settings that would move the arenas to PSRAM. Empty if none would.
+    psram: str  # How to move the arenas to PSRAM. Empty if that cannot be done.
     psram_bytes: int
     board: str
     backend: str

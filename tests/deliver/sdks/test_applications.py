@@ -74,6 +74,14 @@ def test_an_overflow_is_explained_from_the_map_and_the_advice_mends_it(bench, sd
     assert not (bench / "build/t/firmware.bin").exists()
 
 
+def test_an_overflow_that_a_smaller_plan_mends_names_the_max_arena(bench):
+    bench.target("esp-idf", 'app = "../my app"')
+    bench.app("esp-idf", 62 << 10)
+    setting = re.search(r"fix: set (max_arena = \d+) under", bench.fails("image:t"))[1]
+    bench.target("esp-idf", f'app = "../my app"\n[memory]\n{setting}')
+    assert "digits: to fit `max_arena`, its arena of" in bench.doit("image:t")
+
+
 def test_the_image_must_fit_its_partition_and_a_budget_is_of_the_sdks_region(bench):
     bench.write("table.csv", "factory, app, factory, 0x10000, 4K")
     bench.target("esp-idf", 'partitions = "../table.csv"')
