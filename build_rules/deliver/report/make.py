@@ -46,10 +46,13 @@ def report(*, target: Target | LinuxTarget, run: Run, say: Callable[[str], None]
         is_linux=isinstance(target, LinuxTarget),
         memory=memory,
         models=list(models_of(target, build, verified, missing, on_board)),
-        tasks=list(build.tasks.values()),
+        tasks=build.shown(),
         verified=verified,
         on_board=on_board,
-        warnings=[*warnings, *(f"{task.name}: {text}" for task in build.tasks.values() for text in task.warnings)],
+        warnings=[
+            *warnings,
+            *(f"{run.builder.owner_of(task.name)}: {text}" for task in build.tasks.values() for text in task.warnings),
+        ],
     )
     path = target.output("report.html")
     write_whole(path, render(page).encode())

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from build_rules.engine.doit_tasks import EdgeTask, Run
 from build_rules.engine.graph import needs_first
-from build_rules.engine.records import Record, read_last_run
+from build_rules.engine.records import Outcome, Record, folded, read_last_run
 from build_rules.engine.step import normalise
 
 NOT_RUN = "not run"
@@ -36,6 +38,20 @@ class Build:
 
     def with_outcome(self, outcome: str) -> list[Task]:
         return [task for task in self.tasks.values() if task.outcome == outcome]
+
+    def shown(self) -> list[Task]:
+        """The tasks as last-run.json lists them: a part that ran with its task counts as that task."""
+        ended = (task for task in self.tasks.values() if task.outcome != "failed")
+        records = {task.name: Record(task.name, cast(Outcome, task.outcome), "", task.seconds) for task in ended}
+        seconds = {row.task: row.seconds for row in folded(records, self._run.builder.owner_of)}
+        hidden, shown = dict[str, tuple[str, ...]](), []
+        for name, task in self.tasks.items():
+            needs = tuple(dict.fromkeys(each for need in task.needs for each in hidden.get(need, (need,))))
+            if name in records and name not in seconds:
+                hidden[name] = needs
+            else:
+                shown.append(replace(task, needs=needs, seconds=seconds.get(name, task.seconds)))
+        return shown
 
     def why_missing(self, path: Path) -> str:
         """Say why a step's output cannot be shown, or return "". A file that an earlier build left does not count."""
