@@ -15,6 +15,7 @@ _BINS = 2048
 _SHARES = np.geomspace(1, 0.03, 40)  # How much of each end to try to keep.
 _LEAST_GAIN = 0.9  # Clipping risks values that calibration did not see, so it must bring the error below this share.
 _MASK_ROOM = 12  # A softmax gives 0, even in int16, for a value so far below all the others.
+_SURE, _LOGIT_ROOM = 0.95, 3  # That much more takes a score from a half to 0.95.
 _SMALLEST = 1e-30  # A narrower range counts as empty, since its scale would not be a normal float32.
 
 
@@ -49,7 +50,17 @@ def extremes(network: Network, samples: Subset) -> dict[str, Range]:
             if is_real(array):
                 seen = array[array > MASKED] if name in masked else array
                 ranges[name] = widened(ranges.get(name, (0.0, 0.0)), seen)
+    for name in _unsure_logits(network, ranges):
+        low, high = ranges[name]
+        ranges[name] = low, high + min(_LOGIT_ROOM, (high - low) / 4)
     return ranges | {name: (ranges[name][0] - _MASK_ROOM, ranges[name][1]) for name in masked}
+
+
+def _unsure_logits(network: Network, ranges: Mapping[str, Range]) -> set[str]:
+    """Find the inputs of each last softmax that was sure of no sample. A clearer sample would saturate them."""
+    last = (x for x in network.nodes if x.operator.lower() == "softmax" and network.inner.isdisjoint(x.outputs))
+    scales = (network.scale_of.get(x.inputs[0]) for x in last if ranges.get(x.outputs[0], (0, 1))[1] < _SURE)
+    return {name for scale in scales if scale and not scale.port for name in scale.tensors}
 
 
 def full_grids(scales: Iterable[Scale], ranges: Mapping[str, Range], bits: Bits) -> dict[str, Grid]:

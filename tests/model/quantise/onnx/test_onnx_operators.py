@@ -57,3 +57,10 @@ def test_a_recurrent_layer_can_have_16_bits(tmp_path):
         (found[dtype],) = errors(source, path, samples)
         assert "Scan" in layers_of(path)
     assert (found["int16"] < found["int8"] / 10, outcome.wide_macs) == (True, 1)
+
+
+def test_a_softmax_can_be_surer_than_it_was_in_calibration(tmp_path):
+    text = "(float[1, 2] x) => (float[1, 2] y) { logits = MatMul(x, w) y = Softmax(logits) }"
+    source = save(tmp_path, text, w=[[1, 0], [0.5, 0]])
+    path, _ = quantised(source, [(np.float32([x]),) for x in ([1, 0], [0, 1], [-1, -1])])
+    assert answers(path, [(np.float32([[1, 1]]),)])[0].max() == pytest.approx(1 / (1 + np.exp(-1.5)), abs=0.01)
