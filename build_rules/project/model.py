@@ -238,8 +238,13 @@ class Target(CommonTarget, frozen=True, kw_only=True):
     @property
     def is_fitted(self) -> bool:
         """Whether a trial link decides how much RAM the models get: see rules/fit.py."""
-        in_psram = self.sdk is not None and self.memory.arena_section == "psram"
-        return BACKENDS[self.backend].fits_arenas and self.memory.max_arena is None and not in_psram
+        limit = self.memory.max_arena
+        if not BACKENDS[self.backend].fits_arenas:
+            return False
+        if self.sdk is not None:  # Either setting says that the SDK's room is not the harness's.
+            return limit is None and self.memory.arena_section != "psram"
+        # A limit above the board's RAM is meant for an export to a larger chip.
+        return limit is None or limit <= sum(each.length for each in self.regions if each.name in self.placement.arenas)
 
     @property
     def placement(self) -> Placement:

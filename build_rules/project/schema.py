@@ -99,8 +99,8 @@ class MemoryTable(Table, frozen=True):
     arena: str | None = None
     """The one region for the models' working memory. By default the board's choice, which may be two regions."""
     max_arena: Size | None = None
-    """The most RAM for each model, which gets [the fastest plan that fits](memory.md#fitting-the-chip). By default
-    what the region has left."""
+    """The most RAM for each model, which gets [the fastest plan that fits](memory.md#fitting-the-chip) both this
+    and what the region has left."""
     arena_section: str | None = None
     """In the [export](export.md#where-the-arena-goes) and with an SDK: `"psram"`, or a section."""
     heap: Size = 0

@@ -2,7 +2,7 @@
 
 Only the linker knows that room, and it needs the models' code first. So the code is made in these steps:
 
-    _draft:T       generates the fastest code, which `_compile:T:...` compiles
+    _draft:T       generates the fastest code within any `max_arena`, which `_compile:T:...` compiles
     _room:T        links that with the app, and measures the room if the arenas overflow it
     _plan:T        chooses plans for that room, and passes on only what they use, which seldom changes with the app
     _refit:T       generates the code of those plans
@@ -119,13 +119,14 @@ def _boards() -> dict[str, Input]:
 
 def compiler_of(target: Target) -> Compiler:
     board = target.board
-    return Compiler(board.isa, target.prefer, board.toolchain, board.flags, board.model_flags)
+    limit = target.memory.max_arena if target.is_fitted else None
+    return Compiler(board.isa, target.prefer, limit, board.toolchain, board.flags, board.model_flags)
 
 
 def _choices(target: Target) -> Choices:
     board, memory = target.board, target.memory
     return Choices(
-        max_arena=memory.max_arena,
+        max_arena=None if target.is_fitted else memory.max_arena,
         regions=() if target.sdk_owns_layout else target.placement.arenas,
         usual_regions=board.placement.arenas,
         psram=_to_psram(target),

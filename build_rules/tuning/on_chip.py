@@ -32,6 +32,7 @@ from build_rules.verify import resources, served
 
 _FILL, _RUN, _DIGEST = 1, 2, 3  # As in trials.c.j2.
 _MOST_IN_A_BATCH = 32
+_ANY_SIZE = 1 << 32
 # A kernel counts as hung after this long. At 40 MHz and with no FPU, a multiply-accumulate takes about 5 us.
 _LEAST_SECONDS, _SECONDS_FOR_A_MAC = 20, 20e-6
 _FLOAT_TOLERANCE = 1e-4  # As a fraction of a digest's largest sum.
@@ -51,7 +52,7 @@ class ChipBench:
             models=(replace(target.models[0], name=TRIALS),),
             app=None,
             sdk=None,
-            memory=replace(target.memory, heap=0, budget={}, max_arena=0),  # A batch is never planned again.
+            memory=replace(target.memory, heap=0, budget={}, max_arena=_ANY_SIZE),  # A batch is never planned again.
         )
 
     def check(self) -> str:

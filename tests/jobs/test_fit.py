@@ -111,6 +111,7 @@ def test_models_share_a_budget_that_their_code_also_counts_against(project):
         wide = net.depthwise(net.conv(net.input((1, side, side, 1)), 32, (1, 1)))
         project.write(f"models/{name}.tflite", net.build(net.conv(wide, 1, (1, 1))))
     target = 'board = "esp32c3"\nmodels = ["large", "small"]\nmemory.budget.dram0_0_seg = "80K"'
+    target += '\nmemory.max_arena = "200K"'  # It is only a limit, and the room is less.
     project.write("targets/t.toml", target)
     (line,) = re.findall(r".*to fit the free RAM.*", project.doit())
     assert re.match(r" +large: .* is now [\d,]+, for (an estimated|about the same)", line)

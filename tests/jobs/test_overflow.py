@@ -43,7 +43,7 @@ def test_a_heap_of_216k_fails_with_the_linkers_count_and_the_advice_fits(example
 def test_a_broken_budget_fails_and_the_default_room_keeps_it(example):
     used = {row["name"]: row["used"] for row in example.json("build/esp32/memory.json")["regions"]}["dram0_0_seg"]
     memory = f"[memory]\nbudget = {{ dram0_0_seg = {used - 100} }}\n"
-    example.add_target("esp32", ["digits"], memory + 'max_arena = "8K"')
+    example.add_target("esp32", ["digits"], memory + 'max_arena = "1M"')
     output = example.fails()
     assert "dram0_0_seg is over its budget by 100 bytes" in output
     assert "fix: remove `max_arena` under [memory]" in output

@@ -35,22 +35,22 @@ def generate(
     """Write `P.h`, `P.c`, `P_weights.bin`, `P_weights.S` and `P.json` for each model, where P is its C prefix.
 
     A model that has `preprocessing` needs its `sources` entry: the same model before the build quantised it. `file`
-    is the target's file, which sets `max_arena`. A draft has no summary, since its plans may yet change.
+    is the target's file, which sets `max_arena`. The summary of a draft has no sizes, since its plans may yet change.
     """
-    lines = []
+    concessions = []
     for model in load_each(models, sources, preprocessing):
         with naming_users_file(model.file, model.preprocessing):
             plans = Plans(model, isa, prefer, schedules)
             if max_arena is None or plans.fastest.regions[0] <= max_arena:
                 plans.write((), folder)
-                lines.append(summary_of(model.name, folder))
             elif (plan := plans.within(max_arena)).regions[0] <= max_arena:
                 plans.write(plan.regions, folder)
-                lines += summary_of(model.name, folder), *plans.concession(plan, "to fit `max_arena`")
+                concessions += plans.concession(plan, "to fit `max_arena`")
             else:
                 raise _too_large(plans, max_arena, file)
     write_schedules(schedules, folder)
-    return Result(summary="" if is_draft else "\n".join(lines))
+    sizes = [] if is_draft else [summary_of(name, folder) for name in models]
+    return Result(summary="\n".join([*sizes, *concessions]))
 
 
 def _too_large(plans: Plans, max_arena: int, file: str) -> EdgeError:

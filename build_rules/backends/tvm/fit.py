@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from build_rules.backends.tvm.generated import read_schedules, summary_of
+from build_rules.backends.tvm.generated import summary_of
 from build_rules.backends.tvm.settings import Compiler
 from build_rules.base.result import Result
 from build_rules.platforms.memory.room import PAGE, Room
@@ -17,9 +17,9 @@ def choose(*, measured: Path, models: dict[str, Path], draft: Path, room: Path, 
     """Cut the measured room down to what the chosen plans use, so that it changes only when a plan must."""
     if found := _read(measured):
         from build_rules.backends.tvm.models import load_each
-        from build_rules.backends.tvm.plans import Plans, fits, share, total
+        from build_rules.backends.tvm.plans import fits, plans_of, share, total
 
-        plans = [Plans(model, compiler.isa, compiler.prefer, read_schedules(draft)) for model in load_each(models)]
+        plans = plans_of(load_each(models), compiler, draft)
         shares = share(plans, found.sizes)
         first, second = total(shares)
         # Where the code shares the room, what is spare tells how much code the plans may have.
@@ -48,10 +48,9 @@ def refit(
         return Result()
     from build_rules.backends.tvm.code_size import CodeSizes
     from build_rules.backends.tvm.models import load_each
-    from build_rules.backends.tvm.plans import Plans
+    from build_rules.backends.tvm.plans import plans_of
 
-    loaded = load_each(models, sources, preprocessing)
-    plans = [Plans(model, compiler.isa, compiler.prefer, read_schedules(draft)) for model in loaded]
+    plans = plans_of(load_each(models, sources, preprocessing), compiler, draft)
     shares, found = CodeSizes(compiler, headers, drafted).share(plans, chosen)
     for model in plans:
         model.write(shares[model].regions, folder)

@@ -1,9 +1,12 @@
 """Chooses a plan for each of a target's models, so that together they fit the room that they have."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from build_rules.backends.tvm.generated import read_schedules
 from build_rules.backends.tvm.models import Model
+from build_rules.backends.tvm.settings import Compiler
 from build_rules.base.outline import OutlinedCode
 from build_rules.compiler.c.files import write_c
 from build_rules.compiler.plan.describe import describe
@@ -17,15 +20,31 @@ _PRICE_OF_ONE_REGION = 1.1
 _LAYERS_SHOWN = 3
 
 
+@dataclass(eq=False)
 class Plans:
-    """The plans of one model. Each is worked out when it is first asked for."""
+    """The plans of one model that take at most `limit` bytes in all. Each is worked out when it is first asked for."""
 
-    def __init__(self, model: Model, isa: str, prefer: Preference, schedules: Mapping[str, Schedule] = {}) -> None:
-        self.model, self.isa, self.prefer, self.schedules = model, isa, prefer, schedules
-        self._known: dict[tuple[int, ...], Footprint] = {}
+    model: Model
+    isa: str
+    prefer: Preference
+    schedules: Mapping[str, Schedule] = field(default_factory=dict)
+    limit: int | None = None
+    _known: dict[tuple[int, ...], Footprint] = field(default_factory=dict, init=False)
 
     def within(self, *room: int) -> Footprint:
         """Return the fastest plan that fits these regions, or else the smallest."""
+        if (limit := self.limit) is None:
+            return self._planned(*room)
+        if len(room) < 2 or room[0] >= limit:
+            return self._planned(min([*room[:1], limit]))
+        # The planner bounds each region and not their sum, so try the whole of both, and then the whole of each.
+        first, second = room[0], min(room[1], limit)
+        for cut in ((first, second), (first, min(second, limit - first)), (min(first, limit - second), second)):
+            if fits({self: (plan := self._planned(*cut))}, room):
+                return plan
+        return self.smallest
+
+    def _planned(self, *room: int) -> Footprint:
         if len(room) == 1 and (least := self._known.get((0,))) and room < least.regions:
             return least
         if room not in self._known:
@@ -66,6 +85,12 @@ class Plans:
 Shares = dict[Plans, Footprint]
 
 
+def plans_of(models: Iterable[Model], compiler: Compiler, generated: Path) -> list[Plans]:
+    """Plan models again, with the schedules that the code in `generated` was given."""
+    schedules = read_schedules(generated)
+    return [Plans(model, compiler.isa, compiler.prefer, schedules, compiler.limit) for model in models]
+
+
 def share(models: Sequence[Plans], room: Sequence[int]) -> Shares:
     """Return the plans that fit the room, or the smallest if none do.
 
@@ -95,6 +120,8 @@ def total(shares: Shares) -> tuple[int, int]:
 
 
 def fits(shares: Shares, room: Sequence[int]) -> bool:
+    if any(model.limit is not None and sum(plan.regions) > model.limit for model, plan in shares.items()):
+        return False
     return all(used <= size for used, size in zip(total(shares), (*room, 0), strict=False))
 
 

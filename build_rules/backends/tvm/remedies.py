@@ -1,16 +1,17 @@
 """Finds the changes that would make a target's models fit, by planning the models with each change."""
 
 import bisect
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from build_rules.backends.tvm.code_size import CodeSizes
-from build_rules.backends.tvm.generated import read_outline, read_schedules
+from build_rules.backends.tvm.generated import read_outline
 from build_rules.backends.tvm.models import load_each
 from build_rules.backends.tvm.other_boards import boards_that_would_do
-from build_rules.backends.tvm.plans import Plans, Shares, fits, share
+from build_rules.backends.tvm.plans import Plans, Shares, fits, plans_of, share
 from build_rules.backends.tvm.settings import Choices, Compiler
 from build_rules.backends.tvm.variants import smaller_models, with_int8
 from build_rules.base.signature import c_prefix
@@ -33,8 +34,7 @@ class Remedies:
         compiler: Compiler,
         choices: Choices,
     ) -> None:
-        schedules = read_schedules(codegen)
-        self._models = [Plans(model, compiler.isa, compiler.prefer, schedules) for model in load_each(models)]
+        self._models = plans_of(load_each(models), compiler, codegen)
         self._prefixes = list(map(c_prefix, models))
         self._weight_bytes = sum(read_outline(name, codegen).weight_bytes for name in models)
         self._code, self._boards, self._choices = CodeSizes(compiler, headers, objects), boards, choices
@@ -133,7 +133,9 @@ class Remedies:
                     yield f"set {key} to {rounded_down(kept[bisect.bisect(kept, False, key=overflows) - 1])} or less"
 
     def _for_size(self) -> list[Plans]:
-        return [Plans(each.model, each.isa, "size") for each in self._models if each.prefer != "size"]
+        return [
+            dataclasses.replace(each, prefer="size", schedules={}) for each in self._models if each.prefer != "size"
+        ]
 
     def _with_int8(self, full: Overflow, is_enough: Callable[[Shares], bool]) -> Iterator[str]:
         if (found := with_int8(self._models, self._choices.file)) and self._would_do(found[1], full, is_enough):

@@ -10,6 +10,7 @@ class Compiler(Struct, frozen=True):
 
     isa: str
     prefer: Preference
+    limit: int | None  # `max_arena`, if the models are also fitted to the firmware.
     toolchain: str
     flags: str
     model_flags: str
@@ -18,7 +19,7 @@ class Compiler(Struct, frozen=True):
 class Choices(Struct, frozen=True):
     """The settings that advice on an overflow may ask the user to change."""
 
-    max_arena: int | None
+    max_arena: int | None  # Only if it alone decides the plans.
     regions: tuple[str, ...]  # Those that hold the arenas. Empty if an SDK links the firmware.
     usual_regions: tuple[str, ...]  # The same, if the target did not set `arena`.
     psram: str  # How to move the arenas to PSRAM. Empty if that cannot be done.

@@ -52,7 +52,7 @@ def _with_integer_input(plans: Plans) -> Iterator[tuple[str, Plans]]:
             (narrow,), layers = readers[0].outputs, tuple(layer for layer in graph.layers if layer is not readers[0])
             inputs = tuple(narrow if value is source else value for value in graph.inputs)
             model = replace(plans.model, graph=replace(graph, inputs=inputs, layers=layers))
-            yield f"with an input of {narrow.dtype} instead of float32", Plans(model, plans.isa, plans.prefer)
+            yield f"with an input of {narrow.dtype} instead of float32", replace(plans, model=model)
 
 
 def _resized(plans: Plans, share: float) -> Iterator[tuple[str, Plans]]:
@@ -97,7 +97,7 @@ def _variant(plans: Plans, make: Callable[[Path, Path], object]) -> Plans | None
     made = Path("variant").with_suffix(plans.model.file.suffix)
     try:
         make(plans.model.file, made)
-        variant = Plans(Model(plans.model.name, load_graph(made), made, made, None), plans.isa, plans.prefer)
+        variant = replace(plans, model=Model(plans.model.name, load_graph(made), made, made, None))
         return variant if variant.smallest else None
     except Exception:  # The interpreters have no common error type, and no failure here may hide the overflow.
         return None

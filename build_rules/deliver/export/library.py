@@ -65,7 +65,7 @@ def export(
     warnings *= bool(flags.left_out)
     warnings += [
         f"{model.code.name} needs two regions of RAM on this board. The export puts both arenas in one section, unless"
-        f" you define {model.prefix.upper()}_ARENA2_PLACE; for a single arena, set `max_arena` under [memory]"
+        f" you define {model.prefix.upper()}_ARENA2_PLACE; for a single arena, set `arena` under [memory]"
         for model in models
         if model.code.second_arena_bytes
     ]

@@ -17,8 +17,9 @@ class Ladder(Plans):
 
     def __init__(self, dice):
         self.sizes = sorted(dice.sample(range(2, 60), 4), reverse=True)
+        self.limit = dice.choice([None, dice.randint(self.sizes[-1], 60)])
 
-    def within(self, *room):
+    def _planned(self, *room):
         for rank, size in enumerate(self.sizes):
             for regions in ((size,), (size - size // 2, size // 2)):
                 if not room or (len(regions) <= len(room) and all(map(int.__le__, regions, room))):
@@ -32,6 +33,7 @@ def test_models_fit_whenever_their_least_arenas_do_and_a_smaller_room_that_holds
         models = [Ladder(dice) for _ in range(dice.randint(1, 3))]
         room = dice.randint(0, 120), *[dice.randint(0, 40)] * dice.randint(0, 1)
         shares = share(models, room)
+        assert all(sum(plan.regions) <= (model.limit or 60) for model, plan in shares.items()), seed
         if sum(model.sizes[-1] for model in models) <= room[0]:
             assert fits(shares, room), seed
         if sum(model.sizes[0] for model in models) <= room[0]:
