@@ -1,38 +1,30 @@
 """Memory plans for tests, whose models are too small to need line buffers."""
 
 import contextlib
+import functools
 import random
 from itertools import takewhile
 from unittest import mock
 
-from build_rules.compiler.isa import isa_named
-from build_rules.compiler.passes.channels_last import channels_last
-from build_rules.compiler.passes.table import run_passes
-from build_rules.compiler.plan import program
-from build_rules.compiler.plan.alone import Alone
-from build_rules.compiler.plan.built import Builder
-from build_rules.compiler.plan.chained import Chained
-from build_rules.compiler.plan.fit import fitted
+from build_rules.compiler.plan.fit import Fitter
 from build_rules.compiler.plan.layout import lay_out
 
 PLANS = ("roomy", "tight", "chained")
+_WITHIN = Fitter.within
 
 
-def tight(graph, isa, prefer, schedules, seed):
+def tight(fitter, seed):
     """The plan for a `max_arena` between the least possible and what the fastest plan takes, nearer to the least."""
-    (least,), (most,) = (fitted(graph, isa, prefer, schedules, room).regions for room in ((0,), ()))
-    room = (least + int((most - least) * random.Random(seed).random() ** 2),)
-    layout = fitted(graph, isa, prefer, schedules, room)
-    assert layout.fits(room)
+    (least,), (most,) = _WITHIN(fitter, 0).regions, _WITHIN(fitter).regions
+    room = least + int((most - least) * random.Random(seed).random() ** 2)
+    layout = _WITHIN(fitter, room)
+    assert layout.fits([room])
     return layout
 
 
-def chained(graph, isa, prefer, schedules, seed):
+def chained(fitter, seed):
     """Chains wherever they can run, even if they save nothing. Most are as long as they can be."""
-    rng, builder = random.Random(seed), Builder(isa_named(isa))
-    graph = run_passes(graph, builder.isa, prefer)
-    alone = Alone(channels_last(graph) or graph, builder, prefer, schedules)
-    chains, ways = Chained(alone), []
+    rng, alone, chains, ways = random.Random(seed), fitter.planners[-1].alone, fitter.planners[-1].chained, []
     while (start := ways[-1].calls.stop if ways else 0) < len(alone.calls):
         lasts = list(takewhile(chains.can_join, range(start, len(alone.calls))))[::-1]
         lasts = lasts[rng.randrange(len(lasts)) :] if lasts and rng.random() < 0.3 else lasts
@@ -40,7 +32,7 @@ def chained(graph, isa, prefer, schedules, seed):
         way = rng.choice(possible[:6]) if possible else alone.defaults[start]
         # With less room, its layers get smaller bands of their own.
         ways.append((possible and rng.random() < 0.5 and chains.fastest(way.calls, way.peak - 1)) or way)
-    return lay_out(alone.graph, ways, ())
+    return lay_out(alone, ways, ())
 
 
 def planned(plan, seed):
@@ -48,4 +40,4 @@ def planned(plan, seed):
     if plan == "roomy":
         return contextlib.nullcontext()
     make = {"tight": tight, "chained": chained}[plan]
-    return mock.patch.object(program, "fitted", lambda *arguments: make(*arguments[:4], seed))
+    return mock.patch.object(Fitter, "within", functools.cache(lambda fitter: make(fitter, seed)))

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from build_rules.compiler.frontends.load import load_graph
-from build_rules.compiler.plan import program
-from build_rules.compiler.plan.fit import fitted, footprint
+from build_rules.compiler.plan.fit import Fitter
 from tests.compiler.host import Compiled, tflite_micro
 from tests.tflite_models import Net
 
@@ -27,33 +26,34 @@ def path(tmp_path_factory):
 
 @pytest.mark.parametrize("isa", ["xtensa", "riscv32"])
 def test_less_room_gives_a_slower_plan_that_fits_and_is_kept_while_it_fits(isa, path):
-    graph = load_graph(path)
-    fastest, least = footprint(graph, isa), footprint(graph, isa, "ram")
+    fitter = Fitter(load_graph(path), isa)
+    fastest, least = fitter.within(), fitter.within(0)
     assert least.regions[0] < 0.3 * fastest.regions[0]
-    assert footprint(graph, isa, room=fastest.regions) == fastest
+    assert fitter.within(*fastest.regions) == fastest
     earlier = fastest
-    for room in np.geomspace(fastest.regions[0] - 1, least.regions[0], 4).round().astype(int).tolist():
-        found = footprint(graph, isa, room=(room,))
+    for room in np.geomspace(fastest.regions[0] - 1, least.regions[0], 8).round().astype(int).tolist():
+        found = fitter.within(room)
         assert found.regions[0] <= room
         assert found.cycles >= earlier.cycles
-        assert footprint(graph, isa, room=found.regions) == found
+        assert fitter.within(*found.regions) == fitter.within((room + found.regions[0]) // 2) == found
         earlier = found
+    assert Fitter(load_graph(path), isa).within(room) == found, "a plan depends on the rooms that were asked before"
 
 
 def test_with_too_little_room_the_plan_is_the_smallest_and_names_its_peak(path):
     graph = load_graph(path)
-    found = footprint(graph, "xtensa", room=(1000,))
-    assert found == footprint(graph, "xtensa", "ram")
+    found = Fitter(graph, "xtensa").within(1000)
+    assert found == Fitter(graph, "xtensa", "ram").within()
     assert 48 * 48 * 3 < found.regions[0] < 48 * 48 * 3 + 3000
     assert found.peak_layers
 
 
 def test_a_model_that_fits_neither_region_uses_both(path, tmp_path):
     room = (7500, 7500)
-    layout = fitted(load_graph(path), "xtensa", "speed", {}, room)
+    layout = Fitter(load_graph(path), "xtensa").within(*room)
     assert len(layout.regions) == 2
     assert layout.fits(room)
-    with mock.patch.object(program, "fitted", return_value=layout):
+    with mock.patch.object(Fitter, "within", return_value=layout):
         model = Compiled(path, tmp_path)
     ctypes.memset(model.library.net_arena2, 0x7B, layout.regions[1])
     for value, offset in layout.offsets.items():
@@ -66,6 +66,5 @@ def test_a_model_that_fits_neither_region_uses_both(path, tmp_path):
 
 
 def test_a_second_region_is_left_free_if_the_first_is_enough(path):
-    graph = load_graph(path)
-    (needed,) = footprint(graph, "xtensa").regions
-    assert footprint(graph, "xtensa", room=(needed, 10**6)).regions == (needed,)
+    fitter = Fitter(load_graph(path), "xtensa")
+    assert fitter.within(*fitter.within().regions, 10**6) == fitter.within()

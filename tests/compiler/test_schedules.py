@@ -15,7 +15,7 @@ from build_rules.compiler import isa as isas
 from build_rules.compiler.frontends.load import load_graph
 from build_rules.compiler.graph import Layer, Lookup, Value
 from build_rules.compiler.passes.table import run_passes
-from build_rules.compiler.plan.fit import fitted
+from build_rules.compiler.plan.fit import Fitter
 from build_rules.compiler.plan.program import build_program
 from build_rules.compiler.plan.schedules import tunables
 from tests.compiler.host import assert_exact, run_tool
@@ -129,7 +129,7 @@ def test_only_the_layers_near_the_peak_give_up_speed_for_ram(tmp_path):
     net = Net()
     net.conv(net.conv(net.input((1, 48, 48, 16)), 16, stride=(6, 6)), 32)
     graph = load_graph(net.save(tmp_path))
-    fast, small = (fitted(graph, "xtensa", prefer, {}, ()).ways for prefer in ("speed", "ram"))
+    fast, small = (Fitter(graph, "xtensa", prefer).within().ways for prefer in ("speed", "ram"))
     assert small[0].peak < fast[0].peak
     assert (small[1].peak, small[1].cycles) == (fast[1].peak, fast[1].cycles)
 

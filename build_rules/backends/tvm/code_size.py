@@ -7,7 +7,7 @@ from pathlib import Path
 from build_rules.backends.tvm.plans import Plans, Shares, fits, share
 from build_rules.backends.tvm.settings import Compiler
 from build_rules.base.signature import c_prefix
-from build_rules.compiler.plan.fit import Footprint
+from build_rules.compiler.plan.layout import Layout
 from build_rules.platforms.memory.room import PAGE, Room
 from build_rules.platforms.toolchain.compile import compile_model
 from build_rules.platforms.toolchain.elf_file import code_bytes, undefined
@@ -40,12 +40,12 @@ class CodeSizes:
             left = max(after_code, 0)
         return shares, False
 
-    def _code_bytes(self, model: Plans, plan: Footprint) -> int:
+    def _code_bytes(self, model: Plans, plan: Layout) -> int:
         if (model, plan.regions) not in self._known:
             compiler = self._compiler
             with tempfile.TemporaryDirectory(dir=".") as name:
                 folder = Path(Path(name).name)
-                model.write(plan.regions, folder)
+                model.write(plan, folder)
                 compile_model(
                     files=[folder / f"{c_prefix(model.model.name)}.c", *self._headers],
                     objects=folder,

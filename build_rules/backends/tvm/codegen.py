@@ -42,9 +42,9 @@ def generate(
         with naming_users_file(model.file, model.preprocessing):
             plans = Plans(model, isa, prefer, schedules)
             if max_arena is None or plans.fastest.regions[0] <= max_arena:
-                plans.write((), folder)
+                plans.write(plans.fastest, folder)
             elif (plan := plans.within(max_arena)).regions[0] <= max_arena:
-                plans.write(plan.regions, folder)
+                plans.write(plan, folder)
                 concessions += plans.concession(plan, "to fit `max_arena`")
             else:
                 raise _too_large(plans, max_arena, file)

@@ -53,7 +53,7 @@ def refit(
     plans = plans_of(load_each(models, sources, preprocessing), compiler, draft)
     shares, found = CodeSizes(compiler, headers, drafted).share(plans, chosen)
     for model in plans:
-        model.write(shares[model].regions, folder)
+        model.write(shares[model], folder)
     reason = "to fit the free RAM" if found else "to come nearest to fitting"
     return Result("\n".join(line for model in plans for line in model.concession(shares[model], reason)))
 

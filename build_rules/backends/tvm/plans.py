@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from build_rules.backends.tvm.generated import read_schedules
@@ -10,8 +11,9 @@ from build_rules.backends.tvm.settings import Compiler
 from build_rules.base.outline import OutlinedCode
 from build_rules.compiler.c.files import write_c
 from build_rules.compiler.plan.describe import describe
-from build_rules.compiler.plan.fit import Footprint, footprint
-from build_rules.compiler.plan.program import build_program
+from build_rules.compiler.plan.fit import Fitter
+from build_rules.compiler.plan.layout import Layout
+from build_rules.compiler.plan.program import program_of
 from build_rules.compiler.plan.schedules import Schedule
 from build_rules.project.schema import Preference
 
@@ -29,44 +31,39 @@ class Plans:
     prefer: Preference
     schedules: Mapping[str, Schedule] = field(default_factory=dict)
     limit: int | None = None
-    _known: dict[tuple[int, ...], Footprint] = field(default_factory=dict, init=False)
 
-    def within(self, *room: int) -> Footprint:
+    @cached_property
+    def _fitter(self) -> Fitter:
+        return Fitter(self.model.graph, self.isa, self.prefer, self.schedules)
+
+    def within(self, *room: int) -> Layout:
         """Return the fastest plan that fits these regions, or else the smallest."""
         if (limit := self.limit) is None:
-            return self._planned(*room)
+            return self._fitter.within(*room)
         if len(room) < 2 or room[0] >= limit:
-            return self._planned(min([*room[:1], limit]))
+            return self._fitter.within(min([*room[:1], limit]))
         # The planner bounds each region and not their sum, so try the whole of both, and then the whole of each.
         first, second = room[0], min(room[1], limit)
         for cut in ((first, second), (first, min(second, limit - first)), (min(first, limit - second), second)):
-            if fits({self: (plan := self._planned(*cut))}, room):
+            if fits({self: (plan := self._fitter.within(*cut))}, room):
                 return plan
         return self.smallest
 
-    def _planned(self, *room: int) -> Footprint:
-        if len(room) == 1 and (least := self._known.get((0,))) and room < least.regions:
-            return least
-        if room not in self._known:
-            plan = self._known[room] = footprint(self.model.graph, self.isa, self.prefer, self.schedules, room)
-            self._known.setdefault((0,) if len(room) == 1 and room < plan.regions else plan.regions, plan)
-        return self._known[room]
-
     @property
-    def fastest(self) -> Footprint:
+    def fastest(self) -> Layout:
         return self.within()
 
     @property
-    def smallest(self) -> Footprint:
+    def smallest(self) -> Layout:
         return self.within(0)
 
-    def write(self, room: Sequence[int], folder: Path) -> OutlinedCode:
-        program = build_program(self.model.graph, self.isa, self.prefer, self.schedules, room)
+    def write(self, plan: Layout, folder: Path) -> OutlinedCode:
+        program = program_of(plan)
         code = describe(self.model.name, self.model.graph, program)
         write_c(code, program, folder, self.model.preprocessing_in_c(code))
         return code
 
-    def concession(self, plan: Footprint, reason: str) -> list[str]:
+    def concession(self, plan: Layout, reason: str) -> list[str]:
         """Return a line that says what this plan gives up, or none if it is the fastest."""
         if plan.regions == self.fastest.regions:
             return []
@@ -82,7 +79,7 @@ class Plans:
         return f"the least arena possible for {self.model.name} is {self.smallest.regions[0]:,} bytes{layers}"
 
 
-Shares = dict[Plans, Footprint]
+Shares = dict[Plans, Layout]
 
 
 def plans_of(models: Iterable[Model], compiler: Compiler, generated: Path) -> list[Plans]:
@@ -129,5 +126,5 @@ def _cycles(shares: Shares) -> float:
     return sum(plan.cycles for plan in shares.values())
 
 
-def _shown(plan: Footprint) -> str:
+def _shown(plan: Layout) -> str:
     return " + ".join(f"{size:,}" for size in plan.regions) + " in two regions" * (len(plan.regions) > 1)

@@ -15,7 +15,7 @@ from build_rules.backends.tvm.plans import Plans, Shares, fits, plans_of, share
 from build_rules.backends.tvm.settings import Choices, Compiler
 from build_rules.backends.tvm.variants import smaller_models, with_int8
 from build_rules.base.signature import c_prefix
-from build_rules.compiler.plan.program import build_program
+from build_rules.compiler.plan.program import program_of
 from build_rules.platforms.memory.advice import HEAP, MODEST_STACK, STACK, Overflow, rounded_down
 from build_rules.platforms.memory.room import PAGE, Room, arena_bytes, region_of, room_in
 from build_rules.platforms.memory.verdict import limit_of, symbol_sizes
@@ -149,5 +149,4 @@ class Remedies:
 
 
 def _weight_bytes(shares: Shares) -> int:
-    programs = (build_program(m.model.graph, m.isa, m.prefer, m.schedules, plan.regions) for m, plan in shares.items())
-    return sum(len(program.weights) for program in programs)
+    return sum(len(program_of(plan).weights) for plan in shares.values())

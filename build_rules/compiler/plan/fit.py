@@ -6,8 +6,7 @@ not depend on where it starts, so a plan stays the choice for as long as it fits
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from itertools import takewhile
 
 from build_rules.compiler.graph import Graph
@@ -20,94 +19,84 @@ from build_rules.compiler.plan.built import Builder
 from build_rules.compiler.plan.chained import MOST_LAYERS, Chained
 from build_rules.compiler.plan.layout import Layout, lay_out, state_bytes_of
 from build_rules.compiler.plan.schedules import Schedule
-from build_rules.compiler.plan.ways import Way
+from build_rules.compiler.plan.ways import Way, peak_of
 from build_rules.project.schema import Preference
 
-_NEAR_THE_PEAK = 0.99
-_WORTH_A_SECOND_REGION = 1.02  # A plan for the first region alone is taken, unless it is slower than this.
+
+class Fitter:
+    """Plans one model for any room. It keeps the kernels and the estimates, so a further room costs little."""
+
+    def __init__(
+        self, graph: Graph, isa_name: str, prefer: Preference = "speed", schedules: Mapping[str, Schedule] = {}
+    ) -> None:
+        builder = Builder(isa_named(isa_name))
+        self._alone = Alone(run_passes(graph, builder.isa, prefer), builder, prefer, schedules)
+        self._schedules, self._known = schedules, dict[tuple[int, ...], Layout]()
+
+    def within(self, *room: int) -> Layout:
+        """The fastest plan for the free bytes of one or two regions, or for no limit. If none fits, the smallest."""
+        if room not in self._known:
+            first = self._smallest if self._alone.prefer == "ram" else self._default
+            layout = lay_out(*first, room)
+            if not layout.fits(room):
+                fitting = filter(None, (planner.fastest(room) for planner in self.planners))
+                layout = min(fitting, key=lambda each: each.cycles, default=None) or lay_out(*self._smallest, room)
+            self._known[room] = layout
+        return self._known[room]
+
+    @cached_property
+    def planners(self) -> list["Planner"]:
+        """The last has the graph in which the most layers can form chains."""
+        alone, turned = self._alone, channels_last(self._alone.graph)
+        others = [Alone(turned, alone.builder, alone.prefer, self._schedules)] if turned else []
+        return [Planner(each) for each in (alone, *others)]
+
+    @property
+    def _default(self) -> tuple[Alone, list[Way]]:
+        return self._alone, self._alone.defaults
+
+    @cached_property
+    def _smallest(self) -> tuple[Alone, list[Way]]:
+        def rank(plan: tuple[Alone, list[Way]]) -> tuple[tuple[int, ...], float]:
+            layout = lay_out(*plan, ())
+            return layout.regions, layout.cycles
+
+        return min(self._default, *((planner.alone, planner.smallest()) for planner in self.planners), key=rank)
 
 
-@dataclass(frozen=True)
-class Footprint:
-    regions: tuple[int, ...]  # The bytes of the arena, and of the second arena if there is one.
-    peak_layers: tuple[str, ...]
-    cycles: float  # A rough estimate, for comparing two plans of one model.
+class Planner:
+    """Searches the plans of one graph."""
 
-
-def footprint(
-    graph: Graph,
-    isa_name: str,
-    prefer: Preference = "speed",
-    schedules: Mapping[str, Schedule] = {},
-    room: Sequence[int] = (),
-) -> Footprint:
-    layout = fitted(graph, isa_name, prefer, schedules, room)
-    highest = _peak(layout.ways)
-    at_peak = tuple(way.work().layer.name for way in layout.ways if way.peak >= _NEAR_THE_PEAK * highest)
-    return Footprint(layout.regions, at_peak, layout.cycles)
-
-
-def fitted(
-    graph: Graph, isa_name: str, prefer: Preference, schedules: Mapping[str, Schedule], room: Sequence[int]
-) -> Layout:
-    """`room` has the free bytes of one or two regions, or is empty for no limit. If no plan fits, take the smallest."""
-    builder = Builder(isa_named(isa_name))
-    graph = run_passes(graph, builder.isa, prefer)
-    alone = Alone(graph, builder, prefer, schedules)
-    fastest = lay_out(graph, alone.defaults, room)
-    if prefer != "ram" and fastest.fits(room):
-        return fastest
-    planners = [_Planner(alone)]
-    if turned := channels_last(graph):
-        planners.append(_Planner(Alone(turned, builder, prefer, schedules)))
-
-    def within(regions: Sequence[int]) -> Layout | None:
-        layouts = filter(None, (planner.fastest(regions) for planner in planners))
-        return min(layouts, key=lambda layout: layout.cycles, default=None)
-
-    @cache
-    def smallest() -> Layout:
-        layouts = (fastest, *(planner.smallest(room) for planner in planners))
-        return min(layouts, key=lambda layout: (sum(layout.regions), layout.cycles))
-
-    if prefer == "ram" and smallest().fits(room):
-        return smallest()
-    if len(room) > 1 and (found := within(room[:1])) and found.cycles <= _WORTH_A_SECOND_REGION * fastest.cycles:
-        return found
-    return within(room) or smallest()
-
-
-class _Planner:
     def __init__(self, alone: Alone) -> None:
-        self._alone, self._chained, self._state = alone, Chained(alone), state_bytes_of(alone.graph)
+        self.alone, self.chained, self._state = alone, Chained(alone), state_bytes_of(alone.graph)
 
     def fastest(self, room: Sequence[int]) -> Layout | None:
-        layouts = (lay_out(self._alone.graph, ways, room) for ways in self._plans(sum(room) - self._state, max(room)))
+        layouts = (lay_out(self.alone, ways, room) for ways in self._plans(sum(room) - self._state, max(room)))
         return next((layout for layout in layouts if layout.fits(room)), None)
 
-    def smallest(self, room: Sequence[int]) -> Layout:
-        ways, too_little = self._alone.defaults, 0
-        while too_little + 1 < _peak(ways):
-            limit = (too_little + _peak(ways)) // 2
+    def smallest(self) -> list[Way]:
+        ways, too_little = self.alone.defaults, 0
+        while too_little + 1 < peak_of(ways):
+            limit = (too_little + peak_of(ways)) // 2
             if found := self._plan(limit, limit):
                 ways = found
             else:
                 too_little = limit
         # A plan with a higher peak may pack better.
-        (size,) = lay_out(self._alone.graph, ways, ()).regions
+        (size,) = lay_out(self.alone, ways, ()).regions
         for other in self._plans(size - self._state, size):
-            if (packed := lay_out(self._alone.graph, other, ()).regions[0]) < size:
+            if (packed := lay_out(self.alone, other, ()).regions[0]) < size:
                 ways, size = other, packed
-        return lay_out(self._alone.graph, ways, room)
+        return ways
 
     def _plans(self, limit: int, largest: int) -> Iterator[list[Way]]:
         while ways := self._plan(limit, largest):
             yield ways
-            limit = _peak(ways) - 1
+            limit = peak_of(ways) - 1
 
     def _plan(self, limit: int, largest: int) -> list[Way]:
         """The fastest ways with at most `limit` bytes in use and no tensor above `largest`. Empty if there are none."""
-        alone, count = self._alone, len(self._alone.calls)
+        alone, count = self.alone, len(self.alone.calls)
         too_large = [life for life in alone.lives.values() if align(life.size) > largest]
         if any(align(value.bytes) > largest for value in alone.graph.inputs):
             return []
@@ -124,14 +113,10 @@ class _Planner:
 
     def _ways_from(self, start: int, limit: int, roomy: int) -> Iterator[Way]:
         """Layers whose defaults need at most `roomy` bytes join a chain only for another's sake."""
-        if way := self._alone.fastest(start, limit):
+        if way := self.alone.fastest(start, limit):
             yield way
-        reachable = range(start, min(start + MOST_LAYERS, len(self._alone.calls)))
-        crowded = next((at for at in reachable if self._alone.defaults[at].peak > roomy), None)
-        for last in takewhile(self._chained.can_join, reachable) if crowded is not None else ():
-            if last >= (crowded or 0) and (way := self._chained.fastest(range(start, last + 1), limit)):
+        reachable = range(start, min(start + MOST_LAYERS, len(self.alone.calls)))
+        crowded = next((at for at in reachable if self.alone.defaults[at].peak > roomy), None)
+        for last in takewhile(self.chained.can_join, reachable) if crowded is not None else ():
+            if last >= (crowded or 0) and (way := self.chained.fastest(range(start, last + 1), limit)):
                 yield way
-
-
-def _peak(ways: Sequence[Way]) -> int:
-    return max((way.peak for way in ways), default=0)

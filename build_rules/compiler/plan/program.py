@@ -21,12 +21,12 @@ from build_rules.compiler.graph import (
     bodies,
     owners,
 )
-from build_rules.compiler.isa import Isa, isa_named
+from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.lower import Routine
 from build_rules.compiler.kernels.rows.chain import Place
 from build_rules.compiler.plan.arena import Lifetime, Plan, align
-from build_rules.compiler.plan.fit import fitted
-from build_rules.compiler.plan.layout import Layout
+from build_rules.compiler.plan.fit import Fitter
+from build_rules.compiler.plan.layout import Layout, state_bytes_of
 from build_rules.compiler.plan.lifetimes import calls_of
 from build_rules.compiler.plan.schedules import Schedule
 from build_rules.compiler.plan.ways import KernelCall
@@ -102,14 +102,13 @@ class Program:
 
 
 def build_program(
-    graph: Graph,
-    isa_name: str,
-    prefer: Preference = "speed",
-    schedules: Mapping[str, Schedule] = {},
-    room: Sequence[int] = (),
+    graph: Graph, isa_name: str, prefer: Preference = "speed", schedules: Mapping[str, Schedule] = {}
 ) -> Program:
-    """`schedules` overrides the default of each kernel whose key it has. fit.py says what `room` does."""
-    layout = fitted(graph, isa_name, prefer, schedules, room)
+    """The program for unlimited RAM. `schedules` overrides the default of each kernel whose key it has."""
+    return program_of(Fitter(graph, isa_name, prefer, schedules).within())
+
+
+def program_of(layout: Layout) -> Program:
     graph, memory, names = layout.graph, _Memory(layout), _Names()
     resets = tuple(map(memory.add_state, graph.state))
 
@@ -140,10 +139,10 @@ def build_program(
         resets=resets,
         arena=Plan(tuple(layout.offsets.values()), layout.regions[0]),
         second_arena_bytes=sum(layout.regions[1:]),
-        state_bytes=layout.state_bytes,
+        state_bytes=state_bytes_of(graph),
         weights=bytes(memory.weights.packed),
         lifetimes=tuple(layout.buffers.values()),
-        isa=isa_named(isa_name),
+        isa=layout.isa,
     )
 
 

@@ -1,6 +1,6 @@
 """The records of a memory plan. alone.py and chained.py offer ways to run layers, and fit.py chooses among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from build_rules.compiler.graph import Layer, Value
@@ -40,3 +40,7 @@ class Way:
     peak: int  # The bytes in use, with those of the tensors that only pass by.
     cycles: float
     work: Callable[[], Work]  # Builds its kernels.
+
+
+def peak_of(ways: Sequence[Way]) -> int:
+    return max((way.peak for way in ways), default=0)

@@ -13,6 +13,7 @@ from build_rules.compiler.isa import ISAS
 from build_rules.compiler.kernels.rows.parts import by_rows
 from build_rules.compiler.kernels.table import KERNELS, spec_for
 from build_rules.compiler.passes.table import PASSES, run_passes
+from build_rules.compiler.plan.fit import Fitter
 from build_rules.model.c_interface.model_files import C_TYPES
 from tests.compiler.plans import chained
 from tests.compiler.random_graphs.graphs import FAMILIES, graph_of
@@ -98,7 +99,7 @@ def test_every_kernel_is_reached_with_each_of_its_dtypes():
 
 def test_chains_have_each_kind_of_layer():
     def reached_by(graph):
-        works = (way.work() for way in chained(graph.imported, "xtensa", "speed", {}, graph.seed).ways)
+        works = (way.work() for way in chained(Fitter(graph.imported, "xtensa"), graph.seed).ways)
         turns = (each for work in works if isinstance(work.layer.operator, Chain) for each in work.turns)
         return (type(call.built.layer.operator).__name__ for each in turns for call in each.calls)
 
