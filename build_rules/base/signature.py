@@ -69,6 +69,10 @@ class SelfTest(Struct, frozen=True):
     classifier: bool  # Whether the largest element of output 0 names a class.
     labels: tuple[str, ...] = ()
     true_class: int | None = None
+    outliers: tuple[int, ...] = ()  # For each output, or empty: how many elements may be beyond the tolerance anyway.
+
+    def outliers_of(self, output: int) -> int:
+        return self.outliers[output] if self.outliers else 0
 
 
 def c_prefix(model_name: str) -> str:

@@ -25,7 +25,7 @@ from build_rules.platforms.devices.ports import VIRTUAL
 from build_rules.platforms.toolchain.elf_file import code_bytes
 from build_rules.project.board import Hardware
 from build_rules.project.schema import Gates
-from build_rules.verify import duration, resources, served
+from build_rules.verify import amplified, duration, resources, served
 
 _MISMATCHES_SHOWN = 3
 
@@ -141,7 +141,7 @@ def _verify_model(
     against_deployed, against_source = (compare.measure(outputs, code.outputs, each) for each in (expected, source))
 
     faults = []
-    wrong = list(compare.mismatches(outputs, expected))
+    wrong, remark = amplified.judge(device, index, code, tested.deployed, outputs, expected)
     if details := wrong[:_MISMATCHES_SHOWN] or list(compare.drifts(outputs, expected)):
         what = f"{code.name} differs from {expected.about.reference} on {len(wrong) or count} of {count} samples"
         fix = (
@@ -182,6 +182,7 @@ def _verify_model(
         "confusion": compare.confusion(outputs, code.outputs, source, tested.labels),
     }
     summary = [_describe_agreement(against_deployed, expected.about.reference, count)]
+    summary += filter(None, [remark])
     if source.about != expected.about:
         summary.append(_describe_agreement(against_source, f"the source in {source.about.reference}", count))
     summary.append(f"one inference takes {served.cost(inference)}")

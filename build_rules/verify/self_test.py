@@ -62,14 +62,14 @@ def check(
 
 def _differences(device: Device, index: int, code: OutlinedCode, selftest: Path, model: Path) -> Iterator[str]:
     """Yield the worst element of each wrong output, and then the first layer that differs."""
-    tolerances = msgspec.json.decode((selftest / "selftest.json").read_bytes(), type=SelfTest).tolerances
+    test = msgspec.json.decode((selftest / "selftest.json").read_bytes(), type=SelfTest)
     inputs = [_read(selftest / f"input_{at}.bin", tensor) for at, tensor in enumerate(code.inputs)]
     outputs, _ = served.run(device, index, code, inputs)
     details, wrong_outputs = [], set()
     for at, (ours, tensor) in enumerate(zip(outputs, code.outputs, strict=True)):
         expected = _read(selftest / f"output_{at}.bin", tensor)
         errors = distance(ours.ravel(), expected.ravel())
-        if errors.max(initial=0) > tolerances[at]:
+        if (errors > test.tolerances[at]).sum() > test.outliers_of(at):
             worst = errors.argmax()
             details.append(f"output {at}[{worst}] is {ours.flat[worst]!s}, not {expected.flat[worst]!s}")
             wrong_outputs.add(ours.tobytes())

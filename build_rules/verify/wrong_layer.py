@@ -30,7 +30,7 @@ def first_wrong_layer(
     device: Device, index: int, code: OutlinedCode, model: Path, inputs: Sequence[Array], wrong_outputs: Set[bytes]
 ) -> int | None:
     """The layer's position in `code.layers`, or None if no layer is found to be wrong."""
-    written = list(_layer_outputs(code))
+    written = list(layer_outputs(code))
     if not (written and wrong_outputs) and all(dtype == "float32" for _, dtype, _ in written):
         return None
     reference = open_reference(model)
@@ -54,7 +54,7 @@ def first_wrong_layer(
     return min(wrong, default=None)
 
 
-def _layer_outputs(code: OutlinedCode) -> Iterator[tuple[BufferOutline, str, Array]]:
+def layer_outputs(code: OutlinedCode) -> Iterator[tuple[BufferOutline, str, Array]]:
     """In order, each buffer that one call of a layer fills, its dtype, and which of the model's elements it holds."""
     given = {tensor.name for tensor in code.inputs}
     for buffer in sorted(code.buffers if code.layers else (), key=lambda buffer: buffer.first):

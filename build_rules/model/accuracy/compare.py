@@ -64,12 +64,16 @@ def _classes(rows: Array, tensors: Sequence[Tensor], expected: Expected) -> Arra
     return classes
 
 
-def mismatches(outputs: Sequence[Array], expected: Expected) -> Iterator[str]:
-    """Describe each sample on which the firmware is further from the reference than correct code can be."""
+def mismatches(outputs: Sequence[Array], expected: Expected, outliers: Sequence[int] = ()) -> Iterator[str]:
+    """Describe each sample on which the firmware is further from the reference than correct code can be.
+
+    `outliers` says for each output how many of its elements may be.
+    """
     for sample, name in enumerate(expected.about.names):
         for index, (ours, theirs) in enumerate(zip(outputs, expected.outputs, strict=True)):
             errors = distance(ours[sample].ravel(), theirs[sample].ravel())
-            if errors.max() > tolerance(theirs[sample], expected.about.slack[index], expected.about.float_bound):
+            most = tolerance(theirs[sample], expected.about.slack[index], expected.about.float_bound)
+            if (errors > most).sum() > (outliers[index] if outliers else 0):
                 at = errors.argmax()
                 yield f"{name}: output {index}[{at}] is {ours[sample].flat[at]!s}, not {theirs[sample].flat[at]!s}"
                 break

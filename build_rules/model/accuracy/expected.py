@@ -13,7 +13,7 @@ from msgspec import Struct
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.base.signature import SelfTest, Tensor
-from build_rules.model.convert.interpreters import Reference, float_tolerance
+from build_rules.model.convert.interpreters import ELEMENTS_FOR_AN_OUTLIER, Reference, float_tolerance
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.samples.dataset import Sample, as_columns
@@ -35,6 +35,7 @@ class About(Struct, frozen=True):
     float_bound: float | None = None  # See Reference.
     threshold: float | None = None  # See `threshold` in samples/labels.py.
     gives_label: bool = False  # Likewise.
+    may_amplify: bool = False  # Whether the reference can `count_outliers`.
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,11 @@ def write_selftest(
         for index, array in enumerate(arrays):
             (folder / f"{stem}_{index}.bin").write_bytes(array.tobytes())
     pairs = zip(outputs, _slack(reference_model, as_columns([sample]), outputs, runtime), strict=True)
+    tolerances = tuple(tolerance(output, slack, reference.float_bound) for output, slack in pairs)
+    count = reference.count_outliers if any(y.size >= ELEMENTS_FOR_AN_OUTLIER for y in outputs) else None
     selftest = SelfTest(
-        tolerances=tuple(tolerance(output, slack, reference.float_bound) for output, slack in pairs),
+        tolerances=tolerances,
+        outliers=count(tolerances, as_columns([sample])) if count else (),
         sample=sample.name,
         classifier=reference_model.classifier,
         labels=reference_model.labels if reference_model.classifier else (),
@@ -160,5 +164,6 @@ def record_answers(
         float_bound=reference.float_bound,
         threshold=reference_model.threshold,
         gives_label=reference_model.gives_label,
+        may_amplify=bool(reference.count_outliers),
     )
     return Expected(about, inputs, outputs)

@@ -29,6 +29,7 @@ APPROXIMATE_STEPS = 24
 # At least this many steps of an int16 make one step of an int8 for the same values. An int16 is symmetric, and may have
 # room for twice their range, so they fill at least a quarter of it.
 INT16_STEPS_IN_INT8 = 64
+ELEMENTS_FOR_AN_OUTLIER = 100  # At most one in so many elements of an output may be beyond its tolerance.
 MICRO_ARENA_BYTES = 64 << 20
 
 
@@ -56,6 +57,8 @@ class Reference:
     trace: Callable[[Sequence[Array]], list[Intermediate]] | None = None
     # Returns `slack` for some samples, where it depends on them. See onnx_tail.py.
     measure_slack: Callable[[Sequence[Array]], tuple[float, ...]] | None = None
+    # Given each output's tolerance and some samples, how many of its elements may be beyond that. See onnx_tail.py.
+    count_outliers: Callable[[Sequence[float], Sequence[Array]], tuple[int, ...]] | None = None
 
     def run_all(self, columns: Sequence[Array]) -> list[Array]:
         """Run many samples. `columns` has one array for each input, with the samples along its first axis."""

@@ -5,31 +5,30 @@ as correct code may differ, and the rest of the model is run on them.
 
 The steps of an int16 output are far finer than the errors that earlier int8 layers pass on. So every integer of the
 model is moved by up to one step, which is about twice what another rounding does.
+
+Some deep models amplify a single other rounding, until a few elements are a hundred steps off. No two implementations
+of such a model agree more closely, so those "outliers" are counted.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from build_rules.base.errors import EdgeError
-from build_rules.model.convert.interpreters import (
-    APPROXIMATE_STEPS,
-    INT16_STEPS_IN_INT8,
-    onnx_reference,
-    onnx_values,
-    varying_onnx_tensors,
-)
-from build_rules.model.convert.onnx_edit import Replacement
-from build_rules.model.convert.onnx_file import fed_inputs, named_constants
+from build_rules.model.convert.interpreters import APPROXIMATE_STEPS, ELEMENTS_FOR_AN_OUTLIER, INT16_STEPS_IN_INT8
+from build_rules.model.convert.onnx_errors import Disturbed
+from build_rules.model.convert.onnx_file import named_constants
 from build_rules.model.convert.onnx_walk import operands
 from build_rules.model.convert.parity import distance
 from build_rules.model.samples.values import Array, spread
 
 _TRIALS = 16
 _MARGIN = 2  # Over the largest change in the trials, which see only some of the samples.
-_QUANTISED = ("int8", "uint8", "int16", "uint16")
+_OUTLIER_MARGIN = 3  # Likewise over the most outliers.
+_OTHER_ROUNDINGS = 1e-3  # The share of the integers that correct code may round the other way.
 
 
 def has_16_bits(content: bytes) -> bool:
@@ -40,42 +39,47 @@ def has_16_bits(content: bytes) -> bool:
 
 
 def measured_slack(content: bytes, slack: Sequence[float], columns: Sequence[Array]) -> tuple[float, ...]:
-    """Return `slack`, but for each of those outputs what some of these samples show."""
-    model = onnx.load_from_string(content)
-    graph, rows = model.graph, np.resize(spread(len(columns[0]), _TRIALS), _TRIALS)
-    samples = [[np.asarray(column[row]) for column in columns] for row in rows]
-    first = {value.name: array for value, array in zip(fed_inputs(graph), samples[0], strict=True)}
-    computed = sorted(varying_onnx_tensors(graph, list(first)) - first.keys())
-    integers = {name: x for name, x in onnx_values(model, first, computed).items() if x.dtype.name in _QUANTISED}
-    lasts = [_last_integers(graph, integers, y.name) for y in graph.output]
+    """Return `slack`, but for each float output that has none, and each int16 one, what some of these samples show."""
+    graph, model = onnx.load_from_string(content).graph, Disturbed(content, [column[0] for column in columns])
+    lasts = [_last_integers(graph, model.integers, y.name) for y in graph.output]
     is_tail = np.array([not given and _is_float(y) for given, y in zip(slack, graph.output, strict=True)])
-    is_wide = np.array([any(integers[name].itemsize > 1 for name in last) for last in lasts])
+    is_wide = np.array([any(model.integers[name].itemsize > 1 for name in last) for last in lasts])
     last = {name for names, wanted in zip(lasts, is_tail, strict=True) if wanted for name in names}
-    if not (moved := {name: x for name, x in integers.items() if is_wide.any() or name in last}):
-        return tuple(slack)
 
-    _add_errors(graph, moved)
-    generator, shaken = np.random.default_rng(0), onnx_reference(model.SerializeToString())
-
-    def run(sample: list[Array], steps: Mapping[str, int]) -> Sequence[Array]:
-        sizes = ((steps.get(name, 0), x.shape) for name, x in moved.items())
-        return shaken.run(
-            [*sample, *(np.asarray(generator.integers(-n, n + 1, shape), np.float32) for n, shape in sizes)]
-        )
-
-    def largest_changes(steps: Mapping[str, int]) -> Array:
-        """For each output, if each of these tensors is moved by up to so many steps."""
-        trials = (map(distance, run(x, steps), y) for x, y in zip(samples, exact, strict=True) if steps)
-        changes = [[np.max(change, where=np.isfinite(change), initial=0) for change in trial] for trial in trials]
+    def largest(names: Collection[str], steps: int) -> Array:
+        trials = _changes(model, columns, names, steps, 2 * steps / (2 * steps + 1))  # 0 is as likely as any other.
+        changes = [[np.max(each, where=np.isfinite(each), initial=0) for each in trial] for trial in trials]
         return np.asarray(np.max([[0] * len(slack), *changes], axis=0))
 
     try:
-        exact = [run(sample, {}) for sample in samples]
-        least = np.where(is_tail, largest_changes(dict.fromkeys(last, APPROXIMATE_STEPS)), slack)
-        drift = largest_changes(dict.fromkeys(integers if is_wide.any() else (), 1))
+        least = np.where(is_tail, largest(last, APPROXIMATE_STEPS), slack)
+        drift = largest(model.integers if is_wide.any() else (), 1)
     except EdgeError:  # The integers decide an index or a shape.
         return tuple(slack)
     return tuple(np.where(is_wide, np.clip(_MARGIN * drift, least, INT16_STEPS_IN_INT8 * least), least).tolist())
+
+
+def outlier_counts(content: bytes, tolerances: Sequence[float], columns: Sequence[Array]) -> tuple[int, ...]:
+    """For each output: how many elements of one sample correct code may put beyond its tolerance. Usually none."""
+    model, counts = Disturbed(content, [column[0] for column in columns]), np.zeros(len(tolerances), int)
+    with suppress(EdgeError):  # The integers decide an index or a shape.
+        for trial in _changes(model, columns, model.integers, 1, _OTHER_ROUNDINGS):
+            seen = [(change > most).sum() if most else 0 for change, most in zip(trial, tolerances, strict=True)]
+            limits = [change.size // ELEMENTS_FOR_AN_OUTLIER for change in trial]
+            counts = np.maximum(counts, np.minimum(_OUTLIER_MARGIN * np.array(seen), limits))
+    return tuple(counts.tolist())
+
+
+def _changes(
+    model: Disturbed, columns: Sequence[Array], names: Collection[str], steps: int, share: float
+) -> Iterator[list[Array]]:
+    """For each trial, how far random errors in these tensors move each element of each output."""
+    rows = np.sort(np.resize(spread(len(columns[0]), _TRIALS), _TRIALS if names else 0))
+    for row, repeats in groupby(rows):
+        sample = [np.asarray(column[row]) for column in columns]
+        exact = model.run(sample)
+        for _ in repeats:
+            yield list(map(distance, model.run(sample, model.errors(names, steps, share)), exact))
 
 
 def _is_float(value: onnx.ValueInfoProto) -> bool:
@@ -89,18 +93,3 @@ def _last_integers(graph: onnx.GraphProto, integers: Mapping[str, Array], output
         if (needed - integers.keys()).intersection(node.output):
             needed |= operands(node)
     return needed & integers.keys()
-
-
-def _add_errors(graph: onnx.GraphProto, tensors: Mapping[str, Array]) -> None:
-    """Give the graph a further input for each of these tensors, which is added to it with saturation."""
-    for name, array in tensors.items():
-        at, node = next((at, node) for at, node in enumerate(graph.node) if name in node.output)
-        exact, error, limits = f"{name} before its error", f"{name} error", np.iinfo(array.dtype)
-        node.output[list(node.output).index(name)] = exact
-        graph.input.append(helper.make_tensor_value_info(error, onnx.TensorProto.FLOAT, array.shape))
-        new = Replacement(onnx.NodeProto(output=[name]), {}, {})
-        total = new.add("Add", new.add("Cast", exact, to=onnx.TensorProto.FLOAT), error)
-        total = new.add("Min", new.add("Max", total, np.float32(limits.min)), np.float32(limits.max))
-        cast = helper.make_node("Cast", [total], [name], to=helper.np_dtype_to_tensor_dtype(array.dtype))
-        for each in reversed([*new.nodes, cast]):
-            graph.node.insert(at + 1, each)

@@ -56,10 +56,12 @@ def open_reference(model: Path, *, interpreted: bool = False) -> Reference:
 
 def _open_onnx(content: bytes, signature: Signature, interpreted: bool) -> Reference:
     from build_rules.model.convert.onnx_on_arm import as_on_arm
-    from build_rules.model.convert.onnx_tail import has_16_bits, measured_slack
+    from build_rules.model.convert.onnx_tail import has_16_bits, measured_slack, outlier_counts
 
     slack, is_fused = approximate_slack(signature), interpreted and signature.precision in ("int8", "dynamic")
     reference = onnx_reference(as_on_arm(content) if is_fused else content, slack)
-    if signature.precision == "int8" and (not (is_fused or all(slack)) or has_16_bits(content)):
-        return replace(reference, measure_slack=partial(measured_slack, content, slack))
-    return reference
+    is_wide = signature.precision == "int8" and has_16_bits(content)
+    if signature.precision != "int8" or (is_fused and not is_wide):
+        return reference
+    measure_slack = partial(measured_slack, content, slack) if is_wide or not all(slack) else None
+    return replace(reference, measure_slack=measure_slack, count_outliers=partial(outlier_counts, content))

@@ -25,6 +25,7 @@ class Entry:
     tensor: Tensor
     sample: str | None
     tolerance: float = 0.0
+    outliers: int = 0
     picture: Picture | None = None
     resize: str = ""
     table: str | None = None
@@ -73,7 +74,8 @@ def describe(description: Path, selftest: Path, exported: Path, preprocessing: P
     outputs = [Entry(tensor, None) for tensor in code.outputs]
     for index, tolerance in enumerate(test.tolerances):
         tensor = code.outputs[index]
-        outputs[index] = Entry(tensor, sample(f"output_{index}.bin", tensor), min(tolerance, sys.float_info.max))
+        file = sample(f"output_{index}.bin", tensor)
+        outputs[index] = Entry(tensor, file, min(tolerance, sys.float_info.max), test.outliers_of(index))
     labels = keep("labels.txt", "".join(f"{label}\n" for label in test.labels).encode()) if test.labels else None
     return TableModel(code.name, prefix, test, inputs, outputs, labels)
 

@@ -26,6 +26,7 @@ typedef struct {
     uint32_t elements;
     const void *values;
     float tolerance;
+    uint32_t outliers; /* How many elements may be beyond the tolerance, in a model that amplifies rounding. */
 } edge_expected;
 
 typedef struct {

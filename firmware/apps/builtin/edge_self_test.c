@@ -85,8 +85,10 @@ static void report_class(const edge_model *model, edge_verdict *verdict) {
 
 static bool check_outputs(const edge_model *model, edge_verdict *verdict) {
     for (uint32_t output = 0; output < model->sizes->output_count; output++) {
-        for (uint32_t i = 0; i < model->expected[output].elements; i++) {
-            if (!agrees(&model->expected[output], model->output((int)output), i)) {
+        const edge_expected *expected = &model->expected[output];
+
+        for (uint32_t i = 0, outliers = 0; i < expected->elements; i++) {
+            if (!agrees(expected, model->output((int)output), i) && ++outliers > expected->outliers) {
                 ADD_WORDS(verdict, "FAILED: element %u of output %u is not the reference's", (unsigned)i,
                           (unsigned)output);
                 return false;

@@ -35,6 +35,7 @@ typedef struct {
     double scale, zero_point;
     const char *sample; /* The file with its self-test values; NULL for an output with no reference. */
     double tolerance;
+    size_t outliers; /* How many elements may be beyond the tolerance, in a model that amplifies rounding. */
     edge_feed feed;
 } edge_tensor;
 

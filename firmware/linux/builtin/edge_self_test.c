@@ -12,10 +12,11 @@ static bool output_agrees(const edge_model *model, int index) {
     uint8_t *expected = edge_bundled(tensor->sample, tensor->bytes);
     bool agrees = true;
 
-    for (size_t i = 0; i < tensor->elements && agrees; i++) {
+    for (size_t i = 0, outliers = 0; i < tensor->elements && agrees; i++) {
         const double got = edge_element(tensor, values, i), want = edge_element(tensor, expected, i);
 
         agrees = got == want || (isnan(got) && isnan(want)) || fabs(got - want) <= tensor->tolerance;
+        agrees = agrees || ++outliers <= tensor->outliers;
         if (!agrees) {
             printf("FAILED: element %zu of output %d is %.9g, and the reference's is %.9g", i, index, got, want);
         }

@@ -95,9 +95,9 @@ def divide(d, x):
     return d.net.node("DIV", [x, divisor], d.net.like(x), "DivOptions")
 
 
-def quantize(d, x):
+def quantize(d, x, by=None):
     """To another scale, directly or by way of another type."""
-    reals, between = d.reals(x), d.choice([None, *_NEIGHBOURS[d.dtype]])
+    reals, between = d.reals(x), by or d.choice([None, *_NEIGHBOURS[d.dtype]])
     if between == "int32":
         x = d.net.quantize(x, between, x.scales[0] / d.rng.uniform(3, 50), 0)
     elif between:

@@ -1,0 +1,151 @@
+"""Judges a firmware whose outputs have a few elements beyond the tolerance, as a deep quantised ONNX model can give.
+
+Such outliers are allowed only if onnxruntime has them too when a few of its roundings change. That proves nothing about
+the firmware, so its layers are then checked one by one: onnxruntime continues from the firmware's own tensors, and no
+error can grow.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from build_rules.base.outline import OutlinedCode
+from build_rules.base.text import printable
+from build_rules.model.accuracy import compare
+from build_rules.model.accuracy.expected import Expected, tolerance
+from build_rules.model.convert.interpreters import APPROXIMATE_STEPS, INT16_STEPS_IN_INT8
+from build_rules.model.convert.parity import distance
+from build_rules.model.samples.values import Array
+from build_rules.platforms.devices.client import RefusedError
+from build_rules.platforms.devices.device import Device
+from build_rules.verify.served import Running
+from build_rules.verify.wrong_layer import layer_outputs
+
+_FEW_STEPS = 2  # Of an int8. A layer's own rounding moves an element by one.
+_SAME = 0.25  # The mean distance in steps, up to which two tensors are taken for the same.
+_TRIALS = 3
+
+
+class Verdict(NamedTuple):
+    wrong: list[str]  # A line for each sample that differs.
+    remark: str = ""
+
+
+class Traced(NamedTuple):
+    """The output of one layer of the firmware."""
+
+    layer: int
+    values: Array
+    kept: Array  # Which of the model's elements it holds.
+
+
+def judge(
+    device: Running, index: int, code: OutlinedCode, model: Path, outputs: Sequence[Array], expected: Expected
+) -> Verdict:
+    wrong = list(compare.mismatches(outputs, expected))
+    if not wrong or not expected.about.may_amplify:
+        return Verdict(wrong)
+    from build_rules.model.convert.onnx_tail import outlier_counts
+
+    content, tolerances = model.read_bytes(), list(map(tolerance, expected.outputs, expected.about.slack))
+    if wrong := list(compare.mismatches(outputs, expected, outlier_counts(content, tolerances, expected.inputs))):
+        return Verdict(wrong)
+    remark = "the model amplifies rounding, so a few elements are beyond the tolerance, as between runs of onnxruntime"
+    at = compare.worst_sample(outputs, code.outputs, expected)
+    sample = [column[at] for column in expected.inputs]
+    if not (traced := _trace(device, index, code, sample)):
+        return Verdict([], remark=f"{remark}; its layers were not checked, since this firmware cannot show them")
+    checked, fault = follow(content, code, sample, traced, [column[at] for column in outputs], tolerances)
+    if fault:
+        return Verdict([f"{expected.about.names[at]}: {fault}"])
+    return Verdict([], remark=f"{remark}; {checked} of its {len(code.layers)} layers were checked one by one")
+
+
+def _trace(device: Running, index: int, code: OutlinedCode, sample: Sequence[Array]) -> list[Traced]:
+    written = [each for each in layer_outputs(code) if each[1] in ("int8", "uint8", "int16")]
+    if not written or not isinstance(device, Device):
+        return []
+    parts = [(buffer.first, buffer.offset, buffer.bytes) for buffer, _, _ in written]
+    try:
+        contents = device.trace(index, [array.tobytes() for array in sample], parts)
+    except RefusedError:
+        return []  # The project has its own copy of the built-in app of 0.1.0, which cannot pause a run.
+    pairs = zip(written, contents, strict=True)
+    return [Traced(buffer.first, np.frombuffer(data, dtype), kept) for (buffer, dtype, kept), data in pairs]
+
+
+def follow(
+    content: bytes,
+    code: OutlinedCode,
+    sample: Sequence[Array],
+    traced: Sequence[Traced],
+    outputs: Sequence[Array],
+    tolerances: Sequence[float],
+) -> tuple[int, str]:
+    """Return how many layers were compared, and what does not follow from the firmware's earlier tensors, if any."""
+    from build_rules.model.convert.onnx_errors import Disturbed
+
+    model, fixed, layers = Disturbed(content, sample, watched=True), dict[str, Array](), dict[str, int]()
+    results = model.run(sample)
+    for each in traced:
+        free = {name: x for name, x in zip(model.integers, results[len(outputs) :], strict=True) if name not in fixed}
+        if found := _counterparts(each, free, must_have=code.layers[each.layer].macs > 0):
+            fixed, layers = fixed | found, layers | dict.fromkeys(found, each.layer)
+            results = model.run(sample, fixed=fixed)
+
+    # A tensor within a fused layer or a chain cannot be traced. What another rounding there may do is measured.
+    moved = np.zeros(len(results))
+    for _ in range(_TRIALS):
+        changes = map(distance, model.run(sample, model.errors(model.integers.keys() - fixed, 1), fixed), results)
+        moved = np.maximum(moved, [np.max(each, where=np.isfinite(each), initial=0) for each in changes])
+
+    position = {name: at for at, name in enumerate(model.integers, len(outputs))}
+    for name, number in layers.items():
+        error, layer = distance(fixed[name], results[position[name]]).max(), code.layers[number]
+        if error > max(_FEW_STEPS * _unit(fixed[name]), 1 + 2 * moved[position[name]]):
+            return (
+                0,
+                f"layer {number} ({layer.kind}) is {error:g} steps from what its inputs give: {printable(layer.name)}",
+            )
+    for at, (ours, most) in enumerate(zip(outputs, tolerances, strict=True)):
+        allowed = np.clip(2 * moved[at], most * _FEW_STEPS / APPROXIMATE_STEPS, most)
+        if (error := distance(ours.ravel(), results[at].ravel()).max()) > allowed:
+            return 0, f"output {at} is {error:g} from what the firmware's last tensors give"
+    return len(set(layers.values())), ""
+
+
+def _counterparts(traced: Traced, tensors: dict[str, Array], *, must_have: bool) -> dict[str, Array]:
+    """The tensors of the model that a layer's output stands for, with the firmware's values in them.
+
+    A layer such as a change of scale may have none. One with weights is known even through a large fault.
+    """
+    ours, best, found = _signed(traced.values), np.inf, dict[str, Array]()
+    for name, theirs in tensors.items():
+        for positions in _layouts(theirs, traced):
+            flat = _signed(theirs).ravel()
+            error = np.abs(flat[positions] - ours).mean()
+            near = _SAME * max(_unit(theirs), np.abs(ours - ours.mean()).mean()) if must_have else _SAME
+            if error <= min(best, near):
+                flat[positions] = ours
+                values = (flat - _signed(np.zeros(1, theirs.dtype))).astype(theirs.dtype).reshape(theirs.shape)
+                found, best = (found if error == best else {}) | {name: values}, error
+    return found
+
+
+def _layouts(theirs: Array, traced: Traced) -> Iterator[Array]:
+    """Where the layer's elements may lie in a tensor. The compiler may have moved its channels to the end, or back."""
+    if (theirs.size, theirs.itemsize) == (traced.kept.size, traced.values.itemsize):
+        at = np.arange(theirs.size).reshape(theirs.shape)
+        orders = (at, np.moveaxis(at, 1, -1), np.moveaxis(at, -1, 1)) if at.ndim > 2 else (at,)
+        yield from (each.ravel()[traced.kept] for each in orders)
+
+
+def _signed(integers: Array) -> Array:
+    """The compiler stores an unsigned integer minus half of its range."""
+    return integers.astype(np.int32) - (2 ** (8 * integers.itemsize - 1) if integers.dtype.kind == "u" else 0)
+
+
+def _unit(integers: Array) -> int:
+    return INT16_STEPS_IN_INT8 if integers.itemsize > 1 else 1

@@ -1,0 +1,69 @@
+"""`verify` of a model that amplifies one other rounding. The firmware is onnxruntime, with chosen errors."""
+
+import numpy as np
+import pytest
+
+from build_rules.base.outline import BufferOutline, LayerOutline, OutlinedCode
+from build_rules.model.accuracy.expected import About, Expected
+from build_rules.model.convert.onnx_errors import Disturbed
+from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.platforms.devices.device import Device
+from build_rules.verify.amplified import judge
+from tests.onnx_models import Qdq
+
+SIZE = 20_000
+SAMPLES = np.random.default_rng(0).normal(0, 0.03, (1, SIZE)).astype(np.float32)
+
+
+def chain(folder, gain):
+    """With a high gain, one step of the first tensor is about 40 of the last."""
+    net = Qdq()
+    x = net.pair(net("Mul", net.pair(net.input(SIZE), 0.03, 0), 1.3), 0.03, 0)
+    return net.save(folder, net.quantize(net("Mul", x, gain), 0.03, 0))
+
+
+class Firmware(Device):
+    def __init__(self, path, errors):
+        """`errors` has the size and the number of errors in each layer's output."""
+        model = Disturbed(path.read_bytes(), SAMPLES[:1], watched=True)
+        added = [size * (np.arange(SIZE) < count) for size, count in errors]
+        output, *exact = model.run(SAMPLES[:1], dict(zip(model.integers, added, strict=True)))
+        self.outputs = [output[np.newaxis]]
+        self.tensors = [np.clip(x + error, -128, 127).astype(np.int8) for x, error in zip(exact, added, strict=True)]
+
+    def trace(self, index, inputs, parts):
+        return [self.tensors[layer].tobytes() for layer, _, _ in parts]
+
+
+def verdict(path, *errors, traces=True):
+    signature, reference, firmware = read_signature(path), open_reference(path), Firmware(path, errors)
+    layers = tuple(LayerOutline(name, "lookup", "", (), (f"int8[{SIZE}]",), 0, 0) for name in ("one", "two", "three"))
+    buffers = tuple(BufferOutline("", "tensor", 0, SIZE, at, at + 1) for at in range(3))
+    code = OutlinedCode("m", signature.inputs, signature.outputs, 0, 0, layers, buffers)
+    about = About("onnxruntime", signature.outputs, reference.slack, False, ["a"], [None], may_amplify=True)
+    expected = Expected(about, [SAMPLES], reference.run_all([SAMPLES]))
+    return judge(firmware if traces else None, 0, code, path, firmware.outputs, expected)
+
+
+NONE = 0, 0
+
+
+def test_outliers_that_come_from_rounding_pass_with_a_remark(tmp_path):
+    path = chain(tmp_path, 30.0)
+    wrong, remark = verdict(path, (1, 20), NONE, NONE)
+    assert not wrong
+    assert remark.startswith("the model amplifies rounding")
+    assert remark.endswith("3 of its 3 layers were checked one by one")
+    assert "its layers were not checked" in verdict(path, (1, 20), NONE, NONE, traces=False).remark
+    assert verdict(path, NONE, NONE, NONE) == ([], "")
+
+
+def test_a_fault_in_a_few_elements_is_found_and_its_layer_is_named(tmp_path):
+    (line,), _ = verdict(chain(tmp_path, 30.0), (1, 20), (3, 2), NONE)
+    assert line == "a: layer 1 (lookup) is 3 steps from what its inputs give: two"
+
+
+@pytest.mark.parametrize(("gain", "errors"), [(30.0, [(1, 190), NONE, NONE]), (1.1, [NONE, NONE, (30, 1)])])
+def test_there_may_be_only_about_as_many_outliers_as_the_reference_has_itself(gain, errors, tmp_path):
+    (line,), _ = verdict(chain(tmp_path, gain), *errors)
+    assert line.startswith("a: output 0[")
