@@ -24,7 +24,7 @@ from build_rules.verify.served import Running
 from build_rules.verify.wrong_layer import layer_outputs
 
 _FEW_STEPS = 2  # Of an int8. A layer's own rounding moves an element by one.
-_SAME = 0.25  # The mean distance in steps, up to which two tensors are taken for the same.
+_SAME = 0.25  # Two tensors may be the same if their mean distance is under this share of their spread.
 _TRIALS = 3
 
 
@@ -52,7 +52,7 @@ def judge(
     content, tolerances = model.read_bytes(), list(map(tolerance, expected.outputs, expected.about.slack))
     if wrong := list(compare.mismatches(outputs, expected, outlier_counts(content, tolerances, expected.inputs))):
         return Verdict(wrong)
-    remark = "the model amplifies rounding, so a few elements are beyond the tolerance, as between runs of onnxruntime"
+    remark = "the model amplifies rounding, so a few elements may be beyond the tolerance"
     at = compare.worst_sample(outputs, code.outputs, expected)
     sample = [column[at] for column in expected.inputs]
     if not (traced := _trace(device, index, code, sample)):
@@ -91,7 +91,7 @@ def follow(
     results = model.run(sample)
     for each in traced:
         free = {name: x for name, x in zip(model.integers, results[len(outputs) :], strict=True) if name not in fixed}
-        if found := _counterparts(each, free, must_have=code.layers[each.layer].macs > 0):
+        if found := _counterparts(each, free):
             fixed, layers = fixed | found, layers | dict.fromkeys(found, each.layer)
             results = model.run(sample, fixed=fixed)
 
@@ -116,22 +116,29 @@ def follow(
     return len(set(layers.values())), ""
 
 
-def _counterparts(traced: Traced, tensors: dict[str, Array], *, must_have: bool) -> dict[str, Array]:
+def _counterparts(traced: Traced, tensors: dict[str, Array]) -> dict[str, Array]:
     """The tensors of the model that a layer's output stands for, with the firmware's values in them.
 
-    A layer such as a change of scale may have none. One with weights is known even through a large fault.
+    There are none if the compiler has already brought it to another scale, as for a concatenation.
     """
-    ours, best, found = _signed(traced.values), np.inf, dict[str, Array]()
+    ours, found = _signed(traced.values), dict[str, Array]()
+    best = _SAME * max(1, np.abs(ours - ours.mean()).mean())
     for name, theirs in tensors.items():
         for positions in _layouts(theirs, traced):
             flat = _signed(theirs).ravel()
             error = np.abs(flat[positions] - ours).mean()
-            near = _SAME * max(_unit(theirs), np.abs(ours - ours.mean()).mean()) if must_have else _SAME
-            if error <= min(best, near):
+            if error <= best and _trend(ours, flat[positions]) <= _unit(theirs):
                 flat[positions] = ours
                 values = (flat - _signed(np.zeros(1, theirs.dtype))).astype(theirs.dtype).reshape(theirs.shape)
                 found, best = (found if error == best else {}) | {name: values}, error
     return found
+
+
+def _trend(ours: Array, theirs: Array) -> float:
+    """The largest part of their difference that another scale and zero point would explain."""
+    centred, errors = (ours + theirs) / 2 - (ours + theirs).mean() / 2, ours - theirs
+    slope = centred @ errors / max(centred @ centred, 1)
+    return float(np.abs(slope * centred + errors.mean()).max())
 
 
 def _layouts(theirs: Array, traced: Traced) -> Iterator[Array]:

@@ -15,6 +15,8 @@ CASES = {
     "int8_exact": ("int8", [-128, 5, -1], [-128, 5, -1], 0, True, 1),
     "int8_off_by_one": ("int8", [7, 5, -1], [7, 5, 0], 0, False, 0),
     "int8_tolerated": ("int8", [7, 5, -1], [7, 5, 0], 1, True, 0),
+    "one_outlier": ("int8", [7, 5, -99], [7, 5, 0], 1, True, 0),
+    "one_outlier_too_many": ("int8", [9, 5, -99], [7, 5, 0], 1, False, 0),
     "int8_no_wrap": ("int8", [0, 0, 127], [0, 0, -128], 1, False, 2),
     "uint8_tie": ("uint8", [3, 200, 200], [3, 200, 200], 0, True, 1),
     "int16": ("int16", [-300, 2, 256], [-300, 2, 254], 1.9, False, 2),
@@ -34,7 +36,8 @@ def verdicts(workshop):
     models = []
     for name, (dtype, computed, expected, tolerance, _, _) in CASES.items():
         computed, expected = (np.array(values, dtype).tobytes() for values in (computed, expected))
-        test = SelfTest((tolerance, 0), "made up", classifier=True, labels=LABELS, true_class=1)
+        outliers = (1, 0) if "outlier" in name else ()
+        test = SelfTest((tolerance, 0), "made up", classifier=True, labels=LABELS, true_class=1, outliers=outliers)
         models.append(Probe(name, len(computed), 100, dtype=dtype, computed=computed, expected=expected, test=test))
     with workshop.build(models).device() as device:
         return dict(zip(CASES, device.self_tests(), strict=True))

@@ -1,5 +1,7 @@
 """`verify` of a model that amplifies one other rounding. The firmware is onnxruntime, with chosen errors."""
 
+import subprocess
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.platforms.devices.device import Device
 from build_rules.verify.amplified import judge
 from tests.onnx_models import Qdq
+from tests.projects import Project
 
 SIZE = 20_000
 SAMPLES = np.random.default_rng(0).normal(0, 0.03, (1, SIZE)).astype(np.float32)
@@ -67,3 +70,20 @@ def test_a_fault_in_a_few_elements_is_found_and_its_layer_is_named(tmp_path):
 def test_there_may_be_only_about_as_many_outliers_as_the_reference_has_itself(gain, errors, tmp_path):
     (line,), _ = verdict(chain(tmp_path, gain), *errors)
     assert line.startswith("a: output 0[")
+
+
+@pytest.mark.slow
+def test_firmware_that_rounds_a_few_inputs_the_other_way_passes_verify_and_its_self_tests(tmp_path):
+    """onnxruntime takes a half to the even step, and the firmware away from zero."""
+    project, net, samples = Project(tmp_path / "project"), Qdq(), SAMPLES[:, :5000] / 0.03
+    samples[:, :5] = 0.5
+    x = net.pair(net("Mul", net.pair(net.input(5000), 1.0, 0), 40.0), 1.0, 0)
+    project.write("models/m.onnx", net.save(tmp_path, net.quantize(x, 1.0, 0)).read_bytes())
+    np.save(project / "models/x.npy", samples)
+    project.write("models/m.toml", 'source = "m.onnx"\ndata.test = "x.npy"')
+    project.write("targets/t.toml", 'board = "esp32c3"\nmodels = ["m"]')
+    assert "m: the model amplifies rounding" in project.doit("verify:t", "export:t")
+    files = [file for file in (project / "build/t/export").rglob("*") if file.suffix in (".c", ".S")]
+    folders = {f"-I{file.parent}" for file in (project / "build/t/export").rglob("*.h")}
+    subprocess.run(["cc", *folders, *files, "-lm", "-o", tmp_path / "test"], check=True)
+    subprocess.run([tmp_path / "test"], check=True)
