@@ -111,10 +111,6 @@ MAKERS = {
         **_quantised("int8"),
         **control_makers.MAKERS["int8"],
         "CIRCULAR_BUFFER": Maker(state.circular_buffer, "move", 0.3),
-        **{
-            f"QUANTIZE by way of {each}": Maker(partial(arithmetic.quantize, by=each), "element", 0.1)
-            for each in ("int32", "uint8")
-        },
         "SOFTMAX to int16": Maker(arithmetic.fine_softmax, "last"),
         **_on_shapes("ADD", "CAST", "CONCATENATION", "EXPAND_DIMS", "FLOOR_DIV", "GATHER", "MUL", "REDUCE_PROD"),
         **_on_shapes("RESHAPE", "SLICE", "SQUEEZE", "SUB"),

@@ -95,14 +95,18 @@ def divide(d, x):
     return d.net.node("DIV", [x, divisor], d.net.like(x), "DivOptions")
 
 
-def quantize(d, x, by=None):
-    """To another scale, directly or by way of another type."""
-    reals, between = d.reals(x), by or d.choice([None, *_NEIGHBOURS[d.dtype]])
-    if between == "int32":
-        x = d.net.quantize(x, between, x.scales[0] / d.rng.uniform(3, 50), 0)
-    elif between:
-        x = d.net.quantize(x, between, *d.fitted(reals, between))
-    return d.net.quantize(x, d.dtype, *d.fitted(reals, d.dtype))
+def quantize(d, x):
+    """To another scale: directly, and by way of each other type."""
+    reals = d.reals(x)
+
+    def by_way_of(between):
+        grid = (x.scales[0] / d.rng.uniform(3, 50), 0) if between == "int32" else d.fitted(reals, between or d.dtype)
+        y = d.net.quantize(x, between, *grid) if between else x
+        result = d.net.quantize(y, d.dtype, *d.fitted(reals, d.dtype))
+        d.evaluate()  # Each may need another reference.
+        return result
+
+    return list(map(by_way_of, (None, *_NEIGHBOURS[d.dtype])))
 
 
 def dequantize(d, x):
