@@ -122,7 +122,10 @@ def cases(folder: Path) -> dict[str, Callable[[], Case]]:
             corpus / "nncase/yolox_nano_224.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), boxes_kept
         ),
         "mobilenet2": lambda: Case(folder / "mobilenetv2_100.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), agreement),
-        "mobilenet3": lambda: Case(
+        "mobilenet3-large": lambda: Case(
+            folder / "mobilenetv3_large_100.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), agreement
+        ),
+        "mobilenet3-small": lambda: Case(
             folder / "mobilenetv3_small_100.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), agreement
         ),
         "mobilenet1": lambda: Case(

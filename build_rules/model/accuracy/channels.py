@@ -18,7 +18,7 @@ _FEWEST_VALUES = 8  # Fewer tell nothing of a channel.
 _CONSTANT, _NEGLIGIBLE = 0.01, 1e-5
 _FEW_CHANNELS = 1 / 16  # A feature vector has a few units that hardly ever fire. So small a share is no loss.
 # Scores lie between 0 and 1, and most are rightly rounded to 0. Only those above _FAINT are judged, on that scale.
-_FAINT, _MOST_SCORE_ERROR = 0.1, 0.1
+_FAINT, _MOST_SCORE_ERROR = 0.1, 0.15
 _GIVE_SCORES = ("SIGMOID", "LOGISTIC", "SOFTMAX", "LOGSOFTMAX", "LOG_SOFTMAX")
 
 

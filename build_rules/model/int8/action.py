@@ -93,10 +93,11 @@ def to_int8(
         else:
             trial = checked
         traced = [samples[at] for at in _some(original, outcome.held_out or range(len(samples)), _MOST_TRACED)]
+        on_calibration = checked.compare(deployed)
         findings = Findings(
             calibration_samples=len(samples),
             steps=outcome.steps,
-            comparison=_with_lost_channels(trial.compare(deployed), checked.compare(deployed)),
+            comparison=_with_lost_channels(trial.compare(deployed), on_calibration),
             layers=tuple(_layers(source, deployed, outcome, traced)),
             int16=cost.widening(outcome, samples[0]),
         )
@@ -104,7 +105,7 @@ def to_int8(
         misses = missed(deployed)
 
     report.write_bytes(json_bytes(findings))
-    warnings += [*outcome.warnings, *messages.warnings(findings, outcome, settings, toml)]
+    warnings += [*outcome.warnings, *messages.warnings(findings, on_calibration, outcome, settings, toml)]
     advice = messages.advice(outcome, settings, toml)
     if misses:
         what = 'int16 = "auto" cannot meet the [verify] gates, so `verify` will fail'

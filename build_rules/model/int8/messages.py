@@ -57,7 +57,9 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
             yield f'  the output "{output.name}" is off by {share:.1%} of its signal, and by {most:.3g} at most'
 
 
-def warnings(findings: Findings, outcome: Outcome, settings: Quantise, file: str) -> Iterator[str]:
+def warnings(
+    findings: Findings, on_calibration: Comparison, outcome: Outcome, settings: Quantise, file: str
+) -> Iterator[str]:
     """`file` is the model's TOML file."""
     assert findings.comparison
     joins = [join for join in outcome.joins if join.is_lost]
@@ -76,8 +78,12 @@ def warnings(findings: Findings, outcome: Outcome, settings: Quantise, file: str
         if (types := [f'"{name}" {dtype}' for name, dtype in ports.items() if name not in named])
         if getattr(settings, key) is None
     ]
+    changed = _changed_classes(findings.comparison)
+    if not changed and findings.comparison.data != "test":  # The held-out samples may be too few to show it.
+        changed = _changed_classes(on_calibration)
+    losses = list(filter(None, [changed, *(output.loss() for output in findings.comparison.outputs)]))
     # If a join is lost, its noise hides that of all other layers, so it must be mended first.
-    if losses := [] if joins else list(_losses(findings.comparison)):
+    if losses and not joins:
         details = filter(None, [*losses[1:_OUTPUTS_SHOWN], _culprits(findings.layers)])
         fix = "; and ".join(better) or advice(outcome, settings, file)
         yield str(EdgeError(losses[0], details=details, fix=fix))
@@ -85,19 +91,19 @@ def warnings(findings: Findings, outcome: Outcome, settings: Quantise, file: str
         yield str(EdgeError("other types would suit the firmware's inputs or outputs", fix="; and ".join(better)))
 
 
-def _losses(comparison: Comparison) -> Iterator[str]:
+def _changed_classes(comparison: Comparison) -> str:
     agreement, accuracy, count = comparison.top1_agreement, comparison.accuracy, comparison.samples
     drop = (comparison.float_accuracy or 0) - (accuracy or 0)
     if drop > _MOST_ACCURACY_LOST and round(drop * count) >= _FEWEST_CHANGES:
-        yield f"quantisation lowers the accuracy from {comparison.float_accuracy:.1%} to {accuracy:.1%}"
-    elif (
+        return f"quantisation lowers the accuracy from {comparison.float_accuracy:.1%} to {accuracy:.1%}"
+    if (
         agreement is not None
         and agreement < (_LEAST_AGREEMENT if accuracy is None else _LEAST_AGREEMENT_IF_ACCURATE)
         and (changes := round((1 - agreement) * count)) >= _FEWEST_CHANGES
         and any(output.relative_error > _HARMLESS_ERROR for output in comparison.outputs)
     ):
-        yield f"quantisation changes the top class of {changes} of {count} samples"
-    yield from (output.loss() for output in comparison.outputs if output.lost)
+        return f"quantisation changes the top class of {changes} of {count} {comparison.data} samples"
+    return ""
 
 
 def _culprits(layers: Sequence[LayerError]) -> str:

@@ -126,6 +126,13 @@ def test_without_readable_test_data_the_figures_come_from_samples_that_were_not_
     assert [warning.partition(":")[0] for warning in result.warnings] == ["the test data is left out of the comparison"]
 
 
+def test_a_loss_shows_even_if_only_two_samples_are_held_out(quantise, tmp_path):
+    np.save("c.npy", normal(4, 11, 8))
+    result, found = quantise(classifier(tmp_path / "m.onnx", outlier=1000))
+    assert found["comparison"]["samples"] == 2
+    assert re.search(r"changes the top class of \d+ of 11 calibration samples", result.warnings[-1])
+
+
 def test_a_concatenation_that_loses_its_scores_is_named_and_auto_keeps_them(quantise, tmp_path):
     source, deployed, samples = detector(tmp_path / "m.onnx"), tmp_path / "deployed.onnx", normal(4, 20, 8)
     result, _ = quantise(source)
