@@ -21,10 +21,12 @@ def measure(
     plan: LinkPlan,
     budget: dict[str, int],
     prefixes: list[str],
+    may_have_less_code: bool,
 ) -> None:
     """Write the Room that suits each of the `apps`, or null if the arenas fit their region as they are.
 
     The heap and the budget are for the first app. A second one is the harness, which must run the same plan.
+    With `may_have_less_code`, the code must fit its region too.
     """
     elves = [Path(f"trial-{number}.elf") for number in range(len(apps))]
     links = zip(apps, elves, (plan, replace(plan, heap=0)), strict=False)
@@ -39,4 +41,6 @@ def measure(
         (region,) = (each for each in analysis.regions if each.name == names[0])
         fits &= arena_bytes(analysis, region, prefixes) <= rooms[-1].sizes[0]
     least = tuple(map(min, zip(*(each.sizes for each in rooms), strict=True)))
-    room.write_bytes(msgspec.json.encode(None if fits else Room(least, any(each.holds_code for each in rooms))))
+    code_is_over = may_have_less_code and any(each.code_is_over for each in rooms)
+    found = Room(least, any(each.holds_code for each in rooms), code_is_over)
+    room.write_bytes(msgspec.json.encode(None if fits and not code_is_over else found))

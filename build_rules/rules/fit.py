@@ -61,6 +61,7 @@ def fitting_steps(target: Target, generate: Step) -> Iterator[Step]:
             ),
             "budget": dict(target.memory.budget),
             "prefixes": [model.prefix for model in target.models],
+            "may_have_less_code": target.prefer == "ram",
         },
         tools=toolchain,
         part_of=f"firmware:{name}",

@@ -63,9 +63,10 @@ def kernels_of(models: Mapping[str, Path], space: Space, logged: Mapping[str, Sc
             kernels[each.key] = replace(known, models=users, candidates=(known.candidates[0], *common))
             layers.setdefault(each.key, []).extend(each.layers)
     for key, kernel in kernels.items():
-        if not space.cpu and key in logged and _suits(logged[key], layers[key], space):
-            added = () if logged[key] in kernel.candidates else (logged[key],)
-            kernels[key] = replace(kernel, candidates=(*kernel.candidates, *added), logged_holds=True)
+        found = schedules.nearest_key(key, logged)
+        if not space.cpu and found and _suits(logged[found], layers[key], space):
+            candidates = (*kernel.candidates, *[logged[found]] * (logged[found] not in kernel.candidates))
+            kernels[key] = replace(kernel, candidates=candidates, logged_holds=True, former_key=found * (found != key))
     return list(kernels.values())
 
 

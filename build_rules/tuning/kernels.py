@@ -16,6 +16,7 @@ class Kernel(Struct, frozen=True):
     macs: int
     candidates: tuple[Schedule, ...]  # The default schedule first, then the others, most promising first.
     logged_holds: bool = False  # Whether the compiler vouches for the log's schedule, whatever the default was then.
+    former_key: str = ""  # The key under which the log has it, if other layers have joined it since.
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,9 @@ def review(log: Log, kernels: Sequence[Kernel], board: str) -> Review:
     if log.board != board:
         return Review({}, [f'it was measured on "{log.board}", and the board is "{board}", so it is not used'])
     schedules, outdated = {}, []
-    for kernel in kernels:
-        if (entry := log.kernels.get(kernel.key)) is None:
+    keys = [kernel.former_key or kernel.key for kernel in kernels]
+    for kernel, key in zip(kernels, keys, strict=True):
+        if (entry := log.kernels.get(key)) is None:
             continue
         if entry.schedule in (kernel.candidates[0], entry.default_schedule):
             continue  # Tuning found nothing better than the default.
@@ -39,7 +41,6 @@ def review(log: Log, kernels: Sequence[Kernel], board: str) -> Review:
             schedules[kernel.key] = entry.schedule
         else:
             outdated.append(kernel.key)
-    keys = [kernel.key for kernel in kernels]
     findings = {
         "`prefer`, the backend or doit-edge has changed the choices for {}, so the default is used": outdated,
         "it has no entry for {}, so the default is used": [key for key in keys if key not in log.kernels],

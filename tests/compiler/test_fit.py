@@ -8,7 +8,8 @@ import pytest
 
 from build_rules.compiler.frontends.load import load_graph
 from build_rules.compiler.plan.fit import Fitter
-from tests.compiler.host import Compiled, tflite_micro
+from tests.compiler.host import Compiled, assert_close, tflite_micro
+from tests.compiler.onnx_models import node, normal, save_onnx
 from tests.tflite_models import Net
 
 pytestmark = pytest.mark.slow
@@ -68,3 +69,17 @@ def test_a_model_that_fits_neither_region_uses_both(path, tmp_path):
 def test_a_second_region_is_left_free_if_the_first_is_enough(path):
     fitter = Fitter(load_graph(path), "xtensa")
     assert fitter.within(*fitter.within().regions, 10**6) == fitter.within()
+
+
+def test_the_smallest_plan_overwrites_nothing_if_that_packs_better(tmp_path):
+    """In place, each convolution has a lower peak, but its large band fits no gap that the pools leave."""
+    nodes = [
+        node("Conv", "x first", "a", pads=[1, 1]),
+        node("MaxPool", "a", "b", kernel_shape=[2], strides=[2]),
+        node("Conv", "b second", "c", pads=[1, 1]),
+        node("MaxPool", "c", "y", kernel_shape=[2], strides=[2]),
+    ]
+    weights = {"first": normal(32, 16, 3), "second": normal(64, 32, 3)}
+    path = save_onnx(tmp_path, nodes, {"x": (1, 16, 16)}, weights)
+    model = assert_close(path, tmp_path, prefer="ram")
+    assert model.code.arena_bytes <= 3888  # What it took before there were line buffers.

@@ -139,3 +139,27 @@ def test_the_fixes_for_too_much_code_and_for_too_many_weights_are_enough(project
     project.doit()
     project.add_target("t", ["m"], f"{fix}\nmemory.budget.iram0_0_seg = 5000")
     assert "fix: raise the budget" in project.fails()
+
+
+@pytest.mark.parametrize(("board", "region"), [("esp32", "iram0_0_seg"), ("esp32c3", "dram0_0_seg")])
+def test_the_smallest_plan_does_without_chains_if_their_code_breaks_a_budget(board, region, project):
+    net = Net()
+    x = net.input((1, 14, 4, 1))
+    for channels in (12, 10, 14, 9, 11, 2):
+        x = net.conv(x, channels, (5, 3))
+    project.write("models/m.tflite", net.build(x))
+    target = f'board = "{board}"\nmodels = ["m"]\nprefer = "ram"'
+    project.write("targets/t.toml", target)
+    project.doit("memory:t")
+    assert "chain_1();" in (project / "build/t/codegen/m.c").read_text()
+    project.write("targets/t.toml", f"{target}\nmemory.budget.{region} = {used(project)[region] - 1000}")
+    assert "m: to need less code, its arena of" in project.doit("memory:t")
+
+
+@pytest.mark.parametrize("board", ["esp32", "esp32c3"])
+def test_a_copy_of_the_runtime_needs_no_code_for_a_flash_that_keeps_its_settings(board, project):
+    """A copy from before `flash_mode` has none."""
+    shutil.copytree(SHIPPED / "runtime", project / "firmware/runtime", ignore=shutil.ignore_patterns("edge_esp_*"))
+    project.write("models/m.tflite", turned(8))
+    project.write("targets/t.toml", f'board = "{board}"\nmodels = ["m"]')
+    project.doit("_compile:t:runtime")

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from build_rules.backends.tvm.plans import Plans, Shares, fits, share
@@ -39,6 +40,19 @@ class CodeSizes:
                 return shares, True
             left = max(after_code, 0)
         return shares, False
+
+    def without_chains(self, models: Sequence[Plans], room: Room) -> Shares:
+        """Return the plans that have no chains, if they have less code and may fit. Only a link can tell if they do."""
+        originals = {replace(model, chains=False): model for model in models}
+        shares, (first, *others) = share(list(originals), room.sizes), room.sizes
+        growth = self.growth(shares) - _PADDING
+        if (
+            room.holds_code
+        ):  # The room is rounded down, so any plans that may take less than the draft's deserve a link.
+            first = max(first, sum(model.fastest.regions[0] for model in models)) - growth // PAGE * PAGE
+        if growth >= 0 or not fits(shares, (first, *others)):
+            return {}
+        return {originals[model]: plan for model, plan in shares.items()}
 
     def _code_bytes(self, model: Plans, plan: Layout) -> int:
         if (model, plan.regions) not in self._known:

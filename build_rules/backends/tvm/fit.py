@@ -15,7 +15,8 @@ from build_rules.project.model import Preprocessing
 
 def choose(*, measured: Path, models: dict[str, Path], draft: Path, room: Path, compiler: Compiler) -> None:
     """Cut the measured room down to what the chosen plans use, so that it changes only when a plan must."""
-    if found := _read(measured):
+    # If the smallest plans have too much code, only `refit` can tell whether others will do.
+    if (found := _read(measured)) and not (compiler.prefer == "ram" and (found.holds_code or found.code_is_over)):
         from build_rules.backends.tvm.models import load_each
         from build_rules.backends.tvm.plans import fits, plans_of, share, total
 
@@ -51,10 +52,14 @@ def refit(
     from build_rules.backends.tvm.plans import plans_of
 
     plans = plans_of(load_each(models, sources, preprocessing), compiler, draft)
-    shares, found = CodeSizes(compiler, headers, drafted).share(plans, chosen)
+    sizes = CodeSizes(compiler, headers, drafted)
+    shares, found = sizes.share(plans, chosen)
+    reason = "to fit the free RAM" if found else "to come nearest to fitting"
+    has_too_much_code = compiler.prefer == "ram" and (chosen.code_is_over or (chosen.holds_code and not found))
+    if has_too_much_code and (unchained := sizes.without_chains(plans, chosen)):
+        shares, reason = unchained, "to need less code"
     for model in plans:
         model.write(shares[model], folder)
-    reason = "to fit the free RAM" if found else "to come nearest to fitting"
     return Result("\n".join(line for model in plans for line in model.concession(shares[model], reason)))
 
 

@@ -31,10 +31,11 @@ class Plans:
     prefer: Preference
     schedules: Mapping[str, Schedule] = field(default_factory=dict)
     limit: int | None = None
+    chains: bool = True
 
     @cached_property
     def _fitter(self) -> Fitter:
-        return Fitter(self.model.graph, self.isa, self.prefer, self.schedules)
+        return Fitter(self.model.graph, self.isa, self.prefer, self.schedules, chains=self.chains)
 
     def within(self, *room: int) -> Layout:
         """Return the fastest plan that fits these regions, or else the smallest."""

@@ -10,11 +10,7 @@ from build_rules.compiler import graph as ops
 from build_rules.compiler.graph import Array, Filters, Layer, Value, Window
 
 _QUANTISED = {"int8", "uint8", "int16"}
-_BROADCASTING = ops.Add | ops.Subtract | ops.Multiply | ops.Divide | ops.SquaredDifference | ops.Extreme | ops.Prelu
-_CHANNEL_BY_CHANNEL = (
-    (ops.Lookup | ops.Interpolate | ops.Curve | ops.SCurve | ops.Rectify | ops.Absolute | ops.Convert | ops.AddMany)
-    | (ops.Pool | ops.ResizeNearest | ops.ResizeBilinear)
-)  # fmt: skip
+_CHANNEL_BY_CHANNEL = ops.OfOneElement | ops.Broadcasting | ops.Pool | ops.ResizeNearest | ops.ResizeBilinear
 
 
 class Link(NamedTuple):
@@ -70,8 +66,8 @@ def links_of(layer: Layer) -> list[Link]:
             return _in_order([source], result)
         case ops.Reduce(_, axes) if last not in axes:
             return _in_order([source], result)
-        case operator if isinstance(operator, _BROADCASTING | _CHANNEL_BY_CHANNEL):
-            broadcasts = isinstance(operator, _BROADCASTING)
+        case operator if isinstance(operator, _CHANNEL_BY_CHANNEL):
+            broadcasts = isinstance(operator, ops.Broadcasting)
             linked = [x for x in layer.inputs if not (broadcasts and width(x) == 1 and x.elements < result.elements)]
             return _in_order(linked, result)
     return []

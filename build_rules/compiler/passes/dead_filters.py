@@ -19,6 +19,7 @@ from build_rules.compiler.kernels.tiling import round_up
 from build_rules.compiler.passes.channels import Link, filters_of, links_of, width
 from build_rules.compiler.passes.pruning_cost import Cost, Costs
 from build_rules.compiler.passes.ranges import Bounds, Filtered, through_filters, through_links, unknown, weighted
+from build_rules.compiler.plan.lifetimes import calls_of
 from build_rules.project.schema import Preference
 
 T = TypeVar("T")
@@ -45,14 +46,14 @@ def remove_dead_filters(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
         return graph
     costs = Costs(isa, prefer)
     whole = costs.of(graph)
-    peak, options = max(whole.ram), [(graph, whole)]
+    peak, options = max(whole.ram, default=0), [(graph, whole)]
     for multiples in _roundings([each.layer.outputs[0] for each in traced if each.needs is not None]):
         fixed: set[Value] = set()
         while True:
             pruned = _pruned(graph, traced, _kept(graph, traced, multiples, fixed))
             cost = costs.of(pruned)
             # A narrower layer may take more scratch space, or no longer be able to write over its input.
-            larger = [layer for layer, ram in zip(graph.layers, cost.ram, strict=True) if ram > peak]
+            larger = [layer for (layer, _), ram in zip(calls_of(graph), cost.ram, strict=True) if ram > peak]
             if not larger:
                 break
             fixed.update(value for layer in larger for value in (*layer.inputs, *layer.outputs))

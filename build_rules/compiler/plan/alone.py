@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
-from itertools import accumulate
 
 from build_rules.compiler.graph import Graph, Value, owners
 from build_rules.compiler.kernels.banded.bands import overwriting_order
@@ -13,29 +12,30 @@ from build_rules.compiler.kernels.tiling import Tiling
 from build_rules.compiler.plan.arena import align
 from build_rules.compiler.plan.built import Builder, Built
 from build_rules.compiler.plan.cost import layer_cycles
-from build_rules.compiler.plan.lifetimes import calls_of, iterations, lifetimes
+from build_rules.compiler.plan.lifetimes import calls_of, iterations, lifetimes, live_bytes
 from build_rules.compiler.plan.schedules import Schedule, chosen
 from build_rules.compiler.plan.ways import KernelCall, Turns, Way, Work
 from build_rules.project.schema import Preference
 
 
 class Alone:
-    """A call is named by its index in `calls`."""
+    """A call is named by its index in `calls`. Without `in_place`, no layer writes over its input."""
 
-    def __init__(self, graph: Graph, builder: Builder, prefer: Preference, schedules: Mapping[str, Schedule]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        builder: Builder,
+        prefer: Preference,
+        schedules: Mapping[str, Schedule],
+        *,
+        in_place: bool = True,
+    ) -> None:
         self.graph, self.builder, self.prefer = graph, builder, prefer
+        self._in_place = in_place and builder.isa.saves_ram
         self.calls, self.owner, self.lives = calls_of(graph), owners(graph), lifetimes(graph)
         self.tilings = [chosen(layer, builder.isa, prefer, schedules) for layer, _ in self.calls]
+        self.live_bytes = live_bytes(self.lives.values(), len(self.calls))
         self._banded, self._plain = cache(self._other_banded), cache(self._unbanded)
-
-    @cached_property
-    def live_bytes(self) -> list[int]:
-        """For each call, the bytes of the tensors that are in use, if none overwrites another."""
-        changes = [0] * (len(self.calls) + 2)
-        for life in self.lives.values():
-            changes[life.first] += align(life.size)
-            changes[life.last + 1] -= align(life.size)
-        return list(accumulate(changes))
 
     @cached_property
     def defaults(self) -> list[Way]:
@@ -43,7 +43,7 @@ class Alone:
 
     def built(self, at: int, tiling: Tiling | None) -> Built:
         layer, around = self.calls[at]
-        return self.builder.build(layer, tiling, may_overwrite=self.builder.isa.saves_ram and not around)
+        return self.builder.build(layer, tiling, may_overwrite=self._in_place and not around)
 
     def work(self, at: int, tiling: Tiling | None) -> Work:
         built, layer = self.built(at, tiling), self.calls[at][0]
@@ -78,7 +78,7 @@ class Alone:
     def _other_banded(self, at: int) -> list[Way]:
         """Those that need less RAM than every faster one."""
         (layer, around), isa, ways = self.calls[at], self.builder.isa, [self.defaults[at]]
-        may_overwrite = isa.saves_ram and not around
+        may_overwrite = self._in_place and not around
         residuals = [index for index in self.built(at, self.tilings[at]).kernel.overwrites if index]
         least = {False: 2**63, True: 2**63}  # The scratch space so far, for each of working in place or not.
         for micro in (option.micro for option in every_banded(layer, isa, self.prefer)):

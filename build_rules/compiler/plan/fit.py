@@ -27,9 +27,15 @@ class Fitter:
     """Plans one model for any room. It keeps the kernels and the estimates, so a further room costs little."""
 
     def __init__(
-        self, graph: Graph, isa_name: str, prefer: Preference = "speed", schedules: Mapping[str, Schedule] = {}
+        self,
+        graph: Graph,
+        isa_name: str,
+        prefer: Preference = "speed",
+        schedules: Mapping[str, Schedule] = {},
+        *,
+        chains: bool = True,
     ) -> None:
-        builder = Builder(isa_named(isa_name))
+        builder, self._chains = Builder(isa_named(isa_name)), chains
         self._alone = Alone(run_passes(graph, builder.isa, prefer), builder, prefer, schedules)
         self._schedules, self._known = schedules, dict[tuple[int, ...], Layout]()
 
@@ -47,9 +53,9 @@ class Fitter:
     @cached_property
     def planners(self) -> list["Planner"]:
         """The last has the graph in which the most layers can form chains."""
-        alone, turned = self._alone, channels_last(self._alone.graph)
+        alone, turned = self._alone, channels_last(self._alone.graph) if self._chains else None
         others = [Alone(turned, alone.builder, alone.prefer, self._schedules)] if turned else []
-        return [Planner(each) for each in (alone, *others)]
+        return [Planner(each, chains=self._chains) for each in (alone, *others)]
 
     @property
     def _default(self) -> tuple[Alone, list[Way]]:
@@ -61,14 +67,21 @@ class Fitter:
             layout = lay_out(*plan, ())
             return layout.regions, layout.cycles
 
-        return min(self._default, *((planner.alone, planner.smallest()) for planner in self.planners), key=rank)
+        best = min(self._default, *((planner.alone, planner.smallest()) for planner in self.planners), key=rank)
+        # Layers that work in place tie their tensors to one offset, which can leave gaps that nothing fits.
+        alone, (size,) = self._alone, lay_out(*best, ()).regions
+        if max(alone.live_bytes) + state_bytes_of(alone.graph) < size:
+            apart = Alone(alone.graph, alone.builder, alone.prefer, self._schedules, in_place=False)
+            return min(best, (apart, Planner(apart, chains=False).smallest()), key=rank)
+        return best
 
 
 class Planner:
     """Searches the plans of one graph."""
 
-    def __init__(self, alone: Alone) -> None:
+    def __init__(self, alone: Alone, *, chains: bool) -> None:
         self.alone, self.chained, self._state = alone, Chained(alone), state_bytes_of(alone.graph)
+        self._longest = MOST_LAYERS if chains else 0
 
     def fastest(self, room: Sequence[int]) -> Layout | None:
         layouts = (lay_out(self.alone, ways, room) for ways in self._plans(sum(room) - self._state, max(room)))
@@ -115,7 +128,7 @@ class Planner:
         """Layers whose defaults need at most `roomy` bytes join a chain only for another's sake."""
         if way := self.alone.fastest(start, limit):
             yield way
-        reachable = range(start, min(start + MOST_LAYERS, len(self.alone.calls)))
+        reachable = range(start, min(start + self._longest, len(self.alone.calls)))
         crowded = next((at for at in reachable if self.alone.defaults[at].peak > roomy), None)
         for last in takewhile(self.chained.can_join, reachable) if crowded is not None else ():
             if last >= (crowded or 0) and (way := self.chained.fastest(range(start, last + 1), limit)):

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from build_rules.compiler.graph import Graph, Layer, Nesting, Reshape, Scan, Value, While, bodies, flattened, owners
-from build_rules.compiler.plan.arena import Lifetime
+from build_rules.compiler.plan.arena import Lifetime, align
 
 
 def calls_of(graph: Graph) -> list[tuple[Layer, Nesting]]:
@@ -46,6 +47,15 @@ def lifetimes(graph: Graph, scratch: Mapping[int, Sequence[Value]] = {}) -> dict
     walk(graph.layers, ())
     use(graph.outputs)
     return found
+
+
+def live_bytes(lives: Iterable[Lifetime], calls: int) -> list[int]:
+    """For each call, the bytes of the buffers that are in use, if none overwrites another."""
+    changes = [0] * (calls + 2)
+    for life in lives:
+        changes[life.first] += align(life.size)
+        changes[life.last + 1] -= align(life.size)
+    return list(accumulate(changes))
 
 
 def iterations(around: Nesting) -> int:

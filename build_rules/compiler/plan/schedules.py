@@ -1,6 +1,7 @@
 """The kernels of a model that can be tuned, their keys in a tuning log, and their candidate schedules."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 
 from build_rules.compiler.graph import Chain, Conv, Dense, Fused, Graph, Layer, TransposeConv, Value, Window
@@ -13,6 +14,8 @@ from build_rules.compiler.plan.lifetimes import calls_of
 from build_rules.project.schema import Preference
 
 Schedule = Mapping[str, int]  # Plain data, which a tuning log stores. Only the compiler reads its fields.
+# What fusion changes in a key: the followers, and for a Pad the padding and the sides of a channels-last input.
+_FUSED = re.compile(r" then .*| padding \d+x\d+|\d+, \d+(?=, \d+\] -> (?!.*channels first))")
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +86,14 @@ def key_of(layer: Layer) -> str:
         words += [f"groups {operator.groups + len(source.removed)}"] * (operator.groups > 1)
         words += ["channels first"] * operator.channels_first
     return " ".join(words)
+
+
+def nearest_key(key: str, known: Collection[str]) -> str:
+    """The key itself if it is known, else that of the same work with other layers fused into it, else ""."""
+    if key in known:
+        return key
+    alike = (other for other in known if _FUSED.sub("", other) == _FUSED.sub("", key))
+    return max(alike, key=lambda other: other.partition(" then ")[0] == key.partition(" then ")[0], default="")
 
 
 def _whole(value: Value) -> Value:

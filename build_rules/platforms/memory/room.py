@@ -15,6 +15,7 @@ PAGE = 4096  # A linker script may round up to this: the ESP32-C3's code in RAM,
 class Room(Struct, frozen=True):
     sizes: tuple[int, ...]  # The bytes for all the arenas, and for all the second arenas if they have a region.
     holds_code: bool = False  # Whether the models' code lies in the same memory, so that more code leaves less room.
+    code_is_over: bool = False  # Whether the region of that code is over its length or its budget.
 
 
 def room_in(analysis: Analysis, names: Sequence[str], prefixes: Sequence[str], budget: Mapping[str, int]) -> Room:
@@ -23,8 +24,12 @@ def room_in(analysis: Analysis, names: Sequence[str], prefixes: Sequence[str], b
     first, *others = (_spare(regions[name], budget) + arena_bytes(analysis, regions[name], prefixes) for name in names)
     guards = len(prefixes) * 2 * GUARD_BYTES + ALIGNMENT  # The first arenas' guards are already in the link.
     memory = next((each.regions for each in analysis.shared if names[0] in each.regions), names[:1])
-    holds_code = any(region_of(analysis, f"{prefix}_run") in memory for prefix in prefixes)
-    return Room(tuple(max(size, 0) for size in (first, *(other - guards for other in others))), holds_code)
+    of_code = [regions[name] for prefix in prefixes if (name := region_of(analysis, f"{prefix}_run"))]
+    return Room(
+        sizes=tuple(max(size, 0) for size in (first, *(other - guards for other in others))),
+        holds_code=any(region.name in memory for region in of_code),
+        code_is_over=any(region.used > limit_of(region, budget) for region in of_code),
+    )
 
 
 def arena_bytes(analysis: Analysis, region: RegionUse, prefixes: Sequence[str]) -> int:

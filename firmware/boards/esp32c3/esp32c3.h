@@ -4,7 +4,9 @@
 #define EDGE_ESP32C3_H
 
 #include "edge_board.h"
+#ifdef EDGE_FLASH_MHZ /* A project may have an older copy of the runtime, without this header. */
 #include "edge_esp_flash.h"
+#endif
 
 #define REG(address) (*(volatile uint32_t *)(address))
 #define BIT(n) (UINT32_C(1) << (n))
