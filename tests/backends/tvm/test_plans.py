@@ -18,6 +18,7 @@ class Ladder(Plans):
     def __init__(self, dice):
         self.sizes = sorted(dice.sample(range(2, 60), 4), reverse=True)
         self.limit = dice.choice([None, dice.randint(self.sizes[-1], 60)])
+        self._fitter = SimpleNamespace(within=self._planned)
 
     def _planned(self, *room):
         for rank, size in enumerate(self.sizes):
