@@ -11,11 +11,13 @@ from build_rules.model.convert.interpreters import Run
 from build_rules.model.convert.tflite_edit import indices, pack, unpack
 from build_rules.model.samples.values import Array
 
+DETECTOR = "TFLite_Detection_PostProcess"
+
 
 def _detectors(model: schema.ModelT) -> Iterator[tuple[list[int], dict[str, Any]]]:
     """Yield the outputs and the options of each such operator in the main subgraph."""
     for operator in model.subgraphs[0].operators or ():
-        if model.operatorCodes[operator.opcodeIndex].customCode == b"TFLite_Detection_PostProcess":
+        if model.operatorCodes[operator.opcodeIndex].customCode == DETECTOR.encode():
             yield indices(operator.outputs), flexbuffers.Loads(bytes(operator.customOptions))
 
 

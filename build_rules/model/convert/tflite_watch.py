@@ -4,7 +4,9 @@ TensorFlow 2.21's calibrator crashes on a WHILE, and an interpreter shows only a
 gets nodes that keep a record in resource variables, which become the model's outputs.
 """
 
+import functools
 from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +24,28 @@ _OP, _TYPE = schema.BuiltinOperator, schema.TensorType
 Ranges = list[dict[int, tuple[float, float]]]  # For each subgraph, by tensor. Each range includes zero.
 
 
-def measure_ranges(path: Path, columns: Sequence[Array]) -> Ranges:
+def measure_ranges(path: Path, samples: Sequence[Sequence[Array]]) -> Ranges:
     """Return the range of each float tensor. A model with state sees the samples as a stream, and also one by one."""
     model = _without_outputs(path)
     watched = [_float_activations(graph) for graph in model.subgraphs]
     for number, tensors in enumerate(watched):
         if tensors:
             _watch(model, number, tensors)
-    content, samples = pack(model), [list(map(np.array, row)) for row in zip(*columns, strict=True)]
-    interpreter = _start(content)
-    runs = [invoke_litert(interpreter, sample) for sample in samples]
-    if has_state(path):
-        runs += [invoke_litert(_start(content), sample) for sample in samples]
-    extremes = map(np.stack, zip(*runs, strict=True))
+    content = pack(model)
+    stream = _start(content)
+    starts = [lambda: stream, lambda: _start(content)] if has_state(path) else [lambda: stream]
+    runs = (invoke_litert(start(), list(map(np.array, sample))) for start in starts for sample in samples)
+    extremes = iter(functools.reduce(_wider, runs))
     ranges: Ranges = []
     for tensors in watched:
-        lows, highs = (next(extremes).min(axis=0), next(extremes).max(axis=0)) if tensors else ((), ())
+        lows, highs = (next(extremes), next(extremes)) if tensors else ((), ())
         ranges.append({index: (float(low), float(high)) for index, low, high in zip(tensors, lows, highs, strict=True)})
     return ranges
+
+
+def _wider(first: Sequence[Array], second: Sequence[Array]) -> list[Array]:
+    """Each has the least and then the greatest values of one subgraph after another."""
+    return [pick(a, b) for pick, a, b in zip(cycle((np.minimum, np.maximum)), first, second, strict=False)]
 
 
 def count_runs(path: Path) -> list[int]:

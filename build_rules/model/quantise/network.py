@@ -121,7 +121,7 @@ class Choice:
 @dataclass(frozen=True)
 class Network:
     inputs: tuple[str, ...]  # In the order of a sample's arrays.
-    outputs: tuple[str, ...]
+    outputs: tuple[str, ...]  # The results by which the model is judged.
     nodes: tuple[Node, ...]  # In the order in which they run.
     scales: tuple[Scale, ...]  # In that order too. A tensor that is in none stays float, or is inside a table.
     # Writes two ordinary model files: the one for the user, and the one that the firmware is compiled from.

@@ -82,7 +82,7 @@ class _Recipe:
 
         self._full, self._wide = (ranges.full_grids(network.scales, extremes, bits) for bits in (8, 16))
         self._clipped = (
-            ranges.least_error_grids(network, extremes, self._subsets.fitted) if self._subsets.held_out else {}
+            ranges.least_error_grids(network, extremes, self._subsets.counted) if self._subsets.held_out else {}
         )
         self.noises = self._rank()
 

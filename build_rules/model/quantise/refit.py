@@ -6,6 +6,7 @@ Both models are run side by side, a node at a time over all the samples. The ten
 import math
 import pickle
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -58,6 +59,7 @@ def refit(network: Network, choice: Choice, samples: Subset) -> Choice:
     last_reader = {name: node for node in nodes for name in (*node.outputs, *node.inputs)}
     grids = {tensor: choice.grid(scale.name) for scale in network.scales for tensor in scale.tensors}
     exact, rounding, fitted = Simulation(network), Simulation(network, grids), dict(choice.weights)
+    shared = _with_shared_weights(network)
     with _Shelf(len(samples)) as floats, _Shelf(len(samples)) as ours:
         for sample in samples.each("reading"):
             floats.write([exact.stored(network.inputs, map(np.asarray, sample))])
@@ -69,7 +71,8 @@ def refit(network: Network, choice: Choice, samples: Subset) -> Choice:
             if filters := node.filters:
                 pairs = zip(ours.read(node.inputs[:1]), floats.read(node.outputs[:1]), strict=True)
                 is_last = network.inner.isdisjoint(node.outputs)
-                if new := _fit(filters, _input_scale(network, choice, node), pairs, len(samples), is_last):
+                scale = _input_scale(network, choice, node)
+                if node not in shared and (new := _fit(filters, scale, pairs, len(samples), is_last)):
                     fitted[node.name] = new
                 run = filters.run_with(fitted[node.name].real, fitted[node.name].bias)
             ours.write(rounding.stored(node.outputs, run(inputs)) for inputs in ours.read(node.inputs))
@@ -86,6 +89,13 @@ def with_nearest_weights(network: Network, choice: Choice) -> Choice:
             new = replace(new, bias=folded(filters.weights - new.real, new.bias, np.ones_like(mean), mean)[1])
         rounded[node.name] = new
     return replace(choice, weights=rounded)
+
+
+def _with_shared_weights(network: Network) -> set[Node]:
+    """Equal weights are stored once, as those of each step of an unrolled LSTM are. A fit would make them differ."""
+    contents = {node: node.filters.weights.tobytes() for node in network.nodes if node.filters}
+    counts = Counter(contents.values())
+    return {node for node, content in contents.items() if counts[content] > 1}
 
 
 def _input_scale(network: Network, choice: Choice, node: Node) -> float:

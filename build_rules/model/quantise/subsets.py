@@ -38,7 +38,8 @@ class Subset:
 @dataclass(frozen=True)
 class Subsets:
     every: Subset  # For the least and greatest values.
-    fitted: Subset  # For the histograms and the weights.
+    counted: Subset  # For the histograms: all but those held out, or a rare large sample would be clipped unseen.
+    fitted: Subset  # For the weights.
     held_out: Subset  # To judge those. It is empty if there are too few samples.
     probes: Subset  # To rank the tensors.
 
@@ -49,9 +50,10 @@ def subsets(network: Network, samples: Sequence[Sample]) -> Subsets:
     most = int(np.clip(_FITTING_WORK / work, 48, 1024))
     every = Subset(samples, range(len(samples)))
     held_out = Subset(samples, []) if len(every) < FEWEST_TO_FIT else every.at_most(min(len(every), most) // 4)
-    fitted = Subset(samples, np.setdiff1d(every.positions, held_out.positions).tolist()).at_most(most)
+    counted = Subset(samples, np.setdiff1d(every.positions, held_out.positions).tolist())
+    fitted = counted.at_most(most)
     probes = fitted.at_most(int(np.clip(2 * _RANKING_WORK / work / (len(network.scales) + 1), 2, 32)))
-    return Subsets(every, fitted, held_out, probes)
+    return Subsets(every, counted, fitted, held_out, probes)
 
 
 def show_progress(doing: str, done: int, count: int) -> None:

@@ -1,18 +1,27 @@
 """Quantises a TFLite file with TensorFlow, or converts it to ONNX with tf2onnx."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from build_rules.model.convert.frameworks.network import load_columns
+import numpy as np
+
+from build_rules.model.convert.frameworks.network import Array
 
 
-def quantise(source: str, samples: str, kept: list[str], model: str) -> None:
+def quantise(source: str, samples: str, inputs: int, kept: list[str], model: str) -> None:
     """Call the converter's calibrator and quantiser directly. Its public interface cannot start from a TFLite file."""
     from tensorflow.lite.python.optimize import calibrator
 
-    columns = load_columns(samples)
     floats = calibrator.add_intermediate_tensors(Path(source).read_bytes())
-    calibrated = calibrator.Calibrator(floats).calibrate(lambda: (list(row) for row in zip(*columns, strict=True)))
+    calibrated = calibrator.Calibrator(floats).calibrate(lambda: _read(samples, inputs))
     _quantise(calibrated, model, denylisted_nodes=kept, enable_variable_quantization=True)
+
+
+def _read(samples: str, inputs: int) -> Iterator[list[Array]]:
+    """The file holds one array after another, so that only one sample need be in memory."""
+    with open(samples, "rb") as file:
+        while file.peek(1):
+            yield [np.load(file) for _ in range(inputs)]
 
 
 def quantise_calibrated(source: str, kept: list[str], model: str) -> None:

@@ -111,7 +111,7 @@ class _Writer:
             return False
         axis = 0 if node.op_type == "Conv" or attribute(node, "transB") else 1
         is_scaled = attribute(node, "alpha", 1) != 1 or attribute(node, "beta", 1) != 1
-        has_bias = bias is not None and bias.size == floats.shape[axis] == bias.shape[-1] and not is_scaled
+        has_bias = bias is not None and (bias.size,) == (floats.shape[axis],) == bias.shape[-1:] and not is_scaled
         if weights := self._weights.get(node.output[0]):
             integers = channels_first(weights.integers)
         else:

@@ -74,7 +74,7 @@ def plain_layers(view: View, kept: Set[str]) -> set[str]:
 
 
 def _has_own_weights(view: View, node: onnx.NodeProto) -> bool:
-    """Layers that share their weights cannot each have a fit, or the weights would be stored several times."""
+    """Weights that several layers read cannot be rewritten for one of them."""
     if node.op_type not in ("Conv", "Gemm", "MatMul") or node.domain or view.variables(node) != node.input[:1]:
         return False
     weights, bias = view.constant(node, 1), view.constant(node, 2)

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -35,14 +36,16 @@ def quantise(
     kept = list(uneven) if takes_floats else []
     call, is_looping = partial(framework_process.call, "tensorflow", model=model), has_loops(source)
 
-    columns = [np.stack(column) for column in zip(*samples, strict=True)]
     if is_looping:
         calibrated = Path("_calibrated.tflite")
-        kept += loops.calibrate(source, columns, calibrated)
+        kept += loops.calibrate(source, samples, calibrated)
         call("from_tflite:quantise_calibrated", source=calibrated, kept=kept)
     else:
-        np.savez("_samples.npz", *columns)
-        call("from_tflite:quantise", source=source, samples="_samples.npz", kept=kept)
+        stream = Path("_samples.npy")
+        with stream.open("wb") as file:
+            for array in chain.from_iterable(samples):
+                np.save(file, array)
+        call("from_tflite:quantise", source=source, samples=stream, inputs=len(samples[0]), kept=kept)
     with edit_tflite(model) as tree:
         if is_looping:
             rescale_reversals(tree)

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import OpResolverType
 
 from build_rules.model.convert.interpreters import start_litert
+from build_rules.model.convert.tflite_detection import DETECTOR, with_zeros_in_unused_rows
 from build_rules.model.convert.tflite_edit import builtin_of, indices, new_operator, pack, unpack
 from build_rules.model.convert.tflite_file import OPERATOR_NAMES
 from build_rules.model.convert.tflite_shapes import with_constant_shapes
@@ -51,7 +52,7 @@ class Operator:
     name: str
     inputs: tuple[Tensor, ...]  # A layer with weights has its bias last, even if that is zeros.
     outputs: tuple[Tensor, ...]
-    options: Any = None  # Such as a `schema.AddOptionsT`.
+    options: Any = None  # Such as a `schema.AddOptionsT`. Those of a custom operator are bytes.
     version: int = 1
     stays_float: bool = False
     mean_input: Array | None = None  # As in `Filters`.
@@ -143,7 +144,8 @@ def read_graph(path: Path) -> Graph:
         sources, results = (tuple(map(tensor, side)) for side in sides)
         if name in CHANNEL_AXES and len(sources) < (4 if name == "TRANSPOSE_CONV" else 3):
             sources += (constant("", np.zeros(sources[1].shape[CHANNEL_AXES[name]], np.float32)),)
-        return _checked(Operator(name, sources, results, node.builtinOptions, code.version))
+        options = bytes(node.customOptions) if name == DETECTOR else node.builtinOptions
+        return _checked(Operator(name, sources, results, options, code.version))
 
     operators = tuple(map(operator, graph.operators or ()))
     inputs, outputs = indices(graph.inputs), indices(graph.outputs)
@@ -190,22 +192,27 @@ def pack_graph(graph: Graph) -> bytes:
 
     stored.inputs, stored.operators = list(map(index, graph.inputs)), []
     for operator in graph.operators:
-        builtin = getattr(schema.BuiltinOperator, operator.name)
         sources, results = list(map(index, operator.inputs)), list(map(index, operator.outputs))
-        stored.operators.append(new_operator(model, builtin, sources, results, operator.options, operator.version))
+        stored.operators.append(_stored(model, operator, sources, results))
     stored.outputs, model.subgraphs = list(map(index, graph.outputs)), [stored]
     places = dict(enumerate(stored.inputs)), dict(enumerate(stored.outputs))
     model.signatureDefs = [_renumbered(each, *places) for each in graph.signatures]
     return pack(model)
 
 
+def _stored(model: schema.ModelT, operator: Operator, sources: list[int], results: list[int]) -> schema.OperatorT:
+    if operator.name != DETECTOR:
+        builtin = getattr(schema.BuiltinOperator, operator.name)
+        return new_operator(model, builtin, sources, results, operator.options, operator.version)
+    node = new_operator(model, schema.BuiltinOperator.CUSTOM, sources, results)
+    model.operatorCodes[node.opcodeIndex].customCode, node.customOptions = DETECTOR, list(operator.options)
+    return node
+
+
 def runner(operator: Operator) -> Run:
     """Return a function from the operator's `varying` inputs to its outputs. LiteRT starts at the first call."""
-
-    @cache
-    def started() -> Any:
-        return _start(pack_graph(Graph(tuple(operator.varying), operator.outputs, (operator,))))
-
+    content = partial(pack_graph, Graph(tuple(operator.varying), operator.outputs, (operator,)))
+    started = cache(lambda: _start(content()))
     count = len(set(operator.inputs))  # The file numbers the inputs first, and then the outputs.
 
     def run(arrays: Sequence[Array]) -> list[Array]:
@@ -215,7 +222,7 @@ def runner(operator: Operator) -> Run:
         interpreter.invoke()
         return [np.asarray(interpreter.get_tensor(count + at)) for at in range(len(operator.outputs))]
 
-    return run
+    return with_zeros_in_unused_rows(unpack(content()), run) if operator.name == DETECTOR else run
 
 
 def _start(content: bytes) -> Any:

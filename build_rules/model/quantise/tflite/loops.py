@@ -12,7 +12,7 @@ from build_rules.base.errors import ToolError
 from build_rules.model.convert.loop_precision import BodyNode, Role, kept_in_float, useful_limits
 from build_rules.model.convert.tflite_edit import builtin_of, indices, pack, unpack
 from build_rules.model.convert.tflite_watch import Ranges, measure_ranges
-from build_rules.model.samples.values import Array
+from build_rules.model.quantise.network import Sample
 
 _OP = schema.BuiltinOperator
 _ROLES: dict[int, Role] = {
@@ -40,14 +40,14 @@ def loops_of(model: schema.ModelT) -> Iterator[Loop]:
                 yield Loop(node, number, node.builtinOptions.condSubgraphIndex, node.builtinOptions.bodySubgraphIndex)
 
 
-def calibrate(source: Path, columns: Sequence[Array], calibrated: Path) -> list[str]:
+def calibrate(source: Path, samples: Sequence[Sample], calibrated: Path) -> list[str]:
     """Write the model with a range on each float tensor. Return the names of the results that are to stay float."""
     model, names = unpack(source.read_bytes()), []
     for loop in loops_of(model):
         _fold_biases(model, model.subgraphs[loop.body])
     calibrated.write_bytes(pack(model))
     try:
-        ranges = measure_ranges(calibrated, columns)
+        ranges = measure_ranges(calibrated, samples)
     except (RuntimeError, ValueError) as error:
         details, fix = str(error).strip().splitlines()[:3], 'use precision = "float32"'
         raise ToolError("LiteRT cannot run this model's loops, to calibrate them", details=details, fix=fix) from error

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from build_rules.model.convert.tflite_detection import DETECTOR
 from build_rules.model.quantise.network import Choice, Network, Node, Sample, Scale
 from build_rules.model.quantise.normalisation import narrowest_type
 from build_rules.model.quantise.tflite.filters import filters_of, macs_of, weights_of
@@ -36,7 +37,7 @@ def open_network(source: Path, samples: Sequence[Sample], settings: Quantise) ->
     view = _View(graph, find_groups(graph, floats, shares_with_joins=settings.int16 == "none"), floats)
     return Network(
         inputs=view.named(graph.inputs),
-        outputs=view.named(graph.outputs),
+        outputs=view.named(_judged(graph)),
         nodes=tuple(node for operator in graph.operators for node in view.nodes(operator)),
         scales=tuple(map(view.scale, view.groups)),
         write=view.write,
@@ -95,6 +96,14 @@ class _View:
         content = pack_graph(quantised_graph(graph, grids, weights, self._floats))
         for path in (model, deployed):
             path.write_bytes(content)
+
+
+def _judged(graph: Graph) -> list[Tensor]:
+    """The least noise can reorder a detector's boxes, so its inputs stand in for its results."""
+    inputs = {
+        y: operator.varying for operator in graph.operators if operator.name == DETECTOR for y in operator.outputs
+    }
+    return [tensor for output in graph.outputs for tensor in inputs.get(output, [output])]
 
 
 def _role(operator: Operator) -> Literal["move", "join", "other"]:

@@ -8,6 +8,7 @@ versions, TensorFlow's tensorflow/compiler/mlir/lite/tools/versioning/op_version
 from dataclasses import dataclass
 from typing import Literal
 
+from build_rules.model.convert.tflite_detection import DETECTOR
 from build_rules.model.quantise.network import Grid
 
 # - "free": each operand and the result have a grid of their own.
@@ -83,7 +84,7 @@ RULES = {
         (
             *("ADD_N", "ATAN2", "CAST", "CEIL", "COS", "CUMSUM", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "L2_POOL_2D"),
             *("LOCAL_RESPONSE_NORMALIZATION", "LOGICAL_AND", "LOGICAL_NOT", "LOGICAL_OR", "NEG", "POW", "REDUCE_ALL"),
-            *("REDUCE_ANY", "ROUND", "SIGN", "SIN", "SQUARE"),
+            *("REDUCE_ANY", "ROUND", "SIGN", "SIN", "SQUARE", DETECTOR),
         ),
         Rule("float", operands=None),
     ),

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+from flatbuffers import flexbuffers
 
+from build_rules.model.convert.tflite_detection import DETECTOR
 from build_rules.model.quantise.network import MASKED, Bits, Grid
 from build_rules.model.quantise.tflite.graph import Graph, Operator, Tensor, runner
 from build_rules.model.samples.values import Array
@@ -54,7 +56,7 @@ def find_groups(graph: Graph, floats: Collection[Tensor], *, shares_with_joins: 
             fixed = maker.rule.fixed if table is None else (grid_for(table, 8),)
             groups[tensor] = Group([maker], [tensor], fixed=fixed)
         elif tensor in (*inputs, *outputs) or any(reader.is_quantised for reader in graph.readers[tensor]):
-            groups[tensor] = Group([maker] if maker else [], [tensor])
+            groups[tensor] = Group([maker] if maker else [], [tensor], fixed=_whole_numbers(maker, tensor))
 
     for tensor in (each for each in graph.inputs if each.is_activation):
         start(None, tensor)
@@ -71,6 +73,15 @@ def find_groups(graph: Graph, floats: Collection[Tensor], *, shares_with_joins: 
     if shares_with_joins:
         _share_with_joins(graph, groups)
     return list(dict.fromkeys(groups.values()))
+
+
+def _whole_numbers(maker: Operator | None, tensor: Tensor) -> tuple[Grid, ...]:
+    """Return exact grids for a detector's classes and its count. Calibration may not have seen the greatest."""
+    if not maker or maker.name != DETECTOR or tensor not in maker.outputs[1::2]:
+        return ()
+    options = flexbuffers.Loads(maker.options)
+    most = options["num_classes"] - 1 if tensor is maker.outputs[1] else options["max_detections"]
+    return (Grid(1, -128), Grid(1, 0, 16)) if most < 256 else ()
 
 
 def _share_with_joins(graph: Graph, groups: dict[Tensor, Group]) -> None:

@@ -43,6 +43,7 @@ class _Writer:
         self.operators: list[Operator] = []
         # What stands for each tensor of the float graph, by its grid. The first form is the source of the others.
         self._forms: dict[Tensor, dict[Grid | None, Tensor]] = {}
+        self._stored_weights: dict[tuple[object, ...], Tensor] = {}  # By their contents.
 
     def define(self, tensor: Tensor, grid: Grid | None) -> Tensor:
         self._forms[tensor] = {grid: _on_grid(tensor, grid)}
@@ -112,7 +113,8 @@ class _Writer:
         integers = np.rint(weights.bias / (steps * finer)) * finer
         bias = constant(f"{name}/bias", integers.astype(np.int64 if source.bits == 16 else np.int32))
         filters = replace(filters, quantisation=_parameters(weights.scales, axis=axis))
-        return filters, replace(bias, quantisation=_parameters(steps))
+        key = filters.shape, axis, weights.integers.tobytes(), weights.scales.tobytes()
+        return self._stored_weights.setdefault(key, filters), replace(bias, quantisation=_parameters(steps))
 
     def _add_wide_hard_swish(self, source: Tensor, result: Tensor) -> None:
         """No interpreter has it in int16, so write x * (relu6(x + 3) / 6)."""

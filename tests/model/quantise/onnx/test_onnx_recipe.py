@@ -1,12 +1,15 @@
 """The recipe's steps, on ONNX models."""
 
 import numpy as np
+import onnx
 import pytest
 
 from build_rules.base.errors import EdgeError
 from build_rules.model.convert.onnx_on_arm import as_on_arm
-from build_rules.model.quantise import recipe, weights
+from build_rules.model.quantise import recipe, subsets, weights
 from build_rules.model.quantise.network import Weights
+from build_rules.model.quantise.onnx import network
+from build_rules.project.schema import Quantise
 from tests.compiler.onnx_models import normal
 from tests.model.quantise.onnx.models import answers, draw, errors, quantised, save, types
 from tests.onnx_models import as_written, assert_within_steps, layers_of
@@ -188,3 +191,31 @@ def test_the_model_for_the_user_gives_what_the_deployed_one_does(tmp_path):
     floats = map(np.array, zip(*(as_written(tmp_path / "int8.onnx")(*sample) for sample in samples), strict=True))
     for ours, theirs in zip(answers(path, samples), floats, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+
+
+@slow
+def test_equal_weights_stay_equal_so_that_the_firmware_has_them_once(tmp_path):
+    text = "(float[1, 32] x) => (float[1, 4] y) { a = MatMul(x, w) b = MatMul(a, copy) y = MatMul(b, v) }"
+    source = save(tmp_path, text, w=normal(32, 32), copy=normal(32, 32), v=normal(32, 4))
+    path, _ = quantised(source, [(x + 30,) for (x,) in draw(source)], int16="all", inputs="int16", outputs="int16")
+    first, second = (each.raw_data for each in onnx.load(path).graph.initializer if each.dims == [32, 32])
+    assert first == second
+
+
+@slow
+def test_a_rare_large_sample_is_not_clipped_though_nothing_is_fitted_on_it(tmp_path, monkeypatch):
+    text = "(float[1, 8] x) => (float[1, 4] y) { a = MatMul(x, w) b = Relu(a) y = MatMul(b, v) }"
+    source = save(tmp_path, text, w=normal(8, 16), v=normal(16, 4))
+    monkeypatch.setattr(subsets, "_FITTING_WORK", 0)  # As for a large model.
+    samples = draw(source, 100)
+    used = subsets.subsets(network.open_network(source, samples, Quantise(), ""), samples)
+    rare = min({*range(100)} - {*used.fitted.positions, *used.held_out.positions})
+    samples[rare] = (10 * samples[rare][0],)
+    assert errors(source, quantised(source, samples, inputs="int16", outputs="int16")[0], [samples[rare]])[0] < 0.05
+
+
+def test_layers_may_share_a_bias_that_is_one_number(tmp_path):
+    text = "(float[1, 4] x, float[1, 4] z) => (float[1, 1] y) { a = Gemm(x, w, b) c = Gemm(z, w, b) y = Add(a, c) }"
+    source = save(tmp_path, text, w=normal(4, 1), b=1.5)
+    samples = draw(source, 6)
+    assert errors(source, quantised(source, samples)[0], samples)[0] < 0.05

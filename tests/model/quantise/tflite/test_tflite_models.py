@@ -5,9 +5,10 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.base.errors import EdgeError
-from build_rules.model.convert.reference import read_signature
+from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.tflite_edit import edit_tflite
 from build_rules.model.quantise.tflite.graph import Unknown, read_graph
+from build_rules.model.samples.values import quantise
 from tests.compiler.host import assert_exact, litert
 from tests.model.quantise.tflite.trials import LITERT, apply, draw, error, quantised
 from tests.tflite_models import Net
@@ -190,3 +191,33 @@ def test_a_shape_that_depends_on_the_values_is_left_to_tensorflow_which_has_no_i
         read_graph(source)
     with pytest.raises(EdgeError, match="a SLICE whose weights or settings are not constant cannot have int16"):
         quantised(source, draw((8,)), int16="all")
+
+
+def test_layers_that_share_weights_still_store_them_once(tmp_path):
+    net, samples = Net(), draw((1, 64)) + 9
+    x = net.dense(net.input((1, 64), "float32"), 64)
+    _, (_, weights, bias), *_ = net.nodes[-1]
+    for _ in range(5):  # As in a recurrent layer that is unrolled.
+        x = apply(net, "FULLY_CONNECTED", x, weights, bias, options="FullyConnectedOptions")
+    source = net.save(tmp_path, net.dense(x, 4))
+    path, outcome = quantised(source, samples)
+    assert "refitted weights" in outcome.steps
+    assert path.stat().st_size < 4 * weights.data.size  # Each layer has its bias and their scales.
+    assert error(source, path, samples) < 0.2
+
+
+@pytest.mark.parametrize("int16", ["none", "all"])
+def test_an_ssd_keeps_its_types_and_can_give_classes_that_calibration_missed(tmp_path, int16):
+    net, samples = Net(), draw(IMAGE) / 4
+    features = net.conv(net.input(IMAGE, "float32"), 8, activation="RELU")
+    offsets, logits = (net.reshape(net.conv(features, size), (1, 42, size)) for size in (4, 7))
+    net.nodes[-2][1][2].data[-1] = -9  # The bias of the last class.
+    source = net.save(tmp_path, *net.detect(offsets, apply(net, "LOGISTIC", logits), most=60, nms_score_threshold=0.5))
+    path, outcome = quantised(source, samples, int16=int16)
+    content, signature = path.read_bytes(), read_signature(path)
+    assert ("refitted weights" in outcome.steps, types(path)) == (True, ["int8"] * 5)
+    assert [(each.scale, each.zero_point) for each in signature.outputs[1::2]] == [(1, -128)] * 2
+    exact, ours = (open_reference(each).run for each in (source, path))
+    best = [(exact([x])[1][0, 0], int(ours([quantise(x, signature.inputs[0])])[1][0, 0]) + 128) for x in samples]
+    assert np.mean([wanted == got for wanted, got in best]) > 0.8
+    assert quantised(source, samples, int16=int16)[0].read_bytes() == content
