@@ -1,21 +1,23 @@
-"""Judges a firmware whose outputs have a few elements beyond the tolerance, as a deep quantised ONNX model can give.
+"""Judges a firmware whose outputs are beyond the tolerance, as those of a deep quantised ONNX model can be.
 
-Such outliers are allowed only if onnxruntime has them too when a few of its roundings change. That proves nothing about
+Such errors are allowed only if onnxruntime has them too when a few of its roundings change. That proves nothing about
 the firmware, so its layers are then checked one by one: onnxruntime continues from the firmware's own tensors, and no
 error can grow.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.text import printable
 from build_rules.model.accuracy import compare
 from build_rules.model.accuracy.expected import Expected, tolerance
-from build_rules.model.convert.interpreters import APPROXIMATE_STEPS, INT16_STEPS_IN_INT8
+from build_rules.model.convert.interpreters import APPROXIMATE_STEPS, ELEMENTS_FOR_AN_OUTLIER, INT16_STEPS_IN_INT8
 from build_rules.model.convert.parity import distance
 from build_rules.model.samples.values import Array
 from build_rules.platforms.devices.client import RefusedError
@@ -31,6 +33,7 @@ _TRIALS = 3
 class Verdict(NamedTuple):
     wrong: list[str]  # A line for each sample that differs.
     remark: str = ""
+    drifts: tuple[str, ...] = ()  # A line for each output whose mean error is too large.
 
 
 class Traced(NamedTuple):
@@ -44,23 +47,40 @@ class Traced(NamedTuple):
 def judge(
     device: Running, index: int, code: OutlinedCode, model: Path, outputs: Sequence[Array], expected: Expected
 ) -> Verdict:
-    wrong = list(compare.mismatches(outputs, expected))
-    if not wrong or not expected.about.may_amplify:
-        return Verdict(wrong)
+    plain = Verdict(list(compare.mismatches(outputs, expected)), drifts=tuple(compare.drifts(outputs, expected)))
+    if not (plain.wrong or plain.drifts) or not expected.about.may_amplify:
+        return plain
     from build_rules.model.convert.onnx_tail import outlier_counts
 
     content, tolerances = model.read_bytes(), list(map(tolerance, expected.outputs, expected.about.slack))
-    if wrong := list(compare.mismatches(outputs, expected, outlier_counts(content, tolerances, expected.inputs))):
-        return Verdict(wrong)
-    remark = "the model amplifies rounding, so a few elements may be beyond the tolerance"
+    counts = outlier_counts(content, tolerances, expected.inputs)
+    counted = plain._replace(wrong=list(compare.mismatches(outputs, expected, counts)))
+    if (counted.wrong or counted.drifts) and not _scatters_as_the_reference(content, outputs, expected, counts):
+        return counted
+    remark = "the model amplifies rounding, so its outputs may be beyond the tolerance"
     at = compare.worst_sample(outputs, code.outputs, expected)
     sample = [column[at] for column in expected.inputs]
     if not (traced := _trace(device, index, code, sample)):
-        return Verdict([], remark=f"{remark}; its layers were not checked, since this firmware cannot show them")
+        unchecked = f"{remark}; its layers were not checked, since this firmware cannot show them"
+        return counted._replace(remark=unchecked)
     checked, fault = follow(content, code, sample, traced, [column[at] for column in outputs], tolerances)
     if fault:
         return Verdict([f"{expected.about.names[at]}: {fault}"])
     return Verdict([], remark=f"{remark}; {checked} of its {len(code.layers)} layers were checked one by one")
+
+
+def _scatters_as_the_reference(
+    content: bytes, outputs: Sequence[Array], expected: Expected, outliers: Sequence[int]
+) -> bool:
+    """For an output that is too small to have outliers, the size of its errors is bounded, and not their number."""
+    from build_rules.model.convert.onnx_tail import measured_scatter
+
+    if not (scatter := measured_scatter(content, expected.inputs)).most:
+        return False
+    bounds = zip(expected.outputs, expected.about.slack, scatter.most, strict=True)
+    slack = [max(given, most) if given and y[0].size < ELEMENTS_FOR_AN_OUTLIER else given for y, given, most in bounds]
+    wider = replace(expected, about=structs.replace(expected.about, slack=slack))
+    return not any((*compare.mismatches(outputs, wider, outliers), *compare.drifts(outputs, expected, scatter.mean)))
 
 
 def _trace(device: Running, index: int, code: OutlinedCode, sample: Sequence[Array]) -> list[Traced]:

@@ -141,8 +141,8 @@ def _verify_model(
     against_deployed, against_source = (compare.measure(outputs, code.outputs, each) for each in (expected, source))
 
     faults = []
-    wrong, remark = amplified.judge(device, index, code, tested.deployed, outputs, expected)
-    if details := wrong[:_MISMATCHES_SHOWN] or list(compare.drifts(outputs, expected)):
+    wrong, remark, drifts = amplified.judge(device, index, code, tested.deployed, outputs, expected)
+    if details := wrong[:_MISMATCHES_SHOWN] or drifts:
         what = f"{code.name} differs from {expected.about.reference} on {len(wrong) or count} of {count} samples"
         fix = (
             "run this without --port: if the emulator agrees with the reference, suspect the board's supply or clock"

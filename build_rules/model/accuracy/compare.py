@@ -79,11 +79,14 @@ def mismatches(outputs: Sequence[Array], expected: Expected, outliers: Sequence[
                 break
 
 
-def drifts(outputs: Sequence[Array], expected: Expected) -> Iterator[str]:
-    """Describe each output whose mean error is too large. Rounding may move single values far, but not the mean."""
+def drifts(outputs: Sequence[Array], expected: Expected, allowed: Sequence[float] = ()) -> Iterator[str]:
+    """Describe each output whose mean error is too large. Rounding may move single values far, but not the mean.
+
+    `allowed` has a mean for each output that is not too large, whatever its slack.
+    """
     for index, (ours, theirs, slack) in enumerate(zip(outputs, expected.outputs, expected.about.slack, strict=True)):
         mean = distance(ours.ravel(), theirs.ravel()).mean()
-        if slack and mean > slack * _MEAN_SHARE_OF_SLACK:
+        if slack and mean > max(slack * _MEAN_SHARE_OF_SLACK, allowed[index] if allowed else 0):
             yield f"output {index} is off by {mean:.3g} on average"
 
 

@@ -13,6 +13,7 @@ of such a model agree more closely, so those "outliers" are counted.
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -68,6 +69,23 @@ def outlier_counts(content: bytes, tolerances: Sequence[float], columns: Sequenc
             limits = [change.size // ELEMENTS_FOR_AN_OUTLIER for change in trial]
             counts = np.maximum(counts, np.minimum(_OUTLIER_MARGIN * np.array(seen), limits))
     return tuple(counts.tolist())
+
+
+class Scatter(NamedTuple):
+    """For each output: how far correct code may move one of its elements, and all of them on average."""
+
+    most: Sequence[float]
+    mean: Sequence[float]
+
+
+def measured_scatter(content: bytes, columns: Sequence[Array]) -> Scatter:
+    model = Disturbed(content, [column[0] for column in columns])
+    try:
+        trials = [*_changes(model, columns, model.integers, 1, _OTHER_ROUNDINGS)]
+    except EdgeError:  # The integers decide an index or a shape.
+        trials = []
+    changes = [np.nan_to_num(np.concatenate(each, axis=None), posinf=0) for each in zip(*trials, strict=True)]
+    return Scatter([_MARGIN * each.max() for each in changes], [_MARGIN * each.mean() for each in changes])
 
 
 def _changes(
