@@ -15,6 +15,7 @@ _TOLERABLE, _NEGLIGIBLE = 1e-2, 1e-3
 _LEAST_SHARE = 0.02  # It passes over a tensor that makes less of what is left, since each wide one costs RAM and time.
 _LEAST_COST = 0.005  # What a tensor counts for in the budget's order, beside its share of the multiply-accumulates.
 _LOSSY = 1e-3  # An input or an output needs 16 bits if it makes this much noise, and more than all layers together.
+_NO_FORM = "its operator, or one that reads its result, has no such form"
 
 
 def named(network: Network, settings: Quantise, where: str) -> frozenset[str]:
@@ -27,7 +28,7 @@ def named(network: Network, settings: Quantise, where: str) -> frozenset[str]:
             fix = 'int16 = "auto" prints the names of the layers that gain most'
             raise EdgeError(unknown("layer", name, (each.name for each in network.scales)), where=where, fix=fix)
         if not scales[name].may_widen:
-            what = f'the layer "{name}" cannot have 16 bits: {scales[name].operator} has no such form'
+            what = f'the layer "{name}" cannot have 16 bits: {_NO_FORM}'
             raise EdgeError(what, where=where, fix="take it out of the `int16` list")
         if _type_of(scales[name], settings) == "int8":
             port = scales[name].port
@@ -35,7 +36,7 @@ def named(network: Network, settings: Quantise, where: str) -> frozenset[str]:
             raise EdgeError(what, where=where, fix=f'take it out of the `int16` list, or set {port}s = "auto"')
     for scale in network.scales:
         if _type_of(scale, settings) == "int16" and not scale.may_widen:
-            what = f'the {scale.port} at "{scale.name}" cannot be int16: {scale.operator} has no such form'
+            what = f'the {scale.port} at "{scale.name}" cannot be int16: {_NO_FORM}'
             raise EdgeError(what, where=where, fix=f'set {scale.port}s = "auto"')
     return frozenset(scales[name].name for name in names)
 

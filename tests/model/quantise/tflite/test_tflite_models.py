@@ -1,10 +1,14 @@
 """Whole float TFLite models become files that TFLite Micro runs, and that our compiler reproduces."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.base.errors import EdgeError
+from build_rules.model.convert import framework_process
+from build_rules.model.convert.frameworks import from_tflite
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.tflite_edit import edit_tflite
 from build_rules.model.quantise.tflite.graph import Unknown, read_graph
@@ -191,6 +195,23 @@ def test_a_shape_that_depends_on_the_values_is_left_to_tensorflow_which_has_no_i
         read_graph(source)
     with pytest.raises(EdgeError, match="a SLICE whose weights or settings are not constant cannot have int16"):
         quantised(source, draw((8,)), int16="all")
+
+
+def test_tensorflow_gets_the_samples_one_at_a_time(tmp_path, monkeypatch):
+    net, samples = Net(), draw((10_000,), 100)
+    source = net.save(tmp_path, apply(net, "SLICE", net.input((10_000,), "float32"), [0], net.input((1,), "int32")))
+
+    def call(*_, samples, inputs, **others):
+        raise LookupError([x[0] for (x,) in from_tflite._read(samples, inputs)], tracemalloc.get_traced_memory()[1])
+
+    monkeypatch.setattr(framework_process, "call", call)
+    monkeypatch.chdir(tmp_path)
+    tracemalloc.start()
+    with pytest.raises(LookupError) as caught:
+        quantised(source, samples)
+    tracemalloc.stop()
+    firsts, peak = caught.value.args
+    assert (firsts, peak < samples.nbytes / 4) == (samples[:, 0].tolist(), True)
 
 
 def test_layers_that_share_weights_still_store_them_once(tmp_path):
