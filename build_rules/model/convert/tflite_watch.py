@@ -33,8 +33,12 @@ def measure_ranges(path: Path, samples: Sequence[Sequence[Array]]) -> Ranges:
             _watch(model, number, tensors)
     content = pack(model)
     stream = _start(content)
-    starts = [lambda: stream, lambda: _start(content)] if has_state(path) else [lambda: stream]
-    runs = (invoke_litert(start(), list(map(np.array, sample))) for start in starts for sample in samples)
+    passes = (False, True) if has_state(path) else (False,)
+    runs = (
+        invoke_litert(_start(content) if is_fresh else stream, list(map(np.array, sample)))
+        for is_fresh in passes
+        for sample in samples
+    )
     extremes = iter(functools.reduce(_wider, runs))
     ranges: Ranges = []
     for tensors in watched:

@@ -74,7 +74,6 @@ class Filters:
     # These view the input and the output as: any leading axes, the kernel's axes, channels.
     view_input: Callable[[Array], Array] = np.asarray
     view_output: Callable[[Array], Array] = np.asarray
-    per_channel: bool = True  # Whether each output channel may have its own scale.
     mean_input: Array | None = None  # By channel, if a normalisation that subtracted it is folded into the layer.
 
 
@@ -96,7 +95,7 @@ class Weights:
     """What takes the place of a layer's `Filters`."""
 
     integers: Array  # int8, from -127 to 127, in the shape of `Filters.weights`.
-    scales: Array  # float32, one for each output channel. They are equal unless `Filters.per_channel`.
+    scales: Array  # float32, one for each output channel.
     # float32. A layer that had no bias needs one now. In units of the input's scale times `scales`, it fits int32.
     bias: Array
 

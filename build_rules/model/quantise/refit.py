@@ -84,7 +84,7 @@ def refit(network: Network, choice: Choice, samples: Subset) -> Choice:
 def with_nearest_weights(network: Network, choice: Choice) -> Choice:
     rounded = {}
     for node, filters in ((node, node.filters) for node in network.nodes if node.filters):
-        new = weights.nearest(filters.weights, filters.bias, _input_scale(network, choice, node), filters.per_channel)
+        new = weights.nearest(filters.weights, filters.bias, _input_scale(network, choice, node))
         if (mean := filters.mean_input) is not None:  # It multiplies the rounding errors, which would shift the result.
             new = replace(new, bias=folded(filters.weights - new.real, new.bias, np.ones_like(mean), mean)[1])
         rounded[node.name] = new
@@ -121,7 +121,7 @@ def _fit(
     if not taps or not all(np.isfinite(array).all() for array in (*taps, *wanted)):
         return None
     all_taps, all_wanted = (np.ascontiguousarray(np.concatenate(each, axis=1)) for each in (taps, wanted))
-    return weights.fitted(filters.weights, scale, filters.per_channel, all_taps, all_wanted, is_last)
+    return weights.fitted(filters.weights, scale, all_taps, all_wanted, is_last)
 
 
 def _batched(array: Array, kernel_rank: int) -> Array:

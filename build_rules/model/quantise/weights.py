@@ -13,15 +13,15 @@ _SHARED_ENERGY = 0.1  # The energy is mostly each input's own, or a few large in
 _MOST_GAIN = 1.1
 
 
-def nearest(weights: Array, bias: Array, input_scale: float, per_channel: bool = True) -> Weights:
+def nearest(weights: Array, bias: Array, input_scale: float) -> Weights:
     """`weights` has the output channels first. `input_scale` is 0 if the layer reads floats."""
     rows = weights.reshape(len(weights), -1)
-    scales = _scales(rows, bias, input_scale, per_channel)
+    scales = _scales(rows, bias, input_scale)
     integers = np.rint(rows / scales[:, None]).clip(-127, 127).astype(np.int8)
     return Weights(integers.reshape(weights.shape), scales, bias.astype(np.float32))
 
 
-def fitted(weights: Array, input_scale: float, per_channel: bool, taps: Array, wanted: Array, is_last: bool) -> Weights:
+def fitted(weights: Array, input_scale: float, taps: Array, wanted: Array, is_last: bool) -> Weights:
     """Return the weights that take `taps` nearest to `wanted`, held near the float ones by a ridge.
 
     `taps` is what the filters read, by group, row and element; it is overwritten. `wanted` is by group, row and filter.
@@ -53,18 +53,18 @@ def fitted(weights: Array, input_scale: float, per_channel: bool, taps: Array, w
         gains = (centred**2).sum(1, keepdims=True) / (centred * (centred - missing)).sum(1, keepdims=True)
         solved *= np.nan_to_num(np.sqrt(gains), nan=1).clip(1, _MOST_GAIN)
     by_filter = solved.transpose(0, 2, 1).reshape(len(weights), size)
-    scales = _scales(by_filter, (mean_wanted - mean_tap @ solved).ravel(), input_scale, per_channel)
+    scales = _scales(by_filter, (mean_wanted - mean_tap @ solved).ravel(), input_scale)
     steps = solved / scales.reshape(groups, 1, -1)
     integers = np.concatenate([_rounded_in_turn(steps[:, each], gram(each, _ROUNDING_HOLD)) for each in blocks], 1)
     bias = (mean_wanted - mean_tap @ (integers * scales.reshape(groups, 1, -1))).ravel().astype(np.float32)
     return Weights(integers.transpose(0, 2, 1).reshape(weights.shape).astype(np.int8), scales, bias)
 
 
-def _scales(rows: Array, bias: Array, input_scale: float, per_channel: bool) -> Array:
+def _scales(rows: Array, bias: Array, input_scale: float) -> Array:
     """Training can leave a channel whose weights are so small that, at their scale, its bias would overflow."""
     for_bias = np.abs(bias) / (input_scale * _LARGEST_BIAS) if input_scale else 0
     scales = np.maximum(np.abs(rows).max(axis=1, initial=0) / 127, for_bias)
-    scales = np.maximum(scales, scales.max() * (1e-6 if per_channel else 1))
+    scales = np.maximum(scales, scales.max() * 1e-6)
     return np.where(scales > 1e-30, scales, 1 / 127).astype(np.float32)
 
 
