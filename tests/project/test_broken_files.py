@@ -19,13 +19,13 @@ ESP32 = (SHIPPED / "boards/esp32/board.toml").read_text()
 
 
 def refusals(task, steps=()):
-    """What a run of this task would be refused with, by the task itself or by any that it needs."""
+    """What a run of this task would be refused with, by the task itself or by any that it cannot do without."""
     graph, found, queue = Graph(project_nodes(steps)), set(), [task]
     for name in queue:
         if refusal := getattr(graph.nodes[name], "refusal", ""):
             found.add(refusal)
         else:
-            queue += [need for need in graph.needs[name] if need not in queue]
+            queue += [need for need in graph.firm_needs(name) if need not in queue]
     return "\n".join(sorted(found))
 
 
@@ -127,7 +127,7 @@ def test_so_is_one_in_a_folder_that_a_step_writes(project):
 
 
 def test_a_tuning_log_that_a_step_writes_is_used_from_the_first_build(project):
-    assert "write" in Graph(project_nodes([writer("targets/t.tuning.json")])).needs["codegen:t"]
+    assert "write" in Graph(project_nodes([writer("targets/t.tuning.json")])).firmly_upstream("codegen:t")
 
 
 def test_doit_lists_cleans_and_builds_beside_a_broken_file(project):

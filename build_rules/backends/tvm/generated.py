@@ -32,7 +32,7 @@ def summary(layers: int, code: OutlinedCode, memory: str = "") -> str:
     text = f"{layers} layer{'' if layers == 1 else 's'}, {memory}, weights {code.weight_bytes:,} bytes"
     if removed := sum(layer.removed_macs for layer in code.layers):
         whole = removed + sum(layer.macs * layer.turns for layer in code.layers)
-        text += f"; without dead filters, {removed:,} fewer multiply-accumulates ({removed / whole:.0%})"
+        text += f"; without dead filters, {removed:,} fewer multiply-accumulates ({removed / whole:.1%})"
     return text
 
 

@@ -114,7 +114,8 @@ def to_int8(
     if what := cosine_fault("in int8", similarity, min_cosine):
         details, fix = [first_divergence(source, deployed, worst)], f"{advice}; a lower min_cosine accepts it"
         fault = str(EdgeError(what, where=preprocessing.file, details=details, fix=fix))
-    return Result("\n".join(messages.summary(findings, settings)), tuple(warnings), fault)
+    hints = (f"if the app can take another type, {each}" for each in messages.better_types(outcome, settings, toml))
+    return Result("\n".join([*messages.summary(findings, settings), *hints]), tuple(warnings), fault)
 
 
 def _why_unchanged(source: Path, settings: Quantise, toml: str) -> Result | None:

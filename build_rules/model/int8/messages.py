@@ -71,13 +71,6 @@ def warnings(
         key = 'int16 = "auto"' if settings.outputs is None and settings.int16 == "none" else 'outputs = "int16"'
         fix = f"set {key} under [quantise] in {file}, which makes that output int16; or make each part an output"
         yield str(EdgeError(what, fix=fix))
-    named = {join.output for join in joins}
-    better = [
-        f'set {key} = "auto" under [quantise] in {file}, which makes {_listed(types)}'
-        for key, ports in (("inputs", outcome.better_inputs), ("outputs", outcome.better_outputs))
-        if (types := [f'"{name}" {dtype}' for name, dtype in ports.items() if name not in named])
-        if getattr(settings, key) is None
-    ]
     changed = _changed_classes(findings.comparison)
     if not changed and findings.comparison.data != "test":  # The held-out samples may be too few to show it.
         changed = _changed_classes(on_calibration)
@@ -85,10 +78,19 @@ def warnings(
     # If a join is lost, its noise hides that of all other layers, so it must be mended first.
     if losses and not joins:
         details = filter(None, [*losses[1:_OUTPUTS_SHOWN], _culprits(findings.layers)])
-        fix = "; and ".join(better) or advice(outcome, settings, file)
+        fix = "; and ".join(better_types(outcome, settings, file)) or advice(outcome, settings, file)
         yield str(EdgeError(losses[0], details=details, fix=fix))
-    elif better:
-        yield str(EdgeError("other types would suit the firmware's inputs or outputs", fix="; and ".join(better)))
+
+
+def better_types(outcome: Outcome, settings: Quantise, file: str) -> list[str]:
+    """Return the settings that would give the firmware better inputs or outputs. A lost join has its own warning."""
+    named = {join.output for join in outcome.joins if join.is_lost}
+    return [
+        f'set {key} = "auto" under [quantise] in {file}, which makes {_listed(types)}'
+        for key, ports in (("inputs", outcome.better_inputs), ("outputs", outcome.better_outputs))
+        if (types := [f'"{name}" {dtype}' for name, dtype in ports.items() if name not in named])
+        if getattr(settings, key) is None
+    ]
 
 
 def _changed_classes(comparison: Comparison) -> str:

@@ -88,9 +88,8 @@ class _Parts:
             for x, name in zip(inputs, names, strict=False)
         ]
         written = [buffer(name, x.dtype, x.elements) for name, x in zip(("y", "totals"), outputs, strict=False)]
-        tensors, first = dict(zip(formula.inputs, given, strict=False)), 0
-        if self._is_numbered:
-            first = nest.let("first", given[-1][0, 0].astype("int32"))
+        tensors = dict(zip(formula.inputs, given, strict=False))
+        first = given[-1][0, 0].astype("int32") if self._is_numbered else 0
         counted: dict[Expr, Expr] = {}
 
         def loops(stack: ExitStack, extents: dict[Expr, int]) -> None:
