@@ -51,7 +51,7 @@ def test_a_saturated_filter_folds_into_the_next_bias(dtype, tmp_path):
     layers = msgspec.json.decode((tmp_path / "net.json").read_bytes(), type=OutlinedCode).layers
     figures = [(layer.macs, layer.removed_macs, layer.removed_channels) for layer in layers]
     assert figures == [(400, 400, ((0, 1, 2, 3),)), (300, 300, ((),))]
-    assert model.summary.endswith("without dead filters, 700 fewer multiply-accumulates (50%)")
+    assert model.summary.endswith("without dead filters, 700 fewer multiply-accumulates (50.0%)")
 
 
 def _reduced(operator):
