@@ -34,6 +34,7 @@ class Value:
     zero_point: int = 0
     data: Array | None = None
     removed: tuple[int, ...] = ()  # The positions along the model's last axis that passes/dead_filters.py has left out.
+    alignment: int = 16  # Its address is a multiple of this. Only some rows of a larger tensor can have less.
 
     @property
     def elements(self) -> int:

@@ -116,6 +116,19 @@ def test_chains_give_the_reference_s_answers(seed, dtype, tmp_path):
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 if dtype == "float32" else 0)
 
 
+@slow
+def test_rows_of_an_odd_length_are_not_copied_by_words(tmp_path):
+    """Two rows of 6 bytes fill three words, but need not start on one. The compiled code traps if they do not."""
+    net = Net()
+    x = net.subscript(net.input((1, 40, 6, 1)), slice(None), slice(1, None), slice(None), slice(None))
+    net.node("PAD", [x, net.integers([[0, 0], [8, 3], [0, 0], [0, 0]])], net.like(x, (1, 50, 6, 1)))
+    path = net.save(tmp_path)
+    for seed in range(4):
+        (folder := tmp_path / str(seed)).mkdir()
+        for inputs, found in run_both_ways(path, folder, "generic", seed):
+            np.testing.assert_array_equal(found[0], tflite_micro(path)(*inputs)[0])
+
+
 def channels_first_net(folder, seed):
     """PyTorch's kind of float model: a stem, a pool, a residual block and a final pool."""
     nodes = [

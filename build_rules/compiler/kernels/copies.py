@@ -30,35 +30,35 @@ from build_rules.compiler.kernels.strides import Run, extents, merged, offset, r
 _WORDS = {1: "uint8", 2: "int16", 4: "int32"}  # The dtype to copy with, by its size in bytes.
 
 
-def _word(*byte_counts: int) -> int:
-    """The size of the widest word that divides all these lengths and offsets."""
-    return math.gcd(max(_WORDS), *byte_counts)
+def _word(layer: Layer, *byte_counts: int) -> int:
+    """The size of the widest word that divides all these lengths and offsets, and the layer's addresses."""
+    return math.gcd(max(_WORDS), *byte_counts, *(value.alignment for value in (*layer.inputs, *layer.outputs)))
 
 
 def copy(operator: Copy, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     if source.bytes < result.bytes:
-        return _walk("fill", source, [Run(result.elements, 0), Run(source.bytes, 1)])
-    return _walk("copy", source, [Run(source.bytes, 1)])
+        return _walk("fill", layer, [Run(result.elements, 0), Run(source.bytes, 1)])
+    return _walk("copy", layer, [Run(source.bytes, 1)])
 
 
 def slice_(operator: Slice, layer: Layer, isa: Isa) -> Kernel:
     (source,) = layer.inputs
     *axes, element = runs_of((*source.shape, source.element_bytes))
     runs = [Run(n, step * axis.stride) for n, step, axis in zip(operator.count, operator.step, axes, strict=True)]
-    return _walk("slice", source, [*runs, element], offset(axes, operator.start))
+    return _walk("slice", layer, [*runs, element], offset(axes, operator.start))
 
 
 def transpose(operator: Transpose, layer: Layer, isa: Isa) -> Kernel:
     (source,) = layer.inputs
     *axes, element = runs_of((*source.shape, source.element_bytes))
-    return _walk("transpose", source, [*(axes[axis] for axis in operator.order), element])
+    return _walk("transpose", layer, [*(axes[axis] for axis in operator.order), element])
 
 
-def _walk(name: str, source: Value, byte_runs: list[Run], start: int = 0) -> Kernel:
+def _walk(name: str, layer: Layer, byte_runs: list[Run], start: int = 0) -> Kernel:
     """A kernel that copies the bytes at `start` plus each offset of `byte_runs`, in order."""
-    *outer, last = merged(byte_runs)
-    word = _word(start, last.extent, *(run.stride for run in outer)) if last.stride == 1 else 1
+    (source,), (*outer, last) = layer.inputs, merged(byte_runs)
+    word = _word(layer, start, last.extent, *(run.stride for run in outer)) if last.stride == 1 else 1
     runs = merged([*(Run(extent, stride // word) for extent, stride in outer), Run(last.extent // word, last.stride)])
     x = te.placeholder((source.bytes // word,), _WORDS[word], "x")
     y = compute(extents(runs), lambda *axes: x[start // word + offset(runs, axes)], "y", counters(runs))
@@ -70,7 +70,7 @@ def pad(operator: Pad, layer: Layer, isa: Isa) -> Kernel:
     # The axes after the last padded one form a block, which is all input or all padding.
     rank = max((axis + 1 for axis, size in enumerate(source.shape) if size != result.shape[axis]), default=0)
     block = math.prod(source.shape[rank:]) * source.element_bytes
-    word = _word(block)
+    word = _word(layer, block)
     x = te.placeholder((*source.shape[:rank], block // word), _WORDS[word], "x")
     filler = tirx.const(int(np.full(word, operator.value, result.dtype).view(_WORDS[word])[0]), _WORDS[word])
 
@@ -88,7 +88,7 @@ def concatenate(operator: Concatenate, layer: Layer, isa: Isa) -> Kernel:
     (result,) = layer.outputs
     rows = math.prod(result.shape[: operator.axis])
     tables = {at: table for at, x in enumerate(layer.inputs) if (table := _rescaling(x, result)) is not None}
-    word = 1 if tables else _word(*(source.bytes // rows for source in layer.inputs))
+    word = 1 if tables else _word(layer, *(source.bytes // rows for source in layer.inputs))
     widths = [source.bytes // rows // word for source in layer.inputs]
     parts = [te.placeholder((rows, width), _WORDS[word], f"x{at}") for at, width in enumerate(widths)]
     lookups = {at: te.placeholder((256,), "uint8", f"table{at}") for at in tables}
@@ -127,7 +127,7 @@ def _rescaling(source: Value, result: Value) -> Array | None:
 def resize_nearest(operator: ResizeNearest, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
     pixel = source.shape[3] * source.element_bytes
-    word = _word(pixel)
+    word = _word(layer, pixel)
     x = te.placeholder((*source.shape[:3], pixel // word), _WORDS[word], "x")
     rows = te.placeholder((len(operator.rows),), "int32", "rows")
     columns = te.placeholder((len(operator.columns),), "int32", "columns")

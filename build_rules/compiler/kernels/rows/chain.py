@@ -10,9 +10,14 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
+
 from build_rules.compiler.graph import Layer, Slide, Value
 from build_rules.compiler.kernels.rows.reach import ByRows, Reach
 from build_rules.compiler.kernels.tiling import tiles
+
+# The input of a part that makes only padding. An address in the arena might equal that of its output.
+_NO_ROWS = Value("", "uint8", (0,), data=np.zeros(0, np.uint8))
 
 
 @dataclass(frozen=True)
@@ -141,14 +146,19 @@ class Pipeline:
         oldest = {member.result: self._oldest(member, turn, band) for member in inner}
 
         def place(value: Value, height: int, rows: range) -> Place:
-            return Place(value, (rows.start - oldest.get(value, 0)) * (value.bytes // height) if rows else 0)
+            offset = (rows.start - oldest.get(value, 0)) * (value.bytes // height)
+            return Place(value, offset) if rows else Place(_NO_ROWS)
 
         for at, member in enumerate(self.members):
             if rows := member.rows_in(turn, band):
                 work, reaches = member.work, [reach for _, reach in member.work.inputs]
                 reads = zip(member.sources, reaches, strict=True)
                 places = [place(x, reach.rows, reach.of(rows)) if reach else Place(x) for x, reach in reads]
-                key: object = at, len(rows), *((len(x.of(rows)), x.padding(rows)) for x in reaches if x)
+                key: object = (
+                    at,
+                    len(rows),
+                    *((len(x.of(rows)), x.padding(rows)) if x.of(rows) else () for x in reaches if x),
+                )
                 if work.totals:
                     key = key, rows.start == 0, rows.stop == work.rows
                     places += [Place(member.result), Place(work.totals)]

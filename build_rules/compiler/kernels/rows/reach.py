@@ -1,5 +1,6 @@
 """The records that say how a layer divides into parts."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -48,4 +49,5 @@ def row_axis(shape: Shape) -> int | None:
 
 def with_rows(value: Value, axis: int, count: int) -> Value:
     """A tensor like `value` that has this many rows. A part gets those of a constant by their address too."""
-    return replace(value, shape=(*value.shape[:axis], count, *value.shape[axis + 1 :]), data=None)
+    shape, row_bytes = (*value.shape[:axis], count, *value.shape[axis + 1 :]), value.bytes // value.shape[axis]
+    return replace(value, shape=shape, data=None, alignment=math.gcd(value.alignment, row_bytes))
