@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -117,20 +118,19 @@ def mlperf(folder: Path, source: Path, name: str) -> Case:
 
 def cases(folder: Path) -> dict[str, Callable[[], Case]]:
     corpus = Path(os.environ.get("DOIT_EDGE_CORPUS", REPOSITORY.parent / "shared/corpus"))
+
+    def classifier(file: str, *preparation: Any) -> Callable[[], Case]:
+        return lambda: Case(folder / file, *photos(folder, *preparation), agreement)
+
+    timm, keras = (224, *IMAGENET, "NCHW"), ([0.5], [0.5], "NHWC")
     return {
-        "yolox": lambda: Case(
-            corpus / "nncase/yolox_nano_224.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), boxes_kept
-        ),
-        "mobilenet2": lambda: Case(folder / "mobilenetv2_100.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), agreement),
-        "mobilenet3-large": lambda: Case(
-            folder / "mobilenetv3_large_100.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), agreement
-        ),
-        "mobilenet3-small": lambda: Case(
-            folder / "mobilenetv3_small_100.onnx", *photos(folder, 224, *IMAGENET, "NCHW"), agreement
-        ),
-        "mobilenet1": lambda: Case(
-            folder / "mbnet128_0.25_f.tflite", *photos(folder, 128, [0.5], [0.5], "NHWC"), agreement
-        ),
+        "yolox": lambda: Case(corpus / "nncase/yolox_nano_224.onnx", *photos(folder, *timm), boxes_kept),
+        "mobilenet1-96": classifier("mbnet96_0.25_f.tflite", 96, *keras),
+        "mobilenet1-128": classifier("mbnet128_0.25_f.tflite", 128, *keras),
+        "mobilenet2": classifier("mobilenetv2_100.onnx", *timm),
+        "mobilenet3-large": classifier("mobilenetv3_large_100.onnx", *timm),
+        "mobilenet3-small": classifier("mobilenetv3_small_100.onnx", *timm),
+        "efficientnet": classifier("efficientnet_b0.onnx", *timm),
         "kws": lambda: mlperf(folder, folder / "mlperf/kws_float.tflite", "kws"),
         "vww": lambda: mlperf(folder, corpus / "mlperf-tiny/vww_96_float.tflite", "vww"),
         "resnet": lambda: mlperf(folder, corpus / "mlperf-tiny/pretrainedResnet.tflite", "resnet"),

@@ -65,5 +65,9 @@ def _run(built, base):
         if len(runs := lines[at * RUNS :][:RUNS]) < RUNS:  # This model has stopped the program.
             words = re.sub(r"(?m)^outputs .*\n", "", printed)[:1500]
             return [*finished, replace(trial, fault=f"it stopped:\n{words}"), *_run(built[at + 1 :], base)]
-        finished.append(replace(trial, fault=graph_of(trial.seed).difference(model.outputs(runs))))
+        try:
+            fault = graph_of(trial.seed).difference(model.outputs(runs))
+        except Exception:  # onnxruntime has no common error type, and one seed must not end a long run.
+            fault = f"the reference failed:\n{traceback.format_exc(limit=-1)}"
+        finished.append(replace(trial, fault=fault))
     return finished
