@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.load import load_graph
-from build_rules.compiler.graph import flattened
+from build_rules.compiler.walk import flattened
 from tests.compiler.host import Compiled, assert_close, onnx_runtime
 from tests.compiler.onnx_models import body, node, normal, save_onnx
 from tests.onnx_models import assert_within_steps, layers_of

@@ -6,18 +6,8 @@ A body may also read values of the enclosing graph directly.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from build_rules.compiler.graph import (
-    Copy,
-    Graph,
-    If,
-    Layer,
-    Reshape,
-    Scan,
-    Update,
-    Value,
-    While,
-    owners,
-)
+from build_rules.compiler.graph import Copy, Graph, If, Layer, Reshape, Scan, Update, Value, While
+from build_rules.compiler.walk import owners
 
 _WORD = 4  # A kernel may read whole words, and so needs each of its operands to start on one.
 _SMALL_BYTES = 64  # A constant up to this size costs no more than a kernel to fill it in.

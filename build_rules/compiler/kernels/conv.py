@@ -4,7 +4,7 @@ from dataclasses import astuple, replace
 
 from tvm import s_tir, te
 
-from build_rules.compiler.graph import Conv, Dense, Filters, Fused, Layer, Value, Window, unfused
+from build_rules.compiler.graph import Conv, Dense, Filters, Fused, Layer, Value, Window
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.choice import Option, banded_options, banded_tilings, micro_kernel_for
 from build_rules.compiler.kernels.banded.kernel import banded_kernel
@@ -16,6 +16,7 @@ from build_rules.compiler.kernels.loops import compute
 from build_rules.compiler.kernels.patches import Product
 from build_rules.compiler.kernels.sums import signed, sums_for
 from build_rules.compiler.kernels.tiling import Tiling, conv_tiling, depthwise_tiling, largest_divisor
+from build_rules.compiler.walk import unfused
 from build_rules.project.schema import Preference
 
 INTEGERS = ("int8", "uint8", "int16")  # The dtypes that an integer convolution reads and writes.

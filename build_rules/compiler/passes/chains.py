@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from build_rules.compiler.graph import Chain, Graph, Layer, Reshape, Value, owners
+from build_rules.compiler.graph import Chain, Graph, Layer, Reshape, Value
 from build_rules.compiler.kernels.rows.chain import Pipeline
 from build_rules.compiler.passes.check import check
+from build_rules.compiler.walk import owners
 
 _MOST_NAMES = 3
 

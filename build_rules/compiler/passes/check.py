@@ -7,7 +7,8 @@ from itertools import zip_longest
 from build_rules.base.errors import EdgeError
 from build_rules.base.text import printable
 from build_rules.compiler import graph as ops
-from build_rules.compiler.graph import Graph, Layer, Value, bodies, changing, owners, unfused
+from build_rules.compiler.graph import Graph, Layer, Value
+from build_rules.compiler.walk import bodies, changing, owners, unfused
 
 _KeepsTheSize = ops.OfOneElement | ops.Softmax | ops.LogSoftmax | ops.Normalise | ops.RunningSum | ops.Transpose
 

@@ -3,8 +3,9 @@
 from collections import Counter
 from dataclasses import replace
 
-from build_rules.compiler.graph import BatchToSpace, Conv, Graph, Layer, Reshape, SpaceToBatch, Value, changing, owners
+from build_rules.compiler.graph import BatchToSpace, Conv, Graph, Layer, Reshape, SpaceToBatch, Value
 from build_rules.compiler.isa import Isa
+from build_rules.compiler.walk import changing, owners
 from build_rules.project.schema import Preference
 
 

@@ -18,9 +18,6 @@ from build_rules.compiler.graph import (
     Reshape,
     Series,
     Value,
-    changing,
-    owners,
-    unfused,
 )
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.followers import FORMULAS, residuals
@@ -28,6 +25,7 @@ from build_rules.compiler.kernels.banded.micro_kernel import centred_weights
 from build_rules.compiler.kernels.conv import INTEGERS
 from build_rules.compiler.kernels.series import parts_of
 from build_rules.compiler.kernels.table import spec_for, tilings_for
+from build_rules.compiler.walk import changing, owners, unfused
 from build_rules.project.schema import Preference
 
 

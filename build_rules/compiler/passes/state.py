@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from build_rules.compiler.graph import Copy, Graph, Reshape, Value, changing, flattened, owners
+from build_rules.compiler.graph import Copy, Graph, Reshape, Value
 from build_rules.compiler.isa import Isa
+from build_rules.compiler.walk import changing, flattened, owners
 from build_rules.project.schema import Preference
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 
-from build_rules.compiler.graph import Graph, Value, owners
+from build_rules.compiler.graph import Graph, Value
 from build_rules.compiler.kernels.banded.bands import overwriting_order
 from build_rules.compiler.kernels.conv import every_banded, scratch_bytes
 from build_rules.compiler.kernels.rows.chain import Place
@@ -15,6 +15,7 @@ from build_rules.compiler.plan.cost import layer_cycles
 from build_rules.compiler.plan.lifetimes import calls_of, iterations, lifetimes, live_bytes
 from build_rules.compiler.plan.schedules import Schedule, chosen
 from build_rules.compiler.plan.ways import KernelCall, Turns, Way, Work
+from build_rules.compiler.walk import owners
 from build_rules.project.schema import Preference
 
 

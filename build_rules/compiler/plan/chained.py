@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from build_rules.compiler.graph import Conv, Dense, Layer, unfused
+from build_rules.compiler.graph import Conv, Dense, Layer
 from build_rules.compiler.kernels.conv import every_banded, scratch_bytes
 from build_rules.compiler.kernels.rows.chain import Pipeline
 from build_rules.compiler.kernels.rows.parts import by_rows
@@ -13,6 +13,7 @@ from build_rules.compiler.plan.arena import align
 from build_rules.compiler.plan.chain_work import ChainShape, Choice, chain_work
 from build_rules.compiler.plan.cost import flash_cycles, layer_cycles
 from build_rules.compiler.plan.ways import Way
+from build_rules.compiler.walk import unfused
 
 MOST_LAYERS = 16
 _BANDS = (1, 2, 3, 4, 6, 8, 12, 16)  # A taller one saves less than 1% of the time.

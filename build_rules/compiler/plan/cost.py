@@ -6,12 +6,13 @@ The estimates that users see come from running the firmware instead: see platfor
 import math
 
 from build_rules.compiler import graph
-from build_rules.compiler.graph import Layer, bodies, unfused
+from build_rules.compiler.graph import Layer
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.cost import banded_cycles
 from build_rules.compiler.kernels.conv import micro_kernel
 from build_rules.compiler.kernels.table import tilings_for
 from build_rules.compiler.kernels.tiling import Tiling
+from build_rules.compiler.walk import bodies, unfused
 
 # Rough counts of instructions: for a product without a micro-kernel, and for an element of a layer's largest tensor.
 _FOR_A_PRODUCT = 4

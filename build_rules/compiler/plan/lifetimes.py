@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from build_rules.compiler.graph import Graph, Layer, Nesting, Reshape, Scan, Value, While, bodies, flattened, owners
+from build_rules.compiler.graph import Graph, Layer, Reshape, Scan, Value, While
 from build_rules.compiler.plan.arena import Lifetime, align
+from build_rules.compiler.walk import Nesting, bodies, flattened, owners
 
 
 def calls_of(graph: Graph) -> list[tuple[Layer, Nesting]]:

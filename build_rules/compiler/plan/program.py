@@ -6,21 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Literal
 
-from build_rules.compiler.graph import (
-    Array,
-    Chain,
-    Graph,
-    If,
-    Layer,
-    Nesting,
-    Reshape,
-    Scan,
-    State,
-    Value,
-    While,
-    bodies,
-    owners,
-)
+from build_rules.compiler.graph import Array, Chain, Graph, If, Layer, Reshape, Scan, State, Value, While
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.lower import Routine
 from build_rules.compiler.kernels.rows.chain import Place
@@ -31,6 +17,7 @@ from build_rules.compiler.plan.lifetimes import calls_of
 from build_rules.compiler.plan.schedules import Schedule
 from build_rules.compiler.plan.ways import KernelCall
 from build_rules.compiler.plan.weights import Weights
+from build_rules.compiler.walk import Nesting, bodies, owners
 from build_rules.project.schema import Preference
 
 

@@ -8,12 +8,13 @@ from build_rules.compiler.frontends.onnx.qoperator import QOPERATORS
 from build_rules.compiler.frontends.tflite.file import read_tflite
 from build_rules.compiler.frontends.tflite.folding import FOLDED
 from build_rules.compiler.frontends.tflite.operators import OPERATORS as TFLITE_OPERATORS
-from build_rules.compiler.graph import Chain, Pool, Reduce, Slide, flattened
+from build_rules.compiler.graph import Chain, Pool, Reduce, Slide
 from build_rules.compiler.isa import ISAS
 from build_rules.compiler.kernels.rows.parts import by_rows
 from build_rules.compiler.kernels.table import KERNELS, spec_for
 from build_rules.compiler.passes.table import PASSES, run_passes
 from build_rules.compiler.plan.fit import Fitter
+from build_rules.compiler.walk import flattened
 from build_rules.model.c_interface.model_files import C_TYPES
 from tests.compiler.plans import chained
 from tests.compiler.random_graphs.graphs import FAMILIES, graph_of

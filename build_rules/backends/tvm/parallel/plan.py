@@ -13,10 +13,11 @@ from build_rules.backends.tvm.parallel.imported import imported
 from build_rules.backends.tvm.parallel.layout import channels_last, convolution_of
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.tiles import Convolution, Tile, candidates
-from build_rules.compiler.graph import Conv, Dense, Filters, Graph, Imported, Layer, Reshape, Value, owners
+from build_rules.compiler.graph import Conv, Dense, Filters, Graph, Imported, Layer, Reshape, Value
 from build_rules.compiler.passes.check import check
 from build_rules.compiler.plan.lifetimes import calls_of
 from build_rules.compiler.plan.schedules import Schedule
+from build_rules.compiler.walk import owners
 
 
 @dataclass(frozen=True, eq=False)
