@@ -13,8 +13,8 @@ from build_rules.base.result import Result
 from build_rules.compiler.frontends.load import load_graph
 from build_rules.compiler.graph import Layer
 from build_rules.compiler.isa import isa_named
+from build_rules.compiler.kernels.cycles import layer_cycles
 from build_rules.compiler.plan import schedules
-from build_rules.compiler.plan.cost import layer_cycles
 from build_rules.project.backends import BACKENDS
 from build_rules.project.model import Preprocessing
 from build_rules.rules.tune import Space

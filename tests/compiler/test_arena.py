@@ -6,7 +6,8 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from build_rules.compiler.plan.arena import Lifetime, plan_arena
+from build_rules.compiler.lifetimes import Lifetime
+from build_rules.compiler.plan.arena import plan_arena
 
 lifetimes = st.builds(
     lambda size, first, length: Lifetime(size, first, first + length),

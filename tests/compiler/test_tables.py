@@ -13,9 +13,9 @@ from build_rules.compiler import graph as ops
 from build_rules.compiler.graph import Graph, Layer, State, Value
 from build_rules.compiler.isa import ISAS, Isa
 from build_rules.compiler.kernels.table import KERNELS
+from build_rules.compiler.lifetimes import lifetimes
 from build_rules.compiler.passes import table as passes
 from build_rules.compiler.passes.check import check
-from build_rules.compiler.plan.lifetimes import lifetimes
 from build_rules.compiler.plan.program import build_program
 from tests.compiler.host import assert_exact
 from tests.tflite_models import Net

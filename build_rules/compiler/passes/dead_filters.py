@@ -16,10 +16,10 @@ from build_rules.compiler.graph import Array, Conv, Dense, Filters, Graph, Layer
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.micro_kernel import centred_weights
 from build_rules.compiler.kernels.tiling import round_up
+from build_rules.compiler.lifetimes import calls_of
 from build_rules.compiler.passes.channels import Link, filters_of, links_of, width
 from build_rules.compiler.passes.pruning_cost import Cost, Costs
 from build_rules.compiler.passes.ranges import Bounds, Filtered, through_filters, through_links, unknown, weighted
-from build_rules.compiler.plan.lifetimes import calls_of
 from build_rules.project.schema import Preference
 
 T = TypeVar("T")

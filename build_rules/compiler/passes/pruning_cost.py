@@ -6,10 +6,9 @@ from build_rules.compiler.graph import Conv, Dense, Graph, Layer, TransposeConv
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.bands import overwriting_order
 from build_rules.compiler.kernels.conv import micro_kernel
+from build_rules.compiler.kernels.cycles import layer_cycles
 from build_rules.compiler.kernels.table import tilings_for
-from build_rules.compiler.plan.arena import align
-from build_rules.compiler.plan.cost import layer_cycles
-from build_rules.compiler.plan.lifetimes import calls_of, lifetimes, live_bytes
+from build_rules.compiler.lifetimes import align, calls_of, lifetimes, live_bytes
 from build_rules.compiler.walk import owners
 from build_rules.project.schema import Preference
 

@@ -6,13 +6,12 @@ from functools import cache, cached_property
 from build_rules.compiler.graph import Graph, Value
 from build_rules.compiler.kernels.banded.bands import overwriting_order
 from build_rules.compiler.kernels.conv import every_banded, scratch_bytes
+from build_rules.compiler.kernels.cycles import layer_cycles
 from build_rules.compiler.kernels.rows.chain import Place
 from build_rules.compiler.kernels.table import tilings_for
 from build_rules.compiler.kernels.tiling import Tiling
-from build_rules.compiler.plan.arena import align
+from build_rules.compiler.lifetimes import align, calls_of, iterations, lifetimes, live_bytes
 from build_rules.compiler.plan.built import Builder, Built
-from build_rules.compiler.plan.cost import layer_cycles
-from build_rules.compiler.plan.lifetimes import calls_of, iterations, lifetimes, live_bytes
 from build_rules.compiler.plan.schedules import Schedule, chosen
 from build_rules.compiler.plan.ways import KernelCall, Turns, Way, Work
 from build_rules.compiler.walk import owners

@@ -3,22 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-ALIGNMENT = 16
-
-
-@dataclass(frozen=True)
-class Lifetime:
-    """A buffer's size, and the first and last call that need it."""
-
-    size: int
-    first: int
-    last: int
-    name: str | None = None  # The tensor's name, or None for a kernel's scratch space.
-    over: int | None = None  # The index of a buffer that this one may overwrite, starting at the same offset.
-    must_overwrite: bool = False  # Whether the plan's peak counts on that.
-
-    def meets(self, other: "Lifetime") -> bool:
-        return self.first <= other.last and other.first <= self.last
+from build_rules.compiler.lifetimes import ALIGNMENT, Lifetime, align
 
 
 @dataclass(frozen=True)
@@ -34,10 +19,6 @@ _ORDERS: tuple[Callable[[Lifetime], int], ...] = (
     lambda buffer: -buffer.last,
     lambda buffer: -buffer.size * (buffer.last - buffer.first + 1),
 )
-
-
-def align(size: int, alignment: int = ALIGNMENT) -> int:
-    return -(-size // alignment) * alignment
 
 
 def plan_arena(buffers: Sequence[Lifetime], barrier: int | None = None) -> Plan:

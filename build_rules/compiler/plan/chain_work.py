@@ -7,9 +7,10 @@ from build_rules.compiler.graph import Value
 from build_rules.compiler.kernels.conv import every_banded, scratch_bytes
 from build_rules.compiler.kernels.rows.chain import Part, Pipeline, Place, sliding
 from build_rules.compiler.kernels.tiling import Tiling
+from build_rules.compiler.lifetimes import Lifetime, align
 from build_rules.compiler.passes.chains import chain_of
 from build_rules.compiler.plan.alone import Alone
-from build_rules.compiler.plan.arena import Lifetime, align, plan_arena
+from build_rules.compiler.plan.arena import plan_arena
 from build_rules.compiler.plan.built import Built
 from build_rules.compiler.plan.ways import KernelCall, Turns, Work
 

@@ -4,14 +4,14 @@ from functools import cache
 
 from build_rules.compiler.graph import Conv, Dense, Layer
 from build_rules.compiler.kernels.conv import every_banded, scratch_bytes
+from build_rules.compiler.kernels.cycles import flash_cycles, layer_cycles
 from build_rules.compiler.kernels.rows.chain import Pipeline
 from build_rules.compiler.kernels.rows.parts import by_rows
 from build_rules.compiler.kernels.rows.reach import ByRows
 from build_rules.compiler.kernels.tiling import tiles
+from build_rules.compiler.lifetimes import align
 from build_rules.compiler.plan.alone import Alone
-from build_rules.compiler.plan.arena import align
 from build_rules.compiler.plan.chain_work import ChainShape, Choice, chain_work
-from build_rules.compiler.plan.cost import flash_cycles, layer_cycles
 from build_rules.compiler.plan.ways import Way
 from build_rules.compiler.walk import unfused
 

@@ -11,10 +11,10 @@ from itertools import takewhile
 
 from build_rules.compiler.graph import Graph
 from build_rules.compiler.isa import isa_named
+from build_rules.compiler.lifetimes import align
 from build_rules.compiler.passes.channels_last import channels_last
 from build_rules.compiler.passes.table import run_passes
 from build_rules.compiler.plan.alone import Alone
-from build_rules.compiler.plan.arena import align
 from build_rules.compiler.plan.built import Builder
 from build_rules.compiler.plan.chained import MOST_LAYERS, Chained
 from build_rules.compiler.plan.layout import Layout, lay_out, state_bytes_of

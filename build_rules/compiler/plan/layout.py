@@ -6,10 +6,10 @@ from itertools import pairwise
 
 from build_rules.compiler.graph import Chain, Graph, Value
 from build_rules.compiler.isa import Isa
+from build_rules.compiler.lifetimes import ALIGNMENT, Lifetime, align, lifetimes
 from build_rules.compiler.passes.chains import with_chains
 from build_rules.compiler.plan.alone import Alone
-from build_rules.compiler.plan.arena import ALIGNMENT, Lifetime, align, plan_arena
-from build_rules.compiler.plan.lifetimes import lifetimes
+from build_rules.compiler.plan.arena import plan_arena
 from build_rules.compiler.plan.ways import Way, peak_of
 
 _NEAR_THE_PEAK = 0.99

@@ -10,10 +10,10 @@ from build_rules.compiler.graph import Array, Chain, Graph, If, Layer, Reshape, 
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.lower import Routine
 from build_rules.compiler.kernels.rows.chain import Place
-from build_rules.compiler.plan.arena import Lifetime, Plan, align
+from build_rules.compiler.lifetimes import Lifetime, align, calls_of
+from build_rules.compiler.plan.arena import Plan
 from build_rules.compiler.plan.fit import Fitter
 from build_rules.compiler.plan.layout import Layout, state_bytes_of
-from build_rules.compiler.plan.lifetimes import calls_of
 from build_rules.compiler.plan.schedules import Schedule
 from build_rules.compiler.plan.ways import KernelCall
 from build_rules.compiler.plan.weights import Weights

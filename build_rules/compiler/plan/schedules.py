@@ -9,8 +9,8 @@ from build_rules.compiler.isa import Isa, isa_named
 from build_rules.compiler.kernels.conv import every_banded
 from build_rules.compiler.kernels.table import tilings_for
 from build_rules.compiler.kernels.tiling import Tiling
+from build_rules.compiler.lifetimes import calls_of
 from build_rules.compiler.passes.table import run_passes
-from build_rules.compiler.plan.lifetimes import calls_of
 from build_rules.project.schema import Preference
 
 Schedule = Mapping[str, int]  # Plain data, which a tuning log stores. Only the compiler reads its fields.

@@ -1,7 +1,7 @@
 """Pack a model's constants into its binary file of weights."""
 
 from build_rules.compiler.graph import Array
-from build_rules.compiler.plan.arena import ALIGNMENT, align
+from build_rules.compiler.lifetimes import ALIGNMENT, align
 
 
 class Weights:

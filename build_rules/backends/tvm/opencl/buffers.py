@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from build_rules.backends.tvm.parallel.plan import Plan
 from build_rules.backends.tvm.parallel.storage import aligned, pack_constants
 from build_rules.compiler.graph import Value
-from build_rules.compiler.plan.arena import Lifetime
+from build_rules.compiler.lifetimes import Lifetime
 
 
 @dataclass(frozen=True)

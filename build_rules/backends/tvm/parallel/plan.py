@@ -14,8 +14,8 @@ from build_rules.backends.tvm.parallel.layout import channels_last, convolution_
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.tiles import Convolution, Tile, candidates
 from build_rules.compiler.graph import Conv, Dense, Filters, Graph, Imported, Layer, Reshape, Value
+from build_rules.compiler.lifetimes import calls_of
 from build_rules.compiler.passes.check import check
-from build_rules.compiler.plan.lifetimes import calls_of
 from build_rules.compiler.plan.schedules import Schedule
 from build_rules.compiler.walk import owners
 

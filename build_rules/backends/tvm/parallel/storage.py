@@ -6,8 +6,7 @@ from itertools import accumulate
 
 from build_rules.backends.tvm.parallel.plan import Plan
 from build_rules.compiler.graph import Graph, Value
-from build_rules.compiler.plan.arena import Lifetime, align
-from build_rules.compiler.plan.lifetimes import lifetimes
+from build_rules.compiler.lifetimes import Lifetime, align, lifetimes
 from build_rules.compiler.plan.weights import Weights
 
 ALIGNMENT = 64  # A cache line, so that no vector straddles two.

@@ -2,12 +2,32 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from build_rules.compiler.graph import Graph, Layer, Reshape, Scan, Value, While
-from build_rules.compiler.plan.arena import Lifetime, align
 from build_rules.compiler.walk import Nesting, bodies, flattened, owners
+
+ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """A buffer's size, and the first and last call that need it."""
+
+    size: int
+    first: int
+    last: int
+    name: str | None = None  # The tensor's name, or None for a kernel's scratch space.
+    over: int | None = None  # The index of a buffer that this one may overwrite, starting at the same offset.
+    must_overwrite: bool = False  # Whether the plan's peak counts on that.
+
+    def meets(self, other: "Lifetime") -> bool:
+        return self.first <= other.last and other.first <= self.last
+
+
+def align(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
 
 
 def calls_of(graph: Graph) -> list[tuple[Layer, Nesting]]:
