@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from build_rules.base.dotted import Dotted
 from build_rules.base.errors import EdgeError
-from build_rules.compiler.costs import ESP32, ESP32_C3, K210, UNKNOWN, Costs
+from build_rules.compiler.costs import CORTEX_M4, ESP32, ESP32_C3, K210, UNKNOWN, Costs
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ ISAS: dict[str, Isa] = {
         cached_bytes=10 << 10, saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2", costs=ESP32_C3
     ),
     "riscv64": Isa(saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2", costs=K210),
+    "cortex-m4": Isa(saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2", costs=CORTEX_M4),
     "aarch64": Isa(),
     "x86_64": Isa(),
     "generic": Isa(),
