@@ -13,7 +13,7 @@ from build_rules.base.errors import EdgeError, unknown
 from build_rules.project.board import Board
 from build_rules.tools.built_tools import BuiltTool, InstructionCounter, QemuMeter
 from build_rules.tools.programs import Package, Program, SharedLibrary
-from build_rules.tools.sysroot import RV32IMC, Sysroot
+from build_rules.tools.sysroot import CORTEX_M4F, RV32IMC, Sysroot
 
 Entry = TypeVar("Entry")
 
@@ -40,8 +40,10 @@ class Flasher(Struct, frozen=True):
     pack: Dotted  # The action of `image:T`, which turns the ELF file into the files that `write` takes.
     write: Dotted  # (image, hardware, port, say) -> None: writes the image through a port.
     as_written: Dotted  # (image) -> bytes: the contents of a blank flash after `write`.
-    virtual_chip: Dotted | None  # (chip) -> MakeLoader: the chip's side of the protocol, for `--port virtual`.
+    virtual_chip: Dotted | None  # (chip) -> the chip's side of the protocol, for `--port virtual`.
     chip_keys: tuple[str, ...] = ()  # The optional keys of board.toml's [chip] table that this flasher needs.
+    # (what `virtual_chip` returns, flash) -> a context manager that gives the port for `write`.
+    virtual_port: Dotted = "build_rules.platforms.devices.loader_port:serve"
 
     @property
     def files(self) -> dict[str, str]:
@@ -98,6 +100,7 @@ TOOLCHAINS: dict[str, Toolchain | Sysroot] = {
         binutils="riscv64-unknown-elf-",
     ),
     "zig-rv32imc": Sysroot("rv32imc", RV32IMC),
+    "zig-cortex-m4f": Sysroot("cortex-m4f", CORTEX_M4F),
 }
 FLASHERS = {
     "esptool": Flasher(
@@ -118,9 +121,20 @@ FLASHERS = {
         virtual_chip="build_rules.platforms.k210.virtual_chip:loader_for",
         chip_keys=("boot_offset", "flash_mode"),
     ),
+    "drive": Flasher(
+        tools=(),
+        parts={},
+        pack="build_rules.platforms.cortex_m.image:make_image",
+        write="build_rules.platforms.cortex_m.drive:write",
+        as_written="build_rules.platforms.devices.image:Image.flash_contents",
+        virtual_chip="build_rules.platforms.cortex_m.virtual_drive:page_of",
+        chip_keys=("mbed_id",),
+        virtual_port="build_rules.platforms.cortex_m.virtual_drive:serve",
+    ),
 }
 EXTRA_RAM = "extra_ram"  # The name of the region that an emulator adds.
 _UNUSED_BY_ESPRESSIF = range(0x48000000, 0x50000000)
+_EXTERNAL_RAM_OF_CORTEX_M = range(0x60000000, 0x68000000)
 EMULATORS = {
     "qemu-esp32": Emulator(
         tools=(Program("qemu-system-xtensa", packages=("qemu-system-misc",), elsewhere=_USE_WSL),),
@@ -140,6 +154,19 @@ EMULATORS = {
         boot="build_rules.platforms.espressif.c3.emulator:boot",
         processor="build_rules.platforms.timing.processors:ESP32_C3",
         extra_ram=_UNUSED_BY_ESPRESSIF,
+    ),
+    "unicorn-stm32f4": Emulator(
+        tools=(InstructionCounter(),),
+        boot="build_rules.platforms.cortex_m.stm32f4:boot",
+        processor="build_rules.platforms.timing.processors:STM32F4",
+        extra_ram=_EXTERNAL_RAM_OF_CORTEX_M,
+    ),
+    # The core alone, for a chip whose peripherals have no model.
+    "unicorn-cortex-m4": Emulator(
+        tools=(InstructionCounter(),),
+        boot="build_rules.platforms.cortex_m.emulator:boot",
+        processor="build_rules.platforms.timing.processors:CORTEX_M4",
+        extra_ram=_EXTERNAL_RAM_OF_CORTEX_M,
     ),
 }
 

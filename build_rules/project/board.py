@@ -45,6 +45,7 @@ class Chip(Struct, frozen=True, forbid_unknown_fields=True):
     boot_offset: int | None = None  # The flash offset from which the ROM boots.
     flash_mode: str | None = None
     flash_mhz: int | None = None  # The flash clock that the image's header tells the ROM to use.
+    mbed_id: str | None = None  # The four characters by which MBED.HTM, on the debug probe's drive, names the board.
     psram: bool = False  # Whether modules with this chip can have PSRAM. Only an SDK's build can use it.
     psram_bytes: int = 0x400000  # How much of it can be mapped: ESP-IDF 5.5.1, esp_system/ld/esp32/memory.ld.in.
 
@@ -52,7 +53,9 @@ class Chip(Struct, frozen=True, forbid_unknown_fields=True):
 class Wiring(Struct, frozen=True, forbid_unknown_fields=True):
     """How a development board connects its USB bridge to the chip."""
 
-    reset: tuple[Literal["", "dtr", "rts", "dtr rts"], ...] = ("rts", "")  # The lines asserted in each reset phase.
+    # The lines asserted in each reset phase, or a serial break.
+    reset: tuple[Literal["", "dtr", "rts", "dtr rts", "break"], ...] = ("rts", "")
+    usb_vendor: int | None = None  # The bridge's USB vendor id, if it is not one of the usual serial bridges.
     twin_port: int | None = None  # If the bridge has two serial ports: the index of the one that leads to the chip.
 
 

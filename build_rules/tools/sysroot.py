@@ -12,10 +12,10 @@ from build_rules.tools.environments import LOCKS, Environment
 
 PICOLIBC = Environment("picolibc", LOCKS / "picolibc.txt", "30 MB")
 
-# Folders of picolibc's newlib/. A file hides those of the same name in later folders. libm/math must come before
-# libm/common, whose sf_pow.c, sf_exp.c and others are empty under picolibc.h's __OBSOLETE_MATH_FLOAT.
+# Folders of picolibc's newlib/, after the core's own. A file hides those of its stem in later folders. libm/math must
+# come before libm/common, whose sf_pow.c, sf_exp.c and others are empty under picolibc.h's __OBSOLETE_MATH_FLOAT.
 _PARTS = (
-    *("libc/machine/riscv", "libc/ctype", "libc/errno", "libc/locale", "libc/misc", "libc/picolib", "libc/search"),
+    *("libc/ctype", "libc/errno", "libc/locale", "libc/misc", "libc/picolib", "libc/search"),
     *("libc/stdlib", "libc/string", "libc/time", "libc/tinystdio", "libm/math", "libm/common", "libm/fenv"),
 )
 # Left out: wide characters, functions that take a locale, databases, and files that need other settings in picolibc.h.
@@ -27,12 +27,23 @@ class Core:
     clang_target: str
     clang_flags: tuple[str, ...]
     zig_flags: tuple[str, ...]  # The same target, as flags for Zig's own compiler.
+    parts: tuple[str, ...]  # picolibc's folders for this architecture. The first has its headers.
+    intrinsics: tuple[str, ...] = ()  # Clang's headers for it.
 
 
 RV32IMC = Core(
     "riscv32-unknown-elf",
     ("-march=rv32imc", "-mabi=ilp32"),
     ("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m+c"),
+    ("libc/machine/riscv",),
+)
+# Without fused multiply-adds, the C library gives the same floats as on a core that has none.
+CORTEX_M4F = Core(
+    "thumbv7em-none-eabihf",
+    ("-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard", "-ffp-contract=off"),
+    ("-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp"),
+    ("libc/machine/arm", "libm/machine/arm"),
+    ("arm_acle.h",),
 )
 
 
@@ -58,12 +69,12 @@ class Sysroot(BuiltTool):
 
         zig_library = _package(zig.ENVIRONMENT, "ziglang") / "lib"
         newlib = _package(PICOLIBC, "pythondata_software_picolibc") / "data" / "newlib"
-        _gather_headers(newlib / "libc", zig_library / "include", folder)
+        _gather_headers(self.core, newlib, zig_library / "include", folder)
         (folder / "objects").mkdir()
         flags = ["-O2", "-w", "-fno-builtin", "-ffunction-sections", "-fdata-sections", "-D_LIBC"]
         flags += ["-include", "picolibc.h", f"-I{newlib / 'libm/common'}", f"-I{newlib / 'libc/locale'}"]
         flags += [f"-ffile-prefix-map={newlib}=picolibc"]
-        objects = {source: folder / "objects" / f"{source.name}.o" for source in _sources(newlib)}
+        objects = {source: folder / "objects" / f"{source.name}.o" for source in _sources(self.core, newlib)}
         builtins = [
             *("build-lib", str(zig_library / "compiler_rt.zig"), *self.core.zig_flags, "-OReleaseFast", "-fstrip"),
             *("-fno-compiler-rt", "-fno-builtin", "-ffunction-sections", "-fdata-sections"),
@@ -86,27 +97,37 @@ def _package(environment: Environment, name: str) -> Path:
     return zig.package_folder(python, name)
 
 
-def _gather_headers(libc: Path, clang_headers: Path, folder: Path) -> None:
+def _gather_headers(core: Core, newlib: Path, clang_headers: Path, folder: Path) -> None:
+    libc = newlib / "libc"
     include, not_headers = folder / "include", shutil.ignore_patterns("CMakeLists.txt", "meson.build")
     shutil.copytree(libc / "include", include, ignore=not_headers)
     for part in ("sys", "machine"):
-        shutil.copytree(libc / "machine/riscv" / part, include / part, ignore=not_headers, dirs_exist_ok=True)
+        shutil.copytree(newlib / core.parts[0] / part, include / part, ignore=not_headers, dirs_exist_ok=True)
     for header in (libc / "tinystdio/stdio.h", libc / "tinystdio/stdio-bufio.h", SOURCES / "picolibc.h"):
         shutil.copy(header, include)
     # In C++, Clang accepts the declarations of malloc only if stdlib.h comes before malloc.h.
     (include / "malloc.h").write_bytes(b"#include <stdlib.h>\n" + (include / "malloc.h").read_bytes())
     (folder / "clang").mkdir()
-    for pattern in ("std*.h", "__std*.h", "float.h", "__float*.h", "limits.h", "iso646.h", "tgmath.h"):
+    for pattern in (
+        "std*.h",
+        "__std*.h",
+        "float.h",
+        "__float*.h",
+        "limits.h",
+        "iso646.h",
+        "tgmath.h",
+        *core.intrinsics,
+    ):
         for header in clang_headers.glob(pattern):
             shutil.copy(header, folder / "clang")
 
 
-def _sources(newlib: Path) -> list[Path]:
+def _sources(core: Core, newlib: Path) -> list[Path]:
     """Return the source files that picolibc's own CMake build lists."""
-    found: dict[str, Path] = {}
-    for part in _PARTS:
+    found: list[Path] = []
+    for part in (*core.parts, *_PARTS):
         listing = re.sub(r"#.*", "", (newlib / part / "CMakeLists.txt").read_text(encoding="utf-8"))
-        for name in re.findall(r"[\w-]+\.[cS]\b", listing):
-            if not _LEFT_OUT.fullmatch(name):
-                found.setdefault(Path(name).stem, newlib / part / name)
-    return list(found.values())
+        names = dict.fromkeys(re.findall(r"[\w-]+\.[cS]\b", listing))
+        hidden = {source.stem for source in found}
+        found += [newlib / part / name for name in names if not (_LEFT_OUT.fullmatch(name) or name[:-2] in hidden)]
+    return found

@@ -9,7 +9,7 @@ from typing import cast
 from build_rules.base import dotted
 from build_rules.base.errors import EdgeError
 from build_rules.platforms import catalog
-from build_rules.platforms.devices import loader_port, ports
+from build_rules.platforms.devices import ports
 from build_rules.platforms.devices.image import ERASED, Image
 from build_rules.platforms.devices.link import EmulatorLink, Link, Say
 from build_rules.platforms.timing.meter import Meter
@@ -30,7 +30,7 @@ def write_image(image: Image, hardware: Hardware, port: str, say: Say) -> None:
         program.path()  # Fail before writing if the emulator that boots the virtual chip is missing.
     file = Path(hardware.virtual_flash)
     flash = bytearray(_stored(file)[: hardware.flash_size].ljust(hardware.flash_size, ERASED))
-    with loader_port.serve(dotted.load(flasher.virtual_chip)(hardware.board.chip), flash) as address:
+    with dotted.load(flasher.virtual_port)(dotted.load(flasher.virtual_chip)(hardware.board.chip), flash) as address:
         write(image, hardware, address, say)
     # Write and then rename, so that a killed process never leaves half a file.
     unfinished = file.with_suffix(".new")

@@ -19,7 +19,7 @@ _PROMPT_SECONDS = 1.0
 
 
 def monitor(*, hardware: Hardware, files: Sequence[Path], port: str | None, say: Say) -> None:
-    port = ports.choose(port, say, hardware.wiring.twin_port)
+    port = ports.choose(port, say, hardware.wiring.twin_port, hardware.wiring.usb_vendor)
     virtual = port == ports.VIRTUAL
     built = Image.among(files) if all(file.is_file() for file in files) else None
     running = None

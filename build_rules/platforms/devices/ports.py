@@ -38,15 +38,16 @@ _ADVICE = {
 }
 
 
-def choose(given: str | None, say: Say, twin_port: int | None = None) -> str:
+def choose(given: str | None, say: Say, twin_port: int | None = None, vendor: int | None = None) -> str:
     """Return the port that the user named with --port or DOIT_EDGE_PORT, or else the only port that looks like a board.
 
-    If the board's USB bridge has two ports, `twin_port` says which of them leads to the chip.
+    If the board's USB bridge has two ports, `twin_port` says which of them leads to the chip. Given a `vendor`, only
+    its ports look like the board.
     """
     if named := given or os.environ.get("DOIT_EDGE_PORT"):
         return named
     found = usb.serial_ports()
-    likely = [port for port in found if port.vid in _BRIDGE_VENDORS]
+    likely = [port for port in found if port.vid in ({vendor} if vendor else _BRIDGE_VENDORS)]
     if twin_port is not None and len(likely) == 2 and len({(port.pid, port.serial_number) for port in likely}) == 1:
         likely = [likely[twin_port]]
     if len(likely) == 1:
@@ -88,7 +89,7 @@ class SerialLink:
         pass
 
     def restart(self, wiring: Wiring) -> None:
-        """Reset the chip with the DTR and RTS lines, in the sequence that the board's wiring needs."""
+        """Reset the chip with a break, or with the DTR and RTS lines, in the sequence that the board's wiring needs."""
         with suppress(OSError):  # Some ports have no DTR or RTS.
             if wiring.reset == Wiring().reset and _has_flow_control(self._name):
                 self._port.reset_input_buffer()
@@ -97,8 +98,10 @@ class SerialLink:
             for number, asserted in enumerate(wiring.reset):
                 if number:
                     time.sleep(_RESET_SECONDS)
-                if number == 1:
+                if number == 1 or asserted == "break":
                     self._port.reset_input_buffer()
+                if asserted == "break":
+                    self._port.send_break()
                 self._port.rts = "rts" in asserted
                 self._port.dtr = "dtr" in asserted  # Set last: some drivers send RTS only when DTR is set.
 

@@ -12,6 +12,7 @@ from elftools.elf.sections import SymbolTableSection
 from build_rules.base.errors import EdgeError
 from build_rules.platforms import catalog
 from build_rules.platforms.memory.names import source_name
+from build_rules.platforms.toolchain.elf_file import extent
 from build_rules.tools import process
 
 
@@ -41,7 +42,7 @@ def _read_elf(elf: Path, address: int) -> tuple[str, str]:
         file = ELFFile(stream)
         table = file.get_section_by_name(".symtab")
         for symbol in table.iter_symbols() if isinstance(table, SymbolTableSection) else ():
-            if symbol["st_info"]["type"] == "STT_FUNC" and 0 <= address - symbol["st_value"] < symbol["st_size"]:
+            if symbol["st_info"]["type"] == "STT_FUNC" and address in extent(file, symbol):
                 return source_name(symbol.name), _line(file.get_dwarf_info(), address) if file.has_dwarf_info() else ""
     return "", ""
 

@@ -6,6 +6,8 @@ Kind = Literal[
     "simple",
     "load",
     "short load",  # Of a byte or a half-word.
+    "store",
+    "transfer",  # Loads or stores several registers.
     "special",  # Reads a special register.
     "branch",
     "jump",
@@ -15,6 +17,7 @@ Kind = Literal[
     "float load",
     "float add",
     "float multiply",
+    "float multiply add",
     "float divide",
     "float convert",
 ]
@@ -41,3 +44,5 @@ class Encoding(NamedTuple):
     kind: Kind
     writes: Field = NOTHING
     reads: tuple[Field, ...] = ()  # At most three.
+    listed: int = 0  # The bits that each name one more register to transfer, which takes a cycle.
+    counted: int = 0  # Or the lowest bits of the second half-word, if they hold the number of those registers.

@@ -19,7 +19,9 @@ class Estimator:
 
     def flash_microseconds(self, work: Work) -> float:
         cache, speed = self.processor.cache, self.speed
-        if not (cache and speed.flash_mhz):
+        if cache and cache.wait_state_mhz:
+            return work.misses * ((speed.cpu_mhz - 1) // cache.wait_state_mhz) / speed.cpu_mhz
+        if not (cache and cache.clocks and speed.flash_mhz):
             return 0
         mhz = speed.flash_mhz * min(speed.cpu_mhz / cache.bus_mhz, 1)
         return work.misses * cache.clocks.get(speed.flash_mode or "", max(cache.clocks.values())) / mhz
@@ -35,7 +37,7 @@ class Estimator:
         """The time with the board's fastest CPU clock, and then with its fastest flash too, where these gain."""
         board = self.board
         fastest: list[dict[str, int | str]] = [{"cpu_mhz": max(board.cpu_mhz)}]
-        if (cache := self.processor.cache) and board.flash_modes and board.flash_mhz:
+        if (cache := self.processor.cache) and cache.clocks and board.flash_modes and board.flash_mhz:
             mode = min(board.flash_modes, key=cache.clocks.__getitem__)
             fastest.append(fastest[0] | {"flash_mode": mode, "flash_mhz": max(board.flash_mhz)})
         best = self.microseconds(work)

@@ -19,10 +19,11 @@ from numpy.typing import NDArray
 
 from build_rules.platforms.timing.encoding import LOADS, NOTHING
 from build_rules.platforms.timing.processors import Processor, Timing
+from build_rules.platforms.toolchain.elf_file import extent
 
 # The functions of firmware/apps/builtin/edge_measure.c that read the clock, the clock, and their array of results.
 _TIMERS, _CLOCK, _LAYER_TIMES = ("cycles_of", "layer_passed"), "edge_cycles", "edge_layer_cycles"
-_IS_LOAD, _IN_TIMER, _STARTS_CLOCK = 1, 2, 4
+_IS_LOAD, _IN_TIMER, _STARTS_CLOCK, _NEEDS_ADDRESS, _OVERLAPS = 1, 2, 4, 8, 16
 _LEAST_SHARE_SEEN = 0.99
 _MOST_CODE_BYTES = 8 << 20
 
@@ -72,7 +73,12 @@ def decode(code: bytes, processor: Processor) -> NDArray[Any]:
         matches = words[left] & encoding.mask == encoding.match
         found, left = left[matches], left[~matches]
         timing = processor.timings.get(encoding.kind, Timing())
-        table[found] = encoding.size, *timing, _IS_LOAD * (encoding.kind in LOADS), 0, 0
+        flags = _IS_LOAD * (encoding.kind in LOADS) | _OVERLAPS * (encoding.kind in processor.overlapping)
+        flags |= _NEEDS_ADDRESS * (encoding.kind in processor.need_address_early)
+        table[found] = encoding.size, *timing, flags, 0, 0
+        if encoding.listed or encoding.counted:
+            listed = np.unpackbits((words[found] & encoding.listed).view(np.uint8)).reshape(-1, 32).sum(axis=1)
+            table["cycles"][found] += (listed + (words[found] >> 16 & encoding.counted)).astype(np.uint8)
         for at, field in enumerate((encoding.writes, *encoding.reads)):
             if field != NOTHING:
                 table["registers"][found, at] = field.first + (words[found] >> field.lowest_bit) % (1 << field.bits)
@@ -157,4 +163,4 @@ def _code(file: ELFFile) -> tuple[int, bytes]:
 def _symbols(file: ELFFile) -> dict[str, range]:
     table = file.get_section_by_name(".symtab")
     assert isinstance(table, SymbolTableSection)  # The build id was found through it.
-    return {each.name: range(each["st_value"], each["st_value"] + each["st_size"]) for each in table.iter_symbols()}
+    return {each.name: extent(file, each) for each in table.iter_symbols()}

@@ -1,10 +1,10 @@
 """What each chip's instructions and flash cost. None of these figures was fitted to the time of a whole model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from build_rules.platforms.timing import riscv, xtensa
+from build_rules.platforms.timing import riscv, thumb, xtensa
 from build_rules.platforms.timing.encoding import Encoding, Kind
 
 
@@ -22,8 +22,9 @@ class FlashCache:
     size: int
     ways: int
     line: int
-    clocks: Mapping[str, int]  # The flash's clocks for one line, by `flash_mode`.
-    bus_mhz: int  # The flash's clock is divided from this one, or from the CPU's if that is slower.
+    clocks: Mapping[str, int] = field(default_factory=dict)  # An SPI flash's clocks for one line, by `flash_mode`.
+    bus_mhz: int = 0  # Its clock is divided from this one, or from the CPU's if that is slower.
+    wait_state_mhz: int = 0  # Flash on the chip needs one more wait state above each multiple of this clock.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Processor:
     cache: FlashCache | None = None
     predicts: bool = False
     fetch_bytes: int = 0  # A branch takes a cycle more if its target lies across a multiple of this. 0 if it does not.
+    overlapping: tuple[Kind, ...] = ()  # One of these takes a cycle less straight after another.
+    need_address_early: tuple[Kind, ...] = ()  # These read their registers a cycle before other instructions would.
 
 
 # Command + address + dummy + data, for 32 bytes (ESP-IDF 5.5.1, esp_rom/esp32/include/esp32/rom/spi_flash.h). The
@@ -99,3 +102,28 @@ K210 = Processor(
     },
     predicts=True,
 )
+
+# From Arm's Cortex-M4 Technical Reference Manual, 3.3 and 7.2.3. It gives 1 to 3 cycles for refilling the pipeline
+# after a branch, and 2 to 12 for a divide: the middle of each is assumed. Any load or transfer may write the pc.
+CORTEX_M4 = Processor(
+    thumb.ENCODINGS,
+    {
+        "load": Timing(cycles=2, taken=2),
+        "float load": Timing(cycles=2),
+        "transfer": Timing(taken=2),
+        "branch": Timing(taken=2),
+        "jump": Timing(taken=2),
+        "divide": Timing(cycles=7),
+        "float add": Timing(latency=2),
+        "float multiply": Timing(latency=2),
+        "float multiply add": Timing(cycles=3),
+        "float divide": Timing(latency=14),
+        "float convert": Timing(latency=2),
+    },
+    overlapping=("load", "float load"),
+    need_address_early=("load", "float load", "store"),
+)
+
+# The flash's data cache has 8 lines of 16 bytes (ST's RM0090, chapter 3). Instructions have a cache of their own, with
+# a prefetch, and are assumed never to wait.
+STM32F4 = replace(CORTEX_M4, cache=FlashCache(range(0x08000000, 0x08200000), 128, 8, 16, wait_state_mhz=30))

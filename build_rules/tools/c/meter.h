@@ -7,7 +7,7 @@ struct work {
     uint64_t instructions, cycles, misses;
 };
 
-enum { IS_LOAD = 1, IN_TIMER = 2, STARTS_CLOCK = 4 };
+enum { IS_LOAD = 1, IN_TIMER = 2, STARTS_CLOCK = 4, NEEDS_ADDRESS = 8, OVERLAPS = 16 };
 
 struct instruction {
     uint8_t size, cycles, latency, taken, flags;
@@ -95,9 +95,11 @@ static inline void meter_execute(struct meter *meter, uint32_t address, uint32_t
     }
     for (uint32_t at = start; at < start + bytes; at += code[at].size) {
         const struct instruction *each = code + at;
+        const bool early = each->flags & NEEDS_ADDRESS;
 
+        now -= (each->flags & code[meter->previous].flags & OVERLAPS) != 0;
         for (int i = 0; i < 3; i++) {
-            now = meter->ready[each->reads[i]] > now ? meter->ready[each->reads[i]] : now;
+            now = meter->ready[each->reads[i]] + early > now ? meter->ready[each->reads[i]] + early : now;
         }
         meter->ready[each->writes] = each->writes ? now + each->latency : 0;
         now += each->cycles;

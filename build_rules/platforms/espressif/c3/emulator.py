@@ -1,19 +1,18 @@
 """Boots an ESP32-C3's flash in Unicorn, within this process, with our models of its ROM and its peripherals."""
 
 import struct
-import threading
-import time
 from contextlib import AbstractContextManager, nullcontext
 
 import unicorn
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.catalog import EXTRA_RAM
-from build_rules.platforms.devices.console import emulators_fault
 from build_rules.platforms.devices.image import ERASED
 from build_rules.platforms.devices.link import CONSOLE_MARK, STALE_RAM
+from build_rules.platforms.devices.unicorn_chip import UnicornChip
+from build_rules.platforms.devices.unicorn_core import GRAIN, READ_WRITE
 from build_rules.platforms.espressif import boot_rom, chips
-from build_rules.platforms.espressif.c3.core import ILLEGAL_INSTRUCTION, Core, Trap
+from build_rules.platforms.espressif.c3.core import ILLEGAL_INSTRUCTION, Core
 from build_rules.platforms.espressif.c3.peripherals import Peripherals
 from build_rules.platforms.espressif.spi_flash import garbled
 from build_rules.platforms.timing.meter import Meter
@@ -24,8 +23,6 @@ _IRAM = range(0x40380000, 0x403E0000)
 _DRAM = range(0x3FC80000, 0x3FCE0000)
 _ROM = range(0x40000000, 0x40060000)
 _WINDOW, _PAGE = 0x3C000000, 0x10000
-_GRAIN = 0x1000  # Unicorn maps memory in multiples of this.
-_READ_WRITE = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
 
 # The ROM holds zeros, which are illegal instructions, and so each call of it comes to Python. The addresses are those
 # of esp_rom/esp32c3/ld/esp32c3.rom.ld, and then two of ours, for the console.
@@ -40,14 +37,10 @@ _READ, _WRITE = 0x4005FF00, 0x4005FF10
 _RA, _A0, _A1 = 1, 10, 11
 _SYSTEM_OPCODE = 0x73
 _COUNTER_SETTINGS, _CYCLE_COUNTER = (0x7E0, 0x7E1), 0x7E2  # Espressif's own control registers.
-_SLICE = 2_000_000  # How many instructions run between two checks of the time-out.
 
 
-class Esp32C3:
-    """An EmulatorLink. The chip runs only while a caller waits in `read`. Each instruction takes one cycle."""
-
-    baud = None
-    uncounted = ""
+class Esp32C3(UnicornChip):
+    core: Core
 
     def __init__(self, flash: bytes, *, exact_uart: bool, usb: bool, meter: Meter | None) -> None:
         image = boot_rom.load(flash, chips.ESP32_C3)
@@ -55,14 +48,15 @@ class Esp32C3:
         for address, data in sorted(image.segments.items()):
             if address in _IRAM:
                 code = code.ljust(address - _IRAM.start, b"\0") + data
-        self.core = core = Core(_IRAM, bytes(code))
+        core = Core(_IRAM, bytes(code))
         core.pc = image.entry
         core.map(_ROM, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
         self.peripherals = Peripherals(core, usb=usb)
+        super().__init__(core, self.peripherals.incoming, self.peripherals.outgoing, meter)
 
         # The code's part of the RAM is left out of the data bus, where the start-up code forbids it too.
-        ram = _DRAM[-(-len(code) // _GRAIN) * _GRAIN :]
-        core.map(ram, _READ_WRITE, STALE_RAM * len(ram))
+        ram = _DRAM[-(-len(code) // GRAIN) * GRAIN :]
+        core.map(ram, READ_WRITE, STALE_RAM * len(ram))
         for address, data in image.segments.items():
             if address in _DRAM:
                 if address not in ram:
@@ -72,50 +66,17 @@ class Esp32C3:
                     core.write(address + mark + len(CONSOLE_MARK), struct.pack("<II", _READ, _WRITE))
 
         self._flash = flash
-        self._meter = meter
-        if meter:
-            meter.is_fed = True
         self._flash_divider, self._reads_quad, self._has_quad_pins = 2, False, False
         self._windows: list[range] = []
         self._counter_origin = 0
-        self._woken = threading.Event()  # `write` and `end_input` may come from another thread.
-        self._input_ended = False
-
-    def instructions(self, cycles: int) -> int:
-        return cycles
-
-    def write(self, data: bytes) -> None:
-        self.peripherals.incoming.extend(data)
-        self._woken.set()
-
-    def end_input(self) -> None:
-        self._input_ended = True
-        self._woken.set()
-
-    def read(self, timeout: float) -> bytes:
-        deadline, outgoing = time.monotonic() + timeout, self.peripherals.outgoing
-        if self._meter:
-            self.core.feed(self._meter)
-        while not outgoing:
-            self._woken.clear()
-            ended = self._input_ended
-            if self._waits_for_input() and ended:
-                raise EOFError("the firmware waits for input")
-            if self._waits_for_input() or self.core.asleep:
-                self._woken.wait(max(deadline - time.monotonic(), 0))
-            elif trap := self.core.run(_SLICE):
-                self._serve(trap)
-            if time.monotonic() >= deadline:
-                break
-        data = bytes(outgoing)
-        outgoing.clear()
-        return data
 
     def _waits_for_input(self) -> bool:
         return not self.peripherals.incoming and (self.core.pc == _READ or self.peripherals.polls_for_input)
 
-    def _serve(self, trap: Trap) -> None:
+    def _run(self, instructions: int) -> None:
         core = self.core
+        if not (trap := core.run(instructions)):
+            return
         if trap.cause == ILLEGAL_INSTRUCTION and (
             self._call_rom() if core.pc in _ROM else self._access_cycle_counter()
         ):
@@ -125,19 +86,12 @@ class Esp32C3:
         elif not core.enter_handler(trap):
             self._crash(f"exception {trap.cause} before there was a handler")
 
-    def _crash(self, cause: str) -> None:
-        """Halt the CPU, and report the crash on the console."""
-        self.core.asleep = True
-        self.peripherals.outgoing += emulators_fault(cause, self.core.pc)
-
     def _call_rom(self) -> bool:
-        core, incoming = self.core, self.peripherals.incoming
+        core = self.core
         if core.pc == _READ:
-            if not incoming:
+            if not self.peripherals.incoming:
                 return True
-            data = bytes(incoming.popleft() for _ in range(min(core[_A1], len(incoming))))
-            core.write(core[_A0], data)
-            core[_A0] = len(data)
+            core[_A0] = self._deliver(core[_A0], core[_A1])
         elif core.pc == _WRITE:
             self.peripherals.outgoing += core.read(core[_A0], core[_A1])
         elif core.pc in (_DISABLE_CACHE, _ENABLE_CACHE):
@@ -188,5 +142,5 @@ def boot(
     chip = Esp32C3(flash, exact_uart=exact_uart, usb=usb, meter=meter)
     for region in board.regions:
         if region.name == EXTRA_RAM:
-            chip.core.map(range(region.origin, region.origin + region.length), _READ_WRITE)
+            chip.core.map(range(region.origin, region.origin + region.length), READ_WRITE)
     return nullcontext(chip)

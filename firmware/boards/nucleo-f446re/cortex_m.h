@@ -1,0 +1,46 @@
+/* The registers that every Cortex-M4 has. Names and values are from Arm's CMSIS 6, Core/Include/core_cm4.h. */
+#ifndef EDGE_CORTEX_M_H
+#define EDGE_CORTEX_M_H
+
+#include "edge_board.h"
+
+#define REG(address) (*(volatile uint32_t *)(address))
+#define BIT(n) (UINT32_C(1) << (n))
+
+#define DWT_CTRL REG(0xE0001000)
+#define DWT_CTRL_CYCCNTENA BIT(0)
+#define DWT_CYCCNT REG(0xE0001004)
+
+#define SCB_VTOR REG(0xE000ED08)
+#define SCB_CFSR REG(0xE000ED28)
+#define SCB_CFSR_MMARVALID BIT(7)
+#define SCB_CFSR_BFARVALID BIT(15)
+#define SCB_MMFAR REG(0xE000ED34)
+#define SCB_BFAR REG(0xE000ED38)
+#define SCB_CPACR REG(0xE000ED88)
+#define SCB_CPACR_FPU (UINT32_C(0xF) << 20) /* Full access to coprocessors 10 and 11. */
+
+#define MPU_CTRL REG(0xE000ED94)
+#define MPU_CTRL_ENABLE BIT(0)
+#define MPU_CTRL_PRIVDEFENA BIT(2)
+#define MPU_RBAR REG(0xE000ED9C)
+#define MPU_RBAR_VALID BIT(4)
+#define MPU_RASR REG(0xE000EDA0)
+#define MPU_RASR_ENABLE BIT(0)
+#define MPU_RASR_SIZE(log2_bytes) (((log2_bytes) - 1) << 1)
+#define MPU_RASR_NO_ACCESS BIT(28) /* XN, with an AP of 0. */
+#define MPU_RASR_READ_ONLY (UINT32_C(6) << 24 | BIT(17)) /* AP, and C for normal memory. */
+
+#define DCB_DEMCR REG(0xE000EDFC)
+#define DCB_DEMCR_TRCENA BIT(24)
+
+extern char edge_stack[], __stack_top[];
+
+/* Makes a change to the core's settings apply to the next instruction. */
+static inline void synchronise(void) {
+    __asm__ volatile("dsb\n isb" ::: "memory");
+}
+
+void edge_exception(void);
+
+#endif
