@@ -44,7 +44,12 @@ ISAS: dict[str, Isa] = {
         cached_bytes=10 << 10, saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2", costs=ESP32_C3
     ),
     "riscv64": Isa(saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2", costs=K210),
-    "cortex-m4": Isa(saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2", costs=CORTEX_M4),
+    "cortex-m4": Isa(
+        saves_ram=True,
+        micro_kernels="build_rules.compiler.micro_kernels.cortex_m:choose",
+        c_support="cortex_m/support.c.j2",
+        costs=CORTEX_M4,
+    ),
     "aarch64": Isa(),
     "x86_64": Isa(),
     "generic": Isa(),

@@ -183,6 +183,26 @@ def int16_extremes():
     )
 
 
+def dsp_extremes():
+    """The bytes of a model on both sides of each limit of the Cortex-M's micro-kernels."""
+    net = Net()
+
+    def dense(taps, weight, exponent):
+        """Two filters may share halfwords if their weights are above -128, and add up to less than 2^15."""
+        weights = np.array([[-1] * taps, [weight] * taps])
+        x = net.input((2, taps), zero_point=-128)
+        return net.dense(x, 2, factors=2.0 ** np.array([-10, exponent]), bias=np.zeros(2), weights=weights)
+
+    return net.build(
+        *(dense(taps, weight, -16.2) for taps in (256, 260) for weight in (127, -127)),
+        dense(8, -128, -11.2),
+        net.conv(net.input((1, 1, 3, 2102)), 4, (1, 1)),  # The second pixel is out of a load's reach.
+        net.conv(net.input((1, 4, 5, 74)), 5, (3, 2), dilation=(1, 3)),  # Three loops, and a prime number of pairs.
+        net.depthwise(net.input((1, 3, 2100, 2)), 1, (3, 2), stride=(1, 3)),
+        net.depthwise(net.input((1, 6, 9, 2)), 2, (2, 7)),
+    )
+
+
 def any_schedules(path, isa, prefer, seed):
     """A candidate for each kernel, as a tuning log might have it."""
     rng = np.random.default_rng(seed)

@@ -1,5 +1,6 @@
 """Write a program as a header, a C file and its weights."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -18,9 +19,11 @@ _ISA_TEMPLATES = Path(__file__).parents[1] / "micro_kernels"
 def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str = "", after_kernels: str = "") -> None:
     """`after_kernels` is extra C that defines any functions which the program calls but does not contain."""
     functions = {routine.name: _function(routine, program) for routine in program.routines}
+    support = _support(program, functions.values())
     context = {
         "program": program,
-        "support": _support(program, functions.values()),
+        "support": support,
+        "has_floats": _has_floats(functions.values(), support, after_kernels),
         "after_kernels": after_kernels,
         "functions": functions.values(),
     }
@@ -41,6 +44,12 @@ def _support(program: Program, functions: Iterable[Function]) -> str:
     called = sorted({name for function in functions for name in function.calls})
     jinja = environment(_TEMPLATES, _ISA_TEMPLATES, c_type=C_TYPES.get)
     return jinja.get_template(program.isa.c_support).render(micros=list(micros.values()), called=called)
+
+
+def _has_floats(functions: Iterable[Function], *sources: str) -> bool:
+    """Code without floats does not include <math.h>, which a freestanding compiler lacks."""
+    lines = (line for each in functions for line in (*each.body, *(parameter.type for parameter in each.parameters)))
+    return any(re.search(r"\bfloat\b", text) for text in (*sources, *lines))
 
 
 def _function(routine: Routine, program: Program) -> Function:

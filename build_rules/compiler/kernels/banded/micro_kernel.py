@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -51,10 +51,19 @@ class Operands:
     weights: str
     sums: str
     has_zero_points: bool  # Whether the weights have any.
+    filters: Filters = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, filters: Filters, source: Value) -> Self:
-        return cls(source.dtype, str(filters.weights.dtype), sum_type(filters, source), any(filters.zero_points))
+        dtypes = source.dtype, str(filters.weights.dtype), sum_type(filters, source)
+        return cls(*dtypes, any(filters.zero_points), filters)
+
+    @cached_property
+    def has_small_weights(self) -> bool:
+        """Whether no weight is -128, and each filter's sum over any bytes, signed or not, fits in 24 bits."""
+        weights = self.filters.weights
+        totals = (pick(weights, 0).sum(axis=(1, 2, 3), dtype=np.int64) for pick in (np.maximum, np.minimum))
+        return bool(weights.min() > -128 and all(np.abs(total).max() < 2**15 for total in totals))
 
     @property
     def is_wide(self) -> bool:
