@@ -45,6 +45,7 @@ TABLES = {
     "write": (FLASHERS, 4, []),
     "as_written": (FLASHERS, 1, []),
     "virtual_chip": (FLASHERS, 1, []),
+    "virtual_port": (FLASHERS, 2, []),
     "boot": (EMULATORS, 2, ["exact_uart", "meter"]),
     "micro_kernels": (ISAS, 2, []),
 }

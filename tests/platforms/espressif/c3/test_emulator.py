@@ -4,6 +4,7 @@ import pytest
 import unicorn
 
 from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices import unicorn_chip
 from build_rules.platforms.devices.device import connect
 from build_rules.platforms.espressif.c3 import emulator
 from tests.firmware.workshop import HANG, MIX, SPIN, Probe, order, read_until
@@ -20,7 +21,7 @@ def test_weights_are_read_across_the_pages_that_the_firmware_maps(workshop):
 
 
 def test_instructions_are_counted_exactly_however_often_the_core_is_paused(workshop, monkeypatch):
-    monkeypatch.setattr(emulator, "_SLICE", 997)
+    monkeypatch.setattr(unicorn_chip, "_SLICE", 997)
     with workshop.standard.device() as device:
         counts = {turns: device.run(0, [order(SPIN, turns), DATA]).instructions for turns in (*range(1, 9), 100_003)}
     assert counts == {turns: counts[1] + 2 * (turns - 1) for turns in counts}
