@@ -1,6 +1,6 @@
-"""Prints the instructions and sizes of the four int8 MLPerf Tiny models on the ESP32 and ESP32-C3, beside the peers'.
+"""Prints the instructions and sizes of the four int8 MLPerf Tiny models on each board, beside the peers'.
 
-    .venv/bin/python benchmarks/mlperf_tiny.py [--prefer speed|ram|size] [--layers] [--fit FILE SIZE]... [FOLDER]
+    .venv/bin/python benchmarks/mlperf_tiny.py [--board B]... [--prefer P] [--layers] [--fit FILE SIZE]... [FOLDER]
 
 FOLDER holds the models' .tflite files; the default is `mlperf-tiny` in DOIT_EDGE_CORPUS. See docs/benchmarks.md.
 """
@@ -27,6 +27,7 @@ MODELS = {
 PEERS = {
     "esp32": {"ESP-NN": (32.5, 86.3, 115.6, 3.28)},
     "esp32c3": {"ESP-NN": (25.0, 64.1, 94.6, 2.45), "CMSIS-NN": (16.3, 48.6, 63.3, 1.47)},
+    "nucleo-f446re": {"CMSIS-NN": (7.22, 22.6, 28.5, 0.57)},
 }
 MAX_ARENAS = {"vww": "32K", "ResNet": "24K"}
 UNLIMITED = "64M"
@@ -109,11 +110,12 @@ def milliseconds(row: Row, settings: Row) -> str:
     return f"{min(allowed, default=row['estimated_microseconds']) / 1000:,.1f}"
 
 
-def print_against_peers(files: dict[str, Path], settings: str) -> dict[tuple[str, str], Row]:
+def print_against_peers(files: dict[str, Path], boards: list[str], settings: str) -> dict[tuple[str, str], Row]:
     """The peers compute dead filters, so a model that has any gets a second row, for the same work as theirs."""
     arenas = {name: tflite_micro_arena(file) for name, file in files.items()}
     rows = {}
-    for board, peers in PEERS.items():
+    for board in boards:
+        peers = PEERS[board]
         print_head(board, "Instructions", *peers, "Ratio", "Arena", "TFLite Micro's", "Weights", ".tflite", "Code")
         for at, (name, file) in enumerate(files.items()):
             variants = {name: measure(file, board, settings)}
@@ -130,9 +132,9 @@ def print_against_peers(files: dict[str, Path], settings: str) -> dict[tuple[str
 
 
 def print_times(rows: dict[tuple[str, str], Row]) -> None:
-    names = list(dict.fromkeys(name for _, name in rows))
+    boards, names = (list(dict.fromkeys(column)) for column in zip(*rows, strict=True))
     print_head("Estimated milliseconds", *names)
-    for board in PEERS:
+    for board in boards:
         models = [rows.get((board, name)) or rows[board, name.partition(",")[0]] for name in names]
         faster = max((row["estimate"]["faster"] for row in models), key=len)
         for settings in ({}, *(each["settings"] for each in faster)):
@@ -140,7 +142,7 @@ def print_times(rows: dict[tuple[str, str], Row]) -> None:
             print_row(title, *(milliseconds(row, settings) for row in models))
 
     print_head("Cold build", *MODELS)
-    for board in PEERS:
+    for board in boards:
         print_row(
             board, *("{seconds:.1f} s, {cpu_seconds:.1f} s of CPU".format(**rows[board, name]) for name in MODELS)
         )
@@ -161,6 +163,7 @@ def main() -> None:
     corpus = Path(os.environ.get("DOIT_EDGE_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", nargs="?", type=Path, default=corpus / "mlperf-tiny")
+    parser.add_argument("--board", action="append", choices=PEERS, help="measure only this board")
     parser.add_argument("--prefer", choices=("speed", "ram", "size"), default="speed")
     parser.add_argument("--layers", action="store_true", help="also print each layer's instructions")
     parser.add_argument(
@@ -181,9 +184,10 @@ def main() -> None:
         parser.error(f"there is no {', '.join(missing)}")
 
     settings = f'prefer = "{options.prefer}"'
-    rows = print_against_peers(files, settings)
+    boards = options.board or list(PEERS)
+    rows = print_against_peers(files, boards, settings)
     print_times(rows)
-    if options.prefer == "speed":
+    if options.prefer == "speed" and "esp32" in boards:
         print_tight(limits)
     for (board, name), row in rows.items() if options.layers else ():
         print_head(f"{name} on {board}", "Multiply-accumulates", "Instructions")

@@ -8,6 +8,8 @@ import unicorn
 from elftools.elf.elffile import ELFFile
 from unicorn import arm_const
 
+from build_rules.deliver.export.library import export
+from build_rules.project.targets import load_board
 from build_rules.tools import zig
 from tests.compiler.host import STRICT, Compiled, run_tool
 from tests.compiler.test_chips import DSP_EXTREMES, EXTREMES, INT16_EXTREMES, Case
@@ -63,9 +65,10 @@ def compile_for(core, compiler, flags, case, folder):
 class Core:
     """Runs a compiled model. Each call must preserve the registers that the ABI says it does."""
 
-    def __init__(self, core, case, folder):
+    def __init__(self, core, case, folder, library=None):
         self._case, source = case, case.path.parent
-        files = ["net.o", source / f"{case.name}_weights.S", Path(__file__).with_name("freestanding.c"), "-lgcc"]
+        model = [library] if library else ["net.o", source / f"{case.name}_weights.S"]
+        files = [*model, Path(__file__).with_name("freestanding.c"), "-lgcc"]
         options = f"-Wl,-e,{case.name}_run,-z,noexecstack,--no-enum-size-warning"
         run_tool(*GCC, f"-mcpu={core}", f"-I{source}", "-nostdlib", options, *files, "-o", "net.elf", cwd=folder)
         self._cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
@@ -137,6 +140,26 @@ def test_the_assembly_reads_only_aligned_words(name, generated, tmp_path):
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_an_m55_gets_the_assembly(compiler, generated, tmp_path):
     assert ASSEMBLY in compile_for("cortex-m55", compiler, "-Os", generated("dsp extremes"), tmp_path)
+
+
+def test_an_export_builds_for_each_core_with_cmake_and_without(generated, tmp_path):
+    """The Pico SDK, STM32Cube and Zephyr use CMake. Arduino compiles src/ with its own flags."""
+    case, board, library = generated("dsp extremes"), load_board("nucleo-f446re"), tmp_path / "export"
+    inputs = {"codegen": case.path.parent, "selftests": {case.name: case.path.with_name("selftest")}}
+    settings = {"chip": board.chip.name, "model_flags": board.model_flags, "arena_section": None}
+    assert not export(**inputs, **settings, folder=library, name="net_model", shown_as="").warnings
+
+    cross = ["SYSTEM_NAME=Generic", f"C_COMPILER={GCC[0]}", "TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY"]
+    cross.append("C_FLAGS=-mthumb -mcpu=cortex-m33 -ffreestanding -Wall -Wextra")
+    run_tool("cmake", "-S", library, "-B", ".", *(f"-DCMAKE_{each}" for each in cross), cwd=tmp_path)
+    run_tool("cmake", "--build", ".", cwd=tmp_path)
+    assert ASSEMBLY in run_tool("arm-none-eabi-objdump", "-d", "libnet_model.a", cwd=tmp_path)
+    case.check(case.code, Core("cortex-m33", case, tmp_path, "libnet_model.a"))
+
+    for core, level in (("cortex-m0plus", "-Os"), ("cortex-m4", "-O0")):
+        flags = [f"-mcpu={core}", level, *STRICT, "-ffreestanding", "-nostdlib", "-r"]
+        run_tool(*GCC, *flags, *library.glob("src/*.c"), "-o", "both.o", cwd=tmp_path)
+        case.check(case.code, Core(core, case, tmp_path, "both.o"))
 
 
 @pytest.mark.parametrize("name", ["frugal", "extremes"])
