@@ -14,12 +14,13 @@ from pathlib import Path
 import jinja2
 import msgspec
 
+from build_rules.base import dotted
 from build_rules.base.outline import LayerOutline, OutlinedCode
 from build_rules.base.signature import SelfTest, Tensor
+from build_rules.platforms import catalog
 from build_rules.platforms.devices import bench
 from build_rules.platforms.devices.device import open_device
 from build_rules.platforms.devices.image import Image
-from build_rules.platforms.espressif.image import make_image
 from build_rules.platforms.toolchain import compile as compiling
 from build_rules.platforms.toolchain.link import link
 from build_rules.project.board import Hardware
@@ -116,11 +117,11 @@ class Firmware:
 
     def pack(self, fits=True):
         (self.folder / "memory.json").write_bytes(msgspec.json.encode({"ok": fits}))
-        names = {"whole": "firmware.bin", "manifest": "image.json", "memory": "memory.json", "elf": "firmware.elf"}
-        names |= {part: f"{part}.bin" for part in ("boot", "weights", "constants")}
+        flasher = catalog.flasher(self.hardware.board)
+        names = {"memory": "memory.json", "elf": "firmware.elf", **flasher.files}
         with contextlib.chdir(self.folder):
             paths = {role: Path(name) for role, name in names.items()}
-            make_image(**paths, board=self.hardware.board, flash_size=self.hardware.flash_size)
+            dotted.load(flasher.pack)(**paths, board=self.hardware.board, flash_size=self.hardware.flash_size)
 
     @functools.cached_property
     def files(self):
@@ -162,7 +163,8 @@ class Workshop:
         self._numbers = itertools.count()
         self._runtimes = {}
 
-    def runtime(self, cpu_mhz=40, baud=115_200, flash=None):
+    def runtime(self, cpu_mhz=None, baud=115_200, flash=None):
+        cpu_mhz = cpu_mhz or self.board.cpu_mhz[0]
         objects = self._folder / "-".join(map(str, ("runtime", cpu_mhz, baud, *(flash or ())))) / "objects" / "runtime"
         if objects not in self._runtimes:
             settings = {"uart": self.board.uart, "cpu_mhz": cpu_mhz, "baud": baud, "file": "targets/t.toml"}
@@ -185,9 +187,10 @@ class Workshop:
     def app(self, source, name="main.c", **options):
         return self.build(files={f"app/{name}": source}, **options)
 
-    def build(self, models=None, files=None, include=(), heap=0, arena="dram0_0_seg", flash_size=FLASH_SIZE, **clocks):
+    def build(self, models=None, files=None, include=(), heap=0, arena=None, flash_size=FLASH_SIZE, **clocks):
         """Link the built-in app, or the one that `files` has under app/."""
         models = models or [Probe()]
+        arena = arena or self.board.placement.stack
         folder = self._folder / str(next(self._numbers))
         write_files(folder, files or {".keep": ""})
         codegen, objects, runtime = Path("codegen"), Path("objects"), SHIPPED / "runtime"

@@ -31,12 +31,19 @@ def boards_that_would_do(
 
 
 def _on_chip(models: Sequence[Plans], analysis: Analysis, name: str, board: Board, choices: Choices) -> str:
-    """Count all but the weights and constants against that board's one region for arenas."""
+    """Count all that does not lie in its flash against that board's one region for arenas."""
     prefixes = [c_prefix(each.model.name) for each in models]
     used = {region.name: region.used for region in analysis.regions}
-    flash, code = (used.get(region_of(analysis, f"{prefixes[0]}_{part}") or "", 0) for part in ("weights", "run"))
+    of_weights, of_code = (region_of(analysis, f"{prefixes[0]}_{part}") or "" for part in ("weights", "run"))
+    flash, code = used.get(of_weights, 0), used.get(of_code, 0)
+    if of_code == of_weights:
+        sections = (section for region in analysis.regions for section in region.sections)
+        code = sum(each.size for each in sections if any(part.symbol == f"{prefixes[0]}_run" for part in each.parts))
+        flash -= code
     arenas = sum(arena_bytes(analysis, region, prefixes) for region in analysis.regions)
     rest = analysis.total.used - arenas - flash + (_CODE_FACTOR - 1) * code
+    if any(region.flash_offset == 0 for region in board.regions):  # Its code runs from the flash.
+        flash, rest = flash + _CODE_FACTOR * code, rest - _CODE_FACTOR * code
 
     def length(region: str, flash_size: int) -> int:
         return next(each.length for each in board.regions_with(flash_size) if each.name == region)

@@ -12,7 +12,7 @@ from elftools.elf.sections import SymbolTableSection
 from build_rules.base.errors import EdgeError
 from build_rules.platforms import catalog
 from build_rules.platforms.memory.names import source_name
-from build_rules.platforms.toolchain.elf_file import extent
+from build_rules.platforms.symbols import extent
 from build_rules.tools import process
 
 

@@ -17,9 +17,9 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 from numpy.typing import NDArray
 
+from build_rules.platforms.symbols import extent
 from build_rules.platforms.timing.encoding import LOADS, NOTHING
 from build_rules.platforms.timing.processors import Processor, Timing
-from build_rules.platforms.toolchain.elf_file import extent
 
 # The functions of firmware/apps/builtin/edge_measure.c that read the clock, the clock, and their array of results.
 _TIMERS, _CLOCK, _LAYER_TIMES = ("cycles_of", "layer_passed"), "edge_cycles", "edge_layer_cycles"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import Symbol, SymbolTableSection
+from elftools.elf.sections import SymbolTableSection
 
 from build_rules.base.errors import EdgeError
 from build_rules.project.board import Region
@@ -36,13 +36,6 @@ def sections(elf: Path) -> list[Section]:
         for each in ELFFile(io.BytesIO(elf.read_bytes())).iter_sections()
         if each["sh_flags"] & SH_FLAGS.SHF_ALLOC and each["sh_size"]
     ]
-
-
-def extent(file: ELFFile, symbol: Symbol) -> range:
-    """The addresses that a symbol covers. The value of a Thumb function has its lowest bit set."""
-    is_thumb = file["e_machine"] == "EM_ARM" and symbol["st_info"]["type"] == "STT_FUNC"
-    start = symbol["st_value"] & ~int(is_thumb)
-    return range(start, start + symbol["st_size"])
 
 
 def code_bytes(objects: Path) -> int:

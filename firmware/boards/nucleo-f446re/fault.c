@@ -11,7 +11,7 @@ static const struct {
     const char *name;
 } CAUSES[] = {
     {BIT(0) | BIT(8), "instruction fetch from a bad address"}, /* IACCVIOL, IBUSERR */
-    {BIT(1) | BIT(9), "load or store"},                        /* DACCVIOL, PRECISERR */
+    {BIT(1) | BIT(9), "a bad load or store"},                  /* DACCVIOL, PRECISERR */
     {BIT(10), "an earlier store to a bad address"},            /* IMPRECISERR */
     {BIT(16) | BIT(19), "illegal instruction"},                /* UNDEFINSTR, NOCP */
     {BIT(17), "jump to an even address"},                      /* INVSTATE */
@@ -28,7 +28,9 @@ __attribute__((used)) _Noreturn static void report(const struct frame *frame) {
     for (size_t i = 0; i < sizeof CAUSES / sizeof CAUSES[0]; i++) {
         name = status & CAUSES[i].bits ? CAUSES[i].name : name;
     }
-    const uint32_t address = status & SCB_CFSR_MMARVALID ? SCB_MMFAR : status & SCB_CFSR_BFARVALID ? SCB_BFAR : frame->pc;
+    const uint32_t address = status & SCB_CFSR_MMARVALID   ? SCB_MMFAR
+                             : status & SCB_CFSR_BFARVALID ? SCB_BFAR
+                                                           : frame->pc;
 
     /* A push that fails leaves the stack pointer as it was, which may leave room for the frame. */
     if (address < (uintptr_t)edge_stack && (uintptr_t)edge_stack - address <= 256) {

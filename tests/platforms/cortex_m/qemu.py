@@ -1,0 +1,34 @@
+"""QEMU's STM32F405, which has the F446's core, memory and USART2. doit-edge has no part in this model."""
+
+import os
+import select
+import subprocess
+from contextlib import contextmanager
+
+
+class Console:
+    baud = None
+
+    def __init__(self, process):
+        self._process = process
+
+    def write(self, data):
+        os.write(self._process.stdin.fileno(), data)
+
+    def read(self, timeout):
+        ready, _, _ = select.select([self._process.stdout], [], [], timeout)
+        if ready and not (data := os.read(self._process.stdout.fileno(), 4096)):
+            raise EOFError("QEMU has ended")
+        return data if ready else b""
+
+
+@contextmanager
+def in_qemu(image):
+    """Boot a firmware.bin, and yield a Link to its console."""
+    command = ["qemu-system-arm", "-M", "netduinoplus2", "-display", "none", "-monitor", "none", "-kernel", image]
+    command += ["-serial", "null", "-serial", "stdio"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            yield Console(process)
+        finally:
+            process.kill()
