@@ -88,10 +88,10 @@ class Stm32F4(Peripherals):
         return bool(is_set_up) and self.load(usart + _CR1) & (_ENABLED | direction) == _ENABLED | direction
 
     def _check_clock(self) -> None:
-        """The limits are the family's highest, from ST's stm32f4xx_ll_utils.c and stm32f4xx_hal_rcc.c."""
+        """No chip of the family allows more. An F446 needs a wait state for each 30 MHz, and has 45 MHz on APB1."""
         mhz = self.cpu_mhz or 0
         mistakes = {
-            "too few wait states for the flash": mhz > 36 * ((self.load(_FLASH_ACR) & 0xF) + 1),
+            "too few wait states for the flash": mhz > 32 * ((self.load(_FLASH_ACR) & 0xF) + 1),
             "no over-drive": mhz > 168 and self.load(_PWR_CR) & _OVER_DRIVE != _OVER_DRIVE,
             "APB1 too fast": mhz / self.apb1_divider > 50,
         }

@@ -73,13 +73,17 @@ def test_thumbs_sizes_and_cycles_follow_from_the_disassemblers_names(tmp_path):
         ours, line = table[int(at, 16)], f"{digits} {name} {operands}"
         name = name.removesuffix(".w").removesuffix(".n")
         assert ours["size"] == len(digits.replace(" ", "")) // 2, line
-        if re.search(r"(?i)undef|unpred|\?|r15|VPR|P0|FP[SC]|\b[sd]([3-9]\d|1[6-9]|2\d)|overflow|illegal", line):
+        if re.search(
+            r"(?i)undef|unpred|\?|r15|VPR|P0|FP[SC]|f32 [dq]|\b[sd]([3-9]\d|1[6-9]|2\d)|overflow|illegal|invalid", line
+        ):
             continue
+        if re.fullmatch(r"f[89][0-7]. .([1-7].|0[4-9a-f]).", digits):
+            continue  # These are undefined, but objdump takes them for loads and stores with an index.
         if re.fullmatch(r"ldr(s?[bh])?", name):
             address = re.findall(r"r(\d+)", operands.partition("@")[0].partition("[")[2])
             assert {*ours["registers"][1:].tolist()} - {0, 29} == {16 + int(each) for each in address} - {29}, line
             assert (ours["cycles"], ours["registers"][0]) == (2, 16 + int(re.match(r"r(\d+)", operands)[1])), line
-        elif re.fullmatch(r"v?(ldm|stm)(ia|db)?|v?push|v?pop", name) and registers_in(operands):
+        elif re.fullmatch(r"v?(ldm|stm)(ia|db)?|v?push|v?pop", name) and 0 < registers_in(operands) <= 32:
             assert ours["cycles"] == 1 + registers_in(operands), line
         elif re.fullmatch(r"(ldr|str)d", name) or (name in ("vldr", "vstr") and operands.startswith("d")):
             assert ours["cycles"] == 3, line
