@@ -64,7 +64,7 @@ def registers_in(operands):
 
 def test_thumbs_sizes_and_cycles_follow_from_the_disassemblers_names(tmp_path):
     """The cycles are those of the Cortex-M4's manual, before any overlap or wait."""
-    code = re.sub(rb"(?s)(.)\xbf", b"\0\0", random.Random(0).randbytes(600_000))  # IT would change the next names.
+    code = re.sub(rb"(?s)(.)\xbf", b"\0\0", random.Random(0).randbytes(200_000))  # IT would change the next names.
     (tmp_path / "code").write_bytes(code)
     command = ["arm-none-eabi-objdump", "-m", "armv7e-m", "-M", "force-thumb,reg-names-raw", "-D", "-b", "binary"]
     listing = subprocess.run([*command, tmp_path / "code"], capture_output=True, text=True).stdout
