@@ -86,7 +86,8 @@ class Core:
             kept | {arm_const.UC_ARM_REG_LR: RETURN | 1, arm_const.UC_ARM_REG_R0: argument}
         ).items():
             self._cpu.reg_write(register, value)
-        self._cpu.emu_start(self._symbols[f"{self._case.name}_{function}"], RETURN)
+        self._cpu.emu_start(self._symbols[f"{self._case.name}_{function}"], RETURN, count=50_000_000)
+        assert self._cpu.reg_read(arm_const.UC_ARM_REG_PC) == RETURN
         assert {register: self._cpu.reg_read(register) for register in kept} == kept
         return self._cpu.reg_read(arm_const.UC_ARM_REG_R0)
 
@@ -99,6 +100,7 @@ class Core:
         return [self._cpu.mem_read(self._call("output", at), y.bytes) for at, y in enumerate(code.outputs)]
 
     def unaligned_reads(self):
+        """With this hook, Unicorn can loop for ever at a load in an IT block. GCC makes none at -Og."""
         found = []
         self._cpu.hook_add(unicorn.UC_HOOK_MEM_READ, lambda _, __, at, size, *___: at % size and found.append(at))
         self._cpu.ctl_flush_tb()
