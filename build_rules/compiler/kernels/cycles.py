@@ -12,7 +12,7 @@ from build_rules.compiler.kernels.banded.cost import banded_cycles
 from build_rules.compiler.kernels.conv import micro_kernel
 from build_rules.compiler.kernels.table import tilings_for
 from build_rules.compiler.kernels.tiling import Tiling
-from build_rules.compiler.walk import bodies, unfused
+from build_rules.compiler.walk import unfused
 
 # Rough counts of instructions: for a product without a micro-kernel, and for an element of a layer's largest tensor.
 _FOR_A_PRODUCT = 4
@@ -26,13 +26,7 @@ def flash_cycles(size: int, isa: Isa) -> float:
 
 
 def layer_cycles(layer: Layer, isa: Isa, tiling: Tiling | None) -> float:
-    """The cycles of one call, with reading its weights from flash. `tiling` is None for the default, or if it has none.
-
-    A While or an If counts as running each of its bodies once.
-    """
-    if bodies(layer):
-        steps = layer.operator.steps if isinstance(layer.operator, graph.Scan) else 1
-        return steps * sum(layer_cycles(inner, isa, None) for body in bodies(layer) for inner in body)
+    """The cycles of one call, with reading its weights from flash. A `tiling` of None stands for the default."""
     first, followers = unfused(layer)
     operator = first.operator
     instructions = sum(map(_instructions, followers))

@@ -84,7 +84,5 @@ def _image(value: Value) -> Value:
 
 
 def _transposition(source: Value, result: Value, order: tuple[int, ...]) -> Layer:
-    moves = [axis for axis in order if source.shape[axis] > 1] != sorted(
-        axis for axis in order if source.shape[axis] > 1
-    )
-    return Layer("transpose", Transpose(order) if moves else Reshape(), (source,), (result,))
+    axes = [axis for axis in order if source.shape[axis] > 1]
+    return Layer("transpose", Reshape() if axes == sorted(axes) else Transpose(order), (source,), (result,))

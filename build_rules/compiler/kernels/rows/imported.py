@@ -44,8 +44,7 @@ class _Parts:
         }
         self._inputs = list(zip(layer.inputs, self._reaches.values(), strict=True))
         # Padding depends on where a part lies. It then gets its first row's number from a table of them all.
-        unchanged = dict(zip(formula.inputs, formula.inputs, strict=True))
-        self._is_numbered = any(mentions(self._moved(x, unchanged, range(1), tirx.const(0)), row) for x in expressions)
+        self._is_numbered = any(mentions(self._moved(x, {}, range(1), tirx.const(0)), row) for x in expressions)
         if self._is_numbered:
             numbers = np.arange(rows, dtype=np.int16 if rows < 2**15 else np.int32)[:, None]
             self._inputs.append((Value("rows", numbers.dtype.name, numbers.shape, data=numbers), Reach(rows)))
@@ -70,7 +69,7 @@ class _Parts:
         def load(node: Any) -> Expr:
             indices = list(node.indices)
             if reach := self._reaches.get(node.source):
-                axis = next(at for at, size in enumerate(node.source.shape) if int(size) > 1)
+                axis = row_axis(tuple(map(int, node.source.shape))) or 0
                 indices[axis] = substituted(indices[axis], {self._row: local_row}) + reach.top - reach.padding(rows)
             return tensors.get(node.source, node.source)[tuple(indices)]
 
