@@ -49,7 +49,7 @@ def test_a_copy_serves_a_chip_with_other_memory_and_another_uart(project):
     project.write(
         "firmware/boards/mine/board.c",
         """
-        #include "cortex_m.h"
+        #include "edge_cortex_m.h"
         void edge_board_init(void) { DCB_DEMCR |= DCB_DEMCR_TRCENA; DWT_CTRL |= DWT_CTRL_CYCCNTENA; }
         uint32_t edge_cpu_mhz(void) { return EDGE_CPU_MHZ; }
         uint64_t edge_cycles(void) { return DWT_CYCCNT; }

@@ -46,8 +46,9 @@ def check_baud(uart: Uart, cpu_mhz: int, baud: int, file: str) -> None:
         )
 
 
-def render(template: Path, made: Path, **values: object) -> None:
-    jinja = environment(c_string=c_string, c_float=_c_float)
+def render(template: Path, made: Path, *folders: Path, **values: object) -> None:
+    """Write `made` from a template, which may extend those in `folders`."""
+    jinja = environment(*folders, c_string=c_string, c_float=_c_float)
     try:
         text = jinja.from_string(read_text(template)).render(values)
     except FileNotFoundError:

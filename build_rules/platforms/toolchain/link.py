@@ -53,7 +53,7 @@ def run_linker(
 ) -> LinkMessages:
     """Write the last three files, even if a region overflows."""
     toolchain, flags, regions, placement, heap, stack = astuple(plan)
-    configure.render(template, script, regions={region.name: region for region in regions}, placement=placement)
+    configure.render(template, script, runtime, regions={each.name: each for each in regions}, placement=placement)
     reserve = Path(f"{RESERVE}.o")
     sizes = [f"-DEDGE_HEAP_BYTES={heap}", f"-DEDGE_STACK_BYTES={stack}"]
     gcc.compile_file(toolchain, flags, runtime / RESERVE, reserve, sizes)
@@ -74,7 +74,7 @@ def run_linker(
         if not linker.links_despite_overflow:
             job = dataclasses.replace(job, script=Path("endless.ld"))
             endless = {each.name: replace(each, length=_ADDRESS_SPACE - each.origin) for each in regions}
-            configure.render(template, job.script, regions=endless, placement=placement)
+            configure.render(template, job.script, runtime, regions=endless, placement=placement)
         _, forced = linker.link(job, despite_errors=True)
         if not elf.is_file():
             raise forced.as_error(_advice_on_undefined)

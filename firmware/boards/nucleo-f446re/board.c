@@ -1,11 +1,6 @@
 /* Initialises the chip. */
 #include "stm32f446.h"
 
-static void protect(uint32_t region, uint32_t address, uint32_t log2_bytes, uint32_t access) {
-    MPU_RBAR = address | MPU_RBAR_VALID | region;
-    MPU_RASR = access | MPU_RASR_SIZE(log2_bytes) | MPU_RASR_ENABLE;
-}
-
 void edge_board_init(void) {
     protect(0, 0, 27, MPU_RASR_NO_ACCESS); /* The flash appears at 0 too, which would hide null pointers. */
     protect(1, FLASH_BASE, 27, MPU_RASR_READ_ONLY);

@@ -3,7 +3,7 @@
 #ifndef EDGE_STM32F446_H
 #define EDGE_STM32F446_H
 
-#include "cortex_m.h"
+#include "edge_cortex_m.h"
 
 #define HSI_MHZ 16
 #define USES_PLL (EDGE_CPU_MHZ != HSI_MHZ)

@@ -1,4 +1,9 @@
-/* The registers that every Cortex-M4 has. Names and values are from Arm's CMSIS 6, Core/Include/core_cm4.h. */
+/* What Cortex-M boards share. With -DEDGE_CORTEX_M in its `flags`, a board gets the vector table, the reset code, the
+ * fault report and a weak edge_board_halt(). Its linker script extends edge_cortex_m.ld.j2. If it uses interrupts, it
+ * puts their handlers in the section .vectors.interrupts.
+ *
+ * Names and values are from Arm's CMSIS 6, Core/Include/core_cm4.h. Armv6-M has no DWT_CYCCNT and no SCB_CFSR, and
+ * Armv8-M has another MPU. */
 #ifndef EDGE_CORTEX_M_H
 #define EDGE_CORTEX_M_H
 
@@ -6,6 +11,8 @@
 
 #define REG(address) (*(volatile uint32_t *)(address))
 #define BIT(n) (UINT32_C(1) << (n))
+
+#define XPSR_THUMB BIT(24)
 
 #define DWT_CTRL REG(0xE0001000)
 #define DWT_CTRL_CYCCNTENA BIT(0)
@@ -41,6 +48,10 @@ static inline void synchronise(void) {
     __asm__ volatile("dsb\n isb" ::: "memory");
 }
 
-void edge_exception(void);
+/* Sets one region of the MPU of an Armv6-M or Armv7-M. */
+static inline void protect(uint32_t region, uint32_t address, uint32_t log2_bytes, uint32_t access) {
+    MPU_RBAR = address | MPU_RBAR_VALID | region;
+    MPU_RASR = access | MPU_RASR_SIZE(log2_bytes) | MPU_RASR_ENABLE;
+}
 
 #endif
