@@ -48,6 +48,7 @@ TABLES = {
     "virtual_port": (FLASHERS, 2, []),
     "boot": (EMULATORS, 2, ["exact_uart", "meter"]),
     "micro_kernels": (ISAS, 2, []),
+    "kernels": (ISAS, 1, []),
 }
 
 

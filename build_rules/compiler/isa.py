@@ -18,6 +18,8 @@ class Isa:
     saves_ram: bool = False  # Whether layers are fused, and may write their output over their input.
     # A function from a layer's Geometry and Operands to its MicroKernel class. Without one, TVM schedules every loop.
     micro_kernels: Dotted | None = None
+    # A function from a Layer to a KernelSpec that replaces the one in KERNELS, or to None.
+    kernels: Dotted | None = None
     # The C that comes before the kernels: c/templates/support.c.j2, or a template in micro_kernels/ that extends it.
     c_support: str = "support.c.j2"
     # Whether float +, - and * are printed as calls of add_float32, subtract_float32 and multiply_float32.

@@ -28,7 +28,7 @@ _MODEST_SCRATCH_BYTES_TO_SAVE_RAM = 2 << 10
 def tilings(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, prefer: Preference) -> list[Tiling]:
     """The candidate schedules, with the default first. Only a banded schedule can apply fused followers."""
     first, followers = unfused(layer)
-    name, geometry, filters = _shape(first)
+    name, geometry, filters = shape_of(first)
     (source,), (result,) = first.inputs, first.outputs
     banded = banded_tilings(geometry, filters, source, isa, prefer)
     if followers:
@@ -55,7 +55,7 @@ def tilings(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, prefer: Pref
 def kernel(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, tiling: Tiling) -> Kernel:
     first, followers = unfused(layer)
     (source,), (result,) = first.inputs, first.outputs
-    name, geometry, filters = _shape(first)
+    name, geometry, filters = shape_of(first)
     if tiling.band:
         micro = micro_kernel_for(geometry, filters, source, isa, tiling)
         return banded_kernel(name, micro, filters, first, followers)
@@ -66,7 +66,7 @@ def kernel(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, tiling: Tilin
 
 def micro_kernel(layer: Layer, isa: Isa, tiling: Tiling) -> MicroKernel:
     """The micro-kernel of a banded schedule, for a layer that is not fused."""
-    _, geometry, filters = _shape(layer)
+    _, geometry, filters = shape_of(layer)
     return micro_kernel_for(geometry, filters, layer.inputs[0], isa, tiling)
 
 
@@ -81,11 +81,11 @@ def every_banded(layer: Layer, isa: Isa, prefer: Preference, like: Tiling | None
     first, _ = unfused(layer)
     if not isinstance(first.operator, Conv | Dense):
         return []
-    _, geometry, filters = _shape(first)
+    _, geometry, filters = shape_of(first)
     return banded_options(geometry, filters, first.inputs[0], isa, prefer, like)
 
 
-def _shape(layer: Layer) -> tuple[str, Geometry, Filters]:
+def shape_of(layer: Layer) -> tuple[str, Geometry, Filters]:
     """The kind of a layer's kernel, its sizes and its filters."""
     operator, source, result = layer.operator, layer.inputs[0], layer.outputs[0]
     assert isinstance(operator, Conv | Dense)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+from build_rules.base.dotted import load
 from build_rules.base.errors import EdgeError
 from build_rules.base.text import printable
 from build_rules.compiler import graph
@@ -123,12 +124,17 @@ def spec_for(layer: Layer) -> KernelSpec:
     )
 
 
+def _spec_on(isa: Isa, layer: Layer) -> KernelSpec:
+    portable = spec_for(layer)
+    return (load(isa.kernels)(layer) if isa.kernels else None) or portable
+
+
 def tilings_for(layer: Layer, isa: Isa, prefer: Preference = "speed") -> list[Tiling]:
     """The candidates for a layer's schedule, with the default first. Most operators have none."""
-    spec = spec_for(layer)
+    spec = _spec_on(isa, layer)
     return spec.tilings(layer.operator, layer, isa, prefer) if spec.tilings else []
 
 
 def kernel_for(layer: Layer, isa: Isa, tiling: Tiling | None) -> Kernel:
     """`tiling` is one of the layer's candidates, or None if it has none."""
-    return spec_for(layer).build(layer.operator, layer, isa, *([tiling] if tiling else []))
+    return _spec_on(isa, layer).build(layer.operator, layer, isa, *([tiling] if tiling else []))
