@@ -28,6 +28,7 @@ PEERS = {
     "esp32": {"ESP-NN": (32.5, 86.3, 115.6, 3.28)},
     "esp32c3": {"ESP-NN": (25.0, 64.1, 94.6, 2.45), "CMSIS-NN": (16.3, 48.6, 63.3, 1.47)},
     "nucleo-f446re": {"CMSIS-NN": (7.22, 22.6, 28.5, 0.57)},
+    "corstone-300": {"CMSIS-NN": (1.72, 6.13, 4.51, 0.061)},
 }
 MAX_ARENAS = {"vww": "32K", "ResNet": "24K"}
 UNLIMITED = "64M"

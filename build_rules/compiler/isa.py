@@ -52,6 +52,12 @@ ISAS: dict[str, Isa] = {
         c_support="cortex_m/support.c.j2",
         costs=CORTEX_M4,
     ),
+    "cortex-m55": Isa(
+        saves_ram=True,
+        micro_kernels="build_rules.compiler.micro_kernels.cortex_m:choose",
+        c_support="cortex_m/support.c.j2",
+        costs=CORTEX_M4,
+    ),
     "aarch64": Isa(),
     "x86_64": Isa(),
     "generic": Isa(),

@@ -131,6 +131,15 @@ FLASHERS = {
         chip_keys=("mbed_id",),
         virtual_port="build_rules.platforms.cortex_m.virtual_drive:serve",
     ),
+    "mps3": Flasher(
+        tools=(),
+        parts={},
+        pack="build_rules.platforms.cortex_m.image:make_image",
+        write="build_rules.platforms.cortex_m.mps3.card:write",
+        as_written="build_rules.platforms.devices.image:Image.flash_contents",
+        virtual_chip="build_rules.platforms.cortex_m.mps3.virtual_card:files_of",
+        virtual_port="build_rules.platforms.cortex_m.mps3.virtual_card:serve",
+    ),
 }
 EXTRA_RAM = "extra_ram"  # The name of the region that an emulator adds.
 _UNUSED_BY_ESPRESSIF = range(0x48000000, 0x50000000)
@@ -148,6 +157,13 @@ EMULATORS = {
         boot="build_rules.platforms.k210.emulator:boot",
         processor="build_rules.platforms.timing.processors:K210",
         meter=(QemuMeter(),),
+    ),
+    "qemu-mps3-an547": Emulator(
+        tools=(Program("qemu-system-arm", packages=("qemu-system-arm",), elsewhere=_USE_WSL),),
+        boot="build_rules.platforms.cortex_m.mps3.emulator:boot",
+        processor="build_rules.platforms.timing.processors:CORTEX_M55",
+        meter=(QemuMeter(),),
+        extra_ram=range(0x70000000, 0x78000000),  # Some of the board's DDR, at its Secure address.
     ),
     "unicorn-esp32c3": Emulator(
         tools=(InstructionCounter(),),

@@ -56,7 +56,8 @@ class Wiring(Struct, frozen=True, forbid_unknown_fields=True):
     # The lines asserted in each reset phase, or a serial break.
     reset: tuple[Literal["", "dtr", "rts", "dtr rts", "break"], ...] = ("rts", "")
     usb_vendor: int | None = None  # The bridge's USB vendor id, if it is not one of the usual serial bridges.
-    twin_port: int | None = None  # If the bridge has two serial ports: the index of the one that leads to the chip.
+    twin_port: int | None = None  # If the bridge has several serial ports: the index of the one that leads to the chip.
+    boot_seconds: int = 0  # How long the board takes to load the firmware, if it is slow.
 
 
 class Uart(Struct, frozen=True, forbid_unknown_fields=True):

@@ -26,20 +26,24 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
     drive = find(hardware.board.chip.mbed_id or "", [Path(port)] if os.path.isdir(port) else mounted())
     say(f"copying firmware.bin to {'the drive' if drive == Path(port) else drive}")
     copy = drive / "firmware.bin"
+    store(copy, (image.folder / copy.name).read_bytes())
+    if not _has_remounted(copy):
+        say("the drive has not shown the result; the firmware's build id will")
+    elif failure := text_of(drive / FAILURE):
+        fix = "plug the board in again; check the jumpers between probe and chip, and that the flash is not protected"
+        raise EdgeError(f"the debug probe could not flash the chip: {failure}", where=str(drive / FAILURE), fix=fix)
+
+
+def store(path: Path, data: bytes) -> None:
+    """Only the bytes are written, since a probe would take a file of attributes for another image."""
     try:
-        # Only the bytes are copied, since the probe would take a file of attributes for another image.
-        with open(copy, "wb") as file:
-            file.write((image.folder / copy.name).read_bytes())
+        with open(path, "wb") as file:
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
         fix = "plug the board in again, and mount its drive so that you can write to it"
-        raise EdgeError(f"the image cannot be copied: {error.strerror}", where=str(drive), fix=fix) from None
-    if not _has_remounted(copy):
-        say("the drive has not shown the result; the firmware's build id will")
-    elif failure := _text(drive / FAILURE):
-        fix = "plug the board in again; check the jumpers between probe and chip, and that the flash is not protected"
-        raise EdgeError(f"the debug probe could not flash the chip: {failure}", where=str(drive / FAILURE), fix=fix)
+        raise EdgeError(f"the image cannot be copied: {error.strerror}", where=str(path.parent), fix=fix) from None
 
 
 def mounted() -> list[Path]:
@@ -49,7 +53,7 @@ def mounted() -> list[Path]:
 
 def find(mbed_id: str, drives: list[Path]) -> Path:
     """Return the only drive that belongs to a board with this id."""
-    probes = {drive: match[1] for drive in drives if (match := _BOARD_ID.search(_text(drive / PAGE)))}
+    probes = {drive: match[1] for drive in drives if (match := _BOARD_ID.search(text_of(drive / PAGE)))}
     ours = [drive for drive, found in probes.items() if found.lower() == mbed_id.lower()]
     if len(ours) == 1:
         return ours[0]
@@ -73,7 +77,7 @@ def _has_remounted(copy: Path) -> bool:
     return True
 
 
-def _text(file: Path) -> str:
+def text_of(file: Path) -> str:
     """Return a file's words on one line, or "" if it cannot be read."""
     with suppress(OSError):
         return " ".join(file.read_text(encoding="ascii", errors="replace").split())

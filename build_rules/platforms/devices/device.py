@@ -128,7 +128,7 @@ def connect(link: Link, image: Image, hardware: Hardware, port: str | None, pati
     """Wait until the firmware, which has just been started, answers. Check that it is `image`."""
     client = _client(link, image, hardware, patience)
     try:
-        greeting = client.hello(image.build_id, START_SECONDS if link.baud else None)
+        greeting = client.hello(image.build_id, START_SECONDS + hardware.wiring.boot_seconds if link.baud else None)
     except EdgeError as error:
         if client.announced_build is None:
             # No model has run yet. A copied board's start-up code may drive hardware that the emulator lacks.

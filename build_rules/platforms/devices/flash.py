@@ -63,7 +63,7 @@ def _show_self_tests(link: Link, image: Image, hardware: Hardware, port: str, sa
 def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say, has_banner: bool) -> None:
     link.end_input()
     lines, shown = console.Lines(), 0
-    deadline = time.monotonic() + device.START_SECONDS
+    deadline = time.monotonic() + device.START_SECONDS + hardware.wiring.boot_seconds
     while shown < _APP_LINES and (left := deadline - time.monotonic()) > 0:
         try:
             data = link.read(left)

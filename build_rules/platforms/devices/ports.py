@@ -41,14 +41,15 @@ _ADVICE = {
 def choose(given: str | None, say: Say, twin_port: int | None = None, vendor: int | None = None) -> str:
     """Return the port that the user named with --port or DOIT_EDGE_PORT, or else the only port that looks like a board.
 
-    If the board's USB bridge has two ports, `twin_port` says which of them leads to the chip. Given a `vendor`, only
-    its ports look like the board.
+    If the board's USB bridge has two or four ports, `twin_port` says which of them leads to the chip. Given a `vendor`,
+    only its ports look like the board.
     """
     if named := given or os.environ.get("DOIT_EDGE_PORT"):
         return named
     found = usb.serial_ports()
     likely = [port for port in found if port.vid in ({vendor} if vendor else _BRIDGE_VENDORS)]
-    if twin_port is not None and len(likely) == 2 and len({(port.pid, port.serial_number) for port in likely}) == 1:
+    is_one_bridge = len(likely) in (2, 4) and len({(port.pid, port.serial_number) for port in likely}) == 1
+    if twin_port is not None and is_one_bridge and twin_port < len(likely):
         likely = [likely[twin_port]]
     if len(likely) == 1:
         say(f"using {likely[0].device} ({likely[0].description})")

@@ -62,13 +62,13 @@ class Emulator(ABC):
     @abstractmethod
     def instructions(self, cycles: int) -> int: ...
 
-    @abstractmethod
     def _polls_for_input(self, address: int) -> bool:
         """Whether the firmware reads this address to learn if the UART has received a byte."""
+        return False
 
-    @abstractmethod
     def _serve(self, address: int) -> bytes:
         """Model the register access at which the CPU has stopped. Return any bytes that it sends to the console."""
+        return b""
 
     def _crash(self, cause: str, pc: int) -> bytes:
         """Halt the CPU, and return the line that reports the crash."""
@@ -145,6 +145,7 @@ def emulate(
 ) -> Iterator[Chip]:
     """Start the board's QEMU with these further arguments, and power on the chip that is built around it.
 
+    The machine is empty unless the arguments name one.
     The meter gets nothing if its plugin cannot be compiled, or if this QEMU refuses it.
     """
     with ExitStack() as stack:

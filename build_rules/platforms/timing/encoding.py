@@ -20,6 +20,13 @@ Kind = Literal[
     "float multiply add",
     "float divide",
     "float convert",
+    "loop start",  # Of a loop that the hardware counts.
+    "loop end",
+    "vector simple",
+    "vector round",  # Shifts or narrows, with rounding or saturation.
+    "vector multiply",
+    "vector transfer",
+    "vector gather",
 ]
 LOADS: tuple[Kind, ...] = ("load", "short load", "float load")
 

@@ -40,7 +40,7 @@ _METER = np.dtype(
         ("lines", np.uint32, 4096),
     ]
 )
-_BYTES = ("size", "cycles", "latency", "taken", "flags", "branched")
+_BYTES = ("size", "cycles", "latency", "taken", "unit", "flags", "branched")
 INSTRUCTION = np.dtype([*((name, np.uint8) for name in _BYTES), ("registers", np.uint8, 4)])
 
 

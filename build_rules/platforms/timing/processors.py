@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from build_rules.platforms.timing import riscv, thumb, xtensa
+from build_rules.platforms.timing import helium, riscv, thumb, xtensa
 from build_rules.platforms.timing.encoding import Encoding, Kind
 
 
@@ -12,6 +12,7 @@ class Timing(NamedTuple):
     cycles: int = 1  # Until the next instruction can start.
     latency: int = 1  # Until an instruction that reads its result can start.
     taken: int = 0  # More cycles if it branches. On a core that predicts: if it does not do as it did last time.
+    unit: int = 0  # A number that no register has, for a unit that it needs and that stays busy for one more cycle.
 
 
 @dataclass(frozen=True)
@@ -127,3 +128,31 @@ CORTEX_M4 = Processor(
 # The flash's data cache has 8 lines of 16 bytes (ST's RM0090, chapter 3). Instructions have a cache of their own, with
 # a prefetch, and are assumed never to wait.
 STM32F4 = replace(CORTEX_M4, cache=FlashCache(range(0x08000000, 0x08200000), 128, 8, 16, wait_state_mhz=30))
+
+# From LLVM's llvm/lib/Target/ARM/ARMScheduleM55.td. A vector instruction holds one of three units for two cycles, so it
+# overlaps a neighbour only if that uses another. Branches, loops, gathers and divides are assumed. The dual issue of
+# 16-bit instructions is left out, and tightly coupled memory never waits.
+_MEMORY_UNIT, _INTEGER_UNIT, _MULTIPLY_UNIT = 125, 126, 127
+CORTEX_M55 = Processor(
+    helium.ENCODINGS,
+    {
+        "load": Timing(latency=2, taken=2),
+        "float load": Timing(latency=2),
+        "transfer": Timing(taken=2),
+        "branch": Timing(taken=2),
+        "jump": Timing(taken=2),
+        "divide": Timing(cycles=7),
+        "float add": Timing(latency=2),
+        "float multiply": Timing(latency=2),
+        "float multiply add": Timing(latency=2),
+        "float divide": Timing(latency=16),
+        "float convert": Timing(latency=2),
+        "loop start": Timing(cycles=3),  # With the first branch back, which fills the loop cache.
+        "loop end": Timing(cycles=0),
+        "vector simple": Timing(unit=_INTEGER_UNIT),
+        "vector round": Timing(latency=2, unit=_INTEGER_UNIT),
+        "vector multiply": Timing(latency=2, unit=_MULTIPLY_UNIT),
+        "vector transfer": Timing(unit=_MEMORY_UNIT),
+        "vector gather": Timing(cycles=4, latency=5, unit=_MEMORY_UNIT),
+    },
+)

@@ -10,7 +10,7 @@ struct work {
 enum { IS_LOAD = 1, IN_TIMER = 2, STARTS_CLOCK = 4, NEEDS_ADDRESS = 8, OVERLAPS = 16 };
 
 struct instruction {
-    uint8_t size, cycles, latency, taken, flags;
+    uint8_t size, cycles, latency, taken, unit, flags;
     uint8_t branched;         /* The last time that it ran. */
     uint8_t writes, reads[3]; /* Registers. 0 is none. */
 };
@@ -23,7 +23,7 @@ struct meter {
     uint32_t predicts, fetch_bytes;
     uint32_t previous; /* The offset in the code of the last instruction that ran. */
     struct work total, at_reading, lap; /* A lap lasts from one reading of the clock by a timer to the next. */
-    uint64_t ready[128];                /* The cycle in which each register's value arrives. */
+    uint64_t ready[128];                /* The cycle in which each register's value arrives, or each unit is free. */
     uint32_t lines[4096];               /* The cache. Each set has its most recently used line first. */
     struct work by_layer[];             /* After these comes a struct instruction for each byte of the code. */
 };
@@ -100,6 +100,10 @@ static inline void meter_execute(struct meter *meter, uint32_t address, uint32_t
         now -= (each->flags & code[meter->previous].flags & OVERLAPS) != 0;
         for (int i = 0; i < 3; i++) {
             now = meter->ready[each->reads[i]] + early > now ? meter->ready[each->reads[i]] + early : now;
+        }
+        if (each->unit) {
+            now = meter->ready[each->unit] > now ? meter->ready[each->unit] : now;
+            meter->ready[each->unit] = now + each->cycles + 1;
         }
         meter->ready[each->writes] = each->writes ? now + each->latency : 0;
         now += each->cycles;
