@@ -17,6 +17,7 @@ class Costs:
 
 # Two data lines at 40 MHz, against a CPU at 160 MHz, lie between the slowest and the fastest settings of the flash.
 ESP32 = Costs(branch_stall=3, float_latency=4, flash_byte_cycles=16)
+ESP32_S3 = Costs(branch_stall=2, float_latency=4, flash_byte_cycles=16)
 ESP32_C3 = Costs(branch_stall=2, flash_byte_cycles=16)
 K210 = Costs(float_latency=5)  # It predicts its branches.
 CORTEX_M4 = Costs(branch_stall=2, float_latency=3)  # Its flash is on the chip.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from build_rules.base.dotted import Dotted
 from build_rules.base.errors import EdgeError
-from build_rules.compiler.costs import CORTEX_M4, ESP32, ESP32_C3, K210, UNKNOWN, Costs
+from build_rules.compiler.costs import CORTEX_M4, ESP32, ESP32_C3, ESP32_S3, K210, UNKNOWN, Costs
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,16 @@ ISAS: dict[str, Isa] = {
         c_support="xtensa/support.c.j2",
         calls_float_functions=True,
         costs=ESP32,
+    ),
+    # The ESP32-S3 has all of the ESP32's units, and a vector unit. Its data cache has 32 KB by default.
+    "xtensa-s3": Isa(
+        loads_signed_bytes=False,
+        cached_bytes=16 << 10,
+        saves_ram=True,
+        micro_kernels="build_rules.compiler.micro_kernels.pie:choose",
+        c_support="xtensa/support.c.j2",
+        calls_float_functions=True,
+        costs=ESP32_S3,
     ),
     # The ESP32-C3's flash cache has 16 KB, which the weights share with an SDK's code.
     "riscv32": Isa(

@@ -30,7 +30,7 @@ def tilings(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, prefer: Pref
     first, followers = unfused(layer)
     name, geometry, filters = shape_of(first)
     (source,), (result,) = first.inputs, first.outputs
-    banded = banded_tilings(geometry, filters, source, isa, prefer)
+    banded = banded_tilings(geometry, filters, first, isa, prefer)
     if followers:
         return banded
     plain = depthwise_tiling(geometry) if name == "depthwise" else conv_tiling(geometry, source, isa)
@@ -57,7 +57,7 @@ def kernel(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, tiling: Tilin
     (source,), (result,) = first.inputs, first.outputs
     name, geometry, filters = shape_of(first)
     if tiling.band:
-        micro = micro_kernel_for(geometry, filters, source, isa, tiling)
+        micro = micro_kernel_for(geometry, filters, first, isa, tiling)
         return banded_kernel(name, micro, filters, first, followers)
     if name == "depthwise":
         return depthwise_kernel(geometry, filters.weights, source.dtype, sums_for(filters, source, result), tiling)
@@ -67,13 +67,12 @@ def kernel(operator: Conv | Dense | Fused, layer: Layer, isa: Isa, tiling: Tilin
 def micro_kernel(layer: Layer, isa: Isa, tiling: Tiling) -> MicroKernel:
     """The micro-kernel of a banded schedule, for a layer that is not fused."""
     _, geometry, filters = shape_of(layer)
-    return micro_kernel_for(geometry, filters, layer.inputs[0], isa, tiling)
+    return micro_kernel_for(geometry, filters, layer, isa, tiling)
 
 
 def scratch_bytes(layer: Layer, micro: MicroKernel) -> int:
     """The scratch space that a banded schedule needs."""
-    first, followers = unfused(layer)
-    return micro.scratch_bytes + bool(followers) * micro.rows * micro.columns * first.outputs[0].element_bytes
+    return micro.scratch_bytes + (micro.follower_bytes if isinstance(layer.operator, Fused) else 0)
 
 
 def every_banded(layer: Layer, isa: Isa, prefer: Preference, like: Tiling | None = None) -> list[Option]:
@@ -82,7 +81,7 @@ def every_banded(layer: Layer, isa: Isa, prefer: Preference, like: Tiling | None
     if not isinstance(first.operator, Conv | Dense):
         return []
     _, geometry, filters = shape_of(first)
-    return banded_options(geometry, filters, first.inputs[0], isa, prefer, like)
+    return banded_options(geometry, filters, first, isa, prefer, like)
 
 
 def shape_of(layer: Layer) -> tuple[str, Geometry, Filters]:

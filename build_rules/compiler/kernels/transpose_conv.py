@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 def tilings(operator: TransposeConv, layer: Layer, isa: Isa, prefer: Preference) -> list[Tiling]:
-    return banded_tilings(*_as_conv(operator, layer), layer.inputs[0], isa, prefer)
+    return banded_tilings(*_as_conv(operator, layer), layer, isa, prefer)
 
 
 def kernel(operator: TransposeConv, layer: Layer, isa: Isa, tiling: Tiling | None = None) -> Kernel:
@@ -42,7 +42,7 @@ def kernel(operator: TransposeConv, layer: Layer, isa: Isa, tiling: Tiling | Non
         is_kept = tirx.all(*(tirx.const(True) & test for test in (row >= 0, row < height, column >= 0, column < width)))
         return is_kept, ((n * height + row) * width + column) * channels + channel // (down * across)
 
-    micro = micro_kernel_for(geometry, filters, layer.inputs[0], isa, tiling)
+    micro = micro_kernel_for(geometry, filters, layer, isa, tiling)
     return banded_kernel("transpose_conv", micro, filters, layer, scatter=scatter)
 
 

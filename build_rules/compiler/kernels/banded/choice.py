@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from build_rules.base.dotted import load
-from build_rules.compiler.graph import Filters, Value
+from build_rules.compiler.graph import Filters, Layer
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.bands import banded_axis
 from build_rules.compiler.kernels.banded.cost import banded_cycles
@@ -29,8 +29,8 @@ class Option:
     cycles: float
 
 
-def micro_kernel_for(geometry: Geometry, filters: Filters, source: Value, isa: Isa, tiling: Tiling) -> MicroKernel:
-    operands = Operands.of(filters, source)
+def micro_kernel_for(geometry: Geometry, filters: Filters, layer: Layer, isa: Isa, tiling: Tiling) -> MicroKernel:
+    operands = Operands.of(filters, layer)
     return _kind(geometry, operands, isa)(geometry, tiling, operands)
 
 
@@ -40,15 +40,13 @@ def _kind(geometry: Geometry, operands: Operands, isa: Isa) -> type[MicroKernel]
     return kind
 
 
-def banded_tilings(geometry: Geometry, filters: Filters, source: Value, isa: Isa, prefer: Preference) -> list[Tiling]:
+def banded_tilings(geometry: Geometry, filters: Filters, layer: Layer, isa: Isa, prefer: Preference) -> list[Tiling]:
     """The candidates, with the default first. There are none if the instruction set has no micro-kernels."""
-    if not (options := banded_options(geometry, filters, source, isa, prefer)):
+    if not (options := banded_options(geometry, filters, layer, isa, prefer)):
         return []
     if geometry.is_depthwise and geometry.channels == 1 and banded_axis(geometry) == 0:
         # Staging a whole channel lets the output overwrite the input, which usually saves more RAM than it takes.
-        saved = max(
-            _SCRATCH_BYTES, math.prod(geometry.result) * geometry.groups * (2 if source.dtype == "int16" else 1)
-        )
+        saved = max(_SCRATCH_BYTES, math.prod(geometry.result) * geometry.groups * layer.inputs[0].element_bytes)
         whole = [x.micro for x in options if x.micro.rows == geometry.result[0] and x.micro.scratch_bytes <= saved]
         bands = {replace(micro.tiling, band=0): micro.rows for micro in whole}
         options = [x for x in options if bands.get(replace(x.micro.tiling, band=0), x.micro.rows) == x.micro.rows]
@@ -67,11 +65,11 @@ def banded_tilings(geometry: Geometry, filters: Filters, source: Value, isa: Isa
 
 
 def banded_options(
-    geometry: Geometry, filters: Filters, source: Value, isa: Isa, prefer: Preference, like: Tiling | None = None
+    geometry: Geometry, filters: Filters, layer: Layer, isa: Isa, prefer: Preference, like: Tiling | None = None
 ) -> list[Option]:
     """Every banded schedule, the fastest first. If the layer can have the tile of `like`, all have that tile."""
-    operands = Operands.of(filters, source)
-    if not isa.micro_kernels or (operands.is_wide and largest_sum(filters, source) >= _MOST_SUM):
+    operands = Operands.of(filters, layer)
+    if not isa.micro_kernels or (operands.is_wide and largest_sum(filters, layer.inputs[0]) >= _MOST_SUM):
         return []
     kind, compact = _kind(geometry, operands, isa), prefer == "size"
     possible = dict.fromkeys(

@@ -15,10 +15,9 @@ def banded_cycles(micro: MicroKernel, weight_bytes: int, isa: Isa) -> float:
     def cycles(size: int) -> float:
         rows, columns = (1, size) if along else (size, micro.columns)
         staged = micro.down.cells(rows) * micro.across.cells(micro.lane_width(columns)) * geometry.depth
-        finishing = geometry.channels * (25 + 16 * rows * columns)
         multiplying = micro.instructions(rows, columns) + micro.stalls(rows, columns, isa.costs)
         multiplying += 2 * isa.costs.branch_stall  # The call and the return.
-        each_group = micro.staging_cost * staged + micro.blocks * multiplying + finishing
+        each_group = micro.staging_cost * staged + micro.blocks * multiplying + micro.finishing(rows, columns)
         return geometry.groups * each_group + isa.costs.flash_byte_cycles * uncached_bytes
 
     return whole * cycles(band) + (cycles(rest) if rest else 0)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from build_rules.compiler.costs import Costs
-from build_rules.compiler.graph import Array, Filters, Value
+from build_rules.compiler.graph import Array, Filters, Layer, Value
 from build_rules.compiler.kernels.banded.bands import Axis, band_shape
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
@@ -52,11 +52,14 @@ class Operands:
     sums: str
     has_zero_points: bool  # Whether the weights have any.
     filters: Filters = field(compare=False, repr=False)
+    source_value: Value = field(compare=False, repr=False)
+    result_value: Value = field(compare=False, repr=False)
 
     @classmethod
-    def of(cls, filters: Filters, source: Value) -> Self:
+    def of(cls, filters: Filters, layer: Layer) -> Self:
+        (source,), (result,) = layer.inputs, layer.outputs
         dtypes = source.dtype, str(filters.weights.dtype), sum_type(filters, source)
-        return cls(*dtypes, any(filters.zero_points), filters)
+        return cls(*dtypes, any(filters.zero_points), filters, source, result)
 
     @cached_property
     def has_small_weights(self) -> bool:
@@ -120,6 +123,10 @@ class MicroKernel(ABC):
     def stalls(self, rows: int, columns: int, costs: Costs) -> float:
         """An estimate of the further cycles in one call. By default each tile ends in a branch."""
         return costs.branch_stall * self.tile_count(rows, columns)
+
+    def finishing(self, rows: int, columns: int) -> float:
+        """An estimate of the cycles that it takes to finish and store one group's outputs."""
+        return self.geometry.channels * (25 + 16 * rows * columns)
 
     def tile_count(self, rows: int, columns: int) -> int:
         return rows * self.lane_width(columns) // self.tiling.pixels
@@ -193,6 +200,11 @@ class MicroKernel(ABC):
     def scratch_bytes(self) -> int:
         staged = self.staged_elements * np.dtype(self.staged_type).itemsize
         return staged + self.sum_elements * np.dtype(self.operands.sums).itemsize + 4 * self.workspace_words
+
+    @property
+    def follower_bytes(self) -> int:
+        """The further scratch space for fused followers."""
+        return self.rows * self.columns * self.operands.result_value.element_bytes
 
     def by_run(self, weights: Array, multiple: int = 1) -> Array:
         """The weights as [filter, tap], in the order of the staged inputs. Each run is zero-padded to a multiple."""

@@ -110,10 +110,11 @@ def _fused(operator: ops.Fused, layer: Layer) -> ByRows | None:
 
     def part(rows: range) -> Layer:
         head = first.part(rows)
+        (result,) = head.outputs
 
         @cache  # A follower tells an earlier result from a further input by its identity.
         def shaped(value: Value) -> Value:
-            return replace(value, shape=head.outputs[0].shape, data=None)
+            return replace(value, shape=result.shape, data=None, alignment=result.alignment)
 
         def cut(values: Sequence[Value]) -> tuple[Value, ...]:
             return tuple(map(shaped, values))
