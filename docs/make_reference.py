@@ -15,7 +15,10 @@ from build_rules.project import schema
 PAGE = Path(__file__).with_name("reference.md")
 
 _FILES: dict[str, list[type[schema.Table]]] = {
-    "models/NAME.toml": [schema.ModelFile, schema.InputSpec, schema.Data, schema.Quantise, schema.Gates],
+    "models/NAME.toml": [
+        *(schema.ModelFile, schema.InputSpec, schema.Audio, schema.Sensor, schema.Stream, schema.Camera),
+        *(schema.Trigger, schema.Detect, schema.Data, schema.Quantise, schema.Gates),
+    ],
     "targets/NAME.toml": [schema.CommonTargetFile, schema.TargetFile, schema.MemoryTable, schema.LinuxTargetFile],
 }
 _HEAD = """# Reference of the TOML keys

@@ -16,7 +16,7 @@ import pytest
 
 from build_rules.compiler.isa import ISAS
 from build_rules.engine.graph import Graph
-from build_rules.engine.step import Command, Input, Step, input_sources
+from build_rules.engine.step import NAMED_BY_OPTIONS, Command, Input, Step, input_sources
 from build_rules.platforms.catalog import EMULATORS, FLASHERS
 from build_rules.platforms.timing.processors import Processor
 from build_rules.project.backends import BACKENDS
@@ -125,7 +125,7 @@ def tuning_steps(target):
 def calls_of(node):
     """Yield each name that a node's work calls, with the keywords that it gets."""
     if isinstance(node, Step):
-        keywords = {*node.inputs, *node.outputs, *node.options, *["log"] * node.external}
+        keywords = {*node.inputs, *node.outputs, *node.options, *["log"] * node.external} - {NAMED_BY_OPTIONS}
         yield node.action, keywords
         if emitter := node.options.get("emitter"):  # The tuning log's wrapper passes on all but its own.
             yield emitter, keywords - {"log", "space", "task", "emitter"} | {"schedules"}

@@ -46,6 +46,7 @@ AXES = Limit(32, "axes", "the file may be damaged; export it again")
 NESTING = Limit(24, "levels", "flatten it")
 PIXELS = Limit(1 << 28, "pixels", "scale it down")
 SAMPLE_BYTES = Limit(4 * _GIGABYTE, "bytes", "keep fewer samples, or split them into several files in a folder")
+CSV_BYTES = Limit(128 * _MEGABYTE, "bytes", "split the recording into several files in a folder")
 TOML_BYTES = Limit(_MEGABYTE, "bytes", "keep only settings in it, and name data by its path")
 TEXT_BYTES = Limit(16 * _MEGABYTE, "bytes", "check that this is the file that you meant")
 

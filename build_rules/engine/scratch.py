@@ -16,7 +16,7 @@ import msgspec
 from build_rules.base.errors import EdgeError
 from build_rules.engine import import_path
 from build_rules.engine.job import Entry, Job, entry_of
-from build_rules.engine.step import map_input
+from build_rules.engine.step import NAMED_BY_OPTIONS, map_input
 from build_rules.engine.store import Store
 
 # Inputs get a fixed time, because GCC's __TIMESTAMP__ and archivers read it. This is 1980, the earliest in a zip file.
@@ -60,7 +60,7 @@ def _load_action(job: Job) -> Callable[..., object]:
 
 
 def _arguments(job: Job, action: Callable[..., object]) -> dict[str, object]:
-    paths = {**job.outputs, **job.inputs}
+    paths = {role: each for role, each in (job.outputs | job.inputs).items() if role != NAMED_BY_OPTIONS}
     arguments: dict[str, object] = {role: map_input(each, lambda path, _: Path(path)) for role, each in paths.items()}
     types = typing.get_type_hints(action)
     for name, option in job.options.items():

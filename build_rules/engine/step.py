@@ -24,6 +24,7 @@ class Input(Struct, frozen=True):
 
 
 Source = str | PathLike[str] | Input
+NAMED_BY_OPTIONS = ""  # The key of inputs that are no argument of the action, because its options hold their paths.
 Item = TypeVar("Item")
 
 

@@ -11,7 +11,7 @@ from build_rules.base.signature import c_prefix
 from build_rules.project.backends import BACKENDS
 from build_rules.project.board import Board, Placement, Region, Speed
 from build_rules.project.formats import KMODEL, Format
-from build_rules.project.schema import Gates, InputSpec, Preference, Quantise
+from build_rules.project.schema import Audio, Camera, Detect, Gates, InputSpec, Preference, Quantise, Sensor, Trigger
 from build_rules.project.sdks import SDKS, owns_layout
 
 BUILD = Path("build")
@@ -26,10 +26,21 @@ class Named(Struct, frozen=True):
 
 
 class Preprocessing(Struct, frozen=True):
-    """How samples become a model's inputs."""
+    """How samples become a model's inputs, and how its outputs become events or boxes.
+
+    A step that has one among its options can read the files that it names: see rules/processing.py.
+    """
 
     specs: dict[str, InputSpec]  # By input name; a lone [input] table is under "".
     file: str  # Where that is declared.
+    audio: Audio | None = None
+    sensor: Sensor | None = None
+    front_end: str = ""  # The path of the model file that `features` names, once it has been checked.
+    # Only `Model.processing` has the rest, so that a new threshold does not quantise the model again.
+    camera: Camera | None = None
+    trigger: Trigger | None = None
+    detect: Detect | None = None
+    labels: str = ""  # The path of the labels, if `trigger` needs them.
 
 
 class Recipe(Struct, frozen=True):
@@ -51,6 +62,12 @@ class Model(Struct, frozen=True, kw_only=True):
     python: Named | None = None
     labels: Named | None = None
     inputs: Mapping[str, InputSpec] = {}  # By input name; a lone [input] table is under "".
+    audio: Audio | None = None
+    sensor: Sensor | None = None
+    front_end: Named | None = None  # The model file that `features` names.
+    camera: Camera | None = None
+    trigger: Trigger | None = None
+    detect: Detect | None = None
     calibration: Named | None = None
     test: Named | None = None
     quantise: Quantise = Quantise()
@@ -71,7 +88,14 @@ class Model(Struct, frozen=True, kw_only=True):
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(dict(self.inputs), self.file)
+        front_end = self.front_end and self.output(f"front_end{self.front_end.path.suffix.lower()}").as_posix()
+        return Preprocessing(dict(self.inputs), self.file, self.audio, self.sensor, front_end or "")
+
+    @property
+    def processing(self) -> Preprocessing:
+        """All that the firmware does before and after the model."""
+        labels = self.output("labels.txt").as_posix() if self.labels and self.trigger else ""
+        return replace(self.preprocessing, camera=self.camera, trigger=self.trigger, detect=self.detect, labels=labels)
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -125,6 +125,10 @@ def _declared(document: Document) -> Model:
     if file.weights is not None and not found.takes_weights:
         raise document.error(("weights",), f"{source.path.name} holds its own weights", "remove `weights`")
     weights = document.optional(file.weights, "weights") or _weights_beside(found, source.path, source.origin)
+    if file.audio and file.sensor:
+        raise document.error(("sensor",), "a model cannot have both [audio] and [sensor]", "remove one")
+    if file.trigger and not math.isfinite(file.trigger.threshold):
+        raise document.error(("trigger", "threshold"), "threshold must be finite")
     if file.python is not None and not {"/", "\\"} & set(file.python):  # A command on PATH, as in a shell.
         python: Named | None = Named(Path(file.python), document.where("python"))
     else:
@@ -139,11 +143,22 @@ def _declared(document: Document) -> Model:
         python=python,
         labels=document.optional(file.labels, "labels"),
         inputs=_input_specs(document, file),
+        audio=file.audio,
+        sensor=file.sensor,
+        front_end=_front_end(document, file),
+        camera=file.camera,
+        trigger=file.trigger,
+        detect=file.detect,
         calibration=document.optional(file.data.calibration, "data", "calibration"),
         test=document.optional(file.data.test, "data", "test"),
         quantise=file.quantise,
         gates=file.verify,
     )
+
+
+def _front_end(document: Document, file: ModelFile) -> Named | None:
+    is_file = file.audio and file.audio.features.lower().endswith((".tflite", ".onnx"))
+    return document.named(file.audio.features, "audio", "features") if file.audio and is_file else None
 
 
 def _weights_beside(found: Format, source: Path, origin: str) -> Named | None:

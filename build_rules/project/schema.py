@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 Size = int | str  # Bytes, or a text such as "50K".
 Preference = Literal["speed", "ram", "size"]
 InterfaceType = Literal["auto", "int8", "int16", "float32"]
+Count = Annotated[int, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
@@ -35,6 +36,58 @@ class InputSpec(Table, frozen=True):
     """Subtracted after `range`. A list has one value for each channel."""
     std: tuple[float, ...] | float = 1.0
     """The divisor, applied after `mean`."""
+
+
+class Stream(Table, frozen=True, kw_only=True):
+    """Keys of both `[audio]` and `[sensor]`."""
+
+    keep_state: bool | None = None
+    """Whether the model keeps its state from one run to the next. By default one with variables does, and a fused
+    LSTM or RNN starts each window afresh."""
+
+
+class Audio(Stream, frozen=True):
+    """`[audio]`: the samples are [sound files](sound.md), and the firmware takes 16-bit PCM."""
+
+    features: str = "mel"
+    """`raw`, `mel`, `mfcc`, `micro`, or a model file."""
+
+
+class Sensor(Stream, frozen=True):
+    """`[sensor]`: the samples are [CSV files](sensors.md), and the firmware takes their rows."""
+
+    columns: tuple[str | Count, ...] = ()
+    """The columns that the model takes, in its order: by name, or by number from 1. By default all."""
+    step: Count | None = None
+    """The rows from one window to the next. By default the window's length, which is the model's."""
+    rate: Annotated[float, Meta(gt=0)] | None = None
+    """Rows a second. With it, events have a time, and `verify` says how busy the processor is."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. It is needed only for a file whose numbers, such as `1,250`, can be read both ways."""
+
+
+class Trigger(Table, frozen=True):
+    """`[trigger]`: when scores make [an event](sensors.md#events)."""
+
+    threshold: float
+    """An event needs the mean of a class's last `window` scores to be above this."""
+    window: Annotated[int, Meta(ge=1, le=1000)] = 1
+    """How many scores make the mean."""
+    pause: Annotated[int, Meta(ge=0, le=1_000_000)] | None = None
+    """After an event, how many runs must find no mean above the threshold before the next. By default `window`."""
+    classes: tuple[str | Annotated[int, Meta(ge=0)], ...] = ()
+    """The classes that make events, by label or number. By default all but [the background](sensors.md#events)."""
+
+
+class Detect(Table, frozen=True):
+    """`[detect]`: how a detector's outputs become [boxes](camera.md)."""
+
+    decoder: Literal["yolox", "yolov5", "yolov8", "ssd", "fomo"]
+    """The family of the model."""
+
+
+class Camera(Table, frozen=True):
+    """`[camera]`: the frame that the app gives to [`M_set_frame`](camera.md)."""
 
 
 class Data(Table, frozen=True):
@@ -88,6 +141,11 @@ class ModelFile(Table, frozen=True):
     labels: str | None = None
     """A text file with one class a line. The lines may be numbered: `0 cat`, `1 dog`."""
     input: dict[str, Any] = {}  # One InputSpec, or one for each input's name.
+    audio: Audio | None = None
+    sensor: Sensor | None = None
+    camera: Camera | None = None
+    trigger: Trigger | None = None
+    detect: Detect | None = None
     data: Data = Data()
     quantise: Quantise = Quantise()
     verify: Gates = Gates()

@@ -18,6 +18,7 @@ from build_rules.rules.image import image_steps
 from build_rules.rules.linux import linux_steps
 from build_rules.rules.memory import memory_steps
 from build_rules.rules.model import model_steps
+from build_rules.rules.processing import with_processing
 from build_rules.rules.refusals import with_refusals
 from build_rules.rules.release import with_releases
 from build_rules.rules.report import with_reports
@@ -61,6 +62,7 @@ def nodes_of(project: Project) -> Iterator[Node]:
         *export_nodes(targets),
         *_groups_of_targets(project),
     ]
+    nodes = list(with_processing(project.models, nodes))
     return with_refusals(project, with_reports(project, with_releases(project, nodes)))
 
 

@@ -59,7 +59,7 @@ def codegen_step(
         action=f"build_rules.backends.{package}.codegen:generate",
         inputs=inputs,
         outputs={"folder": f"{target.output('codegen')}/"},
-        options={"preprocessing": {model.name: model.preprocessing for model in target.models}, **options},
+        options={"preprocessing": {model.name: model.processing for model in target.models}, **options},
         tools=tools,
     )
 

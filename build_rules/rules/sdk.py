@@ -118,7 +118,7 @@ def _with_plain_app(target: Target) -> Step:
         },
         outputs={"elf": target.output("firmware.elf"), "map_file": target.output("firmware.map")},
         options={
-            "preprocessing": {model.name: model.preprocessing for model in target.models},
+            "preprocessing": {model.name: model.processing for model in target.models},
             "folder": target.output("sdk").as_posix(),
             "cpu_mhz": target.cpu_mhz,
             "baud": target.baud,

@@ -116,6 +116,7 @@ def verify_step(
             "max_ms": target.max_ms,
             "target_file": target.file,
             "gates": {model.name: model.gates for model in models},
+            "preprocessing": {model.name: model.processing for model in models},
             "model_files": {model.name: model.file for model in models},
         },
         tools=[*emulator, Package("numpy")],

@@ -24,6 +24,7 @@ from build_rules.platforms.devices.device import Device, Inference, StrayWriteEr
 from build_rules.platforms.devices.ports import VIRTUAL
 from build_rules.platforms.toolchain.elf_file import code_bytes
 from build_rules.project.board import Hardware
+from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Gates
 from build_rules.verify import amplified, duration, resources, served
 
@@ -61,6 +62,7 @@ def verify(
     firmware: str,
     gates: dict[str, Gates],
     model_files: dict[str, str],
+    preprocessing: dict[str, Preprocessing],
     max_ms: float | None = None,
     target_file: str = "",
     stack: int | None = None,  # The size of a microcontroller's stack. None for Linux.

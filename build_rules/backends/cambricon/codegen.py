@@ -8,8 +8,8 @@ import numpy as np
 
 from build_rules.backends.cambricon.interface import OfflineModel
 from build_rules.base.signature import ModelCode, c_prefix
+from build_rules.compiler.processing.table import processing_in_c
 from build_rules.model.c_interface.model_files import check_names, write_model
-from build_rules.model.c_interface.picture_header import preprocessing_in_c
 from build_rules.platforms.linux.needs import BoardLibrary, Needs, write_needs
 from build_rules.platforms.toolchain.configure import c_string
 from build_rules.project.model import Preprocessing
@@ -40,7 +40,7 @@ def generate(
             context={"offline": offline},
             filters={"c_string": c_string, "item_bytes": lambda dtype: np.dtype(dtype).itemsize},
             weights=b"",
-            preprocessing=preprocessing_in_c(code, signatures[name], preprocessing[name]),
+            processing=processing_in_c(code, signatures[name], preprocessing[name]),
         )
         shutil.copyfile(model, folder / "models" / f"{c_prefix(name)}.cambricon")
     for file in ("edge_cnrt.h", "edge_cnrt.c"):

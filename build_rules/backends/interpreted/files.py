@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.base.signature import ModelCode, Signature, Tensor, c_prefix
+from build_rules.compiler.processing.table import processing_in_c
 from build_rules.model.c_interface.model_files import write_model
-from build_rules.model.c_interface.picture_header import preprocessing_in_c
 from build_rules.model.convert.frameworks.network import Port, probes
 from build_rules.model.convert.interpreters import Reference
 from build_rules.model.convert.reference import read_signature
@@ -92,7 +92,7 @@ def write_interface(
         },
         filters={"whole_string": whole_string},
         weights=b"",
-        preprocessing=preprocessing_in_c(code, source, preprocessing),
+        processing=processing_in_c(code, source, preprocessing),
     )
     for suffix in (".S", ".bin"):  # The weights are in the model's file.
         (folder / f"{c_prefix(name)}_weights{suffix}").unlink()

@@ -8,8 +8,9 @@ from build_rules.backends.refusals import naming_users_file
 from build_rules.base.signature import ModelCode
 from build_rules.compiler.frontends.load import load_graph
 from build_rules.compiler.graph import Graph
+from build_rules.compiler.processing.table import processing_in_c
 from build_rules.model.c_interface.model_files import check_names
-from build_rules.model.c_interface.picture_header import preprocessing_in_c
+from build_rules.model.c_interface.part import Part
 from build_rules.project.model import Preprocessing
 
 
@@ -21,8 +22,8 @@ class Model:
     source: Path  # The same model before the build quantised it.
     preprocessing: Preprocessing | None
 
-    def preprocessing_in_c(self, code: ModelCode) -> str:
-        return preprocessing_in_c(code, self.source, self.preprocessing) if self.preprocessing else ""
+    def processing_in_c(self, code: ModelCode) -> Part:
+        return processing_in_c(code, self.source, self.preprocessing)
 
 
 def load_each(

@@ -61,7 +61,7 @@ class Plans:
     def write(self, plan: Layout, folder: Path) -> OutlinedCode:
         program = program_of(plan)
         code = describe(self.model.name, self.model.graph, program)
-        write_c(code, program, folder, self.model.preprocessing_in_c(code))
+        write_c(code, program, folder, self.model.processing_in_c(code))
         return code
 
     def concession(self, plan: Layout, reason: str) -> list[str]:

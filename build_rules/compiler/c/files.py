@@ -11,12 +11,15 @@ from build_rules.compiler.c.routines import Function, print_routine
 from build_rules.compiler.kernels.lower import Routine
 from build_rules.compiler.plan.program import Program
 from build_rules.model.c_interface.model_files import C_TYPES, write_model
+from build_rules.model.c_interface.part import NO_PART, Part
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _ISA_TEMPLATES = Path(__file__).parents[1] / "micro_kernels"
 
 
-def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str = "", after_kernels: str = "") -> None:
+def write_c(
+    code: ModelCode, program: Program, folder: Path, processing: Part = NO_PART, after_kernels: str = ""
+) -> None:
     """`after_kernels` is extra C that defines any functions which the program calls but does not contain."""
     functions = {routine.name: _function(routine, program) for routine in program.routines}
     support = _support(program, functions.values())
@@ -34,7 +37,7 @@ def write_c(code: ModelCode, program: Program, folder: Path, preprocessing: str 
         context=context,
         weights=program.weights,
         state_bytes=program.state_bytes,
-        preprocessing=preprocessing,
+        processing=processing,
     )
 
 

@@ -15,9 +15,9 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.base.signature import KmodelInterface, ModelCode, c_prefix
 from build_rules.base.text import read_output
+from build_rules.compiler.processing.table import processing_in_c
 from build_rules.deliver.sdks import cmake
 from build_rules.model.c_interface.model_files import check_names, write_model
-from build_rules.model.c_interface.picture_header import preprocessing_in_c
 from build_rules.model.convert.kmodel.container import read_kmodel
 from build_rules.model.convert.kmodel.kpu_layer import ACTIVATION_ALIGNMENT
 from build_rules.platforms.toolchain import configure, elf_file, gcc
@@ -138,7 +138,7 @@ def _write_model(name: str, declared: Preprocessing, kmodel: Path, source: Path,
         context={},
         weights=content,
         weight_alignment=ACTIVATION_ALIGNMENT,
-        preprocessing=preprocessing_in_c(code, source, declared),
+        processing=processing_in_c(code, source, declared),
     )
     return sum(module.data_bytes for module in read_kmodel(content).modules) + sum(each.bytes for each in code.outputs)
 

@@ -11,6 +11,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
 from build_rules.base.signature import ModelCode, c_prefix
 from build_rules.base.templates import environment
+from build_rules.model.c_interface.part import NO_PART, Part
 
 C_TYPES = {
     "bool": "uint8_t",
@@ -48,7 +49,7 @@ def write_model(
     weights: bytes,
     weight_alignment: int = 16,
     state_bytes: int = 0,
-    preprocessing: str = "",
+    processing: Part = NO_PART,
 ) -> None:
     """Write `P.h`, `P.c`, `P_weights.bin`, `P_weights.S` and `P.json`, where P is the model's C prefix.
 
@@ -57,10 +58,10 @@ def write_model(
     prefix = c_prefix(code.name)
     jinja = environment(templates, Path(__file__).with_name("templates"), **filters)
     jinja.filters.update(comment=comment, c_type=C_TYPES.get, float_literal=float_literal)
-    values = {"prefix": prefix, "code": code, "preprocessing": preprocessing, **context}
+    values = {"prefix": prefix, "code": code, "processing": processing.header, **context}
     values |= {"weight_alignment": weight_alignment, "state_bytes": state_bytes}
     for template, suffix in (("model.h.j2", ".h"), ("model.c.j2", ".c"), ("weights.S.j2", "_weights.S")):
-        text = jinja.get_template(template).render(values)
+        text = jinja.get_template(template).render(values) + processing.code * (suffix == ".c")
         (folder / f"{prefix}{suffix}").write_bytes(text.encode("ascii"))
     (folder / f"{prefix}_weights.bin").write_bytes(weights)
     (folder / f"{prefix}.json").write_bytes(json_bytes(code))

@@ -1,24 +1,19 @@
 """Writes the preprocessing of `[input]` as C, so that an app feeds its model as calibration and `verify` do."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from build_rules.base.signature import ModelCode, c_prefix
 from build_rules.base.templates import environment
-from build_rules.model.convert.reference import read_signature
-from build_rules.model.samples.feed import make_feeds
-from build_rules.project.model import Preprocessing
+from build_rules.model.samples.feed import Feed
 
 
-def preprocessing_in_c(code: ModelCode, source: Path, preprocessing: Preprocessing) -> str:
-    """Return macros and a function for each input that is a picture. `source` is `Model.exported`."""
-    if not preprocessing.specs and not any(tensor.pixels for tensor in code.inputs):
-        return ""
+def pictures_in_c(code: ModelCode, feeds: Sequence[Feed]) -> str:
+    """Return macros and a function for each input that is a picture."""
     pictures = []
-    for index, feed in enumerate(
-        make_feeds(code.inputs, read_signature(source).inputs, preprocessing, warn=lambda text: None)
-    ):
+    for index, feed in enumerate(feeds):
         spec = feed.spec
         declared = spec.layout or spec.color or spec.range or (spec.mean, spec.std, spec.resize) != (0, 1, "stretch")
         if (declared or feed.tensor.pixels) and (picture := feed.picture()):

@@ -23,7 +23,7 @@ class ReferenceModel:
         self.signature = signature = read_signature(model)
         self.reference = open_reference(model, interpreted=interpreted)
         original = read_signature(source)
-        self.reader = Reader(signature.inputs, preprocessing, original.inputs)
+        self.reader = Reader(signature.inputs, preprocessing, original.inputs, original.operators)
         # A file need not record the shapes of its outputs.
         probe = self.reference.run(next(self.reader.random(1)).inputs)
         self.outputs = [
@@ -44,7 +44,7 @@ class ReferenceModel:
         """Return the test data. Without it, return some of the calibration data, or else seeded random samples."""
         if (data := test or calibration) is None:
             return self.reader.random(_RANDOM_SAMPLES)
-        files = sample_files(data)
+        files = sample_files(data, self.reader.stream)
         classes = self._classes(data, files) if test else {}
         if test or from_the_middle:
             return self._read(data, files[len(files) // 2 :] if from_the_middle else files, classes)
@@ -56,7 +56,7 @@ class ReferenceModel:
 
     def calibration_samples(self, data: Path) -> Iterator[Sample]:
         """Read the calibration data. Its folders need not name classes, but classes help to check the preprocessing."""
-        files = sample_files(data)
+        files = sample_files(data, self.reader.stream)
         try:
             classes = self._classes(data, files)
         except EdgeError:

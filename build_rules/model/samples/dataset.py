@@ -1,7 +1,7 @@
 """Reads samples from the files and folders that users keep them in."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,12 +14,16 @@ from build_rules.engine.files import walk
 from build_rules.model.samples import images
 from build_rules.model.samples.arrays import read_arrays
 from build_rules.model.samples.feed import Feed, make_feeds
+from build_rules.model.samples.sensor import SensorStream
+from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.values import Array, quantise
 from build_rules.model.sniff import refuse_placeholder
 from build_rules.project.model import Preprocessing
 
-_SUFFIXES = images.SUFFIXES | {".bin", ".npy", ".npz"}
-_KINDS = "pictures, .npy, .npz or .bin files"
+_ARRAYS = frozenset({".bin", ".npy", ".npz"})
+# The operators whose state is meant to last. A converter gives a fused LSTM variables whether that is meant or not.
+_STREAMING = ("VAR_HANDLE", "SVDF", "Signal")
+_STREAMS: dict[str, Callable[[Feed, Preprocessing], Stream]] = {"sensor": SensorStream}
 _CLASS_KEYS = ("labels", "y")
 
 
@@ -28,20 +32,26 @@ class Sample:
     name: str
     inputs: tuple[Array, ...]  # As the model takes them.
     true_class: int | None = None
+    size: tuple[int, int] | None = None  # The width and height of the picture that it was made from.
 
 
-def sample_files(path: Path) -> list[Path]:
+def sample_files(path: Path, stream: Stream | None = None) -> list[Path]:
     """Return the files of a data set in natural order, in which 2 comes before 10."""
+    suffixes = _ARRAYS | (stream.suffixes if stream else images.SUFFIXES)
+    kinds = f"{stream.kind if stream else 'pictures'}, .npy, .npz or .bin files"
+    hint = "" if stream else "; sound needs [audio] in the model's file, and CSV needs [sensor]"
     if not path.exists():
         raise EdgeError(f"{path} does not exist")
     if not path.is_dir():
-        if path.suffix.lower() not in _SUFFIXES:
-            raise EdgeError("cannot read samples from this kind of file", where=path.as_posix(), fix=f"give {_KINDS}")
+        if path.suffix.lower() not in suffixes:
+            raise EdgeError(
+                "cannot read samples from this kind of file", where=path.as_posix(), fix=f"give {kinds}{hint}"
+            )
         return [path]
-    members = [member for member in walk(str(path)) if Path(member).suffix.lower() in _SUFFIXES]
+    members = [member for member in walk(str(path)) if Path(member).suffix.lower() in suffixes]
     members = [member for member in members if not re.search(r"(^|/)(\.|__MACOSX/)", member)]
     if not members:
-        raise EdgeError("the folder holds no samples", where=path.as_posix(), fix=f"put {_KINDS} in it")
+        raise EdgeError("the folder holds no samples", where=path.as_posix(), fix=f"put {kinds} in it{hint}")
     members.sort(key=lambda member: re.sub(r"\d+", lambda digits: digits[0].zfill(20), member))
     return [path / member for member in members]
 
@@ -55,11 +65,16 @@ class Reader:
     """Reads samples for one model. It collects warnings about them in `warnings`."""
 
     def __init__(
-        self, tensors: Sequence[Tensor], preprocessing: Preprocessing, originals: Sequence[Tensor] = ()
+        self,
+        tensors: Sequence[Tensor],
+        preprocessing: Preprocessing,
+        originals: Sequence[Tensor] = (),
+        operators: Sequence[str] = (),
     ) -> None:
-        """`originals` are the same inputs before the build quantised them."""
+        """`originals` are the same inputs before the build quantised them, and `operators` are that model's."""
         self.warnings: list[str] = []
         self.feeds = make_feeds(tensors, originals or tensors, preprocessing, self._warn)
+        self.stream = _open_stream(self.feeds, preprocessing, operators)
 
     def _warn(self, text: str) -> None:
         if text not in self.warnings:
@@ -69,6 +84,7 @@ class Reader:
         refuse_placeholder(file)
         limits.SAMPLE_BYTES.require(file.stat().st_size, "the file has", file.as_posix())
         start = 0
+        size = None if self.stream or file.suffix.lower() in _ARRAYS else images.size_of(file)
         for columns, classes in self._blocks(file):
             counts = {len(column) for column in (*columns, *([] if classes is None else [classes]))}
             if len(counts) > 1:
@@ -79,6 +95,7 @@ class Reader:
                     name=f"{name}[{start + index}]" if start + count > 1 else name,
                     inputs=tuple(np.array(column[index]) for column in columns),
                     true_class=true_class if classes is None else int(classes[index]),
+                    size=size,
                 )
             start += count
 
@@ -99,6 +116,10 @@ class Reader:
             return (self._from_archive(arrays, where) for arrays in read_arrays(file, largest))
         if suffix == ".bin":
             return [([feed.from_bytes(file.read_bytes(), where)], None)]
+        if stream := self.stream:
+            samples = stream.read(file)
+            is_whole = (stream.is_cut_into_windows or stream.keeps_state) and len(samples) >= stream.first
+            return [([stream.windows(samples if is_whole else stream.clip(samples))], None)]
         return [([feed.from_image(file)[None]], None)]
 
     def _from_archive(self, arrays: dict[str, Array], where: str) -> tuple[list[Array], Array | None]:
@@ -112,6 +133,19 @@ class Reader:
             fix = f"name the arrays {', '.join(names)}, or {', '.join(numbered[0])}"
             raise EdgeError(f"cannot tell the inputs among its arrays: {', '.join(arrays)}", where=where, fix=fix)
         return [feed.from_array(arrays[key], where) for feed, key in zip(self.feeds, keys, strict=True)], classes
+
+
+def _open_stream(feeds: Sequence[Feed], declared: Preprocessing, operators: Sequence[str]) -> Stream | None:
+    if not (table := declared.audio or declared.sensor):
+        return None
+    name = "audio" if declared.audio else "sensor"
+    if len(feeds) != 1:
+        fix = "keep the model's state in variables, or remove the table and fill the inputs yourself"
+        raise EdgeError(f"[{name}] feeds one input, and the model has {len(feeds)}", where=declared.file, fix=fix)
+    stream = _STREAMS[name](feeds[0], declared)
+    has_variables = any(operator.startswith(_STREAMING) for operator in operators)
+    stream.keeps_state = has_variables if table.keep_state is None else table.keep_state
+    return stream
 
 
 def _classes(array: Array, where: str) -> Array:

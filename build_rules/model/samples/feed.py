@@ -34,7 +34,7 @@ class Feed:
         self.spec = spec
         self.was_given_pixels = False
         self._file = file
-        self._warn = warn
+        self.warn = warn
 
     def picture(self) -> Picture | None:
         """Return the input's size, layout and colours as a picture, or None if it cannot hold a picture."""
@@ -93,16 +93,16 @@ class Feed:
         if samples.dtype.kind == "f" and not np.isfinite(samples).all() and quantised:
             raise EdgeError("the samples hold NaN or infinity, which cannot be quantised", where=where)
         if samples.dtype.kind == "f" and (self.spec.mean, self.spec.std) != (0, 1) and not self._may_be_picture():
-            self._warn(f"`mean` and `std` in {self._file} apply only to pixels; float samples are taken as they are")
+            self.warn(f"`mean` and `std` in {self._file} apply only to pixels; float samples are taken as they are")
         if samples.dtype.name == self.tensor.dtype:
             return samples.astype(self.tensor.dtype)  # In this machine's byte order.
         if samples.dtype == np.uint8:
             return self._from_pixels(samples)
         takes_integers = np.dtype(self.tensor.dtype).kind != "f"
         if samples.dtype.kind == "f" and (quantised or not takes_integers):
-            return self._quantise(samples)
+            return self.quantise(samples)
         if samples.dtype.kind in "iu" and self.original.dtype == "float32":
-            return self._quantise(samples)
+            return self.quantise(samples)
         if samples.dtype.kind in "iu" and not self.tensor.scale:
             converted = samples.astype(self.tensor.dtype)
             if np.array_equal(converted, samples):
@@ -115,7 +115,7 @@ class Feed:
         elements = self.tensor.elements
         dtypes = {elements: "uint8", 4 * elements: "float32", self.original.bytes: self.original.dtype}
         if self.original.dtype == "int8" and self.spec.range and len(data) == elements:
-            self._warn("`range` is declared, so .bin files are read as uint8 pixels; give int8 values as .npy")
+            self.warn("`range` is declared, so .bin files are read as uint8 pixels; give int8 values as .npy")
             dtypes[elements] = "uint8"
         if len(data) not in dtypes:
             sizes = " or ".join(f"{size:,} as {dtype}" for size, dtype in dtypes.items())
@@ -159,7 +159,7 @@ class Feed:
             return pixels.astype(np.uint8)
         spec, (low, high) = self.spec, self._pixel_range()
         real = low + pixels.astype(np.float64) * ((high - low) / 255)
-        return self._quantise((real - self._per_channel("mean", spec.mean)) / self._per_channel("std", spec.std))
+        return self.quantise((real - self._per_channel("mean", spec.mean)) / self._per_channel("std", spec.std))
 
     def _pixel_range(self) -> tuple[float, float]:
         """Return the real values of pixel 0 and pixel 255, before `mean` and `std` are applied."""
@@ -168,7 +168,7 @@ class Feed:
             return spec.range
         if np.dtype(self.original.dtype).itemsize == 1 and (spec.mean, spec.std) == (0, 1):
             return real_range(self.original)  # The quantiser has recorded the range for us.
-        self._warn(f"pixels are scaled to 0..1, as {self._file} declares no `range` under [input]")
+        self.warn(f"pixels are scaled to 0..1, as {self._file} declares no `range` under [input]")
         return 0, 1
 
     def _per_channel(self, key: str, value: float | tuple[float, ...]) -> Array:
@@ -181,20 +181,23 @@ class Feed:
             raise EdgeError(f"{key} has {len(values)} values, and the input has {channels} channels", where=self._file)
         return values.reshape(-1, 1, 1) if layout == "CHW" else values
 
-    def _quantise(self, real: Array) -> Array:
+    def quantise(self, real: Array) -> Array:
         tensor = self.tensor
         if tensor.pixels:
             real, tensor = self.as_pixels(real), Tensor(tensor.name, tensor.dtype, tensor.shape, scale=1)
         if tensor.scale:
-            low, high = real_range(tensor)
-            margin = (high - low) / 10
-            if np.mean((real < low - margin) | (real > high + margin)) > 0.1:
-                self._warn(
-                    f'samples lie far outside {low:.4g}..{high:.4g}, the range of the input "{self.tensor.name}", and'
-                    f" are clipped; check their scaling, and `range`, `mean` and `std` in {self._file}"
-                )
+            self.warn_if_clipped(real, tensor)
         # Round to float32 first, because that is what the source model is given.
         return quantise(real.astype(np.float32), tensor)
+
+    def warn_if_clipped(self, real: Array, tensor: Tensor | None = None) -> None:
+        low, high = real_range(tensor or self.tensor)
+        margin = (high - low) / 10
+        if np.mean((real < low - margin) | (real > high + margin)) > 0.1:
+            self.warn(
+                f'samples lie far outside {low:.4g}..{high:.4g}, the range of the input "{self.tensor.name}", and'
+                f" are clipped; check their scaling, and `range`, `mean` and `std` in {self._file}"
+            )
 
 
 def make_feeds(

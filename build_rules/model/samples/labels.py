@@ -62,6 +62,11 @@ def threshold(outputs: Sequence[Tensor], labels: Sequence[str], operators: Seque
     return 0.5 if last.endswith(("SIGMOID", "LOGISTIC")) else 0
 
 
+def folded(name: str) -> str:
+    """Keep only a name's letters and digits, so that the folder okay_nabu matches the label "Okay Nabu"."""
+    return "".join(filter(str.isalnum, composed(name.casefold())))
+
+
 def class_numbers(folders: Sequence[Path], labels: Sequence[str], classes: int) -> dict[Path, int]:
     """Return the class of each sub-folder of a data set: by label, by number, or else by alphabetical order."""
     names = [folder.name for folder in folders]

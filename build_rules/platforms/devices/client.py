@@ -3,7 +3,7 @@
 import math
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -40,6 +40,11 @@ class _Command(IntEnum):
     PROFILE = 8
     STEP = 9
     ARENA = 10
+    FEED = 11
+    FEATURES = 12
+    EVENT = 13
+    DECODE = 14
+    BOXES = 15
 
 
 class NoAnswerError(EdgeError):
@@ -69,6 +74,7 @@ class Verdict:
 class Measurement:
     """What the firmware measured during one run: see edge_measure.h."""
 
+    result: int  # What the call returned.
     cycles: int
     model_stack: int
     stack_peak: int
@@ -131,11 +137,31 @@ class Client:
             self._ask(_Command.WRITE, model, tensor, offset, data[offset : offset + _CHUNK])
 
     def run(self, model: int) -> Measurement:
-        data = self._ask(_Command.RUN, model, allowance=lambda: self._patience)
-        status, *figures = _unpack("<iQIIII", data, _Command.RUN)
-        if status != 0:
-            raise EdgeError(f"the model's run function returned {status}")
-        return Measurement(*figures)
+        if (found := self._measure(_Command.RUN, model)).result != 0:
+            raise EdgeError(f"the model's run function returned {found.result}")
+        return found
+
+    def feed(self, model: int, data: bytes, count: int) -> Iterator[Measurement]:
+        """Feed `count` samples, in as many calls as that takes."""
+        size = len(data) // count
+        block = max(_CHUNK // size, 1) * size
+        for start in range(0, len(data), block):
+            samples = data[start : start + block]
+            for offset in range(0, len(samples), _CHUNK):
+                whole = len(samples) // size if offset + _CHUNK >= len(samples) else 0
+                yield self._measure(_Command.FEED, model, whole, offset, samples[offset : offset + _CHUNK])
+
+    def features(self, model: int, size: int) -> bytes:
+        return self._fetch_all(_Command.FEATURES, model, 0, size)
+
+    def event(self, model: int) -> int:
+        return _unpack("<i", self._ask(_Command.EVENT, model), _Command.EVENT)[0]
+
+    def decode(self, model: int, width: int, height: int) -> Measurement:
+        return self._measure(_Command.DECODE, model, data=struct.pack("<ii", width, height))
+
+    def boxes(self, model: int, size: int) -> bytes:
+        return b"".join(self._ask(_Command.BOXES, model, offset=at) for at in range(0, size, _CHUNK))[:size]
 
     def profile(self, model: int, layers: int) -> list[int]:
         """Run a model, and return the cycles of each layer. The list is empty if its code has no layer hook."""
@@ -143,9 +169,7 @@ class Client:
         return list(_unpack(f"<{layers}Q", data, _Command.PROFILE)) if data else []
 
     def read(self, model: int, tensor: int, size: int) -> bytes:
-        if len(data := self._fetch(_Command.READ, model, tensor, most=size)) != size:
-            raise _invalid_reply(_Command.READ)
-        return data
+        return self._fetch_all(_Command.READ, model, tensor, size)
 
     def step(self, model: int, layer: int | None) -> None:
         """Start or continue a run that pauses after this layer. With None, it runs to its end."""
@@ -156,6 +180,17 @@ class Client:
         offsets = range(start, start + size, _CHUNK)
         chunks = [self._ask(_Command.ARENA, model, offset=at, allowance=lambda: self._patience) for at in offsets]
         return b"".join(chunks)[:size]
+
+    def _measure(
+        self, command: _Command, model: int, tensor: int = 0, offset: int = 0, data: bytes = b""
+    ) -> Measurement:
+        reply = self._ask(command, model, tensor, offset, data, allowance=lambda: self._patience)
+        return Measurement(*_unpack("<iQIIII", reply, command))
+
+    def _fetch_all(self, command: _Command, model: int, tensor: int, size: int) -> bytes:
+        if len(data := self._fetch(command, model, tensor, most=size)) != size:
+            raise _invalid_reply(command)
+        return data
 
     def _fetch(
         self, command: _Command, model: int, tensor: int = 0, *, most: int, allowance: Callable[[], float] | None = None

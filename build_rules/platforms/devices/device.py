@@ -1,8 +1,9 @@
 """Runs models through the built-in app: in the emulator, on the virtual chip, or on a board."""
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +11,7 @@ from build_rules.base import dotted
 from build_rules.base.errors import EdgeError
 from build_rules.platforms import catalog
 from build_rules.platforms.devices import bench, console, ports
-from build_rules.platforms.devices.client import PATIENCE, Client, Greeting, NoAnswerError, Verdict
+from build_rules.platforms.devices.client import PATIENCE, Client, Greeting, Measurement, NoAnswerError, Verdict
 from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import EmulatorLink, Link, Say
 from build_rules.platforms.timing.estimate import Estimator
@@ -21,6 +22,7 @@ from build_rules.project.board import Hardware
 _PROBE_SECONDS = 2.0
 # How long to wait for the banner after flashing. This gives the user time to press the reset button.
 START_SECONDS = 15.0
+BOX_BYTES = 24  # Of an edge_box.
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Inference:
     place: str = ""  # Where a Linux program ran, in words.
     stack_bytes: int = 0  # On a microcontroller.
     work: Work | None = None  # In the emulator, if it was asked for and the meter works.
+    result: int = 0  # How many runs a feed made, or how many boxes were found.
 
 
 class StrayWriteError(EdgeError):
@@ -63,19 +66,53 @@ class Device:
         """Run a model on one sample. Without `reset`, a streaming model keeps its state from the run before."""
         self._load_inputs(model_index, inputs, reset)
         with self._metering() if metered else nullcontext():
-            found = self._client.run(model_index)
-        self.stack_peak = found.stack_peak
-        sides = {"before the start": found.before_arena, "past the end": found.past_arena}
-        if strays := [f"as far as byte {reach} {side}" for side, reach in sides.items() if reach]:
-            fix = "do not ship this firmware; please report the fault, with the model"
-            raise StrayWriteError(f"the model wrote {' and '.join(strays)} of its arena", fix=fix)
-        outputs = [self._client.read(model_index, *each) for each in enumerate(self._sizes[model_index][1])]
-        cycles, stack = found.cycles, found.model_stack
-        if self._emulator:
-            instructions = self._emulator.instructions(cycles)
-            work = self.meter.last_lap.of(instructions) if metered and self.meter else None
-            return Inference(outputs, instructions, self._emulator.uncounted, stack_bytes=stack, work=work)
-        return Inference(outputs, cycles=cycles, microseconds=cycles / self.cpu_mhz, stack_bytes=stack)
+            cost = self._cost([self._client.run(model_index)], metered)
+        return replace(cost, outputs=self._outputs(model_index))
+
+    def reset(self, model_index: int) -> None:
+        self._client.reset(model_index)
+
+    def feed(self, model_index: int, data: bytes, count: int, *, metered: bool = False) -> Inference:
+        """Feed `count` samples. If the model ran, the outputs are its last ones, and then its features."""
+        with self._metering() if metered else nullcontext():
+            cost = self._cost(self._client.feed(model_index, data, count), metered)
+        if not cost.result:
+            return cost
+        features = self._client.features(model_index, self._sizes[model_index][0][0])
+        return replace(cost, outputs=[*self._outputs(model_index), features])
+
+    def event(self, model_index: int) -> int | None:
+        """Return the class of a new event."""
+        return found if (found := self._client.event(model_index)) >= 0 else None
+
+    def boxes(self, model_index: int, width: int, height: int, *, metered: bool = False) -> Inference:
+        """Decode the last run's outputs for a picture of this size. The one output is an array of edge_box."""
+        with self._metering() if metered else nullcontext():
+            cost = self._cost([self._client.decode(model_index, width, height)], metered)
+        return replace(cost, outputs=[self._client.boxes(model_index, cost.result * BOX_BYTES)])
+
+    def _outputs(self, model_index: int) -> list[bytes]:
+        return [self._client.read(model_index, *each) for each in enumerate(self._sizes[model_index][1])]
+
+    def _cost(self, calls: Iterable[Measurement], metered: bool) -> Inference:
+        """Check some calls, and add up what they took. The meter is read after each, so they must be made lazily."""
+        result = cycles = stack = 0
+        work = Work(0, 0, 0)
+        for found in calls:
+            self.stack_peak = found.stack_peak
+            sides = {"before the start": found.before_arena, "past the end": found.past_arena}
+            if strays := [f"as far as byte {reach} {side}" for side, reach in sides.items() if reach]:
+                fix = "do not ship this firmware; please report the fault, with the model"
+                raise StrayWriteError(f"the model wrote {' and '.join(strays)} of its arena", fix=fix)
+            result += require_success(found.result)
+            cycles, stack = cycles + found.cycles, max(stack, found.model_stack)
+            if metered and self.meter:
+                work = Work(*map(operator.add, work, self.meter.last_lap))
+        if not self._emulator:
+            return Inference([], cycles=cycles, microseconds=cycles / self.cpu_mhz, stack_bytes=stack, result=result)
+        instructions = self._emulator.instructions(cycles)
+        scaled = work.of(instructions) if metered and self.meter else None
+        return Inference([], instructions, self._emulator.uncounted, stack_bytes=stack, work=scaled, result=result)
 
     def profile(self, model_index: int, inputs: Sequence[bytes], layers: int) -> list[int]:
         """The cost of each layer on one sample: instructions in the emulator, and cycles on a board.
@@ -114,6 +151,12 @@ class Device:
             self._client.reset(model_index)
         for tensor, data in enumerate(inputs):
             self._client.write(model_index, tensor, data)
+
+
+def require_success(returned: int) -> int:
+    if returned < 0:
+        raise EdgeError(f"a call of the model's code returned {returned}")
+    return returned
 
 
 def check_build(reported: str, image: Image) -> None:

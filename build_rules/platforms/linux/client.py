@@ -10,13 +10,14 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 import msgspec
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.devices.device import Inference
+from build_rules.platforms.devices.device import BOX_BYTES, Inference, require_success
 from build_rules.platforms.linux.launcher import Launcher
 from build_rules.platforms.linux.manifest import BUILTIN
 from build_rules.tools import process
@@ -27,6 +28,7 @@ PATIENCE = 1800.0
 _VERSION = 1
 _GREETING = b"edge: serving "
 _REQUEST, _REPLY = struct.Struct("<II"), struct.Struct("<qQ")
+_RUN, _RESET_AND_RUN, _RESET, _FEED, _EVENT, _DECODE = range(6)
 _EXIT_SECONDS = 10
 _LINES_SHOWN = 8
 _ADVICE = {
@@ -66,13 +68,36 @@ class Served:
         if (given := [len(data) for data in inputs]) != input_sizes:
             raise EdgeError(f"the model takes inputs of {input_sizes} bytes, but was given {given}")
         with self._exchange():
-            self._requests.writelines([_REQUEST.pack(model_index, reset), *inputs])
-            self._requests.flush()
-            status, microseconds = _REPLY.unpack(self._read(_REPLY.size))
-            if status != 0:
-                raise EdgeError(f"the model's run function returned {status}", details=self._printed())
-            outputs = [self._read(size) for size in output_sizes]
-        return Inference(outputs, microseconds=microseconds if self.ran_on == "board" else None, place=self.place)
+            if (reply := self._call(model_index, _RESET_AND_RUN if reset else _RUN, *inputs)).result != 0:
+                raise EdgeError(f"the model's run function returned {reply.result}", details=self._printed())
+            return replace(reply, outputs=list(map(self._read, output_sizes)))
+
+    def reset(self, model_index: int) -> None:
+        with self._exchange():
+            self._call(model_index, _RESET)
+
+    def feed(self, model_index: int, data: bytes, count: int, *, metered: bool = False) -> Inference:
+        """This and the next two are as on a `Device`, but Linux has no meter."""
+        input_sizes, output_sizes = self._sizes[model_index]
+        with self._exchange():
+            reply = self._call(model_index, _FEED, struct.pack("<Q", count), data)
+            sizes = [*output_sizes, *input_sizes] if require_success(reply.result) else []
+            return replace(reply, outputs=list(map(self._read, sizes)))
+
+    def event(self, model_index: int) -> int | None:
+        with self._exchange():
+            return found if (found := self._call(model_index, _EVENT).result) >= 0 else None
+
+    def boxes(self, model_index: int, width: int, height: int, *, metered: bool = False) -> Inference:
+        with self._exchange():
+            reply = self._call(model_index, _DECODE, struct.pack("<ii", width, height))
+            return replace(reply, outputs=[self._read(require_success(reply.result) * BOX_BYTES)])
+
+    def _call(self, model_index: int, command: int, *data: bytes) -> Inference:
+        self._requests.writelines([_REQUEST.pack(model_index, command), *data])
+        self._requests.flush()
+        status, time = _REPLY.unpack(self._read(_REPLY.size))
+        return Inference([], microseconds=time if self.ran_on == "board" else None, place=self.place, result=status)
 
     def _read(self, size: int) -> bytes:
         if len(data := self._replies.read(size)) < size:

@@ -11,7 +11,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the protocol's number
 #define PROTOCOL_VERSION 1
 #define REPLY_BIT 0x80
 
-enum command { HELLO = 1, SIZES, VERDICT, RESET, WRITE, RUN, READ, PROFILE, STEP, ARENA };
+enum command { HELLO = 1, SIZES, VERDICT, RESET, WRITE, RUN, READ, PROFILE, STEP, ARENA, FEED, FEATURES, EVENT, DECODE, BOXES };
 enum status { DONE, NOT_GREETED, BAD_REQUEST };
 
 typedef struct {
@@ -22,7 +22,7 @@ typedef struct {
     uint32_t offset;
 } request_head;
 
-#define CHUNK_BYTES (EDGE_FRAME_BODY_BYTES - sizeof(request_head))
+_Static_assert(sizeof(request_head) + EDGE_CHUNK_BYTES == EDGE_FRAME_BODY_BYTES, "a chunk fills a frame");
 
 static edge_frame request, last_request, reply;
 
@@ -36,7 +36,7 @@ static enum status add_chunk(const void *data, size_t size, uint32_t offset) {
     if (offset > size) {
         return BAD_REQUEST;
     }
-    add((const uint8_t *)data + offset, size - offset < CHUNK_BYTES ? size - offset : CHUNK_BYTES);
+    add((const uint8_t *)data + offset, size - offset < EDGE_CHUNK_BYTES ? size - offset : EDGE_CHUNK_BYTES);
     return DONE;
 }
 
@@ -72,8 +72,8 @@ static enum status read_output(const edge_model *model, const request_head *head
     return add_chunk(model->output(head->tensor), sizes->bytes[sizes->input_count + head->tensor], head->offset);
 }
 
-static enum status run(const edge_model *model) {
-    const edge_measurement found = edge_measure(model);
+static enum status run(const edge_model *model, int (*work)(void)) {
+    const edge_measurement found = edge_measure(model, work);
 
     add(&found, sizeof found);
     return DONE;
@@ -114,6 +114,54 @@ static enum status read_arena(const edge_model *model, uint32_t offset) {
     return paused ? add_chunk((const void *)start, bytes_between(guards), offset) : BAD_REQUEST;
 }
 
+/* The processing that is being measured, and the arguments of its call. */
+static const edge_processing *called;
+static int32_t arguments[2];
+
+static int call_feed(void) {
+    return called->feed((size_t)arguments[0]);
+}
+
+static int call_decode(void) {
+    return called->decode(arguments[0], arguments[1]);
+}
+
+/* A sample may be larger than a chunk. The head's `tensor` says how many are whole, once this chunk has been added. */
+static enum status feed(const edge_model *model, const request_head *head) {
+    const size_t size = request.size - sizeof *head, room = called->sample_room;
+
+    if (head->offset > room || size > room - head->offset || head->tensor * called->sample_bytes > room) {
+        return BAD_REQUEST;
+    }
+    memcpy((uint8_t *)called->samples + head->offset, request.body + sizeof *head, size);
+    arguments[0] = head->tensor;
+    return run(model, call_feed);
+}
+
+static enum status process(const edge_model *model, const request_head *head) {
+    called = model->processing;
+    if (head->command == FEED && called->feed) {
+        return feed(model, head);
+    }
+    if (head->command == FEATURES && called->features) {
+        return add_chunk(called->features(), model->sizes->bytes[0], head->offset);
+    }
+    if (head->command == EVENT && called->event) {
+        const int32_t class_index = called->event();
+
+        add(&class_index, sizeof class_index);
+        return DONE;
+    }
+    if (head->command == DECODE && called->decode && request.size == sizeof *head + sizeof arguments) {
+        memcpy(arguments, request.body + sizeof *head, sizeof arguments);
+        return run(model, call_decode);
+    }
+    if (head->command == BOXES && called->boxes) {
+        return add_chunk(called->boxes, called->box_bytes, head->offset);
+    }
+    return BAD_REQUEST;
+}
+
 static enum status execute(const request_head *head) {
     /* A board that has restarted has lost its inputs and its state. The host must get an error, not an answer. */
     static bool greeted;
@@ -137,12 +185,12 @@ static enum status execute(const request_head *head) {
     case VERDICT: return add_chunk(verdict, offsetof(edge_verdict, words) + strlen(verdict->words), head->offset);
     case RESET: model->reset(); return DONE;
     case WRITE: return write_input(model, head);
-    case RUN: return run(model);
+    case RUN: return run(model, model->run);
     case READ: return read_output(model, head);
     case PROFILE: return profile(model, head->offset);
     case STEP: return step(model, head->offset);
     case ARENA: return read_arena(model, head->offset);
-    default: return BAD_REQUEST;
+    default: return process(model, head);
     }
 }
 

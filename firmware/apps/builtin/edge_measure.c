@@ -45,7 +45,7 @@ static uint8_t guard_byte(size_t index) {
     return (uint8_t)(0xC5 + 37 * index);
 }
 
-edge_measurement edge_measure(const edge_model *model) {
+edge_measurement edge_measure(const edge_model *model, int (*work)(void)) {
     static size_t peak;
     const size_t peak_before = edge_stack_peak();
     int32_t result;
@@ -56,7 +56,7 @@ edge_measurement edge_measure(const edge_model *model) {
         }
     }
     const uint64_t overhead = cycles_of(do_nothing, &result);
-    const uint64_t total = cycles_of(model->run, &result);
+    const uint64_t total = cycles_of(work, &result);
     const size_t peak_of_run = edge_stack_peak();
 
     peak = peak_before > peak ? peak_before : peak;

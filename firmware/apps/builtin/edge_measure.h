@@ -13,7 +13,8 @@ typedef struct __attribute__((packed)) {
     uint32_t before_arena, past_arena;
 } edge_measurement;
 
-edge_measurement edge_measure(const edge_model *model);
+/* Measures `work`, which is the model's run function or a call of its processing. */
+edge_measurement edge_measure(const edge_model *model, int (*work)(void));
 
 /* Runs the model and fills edge_layer_cycles. False if its code has no hook, or the run fails. */
 bool edge_measure_layers(const edge_model *model);

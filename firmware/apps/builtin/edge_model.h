@@ -8,6 +8,7 @@
 
 #define EDGE_GUARD_BYTES 64 /* As in platforms/memory/layout.py. */
 #define EDGE_MOST_ARENAS 2
+#define EDGE_CHUNK_BYTES 112 /* The most data in a frame of the protocol. */
 
 typedef enum {
     EDGE_TYPE_BOOL,
@@ -40,6 +41,18 @@ typedef struct {
     uint8_t *before, *past;
 } edge_guards;
 
+/* The calls that a model's tables add. Those that it lacks are null. */
+typedef struct {
+    void *samples; /* Room for the samples that `feed` takes. */
+    uint32_t sample_bytes, sample_room;
+    int (*feed)(size_t count);
+    const void *(*features)(void);
+    int (*event)(void); /* Returns the class of a new event, or -1. */
+    const void *boxes; /* What `decode` has found. */
+    uint32_t box_bytes;
+    int (*decode)(int width, int height);
+} edge_processing;
+
 typedef struct {
     const char *name;
     void *(*input)(int index);
@@ -47,6 +60,7 @@ typedef struct {
     int (*run)(void);
     void (*reset)(void);
     const edge_sizes *sizes;
+    const edge_processing *processing;
 
     int (*profile)(void (*passed)(int layer)); /* Like `run`, but calls `passed` with -1 and then after each layer. */
     uint32_t layer_count;

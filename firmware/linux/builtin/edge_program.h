@@ -45,6 +45,14 @@ typedef struct {
     const void *(*output)(int index);
     int (*run)(void);
     void (*reset)(void);
+    /* The calls that the model's tables add. Those that it lacks are null. */
+    size_t sample_bytes;
+    int (*feed)(const void *samples, size_t count);
+    const void *(*features)(void);
+    int (*event)(void); /* Returns the class of a new event, or -1. */
+    const void *boxes; /* What `decode` has found. */
+    size_t bytes_of_a_box;
+    int (*decode)(int width, int height);
     int input_count, output_count;
     const edge_tensor *inputs, *outputs;
     bool classifier;

@@ -5,18 +5,22 @@
 #include <unistd.h>
 
 #include "edge.h"
+#include "edge_files.h"
 #include "edge_program.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the protocol is little-endian, and is not converted");
 
 #define PROTOCOL_VERSION 1
 
-/* The bytes of each input follow a request. */
+/* After RUN and RESET_AND_RUN come the bytes of each input. After FEED come a count, as u64, and so many samples.
+ * After DECODE come a picture's width and height, as i32. */
+enum command { RUN, RESET_AND_RUN, RESET, FEED, EVENT, DECODE };
+
 typedef struct {
-    uint32_t model, reset;
+    uint32_t model, command;
 } request;
 
-/* If the status is 0, the bytes of each output follow the reply. */
+/* The status is what the call returned. After a run come the outputs, and then any features. After DECODE, the boxes. */
 typedef struct {
     int64_t status;
     uint64_t microseconds;
@@ -39,27 +43,84 @@ static void greet(FILE *replies) {
     fputs("]}\n", replies);
 }
 
+static void receive(void *data, size_t size) {
+    if (fread(data, 1, size, stdin) != size) {
+        edge_fail("the request is cut short");
+    }
+}
+
+static int send_reply(int status, uint64_t start, FILE *replies) {
+    const reply head = {status, edge_micros() - start};
+
+    fwrite(&head, sizeof head, 1, replies);
+    return status;
+}
+
+static void send_outputs(const edge_model *model, FILE *replies) {
+    for (int index = 0; index < model->output_count; index++) {
+        fwrite(model->output(index), model->outputs[index].bytes, 1, replies);
+    }
+}
+
+static void run(const edge_model *model, FILE *replies) {
+    for (int index = 0; index < model->input_count; index++) {
+        receive(edge_input_of(model, index), model->inputs[index].bytes);
+    }
+    const uint64_t start = edge_micros();
+
+    if (send_reply(model->run(), start, replies) == 0) {
+        send_outputs(model, replies);
+    }
+}
+
+static void feed(const edge_model *model, FILE *replies) {
+    uint64_t count;
+
+    receive(&count, sizeof count);
+    void *const samples = edge_allocate(count, model->sample_bytes);
+
+    receive(samples, count * model->sample_bytes);
+    const uint64_t start = edge_micros();
+
+    if (send_reply(model->feed(samples, count), start, replies) > 0) {
+        send_outputs(model, replies);
+        fwrite(model->features(), model->inputs[0].bytes, 1, replies);
+    }
+    free(samples);
+}
+
+static void decode(const edge_model *model, FILE *replies) {
+    int32_t size[2];
+
+    receive(size, sizeof size);
+    const uint64_t start = edge_micros();
+    const int count = send_reply(model->decode(size[0], size[1]), start, replies);
+
+    fwrite(model->boxes, model->bytes_of_a_box, count > 0 ? (size_t)count : 0, replies);
+}
+
 static void answer(const request *asked, FILE *replies) {
     if (asked->model >= (uint32_t)edge_model_count) {
         edge_fail("there is no model %" PRIu32, asked->model);
     }
     const edge_model *model = &edge_models[asked->model];
+    const uint32_t command = asked->command;
 
-    if (asked->reset) {
+    if (command == RESET || command == RESET_AND_RUN) {
         model->reset();
     }
-    for (int index = 0; index < model->input_count; index++) {
-        if (fread(edge_input_of(model, index), model->inputs[index].bytes, 1, stdin) != 1) {
-            edge_fail("the request is cut short");
-        }
-    }
-    const uint64_t start = edge_micros();
-    const int status = model->run();
-    const reply head = {status, edge_micros() - start};
-
-    fwrite(&head, sizeof head, 1, replies);
-    for (int index = 0; index < model->output_count && status == 0; index++) {
-        fwrite(model->output(index), model->outputs[index].bytes, 1, replies);
+    if (command == RUN || command == RESET_AND_RUN) {
+        run(model, replies);
+    } else if (command == RESET) {
+        send_reply(0, edge_micros(), replies);
+    } else if (command == FEED && model->feed) {
+        feed(model, replies);
+    } else if (command == EVENT && model->event) {
+        send_reply(model->event(), edge_micros(), replies);
+    } else if (command == DECODE && model->decode) {
+        decode(model, replies);
+    } else {
+        edge_fail("the model %s has no command %" PRIu32, model->name, command);
     }
 }
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from build_rules.base.signature import ModelCode, Tensor
-from build_rules.model.c_interface.picture_header import preprocessing_in_c
+from build_rules.compiler.processing.table import processing_in_c
 from build_rules.model.convert.interpreters import invoke_litert, litert_interpreter
 from build_rules.model.samples.dataset import Reader
 from build_rules.project.model import Preprocessing
@@ -155,7 +155,7 @@ def test_set_pixel_stores_the_byte_as_it_is(tmp_path):
         #include <stdint.h>
         #include <stdio.h>
         #define M_INPUT_0_TYPE uint8_t
-        {preprocessing_in_c(code, source, DECLARED)}
+        {processing_in_c(code, source, DECLARED).header}
         int main(void) {{
             uint8_t input[240];
             for (int at = 0; at < 240; at++) m_input_0_set_pixel(input, at / 30, at / 3 % 10, at % 3, at);

@@ -14,8 +14,9 @@ from build_rules.backends.refusals import naming_users_file
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
 from build_rules.base.signature import KmodelInterface, ModelCode
+from build_rules.compiler.processing.table import processing_in_c
 from build_rules.model.c_interface.model_files import check_names, write_model
-from build_rules.model.c_interface.picture_header import preprocessing_in_c
+from build_rules.model.c_interface.part import NO_PART, Part
 from build_rules.model.convert.kmodel.container import read_kmodel
 from build_rules.model.convert.kmodel.kpu_layer import ACTIVATION_ALIGNMENT
 from build_rules.project.model import Preprocessing
@@ -54,8 +55,8 @@ def generate(
         with naming_users_file(path, preprocessing[name]):
             program = build_program(read_kmodel(path.read_bytes()))
             code = describe(name, interface, program)
-        pictures = preprocessing_in_c(code, sources[name], preprocessing[name])
-        write_c(code, program, folder, placed[name].layers or (), pictures)
+        processing = processing_in_c(code, sources[name], preprocessing[name])
+        write_c(code, program, folder, placed[name].layers or (), processing)
         on_kpu, on_cpu = (sum(isinstance(work, kind) for work in program.work) for kind in (Convolution, CpuLayer))
         lines.append(
             f"{name}: {on_kpu} KPU and {on_cpu} CPU layers, arena {code.arena_bytes:,} bytes,"
@@ -71,7 +72,9 @@ def describe(name: str, interface: KmodelInterface, program: Program) -> ModelCo
     return ModelCode(name, interface.inputs, interface.outputs, program.memory.arena_bytes, len(program.memory.weights))
 
 
-def write_c(code: ModelCode, program: Program, folder: Path, layers: Sequence[Layer] = (), pictures: str = "") -> None:
+def write_c(
+    code: ModelCode, program: Program, folder: Path, layers: Sequence[Layer] = (), processing: Part = NO_PART
+) -> None:
     titles = _titles(program.work, layers)
     steps = [_NamedWork(work, f"{work.operator}_{at}", titles.get(at, "")) for at, work in enumerate(program.work)]
     statements = {loop.statement for work in program.work if isinstance(work, CpuLayer) for loop in work.loops}
@@ -82,7 +85,7 @@ def write_c(code: ModelCode, program: Program, folder: Path, layers: Sequence[La
         context={"program": program, "steps": steps, "statements": statements},
         weights=bytes(program.memory.weights),
         weight_alignment=ACTIVATION_ALIGNMENT,
-        preprocessing=pictures,
+        processing=processing,
     )
 
 

@@ -59,7 +59,7 @@ def _write_as_c(model: Model, folder: Path, arch: str, schedules: Mapping[str, S
     if shared:
         sharing = environment(_TEMPLATES).get_template("sharing.c.j2").render(shared=shared)
         copy_support(folder, _TEMPLATES / "edge_tvm_threads.c")
-    write_c(code, program, folder, model.preprocessing_in_c(code), sharing)
+    write_c(code, program, folder, model.processing_in_c(code), sharing)
     return f"{summary(len(program.calls), code)}; in C"
 
 

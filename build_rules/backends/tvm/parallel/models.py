@@ -32,7 +32,7 @@ def write_float(
         context=context,
         weights=weights,
         weight_alignment=ALIGNMENT,
-        preprocessing=model.preprocessing_in_c(code),
+        processing=model.processing_in_c(code),
     )
     return code
 

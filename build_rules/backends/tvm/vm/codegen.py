@@ -42,8 +42,8 @@ def generate(
         offsets, size = interface_offsets(model.graph)
         _, weights = pack_constants(plan)
         code = describe_float(model, size, len(weights))
-        preprocessing_in_c = model.preprocessing_in_c(code)
-        write_model(code, folder, templates=_TEMPLATES, context=offsets, weights=b"", preprocessing=preprocessing_in_c)
+        processing = model.processing_in_c(code)
+        write_model(code, folder, templates=_TEMPLATES, context=offsets, weights=b"", processing=processing)
         return summary(len(plan.calls), code, "on the Relax virtual machine")
 
     lines = emit_each(models, sources, preprocessing, emit, int16=False)

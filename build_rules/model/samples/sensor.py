@@ -1,0 +1,93 @@
+"""[sensor]: cuts the rows of a CSV file into the model's windows."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from build_rules.base.errors import EdgeError
+from build_rules.model.samples.feed import Feed
+from build_rules.model.samples.streams import Stream
+from build_rules.model.samples.tables import read_columns
+from build_rules.model.samples.values import Array
+from build_rules.project.model import Preprocessing
+
+
+class SensorStream(Stream):
+    """A value becomes `(value - mean) / std`, and is then quantised. All of that is in float32, as on the chip."""
+
+    kind = "CSV files"
+    suffixes = frozenset({".csv", ".tsv", ".xls", ".xlsx"})
+    is_cut_into_windows = True
+
+    def __init__(self, feed: Feed, declared: Preprocessing) -> None:
+        assert declared.sensor
+        self.tensor, self._feed, self._table, self._file = feed.tensor, feed, declared.sensor, declared.file
+        if self.tensor.pixels or not (self.tensor.scale or self.tensor.dtype == "float32"):
+            what = f'[sensor] gives real numbers, and the input "{self.tensor.name}" is {self.tensor.dtype}, unscaled'
+            raise EdgeError(what, where=self._file, fix="give a model that takes floats, or quantised values")
+        self.channels, self.is_channels_first = self._layout()
+        self.first = self.tensor.elements // self.channels
+        self.step, self.rate = self._table.step or self.first, self._table.rate
+        self.mean, self.std = self._per_column("mean"), self._per_column("std")
+
+    def read(self, file: Path) -> Array:
+        rows = read_columns(file, self._table, self._file, self._feed.warn)
+        if rows.shape[1] != self.channels:
+            what = f"the file has {rows.shape[1]} columns, and the model takes {self.channels}"
+            raise EdgeError(what, where=file.as_posix(), fix=f"set `columns` under [sensor] in {self._file}")
+        if len(rows) < self.first:
+            self._feed.warn(f"files with fewer rows than the model's {self.first} are padded with their last row")
+        if self.tensor.scale:
+            self._feed.warn_if_clipped((rows - self.mean) / self.std)
+        return rows
+
+    def clip(self, samples: Array) -> Array:
+        return np.pad(samples[: self.first], ((0, max(self.first - len(samples), 0)), (0, 0)), "edge")
+
+    def windows(self, samples: Array) -> Array:
+        if len(samples) < self.first:
+            return np.empty((0, *self.tensor.shape), self.tensor.dtype)
+        with np.errstate(over="ignore"):
+            values = self._quantised((samples - self.mean) / self.std)
+        cut = sliding_window_view(values, self.first, axis=0)[:: self.step]
+        return (cut if self.is_channels_first else cut.transpose(0, 2, 1)).reshape(-1, *self.tensor.shape)
+
+    def _quantised(self, real: Array) -> Array:
+        """Round as TFLite's QUANTIZE does: the quotient in float32, and then halves away from zero."""
+        tensor = self.tensor
+        if not tensor.scale:
+            return real
+        bounds = np.iinfo(tensor.dtype)
+        steps = np.clip(real / np.float32(tensor.scale), bounds.min - tensor.zero_point, bounds.max - tensor.zero_point)
+        rounded: Array = np.trunc(steps.astype(np.float64) + np.copysign(0.5, steps)) + tensor.zero_point
+        return rounded.astype(tensor.dtype)
+
+    def _layout(self) -> tuple[int, bool]:
+        """Return the number of columns, and whether the input holds one whole column after another."""
+        shape, layout, count = self.tensor.shape, self._feed.spec.layout, len(self._table.columns)
+        sizes = [size for size in shape if size != 1]
+        what = f'the input "{self.tensor.name}" is {list(shape)}'
+        if len(sizes) < 2:  # Flat, as scikit-learn's and dense models' inputs are.
+            count = count or (1 if len(shape) > 2 else self.tensor.elements)
+            if self.tensor.elements % count == 0:
+                return count, layout == "NCHW"
+        elif len(sizes) == 2 and not count and not layout:
+            fix = "set `columns` under [sensor]"
+            raise EdgeError(f"{what}, and either axis could be the columns", where=self._file, fix=fix)
+        elif len(sizes) == 2:
+            if sizes == [count, count] and not layout:
+                fix = 'under [input], set layout = "NHWC" for rows of columns, as in Keras, or else "NCHW"'
+                raise EdgeError(f"{what}, and either axis could be the columns", where=self._file, fix=fix)
+            is_first = layout == "NCHW" if layout else sizes[0] == count
+            if (found := sizes[0 if is_first else 1]) == (count or found):
+                return found, is_first
+        what += f", which is no window of {count} columns" if count else ", which is no window of rows and columns"
+        raise EdgeError(what, where=self._file, fix="correct `columns` under [sensor], or `layout` under [input]")
+
+    def _per_column(self, key: str) -> Array:
+        values = np.array(getattr(self._feed.spec, key), np.float32, ndmin=1)
+        if len(values) not in (1, self.channels):
+            what = f"{key} has {len(values)} values, and the input has {self.channels} columns"
+            raise EdgeError(what, where=self._file, fix="give one value, or one for each column")
+        return np.broadcast_to(values, self.channels)

@@ -1,0 +1,165 @@
+"""Reads columns of numbers from a CSV file, as loggers and spreadsheets save one."""
+
+import csv
+import io
+import itertools
+import re
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError, unknown
+from build_rules.base.text import decode, printable
+from build_rules.model.samples import numbers
+from build_rules.model.samples.labels import folded
+from build_rules.model.samples.values import Array
+from build_rules.project.schema import Sensor
+
+_DELIMITERS = "\t;|, "  # A decimal comma or a space may stand inside a cell, so those two are tried last.
+_HEAD_ROWS = 200  # The header lies within these.
+_PREAMBLE = 40  # So many rows of titles and settings may come before it.
+_COMMENT = ("#", "//")
+_SUMMARY = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
+_UNIT = re.compile(r"\s*[(\[].*[)\]]$")
+
+_Row = tuple[int, list[str]]  # A line's number, and its cells.
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    header: list[str]  # Empty if there is none.
+    start: int  # The number of the line after which the data begins.
+    width: int
+    picked: list[int]
+
+
+def read_columns(file: Path, table: Sensor, declared_in: str, warn: Callable[[str], None]) -> Array:
+    """Return the columns that `table` names, or all, as float32 with a row for each of the file's."""
+    where = file.as_posix()
+    limits.CSV_BYTES.require(file.stat().st_size, "the file has", where)
+    # Numbers are ASCII, so bytes of another encoding can spoil only the columns' names.
+    if "\0" in (text := decode(file.read_bytes()).rstrip("\0\x1a")):
+        raise EdgeError("this is not a text file", where=where, fix="save it as CSV, in UTF-8")
+    try:
+        layout = _find_layout(text, table.columns, where, declared_in)
+        lines, cells = _body(text, layout, where, warn)
+    except csv.Error as error:
+        raise EdgeError(f"cannot read it as CSV: {error}", where=where, fix="look for a quote that is open") from None
+
+    def fault(at: int, what: str, fix: str) -> EdgeError:
+        row, column = divmod(at, len(layout.picked))
+        name = _title(layout, layout.picked[column])
+        return EdgeError(f'{name} is "{printable(cells[at][:40])}", {what}', where=f"{where}:{lines[row]}", fix=fix)
+
+    marks = [table.decimal] if table.decimal else numbers.MARKS
+    readings = {mark: values for mark in marks if (values := numbers.parse(cells, mark)) is not None}
+    if not readings:
+        # Blame the first cell that the file's usual decimal mark cannot read.
+        at = max(next(at for at, cell in enumerate(cells) if numbers.parse([cell], mark) is None) for mark in marks)
+        fix = "correct the cell, or remove the row" if table.columns else f"set `columns` in {declared_in}, or mend it"
+        raise fault(at, "which is not a number like the others" if at else "which is not a number", fix)
+    values, other = readings[max(readings)], readings[min(readings)]  # With a point, and with a comma.
+    # Where cells are not split at semicolons, a point is taken for a decimal point, as loggers write it.
+    if (differs := np.flatnonzero(values != other)).size and (layout.delimiter == ";" or "," in cells[differs[0]]):
+        what = f"which could be {values[differs[0]]:g} or {other[differs[0]]:g}"
+        raise fault(differs[0], what, f'set decimal = "." or "," under [sensor] in {declared_in}')
+    return values.reshape(len(lines), -1)
+
+
+def _rows(text: str, delimiter: str) -> Iterator[_Row]:
+    """Yield the rows that are not blank, without empty cells at their ends."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        cells = list(map(str.strip, row))
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield reader.line_num, cells
+
+
+def _find_layout(text: str, columns: Sequence[str | int], where: str, declared_in: str) -> _Layout:
+    heads = {each: list(itertools.islice(_rows(text, each), _HEAD_ROWS)) for each in _DELIMITERS}
+    if not (names := [each for each in columns if isinstance(each, str)]):
+        return _layout_by_position(heads, [int(each) - 1 for each in columns], where)
+    for delimiter, rows in heads.items():
+        for line, cells in rows:
+            cells = [cells[0].lstrip("#/ "), *cells[1:]]  # NumPy's savetxt writes the header as a comment.
+            if all(_matches(name, cells) for name in names):
+                picked = [
+                    each - 1 if isinstance(each, int) else _one(each, cells, f"{where}:{line}") for each in columns
+                ]
+                return _Layout(delimiter, cells, line, len(cells), picked)
+    header = _layout_by_position(heads, [], where).header
+    missing = next((name for name in names if not _matches(name, header)), names[0])
+    what = unknown("column", missing, header) if header else f'no row names the column "{missing}"'
+    fix = f"correct `columns` in {declared_in}, which may also be numbers from 1"
+    raise EdgeError(what, where=where, fix=f"save the file as UTF-8, or {fix}" if "\ufffd" in str(header) else fix)
+
+
+def _matches(name: str, header: Sequence[str]) -> list[int]:
+    """Find a column by its very name, or else regardless of case, punctuation and a unit in brackets."""
+    forms: tuple[Callable[[str], str], ...] = (str, folded, lambda cell: folded(_UNIT.sub("", cell)))
+    found = ([at for at, cell in enumerate(header) if form(cell) == form(name) != ""] for form in forms)
+    return next(filter(None, found), [])
+
+
+def _one(name: str, header: Sequence[str], where: str) -> int:
+    first, *others = _matches(name, header)
+    if others:
+        what = f'"{name}" could be column {first + 1} or {others[0] + 1}'
+        raise EdgeError(what, where=where, fix="rename one, or give the column's number under [sensor]")
+    return first
+
+
+def _layout_by_position(heads: dict[str, list[_Row]], picked: list[int], where: str) -> _Layout:
+    """Without names, the data is known by its numbers: it has the usual width of the rows that hold some."""
+    for least in (2, 1):
+        for delimiter, rows in heads.items():
+            data = [cells for _, cells in rows if len(cells) >= least and any(map(numbers.is_number, cells))]
+            if 2 * len(data) < len(rows) - _PREAMBLE or not data:
+                continue
+            width = statistics.mode(map(len, data))
+            wanted = picked or list(range(width))
+            first = next((at for at, (_, cells) in enumerate(rows) if len(cells) == width and cells in data), 0)
+            header = next((cells for _, cells in reversed(rows[:first]) if len(cells) == width), [])
+            return _Layout(delimiter, header, rows[first - 1][0] if first else 0, width, wanted)
+    raise EdgeError("the file holds no rows of numbers", where=where, fix="replace or remove it")
+
+
+def _title(layout: _Layout, column: int) -> str:
+    name = layout.header[column] if column < len(layout.header) else ""
+    return f'column "{printable(name)}"' if name else f"column {column + 1}"
+
+
+def _body(text: str, layout: _Layout, where: str, warn: Callable[[str], None]) -> tuple[list[int], list[str]]:
+    """Return the numbers of the lines of data, and their picked cells, one row after another."""
+    lines, found, needed = list[int](), list[str](), max(layout.picked) + 1
+    odd: list[_Row] = []  # Rows with no number, which are units before the data and a footer after it.
+    last_line = text.count("\n") + 1  # If this one has any text, it has no end.
+    for line, cells in _rows(text, layout.delimiter):
+        if line <= layout.start or cells[0].startswith(_COMMENT) or cells == layout.header:
+            continue
+        picked = [cells[at] if at < len(cells) else "" for at in layout.picked]
+        if not any(map(numbers.is_number, picked)) and not any(map(numbers.is_number, cells[:1])):
+            odd.append((line, picked))
+        elif _SUMMARY.fullmatch(cells[0]):
+            warn(f'{where}:{line} is left out: it is a row of "{cells[0]}"')
+        elif line == last_line and len(cells) < needed and lines:
+            warn(f"{where}:{line} is left out: it is cut short")
+        elif len(cells) > layout.width:
+            what = f"the row has {len(cells)} cells, and the {'header has' if layout.header else 'others have'}"
+            fix = "if commas are decimal marks too, save it with semicolons; else correct the row"
+            raise EdgeError(f"{what} {layout.width}", where=f"{where}:{line}", fix=fix)
+        else:
+            for at, each in [*(odd if lines else []), (line, picked)]:  # Amid the data, they are faults.
+                lines.append(at)
+                found += each
+            odd.clear()
+    if not lines:
+        raise EdgeError("the file holds no rows of numbers", where=where, fix="replace or remove it")
+    return lines, found
