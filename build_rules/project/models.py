@@ -129,6 +129,9 @@ def _declared(document: Document) -> Model:
         raise document.error(("sensor",), "a model cannot have both [audio] and [sensor]", "remove one")
     if file.trigger and not math.isfinite(file.trigger.threshold):
         raise document.error(("trigger", "threshold"), "threshold must be finite")
+    for gate in ("min_hits", "max_false_triggers"):
+        if getattr(file.verify, gate) is not None and not file.trigger:
+            raise document.error(("verify", gate), f"{gate} counts events, and there is no [trigger]", "add that table")
     if file.python is not None and not {"/", "\\"} & set(file.python):  # A command on PATH, as in a shell.
         python: Named | None = Named(Path(file.python), document.where("python"))
     else:

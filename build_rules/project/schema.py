@@ -56,8 +56,8 @@ class Audio(Stream, frozen=True):
 class Sensor(Stream, frozen=True):
     """`[sensor]`: the samples are [CSV files](sensors.md), and the firmware takes their rows."""
 
-    columns: tuple[str | Count, ...] = ()
-    """The columns that the model takes, in its order: by name, or by number from 1. By default all."""
+    columns: Annotated[tuple[str | Count, ...], Meta(min_length=1)]
+    """The columns that the model takes, in its order: by name, or by number from 1."""
     step: Count | None = None
     """The rows from one window to the next. By default the window's length, which is the model's."""
     rate: Annotated[float, Meta(gt=0)] | None = None
@@ -126,6 +126,10 @@ class Gates(Table, frozen=True):
     """The cosine similarity of the worst sample."""
     max_abs_error: Annotated[float, Meta(ge=0)] | None = None
     """The largest difference in any output, in real values."""
+    min_hits: Share | None = None
+    """With `[trigger]`, the share of a class's recordings in which it makes an event."""
+    max_false_triggers: Annotated[int, Meta(ge=0)] | None = None
+    """With `[trigger]`, the events of another class than their recording's."""
 
 
 class ModelFile(Table, frozen=True):

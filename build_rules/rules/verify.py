@@ -6,7 +6,7 @@ from pathlib import Path
 from build_rules.engine.step import Command, Flag, Node, Step
 from build_rules.platforms import catalog
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Target
+from build_rules.project.model import Model, Named, Target
 from build_rules.rules.firmware import link_inputs
 from build_rules.rules.flash import PORT, self_test_task
 from build_rules.rules.image import hardware, runnable_task
@@ -16,10 +16,14 @@ from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Package
 
 _INFER_FLAGS = (
-    Flag("input", "a picture, a .npy, .npz or .bin file, or a folder of them", "path"),
+    Flag("input", "a picture, a sound, CSV, .npy, .npz or .bin file, or a folder of them", "path"),
     Flag("output", "a .npz file for the outputs", "path"),
     Flag("model", "which of the target's models, if it has several"),
-    Flag("stream", "keep the model's state from one sample to the next", "switch"),
+    Flag(
+        "stream",
+        "feed each recording through from start to end; keep the model's state between other samples",
+        "switch",
+    ),
 )
 
 
@@ -109,6 +113,7 @@ def verify_step(
             "exported": {model.name: model.exported for model in models},
             "labels": {model.name: model.labels.path for model in models if model.labels},
             "objects": objects,
+            "data": {model.name: data.path for model in models if (data := _played(model))},
         },
         outputs={"report": target.output("verify.json")},
         options={
@@ -117,10 +122,17 @@ def verify_step(
             "target_file": target.file,
             "gates": {model.name: model.gates for model in models},
             "preprocessing": {model.name: model.processing for model in models},
-            "model_files": {model.name: model.file for model in models},
+            "interpreted": any(model.runtime for model in models),
         },
-        tools=[*emulator, Package("numpy")],
+        tools=[*emulator, *INTERPRETERS],
     )
+
+
+def _played(model: Model) -> Named | None:
+    """The samples that `verify` reads itself. Any TFLite model may have state, and is then streamed."""
+    if model.audio or model.sensor or model.trigger or model.detect or model.camera:
+        return model.test or model.calibration
+    return model.test if model.format.exports == "tflite" else None
 
 
 def run_commands(

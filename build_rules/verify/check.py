@@ -1,7 +1,8 @@
 """The action of `verify:T`: run the test samples through the firmware, and compare the answers with the references."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ import numpy as np
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
-from build_rules.base.outline import OutlinedCode
 from build_rules.base.result import Result
 from build_rules.model.accuracy import compare
 from build_rules.model.accuracy.channels import output_errors
@@ -26,25 +26,13 @@ from build_rules.platforms.toolchain.elf_file import code_bytes
 from build_rules.project.board import Hardware
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Gates
-from build_rules.verify import amplified, duration, resources, served
+from build_rules.verify import amplified, duration, recordings, resources, served
+from build_rules.verify.findings import Findings, ModelUnderTest
 
 _MISMATCHES_SHOWN = 3
 
-
-@dataclass(frozen=True)
-class _ModelUnderTest:
-    """A model to verify. The firmware must give the `expected` answers. The gates compare it with `source`."""
-
-    code: OutlinedCode
-    expected: Expected
-    source: Expected
-    deployed: Path
-    exported: Path
-    gates: Gates
-    file: str
-    labels: tuple[str, ...]
-    max_ms: float | None
-    target_file: str
+# The checks of a model's job. Each also takes the cost of one run, and finds nothing for a model that lacks its table.
+_JUDGES: tuple[Callable[[ModelUnderTest, Inference], Findings], ...] = (recordings.judge,)
 
 
 def verify(
@@ -61,8 +49,9 @@ def verify(
     hardware: served.AnyHardware,
     firmware: str,
     gates: dict[str, Gates],
-    model_files: dict[str, str],
     preprocessing: dict[str, Preprocessing],
+    data: dict[str, Path],
+    interpreted: bool,
     max_ms: float | None = None,
     target_file: str = "",
     stack: int | None = None,  # The size of a microcontroller's stack. None for Linux.
@@ -72,7 +61,7 @@ def verify(
     """Run every model on its test samples. Without a port this is a cached step, and `say` goes to its log."""
     report.unlink(missing_ok=True)
     lines: list[str] = []
-    faults, losses, models = [], [], {}
+    faults, warnings, models = [], list[str](), {}
     if served.is_in_place_of_app(hardware, firmware):
         (say if port else lines.append)(served.HARNESS_NOTE)
     findings: dict[str, Any] = {"schema": 1, "ran_on": "emulator" if port in (None, VIRTUAL) else "board"}
@@ -85,28 +74,30 @@ def verify(
             notes += tuple(device.warnings) if isinstance(device, Device) else ()
             for index, (name, description) in enumerate(descriptions.items()):
                 code = served.read_code(description)
-                tested = _ModelUnderTest(
+                tested = ModelUnderTest(
+                    device=device,
+                    index=index,
                     code=code,
                     expected=Expected.load(expected[name]),
                     source=Expected.load(source_answers[name]),
                     deployed=deployed[name],
                     exported=exported[name],
                     gates=gates[name],
-                    file=model_files[name],
+                    is_interpreted=interpreted,
+                    declared=preprocessing[name],
+                    data=data.get(name),
                     labels=read_labels(labels.get(name), code.outputs),
-                    max_ms=max_ms,
-                    target_file=target_file,
                 )
                 try:
-                    row, summary, fault = _verify_model(device, index, tested)
+                    found = _verify_model(tested, max_ms, target_file)
                 except StrayWriteError as error:
                     faults.append(EdgeError(error.what, where=name, fix=error.fix))
                     break  # The rest of the RAM cannot be trusted.
                 size = code_bytes(objects[name]) if name in objects else None
-                models[name] = row | {"code_bytes": size}
-                lines += summary
-                losses += [f"{name}: against the source, {each.loss()}" for each in row["outputs"] if each.lost]
-                faults += fault
+                models[name] = {**found.row, "code_bytes": size}
+                lines += [f"{name}: {line}" for line in found.lines]
+                warnings += found.warnings
+                faults += found.faults
             used = device.stack_peak if isinstance(device, Device) else None
     except StackOverflowError as error:
         overflow = list(error.details)
@@ -120,13 +111,11 @@ def verify(
     report.write_bytes(json_bytes(findings))
     if findings["ran_on"] == "board":  # The next verify without a port replaces the report.
         report.with_name("verify-board.json").write_bytes(json_bytes(findings))
-    return Result("\n".join(lines), (*notes, *losses), "\n".join(map(str, faults)))
+    return Result("\n".join(lines), (*notes, *warnings), "\n".join(map(str, faults)))
 
 
-def _verify_model(
-    device: served.Running, index: int, tested: _ModelUnderTest
-) -> tuple[dict[str, Any], list[str], list[EdgeError]]:
-    code, expected, source = tested.code, tested.expected, tested.source
+def _verify_model(tested: ModelUnderTest, max_ms: float | None, target_file: str) -> Findings:
+    device, index, code, expected, source = tested.device, tested.index, tested.code, tested.expected, tested.source
     count = len(expected.about.names)
 
     def run(at: int, *, metered: bool) -> tuple[list[Array], Inference]:
@@ -158,16 +147,24 @@ def _verify_model(
         else:
             cause, fix = _cause_of_miss(tested, outputs)
         what = f"{code.name} misses its [verify] gates"
-        faults.append(EdgeError(what, where=tested.file, details=[*missed, *cause], fix=fix))
-    estimate = duration.estimate_of(device, inference)
-    if tested.max_ms:
-        costs = [each for _, each in runs]
+        faults.append(EdgeError(what, where=tested.declared.file, details=[*missed, *cause], fix=fix))
+    jobs = [judge(tested, inference) for judge in _JUDGES]
+    faults += [fault for job in jobs for fault in job.faults]
+
+    def with_processing(cost: Inference) -> Inference:
+        return functools.reduce(duration.combined, [job.cost for job in jobs if job.cost], cost)
+
+    estimate = duration.estimate_of(device, with_processing(inference))
+    if max_ms:
+        costs = [with_processing(each) for _, each in runs]
         slowest = max(range(count), key=lambda at: costs[at].instructions or 0)
-        worst = duration.estimate_of(device, run(slowest, metered=True)[1]) if estimate and slowest else estimate
-        faults += filter(None, [duration.missed_limit(code.name, tested.max_ms, tested.target_file, costs, worst)])
+        worst = estimate
+        if estimate and slowest:
+            worst = duration.estimate_of(device, with_processing(run(slowest, metered=True)[1]))
+        faults += filter(None, [duration.missed_limit(code.name, max_ms, target_file, costs, worst)])
 
     errors = list(output_errors(outputs, code.outputs, source, read_signature(tested.exported).operators))
-    row = {
+    row: dict[str, Any] = {
         "samples": count,
         "reference": source.about.reference,
         **msgspec.structs.asdict(against_source),
@@ -193,15 +190,29 @@ def _verify_model(
         row["layers"] = layers
         summary[-1] += f", and {row['stack_bytes']:,} bytes of stack"
         if estimate:
-            summary += [f"that is {estimate}", *estimate.advice]
+            whole = "with the processing before and after it, " * any(job.cost for job in jobs)
+            summary += [f"{whole}that is {estimate}", *estimate.advice]
         elif isinstance(device, Device) and device.meter:
             summary.append("there is no estimate of the time: the meter has missed some of its instructions")
         if len(layers) > 1:
             summary.append(f"the costliest layers are {resources.costliest(layers)}")
-    return row, [f"{code.name}: {line}" for line in summary], faults
+    warnings = [f"{code.name}: against the source, {each.loss()}" for each in errors if each.lost]
+    for job in jobs:
+        row |= job.row
+        summary += job.lines
+        warnings += job.warnings
+    if not (tested.declared.trigger or tested.declared.detect or "recordings" in row) and _is_deaf(expected):
+        warnings.append(f"no test sample makes {code.name} respond: all {count} give the same outputs; add others")
+    return Findings(row, summary, warnings, faults)
 
 
-def _cause_of_miss(tested: _ModelUnderTest, outputs: list[Array]) -> tuple[list[str], str]:
+def _is_deaf(expected: Expected) -> bool:
+    """Whether different test samples all have one answer. Random samples often do, and are not meant to respond."""
+    inputs, outputs = (all((each == each[0]).all() for each in side) for side in (expected.inputs, expected.outputs))
+    return outputs and not inputs and not expected.about.names[0].startswith("random sample")
+
+
+def _cause_of_miss(tested: ModelUnderTest, outputs: list[Array]) -> tuple[list[str], str]:
     """Return lines that explain why a gate was missed, and the advice on how to fix it."""
     source, cause = tested.source, []
     fix = "check [input] against the training's preprocessing, and the samples under [data]"

@@ -1,16 +1,21 @@
 """How long an inference takes: the estimate from the emulator, and the gate `max_ms`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from build_rules.base.duration import Estimate, milliseconds
 from build_rules.base.errors import EdgeError
 from build_rules.base.text import printable
+from build_rules.model.samples.streams import Stream
 from build_rules.platforms.devices.device import Device, Inference
+from build_rules.platforms.timing.meter import Work
 from build_rules.project.board import Hardware
 from build_rules.verify import resources, served
+from build_rules.verify.findings import Findings
 
 _LAYERS_SHOWN = 5
 _NAME_SHOWN = 70
@@ -32,6 +37,32 @@ def estimate_of(device: served.Running, inference: Inference) -> Estimate | None
         leaves_out=" and ".join(left_out) or None,
         faster=tuple(estimator.faster(work)),
     )
+
+
+def combined(one: Inference, other: Inference, sign: int = 1) -> Inference:
+    """Add up two costs, or take the second from the first."""
+
+    def total(first: Any, second: Any) -> Any:
+        return None if first is None or second is None else first + sign * second
+
+    work = one.work and other.work and Work(*map(total, one.work, other.work))
+    figures = {key: total(getattr(one, key), getattr(other, key)) for key in ("instructions", "cycles", "microseconds")}
+    return replace(one, work=work, **figures)
+
+
+def load_of(device: served.Running, cost: Inference, stream: Stream, file: str) -> Findings:
+    """Say how much of the time a stream keeps the processor busy. `cost` is that of the samples for one run."""
+    estimate = estimate_of(device, cost)
+    microseconds = estimate.microseconds if estimate else cost.microseconds
+    line = f"with the front end, each {stream.step:,} samples take {served.cost(cost)}"
+    row: dict[str, Any] = {"samples": stream.step, "instructions": cost.instructions, "load": None}
+    if not (microseconds and stream.rate):
+        return Findings({"feed": row}, [line])
+    row["load"] = load = round(microseconds * stream.rate / stream.step / 1e6, 6)
+    busy = f"{'an estimated ' * bool(estimate)}{load:.1%} of the processor's time"
+    busy += f" at {estimate.cpu_mhz} MHz" if estimate else ""
+    too_slow = f"the firmware cannot keep up: it needs {busy}; use a faster clock, or fewer runs in {file}"
+    return Findings({"feed": row}, [line, f"keeping up takes {busy}"], [too_slow] * (load > 1))
 
 
 def describe(*, folder: Path, description: Path, selftest: Path, words: Path, hardware: Hardware) -> None:

@@ -1,8 +1,9 @@
 """The action of `infer:T`: run a model on the user's samples, and print or save its outputs."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +11,22 @@ from build_rules.base.errors import EdgeError, unknown
 from build_rules.base.result import Result
 from build_rules.base.signature import ModelCode
 from build_rules.model.convert.reference import read_signature
-from build_rules.model.samples.dataset import Reader, sample_files
+from build_rules.model.samples.dataset import Reader, Sample, sample_files
 from build_rules.model.samples.labels import gives_label, is_classifier, read_labels
+from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.values import Array, dequantise
 from build_rules.project.model import Model
 from build_rules.verify import served
+from build_rules.verify.playing import Player, Run
 
 _VALUES_SHOWN = 8
 _CLASSES_SHOWN = 3
+
+
+class _Recording(NamedTuple):
+    name: str
+    stream: Stream
+    samples: Array
 
 
 def infer(
@@ -38,7 +47,7 @@ def infer(
     chosen = models[index]
     if input is None:
         raise EdgeError(
-            "there is nothing to run the model on", fix="give --input a picture, .npy, .npz, .bin or folder"
+            "there is nothing to run the model on", fix="give --input a picture, sound, CSV, .npy, .npz, .bin or folder"
         )
     source = Path(input)
     if output is not None:
@@ -47,26 +56,49 @@ def infer(
     original = read_signature(chosen.exported)
     has_label = gives_label(original)
     labels = read_labels(chosen.labels.path if chosen.labels else None, code.outputs[has_label:])
-    reader = Reader(code.inputs, chosen.preprocessing, original.inputs)
-    names = {file: file.relative_to(source.parent).as_posix() for file in sample_files(source)}
-    samples = [sample for file, name in names.items() for sample in reader.read(file, name)]
+    reader = Reader(code.inputs, chosen.preprocessing, original.inputs, original.operators)
+    names = {file: file.relative_to(source.parent).as_posix() for file in sample_files(source, reader.stream)}
+    # All are read first, so that a bad file is named before the firmware starts.
+    items = [item for file, name in names.items() for item in _read(reader, file, name, stream)]
+    warnings = reader.warnings
+    if reader.stream and reader.keeps_state and not stream:
+        warnings.append(
+            f"{chosen.name} has state, and ran once on the start of each file; give --stream to play it all"
+        )
 
     if served.is_in_place_of_app(hardware, firmware):
         say(served.HARNESS_NOTE)
-    answers = []
+    answers: list[Run] = []
     with served.start(hardware, files, port, say) as device:
-        for at, sample in enumerate(samples):
-            outputs, inference = served.run(device, index, code, sample.inputs, reset=not stream or at == 0)
-            if has_label:
-                outputs[0] = outputs[0].reshape(())  # Its only axis is the batch.
-            say(f"{sample.name}: {_describe(outputs, code, labels, has_label)}")
-            answers.append(outputs)
-    summary = f"one inference takes {served.cost(inference)}"
+        player = Player(device, index, code, bool(chosen.trigger))
+        for at, item in enumerate(items):
+            if isinstance(item, Sample):
+                runs = list(player.inputs([item.inputs], is_continued=stream and at > 0))
+            else:
+                runs = list(player.recording(item.stream, item.samples))
+            for line in _lines(
+                runs,
+                code,
+                labels,
+                has_label,
+                is_stream=stream and not isinstance(item, Sample),
+                has_trigger=player.has_trigger,
+            ):
+                say(f"{item.name}{line}")
+            answers += runs
+    what = "one inference" if isinstance(items[-1], Sample) else "the last inference, with its front end,"
+    summary = f"{what} takes {served.cost(answers[-1].cost)}"
     if output is not None:
-        _save(Path(output), answers)
+        _save(Path(output), _arrays(answers, code, has_label, bool(chosen.trigger)))
         summary += f"\nwrote {output}"
     runnable = served.runnable_of(hardware, files)
-    return Result(summary, (*reader.warnings, *(runnable.notes if runnable else ())))
+    return Result(summary, (*warnings, *(runnable.notes if runnable else ())))
+
+
+def _read(reader: Reader, file: Path, name: str, whole: bool) -> Iterable[Sample | _Recording]:
+    if not (stream := reader.stream) or (samples := reader.recording(file)) is None:
+        return reader.read(file, name)
+    return [_Recording(name, stream, samples if whole and len(samples) >= stream.first else stream.clip(samples))]
 
 
 def _choose(names: list[str], asked: str | None) -> int:
@@ -85,6 +117,21 @@ def _check_output(output: Path, source: Path) -> None:
     output.parent.mkdir(parents=True, exist_ok=True)
 
 
+def _lines(
+    runs: Sequence[Run], code: ModelCode, labels: Sequence[str], has_label: bool, *, is_stream: bool, has_trigger: bool
+) -> Iterator[str]:
+    """Each follows the name of the sample. Of a stream with a trigger, only the events are shown."""
+    for at, run in enumerate(runs):
+        when = "" if not is_stream else f" at {run.seconds:.2f} s" if run.seconds else f"[{at}]"
+        if not (is_stream and has_trigger):
+            yield f"{when}: {_describe(run.outputs, code, labels, has_label)}"
+        if run.event is not None:
+            name = labels[run.event] if labels else f"class {run.event}" * (code.outputs[has_label].elements > 1)
+            yield f"{when}: triggered{f' by {name}' * bool(name)}"
+    if is_stream and has_trigger and all(run.event is None for run in runs):
+        yield f": no event in {len(runs):,} runs"
+
+
 def _describe(outputs: Sequence[Array], code: ModelCode, labels: Sequence[str], has_label: bool) -> str:
     real = [dequantise(array, tensor).ravel() for array, tensor in zip(outputs, code.outputs, strict=True)]
     if is_classifier(code.inputs, code.outputs, labels):
@@ -95,17 +142,31 @@ def _describe(outputs: Sequence[Array], code: ModelCode, labels: Sequence[str], 
         for values in real
     ]
     if has_label:
-        number = int(outputs[0])
+        number = int(outputs[0].item())
         return f"{labels[number] if 0 <= number < len(labels) else f'class {number}'}, scores [{', '.join(rows[1])}]"
     return " ".join(f"[{', '.join(row)}]" for row in rows)
 
 
-def _save(path: Path, answers: list[list[Array]]) -> None:
-    """Stack the samples along the first axis. If the model has a batch axis of size 1, that axis is used."""
-    arrays = {}
-    for index, column in enumerate(zip(*answers, strict=True)):
-        batched = column[0].ndim > 1 and len(column[0]) == 1
-        arrays[f"output_{index}"] = np.concatenate(column) if batched else np.stack(column)
+def _arrays(runs: Sequence[Run], code: ModelCode, has_label: bool, has_trigger: bool) -> dict[str, Array]:
+    """Stack the runs along the first axis. If the model has a batch axis of size 1, that axis is used."""
+
+    def stacked(column: Sequence[Array]) -> Array:
+        return np.concatenate(column) if column[0].ndim > 1 and len(column[0]) == 1 else np.stack(column)
+
+    columns = zip(*(run.outputs for run in runs), strict=True)
+    arrays = {f"output_{index}": stacked(column) for index, column in enumerate(columns)}
+    if has_label:
+        arrays["output_0"] = arrays["output_0"].reshape(-1)  # Its only axis is the batch.
+    arrays["features"] = dequantise(stacked([run.inputs[0] for run in runs]), code.inputs[0]).astype(np.float32)
+    if has_trigger:
+        events = [(at, run) for at, run in enumerate(runs) if run.event is not None]
+        arrays["triggers"] = np.array([run.seconds or np.nan for _, run in events], np.float64)
+        arrays["trigger_rows"] = np.array([at for at, _ in events], np.int64)
+        arrays["trigger_classes"] = np.array([run.event for _, run in events], np.int64)
+    return arrays
+
+
+def _save(path: Path, arrays: dict[str, Array]) -> None:
     unfinished = path.with_name(f".{path.name}.edge-new")
     with open(unfinished, "wb") as file:
         np.savez(file, allow_pickle=False, **arrays)

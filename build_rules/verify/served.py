@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.outline import OutlinedCode
-from build_rules.base.signature import ModelCode
+from build_rules.base.signature import ModelCode, Tensor
 from build_rules.model.samples.values import Array
 from build_rules.platforms.devices.client import PATIENCE
 from build_rules.platforms.devices.device import Device, Inference, open_device
@@ -74,8 +74,11 @@ def run(
         inference = device.run(index, data, reset, metered=True)
     else:
         inference = device.run(index, data, reset)
-    pairs = zip(inference.outputs, code.outputs, strict=True)
-    return [np.frombuffer(raw, tensor.dtype).reshape(tensor.shape) for raw, tensor in pairs], inference
+    return as_arrays(inference.outputs, code.outputs), inference
+
+
+def as_arrays(contents: Sequence[bytes], tensors: Sequence[Tensor]) -> list[Array]:
+    return [np.frombuffer(raw, each.dtype).reshape(each.shape) for raw, each in zip(contents, tensors, strict=True)]
 
 
 def cost(inference: Inference) -> str:

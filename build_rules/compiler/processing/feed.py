@@ -5,4 +5,6 @@ from build_rules.model.c_interface.part import Part
 
 
 def part(job: Job) -> Part | None:
-    return job.render("feed", stream=job.stream, triggers=bool(job.declared.trigger)) if job.stream else None
+    if not job.stream:
+        return None
+    return job.render("feed", stream=job.stream, keeps_state=job.keeps_state, triggers=bool(job.declared.trigger))

@@ -23,6 +23,7 @@ class Job:
     declared: Preprocessing
     feeds: Sequence[Feed]
     stream: Stream | None
+    keeps_state: bool  # Whether the model does, from one window of the stream to the next.
 
     def render(self, name: str, *folders: Path, **values: object) -> Part:
         """Render `NAME.h.j2` and `NAME.c.j2`. They get `code`, `prefix`, and that in capitals as `P`."""

@@ -29,7 +29,7 @@ def processing_in_c(code: ModelCode, source: Path, declared: Preprocessing | Non
         return NO_PART
     original = read_signature(source)
     reader = Reader(code.inputs, declared, original.inputs, original.operators)
-    job = Job(code, original, declared, reader.feeds, reader.stream)
+    job = Job(code, original, declared, reader.feeds, reader.stream, reader.keeps_state)
     parts = [part for make in PARTS if (part := make(job))]
     header, text = "".join(part.header for part in parts), "".join(part.code for part in parts)
     return Part(_HEADER_NEEDS + header, _CODE_NEEDS + text) if text else Part(header)

@@ -59,6 +59,8 @@ class Reference:
     measure_slack: Callable[[Sequence[Array]], tuple[float, ...]] | None = None
     # Given each output's tolerance and some samples, how many of its elements may be beyond that. See onnx_tail.py.
     count_outliers: Callable[[Sequence[float], Sequence[Array]], tuple[int, ...]] | None = None
+    # For a model with state: returns a `run` that starts afresh, and keeps its state from one sample to the next.
+    start_stream: Callable[[], Run] | None = None
 
     def run_all(self, columns: Sequence[Array]) -> list[Array]:
         """Run many samples. `columns` has one array for each input, with the samples along its first axis."""

@@ -12,6 +12,7 @@ from build_rules.model.samples.values import spread
 from build_rules.project.model import Preprocessing
 
 _RANDOM_SAMPLES = 8
+_WINDOWS_WITHOUT_STATE = 8
 _MOST_STAND_INS = 100  # How many calibration samples may stand in for missing test data.
 
 
@@ -45,14 +46,22 @@ class ReferenceModel:
         if (data := test or calibration) is None:
             return self.reader.random(_RANDOM_SAMPLES)
         files = sample_files(data, self.reader.stream)
+        if self.reader.stream and self.reader.keeps_state:
+            # One window says nothing of its recording's class. verify/recordings.py streams the whole files.
+            return self._some_of(data, files, _WINDOWS_WITHOUT_STATE)
         classes = self._classes(data, files) if test else {}
         if test or from_the_middle:
             return self._read(data, files[len(files) // 2 :] if from_the_middle else files, classes)
-        # One file may hold a whole training set, so the samples are thinned out as well as the files.
-        # They are read twice, first to count them, since they need not fit in memory.
-        files = [files[index] for index in spread(len(files), _MOST_STAND_INS)]
-        picked = set(spread(sum(1 for _ in self._read(data, files, classes)), _MOST_STAND_INS))
-        return (sample for index, sample in enumerate(self._read(data, files, classes)) if index in picked)
+        return self._some_of(data, files, _MOST_STAND_INS)
+
+    def _some_of(self, data: Path, files: list[Path], most: int) -> Iterator[Sample]:
+        """One file may hold a whole training set, so the samples are thinned out as well as the files.
+
+        They are read twice, first to count them, since they need not fit in memory.
+        """
+        files = [files[index] for index in spread(len(files), most)]
+        picked = set(spread(sum(1 for _ in self._read(data, files, {})), most))
+        return (sample for index, sample in enumerate(self._read(data, files, {})) if index in picked)
 
     def calibration_samples(self, data: Path) -> Iterator[Sample]:
         """Read the calibration data. Its folders need not name classes, but classes help to check the preprocessing."""

@@ -5,6 +5,7 @@ import importlib.util
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from ai_edge_litert import schema_py_generated as schema
 from build_rules.base.signature import Signature
 from build_rules.model.convert import interpreters
 from build_rules.model.convert.flex import flex_reference
-from build_rules.model.convert.interpreters import Intermediate, Reference, Run, approximate_slack, invoke_litert
+from build_rules.model.convert.interpreters import Intermediate, Reference, approximate_slack, invoke_litert
 from build_rules.model.convert.tflite_comparisons import with_fine_comparisons
 from build_rules.model.convert.tflite_detection import (
     has_several_classes_per_box,
@@ -50,8 +51,8 @@ def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) ->
         content = plain  # As the compiler reads it. TensorFlow itself is installed only for `flex = true`.
     stateful = has_state(model)
     if interpreted:  # With LiteRT's default kernels, as on the board.
-        run = _runner(lambda: interpreters.start_litert(content, num_threads=1), invoke_litert, stateful)
-        return Reference("litert", run, slack)
+        start = partial(interpreters.start_litert, content, num_threads=1)
+        return _running("litert", start, invoke_litert, slack, stateful)
     unpacked = unpack(content)
     if _suits_tflite_micro(signature, unpacked):
         with contextlib.suppress(RuntimeError):  # TFLite Micro lacks one of the model's operators, or its dtype.
@@ -67,8 +68,8 @@ def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) ->
         invoke_litert(interpreter, inputs)
         return list(_intermediates(unpacked, interpreter.get_tensor))
 
-    run = _runner(lambda: _litert(content, unpacked), invoke_litert, stateful)
-    return Reference("litert", with_zeros_in_unused_rows(unpacked, run), slack, trace=trace)
+    litert = _running("litert", partial(_litert, content, unpacked), invoke_litert, slack, stateful)
+    return replace(litert, run=with_zeros_in_unused_rows(unpacked, litert.run), trace=trace)
 
 
 def _litert(content: bytes, model: schema.ModelT, *, keep_tensors: bool = False) -> Any:
@@ -149,14 +150,22 @@ def _micro_reference(content: bytes, slack: tuple[float, ...], stateful: bool) -
         invoke(interpreter, inputs)
         return list(_intermediates(model, lambda index: interpreter.GetTensor(index, 0)["tensor_data"]))
 
-    run = _runner(lambda: interpreters.micro_interpreter(content), invoke, stateful)
-    return Reference("tflite-micro", run, slack, trace=trace)
+    start = partial(interpreters.micro_interpreter, content)
+    return replace(_running("tflite-micro", start, invoke, slack, stateful), trace=trace)
 
 
-def _runner(start: Callable[[], Any], invoke: Callable[[Any, Sequence[Array]], list[Array]], stateful: bool) -> Run:
+def _running(
+    name: str,
+    start: Callable[[], Any],
+    invoke: Callable[[Any, Sequence[Array]], list[Array]],
+    slack: tuple[float, ...],
+    stateful: bool,
+) -> Reference:
     """A model with state gets a new interpreter for each run, because a reset does not restore initial values."""
-    interpreter = start()
-    return lambda inputs: invoke(start() if stateful else interpreter, inputs)
+    run = partial(invoke, start())
+    if not stateful:
+        return Reference(name, run, slack)
+    return Reference(name, lambda inputs: invoke(start(), inputs), slack, start_stream=lambda: partial(invoke, start()))
 
 
 def _intermediates(model: schema.ModelT, read_tensor: Callable[[int], Array]) -> Iterator[Intermediate]:

@@ -74,7 +74,11 @@ class Reader:
         """`originals` are the same inputs before the build quantised them, and `operators` are that model's."""
         self.warnings: list[str] = []
         self.feeds = make_feeds(tensors, originals or tensors, preprocessing, self._warn)
-        self.stream = _open_stream(self.feeds, preprocessing, operators)
+        self.stream = _open_stream(self.feeds, preprocessing)
+        table = preprocessing.audio or preprocessing.sensor
+        declared = table.keep_state if table else None
+        has_variables = any(operator.startswith(_STREAMING) for operator in operators)
+        self.keeps_state = has_variables if declared is None else declared  # From one sample of a file to the next.
 
     def _warn(self, text: str) -> None:
         if text not in self.warnings:
@@ -99,6 +103,13 @@ class Reader:
                 )
             start += count
 
+    def recording(self, file: Path) -> Array | None:
+        """Return a file's samples as P_feed takes them, or None if it holds the model's inputs themselves."""
+        if not self.stream or file.suffix.lower() in _ARRAYS:
+            return None
+        refuse_placeholder(file)
+        return self.stream.read(file)
+
     def random(self, count: int) -> Iterator[Sample]:
         """Yield seeded random samples, for a model without test data."""
         generator = np.random.default_rng(0)
@@ -116,9 +127,8 @@ class Reader:
             return (self._from_archive(arrays, where) for arrays in read_arrays(file, largest))
         if suffix == ".bin":
             return [([feed.from_bytes(file.read_bytes(), where)], None)]
-        if stream := self.stream:
-            samples = stream.read(file)
-            is_whole = (stream.is_cut_into_windows or stream.keeps_state) and len(samples) >= stream.first
+        if (stream := self.stream) and (samples := self.recording(file)) is not None:
+            is_whole = (stream.is_cut_into_windows or self.keeps_state) and len(samples) >= stream.first
             return [([stream.windows(samples if is_whole else stream.clip(samples))], None)]
         return [([feed.from_image(file)[None]], None)]
 
@@ -135,17 +145,14 @@ class Reader:
         return [feed.from_array(arrays[key], where) for feed, key in zip(self.feeds, keys, strict=True)], classes
 
 
-def _open_stream(feeds: Sequence[Feed], declared: Preprocessing, operators: Sequence[str]) -> Stream | None:
-    if not (table := declared.audio or declared.sensor):
+def _open_stream(feeds: Sequence[Feed], declared: Preprocessing) -> Stream | None:
+    if not (declared.audio or declared.sensor):
         return None
     name = "audio" if declared.audio else "sensor"
     if len(feeds) != 1:
         fix = "keep the model's state in variables, or remove the table and fill the inputs yourself"
         raise EdgeError(f"[{name}] feeds one input, and the model has {len(feeds)}", where=declared.file, fix=fix)
-    stream = _STREAMS[name](feeds[0], declared)
-    has_variables = any(operator.startswith(_STREAMING) for operator in operators)
-    stream.keeps_state = has_variables if table.keep_state is None else table.keep_state
-    return stream
+    return _STREAMS[name](feeds[0], declared)
 
 
 def _classes(array: Array, where: str) -> Array:

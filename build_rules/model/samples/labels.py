@@ -70,9 +70,9 @@ def folded(name: str) -> str:
 def class_numbers(folders: Sequence[Path], labels: Sequence[str], classes: int) -> dict[Path, int]:
     """Return the class of each sub-folder of a data set: by label, by number, or else by alphabetical order."""
     names = [folder.name for folder in folders]
-    for fold in (str, composed, lambda text: composed(text.casefold())):
+    for fold in (str, composed, lambda text: composed(text.casefold()), folded):
         known = [fold(label) for label in labels]
-        if all(fold(name) in known for name in names):
+        if all(fold(name) and fold(name) in known for name in names):
             return {folder: known.index(fold(folder.name)) for folder in folders}
     if all(name.isdecimal() and int(name) < classes for name in names):
         return {folder: int(folder.name) for folder in folders}

@@ -9,7 +9,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.model.samples.feed import Feed
 from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.tables import read_columns
-from build_rules.model.samples.values import Array
+from build_rules.model.samples.values import Array, real_range
 from build_rules.project.model import Preprocessing
 
 
@@ -26,16 +26,14 @@ class SensorStream(Stream):
         if self.tensor.pixels or not (self.tensor.scale or self.tensor.dtype == "float32"):
             what = f'[sensor] gives real numbers, and the input "{self.tensor.name}" is {self.tensor.dtype}, unscaled'
             raise EdgeError(what, where=self._file, fix="give a model that takes floats, or quantised values")
-        self.channels, self.is_channels_first = self._layout()
+        self.channels = len(self._table.columns)
+        self.is_channels_first = self._is_channels_first()
         self.first = self.tensor.elements // self.channels
         self.step, self.rate = self._table.step or self.first, self._table.rate
         self.mean, self.std = self._per_column("mean"), self._per_column("std")
 
     def read(self, file: Path) -> Array:
         rows = read_columns(file, self._table, self._file, self._feed.warn)
-        if rows.shape[1] != self.channels:
-            what = f"the file has {rows.shape[1]} columns, and the model takes {self.channels}"
-            raise EdgeError(what, where=file.as_posix(), fix=f"set `columns` under [sensor] in {self._file}")
         if len(rows) < self.first:
             self._feed.warn(f"files with fewer rows than the model's {self.first} are padded with their last row")
         if self.tensor.scale:
@@ -53,6 +51,11 @@ class SensorStream(Stream):
         cut = sliding_window_view(values, self.first, axis=0)[:: self.step]
         return (cut if self.is_channels_first else cut.transpose(0, 2, 1)).reshape(-1, *self.tensor.shape)
 
+    def noise(self, count: int) -> Array:
+        low, high = real_range(self.tensor) if self.tensor.scale else (-1, 1)
+        real: Array = np.random.default_rng(0).uniform(low, high, (count, self.channels)) * self.std + self.mean
+        return real.astype(np.float32)
+
     def _quantised(self, real: Array) -> Array:
         """Round as TFLite's QUANTIZE does: the quotient in float32, and then halves away from zero."""
         tensor = self.tensor
@@ -63,27 +66,21 @@ class SensorStream(Stream):
         rounded: Array = np.trunc(steps.astype(np.float64) + np.copysign(0.5, steps)) + tensor.zero_point
         return rounded.astype(tensor.dtype)
 
-    def _layout(self) -> tuple[int, bool]:
-        """Return the number of columns, and whether the input holds one whole column after another."""
-        shape, layout, count = self.tensor.shape, self._feed.spec.layout, len(self._table.columns)
+    def _is_channels_first(self) -> bool:
+        """Whether the input holds one whole column after another."""
+        shape, layout, count = self.tensor.shape, self._feed.spec.layout, self.channels
         sizes = [size for size in shape if size != 1]
         what = f'the input "{self.tensor.name}" is {list(shape)}'
-        if len(sizes) < 2:  # Flat, as scikit-learn's and dense models' inputs are.
-            count = count or (1 if len(shape) > 2 else self.tensor.elements)
-            if self.tensor.elements % count == 0:
-                return count, layout == "NCHW"
-        elif len(sizes) == 2 and not count and not layout:
-            fix = "set `columns` under [sensor]"
+        if len(sizes) < 2 and self.tensor.elements % count == 0:  # Flat, as scikit-learn's inputs are.
+            return layout == "NCHW"
+        if sizes == [count, count] and not layout:
+            fix = 'under [input], set layout = "NHWC" for a list of rows, as in Keras, or else "NCHW"'
             raise EdgeError(f"{what}, and either axis could be the columns", where=self._file, fix=fix)
-        elif len(sizes) == 2:
-            if sizes == [count, count] and not layout:
-                fix = 'under [input], set layout = "NHWC" for rows of columns, as in Keras, or else "NCHW"'
-                raise EdgeError(f"{what}, and either axis could be the columns", where=self._file, fix=fix)
-            is_first = layout == "NCHW" if layout else sizes[0] == count
-            if (found := sizes[0 if is_first else 1]) == (count or found):
-                return found, is_first
-        what += f", which is no window of {count} columns" if count else ", which is no window of rows and columns"
-        raise EdgeError(what, where=self._file, fix="correct `columns` under [sensor], or `layout` under [input]")
+        is_first = layout == "NCHW" if layout else sizes[:1] == [count]
+        if len(sizes) == 2 and sizes[0 if is_first else 1] == count:
+            return is_first
+        fix = "correct `columns` under [sensor], or `layout` under [input]"
+        raise EdgeError(f"{what}, which is no window of {count} columns", where=self._file, fix=fix)
 
     def _per_column(self, key: str) -> Array:
         values = np.array(getattr(self._feed.spec, key), np.float32, ndmin=1)

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Set
 from pathlib import Path
 
+import numpy as np
+
 from build_rules.model.samples.values import Array
 
 
@@ -16,7 +18,6 @@ class Stream(ABC):
     step: int  # The samples from one run to the next.
     rate: float | None  # Samples a second.
     is_cut_into_windows = False  # Whether a file of test data holds many samples, and not one.
-    keeps_state = False  # Whether the model does, from one run to the next.
 
     @abstractmethod
     def read(self, file: Path) -> Array:
@@ -33,6 +34,14 @@ class Stream(ABC):
     def tolerance(self, windows: Array) -> float:
         """How far the firmware's features may be from these, in their own units."""
         return 0
+
+    def rows(self, samples: Array) -> Array:
+        """Return what the model sees of the samples, for a picture: one row for each moment."""
+        return samples.reshape(len(samples), -1)
+
+    def noise(self, count: int) -> Array:
+        """Return seeded samples, for a model without test data. These are PCM that grows from silence to full scale."""
+        return (np.random.default_rng(0).uniform(-1, 1, count) * np.geomspace(1, 32767, count)).astype(np.int16)
 
     def ends(self, count: int) -> range:
         """For each run, how many samples have been fed when it happens."""

@@ -22,7 +22,7 @@ from build_rules.project.schema import Sensor
 _DELIMITERS = "\t;|, "  # A decimal comma or a space may stand inside a cell, so those two are tried last.
 _HEAD_ROWS = 200  # The header lies within these.
 _PREAMBLE = 40  # So many rows of titles and settings may come before it.
-_COMMENT = ("#", "//")
+_COMMENT = re.compile(r"//|#(?![A-Z/0]+[!?]$|N/A$|#+$)")  # But not a spreadsheet's #DIV/0!, #N/A or ####.
 _SUMMARY = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
 _UNIT = re.compile(r"\s*[(\[].*[)\]]$")
 
@@ -39,7 +39,7 @@ class _Layout:
 
 
 def read_columns(file: Path, table: Sensor, declared_in: str, warn: Callable[[str], None]) -> Array:
-    """Return the columns that `table` names, or all, as float32 with a row for each of the file's."""
+    """Return the columns that `table` names, as float32 with a row for each of the file's."""
     where = file.as_posix()
     limits.CSV_BYTES.require(file.stat().st_size, "the file has", where)
     # Numbers are ASCII, so bytes of another encoding can spoil only the columns' names.
@@ -61,7 +61,7 @@ def read_columns(file: Path, table: Sensor, declared_in: str, warn: Callable[[st
     if not readings:
         # Blame the first cell that the file's usual decimal mark cannot read.
         at = max(next(at for at, cell in enumerate(cells) if numbers.parse([cell], mark) is None) for mark in marks)
-        fix = "correct the cell, or remove the row" if table.columns else f"set `columns` in {declared_in}, or mend it"
+        fix = f"correct the cell, or `columns` in {declared_in}; a row that is removed leaves a gap in the recording"
         raise fault(at, "which is not a number like the others" if at else "which is not a number", fix)
     values, other = readings[max(readings)], readings[min(readings)]  # With a point, and with a comma.
     # Where cells are not split at semicolons, a point is taken for a decimal point, as loggers write it.
@@ -124,10 +124,12 @@ def _layout_by_position(heads: dict[str, list[_Row]], picked: list[int], where: 
             if 2 * len(data) < len(rows) - _PREAMBLE or not data:
                 continue
             width = statistics.mode(map(len, data))
-            wanted = picked or list(range(width))
+            if max(picked, default=0) >= width:
+                what = f"the file has {width} columns, and [sensor] asks for column {max(picked) + 1}"
+                raise EdgeError(what, where=where, fix="correct `columns`")
             first = next((at for at, (_, cells) in enumerate(rows) if len(cells) == width and cells in data), 0)
             header = next((cells for _, cells in reversed(rows[:first]) if len(cells) == width), [])
-            return _Layout(delimiter, header, rows[first - 1][0] if first else 0, width, wanted)
+            return _Layout(delimiter, header, rows[first - 1][0] if first else 0, width, picked)
     raise EdgeError("the file holds no rows of numbers", where=where, fix="replace or remove it")
 
 
@@ -142,7 +144,7 @@ def _body(text: str, layout: _Layout, where: str, warn: Callable[[str], None]) -
     odd: list[_Row] = []  # Rows with no number, which are units before the data and a footer after it.
     last_line = text.count("\n") + 1  # If this one has any text, it has no end.
     for line, cells in _rows(text, layout.delimiter):
-        if line <= layout.start or cells[0].startswith(_COMMENT) or cells == layout.header:
+        if line <= layout.start or _COMMENT.match(cells[0]) or cells == layout.header:
             continue
         picked = [cells[at] if at < len(cells) else "" for at in layout.picked]
         if not any(map(numbers.is_number, picked)) and not any(map(numbers.is_number, cells[:1])):

@@ -1,0 +1,63 @@
+"""Plays a recording, or a file of inputs, to the firmware, from a fresh state."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from build_rules.base.errors import EdgeError
+from build_rules.base.signature import ModelCode
+from build_rules.model.samples.streams import Stream
+from build_rules.model.samples.values import Array
+from build_rules.platforms.devices.client import RefusedError
+from build_rules.platforms.devices.device import Inference
+from build_rules.verify import served
+
+
+@dataclass(frozen=True)
+class Run:
+    inputs: Sequence[Array]  # For a recording, the features as the firmware computed them.
+    outputs: list[Array]
+    event: int | None  # Its class.
+    cost: Inference
+    seconds: float | None = None  # From the start of the recording, if its rate is known.
+
+
+@dataclass(frozen=True)
+class Player:
+    device: served.Running
+    index: int
+    code: ModelCode
+    has_trigger: bool
+
+    def inputs(self, samples: Iterable[Sequence[Array]], *, is_continued: bool = False) -> Iterator[Run]:
+        for at, inputs in enumerate(samples):
+            outputs, cost = served.run(self.device, self.index, self.code, inputs, reset=not (at or is_continued))
+            yield Run(inputs, outputs, self._event(), cost)
+
+    def recording(self, stream: Stream, samples: Array, *, metered: bool = False) -> Iterator[Run]:
+        """With `metered`, each run but the first is. The first also has to fill the window."""
+        self.device.reset(self.index)
+        start, tensors = 0, (*self.code.outputs, *self.code.inputs)
+        for end in stream.ends(len(samples)):
+            try:
+                cost = self.device.feed(
+                    self.index, samples[start:end].tobytes(), end - start, metered=metered and start > 0
+                )
+            except RefusedError:
+                raise _old_app() from None
+            if cost.result != 1:
+                what = f"{self.code.name} ran {cost.result} times, not once, on samples {start:,} to {end:,}"
+                raise EdgeError(what, fix=served.REPORT_THE_FAULT)
+            *outputs, features = served.as_arrays(cost.outputs, tensors)
+            yield Run([features], outputs, self._event(), replace(cost, outputs=[]), stream.rate and end / stream.rate)
+            start = end
+
+    def _event(self) -> int | None:
+        try:
+            return self.device.event(self.index) if self.has_trigger else None
+        except RefusedError:
+            raise _old_app() from None
+
+
+def _old_app() -> EdgeError:
+    what = "the project's own copy of the built-in app is too old to take samples or to tell of events"
+    return EdgeError(what, where="firmware/apps/builtin", fix="remove that folder, or copy it again")

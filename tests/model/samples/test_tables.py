@@ -1,0 +1,92 @@
+"""CSV files as loggers and spreadsheets save them."""
+
+import numpy as np
+import pytest
+
+from build_rules.base.errors import EdgeError
+from build_rules.model.samples.tables import read_columns
+from build_rules.project.schema import Sensor
+
+ROWS = np.float32([[0.5, -9.81], [1250.25, 0.001], [-3, 2]])
+CLEAN = "t,ax,ay\n0,0.5,-9.81\n1,1250.25,0.001\n2,-3,2\n"
+BARE = "0.5,-9.81\n1250.25,0.001\n-3,2\n"
+
+
+def read(tmp_path, content, columns=("ax", "ay"), warnings=None, **keys):
+    file = tmp_path / "log.csv"
+    file.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_columns(file, Sensor(columns, **keys), "m.toml", ([] if warnings is None else warnings).append)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "  "),
+        CLEAN.replace(",", ", ").replace("\n", ",,\n\n"),
+        CLEAN.replace("-", "\u2212").replace("1250.25", '"1,250.25"').replace("0.001", "1E-03"),
+        CLEAN.replace("ax,ay", "AX (m/s²),Ay [m/s²]").encode("cp1252"),
+        CLEAN.replace("ay\n", "ay\ns,g,g\n"),
+        CLEAN.replace("1,1250", "# the logger restarts\nt,ax,ay\n1,1250"),
+        "sep=,\nLogger 7,,\nrate,100,Hz\n,,\n" + CLEAN + "\nExported by LogIt\n",
+        "# " + CLEAN,
+        CLEAN + "\0\0\0",
+        'ay,note,ax\n-9.81,"up,\nthen down",0.5\n0.001,,1250.25\n2,x,-3',
+    ],
+)
+def test_a_file_gives_the_same_rows_however_it_was_saved(tmp_path, content):
+    np.testing.assert_array_equal(read(tmp_path, content), ROWS, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        (BARE, (1, 2)),
+        ("ax,ay\n" + BARE, (1, 2)),
+        ("A title\n\nax;ay\n" + BARE.replace(",", ";").replace(".", ","), (1, 2)),
+        (CLEAN, (2, 3)),
+        (CLEAN.removeprefix("t,ax,ay\n"), (2, 3)),
+        (CLEAN, ("ax", 3)),
+    ],
+)
+def test_columns_need_no_names(tmp_path, content, columns):
+    np.testing.assert_array_equal(read(tmp_path, content, columns), ROWS, strict=True)
+
+
+@pytest.mark.parametrize(("end", "words"), [("Total,1247.75,-7.8\n", 'a row of "Total"'), ("3,0.2", "cut short")])
+def test_a_last_row_that_is_no_sample_is_left_out_with_a_warning(tmp_path, end, words):
+    np.testing.assert_array_equal(read(tmp_path, CLEAN + end, warnings=(warnings := [])), ROWS)
+    assert ["log.csv:5" in each and words in each for each in warnings] == [True]
+
+
+def test_a_number_that_can_be_read_both_ways_needs_the_decimal_mark(tmp_path):
+    content = "ax;ay\n1,250;3\n"
+    with pytest.raises(EdgeError, match=r"log.csv:2.*could be 1250 or 1.25"):
+        read(tmp_path, content)
+    assert [read(tmp_path, content, decimal=mark)[0, 0] for mark in ".,"] == [1250, 1.25]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (CLEAN.replace("1250.25", ""), 'log.csv:3: column "ax" is ""'),
+        ("ax,ay\n1,2\n#DIV/0!,3\n", 'log.csv:3: column "ax" is "#DIV/0!"'),
+        (CLEAN.replace("0.001", "NaN"), 'log.csv:3: column "ay" is "NaN"'),
+        (CLEAN.replace("0.001", "1e99"), 'log.csv:3: column "ay" is "1e99"'),
+        (CLEAN.replace("1,1250.25,0.001", "error,error,error"), 'log.csv:3: column "ax" is "error"'),
+        (CLEAN.replace(".", ","), "log.csv:2: the row has 5 cells, and the header has 3"),
+        (CLEAN.replace("ay", "a_z"), 'unknown column "ay"'),
+        (CLEAN.replace("t,", "ax,"), '"ax" could be column 1 or 2'),
+        (BARE, 'no row names the column "ax"'),
+        ("t,ax,ay\n", "no rows of numbers"),
+        ("", "no rows of numbers"),
+        (b"PK\x03\x04\0\0x", "save it as CSV"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(tmp_path, content, words):
+    with pytest.raises(EdgeError) as raised:
+        read(tmp_path, content)
+    assert words in str(raised.value)
