@@ -24,7 +24,8 @@ class Input(Struct, frozen=True):
 
 
 Source = str | PathLike[str] | Input
-NAMED_BY_OPTIONS = ""  # The key of inputs that are no argument of the action, because its options hold their paths.
+# The key of the inputs that are no argument of the action, because its options hold their paths.
+NAMED_BY_OPTIONS = "named-by-options"
 Item = TypeVar("Item")
 
 

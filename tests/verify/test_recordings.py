@@ -78,7 +78,8 @@ def test_gates_name_the_recordings_and_silence_gets_a_warning(project):
 
 def with_changed_app(project, file, old, new):
     app = shutil.copytree(REPOSITORY / "firmware/apps/builtin", project / "firmware/apps/builtin")
-    assert old in (text := (app / file).read_text())
+    text = (app / file).read_text()
+    assert old in text
     (app / file).write_text(text.replace(old, new))
 
 
