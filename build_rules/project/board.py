@@ -84,6 +84,7 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     flags: str  # Compiler flags for every file.
     model_flags: str  # Further compiler flags for the models' code.
     model_headers: tuple[str, ...] = ()  # The files of the board's folder that the models' code includes.
+    shared: tuple[str, ...] = ()  # The folders of firmware/shared/ that are compiled with the board's own.
     sdks: tuple[str, ...] | None = None  # The SDKs that can build its firmware.
     wiring: Wiring = Wiring()
     presets: dict[str, Wiring] = {}  # The development boards that the flasher knows by name.

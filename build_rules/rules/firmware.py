@@ -31,7 +31,11 @@ def firmware_steps(target: Target) -> Iterator[Node]:
         target,
         "runtime",
         "runtime",
-        {"runtime": runtime, "board": _board_file(target, "")},
+        {
+            "runtime": runtime,
+            "board": _board_file(target, ""),
+            "shared": [shipped_input(f"shared/{folder}") for folder in target.board.shared],
+        },
         uart=target.board.uart,
         cpu_mhz=target.cpu_mhz,
         baud=target.baud,

@@ -171,6 +171,7 @@ class Workshop:
             self._runtimes[objects] = compiling.compile_runtime(
                 runtime=SHIPPED / "runtime",
                 board=self._board_folder,
+                shared=[SHIPPED / "shared" / name for name in self.board.shared],
                 objects=objects,
                 flash=flash,
                 **self._tools,

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,7 @@ def compile_runtime(
     baud: int,
     file: str,
     flash: tuple[str, int] | None = None,
+    shared: Sequence[Path] = (),
 ) -> Result:
     """Compile the runtime and the board's own code. `flash` is a mode and a clock, if the start-up code sets them."""
     configure.check_baud(uart, cpu_mhz, baud, file)
@@ -65,7 +67,11 @@ def compile_runtime(
         own_flags += [f"-DEDGE_FLASH_MODE=EDGE_FLASH_{flash[0].upper()}", f"-DEDGE_FLASH_MHZ={flash[1]}"]
     compiler = partial(gcc.compile_file, toolchain, flags, flags=own_flags)
     # The board's code gets -O2, because a model may call its helpers for every multiplication.
-    warnings = compile_folder(partial(compiler, flags=[*own_flags, "-O2"]), board, objects / "board", RESERVE)
+    board_compiler = partial(compiler, flags=[*own_flags, "-O2", *gcc.search("-iquote", [board, *shared])])
+    # A file of the board's own replaces a shared one of the same name.
+    sources = {file.relative_to(folder): file for folder in (*shared, board) for file in gcc.sources_in(folder)}
+    sources.pop(Path(RESERVE), None)
+    warnings = tuple(line for name, file in sources.items() for line in board_compiler(file, objects / f"board/{name}.o"))
     return Result(warnings=warnings + compile_folder(compiler, runtime, objects, RESERVE))
 
 

@@ -58,5 +58,5 @@ void edge_board_init(void) {
 #else
     map_flash();
 #endif
-    edge_esp32_start_counter();
+    edge_xtensa_start_counter();
 }

@@ -36,16 +36,8 @@ uint32_t edge_cpu_mhz(void) {
     return cpu_mhz;
 }
 
-static uint32_t ccount(void) {
-    uint32_t cycles;
-
-    __asm__ volatile("rsr.ccount %0" : "=a"(cycles));
-    return cycles;
-}
-
 static void wait_micros(uint32_t micros) {
-    for (const uint32_t start = ccount(); ccount() - start < micros * cpu_mhz;) {
-    }
+    edge_xtensa_wait(micros * cpu_mhz);
 }
 
 static void write_pll(enum pll_register reg, uint32_t value) {

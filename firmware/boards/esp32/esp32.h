@@ -4,6 +4,7 @@
 #define EDGE_ESP32_H
 
 #include "edge_board.h"
+#include "xtensa.h"
 #ifdef EDGE_FLASH_MHZ /* A project may have an older copy of the runtime, without this header. */
 #include "edge_esp_flash.h"
 #endif
@@ -84,10 +85,8 @@ static inline void set_field(volatile uint32_t *reg, uint32_t field, uint32_t va
 
 /* Sets the CPU's clock to EDGE_CPU_MHZ, and returns the peripheral bus (APB) clock in MHz. */
 uint32_t edge_esp32_start_clock(void);
-void edge_esp32_start_counter(void);
 void edge_esp32_map_flash(void);
 void edge_esp32_drain_uart(void);
 void edge_esp32_start_uart(uint32_t bus_mhz);
-_Noreturn void edge_esp32_fault(uint32_t cause, uintptr_t pc, uintptr_t address, uintptr_t caller);
 
 #endif

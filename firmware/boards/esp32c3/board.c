@@ -1,21 +1,8 @@
 /* Initialises the chip after its boot ROM, as ESP-IDF 5.5.1's bootloader does in bootloader_support/src/. */
-#include "esp32c3.h"
+#include "chip.h"
 
 /* The linker script defines these symbols. Their addresses are the first flash page and the number of pages. */
 extern char __flash_first_page[], __flash_pages[];
-
-/* The ROM leaves the watchdogs running when it boots from flash, and expects a bootloader to feed them. */
-static void stop_watchdogs(void) {
-    RTC_CNTL_WDTWPROTECT = WDT_WKEY_VALUE;
-    RTC_CNTL_WDTCONFIG0 = 0;
-    RTC_CNTL_WDTWPROTECT = 0;
-    TIMG0_WDTWPROTECT = WDT_WKEY_VALUE;
-    TIMG0_WDTCONFIG0 = TIMG_WDT_CONF_UPDATE_EN;
-    TIMG0_WDTWPROTECT = 0;
-    RTC_CNTL_SWD_WPROTECT = SWD_WKEY_VALUE;
-    RTC_CNTL_SWD_CONF |= RTC_CNTL_SWD_AUTO_FEED_EN;
-    RTC_CNTL_SWD_WPROTECT = 0;
-}
 
 /* Returns 100 * major + minor, as efuse_hal_chip_revision in hal/efuse_hal.c does. */
 static uint32_t chip_revision(void) {
@@ -36,7 +23,7 @@ static void set_analogue_resets(void) {
 }
 
 /* Follows set_cache_and_start_app in bootloader_utility.c. Disabling the cache also invalidates it. */
-static void map_flash(void) {
+void edge_esp_map_flash(void) {
     const uint32_t autoload = Cache_Disable_ICache();
 
     for (uintptr_t page = 0; page < SOC_MMU_ENTRY_NUM; page++) {
@@ -46,25 +33,19 @@ static void map_flash(void) {
     Cache_Enable_ICache(autoload);
 }
 
-#ifdef EDGE_FLASH_MHZ
-void edge_esp32c3_map_flash(void) {
-    map_flash();
-}
-#endif
-
 void edge_board_init(void) {
-    stop_watchdogs();
+    edge_esp_stop_watchdogs();
     set_analogue_resets();
-    edge_esp32c3_drain_uart(); /* A change of clock would garble the end of the ROM's banner. */
+    edge_esp_drain_uart(); /* A change of clock would garble the end of the ROM's banner. */
 #ifdef EDGE_FLASH_MHZ
-    map_flash();
+    edge_esp_map_flash();
     edge_flash_remember(&REG(FLASH_WINDOW));
 #endif
     edge_esp32c3_start_clock();
-    edge_esp32c3_start_uart();
+    edge_esp_start_uart();
 #ifdef EDGE_FLASH_MHZ
     edge_flash_start();
 #else
-    map_flash();
+    edge_esp_map_flash();
 #endif
 }

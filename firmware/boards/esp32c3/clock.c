@@ -1,17 +1,10 @@
 /* The CPU's clock, and its count of cycles. 80 and 160 MHz need the PLL.
  * The order and the values are those of ESP-IDF 5.5.1: esp_hw_support/port/esp32c3/rtc_clk.c, rtc_clk_init.c, and
  * hal/esp32c3/include/hal/clk_tree_ll.h. An emulator cannot show that the PLL locks. */
-#include "esp32c3.h"
+#include "pll.h"
 
 #define CSR_PCCR_MACHINE "0x7E2" /* riscv/include/riscv/rv_utils.h */
 #define SYSTIMER_MHZ 16 /* esp_hw_support/port/esp32c3/systimer.c */
-
-/* The PLL's registers are on an internal I2C bus: see soc/esp32c3/include/soc/regi2c_bbpll.h. */
-#define I2C_BBPLL 0x66
-#define I2C_BBPLL_HOSTID 0
-enum pll_register { OC_REF_DIV = 2, OC_DIV_7_0 = 3, MODE_HF = 4, OC_DR = 5, OC_DCUR = 6, OC_VCO_DBIAS = 9 };
-
-enum clock_source { FROM_CRYSTAL = 0, FROM_PLL = 1 };
 
 static uint64_t ticks_at_start;
 
@@ -19,27 +12,8 @@ uint32_t edge_cpu_mhz(void) {
     return EDGE_CPU_MHZ;
 }
 
-static void write_pll(enum pll_register reg, uint8_t value) {
-    rom_i2c_writeReg(I2C_BBPLL, I2C_BBPLL_HOSTID, reg, value);
-}
-
-static void write_pll_bits(enum pll_register reg, uint8_t highest, uint8_t lowest, uint8_t value) {
-    rom_i2c_writeReg_Mask(I2C_BBPLL, I2C_BBPLL_HOSTID, reg, highest, lowest, value);
-}
-
-/* Starts the PLL at 480 MHz. It clocks USB as well as the CPU. */
 static void start_pll(void) {
-    ANA_CONFIG |= ANA_CONFIG_ALL;
-    ANA_CONFIG &= ~ANA_I2C_BBPLL_M;
-    RTC_CNTL_OPTIONS0 &= ~(RTC_CNTL_BB_I2C_FORCE_PD | RTC_CNTL_BBPLL_FORCE_PD | RTC_CNTL_BBPLL_I2C_FORCE_PD);
-    SYSTEM_CPU_PER_CONF |= SYSTEM_PLL_FREQ_SEL;
-    I2C_MST_ANA_CONF0 &= ~I2C_MST_BBPLL_STOP_FORCE_HIGH;
-    I2C_MST_ANA_CONF0 |= I2C_MST_BBPLL_STOP_FORCE_LOW;
-    write_pll(MODE_HF, 0x6B);
-    write_pll(OC_REF_DIV, 0x50);
-    write_pll(OC_DIV_7_0, 8);
-    write_pll_bits(OC_DR, 2, 0, 0);
-    write_pll_bits(OC_DR, 6, 4, 0);
+    begin_pll();
     write_pll(OC_DCUR, 0x93);
     write_pll_bits(OC_VCO_DBIAS, 1, 0, 2);
     write_pll_bits(OC_DCUR, 5, 4, 2);

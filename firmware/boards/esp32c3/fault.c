@@ -1,7 +1,7 @@
 /* Names the cause of an exception. The numbers are from ESP-IDF 5.5.1, esp_system/port/arch/riscv/panic_arch.c. */
 #include <stdbool.h>
 
-#include "esp32c3.h"
+#include "chip.h"
 
 extern char edge_stack[];
 

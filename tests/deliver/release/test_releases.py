@@ -75,7 +75,7 @@ def test_the_manifest_has_the_commit_and_every_hash(released):
     own = git(released.folder, "ls-files", "d*.py", "app", "targets", "models/digits[.-]*").split()
     assert {path: sources.get(path) for path in own} == {path: sha256(released / path) for path in own}
     assert sha256(released / "../lib/greeting.h") in sources.values()
-    assert "firmware/boards/esp32/start.S" in sources
+    assert {"firmware/boards/esp32/board.c", "firmware/shared/xtensa/start.S"} <= set(sources)
     assert "app/described.h" not in sources
 
     unlisted = {"manifest.json", "SHA256SUMS", "esp32.tar"}

@@ -1,8 +1,11 @@
-/* Macros for the instructions of the ESP32's LX6 core that the lx106 assembler does not know. Each emits the bytes of
- * the Xtensa ISA's encoding, and takes register numbers as operands. The tests execute each one in QEMU. */
+/* Macros for the instructions of the ESP32's LX6 core that the lx106 assembler does not know. The ESP32-S3's LX7 has
+ * them too. Each emits the bytes of the Xtensa ISA's encoding, and takes register numbers as operands. The tests execute
+ * each one in QEMU. */
 
 /* Special registers: ESP-IDF 5.5.1, xtensa/include/xtensa/specreg.h. */
 #define SR_LCOUNT 2
+#define SR_WINDOWBASE 72
+#define SR_WINDOWSTART 73
 #define SR_MEMCTL 97
 #define SR_EPC6 182
 #define SR_EXCSAVE6 214
@@ -22,6 +25,8 @@
 .macro rrr op2, op1, r, s, t
     .byte \t << 4, \r << 4 | \s, \op2 << 4 | \op1
 .endm
+
+.macro callx8 s;       rrr 0x0, 0x0, 0x0, \s, 0xE; .endm
 
 .macro quou r, s, t;   rrr 0xC, 0x2, \r, \s, \t; .endm
 .macro quos r, s, t;   rrr 0xD, 0x2, \r, \s, \t; .endm

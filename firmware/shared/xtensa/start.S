@@ -1,5 +1,5 @@
-/* The ESP32's entry point, exception vectors and cycle counter, in the call0 ABI.
- * Vector offsets and interrupt numbers: ESP-IDF 5.5.1, xtensa/esp32/include/xtensa/config/core-isa.h. */
+/* The entry point, exception vectors and cycle counter of the ESP32 and the ESP32-S3, in the call0 ABI. Their vector
+ * offsets and interrupt numbers are the same: ESP-IDF 5.5.1, xtensa/esp32{,s3}/include/xtensa/config/core-isa.h. */
 #include "lx6.inc"
 
 #define PS_USER_MODE 0x20           /* Window overflow exceptions are off, and no interrupt level is masked. */
@@ -33,7 +33,7 @@ edge_vectors:
 
     .org 0x340                      /* User exception, or an interrupt of level 1. */
 .Lexception:
-    wsr.excsave1 a2
+    wsr.excsave1 a2                 /* The ESP32-S3's emulator puts a jump to its trap handler here. */
     rsr.exccause a2
     bnei a2, CAUSE_INTERRUPT, 1f
     rsr.excsave1 a2
@@ -82,7 +82,7 @@ function enter_fault, local
     wsr.ps a6
     rsync
     movi a1, __stack_top
-    call0 edge_esp32_fault
+    call0 edge_xtensa_fault
 end_function enter_fault
 
 function edge_board_halt
@@ -103,7 +103,7 @@ function edge_cycles
     rsil a6, 1
     movi a4, last_reading
     l32i a5, a4, 0
-    rsr.ccount a2
+    rsr.ccount a2                   /* The ESP32-S3's emulator looks for this instruction and the next. */
     xor a3, a5, a2                  /* It has wrapped if the top bit was set, and is now clear. */
     and a5, a5, a3
     extui a5, a5, 31, 1
@@ -120,7 +120,7 @@ function edge_cycles
     ret
 end_function edge_cycles
 
-function edge_esp32_start_counter
+function edge_xtensa_start_counter
     movi a2, 0
     wsr.ccount a2
     movi a2, 1 << 30
@@ -130,7 +130,7 @@ function edge_esp32_start_counter
     wsr.intenable a2
     rsync
     ret
-end_function edge_esp32_start_counter
+end_function edge_xtensa_start_counter
 
 function timer_interrupt, local
     addi a1, a1, -32

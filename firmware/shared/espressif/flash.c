@@ -1,13 +1,12 @@
 /* The flash's pins, clock and read mode, for edge_esp_flash.c. The steps are those of ESP-IDF 5.5.1's
- * bootloader_support/bootloader_flash/src/bootloader_flash_config_esp32c3.c, unless a comment names another file. */
-#include "esp32c3.h"
+ * bootloader_support/bootloader_flash/src/bootloader_flash_config_esp32{c3,s3}.c, unless a comment names another file. */
+#include "chip.h"
 
 #ifdef EDGE_FLASH_MHZ
 #define PLL_BUS_MHZ 80
 #define DRIVE_STRENGTH 1
-#define LAST_PAD 21
 
-/* soc/esp32c3/register/soc/spi_mem_reg.h. SPI0 serves the cache, and SPI1 takes commands. */
+/* soc/esp32{c3,s3}/register/soc/spi_mem_reg.h. SPI0 serves the cache, and SPI1 takes commands. */
 #define SPI(unit, offset) REG(0x60003000 - 0x1000 * (unit) + (offset))
 #define SPI_MEM_CTRL(unit) SPI(unit, 0x08)
 #define SPI_MEM_FDUMMY_OUT BIT(3)
@@ -19,14 +18,6 @@
 #define SPI_MEM_USER(unit) SPI(unit, 0x18)
 #define SPI_MEM_CS_HOLD_AND_SETUP (BIT(6) | BIT(7))
 
-/* esp_rom/esp32c3/ld/esp32c3.rom.ld */
-#define esp_rom_spiflash_select_qio_pins ((void (*)(uint8_t wp_pad, uint32_t pads))0x4000013C)
-#define esp_rom_spiflash_config_clk ((int (*)(uint8_t divider, uint8_t unit))0x40000150)
-#define esp_rom_spiflash_config_readmode ((int (*)(int mode))0x40000154)
-#define gpio_pad_set_drv ((void (*)(uint32_t pad, uint32_t strength))0x400005CC)
-#define ets_efuse_get_spiconfig ((uint32_t (*)(void))0x4000071C)
-#define ets_efuse_get_wp_pad ((uint32_t (*)(void))0x4000072C)
-
 const struct edge_flash_port edge_board_flash_port = {
     &SPI(1, 0x00), &SPI_MEM_CTRL(1), &SPI_MEM_USER(1), &SPI(1, 0x20), &SPI(1, 0x24), &SPI(1, 0x28), &SPI(1, 0x58),
 };
@@ -35,10 +26,10 @@ bool edge_board_flash_has_four_lines(void) {
     return true;
 }
 
-/* As bootloader_configure_spi_pins. eFuses may name five pads of six bits each, and WP's. Else they are 12 to 17. */
+/* As bootloader_configure_spi_pins. eFuses may name five pads of six bits each, and WP's. Else they lie in a row. */
 static void set_drive(uint32_t pads, uint32_t wp_pad) {
     for (uint32_t i = 0; i < 6; i++) {
-        const uint32_t pad = !pads ? 12 + i : i < 5 ? pads >> 6 * i & 0x3F : wp_pad;
+        const uint32_t pad = !pads ? FIRST_FLASH_PAD + i : i < 5 ? pads >> 6 * i & 0x3F : wp_pad;
 
         if (pad <= LAST_PAD) {
             gpio_pad_set_drv(pad, DRIVE_STRENGTH);
@@ -60,9 +51,9 @@ void edge_board_flash_set(enum edge_flash_mode mode, uint32_t mhz, uint32_t id) 
         esp_rom_spiflash_config_clk((uint8_t)(PLL_BUS_MHZ / mhz), unit);
         SPI_MEM_CTRL(unit) |= SPI_MEM_FDUMMY_OUT | SPI_MEM_D_POL | SPI_MEM_Q_POL; /* bootloader_flash_set_dummy_out */
         SPI_MEM_USER(unit) |= SPI_MEM_CS_HOLD_AND_SETUP; /* bootloader_flash_cs_timing_config */
-        set_field(&SPI_MEM_CTRL2(unit), SPI_MEM_CS_HOLD_TIME, unit);
+        set_field(&SPI_MEM_CTRL2(unit), SPI_MEM_CS_HOLD_TIME, unit ? SPI1_CS_HOLD_TIME : 0);
         set_field(&SPI_MEM_CTRL2(unit), SPI_MEM_CS_SETUP_TIME, 0);
     }
-    edge_esp32c3_map_flash();
+    edge_esp_map_flash();
 }
 #endif

@@ -1,9 +1,9 @@
 /* The console uses both UART0 and USB-Serial-JTAG, so one firmware suits a board with either socket. Both are polled.
  * The ROM has already routed the UART's pins and set it to 8N1. The register sequences are from ESP-IDF 5.5.1:
- * hal/esp32c3/include/hal/uart_ll.h and usb_serial_jtag_ll.h. */
+ * hal/esp32{c3,s3}/include/hal/uart_ll.h and usb_serial_jtag_ll.h. */
 #include <stdbool.h>
 
-#include "esp32c3.h"
+#include "chip.h"
 
 #define UART_SCLK_XTAL 3
 #define TX_FIFO_LIMIT 100 /* Well below the FIFO's size of 128 bytes. */
@@ -15,12 +15,12 @@
 
 static bool last_input_was_usb;
 
-void edge_esp32c3_drain_uart(void) {
+void edge_esp_drain_uart(void) {
     while (UART_TXFIFO_CNT(UART_STATUS) != 0 || UART_ST_UTX_OUT(UART_FSM_STATUS) != 0) {
     }
 }
 
-void edge_esp32c3_start_uart(void) {
+void edge_esp_start_uart(void) {
     const uint32_t clock = CRYSTAL_MHZ * 1000000;
     const uint32_t prescaler = (uint32_t)((clock - 1) / ((uint64_t)UART_CLKDIV_MAX * EDGE_BAUD)) + 1;
     const uint32_t sixteenths = (clock * 16 + EDGE_BAUD * prescaler / 2) / (EDGE_BAUD * prescaler);

@@ -1,5 +1,5 @@
 /* Names the cause of an exception. The numbers are from ESP-IDF 5.5.1, xtensa/include/xtensa/corebits.h. */
-#include "esp32.h"
+#include "xtensa.h"
 
 /* These two are not hardware causes. The vectors in start.S pass them for a BREAK and for a double exception. */
 #define CAUSE_BREAK 0x100
@@ -26,7 +26,7 @@ static const struct {
     {CAUSE_BREAK, 0, "trap"},
 };
 
-void edge_esp32_fault(uint32_t cause, uintptr_t pc, uintptr_t address, uintptr_t caller) {
+void edge_xtensa_fault(uint32_t cause, uintptr_t pc, uintptr_t address, uintptr_t caller) {
     for (size_t i = 0; i < sizeof CAUSES / sizeof CAUSES[0]; i++) {
         if (CAUSES[i].code == cause) {
             edge_fault(CAUSES[i].name, cause, pc, CAUSES[i].has_address ? address : pc, caller);
