@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from build_rules.base.dotted import Dotted
 from build_rules.base.errors import EdgeError, unknown
+from build_rules.platforms.espressif.s3.stand_in import StandIn
 from build_rules.project.board import Board
 from build_rules.tools.built_tools import BuiltTool, InstructionCounter, QemuMeter
 from build_rules.tools.programs import Package, Program, SharedLibrary
@@ -71,16 +72,17 @@ _GCC_PARTS = (
     "-print-prog-name=ld",
     "-print-libgcc-file-name",
 )
-
-TOOLCHAINS: dict[str, Toolchain | Sysroot] = {
-    # The ESP8266's compiler. Its call0 code is a subset of what the ESP32's LX6 core runs.
-    "xtensa-lx106": Toolchain(
-        gcc=Program(
+_LX106 = Program(
             "xtensa-lx106-elf-gcc",
             packages=("gcc-xtensa-lx106", "binutils-xtensa-lx106", "picolibc-xtensa-lx106-elf"),
             parts=(*_GCC_PARTS, "-print-file-name=libc.a", "-print-file-name=libm.a"),
             elsewhere=_USE_WSL,
-        ),
+        )
+
+TOOLCHAINS: dict[str, Toolchain | Sysroot] = {
+    # The ESP8266's compiler. Its call0 code is a subset of what the ESP32's LX6 core runs.
+    "xtensa-lx106": Toolchain(
+        gcc=_LX106,
         binutils="xtensa-lx106-elf-",
         # Linker relaxation has to decode the code, and this linker does not know the LX6's extra opcodes.
         link_flags=("-Wl,--no-relax",),
@@ -144,11 +146,19 @@ FLASHERS = {
 EXTRA_RAM = "extra_ram"  # The name of the region that an emulator adds.
 _UNUSED_BY_ESPRESSIF = range(0x48000000, 0x50000000)
 _EXTERNAL_RAM_OF_CORTEX_M = range(0x60000000, 0x68000000)
+_QEMU_XTENSA = Program("qemu-system-xtensa", packages=("qemu-system-misc",), elsewhere=_USE_WSL)
 EMULATORS = {
     "qemu-esp32": Emulator(
-        tools=(Program("qemu-system-xtensa", packages=("qemu-system-misc",), elsewhere=_USE_WSL),),
+        tools=(_QEMU_XTENSA,),
         boot="build_rules.platforms.espressif.emulator:boot",
         processor="build_rules.platforms.timing.processors:ESP32",
+        meter=(QemuMeter(),),
+        extra_ram=_UNUSED_BY_ESPRESSIF,
+    ),
+    "qemu-esp32s3": Emulator(
+        tools=(_QEMU_XTENSA, StandIn(_LX106)),
+        boot="build_rules.platforms.espressif.s3.emulator:boot",
+        processor="build_rules.platforms.timing.processors:ESP32_S3",
         meter=(QemuMeter(),),
         extra_ram=_UNUSED_BY_ESPRESSIF,
     ),

@@ -18,7 +18,7 @@ SOURCES = Path(__file__).with_name("c")
 
 
 class BuiltTool(ABC):
-    """A tool that is a folder of files compiled by Zig."""
+    """A tool that is a folder of compiled files. Zig compiles them, unless `environments` leaves it out."""
 
     name: str
     described: str  # A description for the user, with the time that it takes to compile.
@@ -50,14 +50,15 @@ class BuiltTool(ABC):
                     unfinished.mkdir()
                     self.make(unfinished)
                     unfinished.rename(self._home)
-        return [str(self._home), *zig.ZIG.prepare(log, say)]
+        return [str(self._home), *(zig.ZIG.prepare(log, say) if zig.ENVIRONMENT in self.environments else ())]
 
     def path(self) -> Path:
         """Return the tool's folder. In a step that lists this tool, this also prepares `zig.run`."""
         if self.name not in identity.prepared:
             identity.prepared[self.name] = self.prepare(Path(os.devnull), _to_stderr)
         home, *zig_paths = identity.prepared[self.name]
-        identity.prepared[zig.ZIG.name] = zig_paths
+        if zig_paths:
+            identity.prepared[zig.ZIG.name] = zig_paths
         return Path(home)
 
     @property

@@ -3,6 +3,7 @@
 import re
 import select
 import socket
+import struct
 from enum import IntEnum
 
 _PACKET = re.compile(rb"\$([^#]*)#..", re.DOTALL)
@@ -34,8 +35,12 @@ class Debugger:
     def set_word(self, address: int, value: int) -> None:
         self.write(address, value.to_bytes(4, "little"))
 
+    def words(self, address: int, count: int) -> list[int]:
+        """Read at most 512 words."""
+        return list(struct.unpack(f"<{count}I", bytes.fromhex(self._ask(f"m{address:x},{4 * count:x}"))))
+
     def word(self, address: int) -> int:
-        return int.from_bytes(bytes.fromhex(self._ask(f"m{address:x},4")), "little")
+        return self.words(address, 1)[0]
 
     def registers(self) -> bytes:
         return bytes.fromhex(self._ask("g"))
@@ -51,14 +56,14 @@ class Debugger:
         """Stop the CPU just before it makes this access."""
         self._expect_ok(f"Z{access:d},{address:x},{size:x}")
 
-    def unwatch(self, access: Access, address: int) -> None:
-        self._expect_ok(f"z{access:d},{address:x},4")
+    def unwatch(self, access: Access, address: int, size: int = 4) -> None:
+        self._expect_ok(f"z{access:d},{address:x},{size:x}")
 
-    def step_over(self, access: Access, address: int) -> None:
+    def step_over(self, access: Access, address: int, size: int = 4) -> None:
         """Let the CPU make the access at which it has stopped."""
-        self.unwatch(access, address)
+        self.unwatch(access, address, size)
         self._ask("s")
-        self.watch(access, address)
+        self.watch(access, address, size)
 
     def resume(self) -> None:
         self._send("c")

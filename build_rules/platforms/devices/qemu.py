@@ -142,17 +142,20 @@ def emulate(
     chip: Callable[[Qemu], Chip],
     meter: Meter | None,
     pass_fds: Sequence[int] = (),
+    relays: Sequence[int] = (),
 ) -> Iterator[Chip]:
     """Start the board's QEMU with these further arguments, and power on the chip that is built around it.
 
     The machine is empty unless the arguments name one.
-    The meter gets nothing if its plugin cannot be compiled, or if this QEMU refuses it.
+    The meter gets nothing if its plugin cannot be compiled, or if this QEMU refuses it. `relays` are the addresses of
+    the loads by which a trap handler reports to it: see tools/c/qemu_meter.c.
     """
     with ExitStack() as stack:
         emulator = None
         if meter and QemuMeter().is_available():
             file, library = meter.file.fileno(), str(QemuMeter().library()).replace(",", ",,")
-            metered = [*arguments, "-plugin", f"file={library},fd={file}"]
+            options = [f"file={library}", f"fd={file}", *(f"relay={address}" for address in relays)]
+            metered = [*arguments, "-plugin", ",".join(options)]
             with suppress(EdgeError):
                 emulator = stack.enter_context(_started(board, metered, chip, [*pass_fds, file]))
                 meter.is_fed = True
@@ -163,7 +166,7 @@ def emulate(
 def _started(
     board: Board, arguments: Sequence[str], chip: Callable[[Qemu], Chip], pass_fds: Sequence[int]
 ) -> Iterator[Chip]:
-    (program,) = catalog.emulator(board).tools
+    program, *_ = catalog.emulator(board).tools
     ours, theirs = socket.socketpair()
     with ours, theirs, tempfile.TemporaryFile() as log:
         debugged = ("-S", "-chardev", f"socket,id=debugger,fd={theirs.fileno()}", "-gdb", "chardev:debugger")

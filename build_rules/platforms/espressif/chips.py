@@ -85,6 +85,24 @@ ESP32_C3 = EspressifChip(
         SecurityEfuse("SECURE_BOOT_EN", "secure boot", 0x60008838, 1 << 20),
     ),
 )
+ESP32_S3 = EspressifChip(
+    chip_id=9,
+    image_offset=0,
+    loadable=(range(0x40378000, 0x403D9700), range(0x3FC88000, 0x3FCE9700)),
+    registers={
+        0x60007044: 0x00000001,  # This eFuse word and the next: a locally administered MAC address.
+        0x60007048: 0x00000200,
+        0x60007050: 2 << 18,  # eFuses: revision 0.2.
+    },
+    spi=(0x60002000, 0x60002020, 0x60002058),
+    tells_chip_id=True,
+    pins=Pins(boot="GPIO0", rx="GPIO44", flash="GPIO26 to GPIO32, and that GPIO45 is low at reset"),
+    resets_by_watchdog=True,
+    security_efuses=(
+        SecurityEfuse("SPI_BOOT_CRYPT_CNT", "flash encryption", 0x60007034, 7 << 18),
+        SecurityEfuse("SECURE_BOOT_EN", "secure boot", 0x60007038, 1 << 20),
+    ),
+)
 
 # The key is esptool's name for the chip. A board may name a chip that is not here; it then has no virtual chip.
-CHIPS = {"esp32": ESP32, "esp32c3": ESP32_C3}
+CHIPS = {"esp32": ESP32, "esp32c3": ESP32_C3, "esp32s3": ESP32_S3}

@@ -7,8 +7,7 @@ from collections import deque
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices.gdb import Access, Debugger
-from build_rules.platforms.devices.image import ERASED
-from build_rules.platforms.espressif.spi_flash import SpiFlash, garbled
+from build_rules.platforms.espressif.xtensa import PAGE, MappedFlash
 
 CACHE_CONTROL = 0x3FF00040
 _CACHE_ENABLE, _FLUSH, _FLUSH_DONE = 1 << 3, 1 << 4, 1 << 5
@@ -16,13 +15,13 @@ _CACHE_MASKS, _MASK_DROM0 = 0x3FF00044, 1 << 4
 _CACHE_STATE, _CACHE_IDLE = 0x3FF003F0, 1 << 7
 _SPI0_CACHE_CONTROL, _CACHE_REQUESTS = 0x3FF43050, 1 << 0
 _MMU_TABLE, _MMU_INVALID = 0x3FF10000, 1 << 8
-_WINDOW, _WINDOW_PAGES, _PAGE = 0x3F400000, 64, 0x10000
+_WINDOW, _WINDOW_PAGES = 0x3F400000, 64
 # The RTC's watchdog and timer group 0's, and the bit by which each guards a boot from flash.
 _WATCHDOGS = {0x3FF4808C: 1 << 10, 0x3FF5F048: 1 << 14}
 _CLOCK_SOURCE, _FROM_PLL = 0x3FF48070, 1 << 27
 
 _SPI0_CTRL, _SPI0_CLOCK, _SPI0_USER1, _SPI0_USER2 = 0x3FF43008, 0x3FF43018, 0x3FF43020, 0x3FF43024
-FLASH_COMMAND, _SPI1_USER, _SPI1_USER2, _SPI1_MOSI_DLEN, _SPI1_W0 = (0x3FF42000 + at for at in (0, 28, 36, 40, 128))
+FLASH_COMMAND, *_SPI1 = (0x3FF42000 + at for at in (0, 28, 36, 40, 128))
 # For each of CTRL's read modes: the flash's command, its data lines, and the clocks from the command to the data
 # (Winbond's W25Q32JV data sheet); then the lines that carry the address.
 _READ_MODES = {
@@ -41,7 +40,7 @@ _WRITE_POINTER_SHIFT = 13
 # In QEMU all memory is RAM. A store to one of these ranges is always a bug. Each start address has a size and a cause.
 NO_STORES = {
     0x1000: (_WINDOW - 0x1000, "store outside memory"),  # The firmware itself guards the first page.
-    _WINDOW: (_WINDOW_PAGES * _PAGE, "store to flash"),
+    _WINDOW: (_WINDOW_PAGES * PAGE, "store to flash"),
     0x3FF90000: (0x20000, "stack overflow"),  # Just below dram0_0_seg, which starts with the stack.
     0x40080000: (0x20000, "store to code"),
 }
@@ -52,22 +51,13 @@ class FlashCache:
 
     def __init__(self, cpu: Debugger, flash: bytes) -> None:
         self._cpu = cpu
-        self._flash = flash
+        self.flash = MappedFlash(cpu, flash, _WINDOW, (FLASH_COMMAND, *_SPI1))
         cpu.set_word(_CACHE_STATE, _CACHE_IDLE)
         cpu.set_word(_CACHE_MASKS, _MASK_DROM0)
         cpu.write(_MMU_TABLE, _MMU_INVALID.to_bytes(4, "little") * _WINDOW_PAGES)
         for register, running in _WATCHDOGS.items():
             cpu.set_word(register, running)
-        self._chip = SpiFlash()
-        self._mapped: dict[int, bytes] = {}
         cpu.watch(Access.WRITE, CACHE_CONTROL)
-        cpu.watch(Access.WRITE, FLASH_COMMAND)
-
-    def command_written(self) -> None:
-        cpu = self._cpu
-        cpu.step_over(Access.WRITE, FLASH_COMMAND)
-        cpu.set_word(_SPI1_W0, self._chip.transfer(cpu.word, _SPI1_USER, _SPI1_USER2, _SPI1_MOSI_DLEN, _SPI1_W0))
-        cpu.set_word(FLASH_COMMAND, 0)
 
     def control_written(self) -> None:
         cpu = self._cpu
@@ -83,10 +73,7 @@ class FlashCache:
         reads_well = self._reads_well()
         for index in range(_WINDOW_PAGES):
             if not (page := cpu.word(_MMU_TABLE + 4 * index)) & _MMU_INVALID:
-                contents = self._flash[page * _PAGE : (page + 1) * _PAGE].ljust(_PAGE, ERASED)
-                if self._mapped.get(index) != (contents := contents if reads_well else garbled(contents)):
-                    cpu.write(_WINDOW + index * _PAGE, contents)
-                    self._mapped[index] = contents
+                self.flash.show(index, page, reads_well)
 
     def _reads_well(self) -> bool:
         """Whether the controller's command, its pins and its count of clocks suit the flash."""
@@ -101,7 +88,7 @@ class FlashCache:
         address_bits, dummies = (word(_SPI0_USER1) >> 26) + 1, (word(_SPI0_USER1) & 0xFF) + 1
         is_in_step = address_bits // address_lines + dummies == clocks + mhz // 40  # The matrix delays data by 25 ns.
         is_understood = word(_SPI0_USER2) & 0xFFFF == command and (routed or lines == 2)
-        return is_in_step and is_understood and self._chip.can_read(quad=lines == 4, mhz=mhz)
+        return is_in_step and is_understood and self.flash.chip.can_read(quad=lines == 4, mhz=mhz)
 
 
 class Uart:

@@ -1,6 +1,7 @@
 """The emulated chips' flash, as far as start-up code sees it: its id, its status register and its read modes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from build_rules.base.errors import EdgeError
 
@@ -47,6 +48,23 @@ class SpiFlash:
             shift = 8 * (command == _WRSR2)
             self.status = status & ~((1 << bits) - 1 << shift) | data << shift | _BUSY
         return {_RDSR2: status >> 8, _RDID: int.from_bytes(self.jedec_id.to_bytes(3), "little")}.get(command, 0)
+
+
+@dataclass
+class RomSettings:
+    """How the cache reads the flash, on a chip whose firmware sets that through routines of the ROM."""
+
+    divider: int = 2
+    mode: int = 2  # As in firmware/runtime/edge_esp_flash.h: QIO and QOUT come first.
+    has_quad_pins: bool = False
+
+    def set_clock(self, divider: int, unit: int) -> None:
+        if unit == 0:
+            self.divider = divider
+
+    def suit(self, flash: SpiFlash, cpu_mhz: float) -> bool:
+        quad = self.mode < 2
+        return flash.can_read(quad=quad, mhz=min(cpu_mhz, 80) / self.divider) and (self.has_quad_pins or not quad)
 
 
 def garbled(data: bytes) -> bytes:

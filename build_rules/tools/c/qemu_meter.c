@@ -1,5 +1,8 @@
-/* The meter as a plugin of QEMU. Its one argument, "fd=N", is the file that holds a struct meter.
- * While the meter is off, only the firmware's timers are instrumented, so the rest runs at full speed. */
+/* The meter as a plugin of QEMU. Its first argument, "fd=N", is the file that holds a struct meter.
+ * While the meter is off, only the firmware's timers are instrumented, so the rest runs at full speed.
+ *
+ * QEMU does not see the instructions that a trap handler emulates. Each further argument, "relay=ADDRESS", names a load
+ * in that handler. It reads from the address of each such instruction, and then from the address that this one reads. */
 #include <stddef.h>
 
 #include "meter.h"
@@ -25,6 +28,8 @@ long lseek(int file, long offset, int whence);
 void *mmap(void *address, size_t size, int protection, int flags, int file, long offset);
 enum { SEEK_END = 2, PROT_READ_WRITE = 3, MAP_SHARED = 1 };
 
+enum { MOST_RELAYS = 16 };
+
 int qemu_plugin_version;
 
 /* QEMU 9 added scoreboards, and refuses versions below 2. Earlier ones refuse versions above their own. */
@@ -35,6 +40,7 @@ __attribute__((constructor)) static void choose_version(void) {
 static struct meter *meter;
 static uint64_t plugin;
 static bool instrumented, resetting;
+static uint32_t relays[MOST_RELAYS];
 
 static void start(uint64_t id);
 
@@ -48,6 +54,20 @@ static void executed(unsigned cpu, void *span) {
 
 static void loaded(unsigned cpu, uint32_t info, uint64_t address, void *data) {
     meter_load(meter, (uint32_t)address);
+}
+
+static void relayed(unsigned cpu, uint32_t info, uint64_t address, void *data) {
+    meter_execute(meter, (uint32_t)address, 1); /* Each of the two ignores an address that is the other's. */
+    meter_load(meter, (uint32_t)address);
+}
+
+static bool is_relay(uint32_t address) {
+    for (const uint32_t *relay = relays; *relay; relay++) {
+        if (*relay == address) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static uint32_t address_of(const struct block *block, size_t index) {
@@ -66,12 +86,16 @@ static void translated(uint64_t id, struct block *block) {
     if (!instrumented && !in_timer) {
         return;
     }
-    qemu_plugin_register_vcpu_tb_exec_cb(block, executed, NO_REGISTERS, (void *)((uintptr_t)bytes << 32 | first));
+    if (first - meter->code < meter->code_bytes) {
+        qemu_plugin_register_vcpu_tb_exec_cb(block, executed, NO_REGISTERS, (void *)((uintptr_t)bytes << 32 | first));
+    }
     for (size_t i = 0; i < count; i++) {
-        if (flags_at(address_of(block, i)) & IS_LOAD && (meter->flash_bytes || in_timer)) {
-            struct insn *load = qemu_plugin_tb_get_insn(block, i);
+        struct insn *each = qemu_plugin_tb_get_insn(block, i);
 
-            qemu_plugin_register_vcpu_mem_cb(load, loaded, NO_REGISTERS, READS_AND_WRITES, NULL);
+        if (flags_at(address_of(block, i)) & IS_LOAD && (meter->flash_bytes || in_timer)) {
+            qemu_plugin_register_vcpu_mem_cb(each, loaded, NO_REGISTERS, READS_AND_WRITES, NULL);
+        } else if (is_relay(address_of(block, i))) {
+            qemu_plugin_register_vcpu_mem_cb(each, relayed, NO_REGISTERS, READS_AND_WRITES, NULL);
         }
     }
 }
@@ -86,8 +110,11 @@ int qemu_plugin_install(uint64_t id, const void *info, int count, char **argumen
     const int file = atoi(arguments[0] + sizeof "fd");
 
     meter = mmap(NULL, (size_t)lseek(file, 0, SEEK_END), PROT_READ_WRITE, MAP_SHARED, file, 0);
-    if (meter == (void *)-1) {
+    if (meter == (void *)-1 || count > MOST_RELAYS) {
         return -1;
+    }
+    for (int i = 1; i < count; i++) {
+        relays[i - 1] = (uint32_t)atoi(arguments[i] + sizeof "relay");
     }
     start(plugin = id);
     return 0;

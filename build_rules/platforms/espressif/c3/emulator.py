@@ -14,7 +14,7 @@ from build_rules.platforms.devices.unicorn_core import GRAIN, READ_WRITE
 from build_rules.platforms.espressif import boot_rom, chips
 from build_rules.platforms.espressif.c3.core import ILLEGAL_INSTRUCTION, Core
 from build_rules.platforms.espressif.c3.peripherals import Peripherals
-from build_rules.platforms.espressif.spi_flash import garbled
+from build_rules.platforms.espressif.spi_flash import RomSettings, garbled
 from build_rules.platforms.timing.meter import Meter
 from build_rules.project.board import Board
 
@@ -31,7 +31,6 @@ _DISABLE_CACHE, _ENABLE_CACHE = 0x4000051C, 0x40000520
 _WITHOUT_EFFECT = (0x40000588, 0x4000195C, 0x40001960, 0x400005CC)
 _SELECT_QUAD_PINS, _SET_FLASH_CLOCK, _SET_READ_MODE = 0x4000013C, 0x40000150, 0x40000154
 _READ_PAD_EFUSES = (0x4000071C, 0x4000072C)
-_QUAD_MODES = (0, 1)
 _READ, _WRITE = 0x4005FF00, 0x4005FF10
 
 _RA, _A0, _A1 = 1, 10, 11
@@ -52,7 +51,8 @@ class Esp32C3(UnicornChip):
         core.pc = image.entry
         core.map(_ROM, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
         self.peripherals = Peripherals(core, usb=usb)
-        super().__init__(core, self.peripherals.incoming, self.peripherals.outgoing, meter)
+        self._consoles = self.peripherals.consoles
+        super().__init__(core, self._consoles.incoming, self._consoles.outgoing, meter)
 
         # The code's part of the RAM is left out of the data bus, where the start-up code forbids it too.
         ram = _DRAM[-(-len(code) // GRAIN) * GRAIN :]
@@ -66,12 +66,12 @@ class Esp32C3(UnicornChip):
                     core.write(address + mark + len(CONSOLE_MARK), struct.pack("<II", _READ, _WRITE))
 
         self._flash = flash
-        self._flash_divider, self._reads_quad, self._has_quad_pins = 2, False, False
+        self._settings = RomSettings()
         self._windows: list[range] = []
         self._counter_origin = 0
 
     def _waits_for_input(self) -> bool:
-        return not self.peripherals.incoming and (self.core.pc == _READ or self.peripherals.polls_for_input)
+        return not self._consoles.incoming and (self.core.pc == _READ or self._consoles.polls_for_input)
 
     def _run(self, instructions: int) -> None:
         core = self.core
@@ -89,19 +89,19 @@ class Esp32C3(UnicornChip):
     def _call_rom(self) -> bool:
         core = self.core
         if core.pc == _READ:
-            if not self.peripherals.incoming:
+            if not self._consoles.incoming:
                 return True
             core[_A0] = self._deliver(core[_A0], core[_A1])
         elif core.pc == _WRITE:
-            self.peripherals.outgoing += core.read(core[_A0], core[_A1])
+            self._consoles.outgoing += core.read(core[_A0], core[_A1])
         elif core.pc in (_DISABLE_CACHE, _ENABLE_CACHE):
             self._map_flash(self.peripherals.mapped_pages() if core.pc == _ENABLE_CACHE else {})
         elif core.pc == _SET_FLASH_CLOCK:
-            self._flash_divider = self._flash_divider if core[_A1] else core[_A0]
+            self._settings.set_clock(core[_A0], core[_A1])
         elif core.pc == _SET_READ_MODE:
-            self._reads_quad = core[_A0] in _QUAD_MODES
+            self._settings.mode = core[_A0]
         elif core.pc == _SELECT_QUAD_PINS:
-            self._has_quad_pins = True
+            self._settings.has_quad_pins = True
         elif core.pc in _READ_PAD_EFUSES:
             core[_A0] = 0
         elif core.pc not in _WITHOUT_EFFECT:
@@ -112,8 +112,7 @@ class Esp32C3(UnicornChip):
     def _map_flash(self, pages: dict[int, int]) -> None:
         while self._windows:
             self.core.unmap(self._windows.pop())
-        mhz, quad = min(self.peripherals.cpu_mhz, 80) / self._flash_divider, self._reads_quad
-        reads_well = self.peripherals.flash.can_read(quad=quad, mhz=mhz) and (self._has_quad_pins or not quad)
+        reads_well = self._settings.suit(self.peripherals.flash, self.peripherals.cpu_mhz)
         for index, page in pages.items():
             self._windows.append(range(_WINDOW + index * _PAGE, _WINDOW + (index + 1) * _PAGE))
             contents = self._flash[page * _PAGE : (page + 1) * _PAGE].ljust(_PAGE, ERASED)

@@ -3,18 +3,15 @@
 Every other register is plain memory. Addresses and bits are from ESP-IDF 5.5.1, soc/esp32c3/register/soc/.
 """
 
-from collections import deque
-
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.espressif.c3.core import Core
 from build_rules.platforms.espressif.chips import ESP32_C3
+from build_rules.platforms.espressif.consoles import UART_STATUS, Consoles
 from build_rules.platforms.espressif.spi_flash import SpiFlash
 
 REGISTERS = range(0x60000000, 0x600D1000)
 
-_UART_FIFO, _UART_DIVIDER, _UART_STATUS, _UART_CLOCK = 0x60000000, 0x60000014, 0x6000001C, 0x60000078
-_USB_FIFO, _USB_STATE = 0x60043000, 0x60043004
-_USB_SEND, _USB_HAS_ROOM, _USB_HAS_DATA, _USB_PACKET = 1 << 0, 1 << 1, 1 << 2, 64
+_UART_DIVIDER, _UART_CLOCK, _USB_BASE = 0x60000014, 0x60000078, 0x60043000
 _TIMER_SNAPSHOT, _TIMER_HIGH, _TIMER_LOW = 0x60023004, 0x60023040, 0x60023044
 _TIMER_VALID, _TIMER_MHZ = 1 << 29, 16
 _CPU_CLOCK, _SYSTEM_CLOCK, _CRYSTAL_MHZ = 0x600C0008, 0x600C0058, 40
@@ -38,29 +35,15 @@ _VALUES_AT_BOOT = {
     _SYSTEM_CLOCK: 1,  # Half the crystal's clock, as at reset.
     **{_MMU_TABLE + 4 * entry: _MMU_INVALID for entry in range(_MMU_ENTRIES)},
 }
-# A firmware that polls the UART's status this many times, with no byte sent or received, is waiting for input.
-_IDLE_POLLS = 8
 
 
 class Peripherals:
-    """The host is connected to USB-Serial-JTAG if `usb`, and otherwise to the UART, which is never busy sending."""
-
     def __init__(self, core: Core, *, usb: bool) -> None:
-        self.incoming: deque[int] = deque()
-        self.outgoing = bytearray()
+        self.consoles = Consoles(_USB_BASE, usb=usb)
         self.flash = SpiFlash()
         self._core = core
-        self._usb = usb
         self._values = dict(_VALUES_AT_BOOT)
-        self._packet = bytearray()
-        self._held = bytearray()  # The bytes that the host's USB driver has not yet passed on.
-        self._uncollected = False
-        self._polls = 0
         core.map_registers(REGISTERS, self._load, self._store)
-
-    @property
-    def polls_for_input(self) -> bool:
-        return self._polls >= _IDLE_POLLS
 
     @property
     def cpu_mhz(self) -> float:
@@ -90,33 +73,19 @@ class Peripherals:
         return {index: page for index, page in enumerate(entries) if not page & _MMU_INVALID}
 
     def _load(self, address: int) -> int:
-        if address == _UART_STATUS:
-            self._polls = 0 if self.incoming else self._polls + 1
-            if self.polls_for_input:
-                self._core.pause()
-            return 0 if self._usb else min(len(self.incoming), 127)
-        if address == _USB_STATE:
-            if self._uncollected:
-                self._core.let_pass(10_000)  # Fast-forward through the firmware's wait for a USB host.
-                return 0
-            return _USB_HAS_ROOM | _USB_HAS_DATA * bool(self._usb and self.incoming)
-        if address == (_USB_FIFO if self._usb else _UART_FIFO):
-            self._polls = 0
-            return self.incoming.popleft() if self.incoming else 0
-        return self._values.get(address, 0)
+        consoles = self.consoles
+        if address not in consoles.registers:
+            return self._values.get(address, 0)
+        value = consoles.load(address)
+        if address == UART_STATUS and consoles.polls_for_input:
+            self._core.pause()
+        elif address == consoles.usb_state and consoles.has_uncollected_packet:
+            self._core.let_pass(10_000)  # Fast-forward through the firmware's wait for a USB host.
+        return value
 
     def _store(self, address: int, value: int) -> None:
-        if address == _UART_FIFO:
-            self._polls = 0
-            if not self._usb:
-                self.outgoing.append(value & 0xFF)
-        elif address == _USB_FIFO:
-            self._packet.append(value & 0xFF)
-            if len(self._packet) == _USB_PACKET:
-                self._send_packet()
-        elif address == _USB_STATE:
-            if value & _USB_SEND:
-                self._send_packet()
+        if address in self.consoles.registers:
+            self.consoles.store(address, value)
         elif address == _FLASH_COMMAND:
             self._values[_SPI1_W0] = self.flash.transfer(self._load, _SPI1_USER, _SPI1_USER2, _SPI1_MOSI_DLEN, _SPI1_W0)
         elif address == _TIMER_SNAPSHOT:
@@ -131,11 +100,3 @@ class Peripherals:
         lock, key = _LOCKS[address]
         return self._values.get(lock) == key and (address != _TIMER_WATCHDOG or bool(value & _TIMER_LATCH))
 
-    def _send_packet(self) -> None:
-        """The host holds back a full packet until a shorter one follows: see usb_serial_jtag_ll_txfifo_flush."""
-        self._uncollected = not self._usb
-        self._held += self._packet
-        if self._usb and len(self._packet) < _USB_PACKET:
-            self.outgoing += self._held
-            self._held.clear()
-        self._packet.clear()

@@ -92,3 +92,14 @@ INSTRUCTIONS: dict[str, Instruction] = {
     "ee.vcmp.lt.s8": Instruction(0x8E2014, (_Z, *_XY)),
     "ee.vcmp.lt.s16": Instruction(0x8E00F4, (_Z, *_XY)),
 }
+
+
+def accessed_bytes(name: str) -> int:
+    """How much memory an instruction loads or stores. All that do so also advance their address, as .IP or .XP."""
+    if not name.endswith((".ip", ".xp")):
+        return 0
+    return 4 if ".32." in name else 8 if ".64." in name or name.endswith(".accx.ip") else 16
+
+
+def is_store(name: str) -> bool:
+    return name.startswith(("ee.st.", "ee.vst."))
