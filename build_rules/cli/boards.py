@@ -2,6 +2,7 @@
 
 import os
 import re
+import tomllib
 from collections.abc import Collection
 from pathlib import Path
 
@@ -39,7 +40,11 @@ def copy_board(board: str, name: str | None) -> None:
     source, copy = SHIPPED / "boards" / board, Path("firmware", "boards", name)
     if os.path.lexists(copy):
         raise EdgeError("this already exists", where=copy.as_posix(), fix="give the copy another name, or remove this")
-    for member in walk(str(source)):  # Not copytree, which would keep the modes of a read-only installation.
-        (copy / member).parent.mkdir(parents=True, exist_ok=True)
-        (copy / member).write_bytes((source / member).read_bytes())
+    shared = tomllib.loads((source / "board.toml").read_text(encoding="utf-8")).get("shared", ())
+    for folder in (*(SHIPPED / "shared" / each for each in shared), source):
+        for member in walk(str(folder)):  # Not copytree, which would keep the modes of a read-only installation.
+            (copy / member).parent.mkdir(parents=True, exist_ok=True)
+            (copy / member).write_bytes((folder / member).read_bytes())
+    # The copy has the shared files too, so no upgrade changes it.
+    (copy / "board.toml").write_bytes(re.sub(rb"(?m)^shared = .*\n", b"", (source / "board.toml").read_bytes()))
     print(f'wrote {copy.as_posix()}; a target uses it with board = "{name}"')

@@ -73,11 +73,11 @@ _GCC_PARTS = (
     "-print-libgcc-file-name",
 )
 _LX106 = Program(
-            "xtensa-lx106-elf-gcc",
-            packages=("gcc-xtensa-lx106", "binutils-xtensa-lx106", "picolibc-xtensa-lx106-elf"),
-            parts=(*_GCC_PARTS, "-print-file-name=libc.a", "-print-file-name=libm.a"),
-            elsewhere=_USE_WSL,
-        )
+    "xtensa-lx106-elf-gcc",
+    packages=("gcc-xtensa-lx106", "binutils-xtensa-lx106", "picolibc-xtensa-lx106-elf"),
+    parts=(*_GCC_PARTS, "-print-file-name=libc.a", "-print-file-name=libm.a"),
+    elsewhere=_USE_WSL,
+)
 
 TOOLCHAINS: dict[str, Toolchain | Sysroot] = {
     # The ESP8266's compiler. Its call0 code is a subset of what the ESP32's LX6 core runs.

@@ -4,9 +4,11 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from build_rules.cli.main import main
 from build_rules.project.load import load_project
+from build_rules.project.targets import load_board
 from tests.projects import REPOSITORY, Project
 
 
@@ -22,10 +24,16 @@ def project(tmp_path, monkeypatch):
 )
 def test_the_copy_is_whole_and_a_target_can_name_it(project, words, board, name):
     assert main(["copy-board", *words]) == 0
-    assert project.digests(f"firmware/boards/{name}") == project.digests(REPOSITORY / "firmware/boards" / board) != {}
+    original, copied = load_board(board), project.digests(f"firmware/boards/{name}")
+    folders = [*(f"shared/{each}" for each in original.shared), f"boards/{board}"]
+    shipped = {
+        file: digest for each in folders for file, digest in project.digests(REPOSITORY / "firmware" / each).items()
+    }
+    assert copied == shipped | {"board.toml": copied["board.toml"]}
     project.write("models/m.onnx", "")
     project.write("targets/t.toml", f'board = "{name}"\nmodels = ["m"]')
     assert load_project().targets[0].board_folder.as_posix() == f"firmware/boards/{name}"
+    assert load_project().targets[0].board == replace(original, shared=())
 
 
 @pytest.mark.parametrize(

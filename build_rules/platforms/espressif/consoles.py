@@ -31,7 +31,9 @@ class Consoles:
             self._polls = 0 if self.incoming else self._polls + 1
             return 0 if self._usb else min(len(self.incoming), 127)
         if address == self.usb_state:
-            return 0 if self.has_uncollected_packet else _USB_HAS_ROOM | _USB_HAS_DATA * bool(self._usb and self.incoming)
+            return (
+                0 if self.has_uncollected_packet else _USB_HAS_ROOM | _USB_HAS_DATA * bool(self._usb and self.incoming)
+            )
         self._polls = 0
         is_connected = address == (self.usb_fifo if self._usb else UART_FIFO)
         return self.incoming.popleft() if is_connected and self.incoming else 0

@@ -1,4 +1,4 @@
-"""What the emulators of the ESP32 and the ESP32-S3 share: QEMU's de233_fpu core, the flash, and the firmware's start."""
+"""What the ESP32's and the ESP32-S3's emulators share: QEMU's de233_fpu core, the flash, and the firmware's start."""
 
 import struct
 from collections.abc import Iterable, Sequence
@@ -93,7 +93,9 @@ class XtensaChip(Emulator):
             self._cpu.write(ram.start, STALE_RAM * len(ram))
         for address, data in self._image.segments.items():
             self._cpu.write(address, data)
-        self._cpu.write(_ENTRY_AT, struct.pack("<I", self._image.entry) + bytes.fromhex(_ENTER.format(level=count_level)))
+        self._cpu.write(
+            _ENTRY_AT, struct.pack("<I", self._image.entry) + bytes.fromhex(_ENTER.format(level=count_level))
+        )
 
     def _redirect_console(self) -> bool:
         """Give the firmware the fast console, unless its own driver is to run. Return whether it has got it."""

@@ -20,6 +20,8 @@ Kind = Literal[
     "float multiply add",
     "float divide",
     "float convert",
+    "vector load",  # It may compute as well.
+    "vector store",
     "loop start",  # Of a loop that the hardware counts.
     "loop end",
     "vector simple",
@@ -37,6 +39,7 @@ class Field(NamedTuple):
     lowest_bit: int
     bits: int
     first: int  # The number of the register that 0 names.
+    scattered: tuple[int, ...] = ()  # Any further bits, the lowest first, which need not lie in a row.
 
 
 NOTHING = Field(0, 0, 0)

@@ -81,7 +81,10 @@ def decode(code: bytes, processor: Processor) -> NDArray[Any]:
             table["cycles"][found] += (listed + (words[found] >> 16 & encoding.counted)).astype(np.uint8)
         for at, field in enumerate((encoding.writes, *encoding.reads)):
             if field != NOTHING:
-                table["registers"][found, at] = field.first + (words[found] >> field.lowest_bit) % (1 << field.bits)
+                number = (words[found] >> field.lowest_bit) % (1 << field.bits)
+                for weight, bit in enumerate(field.scattered, field.bits):
+                    number |= (words[found] >> bit & 1) << weight
+                table["registers"][found, at] = field.first + number
     return table
 
 

@@ -9,7 +9,7 @@ _ADDRESS_REGISTERS, _VECTOR_REGISTERS = 16, 56  # The first is as in xtensa.py.
 def _kind(name: str) -> Kind:
     if accessed_bytes(name):
         return "vector store" if is_store(name) else "vector load"
-    return "vector narrow" if "srcmb" in name else "simple"
+    return "vector round" if "srcmb" in name else "simple"
 
 
 def _encoding(name: str, instruction: Instruction) -> Encoding:

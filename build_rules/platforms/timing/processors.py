@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from build_rules.platforms.timing import helium, riscv, thumb, xtensa
+from build_rules.platforms.timing import helium, pie, riscv, thumb, xtensa
 from build_rules.platforms.timing.encoding import Encoding, Kind
 
 
@@ -66,6 +66,26 @@ ESP32 = Processor(
         "float convert": Timing(latency=2),
     },
     FlashCache(range(0x3F400000, 0x3F800000), 32 << 10, 2, 32, _SPI_CLOCKS, 80),  # The ESP32's data sheet.
+    fetch_bytes=4,
+)
+
+# A load's result comes a cycle late, and a taken branch costs two more (the chip's Technical Reference Manual, 1.7).
+# Measurements in dj-oyu/esp32s3-hw-mcp give one cycle for a vector instruction, even with a load, but 2 for EE.SRCMB
+# and 1.6 for a store. A store is priced at 2, and its wait for an accumulator is left out. The rest is assumed to be
+# as on the ESP32. The data cache is ESP-IDF's default, which our own firmware also sets.
+ESP32_S3 = Processor(
+    pie.ENCODINGS + xtensa.ENCODINGS,
+    {
+        **ESP32.timings,
+        "load": Timing(latency=2),
+        "short load": Timing(latency=2),
+        "branch": Timing(taken=2),
+        "jump": Timing(taken=2),
+        "vector load": Timing(latency=2),
+        "vector store": Timing(cycles=2),
+        "vector round": Timing(cycles=2),
+    },
+    FlashCache(range(0x3C000000, 0x3E000000), 32 << 10, 8, 32, _SPI_CLOCKS, 80),
     fetch_bytes=4,
 )
 

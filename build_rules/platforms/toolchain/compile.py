@@ -71,7 +71,9 @@ def compile_runtime(
     # A file of the board's own replaces a shared one of the same name.
     sources = {file.relative_to(folder): file for folder in (*shared, board) for file in gcc.sources_in(folder)}
     sources.pop(Path(RESERVE), None)
-    warnings = tuple(line for name, file in sources.items() for line in board_compiler(file, objects / f"board/{name}.o"))
+    warnings = tuple(
+        line for name, file in sources.items() for line in board_compiler(file, objects / f"board/{name}.o")
+    )
     return Result(warnings=warnings + compile_folder(compiler, runtime, objects, RESERVE))
 
 

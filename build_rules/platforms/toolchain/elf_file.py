@@ -52,6 +52,13 @@ def undefined(objects: Path) -> set[str]:
     return {symbol.name for table in tables for symbol in table.iter_symbols() if symbol["st_shndx"] == "SHN_UNDEF"}
 
 
+def addresses(elf: Path) -> dict[str, int]:
+    tables = (
+        each for each in ELFFile(io.BytesIO(elf.read_bytes())).iter_sections() if isinstance(each, SymbolTableSection)
+    )
+    return {symbol.name: symbol["st_value"] for table in tables for symbol in table.iter_symbols()}
+
+
 def emptied(elf: Path, names: Container[str]) -> bytes:
     """Return the file's bytes, with the size of the named sections set to 0."""
     data = bytearray(elf.read_bytes())

@@ -1,5 +1,5 @@
-/* Initialises the chip after its boot ROM, as ESP-IDF 5.5.1's bootloader does in bootloader_support/src/. The second core
- * stays off. */
+/* Initialises the chip after its boot ROM, as ESP-IDF 5.5.1's bootloader does in bootloader_support/src/. The second
+ * core stays off. */
 #include "chip.h"
 #include "edge_console.h"
 

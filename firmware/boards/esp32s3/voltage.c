@@ -1,5 +1,5 @@
-/* The voltages of the digital core and of the RTC, from the calibration that the factory leaves in the eFuses. The rules
- * and the constants are those of ESP-IDF 5.5.1: esp_hw_support/port/esp32s3/rtc_init.c and include/soc/rtc.h. */
+/* The voltages of the digital core and of the RTC, from the calibration that the factory leaves in the eFuses. The
+ * rules and the constants are those of ESP-IDF 5.5.1: esp_hw_support/port/esp32s3/rtc_init.c and include/soc/rtc.h. */
 #include "chip.h"
 
 /* soc/esp32s3/include/soc/regi2c_dig_reg.h */

@@ -1,4 +1,4 @@
-/* The registers that the ESP32-C3 and the ESP32-S3 have in common. A board's chip.h adds the rest, and the ROM's routines.
+/* The registers that the ESP32-C3 and the ESP32-S3 share. A board's chip.h adds the rest, and the ROM's routines.
  * Names and values are from ESP-IDF 5.5.1. The comment on each group names its header in components/soc/CHIP/. */
 #ifndef EDGE_ESPRESSIF_H
 #define EDGE_ESPRESSIF_H

@@ -1,5 +1,5 @@
 /* The flash's pins, clock and read mode, for edge_esp_flash.c. The steps are those of ESP-IDF 5.5.1's
- * bootloader_support/bootloader_flash/src/bootloader_flash_config_esp32{c3,s3}.c, unless a comment names another file. */
+ * bootloader_support/bootloader_flash/src/bootloader_flash_config_esp32{c3,s3}.c, unless a comment names a file. */
 #include "chip.h"
 
 #ifdef EDGE_FLASH_MHZ

@@ -1,6 +1,6 @@
 /* Macros for the instructions of the ESP32's LX6 core that the lx106 assembler does not know. The ESP32-S3's LX7 has
- * them too. Each emits the bytes of the Xtensa ISA's encoding, and takes register numbers as operands. The tests execute
- * each one in QEMU. */
+ * them too. Each emits the bytes of the Xtensa ISA's encoding, and takes register numbers as operands. The tests
+ * execute each one in QEMU. */
 
 /* Special registers: ESP-IDF 5.5.1, xtensa/include/xtensa/specreg.h. */
 #define SR_LCOUNT 2

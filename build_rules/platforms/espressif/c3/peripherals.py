@@ -99,4 +99,3 @@ class Peripherals:
             return True
         lock, key = _LOCKS[address]
         return self._values.get(lock) == key and (address != _TIMER_WATCHDOG or bool(value & _TIMER_LATCH))
-

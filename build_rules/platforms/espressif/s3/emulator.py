@@ -25,8 +25,8 @@ _DRAM = range(0x3FC88000, 0x3FCF8000)
 _USB_BASE = 0x60038000
 _PAGE = 0x1000
 
-# The two places where the emulator changes firmware/shared/xtensa/start.S. At the exception vector, it puts a jump to the
-# trap handler in place of `wsr.excsave1 a2`.
+# The two places where the emulator changes firmware/shared/xtensa/start.S. At the exception vector, it puts a jump to
+# the trap handler in place of `wsr.excsave1 a2`.
 _USER_VECTOR, _VECTOR_START = 0x340, bytes.fromhex("20d113")
 # CCOUNT would include the trap handler, so edge_cycles reads ICOUNT instead, which stops during any exception.
 _READ_CCOUNT, _READ_ICOUNT = bytes.fromhex("20ea03203530"), bytes.fromhex("20ec03")  # The first has a XOR after it.
@@ -75,7 +75,7 @@ class Esp32S3(XtensaChip):
         distance = self._stand_in.symbols["trap"] - (start + _USER_VECTOR + 4)
         if not (code.startswith(_VECTOR_START, _USER_VECTOR) and clocks and distance >= -(1 << 17)):
             raise EdgeError(
-                "the emulator does not find the exception vectors at the start of the code, or does not find edge_cycles",
+                "the emulator does not find the exception vectors at the start of the code, or edge_cycles",
                 fix="take those parts of start.S and firmware.ld.j2 from the shipped board",
                 skippable=True,
             )

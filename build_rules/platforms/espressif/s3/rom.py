@@ -39,7 +39,7 @@ _WITHOUT_EFFECT = (
 
 class Rom:
     def __init__(self, cpu: Debugger, flash: bytes, mailbox: int) -> None:
-        """For each call, stand_in.S stores six arguments after `mailbox`, and then the routine's address in it."""
+        """For each call, c/entries.S stores six arguments after `mailbox`, and then the routine's address in it."""
         self.analogue: dict[tuple[int, int], int] = {}  # The last field written to each block and register.
         self._cpu, self._mailbox, self._settings = cpu, mailbox, RomSettings()
         self.flash = MappedFlash(cpu, flash, WINDOW.start, (FLASH_COMMAND, *_SPI1))

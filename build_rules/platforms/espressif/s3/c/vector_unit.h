@@ -1,6 +1,6 @@
 /* What the ESP32-S3's vector instructions do, by section 1.8 of its Technical Reference Manual. Where the model in
- * espressif/qemu (target/xtensa/translate_tie_esp32s3.c) differs, this follows the manual. That model saturates a sum one
- * short of the most negative number, and does not extend the sign in EE.LD.ACCX.IP.
+ * espressif/qemu (target/xtensa/translate_tie_esp32s3.c) differs, this follows the manual. That model saturates a sum
+ * one short of the most negative number, and does not extend the sign in EE.LD.ACCX.IP.
  *
  * This runs inside the emulator. So it reads whole words, and the common instructions neither call nor branch. */
 
@@ -19,7 +19,8 @@ typedef struct {
 
 /* Its operands have the roles of instructions.py. `step` is added to the address register `s` after an access. */
 struct instruction {
-    uint32_t operation, size, bytes, stores, immediate, *s, *step;
+    enum operation operation;
+    uint32_t size, bytes, stores, immediate, *s, *step;
     vector *u, *z, *x, *y;
 };
 

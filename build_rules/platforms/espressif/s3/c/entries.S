@@ -17,7 +17,7 @@
 #define RFWU .byte 0x00, 0x35, 0x00
 
     .section .rom, "ax"
-/* The handlers that the windowed ABI lays down for a frame that called with CALL8 (Xtensa ISA Reference Manual, 4.7.1). */
+/* The windowed ABI's handlers for a frame that called with CALL8 (Xtensa ISA Reference Manual, 4.7.1). */
     .org 0x80
     S32E(0, 9, -16); L32E(0, 1, -12); S32E(1, 9, -12); S32E(2, 9, -8); S32E(3, 9, -4)
     S32E(4, 0, -32); S32E(5, 0, -28); S32E(6, 0, -24); S32E(7, 0, -20)

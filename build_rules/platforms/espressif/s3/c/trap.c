@@ -1,5 +1,5 @@
-/* Handles an illegal instruction. If it is one of the ESP32-S3's vector instructions, this carries it out, and all those
- * that follow it. A trap takes QEMU many times as long as one of them. */
+/* Handles an illegal instruction. If it is one of the ESP32-S3's vector instructions, this carries it out, and all
+ * those that follow it. A trap takes QEMU many times as long as one of them. */
 #include <stdbool.h>
 #include <stdint.h>
 
