@@ -168,6 +168,7 @@ def _verify_model(tested: ModelUnderTest, max_ms: float | None, target_file: str
         "samples": count,
         "reference": source.about.reference,
         **msgspec.structs.asdict(against_source),
+        "source_accuracy": compare.measure(source.outputs, source.about.tensors, source).accuracy,
         "outputs": errors,
         "deployed": {"reference": expected.about.reference, "max_abs_error": against_deployed.max_abs_error},
         "instructions": inference.instructions,

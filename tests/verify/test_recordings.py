@@ -68,7 +68,9 @@ def test_gates_name_the_recordings_and_silence_gets_a_warning(project):
     project.write(
         "models/net.toml", f'source = "net.onnx"\nverify = {{min_hits = 1, max_false_triggers = 0}}\n{TABLES}'
     )
-    said = project.fails("verify:t")
+    said = project.fails("verify:t", "report:t")
+    page = (project / "build/t/report.html").read_text()
+    assert (page.count('<figure class="recording">'), page.count("✕ misses")) == (4, 2)
     assert "min_hits is 1, and the firmware reaches 0.5" in said
     assert "a false trigger in logs/idle/bump.csv" in said
     write_log(project, "shake/hard", 0.5)

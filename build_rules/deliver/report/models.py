@@ -84,6 +84,9 @@ class Model(Struct, frozen=True, kw_only=True):
             "min_cosine": self.measured.min_cosine,
             "max_abs_error": self.measured.max_abs_error,
         }
+        if counts := self.measured.triggers:
+            values["min_hits"] = counts.hits / (counts.hits + counts.misses) if counts.hits + counts.misses else None
+            values["max_false_triggers"] = counts.false
         figures = (Figure(key, value, getattr(self.gates, key)) for key, value in values.items())
         return [each for each in figures if each.value is not None or each.gate is not None]
 

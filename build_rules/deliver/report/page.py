@@ -14,7 +14,7 @@ from msgspec import Struct
 from build_rules.base.duration import milliseconds
 from build_rules.base.templates import environment
 from build_rules.base.text import printable
-from build_rules.deliver.report import treemap
+from build_rules.deliver.report import sketches, treemap
 from build_rules.deliver.report.lanes import lanes
 from build_rules.deliver.report.memory import Memory
 from build_rules.deliver.report.models import Model
@@ -41,6 +41,7 @@ def render(page: Page) -> str:
     jinja = environment(_TEMPLATES, n=_number, share=_share, css="{:.4%}".format, size=_size, ms=milliseconds)
     jinja = jinja.overlay(autoescape=True, finalize=_visible, keep_trailing_newline=False)
     jinja.globals |= {"tiles": treemap.tiles, "aspect": treemap.ASPECT, "ticks": _ticks}
+    jinja.globals |= {"features_picture": sketches.features_picture, "depths": sketches.depths}
     style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
     return jinja.get_template("page.html.j2").render(
         page=page,

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from build_rules.base.duration import Estimate
+from build_rules.base.recording import Recording
 from build_rules.deliver.report.confusion import Confusion
 
 
@@ -19,6 +20,16 @@ class LayerCost(Struct, frozen=True):
 class Deployed(Struct, frozen=True):
     reference: str
     max_abs_error: float | None
+
+
+class Triggers(Struct, frozen=True):
+    hits: int
+    misses: int
+    false: int
+
+
+class Load(Struct, frozen=True):
+    load: float | None
 
 
 class Measured(Struct, frozen=True):
@@ -40,6 +51,9 @@ class Measured(Struct, frozen=True):
     stack_bytes: int | None = None
     layers: list[LayerCost] = []
     confusion: Confusion | None = None
+    recordings: list[Recording] = []
+    triggers: Triggers | None = None
+    feed: Load | None = None
 
 
 class Stack(Struct, frozen=True):
