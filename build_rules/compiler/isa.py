@@ -64,8 +64,8 @@ ISAS: dict[str, Isa] = {
     ),
     "cortex-m55": Isa(
         saves_ram=True,
-        micro_kernels="build_rules.compiler.micro_kernels.cortex_m:choose",
-        c_support="cortex_m/support.c.j2",
+        micro_kernels="build_rules.compiler.micro_kernels.helium:choose",
+        c_support="helium/support.c.j2",
         costs=CORTEX_M4,
     ),
     "aarch64": Isa(),

@@ -1,0 +1,20 @@
+"""Micro-kernels for Helium, the vector unit of a Cortex-M55, M85 or M52. It has eight registers of 16 bytes.
+
+The instructions' operands and ranges are those of the Armv8-M Architecture Reference Manual (DDI 0553), chapter C2.
+"""
+
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, Operands
+from build_rules.compiler.kernels.geometry import Geometry
+from build_rules.compiler.micro_kernels import cortex_m
+from build_rules.compiler.micro_kernels.helium.base import suits
+from build_rules.compiler.micro_kernels.helium.dots import Dots
+from build_rules.compiler.micro_kernels.helium.lanes import Lanes
+
+
+def choose(geometry: Geometry, operands: Operands) -> type[MicroKernel]:
+    """These cores also have the DSP extension, whose micro-kernels take the other layers."""
+    if suits(operands) and not geometry.is_depthwise:
+        return Dots
+    if suits(operands) and geometry.channels == 1 and not geometry.channels_first:
+        return Lanes
+    return cortex_m.choose(geometry, operands)
