@@ -1,0 +1,115 @@
+"""The sum of two int8 tensors, as one linear function of their elements.
+
+TFLite Micro rounds five times, but its result is nearly always `(a * A + b * B + C) >> bits` for some integers. There
+are only 65,536 pairs of elements, so this module tries them all. If no integers fit, the layer keeps its scalar kernel.
+"""
+
+import math
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from build_rules.compiler.graph import Add, Array, Layer, Subtract
+from build_rules.compiler.integers import Multiplier
+from build_rules.compiler.isa import Isa
+from build_rules.compiler.kernels.banded.nest import Nest, address, buffer
+from build_rules.compiler.kernels.elementwise import ADD_FRACTION_BITS
+from build_rules.compiler.kernels.kernel import CFunction, Kernel
+from build_rules.compiler.micro_kernels.pie.listing import Constants, Listing
+from build_rules.compiler.micro_kernels.pie.scaling import (
+    FOR_CONSTANTS,
+    LOW,
+    SIGN,
+    UNUSED,
+    bound_rows,
+    store_high_bytes,
+)
+
+# Added to the factors, in parts of 2^25, until some pair of them fits. Larger factors take ties away from zero.
+_NUDGES = (0, 1, -1, 4, -4, 16, -16)
+_FEWEST_BITS = 16  # The first SRCMB shifts by this many.
+
+
+class _Linear(NamedTuple):
+    """`(a * factors[0] + b * factors[1] - 128 * factors[2]) >> bits`. Each factor is the sum of two signed halves."""
+
+    factors: tuple[int, int, int]
+    bits: int
+
+
+def add(operator: Add | Subtract, layer: Layer, isa: Isa) -> Kernel:
+    function, nest, count = add_function(layer), Nest(), layer.outputs[0].elements
+    assert function
+    tensors = [buffer(name, "int8", count) for name in ("a", "b", "y")]
+    nest.call(function, *map(address, tensors), count)
+    return Kernel(type(operator).__name__.lower(), nest.function(tensors), c_functions=(function,), overwrites=(0, 1))
+
+
+def add_function(layer: Layer) -> CFunction | None:
+    """A function of both inputs, the output and their length. None if the layer broadcasts, or has no linear form."""
+    operator, values = layer.operator, (*layer.inputs, *layer.outputs)
+    assert isinstance(operator, Add | Subtract)
+    if any(value.dtype != "int8" or value.elements != values[-1].elements for value in values):
+        return None
+    bounds, units = (int(operator.clamp[0]), int(operator.clamp[1])), tuple((x.scale, x.zero_point) for x in values)
+    if not (linear := _linear(units, 1 if isinstance(operator, Add) else -1, bounds)):
+        return None
+    highs = [(factor + 2**15) >> 16 for factor in linear.factors]
+    lows = [factor - (high << 16) for factor, high in zip(linear.factors, highs, strict=True)]
+    rows = (-(2**15), *lows, *highs, *bound_rows(bounds).values())
+    form = {"rows": rows, "bounds": bounds} | linear._asdict()
+    return CFunction.of("pie/add", form | _listing(len(rows) - 1, bounds), writes=(2,))
+
+
+def _listing(rows: int, bounds: tuple[int, int]) -> dict[str, tuple[str, ...]]:
+    """Each byte becomes the upper half of an int16, so QACC has 256 times the function. SIGN stands for the -128."""
+    code = Listing()
+    code.add("ee.vld.128.ip", SIGN, "w", 16)
+    with code.loop("count"):
+        constants = Constants(code, "w", rows, FOR_CONSTANTS, back=rows)
+        constants.prepare()
+        for register, pointer in enumerate("ab"):
+            code.add("ee.vld.l.64.ip", UNUSED, pointer, 8)
+            code.add("ee.zero.q", register)
+            code.add("ee.vzip.8", register, UNUSED)
+        code.add("ee.zero.qacc")
+        for result, shift in ((UNUSED, "sixteen"), (LOW, "shift")):
+            for register in (0, 1, SIGN):
+                constants.multiply(register)
+            code.add("ee.srcmb.s16.qacc", result, shift)
+        store_high_bytes(code, constants, bounds, 8)
+    return code.values()
+
+
+@lru_cache(maxsize=256)
+def _linear(units: tuple[tuple[float, int], ...], sign: int, bounds: tuple[int, int]) -> _Linear | None:
+    """`units` are the scale and the zero point of each input, and of the output."""
+    gains = units[0][0] / units[2][0], sign * units[1][0] / units[2][0]
+    bits = math.floor(math.log2(0.99 * 2**31 / (abs(gains[0]) + abs(gains[1]) + 2)))  # So every factor fits an int32.
+    if bits < _FEWEST_BITS:
+        return None
+    a, b = np.arange(-128, 128)[:, None], np.arange(-128, 128)
+    outputs = _as_tflite_micro(a, b, units, sign).clip(*bounds)
+    for nudges in sorted(product(_NUDGES, repeat=2), key=lambda pair: max(map(abs, pair))):
+        first, second = (round(gain * 2**bits * (1 + x / 2**25)) for gain, x in zip(gains, nudges, strict=True))
+        least = (outputs << bits) - a * first - b * second  # For each pair, the least constant that gives its output.
+        above, below = least[outputs > bounds[0]], least[outputs < bounds[1]] + 2**bits
+        if above.size and below.size and -128 * (third := int(-above.max() // 128)) < below.min():
+            return _Linear((first, second, third), bits) if abs(third) < 2**31 - 2**15 else None
+    return None
+
+
+def _as_tflite_micro(a: Array, b: Array, units: tuple[tuple[float, int], ...], sign: int) -> Array:
+    """As `sum_of` in kernels/elementwise.py, before the clamp."""
+    (first, first_zero), (second, second_zero), (scale, zero) = units
+    gain = 2**ADD_FRACTION_BITS
+    common = 2 * max(first, second) / gain
+    total = _scaled((a - first_zero) * gain, first / gain / common)
+    total = total + sign * _scaled((b - second_zero) * gain, second / gain / common)
+    return _scaled(total, common / scale, zero)
+
+
+def _scaled(values: Array, factor: float, zero: int = 0) -> Array:
+    return np.asarray(Multiplier.of(factor).times(cast(int, values)) + zero)  # Its arithmetic also suits arrays.
