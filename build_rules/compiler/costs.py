@@ -20,5 +20,6 @@ ESP32 = Costs(branch_stall=3, float_latency=4, flash_byte_cycles=16)
 ESP32_S3 = Costs(branch_stall=2, float_latency=4, flash_byte_cycles=16)
 ESP32_C3 = Costs(branch_stall=2, flash_byte_cycles=16)
 K210 = Costs(float_latency=5)  # It predicts its branches.
+CORTEX_M0 = Costs(loop_cycles=1.4, branch_stall=1, flash_byte_cycles=7)  # The flash is an RP2040's.
 CORTEX_M4 = Costs(branch_stall=2, float_latency=3)  # Its flash is on the chip.
 UNKNOWN = Costs()

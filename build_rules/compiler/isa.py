@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from build_rules.base.dotted import Dotted
 from build_rules.base.errors import EdgeError
-from build_rules.compiler.costs import CORTEX_M4, ESP32, ESP32_C3, ESP32_S3, K210, UNKNOWN, Costs
+from build_rules.compiler.costs import CORTEX_M0, CORTEX_M4, ESP32, ESP32_C3, ESP32_S3, K210, UNKNOWN, Costs
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,16 @@ ISAS: dict[str, Isa] = {
         cached_bytes=10 << 10, saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2", costs=ESP32_C3
     ),
     "riscv64": Isa(saves_ram=True, micro_kernels=_RISCV, c_support="riscv/support.c.j2", costs=K210),
+    # The RP2040's flash cache has 16 KB, which the weights share with the code.
+    "cortex-m0": Isa(
+        registers=5,
+        loads_signed_bytes=False,
+        cached_bytes=10 << 10,
+        saves_ram=True,
+        micro_kernels="build_rules.compiler.micro_kernels.cortex_m0:choose",
+        c_support="cortex_m0/support.c.j2",
+        costs=CORTEX_M0,
+    ),
     "cortex-m4": Isa(
         saves_ram=True,
         micro_kernels="build_rules.compiler.micro_kernels.cortex_m:choose",

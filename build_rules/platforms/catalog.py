@@ -14,7 +14,7 @@ from build_rules.platforms.espressif.s3.stand_in import StandIn
 from build_rules.project.board import Board
 from build_rules.tools.built_tools import BuiltTool, InstructionCounter, QemuMeter
 from build_rules.tools.programs import Package, Program, SharedLibrary
-from build_rules.tools.sysroot import CORTEX_M4F, RV32IMC, Sysroot
+from build_rules.tools.sysroot import CORTEX_M0, CORTEX_M4F, RV32IMC, Sysroot
 
 Entry = TypeVar("Entry")
 
@@ -102,6 +102,7 @@ TOOLCHAINS: dict[str, Toolchain | Sysroot] = {
         binutils="riscv64-unknown-elf-",
     ),
     "zig-rv32imc": Sysroot("rv32imc", RV32IMC),
+    "zig-cortex-m0": Sysroot("cortex-m0", CORTEX_M0),
     "zig-cortex-m4f": Sysroot("cortex-m4f", CORTEX_M4F),
 }
 FLASHERS = {
@@ -132,6 +133,16 @@ FLASHERS = {
         virtual_chip="build_rules.platforms.cortex_m.virtual_drive:page_of",
         chip_keys=("mbed_id",),
         virtual_port="build_rules.platforms.cortex_m.virtual_drive:serve",
+    ),
+    "uf2": Flasher(
+        tools=(),
+        parts={"blocks": "firmware.uf2"},
+        pack="build_rules.platforms.cortex_m.uf2.image:make_image",
+        write="build_rules.platforms.cortex_m.uf2.bootloader:write",
+        as_written="build_rules.platforms.devices.image:Image.flash_contents",
+        virtual_chip="build_rules.platforms.cortex_m.uf2.virtual_bootloader:Bootloader",
+        chip_keys=("uf2_family", "uf2_board_id"),
+        virtual_port="build_rules.platforms.cortex_m.uf2.virtual_bootloader:Bootloader.serve",
     ),
     "mps3": Flasher(
         tools=(),
@@ -187,7 +198,19 @@ EMULATORS = {
         processor="build_rules.platforms.timing.processors:STM32F4",
         extra_ram=_EXTERNAL_RAM_OF_CORTEX_M,
     ),
-    # The core alone, for a chip whose peripherals have no model.
+    "unicorn-rp2040": Emulator(
+        tools=(InstructionCounter(),),
+        boot="build_rules.platforms.cortex_m.rp2040:boot",
+        processor="build_rules.platforms.timing.processors:RP2040",
+        extra_ram=_EXTERNAL_RAM_OF_CORTEX_M,
+    ),
+    # The cores alone, for a chip whose peripherals have no model.
+    "unicorn-cortex-m0": Emulator(
+        tools=(InstructionCounter(),),
+        boot="build_rules.platforms.cortex_m.emulator:boot_m0",
+        processor="build_rules.platforms.timing.processors:CORTEX_M0_PLUS",
+        extra_ram=_EXTERNAL_RAM_OF_CORTEX_M,
+    ),
     "unicorn-cortex-m4": Emulator(
         tools=(InstructionCounter(),),
         boot="build_rules.platforms.cortex_m.emulator:boot",

@@ -46,6 +46,9 @@ class Chip(Struct, frozen=True, forbid_unknown_fields=True):
     flash_mode: str | None = None
     flash_mhz: int | None = None  # The flash clock that the image's header tells the ROM to use.
     mbed_id: str | None = None  # The four characters by which MBED.HTM, on the debug probe's drive, names the board.
+    uf2_family: int | None = None  # The id without which its bootloader ignores a block of a UF2 file.
+    uf2_board_id: str | None = None  # The Board-ID in INFO_UF2.TXT, on its bootloader's drive.
+    cycle_counter: int | None = None  # A register that counts cycles, for an emulator of the core alone.
     psram: bool = False  # Whether modules with this chip can have PSRAM. Only an SDK's build can use it.
     psram_bytes: int = 0x400000  # How much of it can be mapped: ESP-IDF 5.5.1, esp_system/ld/esp32/memory.ld.in.
 
@@ -57,6 +60,7 @@ class Wiring(Struct, frozen=True, forbid_unknown_fields=True):
     reset: tuple[Literal["", "dtr", "rts", "dtr rts", "break"], ...] = ("rts", "")
     usb_vendor: int | None = None  # The bridge's USB vendor id, if it is not one of the usual serial bridges.
     twin_port: int | None = None  # If the bridge has several serial ports: the index of the one that leads to the chip.
+    on_chip_usb: bool = False  # There is no bridge, so the port goes when the chip restarts. `reset` is not used.
     boot_seconds: int = 0  # How long the board takes to load the firmware, if it is slow.
 
 

@@ -45,6 +45,13 @@ CORTEX_M4F = Core(
     ("libc/machine/arm", "libm/machine/arm"),
     ("arm_acle.h",),
 )
+CORTEX_M0 = Core(
+    "thumbv6m-none-eabi",
+    ("-mcpu=cortex-m0plus", "-mfloat-abi=soft"),
+    ("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m0plus"),
+    CORTEX_M4F.parts,
+    CORTEX_M4F.intrinsics,
+)
 
 
 class Sysroot(BuiltTool):

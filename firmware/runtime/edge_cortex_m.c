@@ -6,7 +6,7 @@
 
 #include "edge_cortex_m.h"
 
-#define FAULT_STACK_BYTES 256
+#define FAULT_STACK_BYTES 384
 #define TEXT(number) #number
 #define TEXT_OF(macro) TEXT(macro)
 

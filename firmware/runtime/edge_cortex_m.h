@@ -18,6 +18,16 @@
 #define DWT_CTRL_CYCCNTENA BIT(0)
 #define DWT_CYCCNT REG(0xE0001004)
 
+#define SYSTICK_CTRL REG(0xE000E010)
+#define SYSTICK_CTRL_ENABLE BIT(0)
+#define SYSTICK_CTRL_CLKSOURCE BIT(2) /* The CPU's clock. */
+#define SYSTICK_LOAD REG(0xE000E014)
+#define SYSTICK_VAL REG(0xE000E018)
+#define SYSTICK_PERIOD BIT(24) /* The longest. */
+
+#define NVIC_ISER REG(0xE000E100)
+#define NVIC_ICER REG(0xE000E180)
+
 #define SCB_VTOR REG(0xE000ED08)
 #define SCB_CFSR REG(0xE000ED28)
 #define SCB_CFSR_MMARVALID BIT(7)
@@ -46,6 +56,11 @@ extern char edge_stack[], __stack_top[];
 /* Makes a change to the core's settings apply to the next instruction. */
 static inline void synchronise(void) {
     __asm__ volatile("dsb\n isb" ::: "memory");
+}
+
+static inline void wait_for(volatile uint32_t *reg, uint32_t field, uint32_t value) {
+    while ((*reg & field) != value) {
+    }
 }
 
 /* Sets one region of the MPU of an Armv6-M or Armv7-M. */

@@ -1,4 +1,4 @@
-"""A Cortex-M core in Unicorn, with the system registers that firmware needs: the cycle counter and the fault status.
+"""A Cortex-M core in Unicorn, with the system registers that firmware needs: the cycle counters and the fault status.
 
 Addresses and bits are from Arm's CMSIS 6, Core/Include/core_cm4.h. Interrupts and the MPU are not modelled.
 """
@@ -15,6 +15,7 @@ R0, R1, SP, LR = (getattr(registers, f"UC_ARM_REG_{name}") for name in ("R0", "R
 _FRAME = tuple(getattr(registers, f"UC_ARM_REG_{name}") for name in ("R0", "R1", "R2", "R3", "R12", "LR"))
 _SYSTEM = range(0xE0000000, 0xE0010000)
 _DWT_CTRL, _CYCCNT, _CFSR, _BFAR, _DEMCR = 0xE0001000, 0xE0001004, 0xE000ED28, 0xE000ED38, 0xE000EDFC
+_SYSTICK_CTRL, _SYSTICK_LOAD, _SYSTICK_VAL, _COUNTS_CYCLES = 0xE000E010, 0xE000E014, 0xE000E018, 0b101
 _CYCCNTENA, _TRCENA = 1 << 0, 1 << 24
 _HARD_FAULT = 3
 
@@ -34,17 +35,18 @@ class Fault:
 
 
 class Core(UnicornCore):
-    """`flash` starts with the vector table."""
+    """A Cortex-M4, or an M0, which has the instructions of an M0+. `vectors` is the table's offset in the flash."""
 
-    def __init__(self, flash: range, contents: bytes) -> None:
+    def __init__(self, flash: range, contents: bytes, vectors: int, *, is_m0: bool) -> None:
         uc = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
-        uc.ctl_set_cpu_model(registers.UC_CPU_ARM_CORTEX_M4)
-        super().__init__(uc, "thumb", flash, contents)
-        self._vectors: tuple[int, ...] = struct.unpack_from("<4I", contents)
+        uc.ctl_set_cpu_model(registers.UC_CPU_ARM_CORTEX_M0 if is_m0 else registers.UC_CPU_ARM_CORTEX_M4)
+        super().__init__(uc, "armv6m" if is_m0 else "thumb", flash, contents)
+        self._is_m0 = is_m0
+        self._vectors: tuple[int, ...] = struct.unpack_from("<4I", contents, vectors)
         self[SP], self.pc = self._vectors[0], self._vectors[1] & ~1
         self._fault: Fault | None = None
         self._system: dict[int, int] = {}
-        self._counter_origin = 0
+        self._counter_origin = self._tick_origin = 0
         self.in_handler = False
         self.map_registers(_SYSTEM, self._load, self._store)
         uc.hook_add(unicorn.UC_HOOK_INTR, self._raised)
@@ -63,13 +65,15 @@ class Core(UnicornCore):
             paused_at = self._execute(self.pc | 1, instructions)
         except unicorn.UcError:
             self._note(Fault(_UNDEFINED if self[registers.UC_ARM_REG_XPSR] & _THUMB_STATE else _NOT_THUMB))
+        if self._counter.illegal_at:
+            self._note(Fault(_UNDEFINED), self._counter.illegal_at)
         if self._fault is None:
             self.pc, self.asleep = paused_at, not paused_at
         return self._fault
 
     def enter_handler(self, fault: Fault) -> bool:
         """Do what the hardware does on a HardFault, unless the stack has no room for that."""
-        frame = struct.pack("<8I", *map(self.__getitem__, _FRAME), self.pc, _THUMB_STATE)
+        frame = struct.pack("<8I", *map(self.__getitem__, _FRAME), self.pc, _THUMB_STATE * (fault.status != _NOT_THUMB))
         stack = self[SP] - len(frame) & 0xFFFFFFF8
         try:
             self.write(stack, frame)
@@ -81,14 +85,18 @@ class Core(UnicornCore):
         return True
 
     def _load(self, address: int) -> int:
-        if address == _CYCCNT and self._system.get(_DEMCR, 0) & _TRCENA and self._system.get(_DWT_CTRL, 0) & _CYCCNTENA:
-            return self.instructions - self._counter_origin & 0xFFFFFFFF
+        if address == _CYCCNT and self._load(_DEMCR) & _TRCENA and self._load(_DWT_CTRL) & _CYCCNTENA:
+            return 0 if self._is_m0 else self.instructions - self._counter_origin & 0xFFFFFFFF
+        if address == _SYSTICK_VAL and self._load(_SYSTICK_CTRL) & _COUNTS_CYCLES == _COUNTS_CYCLES:
+            return (self._tick_origin - self.instructions) % ((self._load(_SYSTICK_LOAD) & 0xFFFFFF) + 1)
         return self._system.get(address, 0)
 
     def _store(self, address: int, value: int) -> None:
         self._system[address] = value
         if address == _CYCCNT:
             self._counter_origin = self.instructions - value
+        elif address == _SYSTICK_VAL:
+            self._tick_origin = self.instructions
 
     def _note(self, fault: Fault, pc: int | None = None) -> None:
         if self._fault is None:

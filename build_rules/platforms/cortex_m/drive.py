@@ -55,16 +55,21 @@ def find(mbed_id: str, drives: list[Path]) -> Path:
     """Return the only drive that belongs to a board with this id."""
     probes = {drive: match[1] for drive in drives if (match := _BOARD_ID.search(text_of(drive / PAGE)))}
     ours = [drive for drive, found in probes.items() if found.lower() == mbed_id.lower()]
-    if len(ours) == 1:
-        return ours[0]
-    if ours:
-        fix = "unplug the other boards, or unmount their drives"
-        raise EdgeError("several drives could be the board's", details=list(map(str, ours)), fix=fix)
-    raise EdgeError(
+    if_none = EdgeError(
         f"no drive of a board with the id {mbed_id} is mounted",
         details=[f"{drive} belongs to a board with the id {found}" for drive, found in probes.items()],
         fix="plug the board in, and mount its drive (on Linux, `udisksctl mount -b /dev/sdX`), or use --port virtual",
     )
+    return only(ours, if_none)
+
+
+def only(drives: list[Path], if_none: EdgeError) -> Path:
+    if len(drives) > 1:
+        fix = "unplug the other boards, or unmount their drives"
+        raise EdgeError("several drives could be the board's", details=list(map(str, drives)), fix=fix)
+    if not drives:
+        raise if_none
+    return drives[0]
 
 
 def _has_remounted(copy: Path) -> bool:

@@ -14,7 +14,7 @@ from build_rules.platforms.devices.link import CONSOLE_MARK, STALE_RAM
 from build_rules.platforms.devices.unicorn_chip import UnicornChip
 from build_rules.platforms.devices.unicorn_core import GRAIN, READ_WRITE
 from build_rules.platforms.timing.meter import Meter
-from build_rules.project.board import Board, Region
+from build_rules.project.board import Board, Chip, Region
 
 _PERIPHERALS = range(0x40000000, 0x60000000)  # As in every Cortex-M's memory map.
 # Nothing is mapped at the console's two routines, and so each call of them comes to Python.
@@ -25,15 +25,16 @@ class Peripherals:
     """Registers that are plain memory. A chip's model extends this."""
 
     polls_for_input = False
+    vectors = 0  # Where in the flash the vector table lies.
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, chip: Chip) -> None:
         self.incoming: deque[int] = deque()
         self.outgoing = bytearray()
-        self._core = core
+        self._core, self._cycle_counter = core, chip.cycle_counter
         self._values: dict[int, int] = {}
 
     def load(self, address: int) -> int:
-        return self._values.get(address, 0)
+        return self._core.instructions & 0xFFFFFFFF if address == self._cycle_counter else self._values.get(address, 0)
 
     def store(self, address: int, value: int) -> None:
         self._values[address] = value
@@ -43,17 +44,26 @@ class CortexM(UnicornChip):
     core: Core
 
     def __init__(
-        self, flash: bytes, board: Board, model: type[Peripherals], *, exact_uart: bool, meter: Meter | None
+        self,
+        flash: bytes,
+        board: Board,
+        model: type[Peripherals],
+        meter: Meter | None,
+        *,
+        exact_uart: bool = False,
+        is_m0: bool = False,
     ) -> None:
         code = _pages(flash_of(board))
         contents = bytearray(flash[: len(code)].ljust(len(code), ERASED))
-        if (reset := int.from_bytes(contents[4:8], "little")) not in code or not reset & 1:
+        if (
+            reset := int.from_bytes(contents[model.vectors + 4 : model.vectors + 8], "little")
+        ) not in code or not reset & 1:
             raise cannot_boot("its flash does not start with a vector table")
         # The firmware's reset code copies the console's table from the flash.
         if not exact_uart and (mark := contents.rfind(CONSOLE_MARK)) >= 0:
             struct.pack_into("<II", contents, mark + len(CONSOLE_MARK), _READ | 1, _WRITE | 1)
-        core = Core(code, bytes(contents))
-        self.peripherals = model(core)
+        core = Core(code, bytes(contents), model.vectors, is_m0=is_m0)
+        self.peripherals = model(core, board.chip)
         super().__init__(core, self.peripherals.incoming, self.peripherals.outgoing, meter)
         core.map_registers(_PERIPHERALS, self.peripherals.load, self.peripherals.store)
         for region in (region for region in board.regions if region.flash_offset is None):
@@ -96,4 +106,10 @@ def boot(
     flash: bytes, board: Board, *, exact_uart: bool, meter: Meter | None = None
 ) -> AbstractContextManager[CortexM]:
     """Start a chip whose UART has no model, so that its driver never runs."""
-    return nullcontext(CortexM(flash, board, Peripherals, exact_uart=False, meter=meter))
+    return nullcontext(CortexM(flash, board, Peripherals, meter))
+
+
+def boot_m0(
+    flash: bytes, board: Board, *, exact_uart: bool, meter: Meter | None = None
+) -> AbstractContextManager[CortexM]:
+    return nullcontext(CortexM(flash, board, Peripherals, meter, is_m0=True))

@@ -23,8 +23,13 @@ def flash_of(board: Board) -> Region:
 
 
 def make_image(*, elf: Path, memory: Path, whole: Path, manifest: Path, board: Board, flash_size: int) -> Result:
-    """Put each section at its load address, which for initialised variables is their copy in flash."""
     require_room(memory)
+    whole.write_bytes(data := flash_contents(elf, board, flash_size))
+    return describe(elf, manifest, (Part(whole.name, 0, len(data)),))
+
+
+def flash_contents(elf: Path, board: Board, flash_size: int) -> bytes:
+    """Put each section at its load address, which for initialised variables is their copy in flash."""
     flash, data = flash_of(board), bytearray()
     segments = list(ELFFile(io.BytesIO(elf.read_bytes())).iter_segments("PT_LOAD"))
     for section in (section for section in elf_file.sections(elf) if section.data):
@@ -35,5 +40,4 @@ def make_image(*, elf: Path, memory: Path, whole: Path, manifest: Path, board: B
             raise EdgeError(f"section {section.name} has contents that are not stored in the flash", fix=fix)
         data = data.ljust(offset, ERASED)
         data[offset : offset + section.size] = section.data
-    whole.write_bytes(data)
-    return describe(elf, manifest, (Part(whole.name, 0, len(data)),))
+    return bytes(data)

@@ -103,4 +103,4 @@ class Stm32F4(Peripherals):
 def boot(
     flash: bytes, board: Board, *, exact_uart: bool, meter: Meter | None = None
 ) -> AbstractContextManager[CortexM]:
-    return nullcontext(CortexM(flash, board, Stm32F4, exact_uart=exact_uart, meter=meter))
+    return nullcontext(CortexM(flash, board, Stm32F4, meter, exact_uart=exact_uart))

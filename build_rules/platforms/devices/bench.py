@@ -1,6 +1,7 @@
 """Writes and starts a firmware through a port, which leads either to a real board or to a virtual chip."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -9,19 +10,22 @@ from typing import cast
 from build_rules.base import dotted
 from build_rules.base.errors import EdgeError
 from build_rules.platforms import catalog
-from build_rules.platforms.devices import ports
+from build_rules.platforms.devices import ports, usb
 from build_rules.platforms.devices.image import ERASED, Image
 from build_rules.platforms.devices.link import EmulatorLink, Link, Say
 from build_rules.platforms.timing.meter import Meter
 from build_rules.project.board import Board, Hardware
+
+_RESTART_BAUD = 2400  # As in firmware/boards/pico/serial.c.
+_DISCONNECT_SECONDS = 1.0  # Until the system has surely noticed that a port has gone.
 
 
 def write_image(image: Image, hardware: Hardware, port: str, say: Say) -> None:
     flasher = catalog.flasher(hardware.board)
     write = dotted.load(flasher.write)
     if port != ports.VIRTUAL:
-        with ports.open_port(port, hardware.baud):
-            pass  # If the port cannot be opened, open_port explains why better than the flasher would.
+        if port != ports.BOOTLOADER:
+            _require_port(port, hardware)
         write(image, hardware, port, say)
         return
     if flasher.virtual_chip is None:
@@ -64,10 +68,23 @@ def start(hardware: Hardware, port: str, *, exact_uart: bool = False) -> Iterato
     if port == ports.VIRTUAL:
         with boot(virtual_flash(hardware), hardware.board, exact_uart=exact_uart) as link:
             yield link
+    elif hardware.wiring.on_chip_usb:
+        _require_port(port, hardware)
+        usb.track(port)
+        ports.signal_with_baud(port, _RESTART_BAUD)
+        time.sleep(_DISCONNECT_SECONDS)
+        with ports.open_port(usb.wait_for(port), hardware.baud, dtr=True) as serial_link:
+            yield serial_link  # The firmware has kept its output for us.
     else:
         with ports.open_port(port, hardware.baud) as serial_link:
             serial_link.restart(hardware.wiring)
             yield serial_link
+
+
+def _require_port(port: str, hardware: Hardware) -> None:
+    """If the port cannot be opened, open_port explains why better than the next step would."""
+    with ports.open_port(port, hardware.baud):
+        pass
 
 
 def _stored(file: Path) -> bytes:

@@ -216,7 +216,7 @@ def open_device(
             yield device
         return
 
-    with ports.open_port(port, hardware.baud) as link:
+    with ports.open_port(port, hardware.baud, dtr=hardware.wiring.on_chip_usb) as link:
         client = _client(link, image, hardware, patience)
         try:
             greeting = client.hello(image.build_id, _PROBE_SECONDS)

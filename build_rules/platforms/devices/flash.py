@@ -27,7 +27,7 @@ def flash(
     has_banner: bool = True,
 ) -> None:
     image = Image.among(files)
-    port = ports.choose(port, say, hardware.wiring.twin_port, hardware.wiring.usb_vendor)
+    port = ports.choose_to_flash(port, say, hardware.wiring)
     virtual = port == ports.VIRTUAL
     say(f"flashing build {image.build_id} to {'a virtual chip' if virtual else port}")
     bench.write_image(image, hardware, port, say)

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 
 import serial
 from esp_pylib import serial_reset
@@ -16,11 +17,14 @@ from build_rules.platforms.devices.link import Say
 from build_rules.project.board import Wiring
 
 VIRTUAL = "virtual"
+BOOTLOADER = "the bootloader"  # Stands for a board that has no port until it is flashed.
 
 # The USB vendor ids of the serial bridges on development boards: Silicon Labs, WCH, FTDI, Prolific and Espressif.
 _BRIDGE_VENDORS = {0x10C4, 0x1A86, 0x0403, 0x067B, 0x303A}
 _POLL_SECONDS = 0.02
 _RESET_SECONDS = 0.1
+# pyserial lets these through, and they are no OSErrors.
+_TERMINAL_ERRORS: tuple[type[Exception], ...] = () if os.name == "nt" else (import_module("termios").error,)
 
 _PLUG_IN = "plug the board in with a cable that carries data (in WSL, attach it with usbipd), or use --port virtual"
 _BUSY = ("the port is busy", "close the monitor or the IDE that has it open")
@@ -63,6 +67,14 @@ def choose(given: str | None, say: Say, twin_port: int | None = None, vendor: in
     )
 
 
+def choose_to_flash(given: str | None, say: Say, wiring: Wiring) -> str:
+    """A chip that makes its own port has none while it is in its bootloader."""
+    is_named = given or os.environ.get("DOIT_EDGE_PORT")
+    if wiring.on_chip_usb and not is_named and not usb.ports_of(wiring.usb_vendor):
+        return BOOTLOADER
+    return choose(given, say, wiring.twin_port, wiring.usb_vendor)
+
+
 class SerialLink:
     """A Link over a serial port."""
 
@@ -91,7 +103,7 @@ class SerialLink:
 
     def restart(self, wiring: Wiring) -> None:
         """Reset the chip with a break, or with the DTR and RTS lines, in the sequence that the board's wiring needs."""
-        with suppress(OSError):  # Some ports have no DTR or RTS.
+        with suppress(OSError, *_TERMINAL_ERRORS):  # Some ports have no DTR, RTS or break.
             if wiring.reset == Wiring().reset and _has_flow_control(self._name):
                 self._port.reset_input_buffer()
                 serial_reset.hard_reset(self._port, flow_control=True)
@@ -116,18 +128,27 @@ class SerialLink:
 
 
 @contextmanager
-def open_port(name: str, baud: int) -> Iterator[SerialLink]:
-    """Open a device or a pyserial URL. The board may reset as the port opens, although we do not ask it to."""
+def open_port(name: str, baud: int, *, dtr: bool = False) -> Iterator[SerialLink]:
+    """Open a device or a pyserial URL. The board may reset as the port opens, although we do not ask it to.
+
+    A chip's own USB port sends nothing without `dtr`.
+    """
     try:
         port = serial.serial_for_url(
             usb.current_name(name), baud, timeout=_POLL_SECONDS, exclusive=True, do_not_open=True
         )
-        port.dtr, port.rts = _has_flow_control(name), False
+        port.dtr, port.rts = dtr or _has_flow_control(name), False
         port.open()
     except (OSError, ValueError) as error:
         raise _cannot_open(name, error) from None
     with port:
         yield SerialLink(port, name)
+
+
+def signal_with_baud(name: str, baud: int) -> None:
+    """Give an order to a chip's own USB port, by choosing a baud rate. The port goes at once, even while it opens."""
+    with suppress(EdgeError, *_TERMINAL_ERRORS), open_port(name, baud):
+        pass
 
 
 def _has_flow_control(name: str) -> bool:

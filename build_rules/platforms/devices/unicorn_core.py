@@ -27,6 +27,7 @@ class _Counter(ctypes.Structure):
         ("known", ctypes.c_void_p),
         ("meter", ctypes.c_void_p),
         ("block_end", ctypes.c_uint32),
+        ("illegal_at", ctypes.c_uint32),
         ("read_register", ctypes.c_void_p),
         ("write_register", ctypes.c_void_p),
     )
@@ -35,7 +36,7 @@ class _Counter(ctypes.Structure):
 class UnicornCore:
     """Only the instructions in `code` count, and that memory cannot be written by the program.
 
-    `encoding` is "riscv" or "thumb", and selects the hooks of tools/c/counter.c.
+    `encoding` is "riscv", "thumb" or "armv6m", and selects the hooks of tools/c/counter.c.
     """
 
     def __init__(self, uc: unicorn.Uc, encoding: str, code: range, contents: bytes) -> None:
@@ -117,6 +118,7 @@ class UnicornCore:
 
     def _execute(self, start: int, instructions: int) -> int:
         """Run about this many instructions. Return the address at which to go on, or 0 if something else ended it."""
-        self._counter.paused_at, self._counter.limit = 0, self.instructions + instructions
+        self._counter.paused_at = self._counter.illegal_at = 0
+        self._counter.limit = self.instructions + instructions
         self._uc.emu_start(start, 0)
         return int(self._counter.paused_at)

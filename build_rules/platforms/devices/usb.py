@@ -21,6 +21,10 @@ def serial_ports() -> list[ListPortInfo]:
     return sorted(found, key=lambda port: (len(port.device), port.device))
 
 
+def ports_of(vendor: int | None) -> list[ListPortInfo]:
+    return [port for port in serial_ports() if port.vid == vendor]
+
+
 def find(name: str) -> ListPortInfo | None:
     """Return the USB device that a port name stands for, or None for any other kind of port."""
     if name in _tracked:
@@ -39,6 +43,17 @@ def track(name: str) -> None:
     """From now on, let `name` stand for the device that has this name now, even if the system renames that device."""
     if port := find(name):
         _tracked[name] = port
+
+
+def track_newcomer(name: str, vendor: int | None, known: list[ListPortInfo]) -> bool:
+    """Wait for a port of this vendor that is not among `known`. If one comes, let `name` stand for it from now on."""
+    deadline = time.monotonic() + _RECONNECT_SECONDS
+    while not (new := [port for port in ports_of(vendor) if _identity(port) not in map(_identity, known)]):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    _tracked[name] = new[0]
+    return True
 
 
 def current_name(name: str) -> str:

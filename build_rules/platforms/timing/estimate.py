@@ -21,6 +21,8 @@ class Estimator:
         cache, speed = self.processor.cache, self.speed
         if cache and cache.wait_state_mhz:
             return work.misses * ((speed.cpu_mhz - 1) // cache.wait_state_mhz) / speed.cpu_mhz
+        if cache and cache.miss_cycles:
+            return work.misses * cache.miss_cycles / speed.cpu_mhz
         if not (cache and cache.clocks and speed.flash_mhz):
             return 0
         mhz = speed.flash_mhz * min(speed.cpu_mhz / cache.bus_mhz, 1)

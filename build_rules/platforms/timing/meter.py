@@ -119,7 +119,8 @@ class Meter:
         settings = {"code": start, "code_bytes": len(code), "layer_times": self.layer_times.start, "layers": layers}
         settings |= {"predicts": processor.predicts, "fetch_bytes": processor.fetch_bytes}
         if cache := processor.cache:
-            settings |= {"flash": self.flash.start, "flash_bytes": len(self.flash), "code_in_flash": code_in_flash}
+            settings |= {"flash": self.flash.start, "flash_bytes": len(self.flash)}
+            settings["code_in_flash"] = code_in_flash or cache.holds_code
             settings |= {"ways": cache.ways, "sets": cache.size // cache.line // cache.ways}
             settings["line_bits"] = cache.line.bit_length() - 1
         for name, value in settings.items():

@@ -26,6 +26,8 @@ class FlashCache:
     clocks: Mapping[str, int] = field(default_factory=dict)  # An SPI flash's clocks for one line, by `flash_mode`.
     bus_mhz: int = 0  # Its clock is divided from this one, or from the CPU's if that is slower.
     wait_state_mhz: int = 0  # Flash on the chip needs one more wait state above each multiple of this clock.
+    miss_cycles: int = 0  # For an SPI flash whose clock is always the same fraction of the CPU's.
+    holds_code: bool = False  # Whether the instructions of every firmware pass through it too.
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,24 @@ K210 = Processor(
         "float convert": Timing(latency=2),
     },
     predicts=True,
+)
+
+# From Arm's Cortex-M0+ Technical Reference Manual, 3.3, with the multiplier that takes one cycle.
+CORTEX_M0_PLUS = Processor(
+    thumb.ARMV6M,
+    {
+        "load": Timing(cycles=2),
+        "store": Timing(cycles=2),
+        "transfer": Timing(taken=2),
+        "branch": Timing(taken=1),
+        "jump": Timing(taken=1),
+    },
+)
+
+# The cache is that of the RP2040's data sheet, 2.6.3. With the board's boot2.S, a line takes 8 clocks of the flash for
+# its address and mode, 4 to wait and 16 for its data. Each is two of the CPU's.
+RP2040 = replace(
+    CORTEX_M0_PLUS, cache=FlashCache(range(0x10000000, 0x11000000), 16 << 10, 2, 8, miss_cycles=56, holds_code=True)
 )
 
 # From Arm's Cortex-M4 Technical Reference Manual, 3.3 and 7.2.3. It gives 1 to 3 cycles for refilling the pipeline

@@ -68,3 +68,11 @@ ENCODINGS = (
     Encoding(0xF800, 0xE000, 2, "jump"),
     Encoding(0x0000, 0x0000, 2, "simple", _LOW0),
 )
+
+# On a Cortex-M0+, a call takes a cycle more than a branch, and an index costs a store nothing.
+ARMV6M = (
+    Encoding(0xD000F800, 0xD000F000, 4, "jump", listed=0x80000000),  # BL
+    Encoding(0xFE00, 0x5600, 2, "load"),  # LDRSB
+    Encoding(0xF800, 0x5000, 2, "store"),
+    *ENCODINGS,
+)

@@ -21,6 +21,7 @@ struct counter {
     } *known; /* A cache of the blocks seen so far, with an entry for each half-word of the code. */
     struct meter *meter; /* Null while it is off. */
     uint32_t block_end; /* The address after the last block that ran. */
+    uint32_t illegal_at; /* The address of an instruction that the core lacks, if that is why it stopped. */
     int (*read_register)(void *engine, int number, void *value);
     int (*write_register)(void *engine, int number, const void *value);
 };
@@ -63,6 +64,28 @@ EXPORTED void riscv_block(void *engine, uint64_t address, uint32_t bytes, struct
 
 EXPORTED void thumb_block(void *engine, uint64_t address, uint32_t bytes, struct counter *counter) {
     count_block(engine, address, bytes, counter, true);
+}
+
+/* Unicorn's Cortex-M0 refuses the 32-bit instructions that Armv6-M lacks, but runs CBZ, CBNZ and IT. */
+EXPORTED void armv6m_block(void *engine, uint64_t address, uint32_t bytes, struct counter *counter) {
+    const uint32_t offset = (uint32_t)address - counter->start;
+
+    if (offset < counter->size && counter->known[offset / 2].bytes != bytes) {
+        for (uint32_t at = offset; at < offset + bytes; at += instruction_size(counter->code + at, true)) {
+            const uint8_t *each = counter->code + at;
+
+            if ((each[1] & 0xF5) == 0xB1 || (each[1] == 0xBF && each[0] & 0xF)) {
+                counter->illegal_at = counter->start + at;
+                counter->stop(engine);
+                return;
+            }
+        }
+    }
+    count_block(engine, address, bytes, counter, true);
+}
+
+EXPORTED void armv6m_load(void *engine, int access, uint64_t address, int size, int64_t value, struct counter *counter) {
+    meter_load(counter->meter, (uint32_t)address);
 }
 
 EXPORTED void riscv_load(void *engine, int access, uint64_t address, int size, int64_t value, struct counter *counter) {

@@ -5,12 +5,6 @@
 #include "edge_cortex_m.h"
 
 /* From Arm's CMSIS 6, Core/Include/core_cm55.h. */
-#define SYSTICK_CTRL REG(0xE000E010)
-#define SYSTICK_CTRL_ENABLE BIT(0)
-#define SYSTICK_CTRL_CLKSOURCE BIT(2) /* The CPU's clock. */
-#define SYSTICK_LOAD REG(0xE000E014)
-#define SYSTICK_VAL REG(0xE000E018)
-
 #define SCB_CCR REG(0xE000ED14)
 #define SCB_CCR_LOB BIT(19)
 

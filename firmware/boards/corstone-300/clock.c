@@ -1,7 +1,6 @@
 /* The count of the CPU's cycles. The FPGA's image fixes the clock. */
 #include "an547.h"
 
-#define SYSTICK_PERIOD BIT(24)
 #define CYCLES_PER_TICK (EDGE_CPU_MHZ * 1000000 / 100)
 
 static uint32_t last_ticks;

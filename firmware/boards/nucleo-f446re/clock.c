@@ -9,11 +9,6 @@ uint32_t edge_cpu_mhz(void) {
     return EDGE_CPU_MHZ;
 }
 
-static void wait_for(volatile uint32_t *reg, uint32_t field, uint32_t value) {
-    while ((*reg & field) != value) {
-    }
-}
-
 /* The order is that of SystemClock_Config in STM32CubeF4's examples, with HAL_PWREx_EnableOverDrive, which the chip
  * needs above 168 MHz. An emulator cannot show that the PLL locks. */
 static void switch_to_pll(void) {

@@ -118,7 +118,7 @@ class _SumsBuilder(_Builder):
 
     def _prepare(self, filters: Filters, layer: Layer) -> tuple[dict[str, Array], list[Buffer]]:
         (source,), (result,), micro = layer.inputs, layer.outputs, self._micro
-        self._finish = finish_for(filters, micro, source, result, self._staging.zero)
+        self._finish = finish_for(filters, micro, source, result, self._staging.zero - micro.centre)
         self._function = micro.c_function()
         # One pixel larger than needed, because the finishing loop loads one sum ahead.
         self._sums = buffer("sums", micro.operands.sums, micro.sum_elements + micro.tiling.channels)

@@ -96,6 +96,7 @@ class MicroKernel(ABC):
     staging_cost = 3.5  # The instructions that it takes to stage one element.
     unsigned = False  # Whether bytes are staged as 0 to 255, or as -128 to 127.
     by_words = False  # Whether four bytes are widened at once, which leaves them in WIDENED_ORDER.
+    centre = 0  # What is subtracted from each staged input: by the staging if `by_words`, or else by the C function.
     bias_offset = 0  # A constant that the C function adds to each sum. It is subtracted from the bias in advance.
     workspace_words = 0
     slack = 0  # How many elements the micro-kernel may read beyond the band.

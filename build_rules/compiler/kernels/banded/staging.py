@@ -32,8 +32,8 @@ class Staging:
 
     def clear(self, nest: Nest) -> None:
         """Fill the band with padding. Copies never write the padding, so one fill serves all the bands of a span."""
-        both_halves = self._micro.by_words or self._micro.lanes == 2
-        value = tirx.const(self.zero * 0x10001 if both_halves else self.zero, str(self.band.dtype))
+        zero = (self.zero - self._micro.centre) * 0x10001 % 2**32 if self._micro.by_words else self.zero
+        value = tirx.const(zero * 0x10001 if self._micro.lanes == 2 else zero, str(self.band.dtype))
         for batch in nest.batches("i", int(self.band.shape[0]), math.gcd(int(self.band.shape[0]), self._unroll)):
             for index in batch:
                 nest.store(self.band, index, value)
@@ -98,7 +98,10 @@ class Staging:
                 for i, word in zip(batch, words, strict=True):
                     for half in (0, 1):
                         shifted = word >> tirx.const(8, "uint32") if half else word
-                        nest.store(self.band, target // 2 + 2 * i + half, shifted & tirx.const(0x00FF00FF, "uint32"))
+                        both = (shifted & tirx.const(0x00FF00FF, "uint32")) - tirx.const(
+                            self._micro.centre * 0x10001, "uint32"
+                        )
+                        nest.store(self.band, target // 2 + 2 * i + half, both)
             return
         for batch in nest.batches("i", count, count if count < 2 * self._unroll else self._unroll):
             loaded = [[self._load(nest, source, i * stride) for source in sources] for i in batch]

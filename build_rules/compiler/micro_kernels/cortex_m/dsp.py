@@ -5,6 +5,14 @@ from typing import Any
 
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
 from build_rules.compiler.kernels.kernel import CFunction
+from build_rules.compiler.kernels.tiling import round_up
+
+
+def depth_in_words(micro: MicroKernel) -> int:
+    """A pixel of int16 gets a further channel, with zero weights, if a run would otherwise start in half a word."""
+    across, depth = micro.across, micro.geometry.depth
+    is_aligned = across.step % 2 == 0 and (across.dilation == 1 or across.dilation % 2 == 0)
+    return depth if is_aligned else round_up(depth, 2)
 
 
 class Dsp(MicroKernel):

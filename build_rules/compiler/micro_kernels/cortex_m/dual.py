@@ -12,7 +12,7 @@ from build_rules.compiler.kernels.banded.micro_kernel import Operands
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, round_up, tiles
-from build_rules.compiler.micro_kernels.cortex_m.dsp import Dsp
+from build_rules.compiler.micro_kernels.cortex_m.dsp import Dsp, depth_in_words
 from build_rules.compiler.micro_kernels.cortex_m.listing import Listing, braced
 
 _MOST_UNROLLED = 18  # A pair of taps takes about 50 bytes of code, and an STM32F4 caches 1 KB.
@@ -58,10 +58,7 @@ class Dual(Dsp):
 
     @property
     def depth(self) -> int:
-        """A pixel gets a further channel, with zero weights, if a run would otherwise start in the middle of a word."""
-        across = self.across
-        is_aligned = across.step % 2 == 0 and (across.dilation == 1 or across.dilation % 2 == 0)
-        return self.geometry.depth if is_aligned else round_up(self.geometry.depth, 2)
+        return depth_in_words(self)
 
     @property
     def _is_mixed(self) -> bool:

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.cortex_m.drive import mounted, store, text_of
+from build_rules.platforms.cortex_m.drive import mounted, only, store, text_of
 from build_rules.platforms.devices import ports, usb
 from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import Say
@@ -41,17 +41,12 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
 
 
 def find(drives: list[Path]) -> Path:
-    cards = [drive for drive in drives if any(drive.glob(_LISTS))]
-    if len(cards) == 1:
-        return cards[0]
-    if cards:
-        fix = "unplug the other boards, or unmount their drives"
-        raise EdgeError("several drives could be the board's", details=list(map(str, cards)), fix=fix)
-    raise EdgeError(
+    if_none = EdgeError(
         f"no mounted drive has {_LISTS}",
         fix="mount the drive V2M-MPS3 (if there is none, type usb_on at the board's first serial port), "
         "and put Arm's files for the AN547 on it; or use --port virtual",
     )
+    return only([drive for drive in drives if any(drive.glob(_LISTS))], if_none)
 
 
 def _is_selected(design: Path) -> bool:
