@@ -45,6 +45,7 @@ AXES = Limit(32, "axes", "the file may be damaged; export it again")
 # Protocol Buffers reads 100 levels of nesting. Each ONNX subgraph takes three, and its tensors' types a few more.
 NESTING = Limit(24, "levels", "flatten it")
 PIXELS = Limit(1 << 28, "pixels", "scale it down")
+SOUND = Limit(1 << 28, "samples", "split it into several files in a folder")
 SAMPLE_BYTES = Limit(4 * _GIGABYTE, "bytes", "keep fewer samples, or split them into several files in a folder")
 CSV_BYTES = Limit(128 * _MEGABYTE, "bytes", "split the recording into several files in a folder")
 TOML_BYTES = Limit(_MEGABYTE, "bytes", "keep only settings in it, and name data by its path")

@@ -58,6 +58,7 @@ class Model(Struct, frozen=True, kw_only=True):
     source: Named
     format: Format
     function: str = ""  # The `build` of "net.py:build".
+    manifest: Path | None = None  # The microWakeWord manifest that named the source.
     weights: Named | None = None
     python: Named | None = None
     labels: Named | None = None

@@ -8,12 +8,17 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from pathlib import Path
 
+import msgspec
+from msgspec.structs import replace
+
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError, as_edge_error
+from build_rules.project.audio import check_audio, names_a_model
 from build_rules.project.document import Document
 from build_rules.project.formats import CAFFE, KNOWN, MXNET, MXNET_END, TORCH_CODE, Format, format_of, model_name
 from build_rules.project.model import Model, Named
-from build_rules.project.schema import InputSpec, ModelFile
+from build_rules.project.schema import Audio, InputSpec, ModelFile, Trigger
+from build_rules.project.wake_word import beneath, looks_like_manifest, names_manifest, read_manifest
 
 # doit gives these three signs a meaning. The range is how Python keeps the bytes of a name that is not UTF-8.
 UNFIT_FOR_TASKS = re.compile("[=*:\udc80-\udcff]")
@@ -55,13 +60,24 @@ def load_models(generated: Iterable[Path], *, strict: bool = True) -> dict[str, 
     for path in filter(is_toml, files):
         try:
             refuse_generated(path, written)
-            declared[path] = _declared(Document(path))
+            declared[path] = _declared(Document(path), written)
         except (EdgeError, OSError) as error:
             if strict:
                 raise
             faulty[path.stem] = as_edge_error(error)
     claimed = {named.path for model in declared.values() for named in (model.source, model.weights) if named}
+    claimed |= {model.manifest for model in declared.values() if model.manifest}
     by_name: defaultdict[str, list[Model]] = defaultdict(list)
+    for path in filter(looks_like_manifest, files):
+        if path in claimed or path.stem in faulty or path.stem in {each.stem for each in declared}:
+            continue
+        try:
+            refuse_generated(path, written)
+            if (model := _bare(path)).source.path not in claimed:
+                by_name[path.stem].append(model)
+        except EdgeError as error:
+            faulty[path.stem] = error
+    claimed |= {each.source.path for name, [each, *_] in by_name.items() if each.source.path.stem == name}
     for path in files:
         if path in declared:
             by_name[path.stem].append(declared[path])
@@ -106,6 +122,17 @@ def declared_model(document: Document) -> Model:
 
 
 def _bare(path: Path) -> Model:
+    if names_manifest(path):
+        manifest = read_manifest(path)
+        return replace(
+            _bare(manifest.model.path),
+            name=path.stem,
+            file=path.as_posix(),
+            source=manifest.model,
+            manifest=path,
+            audio=msgspec.convert(manifest.tables["audio"], Audio),
+            trigger=msgspec.convert(manifest.tables["trigger"], Trigger),
+        )
     if path.suffix.lower().partition(":")[0] in (".py", ".pth", ".ckpt", ".safetensors"):
         fix = 'write a TOML file in models/ with source = "net.py:build", `weights`, and `shape` under [input]'
         raise EdgeError("a PyTorch model needs its code, its weights and its input's shape", where=str(path), fix=fix)
@@ -115,10 +142,23 @@ def _bare(path: Path) -> Model:
     return Model(name=model_name(path), file=path.as_posix(), source=Named(path, ""), format=found, weights=weights)
 
 
-def _declared(document: Document) -> Model:
+def _declared(document: Document, generated: Container[Path] = ()) -> Model:
+    text = document.data.get("source")
+    if not (isinstance(text, str) and names_manifest(Path(text))):
+        return _from_table(document)
+    named = document.named(text, "source")
+    refuse_generated(named.path, generated)
+    if not named.path.is_file():
+        raise document.error(("source",), f"{named.path.as_posix()} does not exist")
+    manifest = read_manifest(named.path)
+    document.data = beneath(document.data, manifest)
+    return replace(_from_table(document, manifest.model), manifest=named.path)
+
+
+def _from_table(document: Document, source: Named | None = None) -> Model:
     file = document.convert(ModelFile)
     path, _, function = file.source.rpartition(".py:")
-    source = document.named(f"{path}.py" if path else file.source, "source")
+    source = source or document.named(f"{path}.py" if path else file.source, "source")
     found = TORCH_CODE if path else format_of(source.path, may_be_missing=True)
     if found is None or (path and not function.isidentifier()):
         raise document.error(("source",), f"cannot read a model from {file.source}", f"give {KNOWN}")
@@ -127,6 +167,8 @@ def _declared(document: Document) -> Model:
     weights = document.optional(file.weights, "weights") or _weights_beside(found, source.path, source.origin)
     if file.audio and file.sensor:
         raise document.error(("sensor",), "a model cannot have both [audio] and [sensor]", "remove one")
+    if file.audio:
+        check_audio(document, file.audio)
     if file.trigger and not math.isfinite(file.trigger.threshold):
         raise document.error(("trigger", "threshold"), "threshold must be finite")
     for gate in ("min_hits", "max_false_triggers"):
@@ -160,7 +202,7 @@ def _declared(document: Document) -> Model:
 
 
 def _front_end(document: Document, file: ModelFile) -> Named | None:
-    is_file = file.audio and file.audio.features.lower().endswith((".tflite", ".onnx"))
+    is_file = file.audio and names_a_model(file.audio)
     return document.named(file.audio.features, "audio", "features") if file.audio and is_file else None
 
 

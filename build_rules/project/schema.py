@@ -11,6 +11,7 @@ Size = int | str  # Bytes, or a text such as "50K".
 Preference = Literal["speed", "ram", "size"]
 InterfaceType = Literal["auto", "int8", "int16", "float32"]
 Count = Annotated[int, Meta(gt=0)]
+Positive = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
@@ -51,6 +52,55 @@ class Audio(Stream, frozen=True):
 
     features: str = "mel"
     """`raw`, `mel`, `mfcc`, `micro`, or a model file."""
+    like: Literal["tensorflow", "librosa", "torchaudio"] | None = None
+    """The library that training used for `mel` or `mfcc`. It gives [the defaults](sound.md#mel-and-mfcc) of the keys
+    from `fft_length` on, which only those features have."""
+    rate: Annotated[int, Meta(ge=1000, le=384_000)] = 16000
+    """Samples a second. Files are resampled to it."""
+    window_ms: Positive | None = None
+    """The length of a frame's window. For `micro`, 30 by default."""
+    step_ms: Positive | None = None
+    """The time from one frame to the next. For `micro`, 10 by default."""
+    bands: Annotated[int, Meta(ge=1, le=512)] | None = None
+    """The number of mel bands. For `micro`, 40 by default."""
+    band_hz: tuple[Annotated[float, Meta(ge=0)], Positive] | None = None
+    """Where the first band starts and the last ends. For `micro`, `[125, 7500]` by default."""
+    coefficients: Count | None = None
+    """How many of them `mfcc` keeps."""
+    run_every_ms: Positive | None = None
+    """How often the model runs, to the nearest frame. By default 100, or the length of its input if that is shorter
+    or the model keeps state."""
+    first_axis: Literal["time", "bands"] | None = None
+    """The order of a square or flat input. By default time, but librosa and torchaudio have no default."""
+    scaling: Literal["model", "micro_speech"] | None = None
+    """How `micro` features are quantised: by the model's scale (the default), or by the fixed formula of micro_speech
+    and ESPHome."""
+    fft_length: Annotated[int, Meta(ge=16, le=16384)] | None = None
+    """`n_fft`, in samples."""
+    window_function: Literal["hann", "hamming"] | None = None
+    """By default `hann`. Both are periodic."""
+    center: bool | None = None
+    """Whether frames are centred on their times, so that a clip is padded at both ends."""
+    pad_mode: Literal["constant", "reflect"] | None = None
+    """Whether that padding is silence, or mirrors the sound."""
+    normalise: Literal["peak", "max"] | None = None
+    """Divides the sound of each input by its largest magnitude, or by its largest sample."""
+    power: Literal[1, 2] | None = None
+    """Whether bands add up the FFT's magnitudes, or their squares."""
+    mel_scale: Literal["htk", "slaney"] | None = None
+    """The formula for mels."""
+    mel_norm: Literal["none", "slaney"] | None = None
+    """With `slaney`, each band has the same area."""
+    log: Literal["natural", "db", "amplitude_db", "none"] | None = None
+    """`ln(x)`, `10 log10(x)`, `20 log10(x)`, or no logarithm."""
+    log_offset: Annotated[float, Meta(ge=0, le=1e6)] | None = None
+    """Added before the logarithm. By default 1e-6 for `natural`, and 0 for decibels."""
+    log_floor: Annotated[float, Meta(ge=1e-37, le=1e6)] | None = None
+    """`amin`, the least value that the logarithm takes. For decibels, by default the library's."""
+    top_db: Annotated[float, Meta(gt=0, le=1000)] | Literal["none"] | None = None
+    """No value lies further than this below the largest of the model's input."""
+    db_reference: Literal["max"] | None = None
+    """Makes that largest value 0 dB, as librosa's `ref=np.max` does."""
 
 
 class Sensor(Stream, frozen=True):
@@ -136,7 +186,8 @@ class ModelFile(Table, frozen=True):
     """The top of the file."""
 
     source: str
-    """The model, in [one of these formats](converting.md), or those of [nncase](nncase.md#sources) or
+    """The model, in [one of these formats](converting.md), a [microWakeWord manifest](sound.md#wake-words), or those of
+    [nncase](nncase.md#sources) or
     [Cambricon](cambricon.md#sources). An ONNX model's external data must lie within its folder."""
     weights: str | None = None
     """The file of weights, if the format keeps them in a file of their own."""

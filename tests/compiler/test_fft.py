@@ -47,6 +47,7 @@ def test_the_float_fft_equals_numpys(tmp_path):
         samples = np.random.default_rng(length).normal(size=length).astype(np.float32)
         expected = np.fft.rfft(samples.astype(float))
         np.testing.assert_allclose(transform(samples), [expected.real, expected.imag], atol=2e-6 * math.sqrt(length))
+        np.testing.assert_array_equal(RealFft(length).of_float32(samples[None])[:, 0], transform(samples), strict=True)
 
 
 def test_the_int16_fft_is_the_same_in_c_and_numpy_and_near_the_true_one(tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from build_rules.base.signature import ModelCode
-from build_rules.compiler.processing import feed, sensor, trigger
+from build_rules.compiler.processing import audio, feed, sensor, trigger
 from build_rules.compiler.processing.job import Job
 from build_rules.model.c_interface.part import NO_PART, Part
 from build_rules.model.c_interface.picture_header import pictures_in_c
@@ -15,6 +15,7 @@ from build_rules.project.model import Preprocessing
 # Each returns None for a model that does not need it. A stream comes before `feed`, which calls it.
 PARTS: tuple[Callable[[Job], Part | None], ...] = (
     lambda job: Part(pictures_in_c(job.code, job.feeds)) if not job.stream else None,
+    audio.part,
     sensor.part,
     trigger.part,
     feed.part,

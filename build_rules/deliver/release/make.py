@@ -38,6 +38,7 @@ def release(
     """Make a release, or compare with one. Every check comes before the second build, which is the slow part."""
     board_file = firmware_folder(f"boards/{target.board_name}") / "board.toml"
     settings = [target.file, *(model.file for model in target.models), str(board_file)]
+    settings += [model.manifest.as_posix() for model in target.models if model.manifest]
     made_from = recipe.find(run, run.builder.graph.needs[f"release:{target.name}"], settings)
     repository = Repository.around_project()
     earlier = folders.check(Path(against)) if against else None

@@ -1,7 +1,7 @@
 """Reads samples from the files and folders that users keep them in."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from build_rules.base.signature import Tensor
 from build_rules.engine.files import walk
 from build_rules.model.samples import images
 from build_rules.model.samples.arrays import read_arrays
+from build_rules.model.samples.audio.stream import AudioStream
 from build_rules.model.samples.feed import Feed, make_feeds
 from build_rules.model.samples.sensor import SensorStream
 from build_rules.model.samples.streams import Stream
@@ -23,7 +24,6 @@ from build_rules.project.model import Preprocessing
 _ARRAYS = frozenset({".bin", ".npy", ".npz"})
 # The operators whose state is meant to last. A converter gives a fused LSTM variables whether that is meant or not.
 _STREAMING = ("VAR_HANDLE", "SVDF", "Signal")
-_STREAMS: dict[str, Callable[[Feed, Preprocessing], Stream]] = {"sensor": SensorStream}
 _CLASS_KEYS = ("labels", "y")
 
 
@@ -74,11 +74,11 @@ class Reader:
         """`originals` are the same inputs before the build quantised them, and `operators` are that model's."""
         self.warnings: list[str] = []
         self.feeds = make_feeds(tensors, originals or tensors, preprocessing, self._warn)
-        self.stream = _open_stream(self.feeds, preprocessing)
         table = preprocessing.audio or preprocessing.sensor
         declared = table.keep_state if table else None
         has_variables = any(operator.startswith(_STREAMING) for operator in operators)
         self.keeps_state = has_variables if declared is None else declared  # From one sample of a file to the next.
+        self.stream = _open_stream(self.feeds, preprocessing, self.keeps_state)
 
     def _warn(self, text: str) -> None:
         if text not in self.warnings:
@@ -145,14 +145,14 @@ class Reader:
         return [feed.from_array(arrays[key], where) for feed, key in zip(self.feeds, keys, strict=True)], classes
 
 
-def _open_stream(feeds: Sequence[Feed], declared: Preprocessing) -> Stream | None:
+def _open_stream(feeds: Sequence[Feed], declared: Preprocessing, keeps_state: bool) -> Stream | None:
     if not (declared.audio or declared.sensor):
         return None
     name = "audio" if declared.audio else "sensor"
     if len(feeds) != 1:
         fix = "keep the model's state in variables, or remove the table and fill the inputs yourself"
         raise EdgeError(f"[{name}] feeds one input, and the model has {len(feeds)}", where=declared.file, fix=fix)
-    return _STREAMS[name](feeds[0], declared)
+    return AudioStream(feeds[0], declared, keeps_state) if declared.audio else SensorStream(feeds[0], declared)
 
 
 def _classes(array: Array, where: str) -> Array:

@@ -1,7 +1,8 @@
-"""Plans the FFTs of compiler/c/templates/signal/, and computes the int16 one in NumPy.
+"""Plans the FFTs of compiler/c/templates/signal/, and computes them in NumPy with the same roundings.
 
-The order of the stages and each rounding are those of KISS FFT with FIXED_POINT=16 (kiss_fft.c and kiss_fftr.c), which
-TFLite Micro calls.
+In int16, the order of the stages and each rounding are those of KISS FFT with FIXED_POINT=16 (kiss_fft.c and
+kiss_fftr.c), which TFLite Micro calls. In float32 the roundings matter too: they are all that a pure tone leaves in
+most bins, and a logarithm magnifies them.
 """
 
 import math
@@ -55,6 +56,19 @@ class ComplexFft:
     def int16_twiddles(self) -> Array:
         return _as_q15(self.twiddles)
 
+    def transform(self, points: Array) -> Array:
+        """Transform int32 (with values of int16) or float32, as [real or imaginary part, point, row]."""
+        x, is_float = points[:, self.order], points.dtype == np.float32
+        twiddles = self.twiddles.astype(np.float32) if is_float else self.int16_twiddles
+        for radix, size in self.stages:
+            x = (x if is_float else _divide(x, radix)).reshape(2, -1, radix, size, points.shape[-1])
+            steps = np.outer(np.arange(radix), np.arange(size)) * (self.points // (radix * size))
+            turned = list(np.moveaxis(_multiply(x, twiddles.T[:, steps, None]), 2, 0))
+            joined = _odd_butterfly(turned, twiddles[:: self.points // radix]) if radix % 2 else _butterfly(turned)
+            x = np.stack(joined, axis=2).reshape(points.shape)
+            x = x if is_float else _wrap(x)
+        return x
+
 
 @dataclass(frozen=True)
 class RealFft:
@@ -86,21 +100,29 @@ class RealFft:
 
     def of_int16(self, samples: Array) -> Array:
         """Transform rows whose length is a power of two. Return [part, row, bin], divided by the length."""
-        inner, rows = self.inner, len(samples)
-        x = samples.astype(np.int32).reshape(rows, -1, 2).T[:, inner.order]  # [part, point, row]
-        for radix, size in inner.stages:
-            x = _divide(x, radix).reshape(2, -1, radix, size, rows)
-            steps = np.outer(np.arange(radix), np.arange(size)) * (inner.points // (radix * size))
-            x = _multiply(x, np.moveaxis(inner.int16_twiddles[steps], -1, 0)[..., None])
-            x = _wrap(np.stack(_butterfly(*np.moveaxis(x, 2, 0)), axis=2)).reshape(2, -1, rows)
-        middle = inner.points // 2
-        first, low, high = _divide(x[:, 0], 2), _divide(x[:, 1 : middle + 1], 2), x[:, : -middle - 1 : -1]
-        high = _divide(_wrap(np.stack([high[0], -high[1]])), 2)
+        x = self.inner.transform(samples.astype(np.int32).reshape(len(samples), -1, 2).T)
+        first, low, high = (_divide(_wrap(each), 2) for each in self._halves(x))
         even, odd = low + high, _wrap(_multiply(low - high, self.int16_twiddles.T[..., None]))
-        spectrum = np.zeros((2, self.bins, rows), np.int32)
+        return self._bins(first, (even + odd) >> 1, _conjugate(even - odd) >> 1)
+
+    def of_float32(self, samples: Array) -> Array:
+        """Transform rows, and return [part, row, bin]."""
+        if self.length % 2:
+            x = self.inner.transform(np.stack([samples.T, np.zeros_like(samples.T)]))
+            return x[:, : self.bins].transpose(0, 2, 1)
+        first, low, high = self._halves(self.inner.transform(samples.reshape(len(samples), -1, 2).T))
+        even, odd = low + high, _multiply(low - high, self.twiddles.astype(np.float32).T[..., None])
+        return self._bins(first, (even + odd) / 2, _conjugate(even - odd) / 2)
+
+    def _halves(self, x: Array) -> tuple[Array, Array, Array]:
+        """The first point, those up to the middle, and the conjugates of their mirror images."""
+        middle = self.length // 4
+        return x[:, 0], x[:, 1 : middle + 1], _conjugate(x[:, : -middle - 1 : -1])
+
+    def _bins(self, first: Array, low: Array, high: Array) -> Array:
+        middle, spectrum = self.length // 4, np.zeros((2, self.bins, first.shape[-1]), first.dtype)
         spectrum[0, 0], spectrum[0, -1] = first[0] + first[1], first[0] - first[1]
-        spectrum[:, 1 : middle + 1] = (even + odd) >> 1
-        spectrum[:, -2 : -middle - 2 : -1] = np.stack([even[0] - odd[0], odd[1] - even[1]]) >> 1
+        spectrum[:, 1 : middle + 1], spectrum[:, -2 : -middle - 2 : -1] = low, high
         return spectrum.transpose(0, 2, 1)
 
 
@@ -128,11 +150,26 @@ def _divide(x: Array, divisor: int) -> Array:
 
 
 def _multiply(x: Array, twiddle: Array) -> Array:
-    return (np.stack([x[0] * twiddle[0] - x[1] * twiddle[1], x[0] * twiddle[1] + x[1] * twiddle[0]]) + 0x4000) >> 15
+    product = np.stack([x[0] * twiddle[0] - x[1] * twiddle[1], x[0] * twiddle[1] + x[1] * twiddle[0]])
+    return product if x.dtype == np.float32 else (product + 0x4000) >> 15
 
 
-def _butterfly(*x: Array) -> list[Array]:
+def _conjugate(x: Array) -> Array:
+    return np.stack([x[0], -x[1]])
+
+
+def _butterfly(x: list[Array]) -> list[Array]:
     if len(x) == 2:
         return [x[0] + x[1], x[0] - x[1]]
-    turned = np.stack([x[1][1] - x[3][1], x[3][0] - x[1][0]])  # -i (x1 - x3)
-    return [x[0] + x[2] + x[1] + x[3], x[0] - x[2] + turned, x[0] + x[2] - x[1] - x[3], x[0] - x[2] - turned]
+    a, b, c, d = x[0] + x[2], x[0] - x[2], x[1] + x[3], _conjugate((x[1] - x[3])[::-1])  # d is times -i.
+    return [a + c, b + d, a - c, b - d]
+
+
+def _odd_butterfly(x: list[Array], roots: Array) -> list[Array]:
+    radix, half = len(x), range(1, len(x) // 2 + 1)
+    joined = [sum((x[q] + x[-q] for q in half), x[0])] * radix
+    for u in half:
+        a = sum(((x[q] + x[-q]) * roots[q * u % radix, 0] for q in half), x[0])
+        b = _conjugate(sum(((x[q] - x[-q]) * roots[q * u % radix, 1] for q in half), np.zeros_like(a))[::-1])
+        joined[u], joined[-u] = a - b, a + b
+    return joined

@@ -3,23 +3,32 @@
 It computes its tables in float32, so each step here rounds to float32 too.
 """
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from build_rules.model.samples.audio.fft import RealFft
+from build_rules.model.samples.audio.front_end import FrontEnd, bands_do_not_fit, frame_of, table_of
 from build_rules.model.samples.values import Array
+from build_rules.project.model import Preprocessing
 
-UNIT = 1 / 25.6  # The real value of a feature of 1, as speech_commands and microWakeWord train with it.
 _FRACTIONS = np.arange(129) / 128
 LOG_CORRECTIONS = np.round(65536 * (np.log2(1 + _FRACTIONS) - _FRACTIONS)).astype(np.int64)  # Equal to kLogLut.
 _F = np.float32
 
 
-class MicroFeatures:
+class MicroFeatures(FrontEnd):
+    template = "micro"
+    has_state = True
+    unit = 1 / 25.6  # As speech_commands and microWakeWord train with it.
     smoothing = (409, 983)  # Of the noise's estimate in even and odd bands: 0.025 and 0.06 in Q14.
     least_kept = 819  # What noise reduction leaves of the signal: 0.05 in Q14.
 
-    def __init__(self, rate: int, window: int, bands: int, band_hz: tuple[float, float]) -> None:
-        self.bands = bands
+    def __init__(self, declared: Preprocessing) -> None:
+        table = table_of(declared)
+        window, self.step = frame_of(declared, 30, 10)
+        rate, bands, band_hz = table.rate, table.bands or 40, table.band_hz or (125, 7500)
+        self.span, self.width = window, bands
         self.fft = RealFft(1 << (window - 1).bit_length())
         self.correction = self.fft.length.bit_length() - 7  # In bits: the FFT divides, and the filters multiply.
         angles = _F(np.pi) * _F(2) / _F(window) * (np.arange(window, dtype=_F) + _F(0.5))
@@ -33,11 +42,17 @@ class MicroFeatures:
         mels = _mel(np.arange(self.fft.bins, dtype=_F) * bin_hz)
         first = int(_F(1.5) + _F(band_hz[0]) / bin_hz)
         self.edges = np.array([first, *np.maximum(np.searchsorted(mels, peaks[1:], "right"), first)])
+        if not first < self.edges[-1] < self.fft.bins:
+            raise bands_do_not_fit(declared, band_hz)
         above = np.repeat(np.arange(1, bands + 2), np.diff(self.edges))
         falling = (peaks[above] - mels[first : self.edges[-1]]) / (peaks[above] - peaks[above - 1])
         self.weights = np.stack([_as_q12(falling), _as_q12(_F(1) - falling)], axis=1)
 
-    def levels(self, frames: Array) -> Array:
+    def rows(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        noise = np.zeros(self.width, np.int64)
+        return (self._features(self._levels(frames), noise) for frames in blocks)
+
+    def _levels(self, frames: Array) -> Array:
         """Return the magnitude in each band of each frame."""
         windowed = (frames * self.window.astype(np.int32)) >> 12
         # The largest magnitude is taken in int16, where that of -32768 is lost.
@@ -53,9 +68,9 @@ class MicroFeatures:
         roots: Array = np.round(np.sqrt(sums)).astype(np.int64)  # Exact, as a sum has under 48 bits.
         return np.where(sums >> 32, roots, np.minimum(roots, 0xFFFF)) >> shifts
 
-    def features(self, levels: Array, noise: Array) -> Array:
+    def _features(self, levels: Array, noise: Array) -> Array:
         """Subtract the noise, level the gain and take the logarithm. `noise` is the state, and is updated."""
-        smoothing = np.resize(self.smoothing, self.bands)
+        smoothing = np.resize(self.smoothing, self.width)
         raised, estimates = _uint32(levels << 10), np.empty_like(levels)
         for index, row in enumerate(raised * smoothing):
             estimates[index] = noise[:] = (row + noise * (16384 - smoothing)) >> 14

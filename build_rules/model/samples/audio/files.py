@@ -1,0 +1,98 @@
+"""Reads a sound file as one channel of 16-bit samples, at the model's rate."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from build_rules.base import limits
+from build_rules.base.errors import EdgeError
+from build_rules.model.samples.values import Array
+
+_READABLE = ".aif .aifc .aiff .au .caf .flac .mp3 .oga .ogg .opus .rf64 .sph .w64 .wav .wave"
+_UNREADABLE = (
+    ".3gp .aac .ac3 .amr .ape .m4a .mka .mp4 .pcm .raw .webm .wma .wv"  # They get an error, and are not skipped.
+)
+SUFFIXES = frozenset(f"{_READABLE} {_UNREADABLE}".split())
+_CONVERT = "convert it to WAV or FLAC, as with `ffmpeg -i IN OUT.wav`"
+_BLOCK = 1 << 16
+# libsndfile reads what there is of a damaged file, and tells of the damage only in its log.
+_SHORT_CHUNK = re.compile(r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_BROKEN_OGG = re.compile("lacks an end-of-stream bit|reports a hole")
+# Programs that write to a pipe cannot know the length. arecord, SoX and FFmpeg put about 2 or 4 GB in its place.
+_UNKNOWN_SIZES = range(0x7F000000, 1 << 64)
+
+
+class _InOrder(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        """Otherwise soundfile seeks after each block, which makes an MP3 click."""
+        return False
+
+
+def read_sound(path: Path, rate: int) -> Array:
+    """Several channels become their mean."""
+    if path.suffix.lower() in _UNREADABLE.split():
+        raise _unreadable(path, f"{path.suffix.lower()} files cannot be decoded", _CONVERT)
+    with path.open("rb") as stream:
+        try:
+            file = _InOrder(stream)
+        except soundfile.LibsndfileError as error:
+            raise _unreadable(path, error.error_string if stream.seek(0, 2) else "it is empty", _CONVERT) from None
+        with file:
+            samples = np.concatenate([_as_int16(block) for block in _resampled(path, file, rate)])
+    if not len(samples):
+        fix = "remove it; if a recorder left it unfinished, mend it with `sox --ignore-length IN.wav OUT.wav`"
+        raise _unreadable(path, "its header states no samples", fix)
+    return samples
+
+
+def _resampled(path: Path, file: _InOrder, rate: int) -> Iterator[Array]:
+    limits.SOUND.require(file.frames * rate // file.samplerate, f"at {rate} Hz the sound has", path.as_posix())
+    if file.samplerate == rate:
+        yield from _blocks(path, file)
+    else:
+        resampler = soxr.ResampleStream(file.samplerate, rate, 1)
+        yield from map(resampler.resample_chunk, _blocks(path, file))
+        yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+
+
+def _blocks(path: Path, file: _InOrder) -> Iterator[Array]:
+    """Yield the file as one channel, from -1 to 1. The last block is empty."""
+    count, block = 0, None
+    while block is None or len(block):
+        try:
+            block = file.read(_BLOCK, "float32", always_2d=True)
+        except soundfile.LibsndfileError as error:
+            raise _unreadable(path, f"it is cut short or damaged ({error.error_string.rstrip('.')})") from None
+        # Lossy decoders overshoot a little.
+        if not (peak := np.abs(block).max(initial=0)) <= 8:
+            raise _unreadable(
+                path, f"its samples reach {peak:g}, and full scale is 1", "scale them to between -1 and 1"
+            )
+        count += len(block)
+        yield block.mean(axis=1)
+    _require_whole(path, file, count)
+
+
+def _require_whole(path: Path, file: _InOrder, count: int) -> None:
+    for stated, found in (map(int, sizes) for sizes in _SHORT_CHUNK.findall(file.extra_info)):
+        if stated > found + 8 and stated not in _UNKNOWN_SIZES:  # Some programs count the chunk's own header.
+            raise _unreadable(path, f"it is cut short, with {found:,} of the {stated:,} bytes that its header states")
+    if _BROKEN_OGG.search(file.extra_info):
+        raise _unreadable(path, "it is cut short, or a page of it is damaged")
+    # An MP3's length may be an estimate from the size of the file.
+    if count < (file.frames * 0.98 - 2304 if file.format == "MP3" else file.frames):
+        raise _unreadable(path, f"it is cut short or damaged, with {count:,} of its {file.frames:,} samples")
+
+
+def _as_int16(block: Array) -> Array:
+    samples: Array = np.clip(np.rint(block * 32768), -32768, 32767).astype(np.int16)
+    return samples
+
+
+def _unreadable(path: Path, cause: str, fix: str = "replace or remove it") -> EdgeError:
+    cause = cause[0].lower() + cause[1:].rstrip(".")
+    return EdgeError(f"cannot read the sound: {cause}", where=path.as_posix(), fix=fix)
