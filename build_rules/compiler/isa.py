@@ -76,6 +76,7 @@ ISAS: dict[str, Isa] = {
     "cortex-m55": Isa(
         saves_ram=True,
         micro_kernels="build_rules.compiler.micro_kernels.helium:choose",
+        kernels="build_rules.compiler.micro_kernels.helium.whole:spec_for",
         c_support="helium/support.c.j2",
         costs=CORTEX_M4,
     ),

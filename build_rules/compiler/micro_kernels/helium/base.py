@@ -13,7 +13,7 @@ from build_rules.compiler.kernels.banded.vector import VectorKernel
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import tiles
 from build_rules.compiler.micro_kernels.helium.add import adding_function
-from build_rules.compiler.micro_kernels.helium.listing import LANES, VECTOR_BYTES, VectorListing
+from build_rules.compiler.micro_kernels.helium.listing import LANES, VectorListing
 
 
 def suits(operands: Operands) -> bool:
@@ -33,6 +33,16 @@ class Helium(VectorKernel):
     @property
     def width(self) -> int:
         return LANES
+
+    @property
+    def shares_scale(self) -> bool:
+        """Whether the table has one mantissa and exponent for all the filters."""
+        return False
+
+    @property
+    def block_words(self) -> int:
+        """Of the table, after a block's weights."""
+        return self.width * (1 if self.shares_scale else 3)
 
     @property
     def blocks(self) -> int:
@@ -55,7 +65,7 @@ class Helium(VectorKernel):
         """A row for each group, from weights as [filter, tap].
 
         A block has its weights, with `taps_at_once` of each filter in turn. For each four filters there follow their
-        biases, their mantissas and their exponents.
+        biases, their mantissas and their exponents. A shared mantissa and exponent are at the end of the row instead.
         """
         source, geometry, width = self.operands.source_value, self.geometry, self.width
         staged_zero = source.zero_point - 128 * (source.dtype == "uint8")
@@ -67,8 +77,10 @@ class Helium(VectorKernel):
 
         taps = weights.astype(np.int8)[order].reshape(len(order), width, -1, taps_at_once).swapaxes(1, 2)
         scales = np.column_stack([bias, multipliers]).astype("<i4")[order].reshape(-1, LANES, 3).swapaxes(1, 2)
+        scales = scales[:, :1] if self.shares_scale else scales
         parts = np.ascontiguousarray(taps).reshape(len(order), -1).view("<i4"), scales.reshape(len(order), -1)
-        return np.hstack(parts).reshape(geometry.groups, -1)
+        shared = multipliers[: geometry.groups, : 2 * self.shares_scale].astype("<i4")
+        return np.hstack([np.hstack(parts).reshape(geometry.groups, -1), shared])
 
     @property
     def block_count(self) -> int:
@@ -91,6 +103,8 @@ class Helium(VectorKernel):
             "channels": self.written_channels,
             "pitch": pitch,
             "words": words,
+            "block_words": words + self.block_words,
+            "shared_at": self.shares_scale * self.block_count * (words + self.block_words),
         }
 
     @property
@@ -99,15 +113,15 @@ class Helium(VectorKernel):
         zero, low, _ = self.outputs
         return 6 + (low < zero) * (4 if self.operands.filters.rounds_once else 2)
 
-    def rescale(self, code: VectorListing, sums: Sequence[str], table: str, free: Sequence[str]) -> None:
-        """Load the mantissas and exponents that `table` points at, and apply them with three free vectors.
+    def rescale(self, code: VectorListing, sums: Sequence[str], mantissa: str, exponent: str, sign: str) -> None:
+        """The mantissa and the exponent are both in vectors, or both in core registers. `sign` is a free vector.
 
         VRSHL rounds a half upwards, and the reference away from zero. After a ReLU the difference cannot show.
         """
-        (mantissa, exponent, sign), (zero, low, _) = free, self.outputs
-        code.emit(*(f"vldrw.32 {each}, [{table}], #{VECTOR_BYTES}" for each in (mantissa, exponent)))
+        zero, low, _ = self.outputs
         for q in sums:
-            signs, shift = f"vshr.s32 {sign}, {q}, #31", f"vrshl.s32 {q}, {q}, {exponent}"
+            signs = f"vshr.s32 {sign}, {q}, #31"
+            shift = f"vrshl.s32 {q}, {exponent}" if self.shares_scale else f"vrshl.s32 {q}, {q}, {exponent}"
             if not self.operands.filters.rounds_once:
                 lower = (signs, f"vadd.i32 {q}, {q}, {sign}") if low < zero else ()
                 code.emit(f"vqrdmulh.s32 {q}, {q}, {mantissa}", *lower, shift)

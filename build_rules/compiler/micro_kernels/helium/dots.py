@@ -17,7 +17,7 @@ _UNROLLS = (36, 9)  # A vector of taps takes about 60 bytes of code.
 _MOST_GATHERED = 64  # Loads for one pixel.
 _SUMS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")  # VMLADAV sums only into even registers.
 _INPUTS, _TABLE, _Y, _LEFT, _COUNTER = ("r1", "r7"), "r5", "r3", "r9", "r11"
-_ROWS, _COLUMNS, *_OUTER_COUNTERS = (f"[sp, #{4 * slot}]" for slot in range(4))
+_ROWS, _COLUMNS, _SCALE, *_OUTER_COUNTERS = (f"[sp, #{4 * slot}]" for slot in (0, 1, 2, 4, 5))
 _ZERO, _LOW, _HIGH = "q5", "q6", "q7"
 
 
@@ -55,6 +55,10 @@ class Dots(Helium):
     @property
     def width(self) -> int:
         return self.tiling.channels
+
+    @property
+    def shares_scale(self) -> bool:
+        return len(self.operands.filters.factors) == 1
 
     def lane_width(self, columns: int) -> int:
         return columns if self._gathers else super().lane_width(columns)
@@ -120,10 +124,10 @@ class Dots(Helium):
         return tuple(code.lines)
 
     def _listing(self, pitch: int) -> tuple[str, ...]:
-        """It starts with the rows in r0, the inputs in r1, the columns in r2, the outputs in r3, the block in r5."""
+        """From r0 to r5, it gets the rows, the inputs, the columns, the outputs, the shared scale and the block."""
         code, (zero, low, high) = VectorListing(), self.outputs
         inputs, step = _INPUTS[: self.tiling.pixels], self._patch if self._gathers else self.step
-        code.emit("push {r0, r2, r4, r6}")
+        code.emit(*["ldrd r4, r6, [r4]"] * self.shares_scale, "push {r0, r2, r4, r6, r8, r9}")
         for vector, number in ((_ZERO, zero), (_LOW, low), (_HIGH, high)):
             code.fill(vector, number, "r0")
         for second in inputs[1:]:
@@ -137,12 +141,12 @@ class Dots(Helium):
             sums = self._finish(code)
             for pointer in inputs:
                 code.advance(pointer, len(inputs) * step - moved)
-            code.advance(_TABLE, -(self._vectors * VECTOR_BYTES + 12) * self.width)
+            code.advance(_TABLE, -self._vectors * VECTOR_BYTES * self.width - 4 * self.block_words)
         self.store_tile(code, sums, _Y, _LEFT, pitch)
         if self.rows > 1 and not self._gathers:
             self.next_row(code, inputs)
             code.emit(f"ldr r0, {_ROWS}", "subs r0, #1", f"str r0, {_ROWS}", "bne 1b")
-        code.emit("add sp, #16")
+        code.emit("add sp, #24")
         return tuple(code.lines)
 
     def _loops(self, code: VectorListing) -> int:
@@ -181,9 +185,12 @@ class Dots(Helium):
         for q, at in zip(vectors, (0, LANES), strict=False):
             for lane in (0, 1):
                 code.emit(f"vmov {q}[{lane + 2}], {q}[{lane}], {_SUMS[at + lane]}, {_SUMS[at + lane + 2]}")
+        if self.shares_scale:
+            code.emit(f"ldrd r0, r2, {_SCALE}")
         for alike in [vectors] if self.width == LANES else [[q] for q in vectors]:
-            code.emit(f"vldrw.32 q4, [{_TABLE}], #{VECTOR_BYTES}", *(f"vadd.i32 {q}, {q}, q4" for q in alike))
-            self.rescale(code, alike, _TABLE, ("q2", "q3", "q4"))
+            code.load_words(_TABLE, "q4", *() if self.shares_scale else ("q2", "q3"))
+            code.emit(*(f"vadd.i32 {q}, {q}, q4" for q in alike))
+            self.rescale(code, alike, *("r0", "r2") if self.shares_scale else ("q2", "q3"), "q4")
         for q in vectors:
             code.emit(*clamp(q, _ZERO, _LOW, _HIGH))
         return vectors

@@ -78,7 +78,8 @@ class Lanes(Helium):
             self._multiply(code)
             code.advance(_X, len(sums) * self.step)
             code.advance(_TABLE, VECTOR_BYTES)
-            self.rescale(code, sums, _TABLE, _FREE)
+            code.load_words(_TABLE, *_FREE[:2])
+            self.rescale(code, sums, *_FREE)
             code.emit(f"vdup.32 q7, {_LOW}", f"vdup.32 q5, {_HIGH}")
             for q in sums:
                 code.emit(*clamp(q, _ZERO, "q7", "q5"))

@@ -30,7 +30,7 @@ class _Instruction(NamedTuple):
             return cls(line, "memory", 1, frozenset(registers), frozenset(registers[name.startswith("vstr") :]))
         unit = "multiply" if re.match(r"v\w*m(ul|la)", name) else "integer" if name.startswith("v") else None
         latency = 2 if unit == "multiply" or name.startswith("vrsh") else 1
-        return cls(line, unit, latency, frozenset(registers), frozenset(registers[:1]))
+        return cls(line, unit, latency, frozenset(registers), frozenset(registers[: 2 if name == "ldrd" else 1]))
 
     def may_pass(self, earlier: Self) -> bool:
         return self.uses.isdisjoint(earlier.writes) and self.writes.isdisjoint(earlier.uses)
@@ -47,6 +47,10 @@ class VectorListing(Listing):
         """Set every lane, by way of a core register."""
         self.set(through, number % 2**32)
         self.emit(f"vdup.32 {vector}, {through}")
+
+    def load_words(self, pointer: str, *vectors: str) -> None:
+        """Load each vector in turn, and leave the pointer after the last."""
+        self.emit(*(f"vldrw.32 {vector}, [{pointer}], #{VECTOR_BYTES}" for vector in vectors))
 
     def transfer(self, mnemonic: str, vector: str, pointer: str, offset: int) -> None:
         """Load or store bytes. The pointer follows, so that the next are seldom out of reach."""
