@@ -203,6 +203,42 @@ def dsp_extremes():
     )
 
 
+def helium_extremes():
+    """The bytes of a model that takes each path through Helium's micro-kernels."""
+    net = Net()
+    image, deep, signal = (net.input(shape) for shape in ((1, 5, 7, 3), (1, 4, 5, 37), (1, 1, 1303, 8)))
+    wide = net.conv(image, 20, activation="RELU")  # Its patches are gathered.
+    halves = {"factors": np.full(7, 2.0**-3), "weights": net.rng.integers(-1, 2, (7, 3)), "bias": np.zeros(7)}
+    return net.build(
+        net.conv(image, 7, (1, 1), **halves),  # Many results lie half way between two steps.
+        net.conv(image, 9, (2, 2), dilation=(1, 2), per_channel=False),
+        net.conv(net.input((1, 3, 4, 600)), 5, (2, 2), dilation=(1, 2)),  # Three loops.
+        net.conv(deep, 133, (1, 1), stride=(2, 2)),  # The next pixel is out of a store's reach.
+        net.conv(signal, 3, (1, 2)),  # The last band has half a tile.
+        net.dense(net.input((1, 590)), 13, per_channel=False),  # A prime number of vectors.
+        *(net.depthwise(x, 1, size, stride=(1, 2)) for x, size in ((image, (3, 3)), (deep, (2, 3)), (signal, (1, 4)))),
+        net.depthwise(net.input((1, 6, 7, 48)), activation="RELU6"),
+        net.add(net.depthwise(wide, dilation=(2, 1)), wide),
+        net.add(net.input(deep.shape), deep, activation="RELU"),
+        net.add(net.input((1, 255), scale=0.5), net.input((1, 255), scale=0.5), scale=1.0),  # More halves.
+        *(net.pool(kind, deep, (3, 2), activation=limit) for kind in ("MAX", "AVERAGE") for limit in ("NONE", "RELU6")),
+    )
+
+
+class _CentredNet(Net):
+    def constant(self, data, scales=None, zero_point=0, **keywords):
+        return super().constant(data, scales, 128 if data.dtype == np.uint8 else zero_point, **keywords)
+
+
+def centred_uint8():
+    """The bytes of a uint8 model whose weights need no zero point as int8. Its dense layers round once, with ties."""
+    net = _CentredNet()
+    image, vector = (net.input(shape, "uint8", 0.5, 120) for shape in ((1, 4, 5, 6), (40, 3)))
+    halves = {"factors": [2.0**-3], "weights": net.rng.integers(-1, 2, (9, 3)), "bias": np.zeros(9)}
+    dense = [net.dense(vector, 9, activation=limit, **halves) for limit in ("NONE", "RELU")]
+    return net.build(net.conv(image, 5), net.depthwise(image), *dense)
+
+
 def any_schedules(path, isa, prefer, seed):
     """A candidate for each kernel, as a tuning log might have it."""
     rng = np.random.default_rng(seed)

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.cortex_m.drive import mounted, only, store, text_of
+from build_rules.platforms.cortex_m.drive import mounted, only, store
 from build_rules.platforms.devices import ports, usb
 from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import Say
@@ -19,7 +19,7 @@ from build_rules.project.board import Hardware
 _LISTS = "MB/HBI0309?/AN547/images.txt"  # The last letter is the board's revision.
 _LIST = Path(__file__).with_name("images.txt")
 _CONTROLLERS_BAUD = 115200
-_SECONDS_FOR_A_KEY = 0.1  # The controller's prompt is made for typing, and loses characters that come faster.
+_SECONDS_FOR_A_KEY = 0.1  # The controller's prompt is made for typing.
 
 
 def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
@@ -50,7 +50,8 @@ def find(drives: list[Path]) -> Path:
 
 
 def _is_selected(design: Path) -> bool:
-    return bool(re.search(rf"(?i)(?<![;\w])APPFILE: ?\\?{design.name}\b", text_of(design.with_name("board.txt"))))
+    settings = design.with_name("board.txt")
+    return settings.is_file() and bool(re.search(rb"(?im)^\s*APPFILE:\s*\\?AN547\\", settings.read_bytes()))
 
 
 def _reboot(console: str, say: Say) -> None:
