@@ -74,6 +74,18 @@ def test_a_wav_that_went_through_a_pipe_has_no_length(tmp_path, size):
     np.testing.assert_array_equal(read_sound(tmp_path / "a.wav", 16000), np.arange(1000))
 
 
+def test_a_flac_or_an_mp3_need_not_state_its_length(tmp_path):
+    soundfile.write(tmp_path / "a.flac", chord(16000), 16000)
+    data = bytearray((tmp_path / "a.flac").read_bytes())
+    data[22:26] = bytes(4)  # The end of STREAMINFO's count of samples.
+    (tmp_path / "a.flac").write_bytes(data)
+    assert len(read_sound(tmp_path / "a.flac", 16000)) == 16000
+    soundfile.write(tmp_path / "a.mp3", chord(16000), 16000)
+    tag = b"ID3\3\0\0\0\4\0\0" + bytes(1 << 16)
+    (tmp_path / "a.mp3").write_bytes(tag + (tmp_path / "a.mp3").read_bytes().replace(b"Xing", bytes(4)))
+    assert len(read_sound(tmp_path / "a.mp3", 16000)) >= 16000
+
+
 def test_other_faults_are_named(tmp_path):
     for name, content, cause in [("a.wav", b"", "empty"), ("b.wav", b"<html>" * 20, "format not recognised")]:
         (tmp_path / name).write_bytes(content)

@@ -24,6 +24,7 @@ _SHORT_CHUNK = re.compile(r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \
 _BROKEN_OGG = re.compile("lacks an end-of-stream bit|reports a hole")
 # Programs that write to a pipe cannot know the length. arecord, SoX and FFmpeg put about 2 or 4 GB in its place.
 _UNKNOWN_SIZES = range(0x7F000000, 1 << 64)
+_UNKNOWN_LENGTH = 2**63 - 1  # What libsndfile reports for such a FLAC file.
 
 
 class _InOrder(soundfile.SoundFile):  # type: ignore[misc]
@@ -50,19 +51,20 @@ def read_sound(path: Path, rate: int) -> Array:
 
 
 def _resampled(path: Path, file: _InOrder, rate: int) -> Iterator[Array]:
-    limits.SOUND.require(file.frames * rate // file.samplerate, f"at {rate} Hz the sound has", path.as_posix())
     if file.samplerate == rate:
-        yield from _blocks(path, file)
+        yield from _blocks(path, file, rate)
     else:
         resampler = soxr.ResampleStream(file.samplerate, rate, 1)
-        yield from map(resampler.resample_chunk, _blocks(path, file))
+        yield from map(resampler.resample_chunk, _blocks(path, file, rate))
         yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
 
 
-def _blocks(path: Path, file: _InOrder) -> Iterator[Array]:
+def _blocks(path: Path, file: _InOrder, rate: int) -> Iterator[Array]:
     """Yield the file as one channel, from -1 to 1. The last block is empty."""
-    count, block = 0, None
+    count, block, stated = 0, None, 0 if file.frames == _UNKNOWN_LENGTH else file.frames
     while block is None or len(block):
+        length = max(count, stated) * rate // file.samplerate
+        limits.SOUND.require(length, f"at {rate} Hz the sound has", path.as_posix())
         try:
             block = file.read(_BLOCK, "float32", always_2d=True)
         except soundfile.LibsndfileError as error:
@@ -74,18 +76,23 @@ def _blocks(path: Path, file: _InOrder) -> Iterator[Array]:
             )
         count += len(block)
         yield block.mean(axis=1)
-    _require_whole(path, file, count)
+    _require_whole(path, file.extra_info)
+    if count < stated and (file.format != "MP3" or _states_length(path)):
+        raise _unreadable(path, f"it is cut short or damaged, with {count:,} of its {stated:,} samples")
 
 
-def _require_whole(path: Path, file: _InOrder, count: int) -> None:
-    for stated, found in (map(int, sizes) for sizes in _SHORT_CHUNK.findall(file.extra_info)):
+def _require_whole(path: Path, log: str) -> None:
+    for stated, found in (map(int, sizes) for sizes in _SHORT_CHUNK.findall(log)):
         if stated > found + 8 and stated not in _UNKNOWN_SIZES:  # Some programs count the chunk's own header.
             raise _unreadable(path, f"it is cut short, with {found:,} of the {stated:,} bytes that its header states")
-    if _BROKEN_OGG.search(file.extra_info):
+    if _BROKEN_OGG.search(log):
         raise _unreadable(path, "it is cut short, or a page of it is damaged")
-    # An MP3's length may be an estimate from the size of the file.
-    if count < (file.frames * 0.98 - 2304 if file.format == "MP3" else file.frames):
-        raise _unreadable(path, f"it is cut short or damaged, with {count:,} of its {file.frames:,} samples")
+
+
+def _states_length(mp3: Path) -> bool:
+    """Without this tag, which follows any cover picture, an MP3's length is a guess from the size of the file."""
+    with mp3.open("rb") as stream:
+        return bool(re.search(rb"(Xing|Info)\0\0\0", stream.read(1 << 24)))
 
 
 def _as_int16(block: Array) -> Array:
