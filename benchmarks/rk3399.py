@@ -2,8 +2,10 @@
 
     .venv/bin/python -m benchmarks.rk3399 speed    backend tvm, compiled for this machine, against onnxruntime
     .venv/bin/python -m benchmarks.rk3399 error    ResNet-18's bundles on all three backends against MXNet
+    .venv/bin/python -m benchmarks.rk3399 int8 [FILE.tflite...]    backend tvm's instructions against XNNPACK's
 
-It fails if backend tvm takes more than three times as long as onnxruntime, or if an error exceeds 1e-4.
+It fails if backend tvm takes more than three times as long as onnxruntime, if an error exceeds 1e-4, or if backend tvm
+takes more instructions than XNNPACK.
 """
 
 import os
@@ -17,17 +19,28 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import onnx
 import onnxruntime
 
+from build_rules.base.signature import ModelCode
+from build_rules.platforms.linux.launcher import under_qemu
+from build_rules.platforms.linux.manifest import BUILTIN, read_manifest
 from build_rules.tools.environments import MXNET
 from tests.backends.linux import host
+from tests.compiler.host import draw_samples, run_tool, tflite_micro
 from tests.corpus import FOLDER
 from tests.projects import Project
 
 MOST_RATIO, MOST_ERROR = 3, 1e-4
 ROUNDS, ROUND_SECONDS = 5, 0.4
+INT8_MODELS = {
+    "kws": "mlperf-tiny/kws_ref_model.tflite",
+    "vww": "mlperf-tiny/vww_96_int8.tflite",
+    "resnet": "mlperf-tiny/pretrainedResnet_quant.tflite",
+    "ad01": "mlperf-tiny/ad01_int8.tflite",
+}
 
 
 def resnet18_project(folder: Path) -> Project:
@@ -104,9 +117,52 @@ def error(folder: Path) -> bool:
     return all(each <= MOST_ERROR for each in errors)
 
 
+def instructions(bundle: Path, plugin: Path, model: str, sample: Path, answer: Path) -> int:
+    """Those of one inference on one thread: the difference that one more run makes to the bundle's program."""
+    counts, env = [], os.environ | {"EDGE_THREADS": "1", "QEMU_PLUGIN": str(plugin)}
+    with under_qemu(bundle, read_manifest(bundle).platform) as qemu:
+        for runs in ("1", "2"):
+            command = qemu.command([BUILTIN, "--model", model, "--runs", runs, "--output", str(answer), str(sample)])
+            done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+            counts.append(int(done.stderr.split()[-1]))
+    return counts[1] - counts[0]
+
+
+def int8(folder: Path) -> bool:
+    """XNNPACK runs in the bundle of the Phytium Pi, which has LiteRT and is also emulated as a Cortex-A53."""
+    files = {name: FOLDER / file for name, file in INT8_MODELS.items()}
+    files |= {Path(file).stem: Path(file) for file in sys.argv[2:]}
+    project = Project(folder / "project")
+    for name, file in files.items():
+        if not file.is_file():
+            sys.exit(f"there is no {file}" + ": set DOIT_EDGE_CORPUS" * (name in INT8_MODELS))
+        project.write(f"models/{name}.tflite", file.read_bytes())
+    for target, board in (("tvm", "rk3399"), ("litert", "phytium-pi")):
+        project.write(f"targets/{target}.toml", f'board = "{board}"\nmodels = {list(files)}\nbackend = "{target}"')
+    project.doit("image:tvm", "image:litert")
+    plugin, sample, answer = folder / "count.so", folder / "x.bin", folder / "y.bin"
+    run_tool("cc", "-O2", "-shared", "-fPIC", Path(__file__).with_name("qemu_count.c"), "-o", plugin, cwd=folder)
+
+    print("| Model | `tvm` | XNNPACK | Ratio |\n|---|--:|--:|--:|")
+    ratios = []
+    for name, file in files.items():
+        code = msgspec.json.decode((project / f"build/tvm/codegen/{name}.json").read_bytes(), type=ModelCode)
+        (x,) = draw_samples(code, 3)[0]
+        x.tofile(sample)
+        theirs, ours = (
+            instructions(project / f"build/{target}/bundle", plugin, name, sample, answer)
+            for target in ("litert", "tvm")
+        )
+        if answer.read_bytes() != b"".join(y.tobytes() for y in tflite_micro(file, len(code.outputs))(x)):
+            sys.exit(f"{name} differs from TFLite Micro")
+        ratios.append(ours / theirs)
+        print(f"| {name} | {ours / 1e6:.3g} | {theirs / 1e6:.3g} | {ratios[-1]:.2f} |", flush=True)
+    return max(ratios) <= 1
+
+
 def main() -> None:
-    measures = {"speed": speed, "error": error}
-    if len(sys.argv) != 2 or sys.argv[1] not in measures:
+    measures = {"speed": speed, "error": error, "int8": int8}
+    if len(sys.argv) < 2 or sys.argv[1] not in measures or (sys.argv[2:] and sys.argv[1] != "int8"):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
         sys.exit(0 if measures[sys.argv[1]](Path(folder)) else "that is beyond the limit")

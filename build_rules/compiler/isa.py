@@ -80,7 +80,7 @@ ISAS: dict[str, Isa] = {
         c_support="helium/support.c.j2",
         costs=CORTEX_M4,
     ),
-    "aarch64": Isa(),
+    "aarch64": Isa(kernels="build_rules.compiler.micro_kernels.neon:choose", c_support="neon/support.c.j2"),
     "x86_64": Isa(),
     "generic": Isa(),
 }

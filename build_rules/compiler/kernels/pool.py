@@ -15,9 +15,7 @@ from build_rules.compiler.kernels.loops import name_loops
 
 def pool(operator: Pool, layer: Layer, isa: Isa) -> Kernel:
     (source,), (result,) = layer.inputs, layer.outputs
-    batch, height, width, channels = source.shape
-    window = operator.window
-    geometry = Geometry(batch, (height, width), (result.shape[1], result.shape[2]), window, channels, 1, 1)
+    window, geometry = operator.window, geometry_of(operator, layer)
     x = te.placeholder(source.shape, source.dtype, "x")
     origin = summed_from(operator, layer)
     reduce, neutral = (te.sum, 0) if operator.kind == "average" else (te.max, limits(source.dtype)[0])
@@ -30,13 +28,8 @@ def pool(operator: Pool, layer: Layer, isa: Isa) -> Kernel:
 
     acc = te.compute(result.shape, gather, "acc")
 
-    def covered(axis: int, output: Expr) -> Expr:
-        before, after = operator.counted_padding[axis::2]
-        start = geometry.position(axis, output, 0)
-        return tirx.min(start + window.size[axis], geometry.source[axis] + after) - tirx.max(start, -before)
-
     def finish(n: Expr, oy: Expr, ox: Expr, c: Expr) -> Expr:
-        return pooled(operator, layer, acc[n, oy, ox, c], covered(0, oy) * covered(1, ox))
+        return pooled(operator, layer, acc[n, oy, ox, c], covered(operator, geometry, oy, ox))
 
     schedule = s_tir.Schedule(te.create_prim_func([x, te.compute(result.shape, finish, "y")]))
     block = schedule.get_sblock("acc")
@@ -45,6 +38,22 @@ def pool(operator: Pool, layer: Layer, isa: Isa) -> Kernel:
     schedule.decompose_reduction(block, ky)
     name_loops(schedule, ky=ky, kx=kx)
     return Kernel(f"{operator.kind}_pool", schedule.mod["main"])
+
+
+def geometry_of(operator: Pool, layer: Layer) -> Geometry:
+    (batch, height, width, channels), result = layer.inputs[0].shape, layer.outputs[0].shape
+    return Geometry(batch, (height, width), (result[1], result[2]), operator.window, channels, 1, 1)
+
+
+def covered(operator: Pool, geometry: Geometry, oy: Expr, ox: Expr) -> Expr:
+    """How many elements an average counts for an output."""
+
+    def along(axis: int, output: Expr) -> Expr:
+        before, after = operator.counted_padding[axis::2]
+        start = geometry.position(axis, output, 0)
+        return tirx.min(start + operator.window.size[axis], geometry.source[axis] + after) - tirx.max(start, -before)
+
+    return along(0, oy) * along(1, ox)
 
 
 def summed_from(operator: Pool, layer: Layer) -> int:

@@ -207,11 +207,11 @@ class Linux:
 
 @functools.cache
 def machines():
-    """By name: the sanitisers, each shipped microcontroller, and each Linux board that has `tvm` and an emulator."""
+    """By name: the sanitisers, each shipped microcontroller, and each emulated Linux board whose default is `tvm`."""
     found = {Sanitisers.name: Sanitisers()}
     for name in board_names():
         if isinstance(board := load_board(name), Board):
             found[name] = Chip(name, board)
-        elif "tvm" in board.backends and board.emulator == "qemu-user":
+        elif board.backends[0] == "tvm" and board.emulator == "qemu-user":
             found[name] = Linux(name, board)
     return found

@@ -1,6 +1,7 @@
-"""Divide the outer loops of the C convolutions and dense layers among threads.
+"""Divide the outer loops of the C convolutions and dense layers, and of NEON's adds and lookups, among threads.
 
 Those loops run over the output, and each sum is finished within one iteration. So threads do not change the result.
+A banded kernel's iterations share their scratch space, so an ISA for Linux must not have `micro_kernels`.
 """
 
 import math
@@ -13,13 +14,14 @@ import tvm_ffi
 from tvm import tirx
 
 from build_rules.backends.tvm.parallel.machine import LEAST_SHARED_WORK
-from build_rules.compiler.graph import Conv
+from build_rules.compiler.graph import Add, Conv, Lookup
 from build_rules.compiler.kernels.loops import nodes_in
 from build_rules.compiler.kernels.lower import Routine, buffer_bytes
 from build_rules.compiler.plan.program import Call, Program
 from build_rules.compiler.plan.schedules import multiply_accumulates
 
 _LANES = 4
+_PRODUCTS_FOR_AN_ELEMENT = 8  # Of an add or a lookup: they take about as long.
 _MOST_STACK_BYTES = 128 << 10  # Each thread keeps the kernel's scratch buffers on its own stack.
 _CACHE_LINE = 64
 
@@ -48,9 +50,11 @@ def share(program: Program) -> tuple[Program, list[Shared]]:
 
 def _shared(call: Call) -> Shared | None:
     routine, operator = call.routine, call.layer.operator
-    if multiply_accumulates(call.layer) < LEAST_SHARED_WORK * _LANES or routine.shared:
-        return None
-    if any(function.writes for function in routine.c_functions):
+    calls_micro_kernel = any(function.writes for function in routine.c_functions)
+    work = multiply_accumulates(call.layer)
+    if calls_micro_kernel and isinstance(operator, Add | Lookup):
+        work = _PRODUCTS_FOR_AN_ELEMENT * call.layer.outputs[0].elements
+    if work < LEAST_SHARED_WORK * _LANES or routine.shared:
         return None
     if sum(map(buffer_bytes, routine.scratch)) > _MOST_STACK_BYTES:
         return None
@@ -63,9 +67,9 @@ def _shared(call: Call) -> Shared | None:
         loops.append(nest)
         nest = nest.body
     iterations = math.prod(int(loop.extent) for loop in loops)
-    # One iteration of a depthwise kernel is a channel. Cores that write adjacent bytes contend for a cache line.
+    # One iteration of a plain depthwise kernel is a channel. Cores that write adjacent bytes contend for a cache line.
     interleaved = isinstance(operator, Conv) and routine.name.startswith("depthwise") and not operator.channels_first
-    grain = _CACHE_LINE if interleaved else 1
+    grain = _CACHE_LINE if interleaved and not calls_micro_kernel else 1
     if iterations <= grain or _reads_what_it_writes(nest, views):
         return None
 
