@@ -49,7 +49,7 @@ def kernel(operator: Conv | Dense, layer: Layer, isa: Isa, tiling: Tiling) -> Ke
         multipliers, filters.clamp, result, min(patches.filters, LANES), once=filters.rounds_once
     )
     packed, rows_of_scales = _tables(patches, filters, multipliers, source)
-    micro = _micro_kernel(patches, str(packed.dtype), finish)
+    micro = _micro_kernel(patches, packed, finish)
     nest.need(finish)
 
     x, y = buffer("x", source.dtype, source.elements), buffer("y", result.dtype, result.elements)
@@ -64,34 +64,29 @@ def kernel(operator: Conv | Dense, layer: Layer, isa: Isa, tiling: Tiling) -> Ke
     ):
         row, column = i * patches.rows, j * patches.columns
         top, left = geometry.position(0, row, 0), geometry.position(1, column, 0)
-        # The first channel that the iteration reads.
-        lowest = group * geometry.depth
-        if geometry.is_depthwise and patches.is_staged and chunks > 1:
-            lowest = tirx.min(_first_filter(patches, chunk * patches.chunk), patches.filters - patches.depth)
+        block = chunk * patches.chunk
+        first = tirx.max(block * tiling.channels - patches.overlap, 0)  # The chunk's first filter.
+        lowest = group * geometry.depth  # The first channel that is staged.
+        if geometry.is_depthwise and patches.is_staged:
+            lowest = tirx.min(first, patches.filters - patches.depth)
         depth = geometry.groups * geometry.depth
         inputs, start = x, ((image * geometry.source[0] + top) * geometry.source[1] + left) * depth + lowest
         if patches.is_staged:
             inputs, start = _stage(nest, patches, source, x, start, (top, left)), 0
-
-        with nest.loop("block", tirx.min(patches.blocks - chunk * patches.chunk, patches.chunk)) as counted:
-            block = chunk * patches.chunk + counted
-            number, first = group * patches.blocks + block, _first_filter(patches, block)
-            pixel = (image * height + row) * width + column
-            nest.call(
-                micro,
-                address(inputs, start + first - lowest if geometry.is_depthwise else start),
-                address(weights, number * packed[0].size),
-                address(scales, number * rows_of_scales[0].size),
-                address(y, (pixel * patches.groups + group) * patches.filters + first),
-                tirx.min(height - row, patches.rows),
-                tirx.min(width - column, patches.columns),
-            )
+        number, pixel = group * patches.blocks + block, (image * height + row) * width + column
+        nest.call(
+            micro,
+            address(inputs, start + first - lowest if geometry.is_depthwise else start),
+            address(weights, number * packed[0].size),
+            address(scales, number * rows_of_scales[0].size),
+            address(y, (pixel * patches.groups + group) * patches.filters + first),
+            tirx.min(height - row, patches.rows),
+            tirx.min(width - column, patches.columns),
+            tirx.min(patches.blocks - block, patches.chunk),
+            tirx.max(patches.overlap - block * tiling.channels, 0),
+        )
     function = nest.function([x, weights, scales, y])
     return Kernel(name, function, (packed, rows_of_scales), c_functions=tuple(nest.c_functions.values()))
-
-
-def _first_filter(patches: Patches, block: Expr) -> Expr:
-    return tirx.max(block * patches.tiling.channels - patches.overlap, 0)
 
 
 def _stage(nest: Nest, patches: Patches, source: Value, x: Buffer, start: Expr, corner: tuple[Expr, Expr]) -> Buffer:
@@ -157,13 +152,15 @@ def _narrowed(taps: Array, distance: int) -> Array:
     return taps.astype(np.int8) if fits else taps
 
 
-def _micro_kernel(patches: Patches, weights: str, finish: CFunction) -> CFunction:
+def _micro_kernel(patches: Patches, packed: Array, finish: CFunction) -> CFunction:
     window, tiling = patches.geometry.window, patches.tiling
     values = {
-        "weights": weights,
+        "weights": str(packed.dtype),
+        "block_weights": packed[0].size,
         "dtype": finish.values["dtype"],
         "finish": finish.name,
         "pixels": tiling.pixels,
+        "vectors": tiling.channels // LANES,
         "step": window.stride[1] * patches.depth,
         "row_step": patches.row_bytes(window.stride[0]),
         "tap_step": window.dilation[1] * patches.depth,
@@ -174,7 +171,6 @@ def _micro_kernel(patches: Patches, weights: str, finish: CFunction) -> CFunctio
     if patches.geometry.is_depthwise:
         return CFunction.of("neon/depthwise", values, writes=(3,))
     values |= {
-        "vectors": tiling.channels // LANES,
         "unroll": tiling.unroll,
         "runs": patches.runs[0],
         "run": round_up(patches.runs[1], TAPS_AT_ONCE),

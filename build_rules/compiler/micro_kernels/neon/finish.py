@@ -29,7 +29,7 @@ def form_of(multipliers: Sequence[Multiplier], *, once: bool, is_rectified: bool
     may_tie = not once or any(each.mantissa % _MANTISSA_FOR_A_TIE == 0 for each in multipliers if each.mantissa)
     flags = {
         "ONCE" if once else "TWICE": True,
-        "LIFTED": any(each.exponent + once >= (1 if once else 0) for each in multipliers),
+        "LIFTED": any(each.exponent >= 0 for each in multipliers),
         "SIGNED": may_tie and not is_rectified,
     }
     return " | ".join(flag for flag, is_set in flags.items() if is_set)

@@ -108,17 +108,17 @@ class Patches:
         geometry, (height, width) = self.geometry, self.geometry.result
         down, across, chunks = self.counts
         iterations = geometry.batch * self.groups * down * across * chunks
-        calls = iterations // chunks * self.blocks
+        blocks = iterations // chunks * self.blocks
         shapes = (
             (rows, columns, many * more)
             for rows, many in _parts(height, self.rows)
             for columns, more in _parts(width, self.columns)
         )
         tile_count = sum(count * self._tiles_in(rows, columns) for rows, columns, count in shapes)
-        cycles = calls * (tile_count / (down * across) * self._tile_cycles + 40)
+        cycles = blocks * (tile_count / (down * across) * self._tile_cycles + 20) + 80 * iterations
         # The level 2 cache gives about 8 bytes in a cycle.
-        cycles += calls * geometry.taps * self.tiling.channels / 8
-        cycles += (calls if self.input_bytes > _CACHED_BYTES else iterations) * self.input_bytes / 8
+        cycles += blocks * geometry.taps * self.tiling.channels / 8
+        cycles += (blocks if self.input_bytes > _CACHED_BYTES else iterations) * self.input_bytes / 8
         cycles += iterations * self.is_staged * (40 * self.cells[0] + self.input_bytes / 8)
         if self.is_staged and self.input_bytes > _MOST_STAGED_BYTES:
             cycles *= self.input_bytes / _MOST_STAGED_BYTES
