@@ -182,10 +182,10 @@ class Linux:
 
     def build(self, graph, prefer, plan, base):
         model = _generate(graph, base, llvm_codegen.generate, plan, arch=self._platform.arch, cpu=self._platform.cpu)
-        self._compile(model.source, [])
+        self.compile(model.source)
         return model
 
-    def _compile(self, source, headers):
+    def compile(self, source, headers=()):
         made = source.with_suffix(".o")
         includes = [f"-I{folder}" for folder in (SHIPPED / "linux" / "runtime", *headers)]
         self._cc(f"-mcpu={self._platform.cpu.replace('-', '_')}", "-g0", *includes, "-c", source, "-o", made)
@@ -196,10 +196,10 @@ class Linux:
         assert (status, printed) == (0, ""), printed
 
     def run(self, batch, folder, base):
-        objects = [self._compile(_write_runner(folder, batch, False), [model.folder for model in batch])]
+        objects = [self.compile(_write_runner(folder, batch, False), [model.folder for model in batch])]
         objects += [file for model in batch for file in model.folder.glob(f"{model.prefix}*.o")]
         if threads := [file for model in batch for file in model.folder.glob("edge_*.c")]:
-            objects.append(self._compile(threads[0], []))
+            objects.append(self.compile(threads[0]))
         self._cc("-s", *objects, "-o", folder / "runner")
         with under_qemu(folder, self._platform) as qemu:
             return _printed_by(qemu.command(["runner"]))
