@@ -11,7 +11,7 @@ from build_rules.base.signature import ModelCode
 from build_rules.rules.tune import Space
 from build_rules.tuning.codegen import kernels_of
 from build_rules.tuning.kernels import review
-from build_rules.tuning.log import Entry, Log
+from build_rules.tuning.log import Entry, Log, encode
 from tests.compiler.host import TRAPS, assert_exact, draw_samples, litert, tflite_micro
 from tests.compiler.medleys import any_schedules, extremes
 from tests.compiler.random_graphs.draft import RUNS
@@ -123,7 +123,7 @@ def test_a_log_of_the_plain_schedules_gives_a_warning_and_the_defaults(tmp_path)
     entry = Entry({"pixels": 2, "channels": 3, "unroll": 2}, {"pixels": 2, "channels": 4, "unroll": 6}, None)
     log = Log(board="rk3399", unit="nanoseconds", models={}, kernels={key: entry})
     kernels = kernels_of({"net": net.save(tmp_path)}, space, {key: entry.schedule})
-    found = review(log, kernels, "rk3399")
+    found = review(msgspec.json.decode(encode(log), type=Log), kernels, "rk3399")
     (complaint,) = found.complaints
     assert not found.schedules
     assert "has changed the choices for 1 kernel, so the default is used" in complaint
