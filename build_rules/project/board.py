@@ -31,6 +31,7 @@ class Placement(Struct, frozen=True, forbid_unknown_fields=True):
     stack: str
     weights: str
     second_arena: str | None = None  # For the tensors that the arena's region has no room for.
+    fast_weights: str | None = None  # A RAM that holds a model's weights instead, if all else leaves room for them.
 
     @property
     def arenas(self) -> tuple[str, ...]:

@@ -59,7 +59,11 @@ def firmware_steps(target: Target) -> Iterator[Node]:
         inputs: _Inputs = {"app": app, "include": include, "runtime": runtime, "headers": headers}
         yield from _from_generated(target, "app", "app", inputs)
     if target.needs_harness:
-        yield _link(target, f"_firmware:{name}:harness", target.output("harness"), "builtin", heap=0)
+        harness = _link(target, f"_firmware:{name}:harness", target.output("harness"), "builtin", heap=0)
+        if _ram_for_weights(target):
+            inputs = {**harness.inputs, "shipped": target.output("firmware.elf")}
+            harness = replace(harness, inputs=inputs, optional="shipped")
+        yield harness
 
 
 def model_headers(target: Target) -> list[Input]:
@@ -122,6 +126,12 @@ def link_inputs(target: Target, app: str) -> dict[str, Input | list[Path]]:
     }
 
 
+def _ram_for_weights(target: Target) -> int:
+    """How far weights may fill their RAM. An SDK leaves them in flash, and so its harness does too."""
+    regions = (each for each in target.regions if each.name == target.placement.fast_weights and target.sdk is None)
+    return next((min(each.length, target.memory.budget.get(each.name, each.length)) for each in regions), 0)
+
+
 def _link(target: Target, name: str, folder: Path, app: str, heap: int) -> Step:
     board = target.board
     remark = f", CPU at {target.cpu_mhz} MHz"
@@ -145,6 +155,7 @@ def _link(target: Target, name: str, folder: Path, app: str, heap: int) -> Step:
             "heap": heap,
             "stack": target.memory.stack,
             "remark": remark,
+            "ram_for_weights": _ram_for_weights(target),
         },
         tools=[*catalog.build_tools(board), Package("jinja2"), Package("pyelftools")],
     )

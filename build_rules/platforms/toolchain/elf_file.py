@@ -3,13 +3,13 @@
 import hashlib
 import io
 import struct
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
+from elftools.elf.sections import Symbol, SymbolTableSection
 
 from build_rules.base.errors import EdgeError
 from build_rules.project.board import Region
@@ -48,15 +48,25 @@ def code_bytes(objects: Path) -> int:
 def undefined(objects: Path) -> set[str]:
     """The symbols that the objects in a folder take from elsewhere."""
     files = (ELFFile(io.BytesIO(path.read_bytes())) for path in objects.rglob("*.o"))
-    tables = (each for file in files for each in file.iter_sections() if isinstance(each, SymbolTableSection))
-    return {symbol.name for table in tables for symbol in table.iter_symbols() if symbol["st_shndx"] == "SHN_UNDEF"}
+    return {symbol.name for file in files for symbol in _symbols(file) if symbol["st_shndx"] == "SHN_UNDEF"}
 
 
 def addresses(elf: Path) -> dict[str, int]:
-    tables = (
-        each for each in ELFFile(io.BytesIO(elf.read_bytes())).iter_sections() if isinstance(each, SymbolTableSection)
-    )
-    return {symbol.name: symbol["st_value"] for table in tables for symbol in table.iter_symbols()}
+    return {symbol.name: symbol["st_value"] for symbol in _symbols(ELFFile(io.BytesIO(elf.read_bytes())))}
+
+
+def symbol_sizes(elf: Path, section: str) -> dict[str, int]:
+    """The symbols that a section holds, in the order of their addresses."""
+    file = ELFFile(io.BytesIO(elf.read_bytes()))
+    index = file.get_section_index(section)
+    found = (symbol for symbol in _symbols(file) if symbol["st_shndx"] == index)
+    return {symbol.name: symbol["st_size"] for symbol in sorted(found, key=lambda symbol: symbol["st_value"])}
+
+
+def _symbols(file: ELFFile) -> Iterator[Symbol]:
+    for section in file.iter_sections():
+        if isinstance(section, SymbolTableSection):
+            yield from section.iter_symbols()
 
 
 def emptied(elf: Path, names: Container[str]) -> bytes:

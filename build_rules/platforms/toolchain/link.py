@@ -2,12 +2,13 @@
 
 import dataclasses
 import shlex
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import astuple, replace
 
 from build_rules.base.result import Result
-from build_rules.platforms.toolchain import configure, elf_file, families, gcc
+from build_rules.platforms.toolchain import configure, elf_file, families, gcc, ram_weights
 from build_rules.platforms.toolchain.compile import RESERVE
 from build_rules.platforms.toolchain.link_messages import LinkMessages
 from build_rules.platforms.toolchain.link_plan import LinkPlan
@@ -36,10 +37,22 @@ def link(
     heap: int,
     stack: int,
     remark: str,
+    ram_for_weights: int = 0,
+    shipped: Path | None = None,
 ) -> Result:
-    """Link the objects in these folders. An overflowing region is not an error here: the memory check explains it."""
+    """Link the objects in these folders. An overflowing region is not an error here: the memory check explains it.
+
+    Weights may fill the region `placement.fast_weights` up to `ram_for_weights` bytes. A harness puts only those there
+    that the `shipped` firmware does, so that its time is that firmware's.
+    """
     plan = LinkPlan(toolchain, flags, regions, placement, heap, stack)
     messages = run_linker(plan, objects, runtime, template, elf, map_file, script)
+    if ram_for_weights and not messages.overflowed:
+        (region,) = (each for each in regions if each.name == placement.fast_weights)
+        allowed = ram_weights.weights_in(shipped, ".dram0.weights") if shipped else None
+        if chosen := ram_weights.that_fit(elf, region, ram_for_weights, allowed):
+            messages = run_linker(replace(plan, weights_in_ram=chosen), objects, runtime, template, elf, map_file, script)
+            remark = f", with the weights of {', '.join(chosen)} in RAM{remark}"
     warnings = messages.warnings
     if not messages.overflowed:
         elf_file.check_placement(elf, script)
@@ -52,8 +65,9 @@ def run_linker(
     plan: LinkPlan, objects: list[Path], runtime: Path, template: Path, elf: Path, map_file: Path, script: Path
 ) -> LinkMessages:
     """Write the last three files, even if a region overflows."""
-    toolchain, flags, regions, placement, heap, stack = astuple(plan)
-    configure.render(template, script, runtime, regions={each.name: each for each in regions}, placement=placement)
+    toolchain, flags, regions, placement, heap, stack, weights_in_ram = astuple(plan)
+    render = partial(configure.render, placement=placement, weights_in_ram=weights_in_ram)
+    render(template, script, runtime, regions={each.name: each for each in regions})
     reserve = Path(f"{RESERVE}.o")
     sizes = [f"-DEDGE_HEAP_BYTES={heap}", f"-DEDGE_STACK_BYTES={stack}"]
     gcc.compile_file(toolchain, flags, runtime / RESERVE, reserve, sizes)
@@ -74,7 +88,7 @@ def run_linker(
         if not linker.links_despite_overflow:
             job = dataclasses.replace(job, script=Path("endless.ld"))
             endless = {each.name: replace(each, length=_ADDRESS_SPACE - each.origin) for each in regions}
-            configure.render(template, job.script, runtime, regions=endless, placement=placement)
+            render(template, job.script, runtime, regions=endless)
         _, forced = linker.link(job, despite_errors=True)
         if not elf.is_file():
             raise forced.as_error(_advice_on_undefined)

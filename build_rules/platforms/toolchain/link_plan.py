@@ -12,3 +12,4 @@ class LinkPlan(Struct, frozen=True):
     placement: Placement
     heap: int
     stack: int
+    weights_in_ram: tuple[str, ...] = ()  # The C prefixes of the models whose weights lie in `placement.fast_weights`.
