@@ -27,6 +27,7 @@ MODELS = {
 PEERS = {
     "esp32": {"ESP-NN": (32.5, 86.3, 115.6, 3.28)},
     "esp32c3": {"ESP-NN": (25.0, 64.1, 94.6, 2.45), "CMSIS-NN": (16.3, 48.6, 63.3, 1.47)},
+    "esp32s3": {"ESP-NN": (3.83, 12.13, 13.78, 1.82)},
     "nucleo-f446re": {"CMSIS-NN": (7.22, 22.6, 28.5, 0.57)},
     "corstone-300": {"CMSIS-NN": (1.72, 6.13, 4.51, 0.061)},
 }
@@ -100,7 +101,8 @@ def print_head(*titles: str) -> None:
 
 
 def millions(row: Row) -> str:
-    return f"{row['instructions'] / 1e6:.2f} M"
+    count = row["instructions"] / 1e6
+    return f"{count:.{3 if count < 0.1 else 2}f} M"
 
 
 def milliseconds(row: Row, settings: Row) -> str:
@@ -116,18 +118,22 @@ def print_against_peers(files: dict[str, Path], boards: list[str], settings: str
     arenas = {name: tflite_micro_arena(file) for name, file in files.items()}
     rows = {}
     for board in boards:
-        peers = PEERS[board]
-        print_head(board, "Instructions", *peers, "Ratio", "Arena", "TFLite Micro's", "Weights", ".tflite", "Code")
+        peers = PEERS.get(board, {})
+        sizes_titles = "Arena", "TFLite Micro's", "Weights", ".tflite", "Code"
+        print_head(board, "Instructions", *peers, "Ratio", "Estimated ms", *sizes_titles)
         for at, (name, file) in enumerate(files.items()):
             variants = {name: measure(file, board, settings)}
             if variants[name]["has_dead"]:
                 variants[f"{name}, every filter"] = measure(file, board, settings, keeps_dead=True)
             for title, row in variants.items():
                 rows[board, title], theirs = row, [counts[at] for counts in peers.values()]
-                ratio = f"{row['instructions'] / 1e6 / min(theirs):.2f}"
+                ratio = f"{row['instructions'] / 1e6 / min(theirs):.2f}" if theirs else ""
                 sizes = row["arena_bytes"], arenas[name], row["weight_bytes"], file.stat().st_size, row["code_bytes"]
-                print_row(title, millions(row), *(f"{count:g} M" for count in theirs), ratio, *sizes)
-    print("\nThe ratio is to the faster peer. ESP-NN for the ESP32 was compiled with LLVM 22;")
+                print_row(
+                    title, millions(row), *(f"{count:g} M" for count in theirs), ratio, milliseconds(row, {}), *sizes
+                )
+    print("\nThe ratio is to the faster peer, and the time is at the default clock.")
+    print("ESP-NN for the ESP32 was compiled with LLVM 22;")
     print("Espressif's own gcc would probably give it a somewhat lower count.")
     return rows
 
@@ -164,7 +170,7 @@ def main() -> None:
     corpus = Path(os.environ.get("DOIT_EDGE_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", nargs="?", type=Path, default=corpus / "mlperf-tiny")
-    parser.add_argument("--board", action="append", choices=PEERS, help="measure only this board")
+    parser.add_argument("--board", action="append", help="measure only this board, which may be any microcontroller")
     parser.add_argument("--prefer", choices=("speed", "ram", "size"), default="speed")
     parser.add_argument("--layers", action="store_true", help="also print each layer's instructions")
     parser.add_argument(

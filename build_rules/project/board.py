@@ -51,6 +51,7 @@ class Chip(Struct, frozen=True, forbid_unknown_fields=True):
     uf2_board_id: str | None = None  # The Board-ID in INFO_UF2.TXT, on its bootloader's drive.
     cycle_counter: int | None = None  # A register that counts cycles, for an emulator of the core alone.
     psram: bool = False  # Whether modules with this chip can have PSRAM. Only an SDK's build can use it.
+    octal_psram: bool = False  # Whether that PSRAM may have eight data lines, instead of four.
     psram_bytes: int = 0x400000  # How much of it can be mapped: ESP-IDF 5.5.1, esp_system/ld/esp32/memory.ld.in.
 
 

@@ -200,6 +200,7 @@ class Memory(Struct, frozen=True):
     arena_section: str | None = None  # In the export: a section's name, or "psram".
     max_arena: int | None = None
     second_arena: str | None = None  # The name of a region.
+    octal_psram: bool = False
 
 
 class CommonTarget(Struct, frozen=True, kw_only=True):

@@ -216,6 +216,8 @@ class MemoryTable(Table, frozen=True):
     and what the region has left."""
     arena_section: str | None = None
     """In the [export](export.md#where-the-arena-goes) and with an SDK: `"psram"`, or a section."""
+    psram_mode: Literal["quad", "octal"] = "quad"
+    """An [ESP32-S3](esp32s3.md#esp-idf-arduino-and-psram) module's kind of PSRAM, for `arena_section = "psram"`."""
     heap: Size = 0
     """For the app's `malloc`."""
     stack: Size = "8K"

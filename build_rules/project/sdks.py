@@ -14,7 +14,7 @@ class Sdk(Struct, frozen=True):
 
 
 SDKS = {
-    # 40 MHz is for FPGAs only (ESP-IDF 5.5.1, components/esp_system/port/soc/{esp32,esp32c3}/Kconfig.cpu).
+    # 40 MHz is for FPGAs only (ESP-IDF 5.5.1, components/esp_system/port/soc/CHIP/Kconfig.cpu).
     "esp-idf": Sdk("build_rules.deliver.sdks.esp_idf:build", owns_layout=True, slowest_mhz=80, usual_mhz=160),
     "zephyr": Sdk("build_rules.deliver.sdks.zephyr:build", owns_layout=True, names_boards=True, usual_mhz=160),
     "kendryte": Sdk("build_rules.deliver.sdks.kendryte:build"),

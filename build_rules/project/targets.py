@@ -186,6 +186,11 @@ def _memory(document: Document, file: TargetFile, board: Board, flash_size: int)
         fix = 'write "psram", or a dot and then letters, digits, dots and underscores, as in ".ccmram"'
         raise document.error(("memory", "arena_section"), f'"{table.arena_section}" is not the name of a section', fix)
 
+    if (octal := table.psram_mode == "octal") and not board.chip.octal_psram:
+        raise document.error(("memory", "psram_mode"), f"the {board.chip.name} has no octal PSRAM", "remove this key")
+    if octal and table.arena_section != "psram":
+        raise document.error(("memory", "psram_mode"), "no arena is in PSRAM", 'set arena_section = "psram" too')
+
     budget, sdk_budget = {}, {}
     for name, limit in table.budget.items():
         keys = ("memory", "budget", name)
@@ -200,7 +205,9 @@ def _memory(document: Document, file: TargetFile, board: Board, flash_size: int)
     max_arena = _max_arena(document, file, board)
     # An SDK has its own linker script, with no place for a second arena.
     second = board.placement.second_arena if table.arena is None and file.sdk is None else None
-    return Memory(arena, sizes["heap"], sizes["stack"], budget, sdk_budget, table.arena_section, max_arena, second)
+    return Memory(
+        arena, sizes["heap"], sizes["stack"], budget, sdk_budget, table.arena_section, max_arena, second, octal
+    )
 
 
 def _max_arena(document: Document, file: TargetFile, board: Board) -> int | None:

@@ -57,6 +57,7 @@ def _export(target: Target) -> Step:
             "chip": target.board.chip.name,
             "model_flags": target.board.model_flags,
             "arena_section": target.memory.arena_section,
+            "octal_psram": target.memory.octal_psram,
             "shown_as": target.output("export").as_posix(),
         },
         tools=[Package("jinja2")],

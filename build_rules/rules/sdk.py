@@ -42,6 +42,7 @@ def _application(target: Target) -> Step:
         flash_mhz=target.flash_mhz,
         flash_size=target.flash_size,
         psram=target.memory.arena_section == "psram",
+        octal_psram=target.memory.octal_psram,
         chip_has_psram=target.board.chip.psram,
     )
     return Step(

@@ -37,12 +37,14 @@ def export(
     model_flags: str,
     arena_section: str | None,
     shown_as: str,
+    octal_psram: bool = False,
 ) -> Result:
     """`selftests` maps each model's C prefix to its self-test sample. `name` is the library's name."""
     jinja = environment(_TEMPLATES, comment=comment, float_literal=float_literal, initialiser=_initialiser)
     models = [_read_model(prefix, codegen, sample) for prefix, sample in selftests.items()]
     flags = Flags.parse(model_flags)
     values = {"name": name, "models": models, "flags": flags, "arena_section": arena_section}
+    values["octal_psram"] = octal_psram
     values["chip"] = re.sub(r"\W", "_", chip, flags=re.ASCII).upper()
 
     def write(template: str, path: str, **more: object) -> None:

@@ -50,7 +50,7 @@ class _EspIdf:
         warnings = []
         if (job.app / "sdkconfig").is_file():
             chosen = {key: getattr(job.settings, key) for key in ("cpu_mhz", "flash_mode", "flash_mhz")}
-            chosen["partitions"] = job.partitions
+            chosen |= {"partitions": job.partitions, "psram_mode": job.settings.octal_psram}
             warnings = [f"{job.app / 'sdkconfig'} overrides the target's `{key}`" for key in chosen if chosen[key]]
         else:
             defaults = [_write_defaults(job), *_apps_defaults(job.app)]
@@ -110,7 +110,7 @@ def _write_defaults(job: Job) -> Path:
     settings = {"APP_REPRODUCIBLE_BUILD": "y", f"ESPTOOLPY_FLASHSIZE_{target.flash_size // _MEGABYTE}MB": "y"}
     if target.cpu_mhz:
         settings[f"ESP_DEFAULT_CPU_FREQ_MHZ_{target.cpu_mhz}"] = "y"
-    settings |= dict.fromkeys(target.flash_choices, "y")
+    settings |= dict.fromkeys(target.memory_choices, "y")
     if target.psram:
         settings |= {"SPIRAM": "y", "SPIRAM_ALLOW_BSS_SEG_EXTERNAL_MEMORY": "y"}
     if job.partitions:

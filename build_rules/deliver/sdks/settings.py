@@ -16,13 +16,16 @@ class Settings(Struct, frozen=True, kw_only=True):
     flash_mhz: int | None = None
     flash_size: int
     psram: bool  # Whether the arenas go in PSRAM.
+    octal_psram: bool = False
     chip_has_psram: bool
 
     @property
-    def flash_choices(self) -> list[str]:
-        """The Kconfig symbols to turn on.
+    def memory_choices(self) -> list[str]:
+        """The Kconfig symbols to turn on for the flash and the PSRAM.
 
-        ESP-IDF (esptool_py/Kconfig.projbuild) and Zephyr (soc/espressif/common/Kconfig.esptool) name them alike.
+        ESP-IDF (esptool_py/Kconfig.projbuild, esp_psram/esp32s3/Kconfig.spiram) and Zephyr (Kconfig.esptool and
+        Kconfig.spiram in soc/espressif/common/) name them alike.
         """
         modes = [f"ESPTOOLPY_FLASHMODE_{self.flash_mode.upper()}"] if self.flash_mode else []
+        modes += ["SPIRAM_MODE_OCT"] * self.octal_psram
         return modes + [f"ESPTOOLPY_FLASHFREQ_{self.flash_mhz}M"] * bool(self.flash_mhz)

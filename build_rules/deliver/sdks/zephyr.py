@@ -30,7 +30,7 @@ class _Zephyr:
         definitions = {"EXTRA_ZEPHYR_MODULES": ";".join(folder.as_posix() for folder in job.modules)}
         for name in ("EXTRA_CFLAGS", "EXTRA_CXXFLAGS", "EXTRA_AFLAGS"):
             definitions[name] = f"{os.environ.get(name, '')} {_prefix_maps(job)}".strip()
-        definitions |= {f"CONFIG_{symbol}": "y" for symbol in job.settings.flash_choices}
+        definitions |= {f"CONFIG_{symbol}": "y" for symbol in job.settings.memory_choices}
         if job.settings.psram:
             definitions["CONFIG_ESP_SPIRAM"] = "y"
         board = job.settings.board or _default_board(job.settings, west)

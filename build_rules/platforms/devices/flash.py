@@ -12,6 +12,7 @@ from build_rules.project.board import Hardware
 
 # An app may run for ever, so only the start of its output is shown.
 _APP_SECONDS = 5.0
+_VECTORS_AT_FAULT = "the vector kernels are at fault"  # From firmware/apps/builtin/edge_self_test.c.
 _APP_LINES = 200
 _UNFINISHED_LINE = 200  # The most characters to show of a line that the app has not ended.
 
@@ -53,11 +54,12 @@ def _show_self_tests(link: Link, image: Image, hardware: Hardware, port: str, sa
         if verdict.passed:
             say(verdict.words)
     if failures := [verdict.words for verdict in verdicts if not verdict.passed]:
-        raise EdgeError(
-            "the firmware failed its self-test",
-            details=failures,
-            fix="run the target's verify task: if that passes in the emulator, suspect the board's supply or clock",
-        )
+        fix = "run the target's verify task: if that passes in the emulator, suspect the board's supply or clock"
+        if all(_VECTORS_AT_FAULT in words for words in failures):
+            fix = (
+                "please report this; until then, run `doit-edge copy-board`, and add -DEDGE_PORTABLE to its model_flags"
+            )
+        raise EdgeError("the firmware failed its self-test", details=failures, fix=fix)
 
 
 def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say, has_banner: bool) -> None:

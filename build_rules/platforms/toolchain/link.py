@@ -51,7 +51,9 @@ def link(
         (region,) = (each for each in regions if each.name == placement.fast_weights)
         allowed = ram_weights.weights_in(shipped, ".dram0.weights") if shipped else None
         if chosen := ram_weights.that_fit(elf, region, ram_for_weights, allowed):
-            messages = run_linker(replace(plan, weights_in_ram=chosen), objects, runtime, template, elf, map_file, script)
+            messages = run_linker(
+                replace(plan, weights_in_ram=chosen), objects, runtime, template, elf, map_file, script
+            )
             remark = f", with the weights of {', '.join(chosen)} in RAM{remark}"
     warnings = messages.warnings
     if not messages.overflowed:

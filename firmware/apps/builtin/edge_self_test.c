@@ -83,36 +83,62 @@ static void report_class(const edge_model *model, edge_verdict *verdict) {
     }
 }
 
-static bool check_outputs(const edge_model *model, edge_verdict *verdict) {
-    for (uint32_t output = 0; output < model->sizes->output_count; output++) {
+typedef struct {
+    int output; /* -1 if there is no such element. */
+    unsigned index;
+} element;
+
+static element first_wrong(const edge_model *model) {
+    for (int output = 0; output < (int)model->sizes->output_count; output++) {
         const edge_expected *expected = &model->expected[output];
 
         for (uint32_t i = 0, outliers = 0; i < expected->elements; i++) {
-            if (!agrees(expected, model->output((int)output), i) && ++outliers > expected->outliers) {
-                ADD_WORDS(verdict, "FAILED: element %u of output %u is not the reference's", (unsigned)i,
-                          (unsigned)output);
-                return false;
+            if (!agrees(expected, model->output(output), i) && ++outliers > expected->outliers) {
+                return (element){output, i};
             }
         }
     }
-    ADD_WORDS(verdict, "passed");
-    return true;
+    return (element){-1, 0};
 }
 
-void edge_self_test(const edge_model *model, edge_verdict *verdict) {
+static int run_sample(const edge_model *model) {
     for (uint32_t input = 0; input < model->sizes->input_count; input++) {
         memcpy(model->input((int)input), model->sample[input], model->sizes->bytes[input]);
     }
-    const int status = model->run();
+    return model->run();
+}
+
+/* Code with vector kernels defines this. While it is set, each of them runs its plain C instead. */
+extern volatile uint8_t edge_without_vectors __attribute__((weak));
+
+/* Tells a fault in the vector kernels from any other, by a second run without them. */
+static void blame_vectors(const edge_model *model, edge_verdict *verdict) {
+    model->reset();
+    edge_without_vectors = 1;
+    const bool passes = run_sample(model) == 0 && first_wrong(model).output < 0;
+
+    edge_without_vectors = 0;
+    ADD_WORDS(verdict, passes ? "; the vector kernels are at fault, since it passes without them"
+                              : "; the vector kernels are not the cause, since it fails without them too");
+}
+
+void edge_self_test(const edge_model *model, edge_verdict *verdict) {
+    const int status = run_sample(model);
 
     ADD_WORDS(verdict, "%s: self-test ", model->name);
     if (status != 0) {
         ADD_WORDS(verdict, "FAILED: the model returned %d", status);
     } else {
-        verdict->passed = check_outputs(model, verdict);
-        if (model->classifier) {
-            report_class(model, verdict);
-        }
+        const element wrong = first_wrong(model);
+
+        verdict->passed = wrong.output < 0;
+        ADD_WORDS(verdict, verdict->passed ? "passed" : "FAILED: element %u of output %d is not the reference's",
+                  wrong.index, wrong.output);
+    }
+    if (!verdict->passed && &edge_without_vectors) {
+        blame_vectors(model, verdict);
+    } else if (status == 0 && model->classifier) {
+        report_class(model, verdict);
     }
     model->reset();
 }

@@ -20,6 +20,7 @@ static const struct {
     {20, 1, "instruction fetch prohibited"},
     {28, 1, "load prohibited"},
     {29, 1, "store prohibited"},
+    {35, 0, "the vector unit is off"}, /* Only the ESP32-S3 has it, as coprocessor 3. */
     /* These two occur only in the emulator, whose MMU sees start.S's guard at address 0 as a duplicate mapping. */
     {17, 1, "jump to a null pointer"},
     {25, 1, "load or store through a null pointer"},

@@ -155,3 +155,19 @@ def test_psram_without_the_sdks_setting_is_an_error_that_names_it(exported, tmp_
         for_xtensa(exported, tmp_path, *flags)
     allowed = "#define CONFIG_SPIRAM_ALLOW_BSS_SEG_EXTERNAL_MEMORY 1"
     assert ".ext_ram.bss.digits" in for_xtensa(exported, tmp_path, *flags, config=allowed)
+
+
+@pytest.mark.parametrize("has_psram", [True, False])
+def test_under_arduino_the_arena_comes_from_the_heap_in_psram(exported, tmp_path, has_psram):
+    """The two headers are mocks of ESP-IDF's."""
+    (tmp_path / "sdkconfig.h").touch()
+    (tmp_path / "esp_system.h").write_text("#include <stdio.h>\n#define esp_system_abort(why) exit(puts(why) < 0)")
+    allocation = "aligned_alloc(alignment, (count * bytes + 15) / 16 * 16)" if has_psram else "NULL"
+    heap = f"#include <stdlib.h>\n#define heap_caps_aligned_calloc(alignment, count, bytes, kind) {allocation}"
+    (tmp_path / "esp_heap_caps.h").write_text(heap)
+    library, flags = exported / "small", ["-DESP_PLATFORM", "-DARDUINO", "-DEDGE_ARENA_IN_PSRAM", *SANITISERS.split()]
+    example = [f"-I{library / 'include'}", library / "examples/self_test/self_test.c"]
+    run_tool("cc", "-Wall", "-Wextra", "-Werror", "-I.", *flags, "-c", *library.glob("src/*.c"), cwd=tmp_path)
+    run_tool("cc", *SANITISERS.split(), *example, *tmp_path.glob("*.o"), "-lm", cwd=tmp_path)
+    assert ("odd: self-test passed" if has_psram else "no PSRAM for the arena of") in run_tool("./a.out", cwd=tmp_path)
+    assert not re.search(r"\bdigits_arena\b", run_tool("nm", "a.out", cwd=tmp_path))

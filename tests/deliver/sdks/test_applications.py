@@ -126,6 +126,21 @@ def test_an_esp32c3_boots_from_0_and_is_offered_no_psram(bench):
     assert "targets/t.toml: the esp32c3 cannot have PSRAM" in bench.fails("firmware:t")
 
 
+def test_an_esp32s3_gets_its_clock_and_its_octal_psram(bench):
+    bench.target("esp-idf", 'cpu_mhz = 240\n[memory]\narena_section = "psram"\npsram_mode = "octal"', "esp32s3")
+    bench.doit("image:t")
+    chosen = (bench / "build/t/sdk/build/config/sdkconfig.h").read_text()
+    assert all(
+        f"CONFIG_{each} 1" in chosen
+        for each in ("IDF_TARGET_ESP32S3", "SPIRAM_MODE_OCT", "ESP_DEFAULT_CPU_FREQ_MHZ_240")
+    )
+    assert bench.regions["extern_ram_seg"]["largest"][0]["name"] == "digits_arena"
+    assert "CONFIG_SPIRAM_MODE_OCT=y" in (bench / "build/t/export/examples/esp-idf/sdkconfig.defaults").read_text()
+
+    bench.target("esp-idf", '[memory]\narena_section = "psram"\npsram_mode = "octal"')
+    assert "targets/t.toml:6: the esp32 has no octal PSRAM" in bench.fails("firmware:t")
+
+
 def test_a_faulty_set_up_is_named(bench):
     bench.target("esp-idf", 'app = "../my app"')
     bench.app("esp-idf", 1)

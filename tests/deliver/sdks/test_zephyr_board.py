@@ -29,6 +29,7 @@ INSTALLED = {"zephyr": (4, 1), "v3.7": (3, 7), "v4.2": (4, 2), "v4.10": (4, 10),
         ("v4.2", "base = v3.7\nbase-prefer = configfile", 'board = "esp32"', OLD),
         (None, None, 'board = "esp32"', NEW),  # The build then says that there is no workspace.
         ("v3.7", None, 'board = "esp32c3"', "esp32c3_devkitm"),
+        ("v4.2", None, 'board = "esp32s3"', "esp32s3_devkitc/esp32s3/procpu"),
         ("v3.7", None, 'board = "esp32"\nsdk_board = "mine"', "mine"),
     ],
 )

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 
 # The address of each block's first word.
-BLOCKS = {"esp32": [0x3FF5A000], "esp32c3": [0x6000882C, 0x60008844]}
+BLOCKS = {"esp32": [0x3FF5A000], "esp32c3": [0x6000882C, 0x60008844], "esp32s3": [0x6000702C, 0x60007044, 0x6000705C]}
 
 
 def efuse_words(chip, **fields):
@@ -16,5 +16,7 @@ def efuse_words(chip, **fields):
         block, word, bit = map(
             int, re.search(rf"\s{name} *:.*?blk *: (\d+), word: (\d+), pos *: (\d+)", table).groups()
         )
-        words[BLOCKS[chip][block] + 4 * word] |= value << bit
+        for at in (0, 1):  # A field may go on in the next word.
+            if part := value << bit >> 32 * at & 0xFFFFFFFF:
+                words[BLOCKS[chip][block] + 4 * (word + at)] |= part
     return dict(words)

@@ -9,7 +9,7 @@ from tests.firmware.workshop import MIX, Probe, order, shared_workshop
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module", params=["esp32", "esp32c3"])
+@pytest.fixture(scope="module", params=["esp32", "esp32c3", "esp32s3"])
 def firmware(request, tmp_path_factory):
     return shared_workshop(tmp_path_factory.getbasetemp(), request.param).build(cpu_mhz=160, flash=("qio", 80))
 

@@ -20,7 +20,7 @@ def write(folder, name, registers, loader=virtual_chip.Loader):
     (image, hardware), flash = small_image(folder, name), bytearray(b"\x5a" * (4 << 20))
 
     def make_loader(flash, send):
-        made = loader(flash, send, {"esp32": chips.ESP32, "esp32c3": chips.ESP32_C3}[name])
+        made = loader(flash, send, {"esp32": chips.ESP32, "esp32c3": chips.ESP32_C3, "esp32s3": chips.ESP32_S3}[name])
         made.registers |= registers
         return made
 
@@ -49,6 +49,11 @@ def write(folder, name, registers, loader=virtual_chip.Loader):
             "esp32c3",
             efuse_words("esp32c3", SPI_BOOT_CRYPT_CNT=3, SECURE_BOOT_EN=1),
             "secure boot (eFuse SECURE_BOOT_EN)",
+        ),
+        (
+            "esp32s3",
+            efuse_words("esp32s3", SPI_BOOT_CRYPT_CNT=1, SECURE_BOOT_EN=1),
+            "flash encryption (eFuse SPI_BOOT_CRYPT_CNT) and secure boot (eFuse SECURE_BOOT_EN)",
         ),
     ],
 )

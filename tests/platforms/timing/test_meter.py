@@ -16,10 +16,15 @@ from tests.firmware.workshop import Probe, order, shared_workshop
 pytestmark = pytest.mark.slow
 
 COUNT_DOWN, READ_TWICE, READ_ONE_SET, MAC16_DOT, FLOAT_DOT = range(1, 6)
-CACHES = {"esp32": (32 << 10, 2), "esp32c3": (16 << 10, 8)}  # Bytes and ways, from the data sheets.
+CACHES = {
+    "esp32": (32 << 10, 2),
+    "esp32c3": (16 << 10, 8),
+    "esp32s3": (32 << 10, 8),
+}  # Bytes and ways, from the data sheets.
 # Cycles an iteration. The count-downs are from pcm1723.hateblo.jp and timonvo/niccle. ESP-DSP's dot products take 437
 # cycles for 64 iterations, of which the call takes about 50, and 1,047 for 256.
 MEASURED = {"esp32": {COUNT_DOWN: 5, MAC16_DOT: 6, FLOAT_DOT: 4}, "esp32c3": {COUNT_DOWN: 4}}
+MEASURED["esp32s3"] = {COUNT_DOWN: 4}  # Not measured: it is by section 1.7 of the chip's manual.
 
 
 @dataclass(frozen=True)

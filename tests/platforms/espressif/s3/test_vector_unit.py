@@ -2,12 +2,17 @@
 
 import random
 import struct
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
+from build_rules.base.errors import EdgeError
+from build_rules.platforms.devices.device import open_device
 from build_rules.platforms.espressif.s3.instructions import INSTRUCTIONS, accessed_bytes
-from tests.firmware.workshop import read_until
+from build_rules.project.board import Speed
+from tests.firmware.workshop import Probe, order, read_until
 from tests.platforms.espressif.s3 import manual
 
 pytestmark = pytest.mark.slow
@@ -111,3 +116,81 @@ def test_each_instruction_does_what_the_manual_says(workshop):
             manual.execute(name, operands, state)
             answer = read_until(link, lambda data: len(data) >= STATE.size)[: STATE.size]
             assert answer.hex(" ", -16) == packed(state).hex(" ", -16), (name, operands)
+
+
+LOAD, ADD = spelt("ee.vld.128.ip", u=1, s=4, i=0), spelt("ee.vadds.s16", z=2, x=1, y=3)
+OTHER, NOP = spelt("ee.vadds.s16", z=2, x=4, y=3), "_nop\n"
+# The body of a LOOP, with a4 at the weights, and its instructions and cycles by section 1.7 of the manual.
+LOOPS = {
+    "vectors only": (LOAD + OTHER + ADD, 3, 3),
+    "a load that is used at once": (LOAD + ADD + OTHER, 3, 4),
+    "across the end of the loop": (ADD + LOAD, 2, 3),
+    "a scalar first": (NOP + LOAD + NOP + ADD, 4, 4),
+    "a scalar last": (spelt("ee.vmulas.s8.accx.ld.ip", u=1, s=4, i=16, x=1) + OTHER + NOP, 3, 3),
+}
+# Each is given the address in a2.
+FAULTS = {
+    "unaligned": (
+        spelt("ee.vld.128.ip", s=2),
+        0x3FCE0008,
+        r"unaligned load or store \(cause 9\) at address 0x3fce0008",
+    ),
+    "null": (spelt("ee.vst.128.ip", s=2), 16, r"store prohibited \(cause 29\) at address 0x00000010"),
+    "flash": (spelt("ee.vst.128.ip", s=2), 0x3C000000, "store to flash"),
+    "unknown": (".byte 0xF4, 0xFF, 0xFF\n", 0, "illegal instruction"),
+    "off": ("movi a3, 1; .byte 0x30, 224, 0x13; rsync\n" + OTHER, 0, r"the vector unit is off \(cause 35\)"),
+}
+PROBE = """
+    unsigned probe_arena[100] __attribute__((section(".bss.edge_arena.probe"), aligned(16)));
+    void *probe_input(int index) { return probe_arena + 2 * index; }
+    const void *probe_output(int index) { return probe_arena + 2; }
+    void probe_reset(void) {}
+    extern void (*const deeds[])(unsigned);
+    int probe_run(void) { return probe_arena[1] ? deeds[probe_arena[0]](probe_arena[1] - 1), 0 : 0; }
+"""
+
+
+@dataclass(frozen=True)
+class Deeds(Probe):
+    """A model that runs one of LOOPS or FAULTS. It takes its number plus 1, since the self-test gives it 0."""
+
+    def write(self, codegen, selftest):
+        super().write(codegen, selftest)
+        loop = "movi a4, probe_weights; .byte 0x76, 0x82, 2f - 1f - 1\n1: {}2:"
+        deeds = [
+            *(loop.format(body) for body, _, _ in LOOPS.values()),
+            *(OTHER + code for code, _, _ in FAULTS.values()),
+        ]
+        text = "".join(
+            f".balign 4; .type deed_{n}, @function; deed_{n}: {code} ret; .size deed_{n}, . - deed_{n}\n"
+            for n, code in enumerate(deeds)
+        )
+        table = f".data; .balign 4; .global deeds; deeds: .word {', '.join(f'deed_{n}' for n in range(len(deeds)))}"
+        (codegen / "probe.c").write_text(PROBE)
+        weights = codegen / "probe_weights.S"
+        weights.write_text(
+            f".section .rodata.edge_weights.probe\n.balign 16\n{weights.read_text()}\n{table}\n.text\n{text}"
+        )
+
+
+@pytest.fixture(scope="module")
+def deeds(workshop):
+    return workshop.build([Deeds()])
+
+
+def test_loops_are_counted_exactly_and_priced_with_their_stalls(deeds):
+    hardware = replace(deeds.hardware, speed=Speed(240, "dio", 40))
+    with open_device(hardware, deeds.files, None, print, estimate=True) as device:
+        for number, (name, (_, instructions, cycles)) in enumerate(LOOPS.items()):
+            few, many = (device.run(0, [order(number, n + 1), bytes(300)], metered=True) for n in (1000, 3000))
+            assert many.instructions - few.instructions == 2000 * instructions, name
+            assert device.meter.last_lap.instructions - many.instructions in range(150), name
+            assert (many.work.cycles - few.work.cycles) / 2000 == pytest.approx(cycles, 0.01), name
+        assert many.work.misses - few.work.misses == 2000 * 16 // 32, "the last loop reads the weights in turn"
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_in_a_run_of_vector_instructions_names_its_function(deeds, name):
+    number, (_, address, cause) = len(LOOPS) + list(FAULTS).index(name), FAULTS[name]
+    with deeds.device() as device, pytest.raises(EdgeError, match=f"(?s){cause}.* is in deed_{number}"):
+        device.run(0, [order(number, address + 1), bytes(300)])
