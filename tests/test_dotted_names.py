@@ -17,7 +17,7 @@ import pytest
 from build_rules.compiler.isa import ISAS
 from build_rules.engine.graph import Graph
 from build_rules.engine.step import NAMED_BY_OPTIONS, Command, Input, Step, input_sources
-from build_rules.platforms.catalog import EMULATORS, FLASHERS
+from build_rules.platforms.catalog import EMULATORS, FLASHERS, S3_STAND_IN
 from build_rules.platforms.timing.processors import Processor
 from build_rules.project.backends import BACKENDS
 from build_rules.project.firmware import board_names
@@ -49,6 +49,7 @@ TABLES = {
     "boot": (EMULATORS, 2, ["exact_uart", "meter"]),
     "micro_kernels": (ISAS, 2, []),
     "kernels": (ISAS, 1, []),
+    "maker": ({S3_STAND_IN.name: S3_STAND_IN}, 2, []),
 }
 
 

@@ -4,15 +4,15 @@ A chip family keeps its code in one folder beside this file, and adds its entrie
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TypeVar
 
 from msgspec import Struct
 
 from build_rules.base.dotted import Dotted
 from build_rules.base.errors import EdgeError, unknown
-from build_rules.platforms.espressif.s3.stand_in import StandIn
 from build_rules.project.board import Board
-from build_rules.tools.built_tools import BuiltTool, InstructionCounter, QemuMeter
+from build_rules.tools.built_tools import BuiltTool, GuestCode, InstructionCounter, QemuMeter
 from build_rules.tools.programs import Package, Program, SharedLibrary
 from build_rules.tools.sysroot import CORTEX_M0, CORTEX_M4F, RV32IMC, Sysroot
 
@@ -158,6 +158,13 @@ EXTRA_RAM = "extra_ram"  # The name of the region that an emulator adds.
 _UNUSED_BY_ESPRESSIF = range(0x48000000, 0x50000000)
 _EXTERNAL_RAM_OF_CORTEX_M = range(0x60000000, 0x68000000)
 _QEMU_XTENSA = Program("qemu-system-xtensa", packages=("qemu-system-misc",), elsewhere=_USE_WSL)
+_S3 = Path(__file__).with_name("espressif") / "s3"
+S3_STAND_IN = GuestCode(
+    "esp32s3-stand-in",
+    _LX106,
+    make="build_rules.platforms.espressif.s3.stand_in:make",
+    recipe=(_S3 / "stand_in.py", _S3 / "instructions.py", *sorted((_S3 / "c").iterdir())),
+)
 EMULATORS = {
     "qemu-esp32": Emulator(
         tools=(_QEMU_XTENSA,),
@@ -167,9 +174,9 @@ EMULATORS = {
         extra_ram=_UNUSED_BY_ESPRESSIF,
     ),
     "qemu-esp32s3": Emulator(
-        tools=(_QEMU_XTENSA, StandIn(_LX106)),
+        tools=(_QEMU_XTENSA, S3_STAND_IN),
         boot="build_rules.platforms.espressif.s3.emulator:boot",
-        processor="build_rules.platforms.timing.processors:ESP32_S3",
+        processor="build_rules.platforms.espressif.s3.processor:ESP32_S3",
         meter=(QemuMeter(),),
         extra_ram=_UNUSED_BY_ESPRESSIF,
     ),

@@ -9,10 +9,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from build_rules.base import dotted
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.tools import identity, zig
 from build_rules.tools.environments import Environment, tools_folder
-from build_rules.tools.programs import Package
+from build_rules.tools.programs import Package, Program
 
 SOURCES = Path(__file__).with_name("c")
 
@@ -128,6 +129,20 @@ class QemuMeter(_HostLibrary):
         if not self.is_available():
             identity.prepared[self.name] = super().prepare(Path(os.devnull), _to_stderr)  # This says what is wrong.
         return super().path()
+
+
+class GuestCode(BuiltTool):
+    """Code that an emulator runs beside the firmware. The chip's own compiler builds it."""
+
+    environments = ()
+
+    def __init__(self, name: str, gcc: Program, *, make: dotted.Dotted, recipe: Sequence[Path]) -> None:
+        """`make` takes the compiler's path and an empty folder."""
+        self.name, self.described, self.recipe = name, f"{name} for the emulator (a second, once)", recipe
+        self._gcc, self.maker = gcc, make
+
+    def make(self, folder: Path) -> None:
+        dotted.load(self.maker)(self._gcc.path(), folder)
 
 
 def _to_stderr(line: str) -> None:

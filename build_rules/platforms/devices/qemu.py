@@ -147,8 +147,8 @@ def emulate(
     """Start the board's QEMU with these further arguments, and power on the chip that is built around it.
 
     The machine is empty unless the arguments name one.
-    The meter gets nothing if its plugin cannot be compiled, or if this QEMU refuses it. `relays` are the addresses of
-    the loads by which a trap handler reports to it: see tools/c/qemu_meter.c.
+    The meter gets nothing if its plugin cannot be compiled, or if this QEMU refuses it. `relays` are the addresses at
+    which a trap handler reports to it: see tools/c/qemu_meter.c.
     """
     with ExitStack() as stack:
         emulator = None

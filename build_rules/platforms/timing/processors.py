@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from build_rules.platforms.timing import helium, pie, riscv, thumb, xtensa
+from build_rules.platforms.timing import helium, riscv, thumb, xtensa
 from build_rules.platforms.timing.encoding import Encoding, Kind
 
 
@@ -45,7 +45,7 @@ class Processor:
 
 # Command + address + dummy + data, for 32 bytes (ESP-IDF 5.5.1, esp_rom/esp32/include/esp32/rom/spi_flash.h). The
 # ESP32-C3 is assumed to be alike.
-_SPI_CLOCKS = {"dout": 8 + 24 + 8 + 128, "dio": 8 + 14 + 2 + 128, "qout": 8 + 24 + 8 + 64, "qio": 8 + 8 + 4 + 64}
+SPI_CLOCKS = {"dout": 8 + 24 + 8 + 128, "dio": 8 + 14 + 2 + 128, "qout": 8 + 24 + 8 + 64, "qio": 8 + 8 + 4 + 64}
 
 # The latencies are GCC's (gcc/config/xtensa/xtensa.md), but for the loads, which follow from the cycles that ESP-DSP
 # measures (docs/en/esp-dsp-benchmarks.rst). Its dsps_dotprod_s16 uses two loads in four after two instructions, and
@@ -67,27 +67,7 @@ ESP32 = Processor(
         "float multiply": Timing(latency=4),
         "float convert": Timing(latency=2),
     },
-    FlashCache(range(0x3F400000, 0x3F800000), 32 << 10, 2, 32, _SPI_CLOCKS, 80),  # The ESP32's data sheet.
-    fetch_bytes=4,
-)
-
-# A load's result comes a cycle late, and a taken branch costs two more (the chip's Technical Reference Manual, 1.7).
-# Measurements in dj-oyu/esp32s3-hw-mcp give one cycle for a vector instruction, even with a load, but 2 for EE.SRCMB
-# and 1.6 for a store. A store is priced at 2, and its wait for an accumulator is left out. The rest is assumed to be
-# as on the ESP32. The data cache is ESP-IDF's default, which our own firmware also sets.
-ESP32_S3 = Processor(
-    pie.ENCODINGS + xtensa.ENCODINGS,
-    {
-        **ESP32.timings,
-        "load": Timing(latency=2),
-        "short load": Timing(latency=2),
-        "branch": Timing(taken=2),
-        "jump": Timing(taken=2),
-        "vector load": Timing(latency=2),
-        "vector store": Timing(cycles=2),
-        "vector round": Timing(cycles=2),
-    },
-    FlashCache(range(0x3C000000, 0x3E000000), 32 << 10, 8, 32, _SPI_CLOCKS, 80),
+    FlashCache(range(0x3F400000, 0x3F800000), 32 << 10, 2, 32, SPI_CLOCKS, 80),  # The ESP32's data sheet.
     fetch_bytes=4,
 )
 
@@ -103,7 +83,7 @@ ESP32_C3 = Processor(
         "multiply high": Timing(cycles=5),
         "divide": Timing(cycles=35),
     },
-    FlashCache(range(0x3C000000, 0x3C800000), 16 << 10, 8, 32, _SPI_CLOCKS, 80),  # The ESP32-C3's data sheet.
+    FlashCache(range(0x3C000000, 0x3C800000), 16 << 10, 8, 32, SPI_CLOCKS, 80),  # The ESP32-C3's data sheet.
 )
 
 # Kendryte publishes no timings. Its cores are taken for Rocket cores, as in LLVM's RISCVSchedRocket.td. Everything lies

@@ -2,7 +2,8 @@
  * While the meter is off, only the firmware's timers are instrumented, so the rest runs at full speed.
  *
  * QEMU does not see the instructions that a trap handler emulates. Each further argument, "relay=ADDRESS", names a load
- * in that handler. It reads from the address of each such instruction, and then from the address that this one reads. */
+ * in that handler. It reads from the address of each such instruction, and then from the address that this one reads.
+ * An argument may also name the firmware's jump to that handler, which the chip would not run. */
 #include <stddef.h>
 
 #include "meter.h"
@@ -86,7 +87,7 @@ static void translated(uint64_t id, struct block *block) {
     if (!instrumented && !in_timer) {
         return;
     }
-    if (first - meter->code < meter->code_bytes) {
+    if (first - meter->code < meter->code_bytes && !is_relay(first)) {
         qemu_plugin_register_vcpu_tb_exec_cb(block, executed, NO_REGISTERS, (void *)((uintptr_t)bytes << 32 | first));
     }
     for (size_t i = 0; i < count; i++) {

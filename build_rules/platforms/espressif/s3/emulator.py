@@ -8,13 +8,12 @@ from contextlib import AbstractContextManager
 from functools import partial
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms import catalog
 from build_rules.platforms.devices.gdb import Access
 from build_rules.platforms.devices.qemu import Qemu, emulate
 from build_rules.platforms.espressif import boot_rom, chips
 from build_rules.platforms.espressif.consoles import UART_STATUS, Consoles
 from build_rules.platforms.espressif.s3.rom import FLASH_COMMAND, WINDOW, Rom
-from build_rules.platforms.espressif.s3.stand_in import Linked, StandIn
+from build_rules.platforms.espressif.s3.stand_in import Linked, linked
 from build_rules.platforms.espressif.xtensa import ARGUMENTS, PC, XtensaChip
 from build_rules.platforms.timing.meter import Meter
 from build_rules.project.board import Board
@@ -39,7 +38,7 @@ class Esp32S3(XtensaChip):
         super().__init__(qemu, flash, image, exact_uart)
         self._stand_in = stand_in
         self._consoles = Consoles(_USB_BASE, usb=usb)
-        self._code = {address: data for address, data in image.segments.items() if address in _IRAM}
+        self._code = _code_of(image)
         code_bytes = max((address + len(data) - _IRAM.start for address, data in self._code.items()), default=0)
         # In QEMU all memory is RAM. A store to one of these ranges is always a bug.
         self._no_stores = {
@@ -116,12 +115,17 @@ class Esp32S3(XtensaChip):
         return sent
 
 
+def _code_of(image: boot_rom.BootImage) -> dict[int, bytes]:
+    return {address: data for address, data in image.segments.items() if address in _IRAM}
+
+
 def boot(
     flash: bytes, board: Board, *, exact_uart: bool, usb: bool = False, meter: Meter | None = None
 ) -> AbstractContextManager[Esp32S3]:
     """Do what the ROM does with this flash. With `usb`, the exact console is USB-Serial-JTAG and not the UART."""
     image = boot_rom.load(flash, chips.ESP32_S3)
-    (stand_in,) = (tool.linked() for tool in catalog.emulator(board).tools if isinstance(tool, StandIn))
+    stand_in = linked()
     chip = partial(Esp32S3, flash=flash, image=image, stand_in=stand_in, exact_uart=exact_uart, usb=usb)
     relays = [address for name, address in stand_in.symbols.items() if name.startswith("relay")]
-    return emulate(board, ARGUMENTS, chip, meter, relays=relays)
+    vectors = min(_code_of(image), default=0)
+    return emulate(board, ARGUMENTS, chip, meter, relays=[*relays, vectors + _USER_VECTOR])
