@@ -116,6 +116,8 @@ class Board(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
             raise ValueError(unknown("sdk", strays[0], SDKS))
         if strays := [name for name in astuple(self.placement) if name and name not in names]:
             raise ValueError(f"[placement] names {strays[0]}, which is not among the regions")
+        if self.flasher != "uf2" and any(each.on_chip_usb for each in (self.wiring, *self.presets.values())):
+            raise ValueError('`on_chip_usb` needs flasher = "uf2"')
         if unclocked := [mhz for mhz in self.cpu_mhz if str(mhz) not in self.uart.clock_mhz]:
             raise ValueError(f"[uart] clock_mhz has no entry for a cpu_mhz of {unclocked[0]}")
 

@@ -87,13 +87,9 @@ static struct cause cause_of(const struct frame *frame) {
 #else
 /* Armv6-M records neither the cause nor the address. */
 static struct cause cause_of(const struct frame *frame) {
-    const char *name = "a bad or unaligned address, or an illegal instruction";
+    const char *name =
+        frame->xpsr & XPSR_THUMB ? "a bad or unaligned address, or an illegal instruction" : "jump to an even address";
 
-    if (!(frame->xpsr & XPSR_THUMB)) {
-        name = "jump to an even address";
-    } else if ((uintptr_t)frame < (uintptr_t)edge_stack + sizeof(uint32_t)) { /* No room for a push of nine words. */
-        name = "stack overflow";
-    }
     return (struct cause){name, 0, frame->pc};
 }
 #endif

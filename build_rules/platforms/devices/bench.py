@@ -24,7 +24,7 @@ def write_image(image: Image, hardware: Hardware, port: str, say: Say) -> None:
     flasher = catalog.flasher(hardware.board)
     write = dotted.load(flasher.write)
     if port != ports.VIRTUAL:
-        if port != ports.BOOTLOADER:
+        if port != ports.UNNAMED:
             _require_port(port, hardware)
         write(image, hardware, port, say)
         return

@@ -17,7 +17,8 @@ from build_rules.platforms.devices.link import Say
 from build_rules.project.board import Wiring
 
 VIRTUAL = "virtual"
-BOOTLOADER = "the bootloader"  # Stands for a board that has no port until it is flashed.
+# A chip that makes its own port has none while it is in its bootloader. So its flasher finds it, and then tracks it.
+UNNAMED = "the board"
 
 # The USB vendor ids of the serial bridges on development boards: Silicon Labs, WCH, FTDI, Prolific and Espressif.
 _BRIDGE_VENDORS = {0x10C4, 0x1A86, 0x0403, 0x067B, 0x303A}
@@ -68,10 +69,8 @@ def choose(given: str | None, say: Say, twin_port: int | None = None, vendor: in
 
 
 def choose_to_flash(given: str | None, say: Say, wiring: Wiring) -> str:
-    """A chip that makes its own port has none while it is in its bootloader."""
-    is_named = given or os.environ.get("DOIT_EDGE_PORT")
-    if wiring.on_chip_usb and not is_named and not usb.ports_of(wiring.usb_vendor):
-        return BOOTLOADER
+    if wiring.on_chip_usb:
+        return given or os.environ.get("DOIT_EDGE_PORT") or UNNAMED
     return choose(given, say, wiring.twin_port, wiring.usb_vendor)
 
 

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.cortex_m import drive as drives
+from build_rules.platforms.cortex_m.drive import mounted, only, store, text_of
 from build_rules.platforms.devices import ports, usb
 from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import Say
@@ -23,26 +23,30 @@ _BY_HAND = (
 
 
 def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
-    """`port` is the board's serial port, BOOTLOADER, or the folder that is a virtual chip's drive."""
+    """`port` is the board's serial port, UNNAMED, or the folder that is a virtual chip's drive."""
     contents, wiring = (image.folder / "firmware.uf2").read_bytes(), hardware.wiring
     if os.path.isdir(port):
         say("copying firmware.uf2 to the drive")
-        drives.store(Path(port, "firmware.uf2"), contents)
+        store(Path(port, "firmware.uf2"), contents)
         return
     board_id = hardware.board.chip.uf2_board_id or ""
-    is_running = wiring.on_chip_usb and port != ports.BOOTLOADER
-    drive = _only(board_id, _call_up(board_id, port, say) if is_running else _drives_of(board_id))
+    found = _drives_of(board_id)
+    if wiring.on_chip_usb and port != ports.UNNAMED:
+        found = _call_up(board_id, port, say)
+    elif wiring.on_chip_usb and not found and usb.ports_of(wiring.usb_vendor):
+        found = _call_up(board_id, ports.choose(None, say, vendor=wiring.usb_vendor), say)
+    drive = only(found, EdgeError(f"no drive of the bootloader {board_id} is mounted", fix=_BY_HAND))
     others = usb.ports_of(wiring.usb_vendor)
     say(f"copying firmware.uf2 to {drive}")
     try:
-        drives.store(drive / "firmware.uf2", contents)
+        store(drive / "firmware.uf2", contents)
     except EdgeError:
         # The chip restarts as the last block arrives, which can fail the end of the copy.
         if not wiring.on_chip_usb or not usb.track_newcomer(port, wiring.usb_vendor, others):
             raise
     if wiring.on_chip_usb:
         if not usb.track_newcomer(port, wiring.usb_vendor, others):
-            fix = "if the drive is back, check the board's `flash_size` and boot2.S; if not, plug the board in again"
+            fix = "plug the board in again; if its drive comes back, boot2.S does not suit its flash chip"
             raise EdgeError("the image was copied, but the firmware's USB port has not appeared", fix=fix)
         say(f"the firmware's port is {usb.wait_for(port)}")
 
@@ -60,8 +64,4 @@ def _call_up(board_id: str, port: str, say: Say) -> list[Path]:
 
 def _drives_of(board_id: str) -> list[Path]:
     named = re.compile(rf"Board-ID: {re.escape(board_id)}( |$)")
-    return [drive for drive in drives.mounted() if named.search(drives.text_of(drive / INFO))]
-
-
-def _only(board_id: str, found: list[Path]) -> Path:
-    return drives.only(found, EdgeError(f"no drive of the bootloader {board_id} is mounted", fix=_BY_HAND))
+    return [drive for drive in mounted() if named.search(text_of(drive / INFO))]
