@@ -34,7 +34,10 @@ class Peripherals:
         self._values: dict[int, int] = {}
 
     def load(self, address: int) -> int:
-        return self._core.instructions & 0xFFFFFFFF if address == self._cycle_counter else self._values.get(address, 0)
+        if address == self._cycle_counter:
+            self._core.has_told_the_time = True
+            return self._core.instructions & 0xFFFFFFFF
+        return self._values.get(address, 0)
 
     def store(self, address: int, value: int) -> None:
         self._values[address] = value
@@ -72,6 +75,12 @@ class CortexM(UnicornChip):
             except unicorn.UcError:
                 what = f"the emulator cannot map region {region.name}, which overlaps other memory or registers"
                 raise EdgeError(what, where="board.toml", fix="start it on a 4K boundary of its own") from None
+
+    def instructions(self, cycles: int) -> int:
+        if not cycles and not self.core.has_told_the_time:
+            fix = "read SysTick or the DWT's counter, or give the address of your timer as `cycle_counter` under [chip]"
+            raise EdgeError("edge_cycles() reads no counter that the emulator knows", where="board.toml", fix=fix)
+        return cycles
 
     def _waits_for_input(self) -> bool:
         return not self._incoming and (self.core.pc == _READ or self.peripherals.polls_for_input)

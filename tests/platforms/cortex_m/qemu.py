@@ -1,4 +1,4 @@
-"""QEMU's STM32F405, which has the F446's core, memory and USART2. doit-edge has no part in this model."""
+"""QEMU, by default as an STM32F405, which has the F446's core, memory and USART2."""
 
 import os
 import select
@@ -23,10 +23,10 @@ class Console:
 
 
 @contextmanager
-def in_qemu(image):
+def in_qemu(image, machine="netduinoplus2", uart=1):
     """Boot a firmware.bin, and yield a Link to its console."""
-    command = ["qemu-system-arm", "-M", "netduinoplus2", "-display", "none", "-monitor", "none", "-kernel", image]
-    command += ["-serial", "null", "-serial", "stdio"]
+    command = ["qemu-system-arm", "-M", machine, "-display", "none", "-monitor", "none", "-kernel", image]
+    command += ["-serial", "null"] * uart + ["-serial", "stdio"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:
             yield Console(process)

@@ -86,9 +86,10 @@ def test_a_new_board_is_found_by_its_drive(bus):
 
 
 def test_a_running_board_is_sent_to_its_bootloader_and_the_others_are_left_alone(bus):
-    bus.hold_bootsel(1), bus.run(2), bus.run(3)
+    bus.run(2), bus.run(3)
     with pytest.raises(EdgeError, match="several serial ports"):
         bus.flash()
+    bus.hold_bootsel(1)
     assert bus.flash("COM30") == (3, True)
     assert bus.events == [("written", 3), ("restarted", 3)]
 
