@@ -200,4 +200,4 @@ def test_a_picture_is_refused_by_its_header(tmp_path, side, words):
     header = b"IHDR" + struct.pack(">II5B", side, side, 1, 0, 0, 0, 0)
     content = b"\x89PNG\r\n\x1a\n\0\0\0\x0d" + header + struct.pack(">I", zlib.crc32(header)) + b"\0\0\0\x09IDAT"
     (tmp_path / "s.png").write_bytes(content)
-    assert words in refusal(read_image, tmp_path / "s.png", height=8, width=8, grey=True, resize="stretch")
+    assert words in refusal(read_image, tmp_path / "s.png")

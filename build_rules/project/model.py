@@ -40,7 +40,7 @@ class Preprocessing(Struct, frozen=True):
     camera: Camera | None = None
     trigger: Trigger | None = None
     detect: Detect | None = None
-    labels: str = ""  # The path of the labels, if `trigger` needs them.
+    labels: str = ""  # The path of the labels, if `trigger` or `detect` needs them.
 
 
 class Recipe(Struct, frozen=True):
@@ -62,6 +62,7 @@ class Model(Struct, frozen=True, kw_only=True):
     weights: Named | None = None
     python: Named | None = None
     labels: Named | None = None
+    box_labels: Named | None = None  # A detector's, in place of `labels`: they do not name the elements of an output.
     inputs: Mapping[str, InputSpec] = {}  # By input name; a lone [input] table is under "".
     audio: Audio | None = None
     sensor: Sensor | None = None
@@ -95,7 +96,7 @@ class Model(Struct, frozen=True, kw_only=True):
     @property
     def processing(self) -> Preprocessing:
         """All that the firmware does before and after the model."""
-        labels = self.output("labels.txt").as_posix() if self.labels and self.trigger else ""
+        labels = self.output("labels.txt").as_posix() if (self.labels and self.trigger) or self.box_labels else ""
         return replace(self.preprocessing, camera=self.camera, trigger=self.trigger, detect=self.detect, labels=labels)
 
     @property

@@ -174,6 +174,8 @@ def _from_table(document: Document, source: Named | None = None) -> Model:
     for gate in ("min_hits", "max_false_triggers"):
         if getattr(file.verify, gate) is not None and not file.trigger:
             raise document.error(("verify", gate), f"{gate} counts events, and there is no [trigger]", "add that table")
+    _check_vision(document, file)
+    labels = document.optional(file.labels, "labels")
     if file.python is not None and not {"/", "\\"} & set(file.python):  # A command on PATH, as in a shell.
         python: Named | None = Named(Path(file.python), document.where("python"))
     else:
@@ -186,7 +188,8 @@ def _from_table(document: Document, source: Named | None = None) -> Model:
         function=function if path else "",
         weights=weights,
         python=python,
-        labels=document.optional(file.labels, "labels"),
+        labels=None if file.detect else labels,
+        box_labels=labels if file.detect else None,
         inputs=_input_specs(document, file),
         audio=file.audio,
         sensor=file.sensor,
@@ -199,6 +202,27 @@ def _from_table(document: Document, source: Named | None = None) -> Model:
         quantise=file.quantise,
         gates=file.verify,
     )
+
+
+def _check_vision(document: Document, file: ModelFile) -> None:
+    own, other = "detect" if file.detect else "camera", "audio" if file.audio else "sensor"
+    if (file.camera or file.detect) and (file.audio or file.sensor):
+        raise document.error((own,), f"a model cannot have both [{own}] and [{other}]", "remove one")
+    if file.camera and file.camera.format.startswith("YUV422") and file.camera.width % 2:
+        raise document.error(("camera", "width"), "a YUV422 frame has an even width")
+    if not (table := file.detect):
+        if file.verify.min_boxes_kept is not None:
+            raise document.error(("verify", "min_boxes_kept"), "min_boxes_kept needs [detect]", "add that table")
+        return
+    if file.trigger:
+        raise document.error(("trigger",), "a model cannot have both [trigger] and [detect]", "remove one")
+    unused = {
+        "coordinates": table.coordinates and table.decoder not in ("yolov5", "yolov8"),
+        "transposed": table.transposed and table.decoder == "ssd",
+        "max_overlap": table.max_overlap is not None and table.decoder == "fomo",
+    }
+    for key in filter(unused.get, unused):
+        raise document.error(("detect", key), f'{key} does not apply to decoder = "{table.decoder}"', "remove it")
 
 
 def _front_end(document: Document, file: ModelFile) -> Named | None:
@@ -237,6 +261,9 @@ def _input_specs(document: Document, file: ModelFile) -> dict[str, InputSpec]:
             values = value if isinstance(value, tuple) else (value,)
             if not all(map(math.isfinite, values)) or (key == "std" and 0 in values):
                 raise document.error((*keys, key), f"{key} must be finite{' and not 0' if key == 'std' else ''}")
+        if spec.resize != "letterbox" and (spec.fill or spec.align != "centre"):
+            key = "fill" if spec.fill else "align"
+            raise document.error((*keys, key), f"{key} applies only to a letterbox", 'set resize = "letterbox"')
         if spec.range and spec.range[0] == spec.range[1]:
             raise document.error((*keys, "range"), "range would make every pixel the same")
     return specs

@@ -29,7 +29,11 @@ class InputSpec(Table, frozen=True):
     color: Literal["RGB", "BGR", "GRAY"] | None = None
     """By default RGB, or GRAY for one channel."""
     resize: Literal["stretch", "crop", "letterbox"] = "stretch"
-    """`crop` takes the middle; `letterbox` centres the picture on black. All are bilinear."""
+    """`crop` takes the middle; `letterbox` keeps the whole picture, and fills the rest. All are bilinear."""
+    fill: Annotated[int, Meta(ge=0, le=255)] = 0
+    """The grey of a letterbox's bars."""
+    align: Literal["centre", "top-left"] = "centre"
+    """Where a letterbox puts the picture."""
     range: tuple[float, float] | None = None
     """The values that pixels 0 and 255 become. By default the whole range of an 8-bit model's input. For other
     models the default is `[0, 1]`, with a warning."""
@@ -133,11 +137,33 @@ class Detect(Table, frozen=True):
     """`[detect]`: how a detector's outputs become [boxes](camera.md)."""
 
     decoder: Literal["yolox", "yolov5", "yolov8", "ssd", "fomo"]
-    """The family of the model."""
+    """The [family](camera.md#decoders) of the model."""
+    min_score: Annotated[float, Meta(gt=0, le=1)] = 0.3
+    """Boxes with a lower score are dropped."""
+    max_overlap: Share | None = None
+    """A box is dropped if its intersection over union with a better box is above this. By default 0.45, or 1 for
+    `ssd`, which has suppressed its boxes already."""
+    suppress: Literal["same class", "any class"] | None = None
+    """Which better boxes count. By default those of any class for `yolox`, and else those of the same class."""
+    max_boxes: Annotated[int, Meta(ge=1, le=1000)] = 20
+    """The most boxes in one picture."""
+    coordinates: Literal["pixels", "normalised"] | None = None
+    """For `yolov5` and `yolov8`: the unit of the model's boxes. By default their values tell, with a warning."""
+    full_score: Annotated[float, Meta(ge=1, le=65535)] = 1.0
+    """The model's score for a certain box, such as 100 for percentages."""
+    transposed: bool = False
+    """Whether the export has the classes on the other axis than its publisher's has."""
 
 
 class Camera(Table, frozen=True):
-    """`[camera]`: the frame that the app gives to [`M_set_frame`](camera.md)."""
+    """`[camera]`: the frame that the app gives to [`M_set_frame`](camera.md), for `verify` to check and to time."""
+
+    width: Annotated[int, Meta(ge=1, le=8192)]
+    """In pixels."""
+    height: Annotated[int, Meta(ge=1, le=8192)]
+    """In pixels."""
+    format: Literal["RGB565_BE", "RGB565_LE", "YUV422", "YUV422_FULL", "RGB888", "BGR888", "GRAY"]
+    """The [format of its pixels](camera.md#frames)."""
 
 
 class Data(Table, frozen=True):
@@ -172,6 +198,8 @@ class Gates(Table, frozen=True):
     """The share of samples that get the source's top class."""
     min_accuracy: Share | None = None
     """The share of labelled samples that are classified correctly."""
+    min_boxes_kept: Share | None = None
+    """The share of the source's boxes that the firmware [finds too](camera.md#checking)."""
     min_cosine: Annotated[float, Meta(ge=-1, le=1)] | None = None
     """The cosine similarity of the worst sample."""
     max_abs_error: Annotated[float, Meta(ge=0)] | None = None

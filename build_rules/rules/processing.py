@@ -1,4 +1,4 @@
-"""Gives steps the files and libraries that their models' [audio] and [trigger] tables call for."""
+"""Gives steps the files and libraries that their models' [audio], [trigger] and [detect] tables call for."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ _SOUND = [Package(name) for name in ("numpy", "soundfile", "soxr")]
 
 def with_processing(models: Sequence[Model], nodes: Iterable[Node]) -> Iterator[Node]:
     """Complete each step that has the option `preprocessing`, and add the steps that check the front ends."""
-    by_file = {model.file: model for model in models if model.audio or model.trigger}
+    by_file = {model.file: model for model in models if model.audio or model.trigger or model.detect}
     yield from (_front_end_step(model) for model in by_file.values() if model.front_end)
     for node in nodes:
         yield _completed(node, by_file) if by_file and isinstance(node, Step) else node
@@ -48,6 +48,6 @@ def _completed(step: Step, by_file: Mapping[str, Model]) -> Step:
         if each.front_end:
             files.append(Input(Path(each.front_end)))
             tools += [*INTERPRETERS, *COMPILER]
-        if each.labels and (labels := by_file[each.file].labels):
+        if each.labels and (labels := by_file[each.file].labels or by_file[each.file].box_labels):
             files.append(Input(labels.path, at=each.labels, origin=labels.origin))
     return replace(step, inputs={**step.inputs, NAMED_BY_OPTIONS: files} if files else step.inputs, tools=tools)

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from build_rules.base.signature import ModelCode
-from build_rules.compiler.processing import audio, feed, sensor, trigger
+from build_rules.compiler.processing import audio, detect, feed, frame, sensor, trigger
 from build_rules.compiler.processing.job import Job
 from build_rules.model.c_interface.part import NO_PART, Part
-from build_rules.model.c_interface.picture_header import pictures_in_c
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.dataset import Reader
 from build_rules.project.model import Preprocessing
 
 # Each returns None for a model that does not need it. A stream comes before `feed`, which calls it.
 PARTS: tuple[Callable[[Job], Part | None], ...] = (
-    lambda job: Part(pictures_in_c(job.code, job.feeds)) if not job.stream else None,
+    frame.part,
+    detect.part,
     audio.part,
     sensor.part,
     trigger.part,

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
+from PIL import Image
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
-from build_rules.model.samples.images import read_image
+from build_rules.model.samples.images import read_image, resized
 from build_rules.model.samples.values import Array, quantise, real_range
 from build_rules.model.shapes import by_input
 from build_rules.project.model import Preprocessing
@@ -78,9 +79,10 @@ class Feed:
             raise EdgeError(
                 what, where=path.as_posix(), fix="check `layout` under [input], or give the samples as .npy"
             )
-        pixels = read_image(
-            path, height=picture.height, width=picture.width, grey=picture.channels == 1, resize=self.spec.resize
-        )
+        return self.from_decoded(read_image(path), picture)
+
+    def from_decoded(self, image: Image.Image, picture: Picture) -> Array:
+        pixels = resized(image, (picture.width, picture.height), self.spec, grey=picture.channels == 1)
         if picture.color == "BGR":
             pixels = pixels[..., ::-1]
         pixels = pixels.transpose(2, 0, 1) if picture.layout == "NCHW" else pixels

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -11,6 +12,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.model.samples.values import Array
+from build_rules.project.schema import InputSpec
 
 # Pillow cannot read a phone's HEIC. It is listed so that such a file gets an error, and is not silently skipped.
 SUFFIXES = frozenset(
@@ -20,21 +22,50 @@ SUFFIXES = frozenset(
 Image.MAX_IMAGE_PIXELS = limits.PIXELS.most
 
 
-def read_image(path: Path, *, height: int, width: int, grey: bool, resize: str) -> Array:
-    """Return uint8 pixels, of the shape (height, width, channels). The channels are grey, or red, green and blue."""
+class Span(NamedTuple):
+    """Along one axis, the picture from `start` to `end` becomes `pixels` of the model's, from `at` on."""
+
+    start: float
+    end: float
+    at: int
+    pixels: int
+
+
+def read_image(path: Path) -> Image.Image:
+    """Return the picture upright, with 8 bits a channel."""
     with _opened(path) as file:
         ImageOps.exif_transpose(file, in_place=True)
         if file.mode == "F":
             raise _unreadable(path, "its pixels are floats of no known range; save them as .npy")
-        image = _eight_bit(file).convert("L" if grey else "RGB")
-    size, bilinear = (width, height), Image.Resampling.BILINEAR
-    if resize == "crop":
-        image = ImageOps.fit(image, size, bilinear)
-    elif resize == "letterbox":
-        image = ImageOps.pad(image, size, bilinear, color="black")
-    else:
-        image = image.resize(size, bilinear)
-    return np.asarray(image).reshape(height, width, -1)
+        image = _eight_bit(file)
+        return image.convert("L" if image.mode == "L" else "RGB")
+
+
+def resized(image: Image.Image, size: tuple[int, int], spec: InputSpec, *, grey: bool) -> Array:
+    """Return uint8 pixels, of the shape (height, width, channels). The channels are grey, or red, green and blue."""
+    x, y = place(image.size, size, spec)
+    pixels = np.full((size[1], size[0], 1 if grey else 3), spec.fill, np.uint8)
+    if x.pixels and y.pixels:
+        box = x.start, y.start, x.end, y.end
+        inner = image.convert("L" if grey else "RGB").resize((x.pixels, y.pixels), Image.Resampling.BILINEAR, box)
+        pixels[y.at : y.at + y.pixels, x.at : x.at + x.pixels] = np.atleast_3d(np.asarray(inner))
+    return pixels
+
+
+def place(given: tuple[int, int], wanted: tuple[int, int], spec: InputSpec) -> list[Span]:
+    """Return the spans across and down, between two sizes. They are those of Pillow's ImageOps.fit and pad."""
+    spans = [Span(0, end, 0, pixels) for end, pixels in zip(given, wanted, strict=True)]
+    shape, wanted_shape = given[0] / given[1], wanted[0] / wanted[1]
+    longer, shorter = (0, 1) if shape > wanted_shape else (1, 0)
+    if shape != wanted_shape and spec.resize == "crop":
+        kept = given[0] / wanted_shape if longer else wanted_shape * given[1]
+        start = (given[longer] - kept) / 2
+        spans[longer] = Span(start, start + kept, 0, wanted[longer])
+    elif shape != wanted_shape and spec.resize == "letterbox":
+        pixels = round(given[shorter] / given[longer] * wanted[longer])
+        at = round((wanted[shorter] - pixels) / 2) if spec.align == "centre" else 0
+        spans[shorter] = Span(0, given[shorter], at, pixels)
+    return spans
 
 
 def size_of(path: Path) -> tuple[int, int]:

@@ -25,18 +25,23 @@ def read_labels(path: Path | None, outputs: Sequence[Tensor]) -> tuple[str, ...]
     """
     if path is None:
         return ()
-    labels = tuple(line.strip() for line in read_text(path).rstrip().split("\n"))
+    labels = label_lines(path)
     has_class = len(outputs) == 2 and outputs[0].dtype == "int64"
     shapes = [output.shape for output in outputs[: 1 + has_class]]
+    if all(len(labels) not in (math.prod(shape), max(math.prod(shape), 2), *shape[1:]) for shape in shapes):
+        what = f"there are {len(labels)} labels, and the model's output is {list(shapes[-1])}"
+        raise EdgeError(what, where=path.as_posix(), fix="give one label a line, and nothing else")
+    return labels
+
+
+def label_lines(path: Path) -> tuple[str, ...]:
+    labels = tuple(line.strip() for line in read_text(path).rstrip().split("\n"))
     if labels == ("",):
         raise EdgeError("the file is empty", where=path.as_posix(), fix="give one label a line")
     if "" in labels:
         raise EdgeError("the line is empty", where=f"{path.as_posix()}:{labels.index('') + 1}", fix="name the class")
     if all(label.startswith(f"{number} ") for number, label in enumerate(labels)):
         labels = tuple(label.partition(" ")[2].strip() for label in labels)  # As Teachable Machine writes them.
-    if all(len(labels) not in (math.prod(shape), max(math.prod(shape), 2), *shape[1:]) for shape in shapes):
-        what = f"there are {len(labels)} labels, and the model's output is {list(shapes[-1])}"
-        raise EdgeError(what, where=path.as_posix(), fix="give one label a line, and nothing else")
     return labels
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.base.result import Result
+from build_rules.model.c_interface.picture_header import PICTURE_CODE
 from build_rules.platforms.linux import model_table
 from build_rules.platforms.linux.board_root import prepared_root, real_platform
 from build_rules.platforms.linux.compiler import compile_file, search
@@ -56,6 +57,7 @@ def compile_builtin(*, folder: Path, runtime: Path, objects: Path, platform: Pla
     write_needs(Needs(runtimes=tuple(each.name for each in libraries)), objects)
     shutil.copytree(Libpng(platform.arch).path(), objects / "libpng")
     flags = search("-isystem", (_include_folder(each) for each in libraries if each.headers))
+    flags += search("-iquote", [PICTURE_CODE])
     return compile_own(folder=folder, runtime=runtime, objects=objects, platform=platform, flags=flags)
 
 

@@ -28,6 +28,7 @@ class Entry:
     outliers: int = 0
     picture: Picture | None = None
     resize: str = ""
+    fill: int = 0
     table: str | None = None
     advice: str = ""
 
@@ -93,7 +94,10 @@ def _with_picture(entry: Entry, feed: Feed) -> tuple[Entry, bytes]:
     """
     try:
         if picture := feed.picture():
-            return replace(entry, picture=picture, resize=feed.spec.resize), feed.pixel_table(picture).tobytes()
+            resize = "top_left" if feed.spec.align == "top-left" else feed.spec.resize
+            return replace(entry, picture=picture, resize=resize, fill=feed.spec.fill), feed.pixel_table(
+                picture
+            ).tobytes()
     except EdgeError as error:
         return replace(entry, advice=str(error)), b""  # This is an error only if the program is given a picture.
     return replace(entry, advice="if it should take a picture, check `layout` under [input] in the model's file"), b""

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import struct
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from build_rules.project.board import Region
 
 _BUILD_ID_SYMBOL = "edge_build_id_text"
 _BUILD_ID_DIGITS = 16
+_OPTIONAL = re.compile(r"\.edge_profile_|\.frame_|_set_frame$|_set_pixel")
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,10 @@ def sections(elf: Path) -> list[Section]:
 
 
 def code_bytes(objects: Path) -> int:
-    """The size of a model's code, without the profiling copy of its run function, which the linker drops from apps."""
+    """The size of a model's code, without what the linker drops from most apps: the profiler, and set_frame."""
     files = (ELFFile(io.BytesIO(path.read_bytes())) for path in objects.rglob("*.o"))
     code = (each for file in files for each in file.iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR)
-    return sum(section["sh_size"] for section in code if ".edge_profile_" not in section.name)
+    return sum(section["sh_size"] for section in code if not _OPTIONAL.search(section.name))
 
 
 def undefined(objects: Path) -> set[str]:

@@ -64,34 +64,19 @@ void edge_orient(edge_picture *picture, const uint8_t *exif, size_t size) {
     *picture = (edge_picture){(int)(transposed ? height : width), (int)(transposed ? width : height), 3, upright};
 }
 
-/* Converts to the luma of ITU-R BT.601, in fixed point with 16 fraction bits. */
-static void make_grey(edge_picture *picture) {
-    for (size_t i = 0; i < (size_t)picture->width * (size_t)picture->height; i++) {
-        const uint8_t *rgb = picture->pixels + 3 * i;
-
-        picture->pixels[i] = (uint8_t)((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16);
-    }
-    picture->channels = 1;
-}
-
 static bool starts_with(const edge_file *file, const char *magic) {
     return file->size >= strlen(magic) && memcmp(file->data, magic, strlen(magic)) == 0;
 }
 
-edge_picture edge_decode(const edge_file *file, int channels) {
-    edge_picture picture;
-
+edge_picture edge_decode(const edge_file *file) {
     if (starts_with(file, "BM")) {
-        picture = edge_decode_bmp(file);
-    } else if (starts_with(file, "\x89PNG\r\n\x1A\n")) {
-        picture = edge_decode_png(file);
-    } else if (starts_with(file, "\xFF\xD8\xFF")) {
-        picture = edge_decode_jpeg(file);
-    } else {
-        edge_unreadable(file, "it is not a BMP, PNG or JPEG file");
+        return edge_decode_bmp(file);
     }
-    if (channels == 1) {
-        make_grey(&picture);
+    if (starts_with(file, "\x89PNG\r\n\x1A\n")) {
+        return edge_decode_png(file);
     }
-    return picture;
+    if (starts_with(file, "\xFF\xD8\xFF")) {
+        return edge_decode_jpeg(file);
+    }
+    edge_unreadable(file, "it is not a BMP, PNG or JPEG file");
 }

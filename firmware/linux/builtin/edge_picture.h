@@ -11,12 +11,13 @@ typedef struct {
     uint8_t *pixels; /* The caller frees them. */
 } edge_picture;
 
-typedef enum { EDGE_FIT_STRETCH, EDGE_FIT_CROP, EDGE_FIT_LETTERBOX } edge_fit;
+typedef enum { EDGE_FIT_STRETCH, EDGE_FIT_CROP, EDGE_FIT_LETTERBOX, EDGE_FIT_TOP_LEFT } edge_fit;
 
-/* Decodes a BMP, PNG or JPEG to 1 or 3 channels, and applies its Exif orientation. Transparency is ignored. */
-edge_picture edge_decode(const edge_file *file, int channels);
+/* Decodes a BMP, PNG or JPEG to 3 channels, and applies its Exif orientation. Transparency is ignored. */
+edge_picture edge_decode(const edge_file *file);
 
-void edge_resize(edge_picture *picture, int width, int height, edge_fit fit);
+/* Takes 3 channels, and gives 1 or 3. `fill` is the grey of a letterbox's bars. */
+void edge_resize(edge_picture *picture, int width, int height, int channels, edge_fit fit, uint8_t fill);
 
 /* The decoders, which all return three channels, and the functions that they share. */
 edge_picture edge_decode_bmp(const edge_file *file);

@@ -24,6 +24,7 @@ typedef struct {
     int width, height, channels; /* `channels` is 0 if the input cannot take a picture. */
     bool planar, bgr;
     edge_fit fit;
+    uint8_t fill;
     const char *table; /* A file with the input values of the pixels 0 to 255, for each channel. */
     const char *advice; /* A warning for a user who gives this input a picture; may be empty. */
 } edge_feed;

@@ -34,9 +34,9 @@ static void fill_from_picture(const edge_tensor *tensor, uint8_t *input, const e
     const size_t item = tensor->bytes / tensor->elements, channels = (size_t)feed->channels;
     const size_t area = tensor->elements / channels;
     uint8_t *table = edge_bundled(feed->table, channels * PIXEL_VALUES * item);
-    edge_picture picture = edge_decode(file, feed->channels);
+    edge_picture picture = edge_decode(file);
 
-    edge_resize(&picture, feed->width, feed->height, feed->fit);
+    edge_resize(&picture, feed->width, feed->height, feed->channels, feed->fit, feed->fill);
     for (size_t at = 0; at < area; at++) {
         for (size_t channel = 0; channel < channels; channel++) {
             const uint8_t pixel = picture.pixels[at * channels + (feed->bgr ? 2 - channel : channel)];

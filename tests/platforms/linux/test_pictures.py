@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from build_rules.model.samples.images import read_image
+from build_rules.model.c_interface.picture_header import PICTURE_CODE
+from build_rules.model.samples.images import read_image, resized
 from build_rules.platforms.linux.decoders import Libpng, decoders
 from build_rules.project.linux import host_arch
+from build_rules.project.schema import InputSpec
 from tests.projects import REPOSITORY
 
 pytestmark = pytest.mark.slow
@@ -31,7 +33,7 @@ def board(tmp_path_factory):
     parts = ("files", "picture", "resize", "bmp", "png", "jpeg")
     sources = [Path(__file__).with_name("picture_main.c"), *(BUILTIN / f"edge_{part}.c" for part in parts)]
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover", "-ffp-contract=off", "-Wall", "-Werror"]
-    flags += ["-I", BUILTIN, "-isystem", jpeg_headers / "include", "-isystem", png / "include"]
+    flags += ["-I", BUILTIN, "-I", PICTURE_CODE, "-isystem", jpeg_headers / "include", "-isystem", png / "include"]
     linked = [*libpng.glob("*.o"), *jpeg.glob("lib/*"), f"-Wl,--gc-sections,-rpath,{jpeg / 'lib'}", "-lm"]
     subprocess.run(["cc", *flags, *sources, *linked, "-o", program], check=True)
 
@@ -49,7 +51,7 @@ def assert_equals_host(board, files, width=13, height=9, channels=3, fit="stretc
     for file, ours in zip(
         files, np.frombuffer(done.stdout, np.uint8).reshape(-1, height, width, channels), strict=True
     ):
-        theirs = read_image(file, height=height, width=width, grey=channels == 1, resize=fit)
+        theirs = resized(read_image(file), (width, height), InputSpec(resize=fit), grey=channels == 1)
         np.testing.assert_array_equal(ours, theirs, err_msg=f"{file.name} to {width}x{height}, {fit}")
 
 
