@@ -20,14 +20,18 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.mlperf_tiny import DODO, print_head, print_row
-from build_rules.base.signature import ModelCode, Signature
+from build_rules.base.signature import ModelCode, Signature, Tensor
+from build_rules.model.accuracy.boxes import count_boxes, decode_all
 from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.model.samples.detector import open_detector
+from build_rules.model.samples.feed import make_feeds
 from build_rules.model.samples.values import Array, dequantise, quantise
+from build_rules.project.model import Preprocessing
+from build_rules.project.schema import Detect
 from tests.compiler.host import Compiled
 
 REPOSITORY = Path(__file__).parents[1]
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-MIN_SCORE, MAX_OVERLAP, SAME_BOX = 0.3, 0.45, 0.5
 NNCF = """
 import sys, nncf, numpy, onnx
 model = onnx.load(sys.argv[1])
@@ -63,35 +67,12 @@ def photos(folder: Path, side: int, mean: Sequence[float], std: Sequence[float],
     return values[::4].copy(), np.delete(values, np.s_[::4], axis=0)
 
 
-def overlaps(box: Array, others: Array) -> Array:
-    """Intersection over union. A box starts with x0, y0, x1, y1."""
-    shared = (np.minimum(box[2:4], others[:, 2:4]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(axis=1)
-    return np.asarray(shared / ((box[2:4] - box[:2]).prod() + (others[:, 2:4] - others[:, :2]).prod(axis=1) - shared))
-
-
-def yolox_boxes(answer: Array) -> Array:
-    """Return rows of x0, y0, x1, y1 and class, after class-blind suppression."""
-    rows = answer.reshape(-1, 85)
-    cells = np.array([(x, y, step) for step in (8, 16, 32) for y in range(224 // step) for x in range(224 // step)])
-    centres, sizes = (rows[:, :2] + cells[:, :2]) * cells[:, 2:], np.exp(rows[:, 2:4]) * cells[:, 2:]
-    scores = rows[:, 4] * rows[:, 5:].max(axis=1)
-    boxes = np.column_stack([centres - sizes / 2, centres + sizes / 2, rows[:, 5:].argmax(axis=1)])
-    kept = np.empty((0, 5))
-    for box in boxes[np.argsort(-scores, kind="stable")[: np.sum(scores >= MIN_SCORE)]]:
-        if not (overlaps(box, kept) > MAX_OVERLAP).any():
-            kept = np.vstack([kept, box])
-    return kept
-
-
 def boxes_kept(ours: Array, theirs: Array) -> str:
-    def matched(boxes: Array, others: Array) -> int:
-        return sum(bool((overlaps(box, others[others[:, 4] == box[4]]) >= SAME_BOX).any()) for box in boxes)
-
-    pairs = [(yolox_boxes(got), yolox_boxes(wanted)) for got, wanted in zip(ours, theirs, strict=True)]
-    total = sum(len(wanted) for _, wanted in pairs)
-    kept = sum(matched(wanted, got) for got, wanted in pairs)
-    added = sum(len(got) - matched(got, wanted) for got, wanted in pairs)
-    return f"keeps {kept / total:.1%} of {total} boxes, adds {added / total:.1%}"
+    picture, output = Tensor("images", "float32", (1, 3, 224, 224)), Tensor("output", "float32", ours.shape[1:])
+    feeds = make_feeds([picture], [picture], Preprocessing({}, ""), print)
+    detector = open_detector(Detect("yolox", max_boxes=1000), feeds, [output], "")
+    counts = count_boxes(*(decode_all(detector, [each], [output]) for each in (ours, theirs)))
+    return f"keeps {counts.share_kept:.1%} of {counts.source} boxes, adds {counts.added / counts.source:.1%}"
 
 
 def agreement(ours: Array, theirs: Array) -> str:

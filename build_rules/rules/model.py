@@ -80,6 +80,7 @@ def _int8_step(model: Model, name: str, doc: str = "") -> Step:
             "settings": model.quantise,
             # Otherwise a change of a gate does not quantise the model again.
             **({"goals": model.gates} if model.quantise.int16 == "auto" else {}),
+            **({"detect": model.detect} if model.quantise.int16 == "auto" and model.gates.min_boxes_kept else {}),
         },
         tools=[*_READERS, TENSORFLOW] if source.suffix == ".tflite" and model.calibration else _READERS,
     )

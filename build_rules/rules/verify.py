@@ -18,6 +18,7 @@ from build_rules.tools.programs import Package
 _INFER_FLAGS = (
     Flag("input", "a picture, a sound, CSV, .npy, .npz or .bin file, or a folder of them", "path"),
     Flag("output", "a .npz file for the outputs", "path"),
+    Flag("draw", "a picture or a folder, for the input with a detector's boxes on it", "path"),
     Flag("model", "which of the target's models, if it has several"),
     Flag(
         "stream",

@@ -26,13 +26,14 @@ from build_rules.platforms.toolchain.elf_file import code_bytes
 from build_rules.project.board import Hardware
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Gates
-from build_rules.verify import amplified, duration, recordings, resources, served
+from build_rules.verify import amplified, camera, duration, recordings, resources, served
+from build_rules.verify.boxes import BoxCheck
 from build_rules.verify.findings import Findings, ModelUnderTest
 
 _MISMATCHES_SHOWN = 3
 
 # The checks of a model's job. Each also takes the cost of one run, and finds nothing for a model that lacks its table.
-_JUDGES: tuple[Callable[[ModelUnderTest, Inference], Findings], ...] = (recordings.judge,)
+_JUDGES: tuple[Callable[[ModelUnderTest, Inference], Findings], ...] = (recordings.judge, camera.judge)
 
 
 def verify(
@@ -121,8 +122,12 @@ def _verify_model(tested: ModelUnderTest, max_ms: float | None, target_file: str
     def run(at: int, *, metered: bool) -> tuple[list[Array], Inference]:
         return served.run(device, index, code, [column[at] for column in expected.inputs], metered=metered)
 
-    # The meter is slow. Where the layers are measured anyway, their work adds up to that of the model.
-    runs = [run(at, metered=at == 0 and not code.layers) for at in range(count)]
+    runs, boxes = [], BoxCheck(tested) if tested.declared.detect else None
+    for at in range(count):
+        # The meter is slow. Where the layers are measured anyway, their work adds up to that of the model.
+        runs.append(run(at, metered=at == 0 and not code.layers))
+        if boxes:
+            boxes.after_run()
     outputs = [np.stack(column) for column in zip(*(arrays for arrays, _ in runs), strict=True)]
     inference, layers = runs[0][1], None
     if isinstance(device, Device):
@@ -148,7 +153,7 @@ def _verify_model(tested: ModelUnderTest, max_ms: float | None, target_file: str
             cause, fix = _cause_of_miss(tested, outputs)
         what = f"{code.name} misses its [verify] gates"
         faults.append(EdgeError(what, where=tested.declared.file, details=[*missed, *cause], fix=fix))
-    jobs = [judge(tested, inference) for judge in _JUDGES]
+    jobs = [judge(tested, inference) for judge in _JUDGES] + ([boxes.findings(outputs)] if boxes else [])
     faults += [fault for job in jobs for fault in job.faults]
 
     def with_processing(cost: Inference) -> Inference:

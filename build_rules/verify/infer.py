@@ -17,6 +17,7 @@ from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.values import Array, dequantise
 from build_rules.project.model import Model
 from build_rules.verify import served
+from build_rules.verify.finder import Finder, drawings
 from build_rules.verify.playing import Player, Run
 
 _VALUES_SHOWN = 8
@@ -40,6 +41,7 @@ def infer(
     output: str | None,
     model: str | None,
     stream: bool,
+    draw: str | None = None,
     port: str | None,
     say: Callable[[str], None],
 ) -> Result:
@@ -58,6 +60,8 @@ def infer(
     labels = read_labels(chosen.labels.path if chosen.labels else None, code.outputs[has_label:])
     reader = Reader(code.inputs, chosen.preprocessing, original.inputs, original.operators)
     names = {file: file.relative_to(source.parent).as_posix() for file in sample_files(source, reader.stream)}
+    finder = Finder(chosen, reader, code.outputs) if chosen.detect else None
+    drawn = drawings(Path(draw), source, list(names), chosen) if draw is not None else {}
     # All are read first, so that a bad file is named before the firmware starts.
     items = [item for file, name in names.items() for item in _read(reader, file, name, stream)]
     warnings = reader.warnings
@@ -76,21 +80,24 @@ def infer(
                 runs = list(player.inputs([item.inputs], is_continued=stream and at > 0))
             else:
                 runs = list(player.recording(item.stream, item.samples))
-            for line in _lines(
-                runs,
-                code,
-                labels,
-                has_label,
-                is_stream=stream and not isinstance(item, Sample),
-                has_trigger=player.has_trigger,
-            ):
+            if finder and isinstance(item, Sample):
+                lines = finder.find(device, index, item, runs[0].outputs)
+            else:
+                is_stream = stream and not isinstance(item, Sample)
+                lines = _lines(runs, code, labels, has_label, is_stream=is_stream, has_trigger=player.has_trigger)
+            for line in lines:
                 say(f"{item.name}{line}")
             answers += runs
     what = "one inference" if isinstance(items[-1], Sample) else "the last inference, with its front end,"
     summary = f"{what} takes {served.cost(answers[-1].cost)}"
     if output is not None:
-        _save(Path(output), _arrays(answers, code, has_label, bool(chosen.trigger)))
+        boxes = {"boxes": finder.rows()} if finder else {}
+        _save(Path(output), _arrays(answers, code, has_label, bool(chosen.trigger)) | boxes)
         summary += f"\nwrote {output}"
+    if finder and drawn:
+        for file, made in drawn.items():
+            finder.draw(names[file], file, made)
+        summary += f"\ndrew the boxes in {draw}"
     runnable = served.runnable_of(hardware, files)
     return Result(summary, (*warnings, *(runnable.notes if runnable else ())))
 

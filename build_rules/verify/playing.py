@@ -7,7 +7,6 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.signature import ModelCode
 from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.values import Array
-from build_rules.platforms.devices.client import RefusedError
 from build_rules.platforms.devices.device import Inference
 from build_rules.verify import served
 
@@ -38,12 +37,10 @@ class Player:
         self.device.reset(self.index)
         start, tensors = 0, (*self.code.outputs, *self.code.inputs)
         for end in stream.ends(len(samples)):
-            try:
+            with served.needing_new_app("take samples"):
                 cost = self.device.feed(
                     self.index, samples[start:end].tobytes(), end - start, metered=metered and start > 0
                 )
-            except RefusedError:
-                raise _old_app() from None
             if cost.result != 1:
                 what = f"{self.code.name} ran {cost.result} times, not once, on samples {start:,} to {end:,}"
                 raise EdgeError(what, fix=served.REPORT_THE_FAULT)
@@ -52,12 +49,5 @@ class Player:
             start = end
 
     def _event(self) -> int | None:
-        try:
+        with served.needing_new_app("tell of events"):
             return self.device.event(self.index) if self.has_trigger else None
-        except RefusedError:
-            raise _old_app() from None
-
-
-def _old_app() -> EdgeError:
-    what = "the project's own copy of the built-in app is too old to take samples or to tell of events"
-    return EdgeError(what, where="firmware/apps/builtin", fix="remove that folder, or copy it again")

@@ -1,7 +1,7 @@
 """Starts the firmware of any kind of target, and runs its models on NumPy arrays."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import msgspec
@@ -12,7 +12,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.signature import ModelCode, Tensor
 from build_rules.model.samples.values import Array
-from build_rules.platforms.devices.client import PATIENCE
+from build_rules.platforms.devices.client import PATIENCE, RefusedError
 from build_rules.platforms.devices.device import Device, Inference, open_device
 from build_rules.platforms.devices.link import Say
 from build_rules.platforms.linux.client import Served
@@ -51,6 +51,15 @@ def start_chip(
     if runnable.extra_ram_bytes and hardware.speed:
         hardware = replace(hardware, speed=replace(hardware.speed, psram=True))
     return open_device(hardware, list(folder.iterdir()), port, say, patience=patience, estimate=estimate)
+
+
+@contextmanager
+def needing_new_app(purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError:
+        what = f"the project's own copy of the built-in app is too old to {purpose}"
+        raise EdgeError(what, where="firmware/apps/builtin", fix="remove that folder, or copy it again") from None
 
 
 def runnable_of(hardware: AnyHardware, files: Sequence[Path]) -> Runnable | None:

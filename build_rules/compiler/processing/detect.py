@@ -1,7 +1,5 @@
 """Writes P_boxes: see model/samples/boxes.py."""
 
-from pathlib import Path
-
 import numpy as np
 
 from build_rules.base.signature import Tensor
@@ -17,7 +15,7 @@ def part(job: Job) -> Part | None:
     if not (table := job.declared.detect):
         return None
     detector = open_detector(table, job.feeds, job.code.outputs, job.declared.file)
-    labels = read_box_labels(Path(job.declared.labels) if job.declared.labels else None, detector)
+    labels = read_box_labels(job.declared.labels, detector)
     tensors = [job.code.outputs[at] for at in detector.layout.outputs]
     return job.render(
         "boxes",

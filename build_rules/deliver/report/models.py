@@ -84,6 +84,8 @@ class Model(Struct, frozen=True, kw_only=True):
             "min_cosine": self.measured.min_cosine,
             "max_abs_error": self.measured.max_abs_error,
         }
+        if self.measured.boxes:
+            values["min_boxes_kept"] = self.measured.boxes.share_kept
         if counts := self.measured.triggers:
             values["min_hits"] = counts.hits / (counts.hits + counts.misses) if counts.hits + counts.misses else None
             values["max_false_triggers"] = counts.false

@@ -42,6 +42,7 @@ def render(page: Page) -> str:
     jinja = jinja.overlay(autoescape=True, finalize=_visible, keep_trailing_newline=False)
     jinja.globals |= {"tiles": treemap.tiles, "aspect": treemap.ASPECT, "ticks": _ticks}
     jinja.globals |= {"features_picture": sketches.features_picture, "depths": sketches.depths}
+    jinja.globals["scene_picture"] = sketches.scene_picture
     style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
     return jinja.get_template("page.html.j2").render(
         page=page,

@@ -1,4 +1,4 @@
-"""Draws a recording's features and scores."""
+"""Draws a recording's features and scores, and a detector's samples."""
 
 import base64
 import io
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageOps
 
+from build_rules.base.detection import Scene
 from build_rules.base.recording import Sketch
 
 
@@ -15,6 +16,10 @@ def features_picture(sketch: Sketch) -> str:
     picture = ImageOps.colorize(ImageOps.flip(grey) if sketch.is_sound else grey, "#10103a", "#fff3b0", mid="#c0407a")
     picture.save(file := io.BytesIO(), "PNG")
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def scene_picture(scene: Scene) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(scene.jpeg).decode()}"
 
 
 def depths(values: Sequence[float], sketch: Sketch) -> list[float]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from build_rules.base.detection import BoxCounts, Scene
 from build_rules.base.duration import Estimate
 from build_rules.base.recording import Recording
 from build_rules.deliver.report.confusion import Confusion
@@ -54,6 +55,8 @@ class Measured(Struct, frozen=True):
     recordings: list[Recording] = []
     triggers: Triggers | None = None
     feed: Load | None = None
+    boxes: BoxCounts | None = None
+    scenes: list[Scene] = []
 
 
 class Stack(Struct, frozen=True):

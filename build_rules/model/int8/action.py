@@ -23,11 +23,12 @@ from build_rules.model.quantise import recipe
 from build_rules.model.quantise.network import Sample
 from build_rules.model.quantise.outcome import Outcome
 from build_rules.model.quantise.tflite.indices import require_exact_indices
+from build_rules.model.samples.detector import Detector, open_detector
 from build_rules.model.samples.stored import StoredSamples
 from build_rules.model.samples.values import spread
 from build_rules.model.shapes import settings_file
 from build_rules.project.model import Preprocessing
-from build_rules.project.schema import Gates, Quantise
+from build_rules.project.schema import Detect, Gates, Quantise
 
 _MOST_CHECKED, _MOST_TESTED, _MOST_TRACED = 100, 1000, 4  # Samples.
 _MOST_ANSWERS = 4_000_000  # The output values of all samples together. Several copies of them are held as float64.
@@ -46,12 +47,13 @@ def to_int8(
     test: Path | None = None,
     settings: Quantise = _DEFAULTS,
     goals: Gates = _NO_GATES,
+    detect: Detect | None = None,
     report: Path = Path("int8.json"),
 ) -> Result:
     """Write `model`, and `deployed`: the same model with the firmware's types of inputs and outputs.
 
     If `source` was converted from another file, `exported` is that file. The user knows the inputs by its names.
-    `goals` are the gates that `int16 = "auto"` widens layers for.
+    `goals` are the gates that `int16 = "auto"` widens layers for. One of them may need `detect`.
     """
     toml = settings_file(preprocessing.file)
     if result := _why_unchanged(source, settings, toml):
@@ -70,9 +72,10 @@ def to_int8(
         warnings = calibration_warnings(original, samples, preprocessing)
         checked = Trial(original, samples, _some(original, range(len(samples)), _MOST_CHECKED), "calibration")
         tested = None
+        detector = detect and open_detector(detect, original.reader.feeds, original.outputs, preprocessing.file)
         if test or goals != _NO_GATES:
             try:
-                tested = _as_verify_tests(original, test, calibration, stack, in_full=goals != _NO_GATES)
+                tested = _as_verify_tests(original, test, calibration, detector, stack, in_full=goals != _NO_GATES)
             except EdgeError as error:  # Only `verify` needs every test sample.
                 warnings.append(f"the test data is left out of the comparison: {error}")
         goals = tested.reachable(goals) if tested else _NO_GATES
@@ -145,13 +148,19 @@ def _require_calibratable(source: Path, file: str) -> None:
 
 
 def _as_verify_tests(
-    original: ReferenceModel, test: Path | None, calibration: Path, stack: ExitStack, *, in_full: bool
+    original: ReferenceModel,
+    test: Path | None,
+    calibration: Path,
+    detector: Detector | None,
+    stack: ExitStack,
+    *,
+    in_full: bool,
 ) -> Trial:
     """A gate must hold on every sample that `verify` runs. For a figure, some of them are enough."""
     samples = stack.enter_context(StoredSamples(original.test_samples(test, calibration)))
     every = range(len(samples))
     positions = every if in_full else _some(original, every, _MOST_TESTED)
-    return Trial(original, samples, positions, "test" if test else "calibration")
+    return Trial(original, samples, positions, "test" if test else "calibration", detector)
 
 
 def _some(original: ReferenceModel, positions: Sequence[int], most: int) -> list[int]:

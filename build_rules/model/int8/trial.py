@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from build_rules.model.accuracy import compare
+from build_rules.model.accuracy.boxes import count_boxes, decode_all, missed_gate
 from build_rules.model.accuracy.channels import output_errors
 from build_rules.model.accuracy.expected import About, Expected
 from build_rules.model.convert.frameworks.network import stack_outputs
@@ -15,6 +16,7 @@ from build_rules.model.convert.parity import cosine
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.int8.findings import Comparison, Data
+from build_rules.model.samples.detector import Detector
 from build_rules.model.samples.stored import StoredSamples
 from build_rules.model.samples.values import Array, quantise, real_rows
 from build_rules.project.schema import Gates
@@ -23,7 +25,14 @@ from build_rules.project.schema import Gates
 class Trial:
     """Some samples, and the float model's answers to them."""
 
-    def __init__(self, original: ReferenceModel, samples: StoredSamples, positions: Sequence[int], data: Data) -> None:
+    def __init__(
+        self,
+        original: ReferenceModel,
+        samples: StoredSamples,
+        positions: Sequence[int],
+        data: Data,
+        detector: Detector | None = None,
+    ) -> None:
         self._original, self._samples, self._positions = original, samples, positions
         self._data: Data = data
         about = About(
@@ -39,6 +48,8 @@ class Trial:
         )
         self._source = Expected(about, [], _answers(original.reference, (samples[at] for at in positions)))
         self._own = compare.measure(self._source.outputs, original.outputs, self._source)
+        self._detector = detector
+        self._boxes = decode_all(detector, self._source.outputs, original.outputs) if detector else []
         self._last: tuple[bytes, list[Array]] = b"", []
 
     def compare(self, deployed: Path) -> Comparison:
@@ -54,11 +65,15 @@ class Trial:
             gates = replace(gates, min_top1_agreement=None)
         if self._own.accuracy is None or self._own.accuracy < (gates.min_accuracy or 0):
             gates = replace(gates, min_accuracy=None)
-        return gates
+        return gates if any(map(len, self._boxes)) else replace(gates, min_boxes_kept=None)
 
     def missed(self, gates: Gates, deployed: Path) -> list[str]:
-        figures = compare.measure(self._run(deployed), read_signature(deployed).outputs, self._source)
-        return list(compare.missed_gates(figures, gates, "quantised model"))
+        outputs, tensors = self._run(deployed), read_signature(deployed).outputs
+        missed = list(compare.missed_gates(compare.measure(outputs, tensors, self._source), gates, "quantised model"))
+        if self._detector:
+            counts = count_boxes(decode_all(self._detector, outputs, tensors), self._boxes)
+            missed += missed_gate(counts, gates.min_boxes_kept, "quantised model")
+        return missed
 
     def similarity(self, deployed: Path) -> tuple[float, Sequence[Array]]:
         """Return the cosine of all outputs together, and the sample that has the largest error."""

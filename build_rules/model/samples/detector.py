@@ -79,10 +79,14 @@ def open_detector(table: Detect, feeds: Sequence[Feed], outputs: Sequence[Tensor
     return Detector(table, layout, picture, feed.spec, file)
 
 
-def read_box_labels(path: Path | None, detector: Detector) -> tuple[str, ...]:
-    if path is None:
+def label_of(class_index: int, labels: Sequence[str]) -> str:
+    return labels[class_index] if 0 <= class_index < len(labels) else f"class {class_index}"
+
+
+def read_box_labels(path: Path | str | None, detector: Detector) -> tuple[str, ...]:
+    if not path:
         return ()
-    labels, classes = label_lines(path), detector.classes
+    labels, classes = label_lines(Path(path)), detector.classes
     # TensorFlow's label maps start with "???" for the background, and OpenMV's labels for FOMO with "background".
     if labels[0] == "???" or (detector.table.decoder == "fomo" and len(labels) == detector.layout.columns):
         labels = labels[1:]

@@ -11,7 +11,7 @@ from PIL import Image
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
 from build_rules.model.samples.images import read_image, resized
-from build_rules.model.samples.values import Array, quantise, real_range
+from build_rules.model.samples.values import Array, dequantise, quantise, real_range
 from build_rules.model.shapes import by_input
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec
@@ -72,6 +72,15 @@ class Feed:
         scaled = real.astype(np.float64) * self._per_channel("std", self.spec.std)
         pixels: Array = (scaled + self._per_channel("mean", self.spec.mean) - low) * (255 / (high - low))
         return pixels
+
+    def as_image(self, values: Array, picture: Picture) -> Image.Image:
+        """Return the picture that gives this input."""
+        pixels = values if self.tensor.pixels else self.as_pixels(dequantise(values, self.tensor))
+        rows = np.moveaxis(pixels, -3, -1) if picture.layout == "NCHW" else pixels
+        rows = np.nan_to_num(rows).reshape(picture.height, picture.width, -1).round().clip(0, 255).astype(np.uint8)
+        return Image.fromarray(
+            rows[..., 0] if picture.channels == 1 else rows[..., :: -1 if picture.color == "BGR" else 1]
+        )
 
     def from_image(self, path: Path) -> Array:
         if not (picture := self.picture()):

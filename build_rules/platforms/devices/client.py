@@ -45,6 +45,8 @@ class _Command(IntEnum):
     EVENT = 13
     DECODE = 14
     BOXES = 15
+    FRAME = 16
+    INPUT = 17
 
 
 class NoAnswerError(EdgeError):
@@ -156,6 +158,12 @@ class Client:
 
     def event(self, model: int) -> int:
         return _unpack("<i", self._ask(_Command.EVENT, model), _Command.EVENT)[0]
+
+    def set_test_frame(self, model: int) -> Measurement:
+        return self._measure(_Command.FRAME, model)
+
+    def read_input(self, model: int, tensor: int, size: int) -> bytes:
+        return self._fetch_all(_Command.INPUT, model, tensor, size)
 
     def decode(self, model: int, width: int, height: int) -> Measurement:
         return self._measure(_Command.DECODE, model, data=struct.pack("<ii", width, height))

@@ -28,7 +28,7 @@ PATIENCE = 1800.0
 _VERSION = 1
 _GREETING = b"edge: serving "
 _REQUEST, _REPLY = struct.Struct("<II"), struct.Struct("<qQ")
-_RUN, _RESET_AND_RUN, _RESET, _FEED, _EVENT, _DECODE = range(6)
+_RUN, _RESET_AND_RUN, _RESET, _FEED, _EVENT, _DECODE, _FRAME = range(7)
 _EXIT_SECONDS = 10
 _LINES_SHOWN = 8
 _ADVICE = {
@@ -77,7 +77,7 @@ class Served:
             self._call(model_index, _RESET)
 
     def feed(self, model_index: int, data: bytes, count: int, *, metered: bool = False) -> Inference:
-        """This and the next two are as on a `Device`, but Linux has no meter."""
+        """This and the next three are as on a `Device`, but Linux has no meter."""
         input_sizes, output_sizes = self._sizes[model_index]
         with self._exchange():
             reply = self._call(model_index, _FEED, struct.pack("<Q", count), data)
@@ -92,6 +92,11 @@ class Served:
         with self._exchange():
             reply = self._call(model_index, _DECODE, struct.pack("<ii", width, height))
             return replace(reply, outputs=[self._read(require_success(reply.result) * BOX_BYTES)])
+
+    def set_test_frame(self, model_index: int) -> Inference:
+        with self._exchange():
+            require_success((reply := self._call(model_index, _FRAME)).result)
+            return replace(reply, outputs=list(map(self._read, self._sizes[model_index][0])))
 
     def _call(self, model_index: int, command: int, *data: bytes) -> Inference:
         self._requests.writelines([_REQUEST.pack(model_index, command), *data])

@@ -11,7 +11,10 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the protocol's number
 #define PROTOCOL_VERSION 1
 #define REPLY_BIT 0x80
 
-enum command { HELLO = 1, SIZES, VERDICT, RESET, WRITE, RUN, READ, PROFILE, STEP, ARENA, FEED, FEATURES, EVENT, DECODE, BOXES };
+enum command {
+    HELLO = 1, SIZES, VERDICT, RESET, WRITE, RUN, READ, PROFILE, STEP, ARENA,
+    FEED, FEATURES, EVENT, DECODE, BOXES, FRAME, INPUT,
+};
 enum status { DONE, NOT_GREETED, BAD_REQUEST };
 
 typedef struct {
@@ -158,6 +161,12 @@ static enum status process(const edge_model *model, const request_head *head) {
     }
     if (head->command == BOXES && called->boxes) {
         return add_chunk(called->boxes, called->box_bytes, head->offset);
+    }
+    if (head->command == FRAME && called->set_test_frame) {
+        return run(model, called->set_test_frame);
+    }
+    if (head->command == INPUT && head->tensor < model->sizes->input_count) {
+        return add_chunk(model->input(head->tensor), model->sizes->bytes[head->tensor], head->offset);
     }
     return BAD_REQUEST;
 }

@@ -51,6 +51,7 @@ typedef struct {
     const void *boxes; /* What `decode` has found. */
     uint32_t box_bytes;
     int (*decode)(int width, int height);
+    int (*set_test_frame)(void);
 } edge_processing;
 
 typedef struct {

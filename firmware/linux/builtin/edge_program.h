@@ -54,6 +54,7 @@ typedef struct {
     const void *boxes; /* What `decode` has found. */
     size_t bytes_of_a_box;
     int (*decode)(int width, int height);
+    int (*set_test_frame)(void);
     int input_count, output_count;
     const edge_tensor *inputs, *outputs;
     bool classifier;

@@ -14,13 +14,14 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the protocol is littl
 
 /* After RUN and RESET_AND_RUN come the bytes of each input. After FEED come a count, as u64, and so many samples.
  * After DECODE come a picture's width and height, as i32. */
-enum command { RUN, RESET_AND_RUN, RESET, FEED, EVENT, DECODE };
+enum command { RUN, RESET_AND_RUN, RESET, FEED, EVENT, DECODE, FRAME };
 
 typedef struct {
     uint32_t model, command;
 } request;
 
-/* The status is what the call returned. After a run come the outputs, and then any features. After DECODE, the boxes. */
+/* The status is what the call returned. After a run come the outputs, and then any features. After DECODE, the
+ * boxes. After FRAME, the inputs. */
 typedef struct {
     int64_t status;
     uint64_t microseconds;
@@ -89,6 +90,16 @@ static void feed(const edge_model *model, FILE *replies) {
     free(samples);
 }
 
+static void set_test_frame(const edge_model *model, FILE *replies) {
+    edge_input_of(model, 0); /* So that the time leaves out the loading of the model. */
+    const uint64_t start = edge_micros();
+    const int status = send_reply(model->set_test_frame(), start, replies);
+
+    for (int index = 0; index < model->input_count && status == 0; index++) {
+        fwrite(model->input(index), model->inputs[index].bytes, 1, replies);
+    }
+}
+
 static void decode(const edge_model *model, FILE *replies) {
     int32_t size[2];
 
@@ -119,6 +130,8 @@ static void answer(const request *asked, FILE *replies) {
         send_reply(model->event(), edge_micros(), replies);
     } else if (command == DECODE && model->decode) {
         decode(model, replies);
+    } else if (command == FRAME && model->set_test_frame) {
+        set_test_frame(model, replies);
     } else {
         edge_fail("the model %s has no command %" PRIu32, model->name, command);
     }

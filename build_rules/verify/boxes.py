@@ -1,0 +1,122 @@
+"""Checks the firmware's boxes against the host's decoding of the same outputs, and against the source's boxes."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from build_rules.base.detection import Box, BoxCounts, Scene
+from build_rules.base.errors import EdgeError
+from build_rules.model.accuracy.boxes import count_boxes, decode_all, missed_gate
+from build_rules.model.convert.reference import read_signature
+from build_rules.model.samples.boxes import as_rows, check_values, in_picture
+from build_rules.model.samples.detector import first_picture, label_of, open_detector, read_box_labels
+from build_rules.model.samples.feed import make_feeds
+from build_rules.model.samples.values import Array
+from build_rules.platforms.devices.device import Inference
+from build_rules.verify import served
+from build_rules.verify.findings import Findings, ModelUnderTest
+
+# The samples are decoded for pictures of these sizes in turn, so that a crop or a letterbox is undone on each axis.
+_SIZES = ((640, 480), (301, 500), (1920, 1080))
+_CLOSE = 0.01  # In pixels. The firmware's expf may round differently.
+_FEW_KEPT = 0.8
+_FAULTS_SHOWN = 3
+_SCENES, _SCENE_SIDE = 6, 320
+
+
+class BoxCheck:
+    def __init__(self, tested: ModelUnderTest) -> None:
+        code, declared = tested.code, tested.declared
+        assert declared.detect
+        self._tested = tested
+        self._feeds = make_feeds(code.inputs, read_signature(tested.exported).inputs, declared, lambda text: None)
+        self._detector = open_detector(declared.detect, self._feeds, code.outputs, declared.file)
+        self._labels = read_box_labels(declared.labels, self._detector)
+        self._calls: list[Inference] = []
+        source = tested.source
+        notes = (check_values(self._detector, each, source.about.tensors) for each in zip(*source.outputs, strict=True))
+        self._warnings = [f"{code.name}: {note}" for note in dict.fromkeys(notes) if note]
+
+    def after_run(self) -> None:
+        """Have the firmware decode its outputs. Call it for each test sample in turn."""
+        at, tested = len(self._calls), self._tested
+        with served.needing_new_app("decode boxes"):
+            self._calls.append(tested.device.boxes(tested.index, *_SIZES[at % len(_SIZES)], metered=at == 0))
+
+    def findings(self, outputs: Sequence[Array]) -> Findings:
+        tested, name, file = self._tested, self._tested.code.name, self._tested.declared.file
+        ours = decode_all(self._detector, outputs, tested.code.outputs)
+        sources = decode_all(self._detector, tested.source.outputs, tested.source.about.tensors)
+        counts, faults, warnings = count_boxes(ours, sources), [], list(self._warnings)
+        if wrong := self._misdecoded(ours):
+            what = f"{name} decodes other boxes than the host does from the same outputs"
+            faults.append(EdgeError(what, details=wrong[:_FAULTS_SHOWN], fix=served.REPORT_THE_FAULT))
+
+        if counts.share_kept is None:
+            fix = f"give pictures of what it detects under [data] in {file}, and check [input] and min_score there"
+            warnings.append(f"no test sample makes {name} respond: the source finds no box; {fix}")
+        else:
+            fix = 'set int16 = "auto" under [quantise], calibrate on more pictures, or use precision = "float32"'
+        if missed := list(missed_gate(counts, tested.gates.min_boxes_kept, "firmware")):
+            faults.append(EdgeError(f"{name} misses its [verify] gates", where=file, details=missed, fix=fix))
+        elif tested.gates.min_boxes_kept is None and counts.kept < _FEW_KEPT * counts.source:
+            warnings.append(f"{name} loses many of the source's boxes: set min_boxes_kept under [verify], and {fix}")
+
+        cost = self._slowest()
+        row = {
+            "boxes_kept": counts.share_kept,
+            "boxes": counts,
+            "decoding_instructions": cost.instructions,
+            "scenes": self._scenes(ours, sources),
+        }
+        return Findings(row, [_describe(counts), f"decoding takes at most {served.cost(cost)}"], warnings, faults, cost)
+
+    def _misdecoded(self, hosts: Sequence[Array]) -> list[str]:
+        lines = []
+        for at, (name, call, boxes) in enumerate(
+            zip(self._tested.expected.about.names, self._calls, hosts, strict=True)
+        ):
+            ours, theirs = as_rows(call.outputs[0]), in_picture(self._detector, boxes, _SIZES[at % len(_SIZES)])
+            if len(ours) != len(theirs):
+                lines.append(f"{name}: {len(ours)} boxes, not {len(theirs)}")
+            elif (differs := ~np.isclose(ours, theirs, atol=[*[_CLOSE] * 4, 1e-6, 0]).all(axis=1)).any():
+                lines.append(f"{name}: {ours[differs][0].tolist()}, not {theirs[differs][0].tolist()}")
+        return lines
+
+    def _slowest(self) -> Inference:
+        """Only the first call was metered, so the slowest takes its mix of instructions."""
+        slowest = max(self._calls, key=lambda call: call.instructions or call.microseconds or 0)
+        work = self._calls[0].work
+        return replace(slowest, work=work and work.of(slowest.instructions or 0))
+
+    def _scenes(self, ours: Sequence[Array], sources: Sequence[Array]) -> list[Scene]:
+        """Take the samples whose boxes differ most, and then those with the most boxes."""
+        counts = [count_boxes([found], [wanted]) for found, wanted in zip(ours, sources, strict=True)]
+        order = sorted(enumerate(counts), key=lambda x: (x[1].kept - x[1].source - x[1].added, -x[1].source))
+        feed, picture = first_picture(self._feeds, "[detect]", self._detector.file)
+        size, expected = (picture.width, picture.height), self._tested.expected
+        scenes = []
+        for at in (at for at, each in order[:_SCENES] if each.source or each.added):
+            image = feed.as_image(expected.inputs[self._feeds.index(feed)][at], picture)
+            image.thumbnail((_SCENE_SIDE, _SCENE_SIDE))
+            image.save(file := io.BytesIO(), "JPEG")
+            boxes = (self._boxes(each[at], size) for each in (sources, ours))
+            scenes.append(Scene(expected.about.names[at], file.getvalue(), *size, *boxes))
+        return scenes
+
+    def _boxes(self, rows: Array, size: tuple[int, int]) -> tuple[Box, ...]:
+        corners = np.nan_to_num(rows[:, :4]).clip(0, size * 2).astype(float).round(1).tolist()
+        return tuple(
+            Box(tuple(place), round(float(row[4]), 2), label_of(int(row[5]), self._labels))
+            for place, row in zip(corners, rows, strict=True)
+        )
+
+
+def _describe(counts: BoxCounts) -> str:
+    if counts.share_kept is None:
+        return f"the source finds no box, and the firmware {counts.added}"
+    return (
+        f"keeps {counts.kept} of the source's {counts.source} boxes ({counts.share_kept:.1%}), and adds {counts.added}"
+    )
