@@ -112,7 +112,7 @@ def verify_step(
             "source_answers": {model.name: model.source_answers for model in models},
             "deployed": {model.name: model.deployed for model in models},
             "exported": {model.name: model.exported for model in models},
-            "labels": {model.name: model.labels.path for model in models if model.labels},
+            "labels": {model.name: file.path for model in models if (file := model.labels or model.box_labels)},
             "objects": objects,
             "data": {model.name: data.path for model in models if (data := _played(model))},
         },
@@ -131,7 +131,7 @@ def verify_step(
 
 def _played(model: Model) -> Named | None:
     """The samples that `verify` reads itself. Any TFLite model may have state, and is then streamed."""
-    if model.audio or model.sensor or model.trigger or model.detect or model.camera:
+    if model.audio or model.sensor or model.trigger:
         return model.test or model.calibration
     return model.test if model.format.exports == "tflite" else None
 

@@ -11,7 +11,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.model.accuracy.boxes import count_boxes, decode_all, missed_gate
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.boxes import as_rows, check_values, in_picture
-from build_rules.model.samples.detector import first_picture, label_of, open_detector, read_box_labels
+from build_rules.model.samples.detector import class_labels, first_picture, label_of, open_detector
 from build_rules.model.samples.feed import make_feeds
 from build_rules.model.samples.values import Array
 from build_rules.platforms.devices.device import Inference
@@ -33,7 +33,7 @@ class BoxCheck:
         self._tested = tested
         self._feeds = make_feeds(code.inputs, read_signature(tested.exported).inputs, declared, lambda text: None)
         self._detector = open_detector(declared.detect, self._feeds, code.outputs, declared.file)
-        self._labels = read_box_labels(declared.labels, self._detector)
+        self._labels = class_labels(tested.labels, self._detector)
         self._calls: list[Inference] = []
         source = tested.source
         notes = (check_values(self._detector, each, source.about.tensors) for each in zip(*source.outputs, strict=True))

@@ -17,7 +17,7 @@ from build_rules.model.accuracy.channels import output_errors
 from build_rules.model.accuracy.expected import Expected
 from build_rules.model.convert.divergence import first_divergence
 from build_rules.model.convert.reference import read_signature
-from build_rules.model.samples.labels import read_labels
+from build_rules.model.samples.labels import label_lines, read_labels
 from build_rules.model.samples.values import Array
 from build_rules.platforms.devices.console import StackOverflowError
 from build_rules.platforms.devices.device import Device, Inference, StrayWriteError
@@ -74,7 +74,7 @@ def verify(
             findings |= {"ran_on": device.ran_on, "build_id": device.build_id}
             notes += tuple(device.warnings) if isinstance(device, Device) else ()
             for index, (name, description) in enumerate(descriptions.items()):
-                code = served.read_code(description)
+                code, is_detector = served.read_code(description), bool(preprocessing[name].detect)
                 tested = ModelUnderTest(
                     device=device,
                     index=index,
@@ -87,7 +87,9 @@ def verify(
                     is_interpreted=interpreted,
                     declared=preprocessing[name],
                     data=data.get(name),
-                    labels=read_labels(labels.get(name), code.outputs),
+                    labels=label_lines(labels[name])
+                    if is_detector and name in labels
+                    else read_labels(labels.get(name), code.outputs),
                 )
                 try:
                     found = _verify_model(tested, max_ms, target_file)

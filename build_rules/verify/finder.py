@@ -11,7 +11,8 @@ from build_rules.base.signature import Tensor
 from build_rules.model.samples import images
 from build_rules.model.samples.boxes import as_rows, check_values
 from build_rules.model.samples.dataset import Reader, Sample
-from build_rules.model.samples.detector import label_of, open_detector, read_box_labels
+from build_rules.model.samples.detector import class_labels, label_of, open_detector
+from build_rules.model.samples.labels import label_lines
 from build_rules.model.samples.values import Array
 from build_rules.project.model import Model
 from build_rules.verify import served
@@ -24,7 +25,7 @@ class Finder:
     def __init__(self, model: Model, reader: Reader, tensors: Sequence[Tensor]) -> None:
         assert model.detect
         self._detector = open_detector(model.detect, reader.feeds, tensors, model.file)
-        self._labels = read_box_labels(model.box_labels and model.box_labels.path, self._detector)
+        self._labels = class_labels(label_lines(model.box_labels.path), self._detector) if model.box_labels else ()
         self._tensors, self._warn = tensors, reader.feeds[0].warn
         self._found: dict[str, Array] = {}  # By the name of the sample.
 

@@ -9,7 +9,7 @@ from PIL import Image
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
 from build_rules.model.samples import boxes
-from build_rules.model.samples.detector import open_detector, read_box_labels
+from build_rules.model.samples.detector import class_labels, open_detector
 from build_rules.model.samples.values import dequantise, quantise
 from build_rules.project.schema import Detect, InputSpec
 from tests.vision import publishers
@@ -170,8 +170,8 @@ def test_values_that_contradict_the_table_are_refused(keys, row, words):
     assert words in caught.value.fix
 
 
-def test_labels_must_be_as_many_as_the_classes(tmp_path):
-    (file := tmp_path / "labels.txt").write_text("background\nface\n")
-    assert read_box_labels(file, detector_of(Detect("fomo"), floats((1, 8, 12, 2)))) == ("face",)
+def test_labels_must_be_as_many_as_the_classes():
+    labels = ("background", "face")
+    assert class_labels(labels, detector_of(Detect("fomo"), floats((1, 8, 12, 2)))) == ("face",)
     with pytest.raises(EdgeError, match=r"2 labels, .* 80 classes"):
-        read_box_labels(file, detector_of(Detect("yolox"), floats((1, CELLS, 85))))
+        class_labels(labels, detector_of(Detect("yolox"), floats((1, CELLS, 85))))

@@ -1,5 +1,7 @@
 """Writes P_boxes: see model/samples/boxes.py."""
 
+from pathlib import Path
+
 import numpy as np
 
 from build_rules.base.signature import Tensor
@@ -7,7 +9,8 @@ from build_rules.compiler.processing.job import Job
 from build_rules.model.c_interface.model_files import float_literal
 from build_rules.model.c_interface.part import Part
 from build_rules.model.samples.boxes import MOST_NORMALISED, real
-from build_rules.model.samples.detector import open_detector, read_box_labels
+from build_rules.model.samples.detector import class_labels, open_detector
+from build_rules.model.samples.labels import label_lines
 from build_rules.platforms.toolchain.configure import c_string
 
 
@@ -15,7 +18,7 @@ def part(job: Job) -> Part | None:
     if not (table := job.declared.detect):
         return None
     detector = open_detector(table, job.feeds, job.code.outputs, job.declared.file)
-    labels = read_box_labels(job.declared.labels, detector)
+    labels = class_labels(label_lines(Path(job.declared.labels)), detector) if job.declared.labels else ()
     tensors = [job.code.outputs[at] for at in detector.layout.outputs]
     return job.render(
         "boxes",

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -10,7 +9,6 @@ from msgspec import Struct
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
 from build_rules.model.samples.feed import Feed, Picture
-from build_rules.model.samples.labels import label_lines
 from build_rules.project.schema import Detect, InputSpec
 
 _STRIDES = (4, 8, 16, 32, 64)
@@ -83,10 +81,11 @@ def label_of(class_index: int, labels: Sequence[str]) -> str:
     return labels[class_index] if 0 <= class_index < len(labels) else f"class {class_index}"
 
 
-def read_box_labels(path: Path | str | None, detector: Detector) -> tuple[str, ...]:
-    if not path:
+def class_labels(labels: tuple[str, ...], detector: Detector) -> tuple[str, ...]:
+    """Check the lines of the file of labels, and return the label of each class."""
+    if not labels:
         return ()
-    labels, classes = label_lines(Path(path)), detector.classes
+    classes = detector.classes
     # TensorFlow's label maps start with "???" for the background, and OpenMV's labels for FOMO with "background".
     if labels[0] == "???" or (detector.table.decoder == "fomo" and len(labels) == detector.layout.columns):
         labels = labels[1:]
