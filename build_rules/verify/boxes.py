@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -43,7 +42,7 @@ class BoxCheck:
         """Have the firmware decode its outputs. Call it for each test sample in turn."""
         at, tested = len(self._calls), self._tested
         with served.needing_new_app("decode boxes"):
-            self._calls.append(tested.device.boxes(tested.index, *_SIZES[at % len(_SIZES)], metered=at == 0))
+            self._calls.append(tested.device.boxes(tested.index, *_SIZES[at % len(_SIZES)], metered=True))
 
     def findings(self, outputs: Sequence[Array]) -> Findings:
         tested, name, file = self._tested, self._tested.code.name, self._tested.declared.file
@@ -64,7 +63,7 @@ class BoxCheck:
         elif tested.gates.min_boxes_kept is None and counts.kept < _FEW_KEPT * counts.source:
             warnings.append(f"{name} loses many of the source's boxes: set min_boxes_kept under [verify], and {fix}")
 
-        cost = self._slowest()
+        cost = max(self._calls, key=lambda call: call.instructions or call.microseconds or 0)
         row = {
             "boxes_kept": counts.share_kept,
             "boxes": counts,
@@ -84,12 +83,6 @@ class BoxCheck:
             elif (differs := ~np.isclose(ours, theirs, atol=[*[_CLOSE] * 4, 1e-6, 0]).all(axis=1)).any():
                 lines.append(f"{name}: {ours[differs][0].tolist()}, not {theirs[differs][0].tolist()}")
         return lines
-
-    def _slowest(self) -> Inference:
-        """Only the first call was metered, so the slowest takes its mix of instructions."""
-        slowest = max(self._calls, key=lambda call: call.instructions or call.microseconds or 0)
-        work = self._calls[0].work
-        return replace(slowest, work=work and work.of(slowest.instructions or 0))
 
     def _scenes(self, ours: Sequence[Array], sources: Sequence[Array]) -> list[Scene]:
         """Take the samples whose boxes differ most, and then those with the most boxes."""

@@ -1,14 +1,19 @@
 """set_frame gives the bytes that Pillow gives."""
 
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
+from build_rules.model.c_interface.picture_header import PICTURE_CODE
 from build_rules.model.samples import frames
 from build_rules.model.samples.images import resized
 from build_rules.project.schema import Camera, InputSpec
+from tests.compiler.host import TRAPS, run_tool
 from tests.vision.host import FORMATS, Hollow, picture
 
 pytestmark = pytest.mark.slow
@@ -42,7 +47,13 @@ def test_a_frame_of_any_size_is_resized_as_pillow_does(tmp_path, size, channels,
     spec = InputSpec(range=(0, 255), **keys)
     model = Hollow(tmp_path, picture(*size, channels), spec)
     generator = np.random.default_rng(0)
-    for width, height in [*SIZES, size, *generator.integers(1, 200, (150, 2)).tolist()]:
+    for width, height in [
+        *SIZES,
+        size,
+        (size[0] + 6, size[1]),
+        (size[0], size[1] - 3),
+        *generator.integers(1, 200, (150, 2)).tolist(),
+    ]:
         image = Image.fromarray(noise(width, height))
         theirs = np.atleast_3d(by_pillow(image.convert("L" if channels == 1 else "RGB"), size, spec))
         assert np.array_equal(model.set_frame(image.tobytes(), width, height)[0], theirs), (width, height)
@@ -60,7 +71,7 @@ def test_a_frame_of_any_size_is_resized_as_pillow_does(tmp_path, size, channels,
 def test_each_format_gives_the_input_that_infer_makes_of_that_picture(tmp_path, tensor, spec):
     model = Hollow(tmp_path, tensor, spec)
     for name in FORMATS:
-        for width, height in ((50, 31), (22, 90), (8, 5), (1700, 1100)):
+        for width, height in ((50, 31), (22, 90), (8, 5), (20, 12), (1700, 30), (20, 1100)):
             camera = Camera(width, height, name)
             stride = frames.row_bytes(camera) + 5
             data = noise(stride, height, 1).tobytes()[:-5]
@@ -104,3 +115,12 @@ def test_a_bad_argument_is_refused_and_the_test_frame_is_the_hosts(tmp_path):
 def test_a_camera_needs_an_input_that_is_a_picture(tmp_path):
     with pytest.raises(EdgeError, match=r"\[camera\] needs an input .* takes \[1, 640\]"):
         Hollow(tmp_path, Tensor("x", "float32", (1, 640)), camera=Camera(320, 240, "GRAY"))
+
+
+def test_weights_from_integers_are_those_from_doubles(tmp_path):
+    """A weight that is off by one seldom changes a byte, so pictures cannot show this."""
+    run_tool("cc", *TRAPS, "-I", PICTURE_CODE, Path(__file__).with_name("weights.c"), "-o", "weights", cwd=tmp_path)
+    sizes = [6574, 450, 336, 23, 122, 183, 216, 326, *np.random.default_rng(0).integers(20, 500, 1200)]
+    printed = subprocess.check_output(tmp_path / "weights", input=" ".join(map(str, sizes)), text=True)
+    wrong, close = map(int, printed.split())
+    assert wrong == 0 < close

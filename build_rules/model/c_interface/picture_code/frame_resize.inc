@@ -158,6 +158,29 @@ static void frame_strip_slowly(frame_job *job)
     }
 }
 
+/* Makes the target from a frame that is only cut or padded. */
+static void frame_copy(const frame_source *frame, const frame_span spans[2], int channels, void *picture)
+{
+    const int green = channels == 3, blue = 2 * green, left = (int)spans[0].start, top = (int)spans[1].start;
+
+    for (int y = 0; y < spans[1].count; ++y) {
+        for (int x = 0; x < spans[0].count;) {
+            const int count = spans[0].count - x < FRAME_TAPS ? spans[0].count - x : FRAME_TAPS;
+            const uint8_t *pixel = frame_line(frame, 0, top + y, left + x, count, channels, frame_scratch.line);
+
+            for (const int end = x + count; x < end; ++x, pixel += channels) {
+                const uint8_t rgb[3] = {pixel[0], pixel[green], pixel[blue]};
+                frame_store(picture, spans[1].at + y, spans[0].at + x, rgb);
+            }
+        }
+    }
+}
+
+static bool frame_is_unscaled(frame_span span)
+{
+    return span.start == (float)(int)span.start && span.end - span.start == (float)span.count;
+}
+
 static void frame_fill_border(const frame_target *target, const frame_span spans[2], void *picture)
 {
     const uint8_t fill[3] = {target->fill, target->fill, target->fill};
@@ -176,6 +199,7 @@ static void frame_fill_border(const frame_target *target, const frame_span spans
 
 static void frame_resize(const frame_source *frame, const frame_target *target, void *picture)
 {
+    const int channels = frame->format == EDGE_GRAY ? 1 : target->channels;
     frame_span spans[2];
 
     frame_place(target, frame->size, spans);
@@ -185,13 +209,17 @@ static void frame_resize(const frame_source *frame, const frame_target *target, 
     if (spans[0].count == 0 || spans[1].count == 0) {
         return;
     }
+    if (frame_is_unscaled(spans[0]) && frame_is_unscaled(spans[1])) {
+        frame_copy(frame, spans, channels, picture);
+        return;
+    }
     /* The order of the axes affects the rounding. This is Pillow 13's rule. */
     const int64_t lost_columns = frame->size[0] - spans[0].count, lost_rows = frame->size[1] - spans[1].count;
     const int along = lost_rows > 0 && lost_rows > 2 * lost_columns;
     frame_job job = {
         .frame = frame,
         .picture = picture,
-        .channels = frame->format == EDGE_GRAY ? 1 : target->channels,
+        .channels = channels,
         .along = along,
         .first = frame_start_axis(spans[along], frame->size[along]),
         .second = frame_start_axis(spans[1 - along], frame->size[1 - along]),

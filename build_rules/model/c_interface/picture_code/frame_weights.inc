@@ -86,8 +86,20 @@ static uint32_t frame_weight(const frame_axis *axis, int tap)
 {
     const uint64_t share = frame_share(axis, axis->offset + tap * axis->pitch), divisor = 2 * axis->total;
     const uint64_t dividend = (share << (FRAME_WEIGHT_BITS + 1)) + axis->total;
-    const uint32_t weight = (uint32_t)(dividend / divisor);
-    const uint64_t rest = dividend - weight * divisor, doubt = axis->doubt + (divisor >> 26) + 1;
+    uint64_t rest;
+    uint32_t weight;
+
+    if (divisor >> 21) {
+        weight = (uint32_t)(dividend / divisor);
+        rest = dividend - weight * divisor;
+    } else { /* The usual case: a long division in two digits, which takes only 32 bits. */
+        const uint32_t high = (uint32_t)(dividend >> 11), small = (uint32_t)divisor;
+        const uint32_t low = high % small << 11 | ((uint32_t)dividend & 0x7FF);
+
+        weight = high / small << 11 | low / small;
+        rest = low % small;
+    }
+    const uint64_t doubt = axis->doubt + (divisor >> 26) + 1;
 
     return rest > doubt && divisor - rest > doubt ? weight : frame_weight_in_doubles(axis, tap);
 }
