@@ -36,7 +36,7 @@ def decode(detector: Detector, outputs: Sequence[Array], tensors: Sequence[Tenso
     """Return one sample's boxes in the pixels of the model's input, the best first."""
     kept = np.empty((0, 6), _F)
     with np.errstate(all="ignore"):
-        table, *others = _tables(detector, outputs, tensors)
+        table, *others = tables_of(detector, outputs, tensors)
         scores, classes = _rate(detector, table, others)
         corners = _corners(detector, table, np.where(np.isnan(scores), -1, classes))
         rows = np.flatnonzero(~np.isnan(scores))
@@ -71,7 +71,7 @@ def overlaps(box: Array, others: Array) -> Array:
 def check_values(detector: Detector, outputs: Sequence[Array], tensors: Sequence[Tensor]) -> str | None:
     """Refuse one sample's outputs if their values contradict `[detect]`. Return a warning, if there is one."""
     declared, layout = detector.table, detector.layout
-    table, *others = _tables(detector, outputs, tensors)
+    table, *others = tables_of(detector, outputs, tensors)
     step = max(tensors[at].scale for at in layout.outputs)
 
     def refuse(what: str, fix: str) -> EdgeError:
@@ -98,20 +98,21 @@ def check_values(detector: Detector, outputs: Sequence[Array], tensors: Sequence
         raise refuse(
             "takes widths and heights, and some of the model's are negative", 'for YOLOX, set decoder = "yolox"'
         )
-    seen, reach = _coordinates(table), f"the centres of the model's boxes reach {table[:, 0].max():.3g}"
+    seen, reach = coordinates_of(table), f"the centres of the model's boxes reach {table[:, 0].max():.3g}"
     if declared.coordinates not in (None, seen):
         what = f'coordinates = "{declared.coordinates}", but {reach}'
         raise EdgeError(what, where=detector.file, fix=f'set coordinates = "{seen}"')
     return None if declared.coordinates else f'taking coordinates = "{seen}" from the values: set it in {detector.file}'
 
 
-def _tables(detector: Detector, outputs: Sequence[Array], tensors: Sequence[Tensor]) -> list[Array]:
+def tables_of(detector: Detector, outputs: Sequence[Array], tensors: Sequence[Tensor]) -> list[Array]:
+    """Return the real values of the layout's outputs. The first has a row for each candidate box."""
     layout = detector.layout
     table, *others = (real(outputs[at], tensors[at]).ravel() for at in layout.outputs)
     return [table.reshape(layout.rows, layout.columns, order="F" if layout.is_by_column else "C"), *others]
 
 
-def _coordinates(table: Array) -> str:
+def coordinates_of(table: Array) -> str:
     return "pixels" if (table[:, 0] >= MOST_NORMALISED).any() else "normalised"
 
 
@@ -143,7 +144,7 @@ def _corners(detector: Detector, table: Array, classes: Array) -> Array:
         cells = np.array([(x, y, grid.stride) for grid in grids for y, x in np.ndindex(grid.down, grid.across)], _F)
         centres, sizes = (table[:, :2] + cells[:, :2]) * cells[:, 2:], np.exp(table[:, 2:4]) * cells[:, 2:]
     else:
-        unit = size if (detector.table.coordinates or _coordinates(table)) == "normalised" else _F(1)
+        unit = size if (detector.table.coordinates or coordinates_of(table)) == "normalised" else _F(1)
         centres, sizes = table[:, :2] * unit, table[:, 2:4] * unit
     return np.hstack([centres - sizes / 2, centres + sizes / 2])
 

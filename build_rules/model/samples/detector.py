@@ -12,6 +12,8 @@ from build_rules.model.samples.feed import Feed, Picture
 from build_rules.project.schema import Detect, InputSpec
 
 _STRIDES = (4, 8, 16, 32, 64)
+_USUAL_STRIDES = {8, 16, 32}
+_ANCHORS = {"yolov5": 3}  # The boxes of each cell, if not one.
 _DTYPES = ("float32", "int8", "uint8", "int16")
 _USUAL_OVERLAP = 0.45
 # The outputs that hold an SSD's boxes, classes, scores and count, from TensorFlow 1 and from TensorFlow 2.
@@ -118,8 +120,7 @@ def family_of(picture: Picture, shapes: Sequence[Sequence[int]]) -> Detect | Non
             layout = layout_of(table, picture, shapes)
         except _Mismatch:
             continue
-        cells, rest = divmod(layout.rows, 3 if table.decoder == "yolov5" else 1)
-        if table.decoder in ("ssd", "fomo") or (not rest and len(grids_of(picture, cells)) > 1):
+        if table.decoder in ("ssd", "fomo") or _fills_grids(picture, layout.rows, _ANCHORS.get(table.decoder, 1)):
             return table
     return None
 
@@ -135,11 +136,15 @@ def layout_of(table: Detect, picture: Picture, shapes: Sequence[Sequence[int]]) 
     return _fomo(table, picture, shapes) if table.decoder == "fomo" else _yolo(table, picture, shapes)
 
 
+def _fills_grids(picture: Picture, rows: int, anchors: int) -> bool:
+    return rows % anchors == 0 and {grid.stride for grid in grids_of(picture, rows // anchors)} >= _USUAL_STRIDES
+
+
 def _yolo(table: Detect, picture: Picture, shapes: Sequence[Sequence[int]]) -> Layout:
     first_class = 4 if table.decoder == "yolov8" else 5
     is_by_column = (table.decoder == "yolov8") != table.transposed
-    usual = sum(math.ceil(picture.width / each) * math.ceil(picture.height / each) for each in (8, 16, 32))
-    sizes = [f"{usual * (3 if table.decoder == 'yolov5' else 1)}", f"{first_class} + classes"]
+    usual = sum(math.ceil(picture.width / each) * math.ceil(picture.height / each) for each in _USUAL_STRIDES)
+    sizes = [f"{usual * _ANCHORS.get(table.decoder, 1)}", f"{first_class} + classes"]
     takes = f"[1, {', '.join(sizes[::-1] if is_by_column else sizes)}] for {picture.width}x{picture.height} pixels"
     # Older exports of YOLOv5 also give each head's raw values, as [1, anchors, height, width, columns].
     tables = [at for at, shape in enumerate(shapes) if len(shape) != 5]
@@ -148,10 +153,8 @@ def _yolo(table: Detect, picture: Picture, shapes: Sequence[Sequence[int]]) -> L
     rows, columns = shape[:-3:-1] if is_by_column else shape[-2:]
     grids = grids_of(picture, rows)
 
-    def fills_grids(count: int) -> bool:
-        return any(count % anchors == 0 and len(grids_of(picture, count // anchors)) > 1 for anchors in (1, 3))
-
-    if columns > rows and fills_grids(columns) and not fills_grids(rows):
+    rows_fit, columns_fit = (any(_fills_grids(picture, size, each) for each in (1, 3)) for size in (rows, columns))
+    if columns_fit and not rows_fit:
         raise _Mismatch(takes, f"if the export swaps the axes, set transposed = {str(not table.transposed).lower()}")
     if columns <= first_class or rows < 2 or (table.decoder == "yolox" and not grids):
         raise _Mismatch(takes)
