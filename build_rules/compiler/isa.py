@@ -15,6 +15,7 @@ class Isa:
     registers: int = 11  # How many are left for sums and operands, after the pointers and the stack.
     loads_signed_bytes: bool = True  # If not, the plain schedule stores its weights as unsigned bytes.
     cached_bytes: int = 2**31  # Weights up to this size stay in the flash cache while a layer runs.
+    filter_multiple: int = 4  # The micro-kernels are fastest when a layer has a multiple of this many filters.
     saves_ram: bool = False  # Whether layers are fused, and may write their output over their input.
     # A function from a layer's Geometry and Operands to its MicroKernel class. Without one, TVM schedules every loop.
     micro_kernels: Dotted | None = None
@@ -45,6 +46,7 @@ ISAS: dict[str, Isa] = {
     "xtensa-s3": Isa(
         loads_signed_bytes=False,
         cached_bytes=16 << 10,
+        filter_multiple=8,
         saves_ram=True,
         micro_kernels="build_rules.compiler.micro_kernels.pie:choose",
         kernels="build_rules.compiler.micro_kernels.pie:replacement",

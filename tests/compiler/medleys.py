@@ -23,7 +23,7 @@ class DynamicRangeNet(Net):
         return [x, weights, *bias], y
 
 
-class _Medley(Net):
+class Medley(Net):
     def __init__(self, seed, dtype, **keywords):
         super().__init__(seed, **keywords)
         self.dtype = dtype
@@ -98,7 +98,7 @@ class _Medley(Net):
         return self.transpose_conv(x, self.number(1, 4), self.pick((2, 2), (3, 3), (4, 5)), result, stride=stride)
 
 
-class _DynamicRangeMedley(_Medley, DynamicRangeNet):
+class _DynamicRangeMedley(Medley, DynamicRangeNet):
     pass
 
 
@@ -109,7 +109,7 @@ def dynamic_range_medley(seed, expanded=False):
 
 def medley(seed, dtype="int8"):
     """The bytes of a model with an output for each chain."""
-    net = _Medley(seed, dtype)
+    net = Medley(seed, dtype)
     chains = [net.plain, net.separable, net.signal, net.deep, net.vector]
     if dtype == "int8":
         chains += [net.grouped, net.residual, net.padded, net.transposed]

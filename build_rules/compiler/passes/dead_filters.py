@@ -47,7 +47,7 @@ def remove_dead_filters(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
     costs = Costs(isa, prefer)
     whole = costs.of(graph)
     peak, options = max(whole.ram, default=0), [(graph, whole)]
-    for multiples in _roundings([each.layer.outputs[0] for each in traced if each.needs is not None]):
+    for multiples in _roundings([each.layer.outputs[0] for each in traced if each.needs is not None], isa):
         fixed: set[Value] = set()
         while True:
             pruned = _pruned(graph, traced, _kept(graph, traced, multiples, fixed))
@@ -67,13 +67,13 @@ def remove_dead_filters(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
     return min(options, key=lambda option: rank(option[1]))[0]
 
 
-def _roundings(results: list[Value]) -> list[dict[Value, int]]:
-    """Micro-kernels like multiples of 4. Layers of one shape share their code, and greater multiples keep them so."""
+def _roundings(results: list[Value], isa: Isa) -> list[dict[Value, int]]:
+    """Micro-kernels like some multiple. Layers of one shape share their code, and greater multiples keep them so."""
     alike = Counter(value.shape for value in results)
     choices = (
         tuple(max(fine, coarse if alike[value.shape] > 1 else 1) for value in results)
         for coarse in (128, 64, 32, 16, 8, 1)
-        for fine in (4, 1)
+        for fine in (isa.filter_multiple, 1)
     )
     return [dict(zip(results, multiples, strict=True)) for multiples in dict.fromkeys(choices)]
 

@@ -15,7 +15,7 @@ from build_rules.compiler.kernels.wide import largest_sum
 from build_rules.project.schema import Preference
 
 # The most scratch space for a default schedule. Weights too large for the flash cache get more, to be read only once.
-_SCRATCH_BYTES = 8 << 10
+SCRATCH_BYTES = 8 << 10
 _SCRATCH_BYTES_FOR_ONE_PASS = 24 << 10
 _CLOSE_ENOUGH = 1.015  # Among schedules this near to the fastest, the one with the least scratch space wins.
 _MOST_CANDIDATES = 24
@@ -46,12 +46,12 @@ def banded_tilings(geometry: Geometry, filters: Filters, layer: Layer, isa: Isa,
         return []
     if geometry.is_depthwise and geometry.channels == 1 and banded_axis(geometry) == 0:
         # Staging a whole channel lets the output overwrite the input, which usually saves more RAM than it takes.
-        saved = max(_SCRATCH_BYTES, math.prod(geometry.result) * geometry.groups * layer.inputs[0].element_bytes)
+        saved = max(SCRATCH_BYTES, math.prod(geometry.result) * geometry.groups * layer.inputs[0].element_bytes)
         whole = [x.micro for x in options if x.micro.rows == geometry.result[0] and x.micro.scratch_bytes <= saved]
         bands = {replace(micro.tiling, band=0): micro.rows for micro in whole}
         options = [x for x in options if bands.get(replace(x.micro.tiling, band=0), x.micro.rows) == x.micro.rows]
 
-    budget = _SCRATCH_BYTES_FOR_ONE_PASS if filters.weights.nbytes > isa.cached_bytes else _SCRATCH_BYTES
+    budget = _SCRATCH_BYTES_FOR_ONE_PASS if filters.weights.nbytes > isa.cached_bytes else SCRATCH_BYTES
     budget = max(budget, min(option.micro.scratch_bytes for option in options) * 5 // 4)
     fitting = [option for option in options if option.micro.scratch_bytes <= budget]
     close = (option.micro for option in fitting if option.cycles <= _CLOSE_ENOUGH * fitting[0].cycles)

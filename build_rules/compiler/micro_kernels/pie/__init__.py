@@ -24,6 +24,6 @@ def replacement(layer: Layer) -> KernelSpec | None:
     operator, int8 = layer.operator, ("int8",)
     if isinstance(operator, Add | Subtract) and add.add_function(layer):
         return KernelSpec(type(operator), int8, int8, add.add)
-    if isinstance(operator, Pool | Reduce) and pool.can_pool(layer):
+    if isinstance(operator, Pool | Reduce) and pool.pooling_of(layer):
         return KernelSpec(type(operator), int8, int8, pool.pool if isinstance(operator, Pool) else pool.reduce)
     return None

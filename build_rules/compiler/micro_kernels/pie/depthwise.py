@@ -1,5 +1,6 @@
 """Depthwise convolutions, eight channels at a time in QACC's lanes of 40 bits. Inputs and weights are int16."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
@@ -8,6 +9,7 @@ import numpy as np
 
 from build_rules.compiler.costs import Costs
 from build_rules.compiler.graph import Array, Filters
+from build_rules.compiler.kernels.banded.choice import SCRATCH_BYTES
 from build_rules.compiler.kernels.banded.micro_kernel import Operands, padded
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
@@ -34,8 +36,11 @@ class Depthwise(PieFilters):
 
     @classmethod
     def tilings(cls, geometry: Geometry, operands: Operands, *, compact: bool) -> Iterator[Tiling]:
-        sizes = [size for size in (8, 16, 32, 64) if geometry.groups % size == 0]
-        return (Tiling(1, size) for size in (*sizes, round_up(geometry.groups, LANES)))
+        """Staging whole channels lets the output overwrite the input. If any size affords it, no other is tried."""
+        sizes = [*(size for size in (8, 16, 32, 64) if geometry.groups % size == 0), round_up(geometry.groups, LANES)]
+        channel_bytes = 2 * math.prod(map(geometry.window.reach, (0, 1), geometry.result))
+        room = max(SCRATCH_BYTES, math.prod(geometry.result) * geometry.groups)
+        return (Tiling(1, size) for size in [size for size in sizes if size * channel_bytes <= room] or sizes)
 
     @property
     def staged_type(self) -> str:
@@ -55,7 +60,8 @@ class Depthwise(PieFilters):
     def pack(self, filters: Filters) -> Array:
         """For each group the header, and for each eight channels: the bias around the taps, and the scaling."""
         groups, scaling = self.geometry.groups, self.scaling
-        own = np.column_stack([scaling.bias % 2**15, scaling.weights.reshape(-1, self._taps), scaling.bias >> 15])
+        bias, weights = scaling.bias << scaling.lift, scaling.weights.reshape(-1, self._taps) << scaling.lift
+        own = np.column_stack([bias % 2**15, weights, bias >> 15])
         by_eights = padded(own, 0, LANES).reshape(-1, LANES, own.shape[1]).transpose(0, 2, 1).astype("<i2")
         table = np.concatenate([by_eights, scaling.table(groups, LANES)], axis=1)
         return np.hstack([np.tile(self.header(), (groups, 1)), table.reshape(groups, -1)])

@@ -145,6 +145,8 @@ class Dot(PieFilters):
                 self.scaling.start(code, constants)
                 code.add("ee.vunzip.32", LOW, 4)
                 code.add("ee.vunzip.32", HIGH, 5)
+                for register in (LOW, HIGH) * self.scaling.lift:
+                    code.add("ee.vadds.s32", register, register, register)
                 code.add("ee.vunzip.16", LOW, HIGH)
                 self.scaling.finish(code, constants, LANES)
             code.advance("y", pitch - filters)

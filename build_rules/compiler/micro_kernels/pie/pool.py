@@ -1,11 +1,12 @@
-"""Pooling of int8 images, and their mean over rows and columns, eight or sixteen channels at a time."""
+"""Pooling of int8 images, and sums and means along adjacent axes, eight or sixteen channels at a time."""
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tvm import tirx
 
-from build_rules.compiler.graph import Layer, Pool, Reduce, Window
+from build_rules.compiler.graph import Layer, Pool, Reduce, Shape, Window
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.nest import Nest, address, buffer
 from build_rules.compiler.kernels.banded.vector import alignment_of
@@ -19,14 +20,39 @@ from build_rules.compiler.micro_kernels.pie.scaling import LANES
 _MOST_TOTALS = 64  # The channels that are summed in one call.
 
 
-def can_pool(layer: Layer) -> bool:
+class Pooling(NamedTuple):
+    """A layer as a window that slides over images."""
+
+    window: Window
+    source: Shape  # Rows and columns.
+    result: Shape
+    channels: int
+    width: int  # How many of those one load can take.
+
+    def is_whole(self, axis: int) -> bool:
+        """Whether the window never reaches into the padding."""
+        return not self.window.padding[axis] and self.window.reach(axis, self.result[axis]) <= self.source[axis]
+
+    def inside(self, axis: int, output: Expr) -> tuple[Expr, Expr]:
+        """Where an output's window starts in the image, and how much of it lies there."""
+        start, size = output * self.window.stride[axis] - self.window.padding[axis], self.window.size[axis]
+        if self.is_whole(axis):
+            return start, size
+        return tirx.max(start, 0), tirx.min(start + size, self.source[axis]) - tirx.max(start, 0)
+
+
+def pooling_of(layer: Layer) -> Pooling | None:
+    """None unless the vector unit can compute this Pool or Reduce."""
     operator, (source,), (result,) = layer.operator, layer.inputs, layer.outputs
-    if (source.dtype, result.dtype) != ("int8", "int8") or not (source.shape and source.elements and result.elements):
-        return False
-    if _width(layer) < LANES:
-        return False
+    if (source.dtype, result.dtype) != ("int8", "int8") or not (source.elements and result.elements):
+        return None
     if isinstance(operator, Reduce):
-        return operator.kind in ("mean", "sum") and _reduced_pixels(operator, layer) > 1
+        axes = [axis for axis in operator.axes if source.shape[axis] > 1]
+        count = source.elements // result.elements
+        if operator.kind in ("max", "min") or not axes or math.prod(source.shape[min(axes) : max(axes) + 1]) != count:
+            return None
+        sizes = Window((1, count)), (1, count), (1, 1)
+        return _pooling(layer, *sizes, math.prod(source.shape[max(axes) + 1 :]))
     assert isinstance(operator, Pool)
     window, sides = operator.window, zip((0, 1), source.shape[1:], result.shape[1:], strict=False)
     is_never_empty = all(
@@ -34,67 +60,41 @@ def can_pool(layer: Layer) -> bool:
         for axis, size, count in sides
     )
     is_simple = source.has_units_of(result) if operator.kind == "max" else not any(operator.counted_padding)
-    return is_never_empty and is_simple and window.dilation == (1, 1)
+    if not (is_never_empty and is_simple and window.dilation == (1, 1)):
+        return None
+    return _pooling(layer, window, source.shape[1:3], result.shape[1:3], source.shape[3])
+
+
+def _pooling(layer: Layer, window: Window, source: Shape, result: Shape, channels: int) -> Pooling | None:
+    width = math.gcd(channels, *map(alignment_of, (*layer.inputs, *layer.outputs)))
+    return Pooling(window, source, result, channels, width) if width >= LANES else None
 
 
 def pool(operator: Pool, layer: Layer, isa: Isa) -> Kernel:
-    def finish(total: Expr, count: Expr) -> Expr:
+    def average(total: Expr, count: Expr) -> Expr:
         return pooled(operator, layer, total - summed_from(operator, layer) * count, count)
 
-    (source,), (result,) = layer.inputs, layer.outputs
     bounds = int(operator.clamp[0]), int(operator.clamp[1])
-    sizes = source.shape[1:3], result.shape[1:3]
-    return _kernel(
-        f"{operator.kind}_pool", layer, operator.window, *sizes, bounds if operator.kind == "max" else finish
-    )
+    return _kernel(f"{operator.kind}_pool", layer, bounds if operator.kind == "max" else average)
 
 
 def reduce(operator: Reduce, layer: Layer, isa: Isa) -> Kernel:
-    row = 1, _reduced_pixels(operator, layer)
-    name = f"reduce_{operator.kind}"
-    return _kernel(name, layer, Window(row), row, (1, 1), lambda total, _: reduced_result(operator, layer, total))
+    return _kernel(f"reduce_{operator.kind}", layer, lambda total, _: reduced_result(operator, layer, total))
 
 
-def _width(layer: Layer) -> int:
-    """How many channels one load can take."""
-    return math.gcd(layer.inputs[0].shape[-1], *map(alignment_of, (*layer.inputs, *layer.outputs)))
-
-
-def _reduced_pixels(operator: Reduce, layer: Layer) -> int:
-    """How many elements make one output, if they are the same channel of adjacent pixels. Otherwise 0."""
-    shape = layer.inputs[0].shape
-    first = min(operator.axes, default=len(shape))
-    is_adjacent = all(axis in operator.axes or shape[axis] == 1 for axis in range(first, len(shape) - 1))
-    return math.prod(shape[first:-1]) if is_adjacent and len(shape) - 1 not in operator.axes else 0
-
-
-def _kernel(
-    name: str,
-    layer: Layer,
-    window: Window,
-    source: tuple[int, ...],
-    result: tuple[int, ...],
-    finish: tuple[int, int] | Callable[[Expr, Expr], Expr],
-) -> Kernel:
+def _kernel(name: str, layer: Layer, finish: Shape | Callable[[Expr, Expr], Expr]) -> Kernel:
     """`finish` is the bounds of a maximum, or a function from a sum and its number of terms to the output."""
-    channels, nest = layer.inputs[0].shape[-1], Nest()
+    pooling, nest = pooling_of(layer), Nest()
+    assert pooling
+    _, source, result, channels, _ = pooling
     x, y = buffer("x", "int8", layer.inputs[0].elements), buffer("y", "int8", layer.outputs[0].elements)
-    is_whole = [not window.padding[axis] and window.reach(axis, result[axis]) <= source[axis] for axis in (0, 1)]
     together = math.gcd(channels, _MOST_TOTALS) if callable(finish) else channels
-    sizes = [size * whole for size, whole in zip(window.size, is_whole, strict=True)]
-    function = _function(together, channels, source[1], sizes, _width(layer), None if callable(finish) else finish)
+    function = _function(pooling, together, None if callable(finish) else finish)
     totals = [buffer("totals", "int32", together)] if callable(finish) else []
-
-    def inside(axis: int, output: Expr) -> tuple[Expr, Expr]:
-        """Where the window starts in the image, and how much of it lies there."""
-        start = output * window.stride[axis] - window.padding[axis]
-        if is_whole[axis]:
-            return start, window.size[axis]
-        return tirx.max(start, 0), tirx.min(start + window.size[axis], source[axis]) - tirx.max(start, 0)
 
     images = layer.outputs[0].elements // (math.prod(result) * channels)
     with nest.loop("n", images) as n, nest.loop("oy", result[0]) as oy, nest.loop("ox", result[1]) as ox:
-        (top, rows), (left, columns) = inside(0, oy), inside(1, ox)
+        (top, rows), (left, columns) = pooling.inside(0, oy), pooling.inside(1, ox)
         with nest.loop("part", channels // together) as part:
             start = address(x, ((n * source[0] + top) * source[1] + left) * channels + part * together)
             at = ((n * result[0] + oy) * result[1] + ox) * channels + part * together
@@ -106,40 +106,43 @@ def _kernel(
     return Kernel(name, nest.function([x, y, *totals]), workspace=workspace, c_functions=(function,))
 
 
-def _function(
-    together: int, channels: int, pixels: int, sizes: list[int], width: int, bounds: tuple[int, int] | None
-) -> CFunction:
-    """The maxima within `bounds`, or else the sums, of one window. A size of 0 is known only when it is called."""
-    code, width = Listing(), width if bounds else LANES
-    suffix = "128.ip" if width == 16 else "l.64.ip"
+def _function(pooling: Pooling, together: int, bounds: Shape | None) -> CFunction:
+    """The maxima within `bounds`, or else the sums, of one window."""
+    code, (window, source, _, channels, width) = Listing(), pooling
+    suffix = "128.ip" if bounds and width == 16 else "l.64.ip"
+
+    def each_input(step: int, body: Callable[[], None]) -> None:
+        """Load each of the window's pixels into q2, for the next `step` channels."""
+        code.set("p", "x")
+        code.advance("x", step)
+        with code.loop("left", window.size[0] if pooling.is_whole(0) else "rows"):
+            with code.loop("count", window.size[1] if pooling.is_whole(1) else "columns"):
+                code.access(f"ee.vld.{suffix}", 2, "p", channels)
+                body()
+            code.add("add.n", "p", "p", "skip")
+
+    def add_widened() -> None:
+        for bits in (8, 16):
+            code.add(f"ee.vcmp.lt.s{bits}", 3, 2, 7)
+            code.add(f"ee.vzip.{bits}", 2, 3)
+        code.add("ee.vadds.s32", 0, 0, 2)
+        code.add("ee.vadds.s32", 1, 1, 3)
+
     if bounds:
         code.add("ee.vld.128.ip", 6, "p", 16)
         code.add("ee.vld.128.ip", 7, "p", 0)
+        with code.loop("groups", together // width):
+            code.add("ee.andq", 0, 6, 6)
+            each_input(width, lambda: code.add("ee.vmax.s8", 0, 0, 2))
+            code.add("ee.vmin.s8", 0, 0, 7)
+            code.add(f"ee.vst.{suffix}", 0, "y", width)
     else:
         code.add("ee.zero.q", 7)
-    with code.loop("groups", together // width):
-        code.set("p", "x")
-        if bounds:
-            code.add("ee.vmax.s8", 0, 6, 6)
-        else:
+        with code.loop("groups", together // LANES):
             code.add("ee.zero.q", 0)
             code.add("ee.zero.q", 1)
-        with code.loop("left", sizes[0] or "rows"):
-            with code.loop("count", sizes[1] or "columns"):
-                code.access(f"ee.vld.{suffix}", 2, "p", channels)
-                if bounds:
-                    code.add("ee.vmax.s8", 0, 0, 2)
-                else:
-                    for bits in (8, 16):
-                        code.add(f"ee.vcmp.lt.s{bits}", 3, 2, 7)
-                        code.add(f"ee.vzip.{bits}", 2, 3)
-                    code.add("ee.vadds.s32", 0, 0, 2)
-                    code.add("ee.vadds.s32", 1, 1, 3)
-            code.add("add.n", "p", "p", "skip")
-        code.advance("x", width)
-        if bounds:
-            code.add("ee.vmin.s8", 0, 0, 7)
-        for register in (0,) if bounds else (0, 1):
-            code.add(f"ee.vst.{suffix if bounds else '128.ip'}", register, "y", width if bounds else 16)
-    values = {"together": together, "channels": channels, "row": pixels * channels, "bounds": bounds}
+            each_input(LANES, add_widened)
+            code.add("ee.vst.128.ip", 0, "y", 16)
+            code.add("ee.vst.128.ip", 1, "y", 16)
+    values = {"together": together, "channels": channels, "row": source[1] * channels, "bounds": bounds}
     return CFunction.of("pie/pool", values | code.values(), writes=(1,))

@@ -5,11 +5,11 @@ whose lanes have 40 bits, from the lowest part up. SRCMB shifts QACC right betwe
 
 SRCMB shifts every lane alike. A channel's own part of the shift is therefore a multiplication by a power of two, which
 can make up for six bits. Channels whose shifts lie further apart form "tiers", and each tier has its own SRCMB.
+If a shift is too small for those steps, all the sums are "lifted": shifted left first.
 """
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Literal
 
 import numpy as np
 
@@ -24,17 +24,19 @@ LOW, HIGH, UNUSED, SIGN = 0, 1, 4, 7
 FOR_CONSTANTS = (2, 3, 6)
 _FOR_TIERS = (LOW, HIGH, UNUSED, 5)
 _TIER_BITS = 7
+_MOST_LIFT = 7  # A depthwise layer lifts its weights, which must fit an int16.
 
 
 @dataclass(frozen=True)
 class Scaling:
-    low_bits: int  # The sums come as HIGH * 2^low_bits + LOW.
+    low_bits: int  # The sums come as HIGH * 2^low_bits + LOW, once they are lifted.
+    lift: int
     weights: Array  # [filter, row, column, channel], less their zero points. A constant filter's are 0.
     bias: Array  # With the input's zero point folded in.
     rows: dict[str, Array]  # One int16 for each filter. They are in the order of their use.
     shift: int  # Of the SRCMB that gives the first tier.
     tiers: tuple[int, ...]  # How many bits further each tier is shifted than the first.
-    rounding: Literal["once", "twice"]
+    rounds_once: bool
     bounds: tuple[int, int]
 
     @property
@@ -57,13 +59,13 @@ class Scaling:
 
     def values(self) -> dict[str, object]:
         """For the plain C of scaling.j2."""
-        form = {"low_bits": self.low_bits, "tiers": self.tiers, "rounding": self.rounding, "bounds": self.bounds}
-        return form | {"rows": tuple(self.rows)}
+        form = {"low_bits": self.low_bits, "tiers": self.tiers, "once": self.rounds_once, "bounds": self.bounds}
+        return form | {"rows": tuple(self.rows), "lift": self.lift}
 
     def start(self, code: Listing, constants: Constants) -> None:
         """The instructions that do not need the sums yet."""
         code.add("ee.zero.qacc")
-        if self.rounding == "twice":
+        if not (self.rounds_once or self.lift):
             constants.multiply(SIGN, SIGN, "u16")  # The first rounding adds 2^30.
         constants.prepare()
 
@@ -75,12 +77,14 @@ class Scaling:
         constants.multiply(LOW, kind="u16")
         constants.release(lowest)
         constants.multiply(HIGH, lowest if self.low_bits == 16 else None)
+        if "rounding" in self.rows:
+            constants.multiply(SIGN)
         if "negative" in self.rows:  # A little is taken from each negative product, so that ties go away from zero.
-            if self.rounding == "twice":
-                code.add("ee.andq", UNUSED, HIGH, SIGN)
-            else:
+            if self.rounds_once:
                 code.add("ee.zero.q", UNUSED)
                 code.add("ee.vcmp.lt.s16", UNUSED, HIGH, UNUSED)
+            else:
+                code.add("ee.andq", UNUSED, HIGH, SIGN)
             constants.multiply(UNUSED)
         code.add("ee.srcmb.s16.qacc", UNUSED, "sixteen")
         for _ in range(1 + ("excess" in self.rows)):
@@ -148,16 +152,21 @@ def _scaling(filters: Filters, source_zero: int, zero: int, bounds: tuple[int, i
     for shift in shifts:
         starts += [shift] * (shift >= starts[-1] + _TIER_BITS)
     first_shift = starts[0] + 30 - 16 - low_bits  # This leaves one bit below an output, for the second rounding.
-    if first_shift < 0 or len(starts) > len(_FOR_TIERS) or (largest * varies).max() >= 2 ** (15 + low_bits):
+    lift = max(-first_shift, 0)
+    if lift > _MOST_LIFT or len(starts) > len(_FOR_TIERS) or (largest * varies).max() >= 2 ** (15 + low_bits - lift):
         return None
 
     rows = {"low": mantissas % 2**low_bits, "high": mantissas >> low_bits}  # LOW and these are unsigned.
     if low_bits < 16:
         rows["signed low"] = mantissas
+    # SIGN times this is 2^31, once lifted. TFLite Micro's factors of 1/2 or more round only once, with halves going up.
+    unit = (exponents < 0) * -(2 ** (16 - low_bits + lift))
+    if lift and not is_once:
+        rows["rounding"] = unit // 2
     # Only a mantissa with at least 21 trailing zero bits can tie when it rounds once. With a ReLU no tie matters.
-    negative = varies * (mantissas % 2**16 == 0 if is_once else 2 ** (16 - low_bits))
+    negative = varies * (mantissas % 2**16 == 0) if is_once else -unit
     if bounds[0] < zero and negative.any():
-        rows["negative"] = negative if is_once else np.full_like(negative, negative.max())
+        rows["negative"] = negative
     signed_high = (mantissas + 2**15) >> 16
     rows["signed high"] = np.minimum(signed_high, 2**15 - 1)
     if signed_high.max() == 2**15:
@@ -169,4 +178,4 @@ def _scaling(filters: Filters, source_zero: int, zero: int, bounds: tuple[int, i
     rows |= {name: np.full(len(weights), bound) for name, bound in bound_rows(bounds).items()}
     weights[~varies] = 0
     tiers = tuple(start - starts[0] for start in starts)
-    return Scaling(low_bits, weights, bias * varies, rows, first_shift, tiers, "once" if is_once else "twice", bounds)
+    return Scaling(low_bits, lift, weights, bias * varies, rows, first_shift + lift, tiers, is_once, bounds)

@@ -37,7 +37,7 @@ class Instruction(NamedTuple):
 
 
 _HIGH, _MIDDLE = (15, 20, 21), (12, 13, 14)
-_S, _D = Field("s", (4, 5, 6, 7)), Field("d", (8, 9, 10, 11))
+_S = Field("s", (4, 5, 6, 7))
 _U, _Z, _X = Field("u", _HIGH), Field("z", _HIGH), Field("x", _HIGH)
 _XY = Field("x", (8, 9, 10)), Field("y", (11, 12, 14))
 _PAIR = Field("x", _MIDDLE), Field("y", _HIGH)
@@ -52,9 +52,7 @@ _WITH_LOAD = (
 
 INSTRUCTIONS: dict[str, Instruction] = {
     "ee.vld.128.ip": Instruction(0x830004, (_U, _S, _I16)),
-    "ee.vld.128.xp": Instruction(0x8D2004, (_U, _S, _D)),
     "ee.vld.l.64.ip": Instruction(0x890004, (_U, _S, _I8)),  # It keeps the upper half.
-    "ee.vld.l.64.xp": Instruction(0x8D3004, (_U, _S, _D)),
     "ee.vst.128.ip": Instruction(0x8A0004, (_X, _S, _I16)),
     "ee.vst.l.64.ip": Instruction(0x840004, (_X, _S, _I8)),
     "ee.ld.128.usar.ip": Instruction(0x810004, (_U, _S, _I16)),  # The only load that is given unaligned addresses.
@@ -95,8 +93,8 @@ INSTRUCTIONS: dict[str, Instruction] = {
 
 
 def accessed_bytes(name: str) -> int:
-    """How much memory an instruction loads or stores. All that do so also advance their address, as .IP or .XP."""
-    if not name.endswith((".ip", ".xp")):
+    """How much memory an instruction loads or stores. All that do so also advance their address, and end in .IP."""
+    if not name.endswith(".ip"):
         return 0
     return 4 if ".32." in name else 8 if ".64." in name or name.endswith(".accx.ip") else 16
 

@@ -146,14 +146,12 @@ INLINE void execute(const struct instruction *it, uint32_t *memory) {
     case VMULAS_S16_QACC: EACH(8) add_signed(qacc + n, S16(x, n) * S16(y, n)); break;
     case VMULAS_U16_QACC_LD_IP: EACH(8) add_unsigned(qacc + n, U16(x, n) * U16(y, n)); break;
 
-    case VLD_128_IP:
-    case VLD_128_XP: break;
+    case VLD_128_IP: break;
     case LD_128_USAR_IP:
         sar_byte = (uint32_t)memory % 16;
         memory = (uint32_t *)((uint32_t)memory - sar_byte);
         break;
-    case VLD_L_64_IP:
-    case VLD_L_64_XP: copy(it->u->words, memory, 2); return;
+    case VLD_L_64_IP: copy(it->u->words, memory, 2); return;
     case VST_128_IP: copy(memory, x->words, 4); break;
     case VST_L_64_IP: copy(memory, x->words, 2); break;
 
