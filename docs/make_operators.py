@@ -7,6 +7,7 @@ import jinja2
 from ai_edge_litert.schema_py_generated import BuiltinOperator
 
 from build_rules.compiler.frontends.onnx.operators import by_remark
+from build_rules.compiler.frontends.tflite import signal
 from build_rules.compiler.frontends.tflite.folding import FOLDED, READ_ONLY_THE_SHAPE
 from build_rules.compiler.frontends.tflite.operators import OPERATORS
 from build_rules.compiler.frontends.tflite.plain import IMPORTED
@@ -28,11 +29,9 @@ _MICRO = {
         LEAKY_RELU LOGISTIC MAXIMUM MAX_POOL_2D MEAN MINIMUM MUL PACK PAD PADV2 PRELU QUANTIZE READ_VARIABLE RELU RELU6
         RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_V2 RSQRT SELECT_V2 SLICE SOFTMAX SPLIT SPLIT_V SQUARED_DIFFERENCE
         SQUEEZE STRIDED_SLICE SUB SUM TANH TRANSPOSE TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM UNPACK VAR_HANDLE""",
-    "any": """SignalDelay SignalEnergy SignalFftAutoScale SignalFilterBank SignalFilterBankLog
-        SignalFilterBankSpectralSubtraction SignalFilterBankSquareRoot SignalFramer SignalIrfft SignalOverlapAdd
-        SignalPCAN SignalRfft SignalStacker SignalWindow TFLM_DECODE ethos-u""",
+    "any": "SignalIrfft TFLM_DECODE ethos-u",
 }
-# TVM's importer names these, but they need types or tables that the generated code does not have.
+# TVM's importer names these, but they need types or tables that its code does not have.
 _NEVER_USABLE = ("COMPLEX_ABS", "DELEGATE", "HASHTABLE", "IMAG", "PLACEHOLDER", "REAL", "RFFT2D", "STABLEHLO")
 
 
@@ -76,7 +75,8 @@ def render() -> str:
         keep_trailing_newline=True,
     )
     others = sorted(_dtypes().keys() - {*map(_short, OPERATORS), *TRANSLATIONS, *READ_ONLY_THE_SHAPE})
-    return template.render(tflite=_rows(), float_only=others, lacking=_lacking(), folded=FOLDED, onnx=by_remark())
+    tables = {"tflite": _rows(), "float_only": others, "lacking": _lacking(), "onnx": by_remark()}
+    return template.render(tables, folded=[*FOLDED, "SPLIT_V"], signal=map(_short, signal.TRANSLATIONS))
 
 
 if __name__ == "__main__":

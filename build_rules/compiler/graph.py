@@ -5,6 +5,7 @@ constant. The front end checks scales, and passes/check.py checks shapes; the ke
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -15,6 +16,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 Clamp = tuple[float, float]  # The lowest and highest output. For a quantised output these are stored integers.
 Precision = Literal["float32", "float64"]  # The precision in which a layer's factor is computed from its scales.
+SpectrumPart = Literal["real", "imaginary", "magnitude", "power"]
 
 UNCLAMPED: Clamp = (-math.inf, math.inf)
 MOST_CLASSES = 4095  # Softmax sums its exponentials in 12 integer bits.
@@ -424,6 +426,31 @@ class Detect:
     rows_each: int
 
 
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The Fourier transform of frames of a real signal. The output is [frame, bin, part], up to bin `length // 2`.
+
+    The inputs are the samples, in any shape, and the int32 index of each frame's first sample, [frame, 1].
+    """
+
+    length: int  # A frame is padded with zeros to this.
+    taken: int  # The samples in a frame.
+    window: Array | None  # A factor for each of them.
+    parts: tuple[SpectrumPart, ...]
+    beyond: Literal["zeros", "mirror"] | None = None  # What lies beyond the ends of the samples, if a frame goes there.
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """One of TFLite Micro's Signal operators, which its template in c/templates/signal/operators/ defines.
+
+    It ignores scales. If it has state, that is its last inputs, and the next state is its last outputs.
+    """
+
+    kind: str  # The template's name.
+    settings: Mapping[str, int]
+
+
 @dataclass(frozen=True)
 class Convert:
     """The same real numbers in the output's type, scale and zero point."""
@@ -569,7 +596,7 @@ Broadcasting = Add | Subtract | Multiply | Divide | SquaredDifference | Compare 
 
 Operator = (
     (Conv | TransposeConv | Dense | Pool | Reduce | Product | RunningSum | ArgExtreme | TopK)
-    | (Softmax | LogSoftmax | Normalise | Detect | TimeFilter)
+    | (Softmax | LogSoftmax | Normalise | Detect | TimeFilter | Spectrum | Signal)
     | (OfOneElement | Broadcasting)
     | (Pad | Slice | Transpose | Concatenate | SpaceToBatch | BatchToSpace | ResizeNearest | ResizeBilinear | Reshape)
     | (Copy | Update | LstmCell | MatMul | Trees | Scan | While | If | Fused | Imported)

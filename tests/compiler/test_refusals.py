@@ -58,7 +58,6 @@ def test_every_unsupported_onnx_operator_is_named_with_its_nodes(tmp_path):
     ("name", "words"),
     [
         ("tflite-micro/person_detection/person_detect_vela.tflite", ['custom operator "ethos-u": node 0']),
-        ("tflite-micro/micro_speech/audio_preprocessor_int8.tflite", ['"SignalWindow"', '"SignalRfft"']),
         ("mlonmcu-models/lfs-pointer/resnet50-v2-7.onnx", ["git lfs pull"]),
     ],
 )

@@ -90,9 +90,8 @@ def test_mnist_8_matches_its_own_test_vectors(project):
 
 def test_unsupported_operators_are_named_before_any_other_complaint(tmp_path):
     project = Project(tmp_path / "project")
-    project.write("models/m.toml", f"source = '{corpus('tflite-micro/micro_speech/audio_preprocessor_int8.tflite')}'")
+    project.write("models/m.toml", f"source = '{corpus('tflite-micro/person_detection/person_detect_vela.tflite')}'")
     project.add_target("t", ["m"])
     output = project.fails("flash:t", "--port", "virtual")
     assert project.tasks_that("failed") == {"codegen:t"}
-    assert "SignalWindow" in output
-    assert "SignalRfft" in output
+    assert 'custom operator "ethos-u"' in output

@@ -13,6 +13,7 @@ from build_rules.model.c_interface.model_files import check_names
 from build_rules.model.convert import flex, tflite_file
 from build_rules.model.convert.parity import load_probes, require_parity
 from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.model.convert.tflite_complex import with_ffts_for_litert
 from build_rules.model.convert.tflite_edit import builtin_of, edit_tflite
 from build_rules.platforms.linux.needs import Needs, write_needs
 from build_rules.project.model import Preprocessing
@@ -45,6 +46,7 @@ def generate(
         signature, operators = read_signature(model), flex_operators[name]
         outputs = measured_outputs(signature, open_reference(model, interpreted=True), preprocessing[name].file)
         file = copy_into_bundle(model, folder, name, ".tflite")
+        file.write_bytes(with_ffts_for_litert(file.read_bytes()))
         with edit_tflite(file) as tree:
             indices, builtin_kernels = pin_ports(tree, outputs), _has_uint8_filters(tree)
             if operators:

@@ -34,6 +34,10 @@ def _read(path: Path, int16: bool) -> Graph:
     if path.suffix.lower() != ".tflite":
         raise EdgeError("the tvm backend reads only .tflite and .onnx files", fix="convert the model to one of them")
     model = read_tflite(content)
+    if any(node.operator == "RFFT2D" for node in model.every_node()):
+        from build_rules.model.convert.tflite_complex import in_real_numbers
+
+        model = read_tflite(content := in_real_numbers(content))
     if any("FlexTensorList" in node.operator for node in model.nodes):
         from build_rules.model.convert.tflite_lists import without_lists
 

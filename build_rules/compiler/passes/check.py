@@ -144,6 +144,8 @@ def _shapes_agree(layer: Layer) -> bool:
         case ops.Update():
             fits = all(0 <= inner <= outer for inner, outer in zip_longest(source.shape, result.shape, fillvalue=-1))
             return fits and source.dtype == result.dtype and layer.inputs[1].elements <= len(result.shape)
+        case ops.Spectrum(length, taken, _, parts):
+            return taken <= length and result.shape == (layer.inputs[1].elements, length // 2 + 1, len(parts))
         case ops.LstmCell():
             return [value.elements for value in layer.inputs] == [n * result.elements for n in (4, 4, 1)]
     return True

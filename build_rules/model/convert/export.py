@@ -15,7 +15,7 @@ from build_rules.model.convert.interpreters import approximate_slack
 from build_rules.model.convert.output_layout import restore_output_layout
 from build_rules.model.convert.parity import load_probes, require_parity, save_probes
 from build_rules.model.convert.reference import open_reference, read_signature
-from build_rules.model.convert.tflite_file import STATEFUL, flex_operators, has_loops
+from build_rules.model.convert.tflite_file import STATEFUL, flex_operators, has_loops, remove_flex_around_ffts
 from build_rules.model.samples.values import Array
 from build_rules.model.sniff import refuse_placeholder, require_format
 from build_rules.project.model import Recipe
@@ -47,6 +47,7 @@ def from_framework(
     if recipe.format.exports == "onnx":
         onnx_file.prepare(model, model, {}, recipe.file)
     else:
+        remove_flex_around_ffts(model)
         note = _remove_flex(model, samples, answers)
         canonical.rewrite_tflite(model)
         if operators := flex_operators(model):
@@ -85,6 +86,7 @@ def _remove_flex(model: Path, samples: list[Array], answers: list[Array]) -> str
     """Use the conversion without tensor lists, if it gives the framework's answers with fewer unwanted operators."""
     if not (candidate := without_lists_path(model)).exists():
         return ""
+    remove_flex_around_ffts(candidate)
     before, after = _unwanted_operators(model), _unwanted_operators(candidate)
     if not set(after) < set(before):
         return ""

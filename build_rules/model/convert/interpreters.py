@@ -149,7 +149,9 @@ def run_onnx_session(session: Any, feeds: Mapping[str, Array]) -> list[Array]:
 def start_litert(content: bytes, **options: object) -> Any:
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(model_content=content, **options)
+    from build_rules.model.convert.tflite_complex import with_ffts_for_litert
+
+    interpreter = Interpreter(model_content=with_ffts_for_litert(content), **options)
     interpreter.allocate_tensors()
     return interpreter
 

@@ -33,7 +33,7 @@ def for_litert(content: bytes) -> bytes:
 
 def for_micro(content: bytes) -> bytes:
     """Likewise for TFLite Micro. Its DEQUANTIZE knows only one scale, so a dynamic-range layer is left to LiteRT."""
-    return _edited(content, _widen_biases, _clamp_s_curves)
+    return _edited(content, _widen_biases, _clamp_s_curves, _clear_invalid_frames)
 
 
 def _edited(content: bytes, *edits: Callable[[schema.ModelT, schema.SubGraphT], bool]) -> bytes:
@@ -117,6 +117,21 @@ def _clamp_s_curves(model: schema.ModelT, graph: schema.SubGraphT) -> bool:
                 step = schema.OperatorT(operator_code(model, extreme), inputs, [clamped])
                 graph.operators.insert(graph.operators.index(operator), step)
                 replace_input(operator, 0, clamped)
+    return len(graph.tensors) > count
+
+
+def _clear_invalid_frames(model: schema.ModelT, graph: schema.SubGraphT) -> bool:
+    """SignalFramer and SignalStacker leave a result that is not valid unwritten. Ours is zeros."""
+    count = len(graph.tensors)
+    for operator in list(graph.operators or ()):
+        if model.operatorCodes[operator.opcodeIndex].customCode in (b"SignalFramer", b"SignalStacker"):
+            result, is_valid = indices(operator.outputs)
+            operator.outputs = [add_tensor(graph, copy.copy(graph.tensors[result])), is_valid]
+            zeros = add_constant(model, graph, np.zeros(graph.tensors[result].shape, np.int16), b"")
+            select = schema.OperatorT(
+                operator_code(model, _OP.SELECT_V2), [is_valid, operator.outputs[0], zeros], [result]
+            )
+            graph.operators.insert(graph.operators.index(operator) + 1, select)
     return len(graph.tensors) > count
 
 

@@ -19,7 +19,10 @@ OPERATOR_NAMES = {code: name for name, code in vars(tflite.BuiltinOperator).item
 _QUANTISED = {"int8", "uint8", "int16"}
 _IS_VARIABLE = 14  # The offset of `is_variable` in the vtable of Tensor.
 _BUILTIN_CODE = 10  # Likewise of `builtin_code` in OperatorCode.
-STATEFUL = {"VAR_HANDLE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF", "FlexVarHandleOp"}
+STATEFUL = {
+    *("VAR_HANDLE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF", "FlexVarHandleOp"),
+    *("SignalDelay", "SignalFilterBankSpectralSubtraction", "SignalFramer", "SignalOverlapAdd", "SignalStacker"),
+}
 
 
 def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file: str) -> None:
@@ -31,10 +34,18 @@ def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file:
         for at, (tensor, shape) in enumerate(zip(inputs, declared, strict=True))
     ]
     shutil.copyfile(source, model)
+    remove_flex_around_ffts(model)
     if pinned != [tensor.shape for tensor in inputs]:
         from build_rules.model.convert.tflite_resize import resize
 
         resize(model, pinned, file, has_flex=bool(flex_operators(model)))
+
+
+def remove_flex_around_ffts(model: Path) -> None:
+    if flex_operators(model):
+        from build_rules.model.convert.tflite_complex import in_real_numbers
+
+        model.write_bytes(in_real_numbers(model.read_bytes()))
 
 
 def signature(path: Path) -> Signature:
@@ -94,6 +105,11 @@ def _check(model: Any, path: Path) -> None:
 def flex_operators(path: Path) -> list[str]:
     """Return the operators that only TensorFlow has, in loops too. `signature` must have checked the file."""
     return sorted(name for name in _operators(_root(path)) if name.startswith("Flex"))
+
+
+def signal_operators(signature: Signature) -> list[str]:
+    """Return the operators of TFLite Micro's Signal library, which no other interpreter has."""
+    return sorted({name for name in signature.operators if name.startswith("Signal")})
 
 
 def has_loops(path: Path) -> bool:

@@ -24,7 +24,7 @@ from build_rules.model.convert.tflite_detection import (
 )
 from build_rules.model.convert.tflite_edit import builtin_of, indices, unpack
 from build_rules.model.convert.tflite_faithful import for_litert, for_micro
-from build_rules.model.convert.tflite_file import OPERATOR_NAMES, flex_operators, has_state
+from build_rules.model.convert.tflite_file import OPERATOR_NAMES, flex_operators, has_state, signal_operators
 from build_rules.model.convert.tflite_lists import without_lists
 from build_rules.model.convert.tflite_shapes import with_constant_shapes
 from build_rules.model.samples.values import Array
@@ -54,8 +54,9 @@ def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) ->
         start = partial(interpreters.start_litert, content, num_threads=1)
         return _running("litert", start, invoke_litert, slack, stateful)
     unpacked = unpack(content)
-    if _suits_tflite_micro(signature, unpacked):
-        with contextlib.suppress(RuntimeError):  # TFLite Micro lacks one of the model's operators, or its dtype.
+    if (needs_micro := bool(signal_operators(signature))) or _suits_tflite_micro(signature, unpacked):
+        # The error says that TFLite Micro lacks one of the model's operators, or its dtype.
+        with contextlib.suppress(*([] if needs_micro else [RuntimeError])):
             exact = (0,) * len(slack)
             edited = with_fine_comparisons(with_detection_shapes(for_micro(with_constant_shapes(model))))
             micro = _micro_reference(edited, slack if _rounds_floats(unpacked) else exact, stateful)
@@ -98,6 +99,7 @@ def _suits_tflite_micro(signature: Signature, model: schema.ModelT) -> bool:
     return (
         signature.precision == "int8"
         and "int64" not in dtypes
+        and "RFFT2D" not in signature.operators
         and not ("uint8" in dtypes and "QUANTIZE" not in signature.operators)
         and _WRONG_IN_MICRO.isdisjoint(builtin for _, builtin, _ in _operators(model))
         and not has_several_classes_per_box(model)
@@ -182,7 +184,7 @@ def _intermediates(model: schema.ModelT, read_tensor: Callable[[int], Array]) ->
             varying.update(outputs)
             for index in outputs:
                 tensor = graph.tensors[index]
-                if tensor.type not in (_TYPE.RESOURCE, _TYPE.VARIANT, _TYPE.STRING):
+                if tensor.type not in (_TYPE.RESOURCE, _TYPE.VARIANT, _TYPE.STRING, _TYPE.COMPLEX64):
                     name = (tensor.name or b"").decode(errors="replace")
                     yield Intermediate(name, OPERATOR_NAMES[builtin], np.array(read_tensor(index)), *_scaling(tensor))
 

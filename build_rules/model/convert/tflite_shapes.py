@@ -60,7 +60,7 @@ def _constant_operators(model: schema.ModelT) -> set[schema.OperatorT]:
 
 def _is_constant(model: schema.ModelT, tensor: schema.TensorT) -> bool:
     data = model.buffers[tensor.buffer].data
-    return data is not None and len(data) > 0 and not tensor.isVariable
+    return (0 in indices(tensor.shape) or (data is not None and len(data) > 0)) and not tensor.isVariable
 
 
 def _is_quantised(tensor: schema.TensorT) -> bool:

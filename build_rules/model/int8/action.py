@@ -15,7 +15,7 @@ from build_rules.model.convert.divergence import first_divergence, tensor_errors
 from build_rules.model.convert.parity import cosine_fault
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
-from build_rules.model.convert.tflite_file import flex_operators, has_loops, variable_flags
+from build_rules.model.convert.tflite_file import flex_operators, has_loops, signal_operators, variable_flags
 from build_rules.model.int8 import cost, messages
 from build_rules.model.int8.findings import Comparison, Findings, LayerError
 from build_rules.model.int8.trial import Trial
@@ -129,6 +129,10 @@ def _why_unchanged(source: Path, settings: Quantise, toml: str) -> Result | None
     if any(name.startswith("TreeEnsemble") for name in signature.operators):
         stays = "the model stays float32, since rounding would change the branches of its trees"
         return Result(warnings=(stays, *unused))
+    if signal_operators(signature) and signature.precision != "int8":
+        stays = "the model is not quantised, since only TFLite Micro runs its Signal operators"
+        fix = "\n  fix: if it has float layers, split it, and name its front end as `features` under [audio]"
+        return Result(warnings=(stays + fix, *unused))
     if signature.precision == "int8":
         fix = "\n  fix: give the float32 model that it was made from as the source, or remove the table"
         return Result("the source is quantised already", tuple(warning + fix for warning in unused))

@@ -361,6 +361,22 @@ def expand(d, x):
     return d.moved("Expand", x, [d.number(1, 3) if size == 1 else 1 for size in x.shape])
 
 
+def fourier(operator, d, x):
+    if operator == "STFT":
+        x, size = d.reshaped(x, (*d.factors(math.prod(x.shape), 2), 1)), d.number(2, 20)
+        require(x.shape[1] >= size)
+        window = [_normal(d, size)] if d.chance(0.7) else [None, size]
+        return d.node("STFT", x, d.number(size // 2, size + 1), *window, onesided=d.number(0, 1))
+    is_complex, x = d.chance(0.4), d.of_rank(x, 2, 3)
+    require(not is_complex or x.shape[-1] % 2 == 0)
+    x = d.reshaped(x, (*x.shape[:-1], x.shape[-1] // (1 + is_complex), 1 + is_complex))
+    axis = d.number(1, len(x.shape) - 2)
+    require(x.shape[axis] < 50)
+    kind = {"inverse": d.number(0, 1)} if is_complex else {"onesided": d.number(0, 1)}
+    length = x.shape[axis] + d.number(1, 5) if d.chance(0.4) else None
+    return d.node("DFT", x, length, axis, **kind) if d.opset >= 20 else d.node("DFT", x, length, axis=axis, **kind)
+
+
 def _each(make, kinds, *operators, weight=1):
     return {operator: Maker(partial(make, operator), kinds, weight) for operator in operators}
 
@@ -437,6 +453,7 @@ MAKERS = {
     },
     "float32": {
         **_ANY_FORM,
+        **_each(fourier, "filter", "DFT", "STFT", weight=0.5),
         **_each(binary, "element", "Mean", "Sum", weight=0.3),
         **_each(where, "element", "Greater", "Less", weight=0.3),
         **_each(

@@ -7,7 +7,9 @@ from build_rules.compiler.frontends.onnx.operators import OPERATORS as ONNX_OPER
 from build_rules.compiler.frontends.onnx.qoperator import QOPERATORS
 from build_rules.compiler.frontends.tflite.file import read_tflite
 from build_rules.compiler.frontends.tflite.folding import FOLDED
+from build_rules.compiler.frontends.tflite.fourier import PARTS
 from build_rules.compiler.frontends.tflite.operators import OPERATORS as TFLITE_OPERATORS
+from build_rules.compiler.frontends.tflite.signal import TRANSLATIONS as SIGNAL_OPERATORS
 from build_rules.compiler.graph import Chain, Pool, Reduce, Slide
 from build_rules.compiler.isa import ISAS
 from build_rules.compiler.kernels.rows.parts import by_rows
@@ -42,9 +44,13 @@ def seeds_worth_importing():
     seen = set()
     for seed in SEEDS:
         if FAMILIES[seed % len(FAMILIES)][0].suffix == ".tflite":
-            nodes = [node for node in read_tflite(graph_of(seed).content).nodes if node.operator in TFLITE_OPERATORS]
+            every = read_tflite(graph_of(seed).content).nodes
+            nodes = [node for node in every if node.operator in TFLITE_OPERATORS]
             ours = (x for x in nodes if TFLITE_OPERATORS[x.operator].always or any(t.scales for t in x.tensors))
             kinds = {(node.operator, *sorted({tensor.dtype for tensor in node.tensors})) for node in ours}
+            kinds |= {(node.operator,) for node in every if node.operator in (*SIGNAL_OPERATORS, "RFFT2D")}
+            if any(node.operator == "BATCH_TO_SPACE_ND" for node in every):  # A pass removes most of these.
+                kinds.add(seed)
             if kinds - seen or seed < 4 * len(FAMILIES):
                 yield seed
             seen |= kinds
@@ -66,6 +72,15 @@ def test_every_tflite_operator_is_generated(dtype):
     # The two that expand a constant take no shape. test_compressed.py has them.
     wanted += [f"{name} of a shape" for name in FOLDED.keys() - {"DENSIFY", "DEQUANTIZE"} if dtype == "int8"]
     require_reached(wanted, reached_by, f'add a maker to MAKERS["{dtype}"] in tflite_makers.py', seeds_of(dtype))
+
+
+def test_every_signal_operator_is_generated():
+    def reached_by(graph):
+        return (node.operator for node in read_tflite(graph.content).nodes)
+
+    wanted = [*SIGNAL_OPERATORS, "RFFT2D", *PARTS]
+    seeds = [seed for seed in seeds_of("int16", "float32") if FAMILIES[seed % len(FAMILIES)][0].suffix == ".tflite"]
+    require_reached(wanted, reached_by, "add a maker to tflite_operators/signals.py", seeds)
 
 
 @pytest.mark.parametrize(("form", "wanted"), [("QDQ", ONNX_OPERATORS), ("QOperator", QOPERATORS)])

@@ -14,6 +14,7 @@ from tests.compiler.random_graphs.tflite_operators import (
     islands,
     movement,
     shapes,
+    signals,
     state,
     widths,
 )
@@ -113,10 +114,19 @@ MAKERS = {
         "CIRCULAR_BUFFER": Maker(state.circular_buffer, "move", 0.3),
         "SOFTMAX to int16": Maker(arithmetic.fine_softmax, "last"),
         **_on_shapes("ADD", "CAST", "CONCATENATION", "EXPAND_DIMS", "FLOOR_DIV", "GATHER", "MUL", "REDUCE_PROD"),
-        **_on_shapes("RESHAPE", "SLICE", "SQUEEZE", "SUB"),
+        **_on_shapes("NEG", "PAD", "RESHAPE", "SLICE", "SPLIT_V", "SQUEEZE", "SUB"),
     },
     "uint8": _quantised("uint8"),
-    "int16": _quantised("int16"),
+    "int16": {
+        **_quantised("int16"),
+        "SignalDelay": Maker(signals.delay, "move", 0.3),
+        "SignalFilterBank": Maker(signals.features, "reduce", 0.5),
+        "SignalFramer": Maker(signals.framer, "move", 0.3),
+        "SignalOverlapAdd": Maker(signals.overlap_add, "reduce", 0.3),
+        "SignalRfft": Maker(signals.rfft, "filter", 0.3),
+        "SignalStacker": Maker(signals.stacker, "move", 0.3),
+        "SignalWindow": Maker(signals.window, "element", 0.3),
+    },
     "mixed": {
         name: widths.in_either_width(maker) for name, maker in _quantised("int16").items() if name in _quantised("int8")
     },
@@ -128,6 +138,9 @@ MAKERS = {
         **_each(arithmetic.of_positive, "element", "LOG", "RSQRT", "SQRT", weight=0.3),
         **_each(arithmetic.reduce, "reduce", "REDUCE_PROD", weight=0.3),
         "DIV": Maker(arithmetic.divide, "element"),
+        "RFFT2D": Maker(signals.spectrogram, "filter"),
+        "SignalOverlapAdd": Maker(signals.overlap_add, "reduce", 0.3),
+        "SignalRfft": Maker(signals.rfft, "filter", 0.3),
         "variables": Maker(state.stream, "move"),
     },
 }

@@ -51,7 +51,7 @@ def generate(
 
 
 def _write_as_c(model: Model, folder: Path, arch: str, schedules: Mapping[str, Schedule]) -> str:
-    """A model with quantised layers, state, loops or trees gets the same C kernels as on a microcontroller."""
+    """A model with quantised layers, state, loops, trees or FFTs gets the same C kernels as on a microcontroller."""
     program = build_program(model.graph, arch, schedules=schedules)
     code = describe(model.name, model.graph, program)
     program, shared = share(program)

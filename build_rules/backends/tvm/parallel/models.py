@@ -42,7 +42,7 @@ def require_float(model: Model, backend: str) -> None:
         layers = c_layers(model.graph)
         example = f', such as "{printable(layers[0].name)}"' if layers else ""
         raise EdgeError(
-            f'backend "{backend}" takes float models without state, loops or trees, '
+            f'backend "{backend}" takes float models without state, loops, trees or FFTs, '
             f'and "{model.name}" has other layers{example}',
             fix='set backend = "tvm" in the target',
         )

@@ -50,7 +50,7 @@ class Plan:
 
 
 def c_layers(graph: Graph) -> list[Layer]:
-    """The layers that have only C kernels: quantised ones, loops, branches and trees."""
+    """The layers that have only C kernels: quantised ones, loops, branches, trees and FFTs."""
 
     def is_float(layer: Layer) -> bool:
         if isinstance(layer.operator, Conv | Dense):

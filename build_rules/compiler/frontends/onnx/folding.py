@@ -1,11 +1,13 @@
 """Walk an ONNX graph once, to give each tensor its shape and to compute whatever does not depend on the inputs.
 
-On the way, an If on a constant gives way to its branch, and a recurrent layer becomes a Scan. Each Scan is brought to
-one form: it runs along the first axis of all its sequences, and through all of them in the same direction.
+On the way, an If on a constant gives way to its branch, a recurrent layer becomes a Scan, and a DFT or an STFT becomes
+real FFTs. Each Scan is brought to one form: it runs along the first axis of all its sequences, and through all of them
+in the same direction.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.onnx import file
 from build_rules.compiler.frontends.onnx.compound import COMPOUND, expansion
+from build_rules.compiler.frontends.onnx.dft import FOURIER, REAL_FFT, from_real_ffts
 from build_rules.compiler.frontends.onnx.model import UNKNOWN, Model, Node, Tensor
 from build_rules.compiler.frontends.onnx.qoperator import as_qdq, is_quantising
 from build_rules.compiler.frontends.onnx.results import constant, results_of
@@ -76,6 +79,8 @@ class _Walk:
         if all(tensor.dtype != UNKNOWN for tensor in node.variables):
             if rewrite and (node.operator != "Scan" or node.opset > 8):  # The first Scan had a batch axis.
                 return [y for name, y in zip(node.proto.output, rewrite(node, scope), strict=True) if name]
+            if node.operator in FOURIER and node.variables and (result := self._fourier(node)):
+                return [result]
             if node.operator in COMPOUND and node.variables and (graph := expansion(node)):
                 return self.graph(graph, node.variables, {}, node.opset, node)
         return self._add(node, list(results_of(node)))
@@ -83,6 +88,13 @@ class _Walk:
     def _add(self, node: Node, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         self.nodes.append(replace(node, outputs=tuple(outputs)))
         return outputs
+
+    def _fourier(self, node: Node) -> Tensor | None:
+        def real_fft(rows: Tensor) -> Tensor:
+            spectrum = Tensor("", rows.dtype, (*rows.shape[:-1], rows.shape[-1] // 2 + 1, 2))
+            return self._add(replace(node, operator=REAL_FFT, inputs=(rows,)), [spectrum])[0]
+
+        return from_real_ffts(node, partial(self._helper, node), real_fft)
 
     def _branch(self, node: Node, scope: Scope) -> Sequence[Tensor]:
         graphs = node.attributes["then_branch"], node.attributes["else_branch"]

@@ -12,6 +12,7 @@ from tvm.relax.frontend.onnx import onnx_frontend
 
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.onnx.compound import RECURRENT
+from build_rules.compiler.frontends.onnx.dft import FOURIER
 from build_rules.compiler.frontends.onnx.importer import CONVERTERS, Importer
 from build_rules.compiler.frontends.onnx.model import CONTROL, UNKNOWN, Node, Tensor
 from build_rules.compiler.frontends.onnx.results import element_type
@@ -28,12 +29,14 @@ _IMPORTED = {*onnx_frontend._get_convert_map(), *CONVERTERS} - _LEFT_OUT
 
 def check(node: Node) -> None:
     """Refuse a node that the importer lacks, or whose tensors C cannot hold."""
-    if node.operator not in (*_IMPORTED, *RECURRENT, *CONTROL, *TREE_OPERATORS):
+    if node.operator not in (*_IMPORTED, *RECURRENT, *CONTROL, *TREE_OPERATORS, *FOURIER):
         raise Unsupported
     if any(tensor.dtype == UNKNOWN for tensor in node.variables):  # The fault lies with the node that gives it.
         return
     if node.operator in RECURRENT:
         raise Unsupported("that is not float32, or has computed weights, or sequences of different lengths")
+    if node.operator in FOURIER:
+        raise Unsupported("that is not float32, or whose length, step or axis is computed")
     for tensor in (*node.variables, *node.outputs):
         if tensor.dtype == UNKNOWN:
             raise Unsupported("whose shape is not known before the run")

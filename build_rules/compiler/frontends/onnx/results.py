@@ -61,11 +61,11 @@ def results_of(node: Node) -> Iterator[Tensor]:
         if node.operator in _MAY_GROW:
             list(_inferred(node, names))  # This refuses a huge result before it is computed.
         codes = node.source.codes if node.operator in _KEEP_CODES else None
-        moved = codes and Codes(*(_evaluate(node, names, array)[0] for array in codes))
-        yield from (constant(name, data, moved) for name, data in zip(names, _evaluate(node, names), strict=True))
+        moved = codes and Codes(*(evaluate(node, names, array)[0] for array in codes))
+        yield from (constant(name, data, moved) for name, data in zip(names, evaluate(node, names), strict=True))
 
 
-def _evaluate(node: Node, names: list[str], first_input: Array | None = None) -> list[Array]:
+def evaluate(node: Node, names: list[str], first_input: Array | None = None) -> list[Array]:
     feeds = {name: tensor.data for name, tensor in zip(node.proto.input, node.inputs, strict=True) if tensor}
     if first_input is not None:
         feeds[node.proto.input[0]] = first_input

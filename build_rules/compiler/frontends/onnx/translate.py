@@ -9,9 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from build_rules.base.errors import EdgeError
-from build_rules.compiler.frontends.onnx import file, subgraphs
+from build_rules.compiler.frontends.onnx import file, fourier, subgraphs
 from build_rules.compiler.frontends.onnx.builder import Builder
 from build_rules.compiler.frontends.onnx.clamps import fuse_clamps
+from build_rules.compiler.frontends.onnx.dft import REAL_FFT
 from build_rules.compiler.frontends.onnx.folding import fold
 from build_rules.compiler.frontends.onnx.grids import (
     SCATTERS,
@@ -37,7 +38,7 @@ _DYNAMIC_FIX = (
 
 def onnx_graph(content: bytes, *, int16: bool = True) -> Graph:
     proto = file.read_onnx(content)
-    model, refusals = fold(proto), Refusals()
+    model, refusals = fourier.with_magnitudes(fold(proto)), Refusals()
     builder = Builder(model)
     inputs = tuple(_interface(tensor.name, tensor, input_grid(model, tensor)) for tensor in model.inputs)
     builder.values |= zip(model.inputs, inputs, strict=True)
@@ -89,6 +90,9 @@ class _Translator:
             self._builder.layers += tree_layers(node, source, result)
             self._builder.values[node.result] = result
             return
+        if node.operator == REAL_FFT:
+            self._spectrum(node)
+            return
         if self._may_be_integer(node):
             if not self._island.keys().isdisjoint(node.variables):
                 self._import_island()
@@ -121,6 +125,16 @@ class _Translator:
         picks = node.result.dtype in QUANTISED and node.operator in ("Clip", "Concat", "Pad", "Relu", "Resize")
         is_exact = picks or node.operator in (*SELECTIONS, *SCATTERS, "ArgMax", "ArgMin")
         return is_exact or not self._rounded_later.isdisjoint(node.outputs)
+
+    def _spectrum(self, node: Node) -> None:
+        """An FFT takes over the waiting nodes that cut its frames."""
+        frames, source, taken = fourier.frames_of(node, self._model, self._island)
+        for each in taken:
+            del self._island[each.result]
+        self._import_island()
+        result = node.result.as_value()
+        self._builder.layers += frames.layers(node.name, self._builder.export(source), fourier.parts_of(node), result)
+        self._builder.values[node.result] = result
 
     def _control(self, node: Node) -> None:
         self._import_island()

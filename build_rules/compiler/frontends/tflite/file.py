@@ -3,7 +3,7 @@
 import inspect
 import math
 import struct
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -92,6 +92,13 @@ class Model:
     outputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
     setup: tuple[Node, ...] = ()  # The nodes that CALL_ONCE runs, from other subgraphs.
+
+    def every_node(self) -> Iterator[Node]:
+        """The nodes, and those in their bodies."""
+        for node in self.nodes:
+            yield node
+            for body in node.bodies:
+                yield from body.every_node()
 
 
 def read_tflite(content: bytes) -> Model:

@@ -11,7 +11,7 @@ import numpy as np
 
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import MOST_ELEMENTS, Node, Tensor
-from build_rules.compiler.frontends.tflite.layout import asked_shape, slice_ranges, strided_ranges
+from build_rules.compiler.frontends.tflite.layout import asked_shape, slice_ranges, split_sizes, strided_ranges
 from build_rules.compiler.frontends.tflite.operands import required
 from build_rules.compiler.graph import Array, Shape
 
@@ -27,6 +27,12 @@ def _fill(node: Node, shape: Array, value: Array) -> Array:
     if math.prod(shape.tolist()) > (MOST_ELEMENTS if output.is_free else math.prod(output.shape)):
         raise Malformed
     return np.full(shape, value)
+
+
+def _pad(node: Node, data: Array, amounts: Array) -> Array:
+    if tuple(data.shape + amounts.sum(axis=1)) != node.outputs[0].shape:
+        raise Malformed
+    return np.pad(data, amounts)
 
 
 def _reshape(node: Node, data: Array, *_: Array) -> Array:
@@ -83,7 +89,9 @@ FOLDED: dict[str, Callable[..., Array]] = {
     "MAXIMUM": _numpy(np.maximum),
     "MINIMUM": _numpy(np.minimum),
     "MUL": _numpy(operator.mul),
+    "NEG": _numpy(operator.neg),
     "PACK": lambda node, *parts: np.stack(parts, node.options.get("Axis", 0)),
+    "PAD": _pad,
     "RANGE": _range,
     "RANK": lambda node, shape: np.array(len(shape)),
     "REDUCE_PROD": _product,
@@ -115,11 +123,21 @@ def evaluate(node: Node) -> Array | None:
     return data if data.shape == output.shape or output.is_free else None
 
 
+def split_shape(node: Node) -> list[Array] | None:
+    """The parts into which a SPLIT_V cuts constant integers, or None. tf.signal.frame splits a shape."""
+    if node.operator != "SPLIT_V" or (source := required(node, 0)).data is None or source.dtype not in _INDICES:
+        return None
+    axis, sizes = split_sizes(node, source.shape)
+    return np.split(source.data, np.cumsum(sizes[:-1], dtype=int), axis)
+
+
 def _is_exact(node: Node, inputs: Sequence[Tensor]) -> bool:
     """Arithmetic is folded only on plain integers, where no interpreter can round another way."""
     (output,) = node.outputs
     if node.operator in (*READ_ONLY_THE_SHAPE, "DENSIFY", "DEQUANTIZE"):
         return True
+    if node.operator == "PAD":  # tf.signal pads its mel weights.
+        return not output.scales
     if node.operator in ("EXPAND_DIMS", "FILL", "RESHAPE", "SQUEEZE", "TRANSPOSE"):
         source = inputs[-1 if node.operator == "FILL" else 0]
         return len(source.scales) < 2 and source.value.has_units_of(output.value)

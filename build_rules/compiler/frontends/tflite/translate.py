@@ -9,10 +9,11 @@ from dataclasses import replace
 
 from build_rules.base.errors import EdgeError
 from build_rules.compiler.frontends.refusals import Malformed, Refusals, Unsupported, damaged
-from build_rules.compiler.frontends.tflite import subgraphs
+from build_rules.compiler.frontends.tflite import signal, subgraphs
 from build_rules.compiler.frontends.tflite.file import Model, Node, Tensor
 from build_rules.compiler.frontends.tflite.filters import with_byte_weights, with_signed_weights
-from build_rules.compiler.frontends.tflite.folding import READ_ONLY_THE_SHAPE, evaluate, real_values
+from build_rules.compiler.frontends.tflite.folding import READ_ONLY_THE_SHAPE, evaluate, real_values, split_shape
+from build_rules.compiler.frontends.tflite.fourier import PARTS, Spectra
 from build_rules.compiler.frontends.tflite.operands import Resized, check_storage
 from build_rules.compiler.frontends.tflite.operators import OPERATORS
 from build_rules.compiler.frontends.tflite.variables import Variables
@@ -49,6 +50,7 @@ class _Translator:
         self._stored: dict[Tensor | None, Tensor | None] = {}  # The source of each dequantised constant.
         self._layers: list[Layer] = []
         self._plain: list[tuple[Node, Node]] = []  # The nodes that wait for plain.py: as listed, and resolved.
+        self._spectra = Spectra(model)
         readers = (node for node in model.nodes if node.operator not in READ_ONLY_THE_SHAPE)
         self._last_reader = {tensor: node for node in readers for tensor in node.inputs}
 
@@ -83,6 +85,10 @@ class _Translator:
             if node.operator == "DEQUANTIZE":
                 self._stored[self._resolved[listed.outputs[0]]] = node.inputs[0]
             return
+        if parts := split_shape(node):
+            for output, part in zip(listed.outputs, parts, strict=True):
+                self._resolved[output] = replace(output, shape=part.shape, data=part, is_free=False)
+            return
         try:
             layers = self._own_layers(node)
         except Resized as found:
@@ -99,6 +105,13 @@ class _Translator:
         """Return None for a node that is left to plain.py."""
         if node.bodies:
             return subgraphs.TRANSLATIONS[node.operator](node, self._translate_body)
+        if node.operator in signal.TRANSLATIONS:
+            check_storage(node)
+            return signal.TRANSLATIONS[node.operator](self._variables, node)
+        if node.operator == "RFFT2D":
+            return self._spectra.transform(node, self._plain)
+        if node.operator in PARTS:
+            return self._spectra.part(node)
         if layers := with_byte_weights(self._with_stored_weights(node)):
             return layers
         support, quantised = OPERATORS.get(node.operator), [x for x in node.tensors if x.is_quantised]

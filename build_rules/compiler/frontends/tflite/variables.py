@@ -8,7 +8,7 @@ from build_rules.compiler.frontends.refusals import Malformed, Unsupported, prin
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
 from build_rules.compiler.frontends.tflite.layout import MOVABLE
 from build_rules.compiler.frontends.tflite.operands import operand, required, result
-from build_rules.compiler.graph import Copy, Layer, State, Value
+from build_rules.compiler.graph import Copy, Layer, Shape, State, Value
 
 _Name = tuple[bytes, bytes]  # A container, and a name in it.
 
@@ -19,7 +19,7 @@ class Variables:
     def __init__(self, setup: tuple[Node, ...]) -> None:
         self._setup = setup
         self._names: dict[Tensor, _Name] = {}
-        self._states: dict[_Name | Tensor, State] = {}
+        self._states: dict[_Name | Tensor | Value, State] = {}
 
     def __iter__(self) -> Iterator[State]:
         return iter(self._states.values())
@@ -54,6 +54,12 @@ class Variables:
     def of_tensor(self, tensor: Tensor) -> Value:
         """A tensor that is marked as a variable. Source: ResetVariableTensors in micro/micro_interpreter_graph.cc."""
         return self._states.setdefault(tensor, _at_zero(tensor.value)).value
+
+    def of_node(self, node: Node, role: str, dtype: str, shape: Shape, like: Value | None = None) -> Value:
+        """State that an operator keeps to itself, and that starts as bytes of 0. It has the scale of `like`."""
+        value = Value(f"{role} of {node.name}", dtype, shape, *((like.scale, like.zero_point) if like else ()))
+        self._states[value] = State(value, np.zeros(shape, dtype))
+        return value
 
     def _name(self, node: Node) -> _Name:
         if (handle := required(node, 0)) not in self._names:

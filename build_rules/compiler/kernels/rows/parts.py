@@ -48,6 +48,8 @@ def by_rows(layer: Layer) -> ByRows | None:
             x.shape[:along] == result.shape[:along] for x in layer.inputs
         ):
             return _parts(layer, [Reach(rows)] * len(layer.inputs), lambda _: operator)
+        case ops.Spectrum() if axis == 0:
+            return _parts(layer, [None, Reach(rows)], lambda _: operator)
         case ops.Transpose(order) if result.shape == tuple(source.shape[at] for at in order):
             x = te.placeholder(source.shape, source.dtype, "x")
             y = compute(

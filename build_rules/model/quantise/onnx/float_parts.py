@@ -6,13 +6,18 @@ import onnx
 
 from build_rules.model.quantise.normalisation import MOST_RATIO
 from build_rules.model.quantise.onnx.view import View, attribute, result_of, squeezed
+from build_rules.model.quantise.spectra import Step, around_ffts, is_filter_bank
 
 _MOVES = ("Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+_ARITHMETIC = (
+    *(*_MOVES, "Abs", "Add", "Cast", "Clip", "Div", "Expand", "Log", "Max", "Min", "Mul", "Neg", "Pad", "Pow"),
+    *("Reciprocal", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "ReduceSumSquare", "Sqrt", "Sub"),
+)
 _INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 
 
 def kept_in_float(view: View, scaled: Set[str], integer_inputs: Set[str] = frozenset()) -> set[str]:
-    """Return the results of some divisions, of the subtraction before each, and of the readers of exact inputs.
+    """Return the results of some divisions and the subtraction before each, exact inputs' readers, and FFTs' nodes.
 
     Such divisions usually standardise features of very different sizes, which cannot share an 8-bit scale before that.
     So does scikit-learn's Scaler, which has become a subtraction and a product. `scaled` names its results.
@@ -33,7 +38,17 @@ def kept_in_float(view: View, scaled: Set[str], integer_inputs: Set[str] = froze
         elif node.op_type == "Div" and divisors is not None and abs(divisors).max() > MOST_RATIO * abs(divisors).min():
             kept += with_subtraction(node)
     readers = (node for name in exact_tensors(view, {*map(result_of, scalers)}) for node in view.readers[name])
-    return {*map(result_of, (*kept, *scalers, *readers))}
+    return {*map(result_of, (*kept, *scalers, *readers, *_around_ffts(view)))}
+
+
+def _around_ffts(view: View) -> list[onnx.NodeProto]:
+    def step(node: onnx.NodeProto) -> Step:
+        is_bank = node.op_type in ("Gemm", "MatMul") and any(is_filter_bank(view.constant(node, at)) for at in (0, 1))
+        if node.op_type in ("DFT", "STFT"):
+            return Step("fft", node.input, node.output)
+        return Step("arithmetic" if is_bank or node.op_type in _ARITHMETIC else "layer", node.input, node.output)
+
+    return [view.graph.node[at] for at in around_ffts(list(map(step, view.graph.node)))]
 
 
 def exact_tensors(view: View, scalers: Set[str] = frozenset()) -> set[str]:

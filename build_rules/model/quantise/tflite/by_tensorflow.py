@@ -18,6 +18,7 @@ from build_rules.model.quantise.normalisation import can_fold
 from build_rules.model.quantise.outcome import Outcome
 from build_rules.model.quantise.tflite import loops
 from build_rules.model.quantise.tflite.carried import carry_integers, rescale_reversals, use_floats
+from build_rules.model.quantise.tflite.spectra import front_end
 from build_rules.project.schema import Quantise
 
 _OP = schema.BuiltinOperator
@@ -31,9 +32,11 @@ def quantise(
     if settings.int16 not in ("none", "auto", ()) or "int16" in (settings.inputs, settings.outputs):
         fix = 'ask for no int16 under [quantise]; or use precision = "float32"; or set unroll=True in a recurrent layer'
         raise EdgeError(no_int16, where=where, fix=fix)
-    uneven = _uneven_normalisation(unpack(source.read_bytes()))
+    original = unpack(source.read_bytes())
+    uneven, around_ffts = _uneven_normalisation(original), [_name(original, node) for node in front_end(original)]
     takes_floats = settings.inputs == "float32" or (settings.inputs == "auto" and bool(uneven))
-    kept = list(uneven) if takes_floats else []
+    takes_floats |= settings.inputs in (None, "auto") and bool(around_ffts)
+    kept = around_ffts + (uneven if takes_floats else [])
     call, is_looping = partial(framework_process.call, "tensorflow", model=model), has_loops(source)
 
     if is_looping:
@@ -57,6 +60,10 @@ def quantise(
     return Outcome(better_inputs=better, warnings=(no_int16,) if settings.int16 == "auto" else ())
 
 
+def _name(model: schema.ModelT, node: schema.OperatorT) -> str:
+    return str((model.subgraphs[0].tensors[node.outputs[0]].name or b"").decode(errors="replace"))
+
+
 def _uneven_normalisation(model: schema.ModelT) -> list[str]:
     """Name the results of the arithmetic on the inputs, if it shows features too different in size for one scale."""
     graph, names, is_uneven = model.subgraphs[0], [], False
@@ -68,6 +75,6 @@ def _uneven_normalisation(model: schema.ModelT) -> list[str]:
             continue
         if others[0].type == schema.TensorType.FLOAT32 and (data := model.buffers[others[0].buffer].data) is not None:
             front.add(node.outputs[0])
-            names.append((graph.tensors[node.outputs[0]].name or b"").decode(errors="replace"))
+            names.append(_name(model, node))
             is_uneven |= builtin in (_OP.MUL, _OP.DIV) and not can_fold(data.view("<f4"), np.zeros(1))
     return names if is_uneven else []

@@ -27,7 +27,7 @@ def with_weights(layer: Operator, weights: Array, bias: Array) -> Operator:
 
 
 def filters_of(layer: Operator) -> Filters | None:
-    if layer.name not in CHANNEL_AXES or layer.name == "TRANSPOSE_CONV":
+    if layer.name not in CHANNEL_AXES or layer.name == "TRANSPOSE_CONV" or layer.stays_float:
         return None
     weights, bias = weights_of(layer)
     plain = layer.with_options(fusedActivationFunction=ACTIVATION.NONE) if layer.activation else layer

@@ -14,18 +14,22 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import OpResolverType
 
 from build_rules.model.convert.interpreters import start_litert
+from build_rules.model.convert.tflite_complex import in_real_numbers
 from build_rules.model.convert.tflite_detection import DETECTOR, with_zeros_in_unused_rows
 from build_rules.model.convert.tflite_edit import builtin_of, indices, new_operator, pack, unpack
 from build_rules.model.convert.tflite_file import OPERATOR_NAMES
 from build_rules.model.convert.tflite_shapes import with_constant_shapes
 from build_rules.model.quantise.network import Run
 from build_rules.model.quantise.tflite.operators import CHANNEL_AXES, RULES, Rule
+from build_rules.model.quantise.tflite.spectra import front_end
 from build_rules.model.samples.values import Array
 
 ACTIVATION = schema.ActivationFunctionType
 CLAMPS = {ACTIVATION.RELU: (0, math.inf), ACTIVATION.RELU6: (0, 6), ACTIVATION.RELU_N1_TO_1: (-1, 1)}
-_TYPES = {name: getattr(schema.TensorType, name.upper()) for name in ("float32", "bool", "uint8", "int8", "int16")}
-_TYPES |= {"int32": schema.TensorType.INT32, "int64": schema.TensorType.INT64}
+_TYPES = {
+    name: getattr(schema.TensorType, name.upper())
+    for name in ("float32", "complex64", "bool", "uint8", "int8", "int16", "int32", "int64")
+}
 _DTYPES = {code: name for name, code in _TYPES.items()}
 _SCHEMA_VERSION = 3
 
@@ -119,10 +123,13 @@ def read_graph(path: Path) -> Graph:
     model = unpack(path.read_bytes())
     if len(model.subgraphs) > 1 or any(tensor.isVariable for tensor in model.subgraphs[0].tensors):
         raise Unknown("loops, branches or state")
-    content = with_constant_shapes(path)
+    content = in_real_numbers(with_constant_shapes(path))
     model = unpack(content)
-    graph = model.subgraphs[0]
+    graph, kept = model.subgraphs[0], front_end(model)
     shapes = {each["index"]: each["shape"] for each in _start(content).get_tensor_details()}
+    for node in graph.operators or ():  # LiteRT has no shape for an FFT that `start_litert` has replaced.
+        if any(graph.tensors[index].type == _TYPES["complex64"] for index in indices(node.inputs)[:1]):
+            shapes[node.inputs[0]] = shapes[node.outputs[0]]
 
     @cache
     def tensor(index: int) -> Tensor:
@@ -145,7 +152,7 @@ def read_graph(path: Path) -> Graph:
         if name in CHANNEL_AXES and len(sources) < (4 if name == "TRANSPOSE_CONV" else 3):
             sources += (constant("", np.zeros(sources[1].shape[CHANNEL_AXES[name]], np.float32)),)
         options = bytes(node.customOptions) if name == DETECTOR else node.builtinOptions
-        return _checked(Operator(name, sources, results, options, code.version))
+        return _checked(Operator(name, sources, results, options, code.version, stays_float=node in kept))
 
     operators = tuple(map(operator, graph.operators or ()))
     inputs, outputs = indices(graph.inputs), indices(graph.outputs)
@@ -211,6 +218,9 @@ def _stored(model: schema.ModelT, operator: Operator, sources: list[int], result
 
 def runner(operator: Operator) -> Run:
     """Return a function from the operator's `varying` inputs to its outputs. LiteRT starts at the first call."""
+    if operator.name == "RFFT2D":  # LiteRT takes only a power of two.
+        lengths = indices(operator.inputs[1].data)
+        return lambda arrays: [np.fft.rfft2(arrays[0], lengths).astype(np.complex64)]
     content = partial(pack_graph, Graph(tuple(operator.varying), operator.outputs, (operator,)))
     started = cache(lambda: _start(content()))
     count = len(set(operator.inputs))  # The file numbers the inputs first, and then the outputs.

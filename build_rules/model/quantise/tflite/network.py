@@ -28,7 +28,9 @@ def open_network(source: Path, samples: Sequence[Sample], settings: Quantise) ->
     # Even 16 bits are too few for some sensors, such as a barometer beside an accelerometer.
     uneven = [(at, tensor) for at, tensor in enumerate(original.inputs) if is_uneven(original, tensor)]
     delicate = [tensor for at, tensor in uneven if narrowest_type(samples, at) == "float32"]
+    sounds = [x for x in original.inputs if any(reader.stays_float for reader in original.readers[x])]
     floats = {
+        *(sounds if settings.inputs in (None, "auto") else ()),
         *{"float32": original.inputs, "auto": delicate}.get(settings.inputs or "", ()),
         *(original.outputs if settings.outputs == "float32" else ()),
     }
@@ -91,7 +93,7 @@ class _View:
             layer: choice.weights.get(self._names[layer.outputs[0]])
             or nearest(*weights_of(layer), grids[layer.operands[0]].scale)
             for layer in graph.operators
-            if layer.name in CHANNEL_AXES
+            if layer.name in CHANNEL_AXES and not layer.stays_float
         }
         content = pack_graph(quantised_graph(graph, grids, weights, self._floats))
         for path in (model, deployed):

@@ -81,7 +81,9 @@ def _fronts(graph: Graph, source: Tensor) -> tuple[_Front, _Front] | None:
     if not source.is_activation:
         return None
     front, shortest = _Front((), source, np.ones(source.shape, np.float32), np.zeros(source.shape, np.float32)), None
-    while (reader := graph.only_reader(front.result)) and (longer := front.followed_by(reader)):
+    while (
+        (reader := graph.only_reader(front.result)) and not reader.stays_float and (longer := front.followed_by(reader))
+    ):
         front, shortest = longer, longer if reader.name in _ARITHMETIC else shortest
     return (shortest, front) if shortest else None
 

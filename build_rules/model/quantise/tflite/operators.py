@@ -85,6 +85,7 @@ RULES = {
             *("ADD_N", "ATAN2", "CAST", "CEIL", "COS", "CUMSUM", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "L2_POOL_2D"),
             *("LOCAL_RESPONSE_NORMALIZATION", "LOGICAL_AND", "LOGICAL_NOT", "LOGICAL_OR", "NEG", "POW", "REDUCE_ALL"),
             *("REDUCE_ANY", "ROUND", "SIGN", "SIN", "SQUARE", DETECTOR),
+            *("COMPLEX_ABS", "IMAG", "REAL", "RFFT2D"),
         ),
         Rule("float", operands=None),
     ),

@@ -4,6 +4,7 @@ import math
 
 import tflite
 
+from tests.compiler.random_graphs.draft import require
 from tests.compiler.random_graphs.tflite_operators.choices import options_of
 
 
@@ -31,12 +32,19 @@ def fill(d, x):
 def on_shapes(operator, d, x):
     """An operator on the shape of x. The compiler must give its result as a constant."""
     net, shape, rank = d.net, _shape_of(d, x), len(x.shape)
+    if operator == "SPLIT_V":
+        require(rank > 1)
+        inputs = [shape, net.integers([1, -1]), net.integers(0)]
+        parts = [net.tensor((size,), "int32") for size in (1, rank - 1)]
+        return net.node(operator, inputs, parts, "SplitVOptions", NumSplits=2)
     other = net.integers(d.rng.integers(1, 5, rank))
     inputs, result, *options = {
         "CAST": ([shape], (rank,)),
         "CONCATENATION": ([other, shape], (2 * rank,), "ConcatenationOptions"),
         "EXPAND_DIMS": ([shape, net.integers(0)], (1, rank)),
         "GATHER": ([shape, net.integers([rank - 1, 0])], (2,), "GatherOptions"),
+        "NEG": ([shape], (rank,)),
+        "PAD": ([shape, net.integers([[1, 2]])], (rank + 3,)),
         "REDUCE_PROD": ([shape, net.integers([0])], (), "ReducerOptions"),
         "RESHAPE": ([shape, net.integers([rank, 1])], (rank, 1)),
         "SLICE": ([shape, net.integers([rank - 1]), net.integers([1])], (1,)),
