@@ -78,7 +78,7 @@ ISAS: dict[str, Isa] = {
     "cortex-m55": Isa(
         saves_ram=True,
         micro_kernels="build_rules.compiler.micro_kernels.helium:choose",
-        kernels="build_rules.compiler.micro_kernels.helium.whole:spec_for",
+        kernels="build_rules.compiler.micro_kernels.helium:replacement",
         c_support="helium/support.c.j2",
         costs=CORTEX_M4,
     ),

@@ -221,6 +221,9 @@ def helium_extremes():
         net.add(net.depthwise(wide, dilation=(2, 1)), wide),
         net.add(net.input(deep.shape), deep, activation="RELU"),
         net.add(net.input((1, 255), scale=0.5), net.input((1, 255), scale=0.5), scale=1.0),  # More halves.
+        net.node("SUB", [deep, net.input(deep.shape)], net.tensor(deep.shape), "SubOptions"),
+        *(net.pool("MAX", net.input((1, 3, 5, depth))) for depth in (5, 12, 130)),
+        net.pool("AVERAGE", net.input((2, 3, 3, 136)), (3, 3), padding="VALID"),
         *(net.pool(kind, deep, (3, 2), activation=limit) for kind in ("MAX", "AVERAGE") for limit in ("NONE", "RELU6")),
     )
 

@@ -1,6 +1,6 @@
-"""Add two tensors of int8. The steps are those of `sum_of` in kernels/elementwise.py."""
+"""Add or subtract two tensors of int8. The steps are those of `sum_of` in kernels/elementwise.py."""
 
-from build_rules.compiler.graph import Add, Layer
+from build_rules.compiler.graph import Add, Layer, Subtract
 from build_rules.compiler.integers import Multiplier
 from build_rules.compiler.kernels.elementwise import ADD_FRACTION_BITS
 from build_rules.compiler.kernels.kernel import CFunction
@@ -11,7 +11,7 @@ _HALF = Multiplier.of(0.5)  # The factor of the input that has the larger scale.
 
 def adding_function(layer: Layer) -> CFunction | None:
     (result,), operator = layer.outputs, layer.operator
-    assert isinstance(operator, Add)
+    assert isinstance(operator, Add | Subtract)
     if any(value.dtype != "int8" or value.elements != result.elements for value in (*layer.inputs, result)):
         return None
     common = 2 * max(source.scale for source in layer.inputs)
@@ -20,12 +20,13 @@ def adding_function(layer: Layer) -> CFunction | None:
     if total.exponent >= 0 or any(each.exponent >= 0 and each != _HALF for _, each in terms):
         return None
     outputs = result.zero_point, int(operator.clamp[0]), int(operator.clamp[1])
-    values = {"terms": terms, "total": total, "outputs": outputs, "bits": ADD_FRACTION_BITS}
-    return CFunction.of("helium/add", values | {"listing": _listing(terms, total, outputs)}, writes=(2,))
+    subtracts = isinstance(operator, Subtract)
+    values = {"terms": terms, "total": total, "outputs": outputs, "bits": ADD_FRACTION_BITS, "subtracts": subtracts}
+    return CFunction.of("helium/add", values | {"listing": _listing(terms, total, outputs, subtracts)}, writes=(2,))
 
 
 def _listing(
-    terms: tuple[tuple[int, Multiplier], ...], total: Multiplier, outputs: tuple[int, int, int]
+    terms: tuple[tuple[int, Multiplier], ...], total: Multiplier, outputs: tuple[int, int, int], subtracts: bool
 ) -> tuple[str, ...]:
     """r0 and r1 point at the inputs, r2 at the outputs, and r3 counts them."""
     code, (zero, low, high) = VectorListing(), outputs
@@ -48,7 +49,7 @@ def _listing(
         body.append(f"vshl.i32 {q}, {q}, #{ADD_FRACTION_BITS - is_half}")
         if not is_half:
             rescale(q, "q4", multiplier)
-    body.append("vadd.i32 q0, q0, q1")
+    body.append(f"{'vsub' if subtracts else 'vadd'}.i32 q0, q0, q1")
     rescale("q0", "q4", total, is_signed=low < zero)
     body += *clamp("q0", constant(zero), "q2", "q3"), f"vstrb.32 q0, [r2], #{LANES}"
     code.emit("dlstp.32 lr, r3", "1:")

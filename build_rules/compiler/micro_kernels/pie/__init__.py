@@ -1,9 +1,10 @@
 """Micro-kernels for the ESP32-S3's vector unit (PIE). Layers that it cannot compute exactly get the ESP32's."""
 
-from build_rules.compiler.graph import Add, Layer, Pool, Reduce, Subtract
+from build_rules.compiler.graph import Layer
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, Operands
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.table import KernelSpec
+from build_rules.compiler.kernels.vector_layers import vector_spec
 from build_rules.compiler.micro_kernels import xtensa
 from build_rules.compiler.micro_kernels.pie import add, pool
 from build_rules.compiler.micro_kernels.pie.depthwise import MOST_TAPS, Depthwise
@@ -21,9 +22,4 @@ def choose(geometry: Geometry, operands: Operands) -> type[MicroKernel]:
 
 
 def replacement(layer: Layer) -> KernelSpec | None:
-    operator, int8 = layer.operator, ("int8",)
-    if isinstance(operator, Add | Subtract) and add.add_function(layer):
-        return KernelSpec(type(operator), int8, int8, add.add)
-    if isinstance(operator, Pool | Reduce) and pool.pooling_of(layer):
-        return KernelSpec(type(operator), int8, int8, pool.pool if isinstance(operator, Pool) else pool.reduce)
-    return None
+    return vector_spec(layer, add.add_function, pool.window_function)

@@ -13,10 +13,8 @@ import numpy as np
 
 from build_rules.compiler.graph import Add, Array, Layer, Subtract
 from build_rules.compiler.integers import Multiplier
-from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.nest import Nest, address, buffer
 from build_rules.compiler.kernels.elementwise import ADD_FRACTION_BITS
-from build_rules.compiler.kernels.kernel import CFunction, Kernel
+from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.micro_kernels.pie.listing import Constants, Listing
 from build_rules.compiler.micro_kernels.pie.scaling import (
     FOR_CONSTANTS,
@@ -37,14 +35,6 @@ class _Linear(NamedTuple):
 
     factors: tuple[int, int, int]
     bits: int
-
-
-def add(operator: Add | Subtract, layer: Layer, isa: Isa) -> Kernel:
-    function, nest, count = add_function(layer), Nest(), layer.outputs[0].elements
-    assert function
-    tensors = [buffer(name, "int8", count) for name in ("a", "b", "y")]
-    nest.call(function, *map(address, tensors), count)
-    return Kernel(type(operator).__name__.lower(), nest.function(tensors), c_functions=(function,), overwrites=(0, 1))
 
 
 def add_function(layer: Layer) -> CFunction | None:
