@@ -6,13 +6,14 @@ import msgspec
 import numpy as np
 import pytest
 
-from build_rules.backends.tvm.llvm.codegen import generate
+from build_rules.backends.tvm import codegen
+from build_rules.backends.tvm.llvm import codegen as llvm_codegen
 from build_rules.base.signature import ModelCode
 from build_rules.rules.tune import Space
 from build_rules.tuning.codegen import kernels_of
 from build_rules.tuning.kernels import review
 from build_rules.tuning.log import Entry, Log, encode
-from tests.compiler.host import TRAPS, assert_exact, draw_samples, litert, tflite_micro
+from tests.compiler.host import draw_samples, litert, tflite_micro
 from tests.compiler.medleys import any_schedules, extremes
 from tests.compiler.random_graphs.draft import RUNS
 from tests.compiler.random_graphs.machines import Generated, machines
@@ -35,6 +36,7 @@ def shapes():
         net.depthwise(image, 3, stride=(2, 2), dilation=(2, 1)),
         net.depthwise(wide, size=(1, 67)),
         net.dense(net.input((1, 1001)), 75),
+        net.dense(net.input((1, 2)), 3),
         net.add(net.input(many.shape), net.node("LOGISTIC", [many], net.tensor(many.shape, "int8", 1 / 256, -128))),
         net.add(image, net.like(image, data=np.int8(net.rng.integers(-128, 128, image.shape))), activation="RELU"),
         net.pool("MAX", deep, (3, 3), activation="RELU6"),
@@ -76,25 +78,29 @@ CASES = {
 }
 
 
-def prepared(name, folder):
-    make, is_tuned = CASES[name]
-    (path := folder / "model.tflite").write_bytes(make())
-    return path, any_schedules(path, "aarch64", "speed", 0) if is_tuned else {}
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
-def test_neon_equals_the_reference(name, tmp_path):
-    path, schedules = prepared(name, tmp_path)
-    generate(models={"net": path}, folder=tmp_path, arch="aarch64", cpu="cortex-a53", schedules=schedules)
+@pytest.mark.parametrize(
+    ("machine", "name"),
+    [*(("rk3399", name) for name in CASES), *(("sanitisers", name) for name in ("tuned", "lowest", "unsigned"))],
+)
+def test_the_kernels_equal_the_reference(machine, name, tmp_path):
+    make, is_tuned = CASES[name]
+    (path := tmp_path / "model.tflite").write_bytes(make())
+    schedules = any_schedules(path, "aarch64", "speed", 0) if is_tuned else {}
+    options = {"models": {"net": path}, "folder": tmp_path, "schedules": schedules}
+    if machine == "sanitisers":
+        codegen.generate(isa="aarch64", **options)
+    else:
+        llvm_codegen.generate(arch="aarch64", cpu="cortex-a53", **options)
     code = msgspec.json.decode((tmp_path / "net.json").read_bytes(), type=ModelCode)
     samples = draw_samples(code, RUNS)
     samples[-1] = [np.full_like(x, np.iinfo(x.dtype).min) for x in samples[-1]]
     inputs = b"".join(x.tobytes() for sample in samples for x in sample)
     model = Generated("net", tmp_path, code, (tmp_path / "net_weights.bin").read_bytes(), inputs)
-    board = machines()["rk3399"]
-    board.compile(model.source)
-    ours = model.outputs(re.findall(r"^outputs (.*)", board.run([model], tmp_path, tmp_path), re.M))
+    machines()[machine].compile(model)
+    printed = machines()[machine].run([model], tmp_path, tmp_path)
+    assert len(lines := re.findall(r"^outputs (.*)", printed, re.M)) == RUNS, printed[-5000:]
+    ours = model.outputs(lines)
 
     reference = litert(path) if name == "unsigned" else tflite_micro(path, len(code.outputs))
     for run, sample in enumerate(samples):
@@ -103,16 +109,6 @@ def test_neon_equals_the_reference(name, tmp_path):
     if name == "shapes":
         shared = set(re.findall(r"edge_tvm_share\((\w+)_\d+_task", model.source.read_text()))
         assert shared == {"conv", "pointwise", "depthwise", "dense", "add", "logistic"}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["tuned", "lowest", "unsigned"])
-def test_plain_c_equals_the_reference(name, tmp_path):
-    path, schedules = prepared(name, tmp_path)
-    against = litert if name == "unsigned" else None
-    assert_exact(
-        path, tmp_path, 3, against, isa="aarch64", flags=["-O1", "-DEDGE_PORTABLE", *TRAPS], schedules=schedules
-    )
 
 
 def test_a_log_of_the_plain_schedules_gives_a_warning_and_the_defaults(tmp_path):

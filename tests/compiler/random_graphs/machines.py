@@ -101,6 +101,9 @@ class Sanitisers:
 
     def build(self, graph, prefer, plan, base):
         model = _generate(graph, base, codegen.generate, plan, isa=self.isa_for(graph.seed), prefer=prefer)
+        return self.compile(model)
+
+    def compile(self, model):
         # ASan does not guard a variable that has a section of its own.
         flags = [*STRICT, *_SANITISERS, "-g1", "-ffp-contract=off", f"-D{model.prefix.upper()}_ARENA_PLACE="]
         run_tool("cc", *flags, "-c", model.source, "-o", "host.o", cwd=model.folder)
@@ -182,10 +185,13 @@ class Linux:
 
     def build(self, graph, prefer, plan, base):
         model = _generate(graph, base, llvm_codegen.generate, plan, arch=self._platform.arch, cpu=self._platform.cpu)
-        self.compile(model.source)
+        return self.compile(model)
+
+    def compile(self, model):
+        self._compile(model.source, [])
         return model
 
-    def compile(self, source, headers=()):
+    def _compile(self, source, headers):
         made = source.with_suffix(".o")
         includes = [f"-I{folder}" for folder in (SHIPPED / "linux" / "runtime", *headers)]
         self._cc(f"-mcpu={self._platform.cpu.replace('-', '_')}", "-g0", *includes, "-c", source, "-o", made)
@@ -196,10 +202,10 @@ class Linux:
         assert (status, printed) == (0, ""), printed
 
     def run(self, batch, folder, base):
-        objects = [self.compile(_write_runner(folder, batch, False), [model.folder for model in batch])]
+        objects = [self._compile(_write_runner(folder, batch, False), [model.folder for model in batch])]
         objects += [file for model in batch for file in model.folder.glob(f"{model.prefix}*.o")]
         if threads := [file for model in batch for file in model.folder.glob("edge_*.c")]:
-            objects.append(self.compile(threads[0]))
+            objects.append(self._compile(threads[0], []))
         self._cc("-s", *objects, "-o", folder / "runner")
         with under_qemu(folder, self._platform) as qemu:
             return _printed_by(qemu.command(["runner"]))

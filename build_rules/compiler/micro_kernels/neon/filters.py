@@ -94,11 +94,11 @@ def _stage(nest: Nest, patches: Patches, source: Value, x: Buffer, start: Expr, 
     geometry, (rows, columns), depth = patches.geometry, patches.cells, patches.depth
     (top, left), (height, width), source_depth = corner, geometry.source, geometry.groups * geometry.depth
     repeats = geometry.channels if geometry.is_depthwise else 1
-    staged = buffer("staged", "int8", patches.input_bytes + LANES)  # The last pixel is read as a whole vector.
+    staged = buffer("staged", "int8", patches.input_bytes + LANES)
     nest.allocate(staged)
 
-    def pad(at: Expr, cells: Expr) -> None:
-        with nest.loop("i", cells * depth) as i:
+    def pad(at: Expr, count: Expr) -> None:
+        with nest.loop("i", count) as i:
             nest.store(staged, at + i, tirx.const(as_int8(source.zero_point, source), "int8"))
 
     def copy(to: Expr, origin: Expr, count: Expr) -> None:
@@ -112,15 +112,17 @@ def _stage(nest: Nest, patches: Patches, source: Value, x: Buffer, start: Expr, 
         origin = start + (row * patches.skip * width + first) * source_depth
         is_inside = tirx.all(tirx.const(True), line >= 0, line < height)
         with nest.when(tirx.Not(is_inside)):
-            pad(at, columns)
+            pad(at, columns * depth)
         with nest.when(is_inside):
-            pad(at, first)
+            pad(at, first * depth)
             if depth == source_depth * repeats:
                 copy(at + first * depth, origin, (end - first) * source_depth)
             else:
                 with nest.loop("column", end - first) as column:
                     copy(at + (first + column) * depth, origin + column * source_depth, depth)
-            pad(at + end * depth, columns - end)
+            pad(at + end * depth, (columns - end) * depth)
+    # The last pixel is read as a whole vector. Lowering would cut off any bytes that nothing writes.
+    pad(patches.input_bytes, LANES)
     return staged
 
 
