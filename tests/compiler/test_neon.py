@@ -99,7 +99,8 @@ def test_the_kernels_equal_the_reference(machine, name, tmp_path):
     model = Generated("net", tmp_path, code, (tmp_path / "net_weights.bin").read_bytes(), inputs)
     machines()[machine].compile(model)
     printed = machines()[machine].run([model], tmp_path, tmp_path)
-    assert len(lines := re.findall(r"^outputs (.*)", printed, re.M)) == RUNS, printed[-5000:]
+    lines = re.findall(r"^outputs (.*)", printed, re.M)
+    assert len(lines) == RUNS, printed[-5000:]
     ours = model.outputs(lines)
 
     reference = litert(path) if name == "unsigned" else tflite_micro(path, len(code.outputs))

@@ -142,5 +142,5 @@ def test_every_pass_changes_some_graph():
 
 def test_every_instruction_set_with_code_of_its_own_has_an_emulator():
     emulated = {machine.isa_for(0) for name, machine in machines().items() if name != "sanitisers"}
-    missing = {name for name, isa in ISAS.items() if isa.micro_kernels} - emulated
+    missing = {name for name, isa in ISAS.items() if isa.micro_kernels or isa.kernels} - emulated
     assert not missing, "ship a board in firmware/boards/ that names this isa and an emulator"
