@@ -36,7 +36,10 @@ _BY_SUFFIX = {
 }
 # The formats that can become ONNX or TFLite.
 CONVERTIBLE = frozenset(each for each in (TORCH_CODE, MXNET, _SAVED_MODEL, *_BY_SUFFIX.values()) if not each.backend)
-KNOWN = f'{", ".join(_BY_SUFFIX)}, a SavedModel folder, NAME{MXNET_END}, or "net.py:build" with `weights` for PyTorch'
+KNOWN = (
+    f"{', '.join(_BY_SUFFIX)}, a SavedModel folder, a microWakeWord manifest, NAME{MXNET_END},"
+    ' or "net.py:build" with `weights` for PyTorch'
+)
 
 
 def format_of(path: Path, *, may_be_missing: bool = False) -> Format | None:

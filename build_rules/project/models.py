@@ -68,16 +68,18 @@ def load_models(generated: Iterable[Path], *, strict: bool = True) -> dict[str, 
     claimed = {named.path for model in declared.values() for named in (model.source, model.weights) if named}
     claimed |= {model.manifest for model in declared.values() if model.manifest}
     by_name: defaultdict[str, list[Model]] = defaultdict(list)
-    for path in filter(looks_like_manifest, files):
-        if path in claimed or path.stem in faulty or path.stem in {each.stem for each in declared}:
-            continue
+    taken = {path.stem for path in filter(is_toml, files)}
+    for path in (
+        each for each in files if each not in claimed and each.stem not in taken and looks_like_manifest(each)
+    ):
         try:
             refuse_generated(path, written)
             if (model := _bare(path)).source.path not in claimed:
                 by_name[path.stem].append(model)
         except EdgeError as error:
             faulty[path.stem] = error
-    claimed |= {each.source.path for name, [each, *_] in by_name.items() if each.source.path.stem == name}
+    # hey.json stands for hey.tflite. A model of another name stays a model of its own too.
+    claimed |= {model.source.path for name, (model, *_) in by_name.items() if model.source.path.stem == name}
     for path in files:
         if path in declared:
             by_name[path.stem].append(declared[path])

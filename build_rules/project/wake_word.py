@@ -55,7 +55,7 @@ def looks_like_manifest(path: Path) -> bool:
 def read_manifest(path: Path) -> Manifest:
     where = path.as_posix()
     try:
-        file = msgspec.json.decode(read_text(path, limits.TOML_BYTES), type=_File)
+        file = msgspec.json.decode(read_text(path, limits.TOML_BYTES), type=_File, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         raise EdgeError(f"this is not a microWakeWord manifest: {error}", where=where, fix=_FIX) from None
     micro, is_first = file.micro, file.version == 1

@@ -53,6 +53,13 @@ def test_version_1_has_a_step_of_20_ms():
     assert model["hey"].trigger == Trigger(threshold=127 / 256, window=10, pause=100)
 
 
+def test_editing_the_manifest_changes_what_the_firmware_is_made_from():
+    before = loaded()["hey"]
+    after = loaded(MANIFEST | {"micro": MICRO | {"probability_cutoff": "0.5"}})["hey"]  # ESPHome takes text too.
+    assert after.processing != before.processing
+    assert after.preprocessing == before.preprocessing
+
+
 def test_the_toml_file_overrides_single_keys():
     (model,) = loaded(wake='source = "hey.json"\n[audio]\nstep_ms = 20\n[trigger]\nwindow = 3').values()
     assert (model.name, model.source.path, model.manifest) == (

@@ -106,6 +106,11 @@ def test_too_long_a_sound_is_refused_by_its_header(tmp_path):
     assert "the limit is 268,435,456 samples" in refusal(write_wav(tmp_path / "a.wav", np.zeros(20000), rate=1))
 
 
+def test_a_sound_whose_inputs_would_fill_the_memory_is_refused():
+    with pytest.raises(EdgeError, match=r"inputs for a sound of 7,200 s .* the limit is 4 GB"):
+        stream_of((1, 16000), features="raw").windows(np.broadcast_to(np.int16(0), 16000 * 7200))
+
+
 @pytest.mark.slow
 def test_long_sound_needs_little_more_memory_than_its_samples():
     samples = np.resize(np.int16(chord(16000) * 9000), 16000 * 300)

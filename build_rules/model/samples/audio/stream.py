@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.model.samples.audio import files
 from build_rules.model.samples.audio.front_end import FrontEnd, RawSamples, table_of
@@ -56,6 +57,8 @@ class AudioStream(Stream):
         front, shape, runs = self.front, self.tensor.shape, len(self.ends(len(samples)))
         if not runs:
             return np.empty((0, *shape), self.tensor.dtype)
+        subject = f"the {runs:,} inputs for a sound of {len(samples) / self._table.rate:,.0f} s would have"
+        limits.SAMPLE_BYTES.require(runs * self.tensor.bytes, subject, self._file)
         blocks = self._blocks(samples)
         rows = np.concatenate(list(blocks if front.needs_whole_window else map(self.scaling.apply, blocks)))
         cut = sliding_window_view(rows, self.frames, axis=0)[:: self.stride]  # Overlapping windows share their memory.
