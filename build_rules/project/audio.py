@@ -13,8 +13,8 @@ _MEL_KEYS = (
     *("fft_length", "window_function", "center", "pad_mode", "normalise", "power", "mel_scale", "mel_norm"),
     *("log", "log_offset", "log_floor", "top_db", "db_reference"),
 )
-_NEEDED = {"mel": ("like", "window_ms", "step_ms", "bands")}
-_NEEDED["mfcc"] = (*_NEEDED["mel"], "coefficients")
+_MEL_NEEDS = ("like", "window_ms", "step_ms", "bands")
+_NEEDED = {"mel": _MEL_NEEDS, "mfcc": (*_MEL_NEEDS, "coefficients")}
 
 
 def names_a_model(audio: Audio) -> bool:

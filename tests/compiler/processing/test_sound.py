@@ -7,13 +7,14 @@ import msgspec
 import numpy as np
 import pytest
 
+from build_rules.backends.tvm.codegen import generate
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.dataset import Reader
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Audio, InputSpec
-from tests.compiler.host import tflite_micro
+from tests.compiler.host import STRICT, run_tool, tflite_micro
 from tests.compiler.processing.sound_answers import CASES, FILE
 from tests.compiler.processing.test_sensor import compiled, output_of, passing
 from tests.corpus import corpus
@@ -181,3 +182,12 @@ def test_public_models_hear_yes_and_no(model, keys, classes):
 def test_a_table_that_does_not_fit_the_model_is_refused(shape, more, message):
     with pytest.raises(EdgeError, match=f"(?s)^net.toml: .*{message}"):
         stream_of(shape, **MEL | more)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", [MEL, {"features": "micro", "bands": 8}])
+def test_a_model_may_be_called_sound(tmp_path, keys):
+    declared = Preprocessing({}, "sound.toml", Audio(**keys))
+    models = {"sound": passing(tmp_path, (1, 5, 8))}
+    generate(models=models, folder=tmp_path, isa="generic", preprocessing={"sound": declared})
+    run_tool("cc", *STRICT, "-fsyntax-only", "sound.c", cwd=tmp_path)

@@ -146,12 +146,14 @@ def _wrap(x: Array) -> Array:
 
 
 def _divide(x: Array, divisor: int) -> Array:
-    return (x * (32767 // divisor) + 0x4000) >> 15
+    quotient: Array = (x * (32767 // divisor) + 0x4000) >> 15
+    return quotient
 
 
 def _multiply(x: Array, twiddle: Array) -> Array:
     product = np.stack([x[0] * twiddle[0] - x[1] * twiddle[1], x[0] * twiddle[1] + x[1] * twiddle[0]])
-    return product if x.dtype == np.float32 else (product + 0x4000) >> 15
+    rounded: Array = product if x.dtype == np.float32 else (product + 0x4000) >> 15
+    return rounded
 
 
 def _conjugate(x: Array) -> Array:

@@ -115,7 +115,8 @@ def _filters(table: Audio, fft: RealFft, low: float, high: float, bands: int) ->
     bin_hz = table.rate / fft.length if table.like == "librosa" else table.rate / 2 / (fft.bins - 1)
     is_slaney = table.mel_scale == "slaney"
     bins = np.arange(fft.bins) * bin_hz
-    mels = np.linspace(*_to_mel(np.array([low, high]), is_slaney), bands + 2)[:, None]
+    start, end = _to_mel(np.array([low, high]), is_slaney)
+    mels = np.linspace(start, end, bands + 2)[:, None]
     hertz = _to_hertz(mels, is_slaney)
     at, corners = (_to_mel(bins, is_slaney), mels) if table.like == "tensorflow" else (bins, hertz)
     rising = (at - corners[:-2]) / (corners[1:-1] - corners[:-2])

@@ -65,8 +65,9 @@ class MicroFeatures(FrontEnd):
             for side in self.weights.T
         )
         sums = rising[:, :-1] + falling[:, 1:]
-        roots: Array = np.round(np.sqrt(sums)).astype(np.int64)  # Exact, as a sum has under 48 bits.
-        return np.where(sums >> 32, roots, np.minimum(roots, 0xFFFF)) >> shifts
+        roots = np.round(np.sqrt(sums)).astype(np.int64)  # Exact, as a sum has under 48 bits.
+        levels: Array = np.where(sums >> 32, roots, np.minimum(roots, 0xFFFF)) >> shifts
+        return levels
 
     def _features(self, levels: Array, noise: Array) -> Array:
         """Subtract the noise, level the gain and take the logarithm. `noise` is the state, and is updated."""
