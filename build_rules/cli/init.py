@@ -2,8 +2,10 @@
 
 import functools
 import json
+import os
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import c_prefix
@@ -19,12 +21,18 @@ from build_rules.project.model import Model
 from build_rules.project.models import bare_model, name_fault
 from build_rules.project.targets import load_board
 
+if TYPE_CHECKING:
+    from build_rules.cli.kinds import Kind
+
+KINDS = ("camera", "sound", "sensor", "other")
 _EXAMPLE = "digits"
 _FLOAT_EXAMPLE = "digits_torch"
 _APP = "firmware/apps/example"
 
 
-def start_project(folder: Path, board: str, model: Path | None) -> None:
+def start_project(folder: Path, board: str, model: Path | None, kind: str | None = None) -> None:
+    if kind and not model:
+        raise EdgeError("the example is fed by pictures", where="--kind", fix="give --model too")
     board = board_named(board, board_names())
     own = bare_model(model) if model else None
     described = load_board(board)
@@ -33,7 +41,8 @@ def start_project(folder: Path, board: str, model: Path | None) -> None:
     record = backend_named(backend, "linux" if is_linux else "microcontroller")
     accelerator = record.accelerator
     name = own.name if own else _FLOAT_EXAMPLE if accelerator else _EXAMPLE
-    files = _users_model(own, record) if own else _example_model(name)
+    fed = _kind_of(own, kind) if own else None
+    files = _users_model(own, record, fed) if own else _example_model(name)
     for path, content in files.items():
         if (folder / path).exists() and (folder / path).read_bytes() != content and not path.endswith((".toml", ".md")):
             raise EdgeError("another file of this name is in the way", where=str(folder / path), fix="rename one")
@@ -44,7 +53,9 @@ def start_project(folder: Path, board: str, model: Path | None) -> None:
     files[f"targets/{board}.toml"] = _render(
         template, name=board, board=described, backend=backend, accelerator=accelerator, model=name, app=_APP
     )
-    files[f"{_APP}/main.c"] = _render("main.c.j2", prefix=prefix, PREFIX=prefix.upper())
+    files[f"{_APP}/main.c"] = _render(
+        "main.c.j2", prefix=prefix, PREFIX=prefix.upper(), kind=fed and fed.name, tables=_tables_of(own, fed)
+    )
     files[".gitignore"] = _render("gitignore.j2")
 
     kept = [path for path in files if (folder / path).exists()]
@@ -64,6 +75,11 @@ def start_project(folder: Path, board: str, model: Path | None) -> None:
         print(f"\n{accelerator.setup}")
     if own and (own.format.framework == "mxnet" or own.source.path.suffix.lower() == ".pt"):
         print(f"\nThe file does not record its input: set `shape` in {folder / 'models' / name}.toml.")
+    if fed and fed.to_check and f"models/{name}.toml" not in kept:
+        tables = " and ".join(f"[{table}]" for table in fed.tables)
+        print(f"\nCheck {tables} in {folder / 'models' / name}.toml. {fed.to_check}")
+        if not kind:
+            print(f"By its shape it is a {fed.name} model. If it is not, delete that file and run this with --kind.")
     first = f"flash:{board} --port virtual" if described.emulator else f"build:{board}"
     print(f"\nNext: cd {shlex.quote(str(folder))} && doit {first}")
 
@@ -89,7 +105,19 @@ def _example_model(name: str) -> dict[str, bytes]:
     return {f"models/{member}": (source / member).read_bytes() for member in members}
 
 
-def _users_model(model: Model, backend: Backend) -> dict[str, bytes]:
+def _kind_of(model: Model, asked: str | None) -> "Kind | None":
+    from build_rules.cli.kinds import Kind, recognise
+
+    if model.manifest:
+        return Kind("sound", {})
+    return recognise(model.source.path if model.format.framework in ("onnx", "tflite") else None, asked)
+
+
+def _tables_of(model: Model | None, kind: "Kind | None") -> list[str]:
+    return ["audio", "trigger"] if model and model.manifest else list(kind.tables) if kind else []
+
+
+def _users_model(model: Model, backend: Backend, kind: "Kind | None") -> dict[str, bytes]:
     """Return all the files of the user's model, and a TOML file for it."""
     source = model.source.path
     if fault := name_fault(model.name):
@@ -106,9 +134,16 @@ def _users_model(model: Model, backend: Backend) -> dict[str, bytes]:
 
         parts += external_data(source)
     files = {f"models/{part}": (source.parent / part).read_bytes() for part in parts}
+    if model.manifest:  # It names its model by a path from its own folder.
+        named = Path(os.path.relpath(source, model.manifest.parent)).as_posix()
+        if named.startswith("../"):
+            fix = 'put the model beside it, and give its file\'s name as "model"'
+            raise EdgeError("the manifest's model lies outside its folder", where=str(model.manifest), fix=fix)
+        files = {f"models/{model.manifest.name}": model.manifest.read_bytes(), f"models/{named}": source.read_bytes()}
     toml = _render(
         "model.toml.j2",
-        source=source.name,
+        source=(model.manifest or source).name,
+        kind=kind,
         framework=model.format.framework,
         quantises=not backend.accelerator and _may_be_float(model),
         has_int16=backend.int16,

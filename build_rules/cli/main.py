@@ -29,6 +29,7 @@ def command_line() -> argparse.ArgumentParser:
     command.add_argument("folder", type=Path, metavar="DIR")
     command.add_argument("--board", default="esp32", help="the board, which also names the target (default: esp32)")
     command.add_argument("--model", type=Path, metavar="FILE", help="your model (default: a digit classifier)")
+    command.add_argument("--kind", choices=init.KINDS, help="what feeds your model (default: by its shape)")
     command.set_defaults(run=init.start_project)
 
     command = commands.add_parser("copy-board", help="copy a board that ships with doit-edge into the project")

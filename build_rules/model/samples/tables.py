@@ -50,6 +50,9 @@ def read_columns(file: Path, table: Sensor, declared_in: str, warn: Callable[[st
         lines, cells = _body(text, layout, where, warn)
     except csv.Error as error:
         raise EdgeError(f"cannot read it as CSV: {error}", where=where, fix="look for a quote that is open") from None
+    if len(layout.header) > len(layout.picked) and all(isinstance(each, int) for each in table.columns):
+        names = ", ".join(printable(layout.header[at]) for at in layout.picked)
+        warn(f"the numbers in `columns` pick {names}; if that is right, write those names in {declared_in}")
 
     def fault(at: int, what: str, fix: str) -> EdgeError:
         row, column = divmod(at, len(layout.picked))

@@ -90,3 +90,8 @@ def test_a_fault_is_named_with_its_line(tmp_path, content, words):
     with pytest.raises(EdgeError) as raised:
         read(tmp_path, content)
     assert words in str(raised.value)
+
+
+def test_numbers_that_pick_some_named_columns_get_a_warning(tmp_path):
+    read(tmp_path, CLEAN, (1, 2), warnings := [])
+    assert ["pick t, ax;" in each for each in warnings] == [True]
