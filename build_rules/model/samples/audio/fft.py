@@ -138,7 +138,8 @@ def _unit_circle(turns: Array) -> Array:
 
 
 def _as_q15(values: Array) -> Array:
-    return np.floor(0.5 + 32767 * values).astype(np.int32)
+    rounded: Array = np.floor(0.5 + 32767 * values).astype(np.int32)
+    return rounded
 
 
 def _wrap(x: Array) -> Array:
