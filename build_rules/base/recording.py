@@ -15,6 +15,7 @@ class Sketch(Struct, frozen=True):
     features: bytes  # A grey picture, row by row. Time runs to the right.
     width: int
     scores: tuple[float, ...]  # The highest watched score in each equal part of the runs.
+    start: float  # The share of the recording that lies before the first of those parts.
     threshold: float | None
     is_sound: bool
 

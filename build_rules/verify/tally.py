@@ -49,7 +49,7 @@ class Tally:
         recording = Recording(name, len(runs), seconds, verdict, events)
         drawn = sum(each.verdict == verdict for each in self._recordings if each.sketch)
         if file and stream and samples is not None and drawn < _SKETCHES_OF_A_VERDICT:
-            recording = replace(recording, sketch=self._sketch(stream.rows(samples), scores))
+            recording = replace(recording, sketch=self._sketch(stream, samples, scores))
         self._recordings.append(recording)
 
     def findings(self) -> Findings:
@@ -92,13 +92,14 @@ class Tally:
         elif most is not None and self._false > most:
             yield f"max_false_triggers is {most}, and the firmware has {self._false}"
 
-    def _sketch(self, rows: Array, scores: Array) -> Sketch:
+    def _sketch(self, stream: Stream, samples: Array, scores: Array) -> Sketch:
         declared = self._tested.declared
-        picture = _shrunk(_shrunk(rows.astype(np.float64), _SKETCH_WIDTH).T, _SKETCH_HEIGHT)
+        picture = _shrunk(_shrunk(stream.rows(samples), _SKETCH_WIDTH).T, _SKETCH_HEIGHT).astype(np.float64)
         grey = np.round(255 * (picture - picture.min()) / (np.ptp(picture) or 1)).astype(np.uint8)
         peaks = tuple(np.round(np.nan_to_num(_shrunk(scores, _SKETCH_WIDTH)), 3).tolist())
         threshold = declared.trigger.threshold if declared.trigger else None
-        return Sketch(grey.tobytes(), grey.shape[1], peaks, threshold, is_sound=bool(declared.audio))
+        start = round(max(stream.first - stream.step, 0) / len(samples), 3)
+        return Sketch(grey.tobytes(), grey.shape[1], peaks, start, threshold, is_sound=bool(declared.audio))
 
 
 def _shrunk(rows: Array, most: int) -> Array:
