@@ -9,7 +9,6 @@
 #define PADS_QSPI_SD0 0x08
 #define PAD_8_MA_AND_FAST 0x21
 #define PAD_SCHMITT 0x02
-#define REG_ALIAS_CLR_BITS 0x3000
 
 #define XIP_SSI_BASE 0x18000000
 #define SSI_CTRLR0 0x00
@@ -74,9 +73,11 @@
 edge_boot2:
     set r4, PADS_QSPI_BASE
     put PADS_QSPI_SCLK, PAD_8_MA_AND_FAST
-    set r4, (PADS_QSPI_BASE + REG_ALIAS_CLR_BITS + PADS_QSPI_SD0)
-    movs r0, #PAD_SCHMITT
-    .rept 4
+    adds r4, #PADS_QSPI_SD0
+    ldr r0, [r4]
+    movs r1, #PAD_SCHMITT
+    bics r0, r1
+    .rept 4 /* The data lines. */
     stm r4!, {r0}
     .endr
 
@@ -87,7 +88,7 @@ edge_boot2:
     put SSI_CTRLR0, FRAMES_OF_8_BITS
     put SSI_SSIENR, 1
 
-    command READ_STATUS_2, 2
+    command (READ_STATUS_2 * 0x101), 2
     cmp r0, #QUAD_ENABLE
     beq 2f
     command WRITE_ENABLE, 1

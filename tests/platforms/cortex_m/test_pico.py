@@ -157,6 +157,13 @@ def test_a_baud_rate_restarts_even_a_firmware_that_has_ended(app, oracle, baud, 
         assert pico.next("end") == result
 
 
+def test_interrupts_serve_the_port_of_an_app_that_hangs(workshop, oracle):
+    with oracle(workshop.app("int main(void) { for (;;) {} }")) as pico:
+        assert b"CPU at 125 MHz" in read_until(pico, lambda data: b"\n" in data)
+        pico.send_request(0x21, SET_LINE_CODING, data=coding(1200))
+        assert pico.next("end") == "ROM function UB"
+
+
 def test_those_rates_are_refused_for_the_console(workshop):
     with pytest.raises(EdgeError, match="choose a higher `baud`"):
         workshop.runtime(baud=2400)

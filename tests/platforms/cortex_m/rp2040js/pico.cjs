@@ -22,6 +22,10 @@ chip.bootrom[0x100 / 4] = 0xbe00;
 chip.onBreak = () => end(`ROM function ${Buffer.from(chip.core.registers.buffer, 4, 2)}`);
 chip.peripherals[0x40058].onWatchdogTrigger = () => end('restart');
 
+// rp2040js leaves a vector's Thumb bit in the PC, which spoils the jump tables of a handler.
+const enter = chip.core.exceptionEntry.bind(chip.core);
+chip.core.exceptionEntry = (number) => (enter(number), (chip.core.PC &= ~1));
+
 const port = new USBCDC(usb);
 port.onSerialData = (bytes) => tell('data', hex(bytes));
 port.onDeviceConnected = () => tell('clocks', `${chip.clkSys / 1e6} ${chip.pllUsb.frequency / 1e6} ${usb.addrEndp}`);
