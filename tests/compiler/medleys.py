@@ -203,6 +203,25 @@ def dsp_extremes():
     )
 
 
+def m0_extremes():
+    """The bytes of a model on both sides of each limit of the Cortex-M0's micro-kernels."""
+    net = Net()
+
+    def pointwise(pair):
+        """Two products share half a word, unless both weights are -128."""
+        weights = np.array([pair * 2, [127] * 4]).reshape(2, 1, 1, 4)
+        x = net.input((1, 2, 2, 4), zero_point=0)
+        return net.conv(x, 2, (1, 1), factors=2.0 ** np.array([-9.3, -9.2]), bias=np.zeros(2), weights=weights)
+
+    return net.build(
+        *map(pointwise, ([-128, -128], [-128, -127])),
+        net.conv(net.input((1, 4, 5, 134)), 3, (3, 2), dilation=(1, 3)),  # Three loops, and a tail.
+        net.conv(net.input((1, 3, 300, 1)), 7, (2, 3)),  # A row is out of an addition's reach.
+        net.depthwise(net.input((1, 1, 24000, 2)), 1, (1, 80), stride=(1, 150), dilation=(1, 300)),
+        net.depthwise(net.input((1, 10, 10, 2)), 1, (9, 9)),
+    )
+
+
 def helium_extremes():
     """The bytes of a model that takes each path through Helium's micro-kernels."""
     net = Net()

@@ -13,18 +13,27 @@ from elftools.elf.elffile import ELFFile
 from build_rules.backends.tvm.codegen import generate
 from build_rules.base.signature import ModelCode, SelfTest
 from tests.compiler.host import Compiled, draw_samples, litert, run_tool, tflite_micro
-from tests.compiler.medleys import any_schedules, dsp_extremes, dynamic_range_medley, extremes, int16_extremes, medley
+from tests.compiler.medleys import (
+    any_schedules,
+    dsp_extremes,
+    dynamic_range_medley,
+    extremes,
+    int16_extremes,
+    m0_extremes,
+    medley,
+)
 from tests.firmware.workshop import shared_workshop, write_files
 from tests.projects import REPOSITORY
 
 pytestmark = pytest.mark.slow
 
 ISAS = {"esp32": "xtensa", "esp32c3": "riscv32"}
-EXTREMES, INT16_EXTREMES, DSP_EXTREMES, DYNAMIC_RANGE = 4, 6, 8, 17
+EXTREMES, INT16_EXTREMES, DSP_EXTREMES, M0_EXTREMES, DYNAMIC_RANGE = 4, 6, 8, 10, 17
 OTHER_MODELS = {
     EXTREMES: extremes,
     INT16_EXTREMES: int16_extremes,
     DSP_EXTREMES: dsp_extremes,
+    M0_EXTREMES: m0_extremes,
     DYNAMIC_RANGE: functools.partial(dynamic_range_medley, DYNAMIC_RANGE),
 }
 # Even seeds have the default schedules.

@@ -8,7 +8,7 @@ from build_rules.compiler.micro_kernels.cortex_m.listing import braced
 
 SPARE = "r7"  # Any method may overwrite it.
 _LOAD_REACH = 31  # In elements.
-_CONDITIONAL_REACH, _JUMP_REACH = 120, 1000  # In lines. Each has two bytes, or is a label.
+_CONDITIONAL_REACH = 120  # In lines. Each has two bytes, or is a label.
 
 
 class Listing:
@@ -86,11 +86,8 @@ class Listing:
         self.get(SPARE, counter)
         self.emit(f"subs {SPARE}, #{step}")
         self.put(counter, SPARE)
-        length = len(self._lines) - start
-        if length <= _CONDITIONAL_REACH:
-            self.emit(f"bgt {label}b")
-        else:  # Only Sliding has a body so long that it needs BL, and its lr is free by then.
-            self.emit("ble 0f", f"{'b' if length <= _JUMP_REACH else 'bl'} {label}b", "0:")
+        is_near = len(self._lines) - start <= _CONDITIONAL_REACH
+        self.emit(*([f"bgt {label}b"] if is_near else ["ble 0f", f"b {label}b", "0:"]))
 
     @contextmanager
     def repeated(self, counter: str, count: int, strides: Mapping[str, int]) -> Iterator[None]:

@@ -15,7 +15,7 @@ from build_rules.compiler.micro_kernels.cortex_m.listing import braced
 from build_rules.compiler.micro_kernels.cortex_m0.listing import SPARE, Listing
 from build_rules.compiler.micro_kernels.cortex_m0.thumb import INPUTS, WEIGHTS, OnePixel, Thumb
 
-MOST_UNROLLED_PRODUCTS = 100
+MOST_UNROLLED_PRODUCTS = 80  # Each may take ten instructions, and a branch reaches back over 1,024.
 _SUMS = ("r8", "r9", "r10", "r11", "r12", "lr")
 _LOW = ("r1", "r2", "r3", "r4", "r5", "r6")
 _TAPS = ("r2", "r3", "r4")  # The weights that Sliding holds at a time.
