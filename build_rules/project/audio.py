@@ -37,6 +37,8 @@ def check_audio(document: Document, audio: Audio) -> None:
     for key in given:
         if (key in _MEL_KEYS and audio.features not in _NEEDED) or (key == "scaling" and audio.features != "micro"):
             refuse(key, f"`{key}` has no meaning with {kind}", "remove it")
+    if audio.full_scale and not names_a_model(audio):
+        refuse("full_scale", f"`full_scale` has no meaning with {kind}", "remove it")
     if audio.features == "micro" and audio.like not in (None, "tensorflow"):
         refuse("like", f"{audio.like} has no micro front end", 'remove `like`, or set features = "mel"')
     if audio.band_hz and audio.band_hz[0] >= audio.band_hz[1]:

@@ -55,7 +55,9 @@ class Audio(Stream, frozen=True):
     """`[audio]`: the samples are [sound files](sound.md), and the firmware takes 16-bit PCM."""
 
     features: str = "mel"
-    """`raw`, `mel`, `mfcc`, `micro`, or a model file."""
+    """`raw`, `mel`, `mfcc`, `micro`, or [a model file](sound.md#a-model-file-as-the-front-end)."""
+    full_scale: Annotated[float, Meta(ge=1e-6, le=2**31)] | None = None
+    """For a model file that takes floats, the value of the loudest sample. By default 1."""
     like: Literal["tensorflow", "librosa", "torchaudio"] | None = None
     """The library that training used for `mel` or `mfcc`. It gives [the defaults](sound.md#mel-and-mfcc) of the keys
     from `fft_length` on, which only those features have."""

@@ -28,10 +28,10 @@ def _front_end_step(model: Model) -> Step:
     scanner = "build_rules.model.convert.onnx_file:external_data" if checked.suffix == ".onnx" else ""
     return Step(
         name=f"_front_end:{model.name}",
-        action=f"build_rules.model.convert{checked.suffix}_file:prepare",
+        action="build_rules.model.convert.front_end:prepare",
         inputs={"source": Input(model.front_end.path, origin=model.front_end.origin, scanner=scanner)},
         outputs={"model": checked},
-        options={"shapes": {}, "file": model.file},
+        options={"table": model.audio, "file": model.file},
         tools=INTERPRETERS,
     )
 

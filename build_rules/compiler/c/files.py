@@ -13,7 +13,7 @@ from build_rules.compiler.plan.program import Program
 from build_rules.model.c_interface.model_files import C_TYPES, write_model
 from build_rules.model.c_interface.part import NO_PART, Part
 
-_TEMPLATES = Path(__file__).with_name("templates")
+TEMPLATES = Path(__file__).with_name("templates")
 _ISA_TEMPLATES = Path(__file__).parents[1] / "micro_kernels"
 
 
@@ -21,31 +21,35 @@ def write_c(
     code: ModelCode, program: Program, folder: Path, processing: Part = NO_PART, after_kernels: str = ""
 ) -> None:
     """`after_kernels` is extra C that defines any functions which the program calls but does not contain."""
-    functions = {routine.name: _function(routine, program) for routine in program.routines}
-    support = _support(program, functions.values())
-    context = {
-        "program": program,
-        "support": support,
-        "has_floats": _has_floats(functions.values(), support, after_kernels),
-        "after_kernels": after_kernels,
-        "functions": functions.values(),
-    }
     write_model(
         code,
         folder,
-        templates=_TEMPLATES,
-        context=context,
+        templates=TEMPLATES,
+        context=kernels_of(program, after_kernels),
         weights=program.weights,
         state_bytes=program.state_bytes,
         processing=processing,
     )
 
 
+def kernels_of(program: Program, after_kernels: str = "") -> dict[str, object]:
+    """What model.c.j2 needs to know of a program."""
+    functions = {routine.name: _function(routine, program) for routine in program.routines}
+    support = _support(program, functions.values())
+    return {
+        "program": program,
+        "support": support,
+        "has_floats": _has_floats(functions.values(), support, after_kernels),
+        "after_kernels": after_kernels,
+        "functions": functions.values(),
+    }
+
+
 def _support(program: Program, functions: Iterable[Function]) -> str:
     """The macros, arithmetic functions and micro-kernels that the program's kernels call."""
     micros = {micro.name: micro for routine in program.routines for micro in routine.c_functions}
     called = sorted({name for function in functions for name in function.calls})
-    jinja = environment(_TEMPLATES, _ISA_TEMPLATES, c_type=C_TYPES.get)
+    jinja = environment(TEMPLATES, _ISA_TEMPLATES, c_type=C_TYPES.get)
     return jinja.get_template(program.isa.c_support).render(micros=list(micros.values()), called=called)
 
 

@@ -13,6 +13,7 @@ from build_rules.base.signature import ModelCode, c_prefix
 from build_rules.base.templates import environment
 from build_rules.model.c_interface.part import NO_PART, Part
 
+TEMPLATES = Path(__file__).with_name("templates")
 C_TYPES = {
     "bool": "uint8_t",
     "float32": "float",
@@ -56,7 +57,7 @@ def write_model(
     `P.c` comes from `model.c.j2` in the backend's `templates`, which is given `context` and `filters`.
     """
     prefix = c_prefix(code.name)
-    jinja = environment(templates, Path(__file__).with_name("templates"), **filters)
+    jinja = environment(templates, TEMPLATES, **filters)
     jinja.filters.update(comment=comment, c_type=C_TYPES.get, float_literal=float_literal)
     values = {"prefix": prefix, "code": code, "processing": processing.header, **context}
     values |= {"weight_alignment": weight_alignment, "state_bytes": state_bytes}

@@ -49,6 +49,11 @@ def external_data(path: Path) -> list[str]:
     return names
 
 
+def input_shapes(path: Path) -> list[list[int | str]]:
+    """A string stands for a symbolic dimension."""
+    return [list(_shape(value)) for value in fed_inputs(read(path).graph)]
+
+
 def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file: str) -> None:
     proto = read(source)
     inputs = fed_inputs(proto.graph)

@@ -41,6 +41,12 @@ def prepare(source: Path, model: Path, shapes: dict[str, tuple[int, ...]], file:
         resize(model, pinned, file, has_flex=bool(flex_operators(model)))
 
 
+def input_shapes(path: Path) -> list[list[int | str]]:
+    """A string stands for a symbolic dimension."""
+    count, graph = len(signature(path).inputs), _root(path).Subgraphs(0)
+    return [_open_shape(graph.Tensors(graph.Inputs(at)), is_declared=False) for at in range(count)]
+
+
 def remove_flex_around_ffts(model: Path) -> None:
     if flex_operators(model):
         from build_rules.model.convert.tflite_complex import in_real_numbers

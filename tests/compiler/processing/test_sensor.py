@@ -23,9 +23,9 @@ def passing(folder, shape, dtype="int8", scale=SCALE, zero=ZERO):
     return net.save(folder, net.reshape(x, (1, int(np.prod(shape)))))
 
 
-def compiled(path, folder, spec=None, **tables):
+def compiled(path, folder, spec=None, isa="xtensa", **tables):
     declared = Preprocessing({"": spec} if spec else {}, "net.toml", **tables)
-    model = Compiled(path, folder, preprocessing={"net": declared})
+    model = Compiled(path, folder, isa, preprocessing={"net": declared})
     model.library.net_feed.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
     return model, Reader(model.code.inputs, declared).stream
 

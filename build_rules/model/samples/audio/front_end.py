@@ -10,6 +10,7 @@ from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Audio
 
 LONGEST_FRAME = 16384
+USUAL_RUN_MS = 100
 
 
 class FrontEnd(ABC):
@@ -22,6 +23,8 @@ class FrontEnd(ABC):
     reflects = False  # Whether that margin mirrors the sound. If not, it is silent.
     has_state = False  # Whether a frame's features depend on all the frames before it.
     needs_whole_window = False  # Whether a frame's features depend on the other frames of the model's input.
+    gives_blocks = False  # Whether a frame's features are already laid out as a part of the model's input.
+    error: float = 0  # How far correct firmware may be from these features, beyond the rounding of floats.
 
     @abstractmethod
     def rows(self, blocks: Iterable[Array]) -> Iterator[Array]:
@@ -47,17 +50,20 @@ def table_of(declared: Preprocessing) -> Audio:
 
 
 def samples_in(declared: Preprocessing, key: str, default: float = 0, least: int = 1) -> int:
-    """Convert the milliseconds of a key to samples. Training code truncates or rounds, so the two must agree."""
     table = table_of(declared)
-    milliseconds: float = getattr(table, key) or default
+    return whole_samples(table, key, getattr(table, key) or default, declared.file, least, LONGEST_FRAME)
+
+
+def whole_samples(table: Audio, key: str, milliseconds: float, file: str, least: int = 1, most: int = 1 << 22) -> int:
+    """Convert the milliseconds of a key to samples. Training code truncates or rounds, so the two must agree."""
     exact = milliseconds * table.rate / 1000
     what = f"{key} = {milliseconds:g} is {exact:.6g} samples at {table.rate} Hz"
-    if not least <= exact + 0.1 < LONGEST_FRAME + 1:
-        fix = f"set it to between {least * 1000 / table.rate:.5g} and {LONGEST_FRAME * 1000 / table.rate:.5g}"
-        raise EdgeError(what, where=declared.file, fix=fix)
+    if not least <= exact + 0.1 < most + 1:
+        fix = f"set it to between {least * 1000 / table.rate:.5g} and {most * 1000 / table.rate:.5g}"
+        raise EdgeError(what, where=file, fix=fix)
     if (count := math.floor(exact + 0.1)) != round(exact):
         choices = (f"{each * 1000 / table.rate:.7g} for {each}" for each in (count, count + 1))
-        raise EdgeError(what, where=declared.file, fix=f"write {' or '.join(choices)}, as training had it")
+        raise EdgeError(what, where=file, fix=f"write {' or '.join(choices)}, as training had it")
     return count
 
 

@@ -33,7 +33,7 @@ class Scaling:
                 raise EdgeError(what, where=self._file, fix='under [audio], set scaling = "model"')
             self.tensor = replace(tensor, scale=self._unit * _MICRO_SPEECH_STEP, zero_point=-128)
         elif tensor.dtype != "float32" and not tensor.scale and (feed.spec.mean, feed.spec.std) == (0, 1):
-            if not (front.unit and tensor.dtype == "int16"):
+            if not (front.unit and (tensor.dtype == "int16" or declared.front_end)):
                 fix = "set `mean` and `std` under [input], so that they give the integers that the model takes"
                 raise EdgeError(f"{what}, and does not say what its values stand for", where=self._file, fix=fix)
             self.tensor = replace(tensor, scale=front.unit)

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from build_rules.base import limits
+from build_rules.base.dotted import load
 from build_rules.base.errors import EdgeError
 from build_rules.model.samples.audio import files
-from build_rules.model.samples.audio.front_end import FrontEnd, RawSamples, table_of
+from build_rules.model.samples.audio.front_end import USUAL_RUN_MS, FrontEnd, RawSamples, table_of
 from build_rules.model.samples.audio.mel import MelFeatures
 from build_rules.model.samples.audio.micro import MicroFeatures
 from build_rules.model.samples.audio.scaling import Scaling
@@ -25,7 +26,8 @@ _FRONT_ENDS: dict[str, Callable[[Preprocessing], FrontEnd]] = {
     "mel": MelFeatures,
     "mfcc": MelFeatures,
 }
-_USUAL_RUN_MS = 100
+# This one needs the reference interpreters, which lie above the samples.
+_MODEL_FILE = "build_rules.model.convert.front_end_features:ModelFeatures"
 _BLOCK = 1 << 17  # About this many samples are transformed at once, so that hours of sound need little memory.
 
 
@@ -35,8 +37,10 @@ class AudioStream(Stream):
 
     def __init__(self, feed: Feed, declared: Preprocessing, keeps_state: bool) -> None:
         self.tensor, self._table, self._file = feed.tensor, table_of(declared), declared.file
-        self.front = front = _FRONT_ENDS[self._table.features](declared)
-        self.is_bands_first = self._is_bands_first()
+        built_in = _FRONT_ENDS.get(self._table.features)
+        front: FrontEnd = built_in(declared) if built_in else load(_MODEL_FILE)(feed, declared, keeps_state)
+        self.front = front
+        self.is_bands_first = not front.gives_blocks and self._is_bands_first()
         self.frames = self.tensor.elements // front.width
         self.scaling = Scaling(feed, front, declared)
         self.rate = self._table.rate
@@ -69,6 +73,9 @@ class AudioStream(Stream):
 
     def tolerance(self, windows: Array) -> float:
         """The firmware's logarithm and sums of floats round differently."""
+        gain = float(np.abs(self.scaling.gain).max()) / 2 ** (32 * self.scaling.is_fixed_point)
+        if self.front.error:
+            return self.front.error * gain + (self.tensor.dtype != "float32")
         if self.front.unit:
             return 0
         largest = max(abs(float(end) - self.tensor.zero_point) for end in (windows.min(), windows.max()))
@@ -82,14 +89,14 @@ class AudioStream(Stream):
         front = self.front
         margin = samples[front.margin : 0 : -1] if front.reflects else np.zeros(front.margin, np.int16)
         frames = sliding_window_view(np.concatenate([margin, samples]) if front.margin else samples, front.span)
-        frames, count = frames[:: front.step], _BLOCK // front.span
+        frames, count = frames[:: front.step], math.ceil(_BLOCK / front.span)
         return front.rows(frames[start : start + count] for start in range(0, len(frames), count))
 
     def _stride(self, keeps_state: bool) -> int:
         """The frames from one run to the next. A model with state must see each frame once."""
         asked, step_ms = self._table.run_every_ms, self.front.step * 1000 / self._table.rate
         if not asked:
-            return self.frames if keeps_state else min(max(round(_USUAL_RUN_MS / step_ms), 1), self.frames)
+            return self.frames if keeps_state else min(max(round(USUAL_RUN_MS / step_ms), 1), self.frames)
         if not 1 <= (stride := round(asked / step_ms)) <= self.frames:
             what = f"run_every_ms is {asked:g}, and the model takes {self.frames} frames, {step_ms:.5g} ms apart"
             fix = f"set it to between {step_ms:.5g} and {self.frames * step_ms:.5g}"
