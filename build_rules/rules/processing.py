@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from build_rules.engine.step import NAMED_BY_OPTIONS, Input, Node, Step
+from build_rules.engine.step import NAMED_BY_OPTIONS, Command, Input, Node, Step
 from build_rules.project.model import Model, Preprocessing
 from build_rules.rules.codegen import COMPILER
 from build_rules.rules.sources import INTERPRETERS
@@ -19,7 +19,10 @@ def with_processing(models: Sequence[Model], nodes: Iterable[Node]) -> Iterator[
     by_file = {model.file: model for model in models if model.audio or model.trigger or model.detect}
     yield from (_front_end_step(model) for model in by_file.values() if model.front_end)
     for node in nodes:
-        yield _completed(node, by_file) if by_file and isinstance(node, Step) else node
+        if by_file and isinstance(node, Command) and node.without_flags:
+            yield replace(node, without_flags=_completed(node.without_flags, by_file))
+        else:
+            yield _completed(node, by_file) if by_file and isinstance(node, Step) else node
 
 
 def _front_end_step(model: Model) -> Step:
