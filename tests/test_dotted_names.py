@@ -17,6 +17,7 @@ import pytest
 from build_rules.compiler.isa import ISAS
 from build_rules.engine.graph import Graph
 from build_rules.engine.step import NAMED_BY_OPTIONS, Command, Input, Step, input_sources
+from build_rules.model.samples.audio.stream import MODEL_FILE
 from build_rules.platforms.catalog import EMULATORS, FLASHERS, S3_STAND_IN
 from build_rules.platforms.timing.processors import Processor
 from build_rules.project.backends import BACKENDS
@@ -207,6 +208,8 @@ def test_no_name_in_the_source_escapes_these_tests(calls, scanners, source_nodes
     written = {text for text in texts if re.fullmatch(r"build_rules\.[\w.]+:[\w.]+", text)}
     in_tables = {getattr(record, field) for field, (table, *_) in TABLES.items() for record in table.values()}
     in_tables |= {emulator.processor for emulator in EMULATORS.values()}
+    require_binding(MODEL_FILE, [], 3)
+    in_tables.add(MODEL_FILE)
     assert written - {name for name, _ in calls} - scanners - in_tables == set()
 
 

@@ -27,7 +27,7 @@ _FRONT_ENDS: dict[str, Callable[[Preprocessing], FrontEnd]] = {
     "mfcc": MelFeatures,
 }
 # This one needs the reference interpreters, which lie above the samples.
-_MODEL_FILE = "build_rules.model.convert.front_end_features:ModelFeatures"
+MODEL_FILE = "build_rules.model.convert.front_end_features:ModelFeatures"
 _BLOCK = 1 << 17  # About this many samples are transformed at once, so that hours of sound need little memory.
 
 
@@ -38,7 +38,7 @@ class AudioStream(Stream):
     def __init__(self, feed: Feed, declared: Preprocessing, keeps_state: bool) -> None:
         self.tensor, self._table, self._file = feed.tensor, table_of(declared), declared.file
         built_in = _FRONT_ENDS.get(self._table.features)
-        front: FrontEnd = built_in(declared) if built_in else load(_MODEL_FILE)(feed, declared, keeps_state)
+        front: FrontEnd = built_in(declared) if built_in else load(MODEL_FILE)(feed, declared, keeps_state)
         self.front = front
         self.is_bands_first = not front.gives_blocks and self._is_bands_first()
         self.frames = self.tensor.elements // front.width
