@@ -10,6 +10,7 @@ from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
 from build_rules.compiler.kernels.banded.nest import Nest, address
 from build_rules.compiler.kernels.banded.staging import Staging
 from build_rules.compiler.kernels.kernel import CFunction, Expr
+from build_rules.compiler.lifetimes import ALIGNMENT
 
 _TO_STORE_A_BUFFERED_OUTPUT = 5  # Instructions.
 
@@ -41,11 +42,11 @@ class VectorKernel(MicroKernel):
         """A function of the band and `staged_elements`, which sets them all to `zero`. None asks for a plain loop."""
         return None
 
-    def copying_function(self, length: int, stride: int, pitch: int, alignment: int) -> CFunction | None:
+    def copying_function(self, length: int, stride: int, pitch: int, alignments: tuple[int, int]) -> CFunction | None:
         """A function of a source, a target and a count, which stages that many runs of `length` int8.
 
-        The runs lie `stride` elements apart in the source, and `pitch` in the band. In both, each starts at a multiple
-        of `alignment` elements. None asks for a plain loop.
+        The runs lie `stride` elements apart in the source, and `pitch` in the band. There they start at multiples of
+        `alignments` elements, in that order. None asks for a plain loop.
         """
         return None
 
@@ -100,9 +101,10 @@ class VectorStaging(Staging):
         depth, by_cell, target = micro.geometry.depth, self._strides[2] * micro.across.skip, target + micro.lead
         is_one_run = cells == 1 or depth == by_cell == micro.depth
         length, stride, pitch, count = (cells * depth, 0, 0, 1) if is_one_run else (depth, by_cell, micro.depth, cells)
-        alignment = math.gcd(alignment_of(micro.operands.source_value), stride, pitch, *map(_divisor, (source, target)))
+        start = math.gcd(alignment_of(micro.operands.source_value), _divisor(source))
+        alignments = math.gcd(start, stride), math.gcd(ALIGNMENT, _divisor(target), pitch)
         is_plain = micro.operands.source == "int8" and (self._strides[4] == 1 or depth == 1)
-        if is_plain and (copy := micro.copying_function(length, stride, pitch, alignment)):
+        if is_plain and (copy := micro.copying_function(length, stride, pitch, alignments)):
             nest.call(copy, address(self.source, source), address(self.band, target), count)
         else:
             super()._copy_cells(nest, cells, sources, target)

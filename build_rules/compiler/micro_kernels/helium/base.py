@@ -55,7 +55,7 @@ class Helium(VectorKernel):
     def filling_function(self, zero: int) -> CFunction:
         return CFunction.of("helium/fill", {"zero": zero}, writes=(0,))
 
-    def copying_function(self, length: int, stride: int, pitch: int, alignment: int) -> CFunction:
+    def copying_function(self, length: int, stride: int, pitch: int, alignments: tuple[int, int]) -> CFunction:
         return CFunction.of("helium/copy", {"length": length, "stride": stride, "pitch": pitch}, writes=(1,))
 
     def adding_function(self, add: Layer) -> CFunction | None:
