@@ -57,6 +57,14 @@ class _WideMedley(Medley):
             self.node("SUB", [a, b], self.tensor(shape), "SubOptions"), b, activation=self.pick(*ACTIVATIONS)
         )
 
+    def repeated(self):
+        x = self.image(self.pick(8, 24))
+        row = self.input(x.shape[self.pick(2, 3) :])
+        return self.add(*self.pick((x, row), (row, x)))
+
+    def ragged(self):
+        return self.conv(self.depthwise(self.image(self.pick(9, 20, 33, 42))), 8, (3, 3))
+
     def bottleneck(self):
         x = self.image(self.pick(8, 16))
         return self.add(self.conv(self.depthwise(self.conv(x, 24, (1, 1))), x.shape[3], (1, 1)), x)
@@ -65,7 +73,7 @@ class _WideMedley(Medley):
 def wide_medley(seed):
     net = _WideMedley(seed, "int8")
     chains = [net.plain, net.grouped, net.picture, net.separable, net.long_rows, net.deep, net.vector, net.mean]
-    chains += [net.arithmetic, net.residual, net.bottleneck, net.padded, net.transposed]
+    chains += [net.arithmetic, net.repeated, net.ragged, net.residual, net.bottleneck, net.padded, net.transposed]
     return net.build(*(chain() for chain in chains), net.pooled("MAX"), net.pooled("AVERAGE"))
 
 
@@ -105,12 +113,13 @@ def rescaling_limits(ranges):
 
 
 def unsigned():
-    """Its weights stay within int8 around their zero point. Its dense layer rounds once, and has ties."""
+    """Its weights stay within int8 around their zero point. Its dense layers round once, and have ties."""
     net = _BinaryNet()
     x = net.depthwise(net.input((1, 4, 5, 8), "uint8"))
     x = net.conv(x, 16, weights=net.rng.integers(-100, 100, (16, 3, 3, 8)), activation="RELU6")
     rows, weights = net.input((40, 2), "uint8"), net.rng.integers(-9, 9, (16, 2))
-    return net.build(x, net.dense(rows, 16, weights=weights, factors=[2**-6], bias=np.arange(16) - 8))
+    dense = (net.dense(rows, 16, weights=weights, factors=[each], bias=np.arange(16) - 8) for each in (2**-6, 0.5))
+    return net.build(x, *dense)
 
 
 def every_sum():

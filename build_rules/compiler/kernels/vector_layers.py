@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import dropwhile
 from typing import NamedTuple
 
 from tvm import tirx
@@ -55,7 +56,7 @@ def vector_spec(
     address for its maxima or its int32 sums, and its rows and columns.
     """
     operator = layer.operator
-    if isinstance(operator, Add | Subtract) and (add := add_function(layer)):
+    if isinstance(operator, Add | Subtract) and _run(layer) and (add := add_function(layer)):
         return KernelSpec(type(operator), _INT8, _INT8, lambda *_: _add(layer, add))
     pooling = _pooling_of(layer) if isinstance(operator, Pool | Reduce) else None
     if pooling and (window := window_function(layer, pooling)):
@@ -86,12 +87,24 @@ def _pooling_of(layer: Layer) -> Pooling | None:
     return Pooling(window, source.shape[1:3], result.shape[1:3], source.shape[3], bounds)
 
 
+def _run(layer: Layer) -> int:
+    """The elements that one call adds. An input may be repeated along the first axes. 0 for any other broadcast."""
+    (result,), (short, long) = layer.outputs, sorted(layer.inputs, key=lambda value: value.elements)
+    if short.elements == result.elements:
+        return result.elements
+    shape = tuple(dropwhile(lambda size: size == 1, short.shape))
+    is_repeated = long.elements == result.elements and shape == result.shape[-len(shape) :]
+    return short.elements if is_repeated and short.elements % 8 == 0 else 0
+
+
 def _add(layer: Layer, function: CFunction) -> Kernel:
-    nest, count = Nest(), layer.outputs[0].elements
-    tensors = [buffer(name, "int8", count) for name in ("a", "b", "y")]
-    nest.call(function, *map(address, tensors), count)
-    name = type(layer.operator).__name__.lower()
-    return Kernel(name, nest.function(tensors), c_functions=(function,), overwrites=(0, 1))
+    nest, run, values = Nest(), _run(layer), (*layer.inputs, *layer.outputs)
+    tensors = [buffer(name, "int8", value.elements) for name, value in zip("aby", values, strict=True)]
+    is_whole = [value.elements == values[-1].elements for value in values]
+    with nest.loop("i", values[-1].elements // run) as i:
+        nest.call(function, *(address(x, i * run * whole) for x, whole in zip(tensors, is_whole, strict=True)), run)
+    name, overwrites = type(layer.operator).__name__.lower(), tuple(at for at in (0, 1) if is_whole[at])
+    return Kernel(name, nest.function(tensors), c_functions=(function,), overwrites=overwrites)
 
 
 def _pool(operator: Pool | Reduce, layer: Layer, pooling: Pooling, function: CFunction) -> Kernel:

@@ -12,7 +12,7 @@ _HALF = Multiplier.of(0.5)  # The factor of the input that has the larger scale.
 def adding_function(layer: Layer) -> CFunction | None:
     (result,), operator = layer.outputs, layer.operator
     assert isinstance(operator, Add | Subtract)
-    if any(value.dtype != "int8" or value.elements != result.elements for value in (*layer.inputs, result)):
+    if any(value.dtype != "int8" for value in (*layer.inputs, result)):
         return None
     common = 2 * max(source.scale for source in layer.inputs)
     terms = tuple((source.zero_point, Multiplier.of(source.scale / common)) for source in layer.inputs)

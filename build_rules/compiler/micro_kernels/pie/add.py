@@ -38,10 +38,10 @@ class _Linear(NamedTuple):
 
 
 def add_function(layer: Layer) -> CFunction | None:
-    """A function of both inputs, the output and their length. None if the layer broadcasts, or has no linear form."""
+    """A function of both inputs, the output and their length. None unless the layer is int8 and has a linear form."""
     operator, values = layer.operator, (*layer.inputs, *layer.outputs)
     assert isinstance(operator, Add | Subtract)
-    if any(value.dtype != "int8" or value.elements != values[-1].elements for value in values):
+    if any(value.dtype != "int8" for value in values):
         return None
     bounds, units = (int(operator.clamp[0]), int(operator.clamp[1])), tuple((x.scale, x.zero_point) for x in values)
     if not (linear := _linear(units, 1 if isinstance(operator, Add) else -1, bounds)):
