@@ -77,6 +77,7 @@ def loaded(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("dotted") / "project")
     for number, source in enumerate(SOURCES):
         project.write(f"models/m{number}.toml", f'source = "{source}"\ndata.calibration = "samples"')
+    project.write("models/sound.toml", 'source = "a.onnx"\naudio.features = "front.onnx"')
     project.write("models/unused.toml", 'source = "a.onnx"\nquantise.int16 = "all"')
     project.write("targets/unused.toml", 'board = "esp32"\nmodels = ["unused"]')
     with contextlib.chdir(project.folder):
