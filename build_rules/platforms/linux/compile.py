@@ -57,7 +57,8 @@ def compile_builtin(*, folder: Path, runtime: Path, objects: Path, platform: Pla
     write_needs(Needs(runtimes=tuple(each.name for each in libraries)), objects)
     shutil.copytree(Libpng(platform.arch).path(), objects / "libpng")
     flags = search("-isystem", (_include_folder(each) for each in libraries if each.headers))
-    flags += search("-iquote", [PICTURE_CODE])
+    # A source may read only what lies in the scratch folder, or belongs to a tool.
+    flags += search("-iquote", [shutil.copytree(PICTURE_CODE, Path("_picture_code"))])
     return compile_own(folder=folder, runtime=runtime, objects=objects, platform=platform, flags=flags)
 
 
