@@ -5,12 +5,13 @@ import ctypes
 import numpy as np
 import pytest
 
+from build_rules.backends.tvm.codegen import generate
 from build_rules.base.errors import EdgeError
 from build_rules.model.samples.dataset import Reader
 from build_rules.model.samples.events import rule_of
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import InputSpec, Sensor, Trigger
-from tests.compiler.host import Compiled, tflite_micro
+from tests.compiler.host import STRICT, Compiled, run_tool, tflite_micro
 from tests.tflite_models import Net
 
 SCALE, ZERO = 0.03125, -7
@@ -136,3 +137,11 @@ def test_an_event_needs_a_mean_above_the_threshold_and_a_pause(tmp_path, dtype):
 def test_a_trigger_that_could_never_work_is_refused(tmp_path, table, words):
     with pytest.raises(EdgeError, match=words):
         compiled(passing(tmp_path, (1, 3)), tmp_path, trigger=table)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["stream", "sensor", "trigger"])
+def test_no_name_of_a_model_clashes_with_the_code_around_it(tmp_path, name):
+    declared = Preprocessing({}, "net.toml", sensor=Sensor((1, 2, 3)), trigger=Trigger(0.5))
+    generate(models={name: passing(tmp_path, (1, 3))}, folder=tmp_path, isa="generic", preprocessing={name: declared})
+    assert run_tool("cc", *STRICT, "-fsyntax-only", f"{name}.c", cwd=tmp_path) == ""
