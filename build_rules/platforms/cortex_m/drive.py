@@ -13,9 +13,10 @@ from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import Say
 from build_rules.project.board import Hardware
 
-PAGE, FAILURE = "MBED.HTM", "FAIL.TXT"
+PAGE, _DETAILS, FAILURE = "MBED.HTM", "DETAILS.TXT", "FAIL.TXT"
 # The page redirects to an address with the board's id: see mbed-os-tools, mbed_os_tools/detect/lstools_base.py.
-_BOARD_ID = re.compile(r"\?(?:code|auth)=(\w{4})")
+# A DAPLink has the id among its details too, and its page may have another name, as on a micro:bit.
+_BOARD_ID = re.compile(r"(?:\?code=|\?auth=|Unique ID: )(\w{4})")
 _FAT = re.compile(r"fat|msdos|drvfs|9p", re.IGNORECASE)  # The last two are how WSL mounts a drive of Windows.
 _PROGRAMMING_SECONDS = 20.0
 _POLL_SECONDS = 0.05
@@ -53,7 +54,7 @@ def mounted() -> list[Path]:
 
 def find(mbed_id: str, drives: list[Path]) -> Path:
     """Return the only drive that belongs to a board with this id."""
-    probes = {drive: match[1] for drive in drives if (match := _BOARD_ID.search(text_of(drive / PAGE)))}
+    probes = {drive: board_id for drive in drives if (board_id := _board_id(drive))}
     ours = [drive for drive, found in probes.items() if found.lower() == mbed_id.lower()]
     if_none = EdgeError(
         f"no drive of a board with the id {mbed_id} is mounted",
@@ -72,10 +73,15 @@ def only(drives: list[Path], if_none: EdgeError) -> Path:
     return drives[0]
 
 
+def _board_id(drive: Path) -> str:
+    match = _BOARD_ID.search(f"{text_of(drive / PAGE)} {text_of(drive / _DETAILS)}")
+    return match[1] if match else ""
+
+
 def _has_remounted(copy: Path) -> bool:
     """Once it has flashed the chip, the probe presents a new drive, without the image and perhaps with FAIL.TXT."""
     deadline = time.monotonic() + _PROGRAMMING_SECONDS
-    while os.path.exists(copy) or not os.path.exists(copy.with_name(PAGE)):
+    while os.path.exists(copy) or not _board_id(copy.parent):
         if time.monotonic() > deadline:
             return False
         time.sleep(_POLL_SECONDS)

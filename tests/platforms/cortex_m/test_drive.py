@@ -53,6 +53,12 @@ def test_only_the_boards_own_drive_is_written_to(mount, write):
     assert not [file for other in others for file in other.glob("*.bin")]
 
 
+def test_a_daplink_is_found_by_its_details(mount):
+    details = "# DAPLink Firmware - see https://mbed.com/daplink\r\nUnique ID: 9900000031634e45\r\nHIC ID: 97969901\r\n"
+    (mount("MICROBIT") / "DETAILS.TXT").write_text(details)
+    assert drive.find("9900", drive.mounted()).name == "MICROBIT"
+
+
 def test_no_drive_and_several_are_explained(mount, write):
     mount("other board", "0710")
     with pytest.raises(EdgeError, match=r"(?s)no drive .* 0777 is mounted.*other board belongs to .* 0710.*udisksctl"):
