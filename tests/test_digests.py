@@ -24,6 +24,7 @@ TARGETS = {
     "esp32-ram": 'board = "esp32"\nmodels = ["integers"]\nprefer = "ram"',
     "esp32c3": 'board = "esp32c3"\nmodels = ["digits", "integers", "conv2d"]',
     "esp32c3-size": 'board = "esp32c3"\nmodels = ["digits"]\nprefer = "size"',
+    "pico": 'board = "pico"\nmodels = ["digits", "integers"]',
     "nucleo": 'board = "nucleo-f446re"\nmodels = ["digits", "integers"]',
     "k210": 'board = "k210"\nmodels = ["kpu"]',
     "tvm": 'board = "rk3399"\nmodels = ["conv2d", "digits"]\nbackend = "tvm"',

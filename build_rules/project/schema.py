@@ -304,7 +304,7 @@ class LinuxTargetFile(CommonTargetFile, frozen=True):
 class TargetFile(CommonTargetFile, frozen=True):
     """For microcontrollers. The values and defaults of the first six are the board's: see
     [ESP32](esp32.md#settings), [ESP32-C3](esp32c3.md#settings), [ESP32-S3](esp32s3.md#settings),
-    [Nucleo](cortex-m.md#settings) and
+    [Nucleo](cortex-m.md#settings), [Pico](pico.md#settings) and
     [K210](k210.md#settings)."""
 
     cpu_mhz: int | None = None
