@@ -200,6 +200,18 @@ def test_detections_equal_the_reference_and_unused_rows_are_zero(options, agains
             assert not mine[0, ~used].any()
 
 
+@pytest.mark.parametrize("most", [3, 12, 50])
+def test_a_uint8_detector_orders_equal_scores_as_litert_does(most, tmp_path):
+    net = Net()
+    offsets, scores = net.input((1, 40, 4), "uint8", 1 / 64, 128), net.input((1, 40, 5), "uint8", 1 / 256, 0)
+    net.detect(offsets, scores, classes=4, most=most, use_regular_nms=True, detections_per_class=5)
+    model, reference = Compiled(path := net.save(tmp_path), tmp_path), open_reference(path)
+    for inputs in model.samples(8):
+        inputs[1] &= 0xE0
+        for ours, theirs in zip(model(*inputs), reference.run(inputs), strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
 @pytest.mark.parametrize(
     ("options", "name"),
     [({}, "tflite-micro"), ({"shapeless": True}, "tflite-micro"), ({"rows_each": 2, "shapeless": True}, "litert")],

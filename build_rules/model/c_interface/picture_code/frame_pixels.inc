@@ -9,7 +9,8 @@ typedef struct {
 
 static inline uint8_t frame_clamp(int32_t value, int fraction_bits)
 {
-    return value < 0 ? 0 : value >> fraction_bits > 255 ? 255 : (uint8_t)(value >> fraction_bits);
+    const uint32_t whole = (uint32_t)value >> fraction_bits;
+    return whole <= 255 ? (uint8_t)whole : value < 0 ? 0 : 255;
 }
 
 /* The products equal v * 255 / 31 and v * 255 / 63, which is how Pillow reads a picture of 16-bit pixels. */
@@ -24,21 +25,36 @@ static void frame_from_rgb565(const uint8_t *high, const uint8_t *low, size_t st
     }
 }
 
-/* BT.601 with 20 fraction bits. Two pixels share a U and a V. With Y from 16, it equals OpenCV's COLOR_YUV2RGB_YUYV. */
+/* BT.601 with 20 fraction bits. With Y from 16, it equals OpenCV's COLOR_YUV2RGB_YUYV. */
+typedef struct {
+    int32_t black, gain, v_red, v_green, u_green, u_blue;
+} frame_yuv;
+
+/* Two pixels of a row share a U and a V. `x_step` is 1 along a row, and 0 down a column. */
 static void frame_from_yuv422(const uint8_t *from, size_t step, int x, int x_step, bool is_full, uint8_t *rgb, int count)
 {
-    const int32_t black = is_full ? 0 : 16, gain = is_full ? 1048576 : 1220542;
-    const int32_t v_red = is_full ? 1470104 : 1673527, u_blue = is_full ? 1858077 : 2116026;
-    const int32_t v_green = is_full ? 748826 : 852492, u_green = is_full ? 360853 : 409993;
+    static const frame_yuv ranges[] = {
+        {16, 1220542, 1673527, 852492, 409993, 2116026},
+        {0, 1048576, 1470104, 748826, 360853, 1858077},
+    };
+    const frame_yuv range = ranges[is_full];
+    const uint8_t *const end = rgb + 3 * count;
 
-    for (size_t at = 0; count > 0; --count, rgb += 3, at += step, x += x_step) {
-        const uint8_t *pair = from + at - 2 * (x & 1);
-        const int32_t y = (from[at] > black ? from[at] - black : 0) * gain + (1 << 19);
-        const int32_t u = pair[1] - 128, v = pair[3] - 128;
+    for (bool is_second = x & 1;; is_second = is_second && !x_step) {
+        const int32_t u = from[is_second ? -1 : 1] - 128, v = from[is_second ? 1 : 3] - 128, half = 1 << 19;
+        const int32_t red = half + range.v_red * v, blue = half + range.u_blue * u;
+        const int32_t green = half - range.v_green * v - range.u_green * u;
 
-        rgb[0] = frame_clamp(y + v_red * v, 20);
-        rgb[1] = frame_clamp(y - v_green * v - u_green * u, 20);
-        rgb[2] = frame_clamp(y + u_blue * u, 20);
+        for (int left = is_second ? 1 : 1 + x_step; left > 0; --left, from += step) {
+            const int32_t y = *from > range.black ? (*from - range.black) * range.gain : 0;
+
+            rgb[0] = frame_clamp(y + red, 20);
+            rgb[1] = frame_clamp(y + green, 20);
+            rgb[2] = frame_clamp(y + blue, 20);
+            if ((rgb += 3) == end) {
+                return;
+            }
+        }
     }
 }
 

@@ -34,6 +34,9 @@ def detection(d, x):
     options = {"nms_score_threshold": float(np.quantile(d.reals(scores), 0.6)), "use_regular_nms": regular}
     if d.dtype != "uint8":  # LiteRT dequantises that itself.
         offsets, scores = d.net.dequantize(offsets), d.net.dequantize(scores)
+    elif any(scores.zero_points):
+        # It does so in vectors of 8, and rounds the rest differently, so equal bytes would be unequal scores.
+        scores = d.net.dequantize(scores)
     classes = columns - (columns > 1 and d.chance(0.5))
     outputs = d.net.detect(offsets, scores, classes=classes, most=most, detections_per_class=d.number(1, 4), **options)
     d.evaluate()
