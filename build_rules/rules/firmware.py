@@ -61,8 +61,8 @@ def firmware_steps(target: Target) -> Iterator[Node]:
     if target.needs_harness:
         harness = _link(target, f"_firmware:{name}:harness", target.output("harness"), "builtin", heap=0)
         if _ram_for_weights(target):
-            inputs = {**harness.inputs, "shipped": target.output("firmware.elf")}
-            harness = replace(harness, inputs=inputs, optional="shipped")
+            shipped = {"shipped": target.output("firmware.elf")}
+            harness = replace(harness, inputs={**harness.inputs, **shipped}, optional="shipped")
         yield harness
 
 

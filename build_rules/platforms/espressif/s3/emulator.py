@@ -97,8 +97,8 @@ class Esp32S3(XtensaChip):
             self.rom.flash.command_written()
         elif address != symbols["rom_call"]:
             return self._serve_console(address)
-        elif (pc := self.rom.call()) is not None:
-            return self._crash("a call of a ROM routine that has no model", pc)
+        elif (routine := self.rom.call()) is not None:
+            return self._crash("a call of a ROM routine that has no model", routine)
         return b""
 
     def _serve_console(self, address: int) -> bytes:
