@@ -102,7 +102,8 @@ def test_a_board_is_a_folder_of_data_in_the_project(project):
         (TARGET + 'heap = "50K"', ':3: "heap" belongs under [memory]'),
         (
             TARGET + "[memory]\ncpu_mhz = 240",
-            ':4: unknown key "cpu_mhz"; choose from arena, arena_section, budget, heap, max_arena, stack\n  fix: a',
+            ':4: unknown key "cpu_mhz"; choose from arena, arena_section, budget, heap, max_arena, psram_mode,'
+            " stack\n  fix: a",
         ),
         (TARGET + '[memory]\n# more\nheep = "50K"', ':5: unknown key "heep"; did you mean "heap"?'),
         (TARGET + 'memory.heap = "lots"', ':3: heap = "lots" is not a size'),
