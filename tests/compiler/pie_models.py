@@ -36,6 +36,10 @@ class _WideMedley(Medley):
         x = self.input((1, self.pick(1, 2), self.number(130, 150), 16))
         return self.conv(self.depthwise(x, 1, (2, 3), **self.filters()), 8, (2, 3), **self.sliding())
 
+    def long_filter(self):
+        """Its loops are longer than a conditional branch can reach."""
+        return self.depthwise(self.input((1, 2, 302, 8)), 1, (1, 300), padding="VALID")
+
     def deep(self):
         x = self.input((1, 2, 2, self.pick(288, 300, 400)))
         return self.conv(x, self.pick(8, 40), self.pick((1, 1), (2, 3)), **self.filters())
@@ -74,6 +78,7 @@ def wide_medley(seed):
     net = _WideMedley(seed, "int8")
     chains = [net.plain, net.grouped, net.picture, net.separable, net.long_rows, net.deep, net.vector, net.mean]
     chains += [net.arithmetic, net.repeated, net.ragged, net.residual, net.bottleneck, net.padded, net.transposed]
+    chains += [net.long_filter] * (seed == 0)
     return net.build(*(chain() for chain in chains), net.pooled("MAX"), net.pooled("AVERAGE"))
 
 
@@ -87,7 +92,7 @@ class _BinaryNet(Net):
 # Each gives the layers of `rescaling_limits` their exponents, and a bound on their weights.
 VECTOR_FACTORS = (
     ((-6, -7, -8, -9, -10, -11, -12, -8.3), 128),  # One tier, in which ties are common.
-    ((-7.000001, -9.00001, -8.5), 128),  # Mantissas whose signed high half does not fit an int16.
+    ((-7.000001, -10.00001, -8.5), 128),  # Mantissas whose signed high half does not fit an int16.
     ((-2.5, -3, -9.2, -10.5, -16.1, -17.4, -23.3, -24), 128),  # Four tiers.
     ((-1.5, -2, -8, -7.7), 3),  # The smallest shift, and a lift by one bit.
     ((-1, -0.5, 0, 1.3, -2, -4.4), 2),  # Factors that TFLite Micro rounds only once.
@@ -102,7 +107,7 @@ def rescaling_limits(ranges):
         factors = 2.0 ** np.resize(exponents, 16)
         # With a tiny factor, only a sum near the middle between two outputs can move the output.
         bias = np.where(factors < 2**-16, net.rng.choice([-0.5, 0.5], 16) / factors, net.rng.integers(-most, most, 16))
-        activation = "RELU6" if at == 1 else "NONE"
+        activation = "RELU6" if at == 3 else "NONE"
         for layer, shape, sizes in (
             (net.conv, (16, 1, 1, 16), (16, (1, 1))),
             (net.depthwise, (1, 1, 2, 16), (1, (1, 2))),

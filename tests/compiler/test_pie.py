@@ -66,7 +66,6 @@ CORE_LINES = {
     "_movi a6, -1234": "movi a6, -1234",
     "mov.n a11, a4": "mov.n a11, a4",
     "add.n a13, a6, a3": "add.n a13, a6, a3",
-    "_nop": "nop",
     "nop.n": "nop.n",
     "_beqz a7, . + 6": "beqz a7, 2",
     "_bnez a10, . - 17": "bnez a10, -21",
@@ -101,8 +100,8 @@ def test_each_vector_instruction_has_the_vendors_bytes(tmp_path):
 
 def test_each_core_instruction_has_the_assemblers_bytes(tmp_path):
     assert {line.split()[0] for line in CORE_LINES.values()} == set(CORE) - {"loop"}
-    theirs = assembled("\n".join([*CORE_LINES, "_nop", "_nop"]), tmp_path)
-    assert spelled([*CORE_LINES.values(), "nop", "nop"], tmp_path) == theirs
+    theirs = assembled("\n".join(CORE_LINES), tmp_path)
+    assert spelled(CORE_LINES.values(), tmp_path) == theirs
 
 
 class PlannedCase(Case):
@@ -180,9 +179,10 @@ def test_only_layers_beyond_the_limits_get_scalar_kernels(built):
 
 
 @slow
-def test_those_cases_use_every_vector_instruction(built):
-    used = {word for name in MODELS for word in re.findall(r"^ +(EE_\w+)", source_of(name, built).read_text(), re.M)}
-    assert used == {name.upper().replace(".", "_") for name in INSTRUCTIONS}
+def test_those_cases_use_every_instruction(built):
+    text = "".join(source_of(name, built).read_text() for name in MODELS)
+    used = set(re.findall(r"^ +(?:OP_|(?=EE_))(\w+)", text, re.M))
+    assert used == {name.upper().replace(".", "_") for name in (*CORE, *INSTRUCTIONS)}
 
 
 @slow

@@ -20,7 +20,6 @@ CORE = {
     "movi": Instruction(0x00A002, (_TO, Field("i", (*_LAST_BYTE, 8, 9, 10, 11)))),
     "mov.n": Instruction(0x000D, (_TO, _FROM)),
     "add.n": Instruction(0x000A, (Field("d", (12, 13, 14, 15)), _FROM, _TO)),
-    "nop": Instruction(0x0020F0),
     "nop.n": Instruction(0xF03D),
     "loop": Instruction(0x008076, (_FROM, Field("n", _LAST_BYTE))),
     "beqz": Instruction(0x000016, _BRANCH),
@@ -122,9 +121,9 @@ def _assembled(items: list[_Line | _Loop], start: int) -> list[_Line]:
 def _assembled_loop(loop: _Loop, start: int) -> list[_Line]:
     counter, body = loop.counter, [line._replace(depth=line.depth + 1) for line in _assembled(loop.body, start)]
     if _is_straight(loop.body) and _size(body) <= _MOST_IN_A_LOOP:
-        # The first instruction of a zero-overhead loop must lie within one word. The ISA counts it as at least 3 bytes.
-        paddings = ([_Line(name) for name in names] for names in ((), ("nop.n",), ("nop",), ("nop.n", "nop")))
-        padding = next(x for x in paddings if (start + _size(x) + 3) % 4 + max(_size(body[:1]), 3) <= 4)
+        # The first instruction of a zero-overhead loop must lie within one word.
+        assert _size(body[:1]) <= 3
+        padding = [_Line("nop.n")] * ((start + 3) % 4 > 1)
         return [*padding, _Line("loop", (counter, _size(body) - 1)), *body]
     body.append(_Line("addi", (counter, counter, -1), 1))
     if (back := -_size(body) - 4) in CORE["bnez"].fields[1].values:

@@ -24,7 +24,7 @@ LOW, HIGH, UNUSED, SIGN = 0, 1, 4, 7
 FOR_CONSTANTS = (2, 3, 6)
 _FOR_TIERS = (LOW, HIGH, UNUSED, 5)
 _TIER_BITS = 7
-_MOST_LIFT = 7  # A depthwise layer lifts its weights, which must fit an int16.
+_MOST_LIFT = 6  # A depthwise layer lifts its weights, and 512 of their products must stay below 2^30.
 
 
 @dataclass(frozen=True)
