@@ -2,6 +2,7 @@
 
 import functools
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,15 @@ import pytest
 
 from build_rules.compiler.micro_kernels import helium
 from build_rules.compiler.micro_kernels.helium.listing import VectorListing
-from tests.compiler.host import Compiled, draw_samples, run_tool, tflite_micro
+from build_rules.deliver.export.library import export
+from build_rules.project.targets import load_board
+from build_rules.tools import zig
+from tests.compiler.host import STRICT, Compiled, draw_samples, run_tool, tflite_micro
 from tests.compiler.medleys import any_schedules, centred_uint8, helium_extremes
 from tests.compiler.random_graphs.draft import RUNS
 from tests.compiler.random_graphs.machines import Generated, machines
 from tests.compiler.test_chips import EXTREMES, Case
-from tests.compiler.test_cortex_m import Core, compile_for
+from tests.compiler.test_cortex_m import GCC, Core, compile_for
 from tests.firmware.workshop import shared_workshop
 
 BOARD, ISA = "corstone-300", "cortex-m55"
@@ -53,14 +57,28 @@ def test_the_board_equals_the_reference(paths, tmp_path, tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("prefer", "flags"), [("speed", "-O2"), ("size", "-O0 -ffixed-r9")])
-def test_gcc_builds_the_vector_instructions(prefer, flags, paths, tmp_path, tmp_path_factory):
-    case = paths(prefer)
-    flags += f" -mfloat-abi=hard -fno-short-enums -D{case.name.upper()}_ARENA_PLACE=__attribute__((weak))"
-    compile_for(ISA, "gcc", flags, case, tmp_path)
-    assert "vmlav" in run_tool("arm-none-eabi-objdump", "-m", "armv8.1-m.main", "-d", "net.o", cwd=tmp_path)
-    (objects := case.path.with_name(BOARD)).mkdir()
-    (tmp_path / "net.o").rename(objects / "net.o")
+@pytest.mark.parametrize(
+    ("prefer", "compiler"),
+    [("speed", "gcc -O2 -fno-short-enums"), ("size", "gcc -O0 -fno-short-enums -ffixed-r9"), ("size", "clang -Os")],
+)
+def test_an_export_runs_the_vector_instructions(prefer, compiler, paths, tmp_path, tmp_path_factory):
+    case, board, objects = paths(prefer), load_board(BOARD), tmp_path / BOARD
+    objects.mkdir()
+    inputs = {"codegen": case.path.parent, "selftests": {case.name: case.path.with_name("selftest")}}
+    settings = {"chip": board.chip.name, "model_flags": board.model_flags, "arena_section": None}
+    assert not export(**inputs, **settings, folder=tmp_path / "export", name="net_model", shown_as="").warnings
+    name, *flags = compiler.split()
+    flags += ["-mcpu=cortex-m55", "-mfloat-abi=hard", "-ffreestanding", *STRICT, f"-I{tmp_path}/export/include"]
+    flags += [f"-D{case.name.upper()}_ARENA_PLACE=__attribute__((weak))", "-o", objects / "net.o"]
+    flags += ["-c", tmp_path / f"export/src/{case.name}.c"]
+    if name == "gcc":
+        run_tool(*GCC, *flags, cwd=tmp_path)
+    else:
+        headers = run_tool(*GCC, "-print-file-name=include", cwd=tmp_path).strip()
+        assert zig.run(["clang", "--target=arm-none-eabi", "-isystem", headers, *flags]) == (0, "")
+    assert "vmlav" in run_tool("arm-none-eabi-objdump", "-m", "armv8.1-m.main", "-d", "net.o", cwd=objects)
+
+    shutil.copy(case.path.with_name(f"{case.name}.h"), tmp_path)
     samples, weights = draw_samples(case.code, RUNS), case.path.with_name(f"{case.name}_weights.bin").read_bytes()
     model = Generated(case.name, objects.parent, case.code, weights, b"".join(x.tobytes() for s in samples for x in s))
     printed = machines()[BOARD].run([model], tmp_path, tmp_path_factory.getbasetemp())
