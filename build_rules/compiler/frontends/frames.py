@@ -55,10 +55,15 @@ def recognise(steps: Sequence[Step], shape: Shape, length: int) -> tuple[Frames,
         samples = math.prod(steps[-count].shape)
         # The samples are numbered from 1, so that 0 marks padding.
         numbers, factors = (x.reshape(steps[-count].shape) for x in (np.arange(1.0, samples + 1), np.ones(samples)))
-        for step in steps[-count:]:
-            numbers, factors = np.broadcast_arrays(step.move(numbers), step.move(factors) * step.factors)
+        try:
+            for step in steps[-count:]:
+                numbers, factors = np.broadcast_arrays(step.move(numbers), step.move(factors) * step.factors)
+        except (LookupError, RuntimeError, TypeError, ValueError):  # A malformed node is refused later, by name.
+            continue
+        if numbers.shape != shape:
+            continue
         indices, factors = (x.reshape(-1, shape[-1])[:, :length] for x in (numbers.astype(int) - 1, factors))
-        if numbers.size == math.prod(shape) and (frames := _frames(indices, factors, samples, length)):
+        if frames := _frames(indices, factors, samples, length):
             return frames, count
     return Frames.of_rows(shape, length), 0
 

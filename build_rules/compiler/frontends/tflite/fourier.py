@@ -93,6 +93,8 @@ def _step(node: Node, source: Tensor) -> Step | None:
 
 
 def _padded(node: Node, amounts: Array, x: Array) -> Array:
+    if tuple(x.shape + amounts.sum(axis=1)) != node.outputs[0].shape:
+        raise ValueError
     if node.operator != "MIRROR_PAD":
         return np.pad(x, amounts)
     return np.pad(x, amounts, "symmetric") if node.options.get("Mode") else np.pad(x, amounts, "reflect")

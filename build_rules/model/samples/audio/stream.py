@@ -73,7 +73,7 @@ class AudioStream(Stream):
 
     def tolerance(self, windows: Array) -> float:
         """The firmware's logarithm and sums of floats round differently."""
-        gain = float(np.abs(self.scaling.gain).max()) / 2 ** (32 * self.scaling.is_fixed_point)
+        gain = float(np.abs(self.scaling.gain).max()) / (1 << 32 * self.scaling.is_fixed_point)
         if self.front.error:
             return self.front.error * gain + (self.tensor.dtype != "float32")
         if self.front.unit:
