@@ -15,6 +15,7 @@ from tests.compiler.onnx_models import node, normal, save_onnx
 from tests.compiler.processing.test_sensor import compiled, passing
 from tests.compiler.processing.test_sound import assert_any_pieces_agree, fed
 from tests.corpus import corpus
+from tests.projects import Project
 from tests.tflite_models import Net
 
 SPEECH = "tflite-micro/micro_speech"
@@ -52,6 +53,19 @@ def test_micro_speech_hears_yes_and_no_through_its_own_front_end(tmp_path):
         np.testing.assert_array_equal(scores, tflite_micro(classifier)(rows)[0][0])
         assert scores.argmax() == heard
     assert "float" not in model.source
+
+
+@pytest.mark.slow
+def test_verify_judges_it_as_a_front_end_and_as_a_model(tmp_path):
+    project, front = Project(tmp_path / "project"), corpus(f"{SPEECH}/audio_preprocessor_int8.tflite")
+    source = f"source = '{corpus(f'{SPEECH}/micro_speech_quantized.tflite')}'"
+    project.write("models/speech.toml", f"{source}\n[audio]\nfeatures = '{front}'\nstep_ms = 20")
+    project.write("models/front.toml", f"source = '{front}'")
+    project.add_target("t", ["speech", "front"], 'precision = "int8"')
+    output = project.doit("verify:t")
+    assert "the model is not quantised, since only TFLite Micro runs its Signal operators" in output
+    assert "the features are bit for bit the host's" in output
+    assert "front: equals tflite-micro bit for bit" in output
 
 
 @pytest.mark.slow
