@@ -53,9 +53,9 @@ def choose(given: str | None, say: Say, twin_port: int | None = None, vendor: in
         return named
     found = usb.serial_ports()
     likely = [port for port in found if port.vid in ({vendor} if vendor else _BRIDGE_VENDORS)]
-    is_one_bridge = len(likely) in (2, 4) and len({(port.pid, port.serial_number) for port in likely}) == 1
-    if twin_port is not None and is_one_bridge and twin_port < len(likely):
-        likely = [likely[twin_port]]
+    if twin_port is not None and len(likely) in (2, 4) and twin_port < len(likely):
+        is_one_bridge = len({(port.pid, port.serial_number) for port in likely}) == 1
+        likely = [likely[twin_port]] if is_one_bridge else likely
     if len(likely) == 1:
         say(f"using {likely[0].device} ({likely[0].description})")
         return likely[0].device

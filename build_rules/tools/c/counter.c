@@ -84,8 +84,8 @@ EXPORTED void armv6m_block(void *engine, uint64_t address, uint32_t bytes, struc
     count_block(engine, address, bytes, counter, true);
 }
 
-EXPORTED void armv6m_load(void *engine, int access, uint64_t address, int size, int64_t value, struct counter *counter) {
-    meter_load(counter->meter, (uint32_t)address);
+EXPORTED void armv6m_load(void *engine, int access, uint64_t at, int size, int64_t value, struct counter *counter) {
+    meter_load(counter->meter, (uint32_t)at);
 }
 
 EXPORTED void riscv_load(void *engine, int access, uint64_t address, int size, int64_t value, struct counter *counter) {

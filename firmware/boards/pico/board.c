@@ -33,8 +33,8 @@ void edge_rp2040_enter_bootloader(void) {
     MPU_CTRL = 0;
     synchronise();
     uintptr_t (*look_up)(uintptr_t table, uint32_t code) = (void *)rom_pointer(ROM_LOOKUP);
-    void (*reset_usb_boot)(uint32_t leds, uint32_t off) = (void *)look_up(rom_pointer(ROM_FUNCTIONS), ROM_RESET_USB_BOOT);
+    const uintptr_t reset_usb_boot = look_up(rom_pointer(ROM_FUNCTIONS), ROM_RESET_USB_BOOT);
 
-    reset_usb_boot(0, 0);
+    ((void (*)(uint32_t leds, uint32_t interfaces_off))reset_usb_boot)(0, 0);
     __builtin_unreachable();
 }

@@ -1,4 +1,4 @@
-/* The clocks, and the count of cycles. The steps are those of the Pico SDK's runtime_init_clocks.c, xosc.c and pll.c. */
+/* The clocks, and the count of cycles. The steps are from the Pico SDK's runtime_init_clocks.c, xosc.c and pll.c. */
 #include "rp2040.h"
 
 #define CRYSTAL_START_MS 6

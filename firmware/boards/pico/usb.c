@@ -1,5 +1,5 @@
 /* A full-speed USB device with one serial port. The controller is driven as in TinyUSB's dcd_rp2040.c, but without its
- * workarounds for the errata RP2040-E5 and E15. Requests and descriptors are those of USB 2.0, chapter 9, and CDC 1.2. */
+ * workarounds for the errata RP2040-E5 and E15. Requests and descriptors are from USB 2.0, chapter 9, and CDC 1.2. */
 #include "usb.h"
 
 #define TO_HOST 0x80
@@ -50,7 +50,8 @@ bool edge_usb_is_busy(enum pipe pipe) {
 }
 
 void edge_usb_submit(enum pipe pipe, size_t size) {
-    const uint32_t control = size | (pipe % 2 ? 0 : USB_BUF_CTRL_FULL) | (at_data1 & BIT(pipe) ? USB_BUF_CTRL_DATA1_PID : 0);
+    const uint32_t toggle = at_data1 & BIT(pipe) ? USB_BUF_CTRL_DATA1_PID : 0;
+    const uint32_t control = size | toggle | (pipe % 2 ? 0 : USB_BUF_CTRL_FULL);
 
     at_data1 ^= BIT(pipe);
     busy |= BIT(pipe);
