@@ -70,7 +70,8 @@ class BoxCheck:
             "decoding_instructions": cost.instructions,
             "scenes": self._scenes(ours, sources),
         }
-        return Findings(row, [_describe(counts), f"decoding takes at most {served.cost(cost)}"], warnings, faults, cost)
+        lines = [_describe(counts), *[f"decoding takes at most {served.cost(cost)}"] * served.is_timed(cost)]
+        return Findings(row, lines, warnings, faults, cost)
 
     def _misdecoded(self, hosts: Sequence[Array]) -> list[str]:
         lines = []
@@ -109,7 +110,7 @@ class BoxCheck:
 
 def _describe(counts: BoxCounts) -> str:
     if counts.share_kept is None:
-        return f"the source finds no box, and the firmware {counts.added}"
+        return f"the source finds no box, and the firmware adds {counts.added}"
     return (
         f"keeps {counts.kept} of the source's {counts.source} boxes ({counts.share_kept:.1%}), and adds {counts.added}"
     )

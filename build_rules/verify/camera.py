@@ -29,6 +29,5 @@ def judge(tested: ModelUnderTest, model_cost: Inference) -> Findings:
         what = f"{code.name} makes another input of {frame} than the host does, in {len(wrong):,} elements"
         details = [f"element {wrong[0]} is {ours.flat[wrong[0]]!s}, not {theirs.flat[wrong[0]]!s}"]
         return Findings(row, faults=[EdgeError(what, details=details, fix=served.REPORT_THE_FAULT)], cost=cost)
-    return Findings(
-        row, [f"set_frame equals the host bit for bit on {frame}, and takes {served.cost(cost)}"], cost=cost
-    )
+    time = f", and takes {served.cost(cost)}" * served.is_timed(cost)
+    return Findings(row, [f"set_frame equals the host bit for bit on {frame}{time}"], cost=cost)

@@ -90,6 +90,10 @@ def as_arrays(contents: Sequence[bytes], tensors: Sequence[Tensor]) -> list[Arra
     return [np.frombuffer(raw, each.dtype).reshape(each.shape) for raw, each in zip(contents, tensors, strict=True)]
 
 
+def is_timed(inference: Inference) -> bool:
+    return inference.instructions is not None or inference.microseconds is not None
+
+
 def cost(inference: Inference) -> str:
     if inference.instructions is not None:
         left_out = f", which leave out {inference.uncounted}" if inference.uncounted else ""

@@ -11,6 +11,7 @@ from build_rules.model.convert.interpreters import invoke_litert
 from build_rules.model.convert.reference import open_reference
 from build_rules.project.model import Preprocessing
 from tests.compiler.test_mixed_tflite import mixed_network
+from tests.compiler.test_more_operators import detector as ssd
 from tests.compiler.test_onnx_int16 import detector, wide
 from tests.corpus import corpus
 from tests.interpreted import add_target, running
@@ -19,7 +20,7 @@ from tests.projects import Project
 from tests.tflite_models import Net
 
 STREAMING = {"wake": "micro-wake-word/okay_nabu.tflite", "fused": "tflite-micro/mnist_lstm/trained_lstm.tflite"}
-MODELS = [*STREAMING, "ports", "where", "mixed"]
+MODELS = [*STREAMING, "ports", "where", "mixed", "ssd"]
 ONNX = """
 <ir_version: 8, opset_import: ["": 17]> m (float[2, 3] x, int64[3] k) => (float[2, 3] y, float top, bool[2, 3] big) {
     factor = Cast<to = 1>(k)
@@ -89,6 +90,7 @@ def project(tmp_path_factory):
     model.graph.input[0].name = model.graph.node[1].input[0] = model.graph.node[3].input[1] = 'x"??/\n图' * 30
     project.write("models/m.onnx", model.SerializeToString())
     project.write("models/mixed.tflite", mixed_network()[0].build())
+    project.write("models/ssd.tflite", ssd(tmp_path_factory.mktemp("ssd"), most=30).read_bytes())
     add_target(project, "litert", MODELS)
     qdq, outputs = rounding_cases()
     project.write("models/fused8.onnx", qdq.save(tmp_path_factory.mktemp("qdq"), *outputs).read_bytes())
@@ -121,6 +123,16 @@ def test_litert_runs_layers_of_both_widths(project):
     inputs = [dice.integers(-128, 128, (1, 7, 6, 6), dtype) for dtype in (np.int8, np.int16)]
     with running(project, "litert", MODELS) as run:
         np.testing.assert_allclose(run("mixed", *inputs)[0], reference.run(inputs)[0], atol=reference.slack[0])
+
+
+@pytest.mark.slow
+def test_the_rows_that_an_ssd_leaves_unwritten_are_zero(project):
+    offsets, reference = np.zeros((1, 40, 4), np.int8), open_reference(project / "models/ssd.tflite", interpreted=True)
+    with running(project, "litert", MODELS) as run:
+        for score in (127, -128):
+            inputs = [offsets, np.full((1, 40, 4), score, np.int8)]
+            for outputs in (run("ssd", *inputs), reference.run(inputs)):
+                assert outputs[0].any() == outputs[2].any() == (score > 0)
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from build_rules.model.c_interface.model_files import write_model
 from build_rules.model.convert.frameworks.network import Port, probes
 from build_rules.model.convert.interpreters import Reference
 from build_rules.model.convert.reference import read_signature
+from build_rules.model.convert.tflite_detection import Rows
 from build_rules.platforms.linux.literal import whole_string
 from build_rules.project.model import Preprocessing
 
@@ -70,6 +71,7 @@ def write_interface(
     variable_flags: Sequence[int] = (),
     builtin_kernels: bool = False,
     stateful: bool = False,
+    partly_written: Sequence[Rows] = (),
 ) -> str:
     """Write the C for the model in `file`, and return a summary. edge_interpreter.h explains the TFLite arguments."""
     folder, tensors = file.parents[1], [*inputs, *outputs]
@@ -89,6 +91,7 @@ def write_interface(
             "variable_flags": variable_flags,
             "builtin_kernels": builtin_kernels,
             "stateful": stateful,
+            "partly_written": partly_written,
         },
         filters={"whole_string": whole_string},
         weights=b"",

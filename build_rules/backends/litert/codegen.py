@@ -14,6 +14,7 @@ from build_rules.model.convert import flex, tflite_file
 from build_rules.model.convert.parity import load_probes, require_parity
 from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.tflite_complex import with_ffts_for_litert
+from build_rules.model.convert.tflite_detection import partly_written
 from build_rules.model.convert.tflite_edit import builtin_of, edit_tflite
 from build_rules.platforms.linux.needs import Needs, write_needs
 from build_rules.project.model import Preprocessing
@@ -48,6 +49,7 @@ def generate(
         file = copy_into_bundle(model, folder, name, ".tflite")
         file.write_bytes(with_ffts_for_litert(file.read_bytes()))
         with edit_tflite(file) as tree:
+            rows = partly_written(tree)
             indices, builtin_kernels = pin_ports(tree, outputs), _has_uint8_filters(tree)
             if operators:
                 flex.suit_interpreter(tree)
@@ -63,6 +65,7 @@ def generate(
             variable_flags=tflite_file.variable_flags(file),
             builtin_kernels=builtin_kernels,
             stateful=tflite_file.has_state(model),
+            partly_written=rows,
         )
         lines.append(f"{name}: {signature.precision}, {about}" + f" for {', '.join(operators)}" * bool(operators))
         if operators and name in probes:  # No interpreter could check the conversion when it was made.

@@ -16,7 +16,7 @@ PICTURE_CODE = Path(__file__).with_name("picture_code")
 
 def declared_pictures(feeds: Sequence[Feed], declared: Preprocessing) -> dict[int, Picture]:
     """Return the inputs that are pictures, by index. A shape does not tell, since a spectrogram has the same."""
-    found = {}
+    found: dict[int, Picture] = {}
     for index, feed in enumerate(feeds):
         spec = feed.spec
         has_keys = spec.layout or spec.color or spec.range or (spec.mean, spec.std, spec.resize) != (0, 1, "stretch")

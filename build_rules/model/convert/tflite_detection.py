@@ -1,7 +1,7 @@
 """Makes the interpreters' TFLite_Detection_PostProcess fit to compare with."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -37,19 +37,35 @@ def with_detection_shapes(content: bytes) -> bytes:
     return pack(model) if detectors else content
 
 
-def with_zeros_in_unused_rows(model: schema.ModelT, run: Run) -> Run:
-    """Both interpreters leave there whatever their arena held. This needs the count to be an output of the model."""
+class Rows(NamedTuple):
+    """An output of the model whose rows the operator fills only as far as it has detections."""
+
+    output: int
+    found: int  # The output that has the number of detections.
+    each: int  # The rows of one detection.
+    classes: int  # How many of those are written.
+
+
+def partly_written(model: schema.ModelT) -> list[Rows]:
+    """This needs the count to be an output of the model."""
     positions = {index: at for at, index in enumerate(indices(model.subgraphs[0].outputs))}
-    detectors = [(outputs, options) for outputs, options in _detectors(model) if outputs[-1] in positions]
+    found = []
+    for (*tables, count), options in _detectors(model):
+        each = 1 if options.get("use_regular_nms") else options["max_classes_per_detection"]
+        for table in filter(positions.__contains__, tables if count in positions else ()):
+            found.append(Rows(positions[table], positions[count], each, options["num_classes"]))
+    return found
+
+
+def with_zeros_in_unused_rows(model: schema.ModelT, run: Run) -> Run:
+    """Both interpreters leave there whatever their arena held."""
+    tables = partly_written(model)
 
     def cleared(inputs: Sequence[Array]) -> list[Array]:
         results = list(map(np.array, run(inputs)))
-        for (*tables, count), options in detectors:
-            each = options["max_classes_per_detection"]
-            row, found = np.arange(options["max_detections"] * each), results[positions[count]].item()
-            unused = (row >= found * each) | (row % each >= options["num_classes"])
-            for table in filter(positions.__contains__, tables):
-                results[positions[table]][0, row >= found if options.get("use_regular_nms") else unused] = 0
+        for output, count, each, classes in tables:
+            row = np.arange(results[output].shape[1])
+            results[output][0, (row >= results[count].item() * each) | (row % each >= classes)] = 0
         return results
 
-    return cleared if detectors else run
+    return cleared if tables else run

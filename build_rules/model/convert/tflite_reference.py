@@ -50,10 +50,11 @@ def tflite_reference(model: Path, signature: Signature, *, interpreted: bool) ->
             return flex_reference(model, operators, slack)
         content = plain  # As the compiler reads it. TensorFlow itself is installed only for `flex = true`.
     stateful = has_state(model)
+    unpacked = unpack(content)
     if interpreted:  # With LiteRT's default kernels, as on the board.
         start = partial(interpreters.start_litert, content, num_threads=1)
-        return _running("litert", start, invoke_litert, slack, stateful)
-    unpacked = unpack(content)
+        litert = _running("litert", start, invoke_litert, slack, stateful)
+        return replace(litert, run=with_zeros_in_unused_rows(unpacked, litert.run))
     if (needs_micro := bool(signal_operators(signature))) or _suits_tflite_micro(signature, unpacked):
         # The error says that TFLite Micro lacks one of the model's operators, or its dtype.
         with contextlib.suppress(*([] if needs_micro else [RuntimeError])):

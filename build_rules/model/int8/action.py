@@ -72,7 +72,7 @@ def to_int8(
         warnings = calibration_warnings(original, samples, preprocessing)
         checked = Trial(original, samples, _some(original, range(len(samples)), _MOST_CHECKED), "calibration")
         tested = None
-        detector = detect and open_detector(detect, original.reader.feeds, original.outputs, preprocessing.file)
+        detector = open_detector(detect, original.reader.feeds, original.outputs, toml) if detect else None
         if test or goals != _NO_GATES:
             try:
                 tested = _as_verify_tests(original, test, calibration, detector, stack, in_full=goals != _NO_GATES)
