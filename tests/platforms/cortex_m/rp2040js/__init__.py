@@ -21,7 +21,8 @@ class Pico:
     def __init__(self, process):
         self._process = process
         self._heard = {kind: queue.Queue() for kind in ("data", "answer", "clocks", "end")}
-        threading.Thread(target=self._listen, daemon=True).start()
+        self.listener = threading.Thread(target=self._listen, daemon=True)
+        self.listener.start()
 
     def _listen(self):
         for line in self._process.stdout:
@@ -72,7 +73,9 @@ def in_rp2040js(uf2, tmp_path_factory):
     environment = os.environ | {"NODE_PATH": str(_installed(tmp_path_factory.getbasetemp()))}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(["node", HERE / "pico.cjs", uf2], env=environment, **pipes) as process:
+        pico = Pico(process)
         try:
-            yield Pico(process)
+            yield pico
         finally:
             process.kill()
+            pico.listener.join()
