@@ -56,6 +56,8 @@ class BoxCheck:
         if counts.share_kept is None:
             fix = f"give pictures of what it detects under [data] in {file}, and check [input] and min_score there"
             warnings.append(f"no test sample makes {name} respond: the source finds no box; {fix}")
+        elif tested.deployed.suffix not in (".onnx", ".tflite"):  # An accelerator's compiler has quantised it.
+            fix = "calibrate on more pictures like the real ones, and with no outliers"
         else:
             fix = 'set int16 = "auto" under [quantise], calibrate on more pictures, or use precision = "float32"'
         if missed := list(missed_gate(counts, tested.gates.min_boxes_kept, "firmware")):
@@ -75,10 +77,9 @@ class BoxCheck:
 
     def _misdecoded(self, hosts: Sequence[Array]) -> list[str]:
         lines = []
-        for at, (name, call, boxes) in enumerate(
-            zip(self._tested.expected.about.names, self._calls, hosts, strict=True)
-        ):
-            ours, theirs = as_rows(call.outputs[0]), in_picture(self._detector, boxes, _SIZES[at % len(_SIZES)])
+        for at, name in enumerate(self._tested.expected.about.names):
+            ours = as_rows(self._calls[at].outputs[0])
+            theirs = in_picture(self._detector, hosts[at], _SIZES[at % len(_SIZES)])
             if len(ours) != len(theirs):
                 lines.append(f"{name}: {len(ours)} boxes, not {len(theirs)}")
             elif (differs := ~np.isclose(ours, theirs, atol=[*[_CLOSE] * 4, 1e-6, 0]).all(axis=1)).any():

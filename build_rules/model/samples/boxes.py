@@ -78,7 +78,7 @@ def check_values(detector: Detector, outputs: Sequence[Array], tensors: Sequence
         return EdgeError(f'decoder = "{declared.decoder}" {what}', where=detector.file, fix=fix)
 
     if declared.decoder == "ssd":
-        classes, scores = (each[: int(others[2][0])] for each in others[:2])
+        classes, scores = (each[np.arange(layout.rows) < others[2][0]] for each in others[:2])
         if (np.abs(classes - classes.round()) > step).any():
             raise refuse("takes whole numbers for classes", "export the outputs in TensorFlow's own order")
     else:

@@ -89,14 +89,14 @@ class Device:
         """Decode the last run's outputs for a picture of this size. The one output is an array of edge_box."""
         with self._metering() if metered else nullcontext():
             cost = self._cost([self._client.decode(model_index, width, height)], metered)
-        return replace(cost, outputs=[self._client.boxes(model_index, cost.result * BOX_BYTES)])
+        return replace(cost, uncounted="", outputs=[self._client.boxes(model_index, cost.result * BOX_BYTES)])
 
     def set_test_frame(self, model_index: int) -> Inference:
         """Meter set_frame on the frame of `[camera]`. The outputs are the model's inputs."""
         with self._metering():
             cost = self._cost([self._client.set_test_frame(model_index)], metered=True)
         sizes = enumerate(self._sizes[model_index][0])
-        return replace(cost, outputs=[self._client.read_input(model_index, *each) for each in sizes])
+        return replace(cost, uncounted="", outputs=[self._client.read_input(model_index, *each) for each in sizes])
 
     def _outputs(self, model_index: int) -> list[bytes]:
         return [self._client.read(model_index, *each) for each in enumerate(self._sizes[model_index][1])]
