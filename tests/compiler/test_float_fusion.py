@@ -37,3 +37,12 @@ def test_the_results_of_a_pool_need_no_scratch_space(tmp_path):
     pooled = net("MaxPool", net.input(1, 4, 8, 8), kernel_shape=[2, 2], strides=[2, 2])
     model = assert_close(net.save(tmp_path, net("Add", pooled, normal(4, 1, 1))), tmp_path, samples=1)
     assert model.code.arena_bytes == 4 * (4 * 8 * 8 + 4 * 4 * 4)
+
+
+def test_a_reversal_reads_the_right_elements_of_a_tile_or_a_reshape(tmp_path):
+    """Their indices are a remainder and a quotient of a counter that runs backwards."""
+    net = Qdq()
+    tiled = net("Tile", net.input(2, 3), [1, 4])
+    joined = net("Reshape", net("Transpose", net.input(2, 3, 4), perm=[0, 2, 1]), [2, 12])
+    outputs = [net("Slice", x, [-1], [-99], [1], [-1]) for x in (tiled, joined)]
+    assert_close(net.save(tmp_path, *outputs), tmp_path)

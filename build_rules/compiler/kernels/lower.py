@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import tvm
 import tvm_ffi
-from tvm import s_tir, tirx
+from tvm import s_tir, sym, tirx
 
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.loops import mentions, nodes_in
 
 # Temporaries up to this size stay local, where the compiler can keep them in registers. Larger ones go in the arena.
 LOCAL_BYTES = 64
+_HIDDEN = "hidden_dividend"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ def lower(name: str, function: Any) -> Routine:
         s_tir.transform.CompactBufferAllocation(),
         s_tir.transform.LowerMatchBuffer(),
         s_tir.transform.LowerOpaqueBlock(),
-        tirx.transform.FlattenBuffer(),
+        flatten_buffers(),
         tirx.transform.NarrowDataType(32),
         tirx.transform.StmtSimplify(),
         tirx.transform.prim_func_pass(_branch_early, opt_level=0),
@@ -56,6 +57,34 @@ def lower(name: str, function: Any) -> Routine:
 
     allocated = (node.buffer for node in nodes_in(lowered.body, tirx.AllocBuffer))
     return Routine(name, lowered, tuple(buffer for buffer in allocated if buffer_bytes(buffer) > LOCAL_BYTES))
+
+
+def flatten_buffers() -> Any:
+    """TVM's FlattenBuffer, which gets a quotient or remainder wrong if its dividend falls as a counter rises.
+
+    It turns `(2 - i) % 3` into `-(i % -3)`, for one. So each such dividend is hidden in a call while that pass runs.
+    """
+
+    def hide(node: Any) -> Any:
+        subtracted = [each.b for each in nodes_in(node.a, tirx.Sub)]
+        subtracted += [x.a for x in nodes_in(node.a, tirx.Mul) if isinstance(x.b, tirx.IntImm) and int(x.b) < 0]
+        if not any(nodes_in(each, tvm.ir.Var) for each in subtracted):
+            return node
+        if isinstance(node.b, tirx.IntImm) and int(sym.Analyzer().modular_set(node.a).coeff) % int(node.b) == 0:
+            return node  # Every counter moves it by a multiple of the divisor, which TVM gets right.
+        return type(node)(tirx.call_pure_extern(str(node.a.ty.dtype), _HIDDEN, node.a), node.b)
+
+    def show(call: Any) -> Any:
+        is_hidden = len(call.args) == 2 and getattr(call.args[0], "value", None) == _HIDDEN
+        return call.args[1] if is_hidden else call
+
+    def rewriting(*rules: Any) -> Any:
+        return tirx.transform.prim_func_pass(
+            lambda function, *_: function.with_body(tvm_ffi.structural_map(function.body, list(rules))), opt_level=0
+        )
+
+    hiding, showing = rewriting((tirx.FloorDiv, hide), (tirx.FloorMod, hide)), rewriting((tvm.ir.Call, show))
+    return tvm.transform.Sequential([hiding, tirx.transform.FlattenBuffer(), showing])
 
 
 def _without_offsets(function: Any) -> Any:

@@ -9,6 +9,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from build_rules.compiler.graph import Value
+from build_rules.compiler.kernels.lower import flatten_buffers
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ def lower(symbol: str, function: Any, target: Any) -> Routine:
         s_tir.transform.LowerMatchBuffer(),
         s_tir.transform.StmtSimplify(),
         s_tir.transform.LowerOpaqueBlock(),
-        tirx.transform.FlattenBuffer(),
+        flatten_buffers(),
         tirx.transform.NarrowDataType(32),
         tirx.transform.VectorizeLoop(),
         tirx.transform.UnrollLoop(),
