@@ -24,6 +24,8 @@ TARGETS = {
     "esp32-ram": 'board = "esp32"\nmodels = ["integers"]\nprefer = "ram"',
     "esp32c3": 'board = "esp32c3"\nmodels = ["digits", "integers", "conv2d"]',
     "esp32c3-size": 'board = "esp32c3"\nmodels = ["digits"]\nprefer = "size"',
+    "esp32s3": 'board = "esp32s3"\nmodels = ["digits", "integers"]',
+    "corstone": 'board = "corstone-300"\nmodels = ["digits", "integers"]',
     "pico": 'board = "pico"\nmodels = ["digits", "integers"]',
     "nucleo": 'board = "nucleo-f446re"\nmodels = ["digits", "integers"]',
     "k210": 'board = "k210"\nmodels = ["kpu"]',
@@ -34,7 +36,7 @@ TARGETS = {
     "onnxruntime": 'board = "phytium-pi"\nmodels = ["conv2d"]\nbackend = "onnxruntime"',
 }
 # The other boards are compiled by Zig, whose version is locked.
-SYSTEM_COMPILERS = {"esp32": "xtensa-lx106-elf-gcc", "esp32-ram": "xtensa-lx106-elf-gcc"}
+SYSTEM_COMPILERS = dict.fromkeys(("esp32", "esp32-ram", "esp32s3"), "xtensa-lx106-elf-gcc")
 SYSTEM_COMPILERS["k210"] = "riscv64-unknown-elf-gcc"
 
 
