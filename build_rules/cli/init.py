@@ -79,7 +79,8 @@ def start_project(folder: Path, board: str, model: Path | None, kind: str | None
         tables = " and ".join(f"[{table}]" for table in fed.tables)
         print(f"\nCheck {tables} in {folder / 'models' / name}.toml. {fed.to_check}")
         if not kind:
-            print(f"By its shape it is a {fed.name} model. If it is not, delete that file and run this with --kind.")
+            stale = "that file" if f"{_APP}/main.c" in kept else f"that file and {folder / _APP / 'main.c'}"
+            print(f"By its shape it is a {fed.name} model. If it is not, delete {stale}, and run this with --kind.")
     first = f"flash:{board} --port virtual" if described.emulator else f"build:{board}"
     print(f"\nNext: cd {shlex.quote(str(folder))} && doit {first}")
 

@@ -1,13 +1,22 @@
 """Recognises for `doit-edge init` what feeds a model, and gives the tables that suit its shape."""
 
+import contextlib
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Signature
 from build_rules.cli.detectors import Keys, recognise_detector
+from build_rules.model.convert import onnx_file, tflite_file
 from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.model.samples.dataset import Reader
+from build_rules.model.samples.detector import first_picture
+from build_rules.project.model import Preprocessing
+from build_rules.project.schema import Audio, InputSpec, Sensor
 
 _MICRO_BANDS, _MICRO_SPEECH = 40, 49 * 40
 _MLPERF_FRAMES = (49, 10)
@@ -81,19 +90,40 @@ KINDS: dict[str, Callable[[Signature | None, bool], Kind | None]] = {
 
 def recognise(file: Path | None, asked: str | None) -> Kind | None:
     """`file` is None for a model that only its framework can open. `asked` is what the user says feeds it."""
-    try:
-        signature = read_signature(file) if file else None
-        if file and signature and asked in (None, "camera"):
-            found = recognise_detector(signature, lambda inputs: open_reference(file).run(inputs))
-            if found:
+    signature = None
+    # The build names a file's fault, or asks for the shape that it leaves open.
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(EdgeError):
+        if file:
+            model = Path(folder, f"model{file.suffix.lower()}")
+            (onnx_file if model.suffix == ".onnx" else tflite_file).prepare(file, model, {}, str(file))
+            signature = read_signature(model)
+            may_detect = asked in (None, "camera")
+            if may_detect and (found := recognise_detector(signature, lambda x: open_reference(model).run(x))):
                 return Kind("camera", found._asdict(), "These are the settings of its publisher's own code.")
-    except EdgeError:  # The build may yet repair the file, or else names its fault.
-        signature = None
     if asked:
-        return KINDS[asked](signature, True) if asked in KINDS else None
+        kind = KINDS[asked](signature, True) if asked in KINDS else None
+        # The build names a table that does not fit. But with no picture, the app would lack the call that it makes.
+        if kind and signature and asked == "camera" and not _fits(kind, signature):
+            shapes = " and ".join(str(list(tensor.shape)) for tensor in signature.inputs)
+            what = f"a camera fills one input of [1, height, width, channels], and the model takes {shapes}"
+            raise EdgeError(what, where="--kind", fix="give --kind other")
+        return kind
     if not signature or len(signature.inputs) != 1:
         return None
     (tensor,) = signature.inputs
     if not (tensor.scale or tensor.dtype == "float32") or (len(tensor.shape) > 1 and tensor.shape[0] > 1):
         return None
-    return next(filter(None, (guess(signature, False) for guess in KINDS.values())), None)
+    guesses = (guess(signature, False) for guess in KINDS.values())
+    return next((kind for kind in guesses if kind and _fits(kind, signature)), None)
+
+
+def _fits(kind: Kind, signature: Signature) -> bool:
+    """Whether the build takes these tables for this model."""
+    specs = {"": msgspec.convert(kind.tables.get("input", {}), InputSpec)}
+    audio = msgspec.convert(kind.tables.get("audio"), Audio | None)
+    sensor = msgspec.convert(kind.tables.get("sensor"), Sensor | None)
+    try:
+        reader = Reader(signature.inputs, Preprocessing(specs, "", audio, sensor), operators=signature.operators)
+        return bool(reader.stream or first_picture(reader.feeds, "", ""))
+    except EdgeError:
+        return False

@@ -213,8 +213,9 @@ def _check_vision(document: Document, file: ModelFile) -> None:
     if file.camera and file.camera.format.startswith("YUV422") and file.camera.width % 2:
         raise document.error(("camera", "width"), "a YUV422 frame has an even width")
     if not (table := file.detect):
-        if file.verify.min_boxes_kept is not None:
-            raise document.error(("verify", "min_boxes_kept"), "min_boxes_kept needs [detect]", "add that table")
+        for gate in ("min_boxes_kept", "max_boxes_added"):
+            if getattr(file.verify, gate) is not None:
+                raise document.error(("verify", gate), f"{gate} needs [detect]", "add that table")
         return
     if file.trigger:
         raise document.error(("trigger",), "a model cannot have both [trigger] and [detect]", "remove one")

@@ -202,6 +202,8 @@ class Gates(Table, frozen=True):
     """The share of labelled samples that are classified correctly."""
     min_boxes_kept: Share | None = None
     """The share of the source's boxes that the firmware [finds too](camera.md#checking)."""
+    max_boxes_added: Annotated[int, Meta(ge=0)] | None = None
+    """The firmware's boxes, over all samples, that the source does not find."""
     min_cosine: Annotated[float, Meta(ge=-1, le=1)] | None = None
     """The cosine similarity of the worst sample."""
     max_abs_error: Annotated[float, Meta(ge=0)] | None = None

@@ -78,12 +78,19 @@ def _int8_step(model: Model, name: str, doc: str = "") -> Step:
             "preprocessing": model.preprocessing,
             "min_cosine": model.gates.min_cosine,
             "settings": model.quantise,
-            # Otherwise a change of a gate does not quantise the model again.
-            **({"goals": model.gates} if model.quantise.int16 == "auto" else {}),
-            **({"detect": model.detect} if model.quantise.int16 == "auto" and model.gates.min_boxes_kept else {}),
+            **_goals(model),
         },
         tools=[*_READERS, TENSORFLOW] if source.suffix == ".tflite" and model.calibration else _READERS,
     )
+
+
+def _goals(model: Model) -> dict[str, object]:
+    """What int16 = "auto" aims at. A change of any other gate does not quantise the model again."""
+    if model.quantise.int16 != "auto":
+        return {}
+    gates = replace(model.gates, min_hits=None, max_false_triggers=None)
+    counts_boxes = gates.min_boxes_kept or gates.max_boxes_added is not None
+    return {"goals": gates, **({"detect": model.detect} if counts_boxes else {})}
 
 
 def _variant_steps(model: Model) -> Iterator[Step]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from build_rules.base.detection import Box, BoxCounts, Scene
 from build_rules.base.errors import EdgeError
-from build_rules.model.accuracy.boxes import count_boxes, decode_all, missed_gate
+from build_rules.model.accuracy.boxes import count_boxes, decode_all, missed_box_gates
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.boxes import as_rows, check_values, in_picture
 from build_rules.model.samples.detector import class_labels, first_picture, label_of, open_detector
@@ -60,7 +60,7 @@ class BoxCheck:
             fix = "calibrate on more pictures like the real ones, and with no outliers"
         else:
             fix = 'set int16 = "auto" under [quantise], calibrate on more pictures, or use precision = "float32"'
-        if missed := list(missed_gate(counts, tested.gates.min_boxes_kept, "firmware")):
+        if missed := list(missed_box_gates(counts, tested.gates, "firmware")):
             faults.append(EdgeError(f"{name} misses its [verify] gates", where=file, details=missed, fix=fix))
         elif tested.gates.min_boxes_kept is None and counts.kept < _FEW_KEPT * counts.source:
             warnings.append(f"{name} loses many of the source's boxes: set min_boxes_kept under [verify], and {fix}")

@@ -2,11 +2,15 @@
 
 import tomllib
 
+import numpy as np
 import pytest
 
+from build_rules.base.errors import EdgeError
+from build_rules.cli.kinds import recognise
 from tests.compiler.onnx_models import node, save_onnx
 from tests.corpus import corpus
 from tests.projects import Project
+from tests.tflite_models import Net
 
 
 def tables_for(edge, tmp_path, shape, *words):
@@ -29,6 +33,8 @@ def tables_for(edge, tmp_path, shape, *words):
         ([1, 3, 96, 96], [], "input", "color", "RGB"),
         ([1, 120, 160, 1], [], "input", "color", "GRAY"),
         ([1, 128, 6], [], "sensor", "columns", [1, 2, 3, 4, 5, 6]),
+        (["batch", 3, 96, 96], [], "input", "color", "RGB"),
+        ([1, 30, 1, 40], ["--kind", "sound"], "audio", "bands", 40),
         ([1, 3, 50], [], "sensor", "columns", [1, 2, 3]),
         ([1, 49, 10, 1], [], "audio", "coefficients", 10),
         ([1, 98, 40], [], "audio", "bands", 40),
@@ -41,9 +47,28 @@ def test_the_shape_tells_what_feeds_a_model(edge, tmp_path, shape, words, table,
     assert tables_for(edge, tmp_path, shape, *words)[table][key] == value
 
 
-@pytest.mark.parametrize(("shape", "words"), [([1, 640], []), ([1, 16, 96], []), ([1, 128, 6], ["--kind", "other"])])
+@pytest.mark.parametrize(
+    ("shape", "words"),
+    [([1, 640], []), ([1, 16, 96], []), ([1, 30, 1, 40], []), ([1, 128, 6], ["--kind", "other"])],
+)
 def test_any_other_model_gets_no_table(edge, tmp_path, shape, words):
     assert {key for key, value in tables_for(edge, tmp_path, shape, *words).items() if value} == {"source", "quantise"}
+
+
+def test_a_detector_may_leave_its_batch_open(tmp_path):
+    nodes = [node("Flatten", "x", "f"), node("Slice", "f a b c", "p"), node("Reshape", "p s", "y")]
+    constants = {"a": np.int64([0]), "b": np.int64([6 * 84]), "c": np.int64([1]), "s": np.int64([-1, 6, 84])}
+    file = save_onnx(tmp_path, nodes, {"x": ["batch", 3, 64, 64]}, constants)
+    assert recognise(file, None).tables["detect"]["decoder"] == "yolov8"
+
+
+def test_no_table_is_guessed_that_the_build_would_refuse(tmp_path):
+    """A flat picture is as long as a sound, but PCM would not move its input by one quantisation step."""
+    net = Net()
+    file = net.save(tmp_path, net.reshape(net.input((1, 9216), "int8", 1.0, -128), (1, 96, 96)))
+    assert recognise(file, None) is None
+    with pytest.raises(EdgeError, match=r"the model takes \[1, 9216\]"):
+        recognise(file, "camera")
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from PIL import Image
 
 from build_rules.base.detection import BoxCounts
 from build_rules.base.errors import EdgeError
-from build_rules.model.accuracy.boxes import count_boxes
+from build_rules.model.accuracy.boxes import count_boxes, missed_box_gates
 from build_rules.model.int8.action import to_int8
 from build_rules.project.load import load_project
 from build_rules.project.model import Preprocessing
@@ -95,6 +95,11 @@ def test_keys_that_cannot_apply_are_refused(project, monkeypatch, old, new, word
     monkeypatch.chdir(project.folder)
     with pytest.raises(EdgeError, match=words):
         load_project()
+
+
+@pytest.mark.parametrize(("most", "missed"), [(2, []), (0, ["max_boxes_added is 0, and the firmware adds 2"])])
+def test_added_boxes_have_a_gate_even_where_the_source_finds_none(most, missed):
+    assert list(missed_box_gates(BoxCounts(added=2), Gates(max_boxes_added=most), "firmware")) == missed
 
 
 def test_a_box_is_kept_only_by_one_of_its_class_that_covers_half():

@@ -25,6 +25,7 @@ class _Model:
     test: SelfTest
     inputs: list[bytes]  # Of the self-test's sample.
     outputs: list[bytes]
+    calls: list[str]  # Those that its tables add to the header.
 
 
 def export(
@@ -76,12 +77,14 @@ def export(
 
 def _read_model(prefix: str, codegen: Path, sample: Path) -> _Model:
     code = msgspec.json.decode((codegen / f"{prefix}.json").read_bytes(), type=OutlinedCode)
+    header = (codegen / f"{prefix}.h").read_text("ascii")
     return _Model(
         prefix,
         code,
         msgspec.json.decode((sample / "selftest.json").read_bytes(), type=SelfTest),
         [(sample / f"input_{index}.bin").read_bytes() for index in range(len(code.inputs))],
         [(sample / f"output_{index}.bin").read_bytes() for index in range(len(code.outputs))],
+        re.findall(rf"^\w+ ({prefix}_(?:feed|set_frame|boxes|triggered))\(", header, re.MULTILINE),
     )
 
 

@@ -86,6 +86,7 @@ class Model(Struct, frozen=True, kw_only=True):
         }
         if self.measured.boxes:
             values["min_boxes_kept"] = self.measured.boxes.share_kept
+            values["max_boxes_added"] = self.measured.boxes.added
         if counts := self.measured.triggers:
             values["min_hits"] = counts.hits / (counts.hits + counts.misses) if counts.hits + counts.misses else None
             values["max_false_triggers"] = counts.false

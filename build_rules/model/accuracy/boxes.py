@@ -1,4 +1,4 @@
-"""Compares a quantised detector's boxes with its source's, and checks the gate `min_boxes_kept`."""
+"""Compares a quantised detector's boxes with its source's, and checks the gates on them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -7,6 +7,7 @@ from build_rules.base.signature import Tensor
 from build_rules.model.samples.boxes import decode, overlaps
 from build_rules.model.samples.detector import Detector
 from build_rules.model.samples.values import Array
+from build_rules.project.schema import Gates
 
 _SAME_BOX = 0.5  # The least intersection over union, as in PASCAL VOC.
 
@@ -26,8 +27,10 @@ def count_boxes(ours: Iterable[Array], sources: Iterable[Array]) -> BoxCounts:
     return BoxCounts(total, kept, added)
 
 
-def missed_gate(counts: BoxCounts, least: float | None, subject: str) -> Iterator[str]:
-    if least is None:
+def missed_box_gates(counts: BoxCounts, gates: Gates, subject: str) -> Iterator[str]:
+    if gates.max_boxes_added is not None and counts.added > gates.max_boxes_added:
+        yield f"max_boxes_added is {gates.max_boxes_added}, and the {subject} adds {counts.added}"
+    if (least := gates.min_boxes_kept) is None:
         return
     if counts.share_kept is None:
         yield "min_boxes_kept cannot be checked: the source finds no box in the test samples"

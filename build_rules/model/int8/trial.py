@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from build_rules.model.accuracy import compare
-from build_rules.model.accuracy.boxes import count_boxes, decode_all, missed_gate
+from build_rules.model.accuracy.boxes import count_boxes, decode_all, missed_box_gates
 from build_rules.model.accuracy.channels import output_errors
 from build_rules.model.accuracy.expected import About, Expected
 from build_rules.model.convert.frameworks.network import stack_outputs
@@ -72,7 +72,7 @@ class Trial:
         missed = list(compare.missed_gates(compare.measure(outputs, tensors, self._source), gates, "quantised model"))
         if self._detector:
             counts = count_boxes(decode_all(self._detector, outputs, tensors), self._boxes)
-            missed += missed_gate(counts, gates.min_boxes_kept, "quantised model")
+            missed += missed_box_gates(counts, gates, "quantised model")
         return missed
 
     def similarity(self, deployed: Path) -> tuple[float, Sequence[Array]]:

@@ -24,7 +24,9 @@ _HEAD_ROWS = 200  # The header lies within these.
 _PREAMBLE = 40  # So many rows of titles and settings may come before it.
 _COMMENT = re.compile(r"//|#(?![A-Z/0]+[!?]$|N/A$|#+$)")  # But not a spreadsheet's #DIV/0!, #N/A or ####.
 _SUMMARY = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
-_UNIT = re.compile(r"\s*[(\[].*[)\]]$")
+_STATISTIC = re.compile(r"(min|max)(imum)?|median|count|std?\.? ?(dev|ev)?", re.IGNORECASE)
+_UNIT = re.compile(r"\s*(\([^()]*\)|\[[^][]*\])$")
+_TAB_BETWEEN_CELLS = re.compile(r"(?<![,; \t]) *\t")
 
 _Row = tuple[int, list[str]]  # A line's number, and its cells.
 
@@ -45,6 +47,8 @@ def read_columns(file: Path, table: Sensor, declared_in: str, warn: Callable[[st
     # Numbers are ASCII, so bytes of another encoding can spoil only the columns' names.
     if "\0" in (text := decode(file.read_bytes()).rstrip("\0\x1a")):
         raise EdgeError("this is not a text file", where=where, fix="save it as CSV, in UTF-8")
+    if not _TAB_BETWEEN_CELLS.search(text):  # Arduino sketches print a comma and then a tab.
+        text = text.replace("\t", " ")
     try:
         layout = _find_layout(text, table.columns, where, declared_in)
         lines, cells = _body(text, layout, where, warn)
@@ -89,10 +93,11 @@ def _find_layout(text: str, columns: Sequence[str | int], where: str, declared_i
     heads = {each: list(itertools.islice(_rows(text, each), _HEAD_ROWS)) for each in _DELIMITERS}
     if not (names := [each for each in columns if isinstance(each, str)]):
         return _layout_by_position(heads, [int(each) - 1 for each in columns], where)
-    for delimiter, rows in heads.items():
-        for line, cells in rows:
+    # A wrong delimiter leaves the header as one cell, which may match a lone name: "0,5" would then be a number.
+    for delimiter, least in [*((each, 2) for each in _DELIMITERS.strip(" ")), (";", 1), (" ", 2)]:
+        for line, cells in heads[delimiter]:
             cells = [cells[0].lstrip("#/ "), *cells[1:]]  # NumPy's savetxt writes the header as a comment.
-            if all(_matches(name, cells) for name in names):
+            if len(cells) >= least and all(_matches(name, cells) for name in names):
                 picked = [
                     each - 1 if isinstance(each, int) else _one(each, cells, f"{where}:{line}") for each in columns
                 ]
@@ -106,8 +111,9 @@ def _find_layout(text: str, columns: Sequence[str | int], where: str, declared_i
 
 def _matches(name: str, header: Sequence[str]) -> list[int]:
     """Find a column by its very name, or else regardless of case, punctuation and a unit in brackets."""
-    forms: tuple[Callable[[str], str], ...] = (str, folded, lambda cell: folded(_UNIT.sub("", cell)))
-    found = ([at for at, cell in enumerate(header) if form(cell) == form(name) != ""] for form in forms)
+    plain = folded(name)
+    forms = (name, header), (plain, map(folded, header)), (plain, (folded(_UNIT.sub("", cell)) for cell in header))
+    found = ([at for at, cell in enumerate(cells) if cell == wanted != ""] for wanted, cells in forms)
     return next(filter(None, found), [])
 
 
@@ -145,16 +151,22 @@ def _body(text: str, layout: _Layout, where: str, warn: Callable[[str], None]) -
     """Return the numbers of the lines of data, and their picked cells, one row after another."""
     lines, found, needed = list[int](), list[str](), max(layout.picked) + 1
     odd: list[_Row] = []  # Rows with no number, which are units before the data and a footer after it.
-    last_line = text.count("\n") + 1  # If this one has any text, it has no end.
+    texts = text.split("\n")  # If the last has any text, it has no end.
+    first: list[str] = []  # The first row of data.
+    short: list[int] = []
     for line, cells in _rows(text, layout.delimiter):
+        if line <= layout.start and not layout.header and all(map(numbers.is_number, cells[:needed])):
+            warn(f"{where}:{line} is left out: it has {len(cells)} cells, and most rows have {layout.width}")
         if line <= layout.start or _COMMENT.match(cells[0]) or cells == layout.header:
             continue
         picked = [cells[at] if at < len(cells) else "" for at in layout.picked]
         if not any(map(numbers.is_number, picked)) and not any(map(numbers.is_number, cells[:1])):
             odd.append((line, picked))
-        elif _SUMMARY.fullmatch(cells[0]):
+        elif not (lines or layout.header) and _numbers_its_columns(cells):
+            warn(f"{where}:{line} is left out: it numbers the columns, as pandas does")
+        elif _SUMMARY.fullmatch(cells[0]) or (first and first[0][:1].isdigit() and _STATISTIC.fullmatch(cells[0])):
             warn(f'{where}:{line} is left out: it is a row of "{cells[0]}"')
-        elif line == last_line and len(cells) < needed and lines:
+        elif line == len(texts) and len(cells) < needed and lines:
             warn(f"{where}:{line} is left out: it is cut short")
         elif len(cells) > layout.width:
             what = f"the row has {len(cells)} cells, and the {'header has' if layout.header else 'others have'}"
@@ -165,6 +177,19 @@ def _body(text: str, layout: _Layout, where: str, warn: Callable[[str], None]) -
                 lines.append(at)
                 found += each
             odd.clear()
+            first = first or cells
+            has_empty_end = texts[line - 1].rstrip(" ").endswith(layout.delimiter)
+            if len(cells) < len(first) and numbers.is_number(first[len(cells)]) and not has_empty_end:
+                short.append(line)
+    if short:
+        others = f" and {len(short) - 1} more" * (len(short) > 1)
+        warn(f"{where}:{short[0]}{others}: the row lacks cells; unless they are its last, its columns are misread")
     if not lines:
         raise EdgeError("the file holds no rows of numbers", where=where, fix="replace or remove it")
     return lines, found
+
+
+def _numbers_its_columns(cells: list[str]) -> bool:
+    """pandas writes this header for an array, after an empty cell if it writes the index too."""
+    named = cells[1:] if cells[0] == "" else cells
+    return (len(cells) > 2 or cells[0] == "") and named == list(map(str, range(len(named))))

@@ -86,6 +86,18 @@ def test_a_flac_or_an_mp3_need_not_state_its_length(tmp_path):
     assert len(read_sound(tmp_path / "a.mp3", 16000)) >= 16000
 
 
+def test_an_mp3_is_not_cut_at_a_length_that_is_a_guess(tmp_path):
+    """The noise makes the first frame the largest."""
+    soundfile.write(
+        path := tmp_path / "a.mp3", [*np.random.default_rng(0).normal(0, 0.2, 4000), *chord(16000, 4)], 16000
+    )
+    data = path.read_bytes()
+    path.write_bytes(data[data.index(b"\xff\xf3", 4) :])  # The frame with the Xing tag goes.
+    assert "only its start can be decoded" in refusal(path)
+    path.write_bytes(data[:20])
+    assert "holds no whole frame" in refusal(path)
+
+
 def test_other_faults_are_named(tmp_path):
     for name, content, cause in [("a.wav", b"", "empty"), ("b.wav", b"<html>" * 20, "format not recognised")]:
         (tmp_path / name).write_bytes(content)

@@ -26,6 +26,7 @@ def read(tmp_path, content, columns=("ax", "ay"), warnings=None, **keys):
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "  "),
+        CLEAN.replace(",", ",\t"),
         CLEAN.replace(",", ", ").replace("\n", ",,\n\n"),
         CLEAN.replace("-", "\u2212").replace("1250.25", '"1,250.25"').replace("0.001", "1E-03"),
         CLEAN.replace("ax,ay", "AX (m/s²),Ay [m/s²]").encode("cp1252"),
@@ -56,7 +57,42 @@ def test_columns_need_no_names(tmp_path, content, columns):
     np.testing.assert_array_equal(read(tmp_path, content, columns), ROWS, strict=True)
 
 
-@pytest.mark.parametrize(("end", "words"), [("Total,1247.75,-7.8\n", 'a row of "Total"'), ("3,0.2", "cut short")])
+@pytest.mark.parametrize(
+    ("content", "name", "wanted"),
+    [
+        ("Acceleration x (m/s^2),Acceleration y (m/s^2)\n1,2\n", "Acceleration x", 1),
+        ("x [g],x [m]\n1,2\n", "x [m]", 2),
+        (",x\n0,5\n", "x", 5),
+        ("x (g)\n1 234,5\n", "x", 1234.5),
+    ],
+)
+def test_one_column_is_not_taken_for_the_whole_row(tmp_path, content, name, wanted):
+    assert read(tmp_path, content, (name,)).tolist() == [[wanted]]
+
+
+def test_a_name_with_a_unit_does_not_match_another_unit(tmp_path):
+    with pytest.raises(EdgeError, match="unknown column"):
+        read(tmp_path, "x [g],y [g]\n1,2\n", ("x [m/s2]", "y [m/s2]"))
+
+
+@pytest.mark.parametrize(
+    ("start", "words"), [("0,1,2\n", "as pandas does"), (",0,1\n", "as pandas does"), ("7,8\n", "it has 2 cells")]
+)
+def test_a_first_row_that_is_no_sample_is_left_out_with_a_warning(tmp_path, start, words):
+    np.testing.assert_array_equal(read(tmp_path, CLEAN.replace("t,ax,ay\n", start), (2, 3), warnings := []), ROWS)
+    assert ["log.csv:1" in each and words in each for each in warnings] == [True]
+
+
+@pytest.mark.parametrize(("row", "count"), [("2,3", 1), ("1,2,", 0)])
+def test_a_row_that_has_lost_a_cell_gets_a_warning(tmp_path, row, count):
+    read(tmp_path, f"ax,ay,az\n1,2,3\n{row}\n1,2,3\n", warnings=(warnings := []))
+    assert ["log.csv:3: the row lacks cells" in each for each in warnings] == [True] * count
+
+
+@pytest.mark.parametrize(
+    ("end", "words"),
+    [("Total,1247.75,-7.8\n", 'a row of "Total"'), ("Max,1250.25,2\n", 'a row of "Max"'), ("3,0.2", "cut short")],
+)
 def test_a_last_row_that_is_no_sample_is_left_out_with_a_warning(tmp_path, end, words):
     np.testing.assert_array_equal(read(tmp_path, CLEAN + end, warnings=(warnings := [])), ROWS)
     assert ["log.csv:5" in each and words in each for each in warnings] == [True]

@@ -25,6 +25,8 @@ _BROKEN_OGG = re.compile("lacks an end-of-stream bit|reports a hole")
 # Programs that write to a pipe cannot know the length. arecord, SoX and FFmpeg put about 2 or 4 GB in its place.
 _UNKNOWN_SIZES = range(0x7F000000, 1 << 64)
 _UNKNOWN_LENGTH = 2**63 - 1  # What libsndfile reports for such a FLAC file.
+_NO_MP3_FRAME = 7  # SFE_BAD_FILE, whose text says that the file does not exist.
+_MP3_END = 2048  # Room for the longest frame and an ID3v1 tag.
 
 
 class _InOrder(soundfile.SoundFile):  # type: ignore[misc]
@@ -41,9 +43,13 @@ def read_sound(path: Path, rate: int) -> Array:
         try:
             file = _InOrder(stream)
         except soundfile.LibsndfileError as error:
-            raise _unreadable(path, error.error_string if stream.seek(0, 2) else "it is empty", _CONVERT) from None
+            cause = "it holds no whole frame" if error.code == _NO_MP3_FRAME else error.error_string
+            raise _unreadable(path, cause if stream.seek(0, 2) else "it is empty", _CONVERT) from None
         with file:
             samples = np.concatenate([_as_int16(block) for block in _resampled(path, file, rate)])
+            # libsndfile stops at the length that it has guessed, which is too short if the first frame is a large one.
+            if file.format == "MP3" and stream.tell() + _MP3_END < stream.seek(0, 2) and not _states_length(path):
+                raise _unreadable(path, "it does not state its length, so only its start can be decoded", _CONVERT)
     if not len(samples):
         fix = "remove it; if a recorder left it unfinished, mend it with `sox --ignore-length IN.wav OUT.wav`"
         raise _unreadable(path, "its header states no samples", fix)
@@ -66,7 +72,7 @@ def _blocks(path: Path, file: _InOrder, rate: int) -> Iterator[Array]:
         length = max(count, stated) * rate // file.samplerate
         limits.SOUND.require(length, f"at {rate} Hz the sound has", path.as_posix())
         try:
-            block = file.read(_BLOCK, "float32", always_2d=True)
+            block = file.read(min(_BLOCK, file.frames - count), "float32", always_2d=True)
         except soundfile.LibsndfileError as error:
             raise _unreadable(path, f"it is cut short or damaged ({error.error_string.rstrip('.')})") from None
         # Lossy decoders overshoot a little.
