@@ -18,7 +18,7 @@ from build_rules.rules.image import image_steps
 from build_rules.rules.linux import linux_steps
 from build_rules.rules.memory import memory_steps
 from build_rules.rules.model import model_steps
-from build_rules.rules.processing import with_processing
+from build_rules.rules.processing import front_end_step, with_processing
 from build_rules.rules.refusals import with_refusals
 from build_rules.rules.release import with_releases
 from build_rules.rules.report import with_reports
@@ -69,6 +69,8 @@ def nodes_of(project: Project) -> Iterator[Node]:
 def _model_nodes(project: Project) -> Iterator[Node]:
     for model in project.models:
         yield from rule_of(model.format.backend).source_steps(model) if model.format.backend else model_steps(model)
+        if model.front_end:
+            yield front_end_step(model)
     for model in {(model.name, model.variant): model for each in project.targets for model in each.models}.values():
         users = [target for target in project.targets if model in target.models]
         yield from rule_of(users[0].backend).reference_steps(model, list(map(generating_task, users)))

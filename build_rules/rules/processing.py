@@ -15,9 +15,8 @@ _SOUND = [Package(name) for name in ("numpy", "soundfile", "soxr")]
 
 
 def with_processing(models: Sequence[Model], nodes: Iterable[Node]) -> Iterator[Node]:
-    """Complete each step that has the option `preprocessing`, and add the steps that check the front ends."""
+    """Complete each step that has the option `preprocessing`."""
     by_file = {model.file: model for model in models if model.audio or model.trigger or model.detect}
-    yield from (_front_end_step(model) for model in by_file.values() if model.front_end)
     for node in nodes:
         if by_file and isinstance(node, Command) and node.without_flags:
             yield replace(node, without_flags=_completed(node.without_flags, by_file))
@@ -25,7 +24,7 @@ def with_processing(models: Sequence[Model], nodes: Iterable[Node]) -> Iterator[
             yield _completed(node, by_file) if by_file and isinstance(node, Step) else node
 
 
-def _front_end_step(model: Model) -> Step:
+def front_end_step(model: Model) -> Step:
     assert model.front_end
     checked = Path(model.preprocessing.front_end)
     scanner = "build_rules.model.convert.onnx_file:external_data" if checked.suffix == ".onnx" else ""

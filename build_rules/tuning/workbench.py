@@ -21,6 +21,7 @@ from build_rules.project.model import Target
 from build_rules.rules.all import target_nodes
 from build_rules.rules.codegen import generating_task
 from build_rules.rules.export import export_nodes
+from build_rules.rules.processing import with_processing
 from build_rules.tools.identity import prepare_all
 from build_rules.tuning.log import Schedule
 
@@ -39,7 +40,7 @@ def variant(target: _Target, name: str) -> _Target:
 def steps_of(target: Target | LinuxTarget, schedules: Mapping[str, Schedule] = {}) -> dict[str, Step]:
     """Return the steps that build a target with these schedules, ignoring its tuning log."""
     nodes = [*target_nodes(target), *export_nodes([target])]  # An SDK builds from the export.
-    steps = {node.name: node for node in nodes if isinstance(node, Step)}
+    steps = {node.name: node for node in with_processing(target.models, nodes) if isinstance(node, Step)}
     codegen = steps[generating_task(target)]
     return steps | {codegen.name: replace(codegen, options={**codegen.options, "schedules": dict(schedules)})}
 
