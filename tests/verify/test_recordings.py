@@ -62,6 +62,8 @@ def test_events_are_timed_and_counted(project, board):
     if board == "esp32c3":
         assert found["feed"]["instructions"] > found["instructions"]
         assert found["feed"]["load"] == pytest.approx(found["estimated_microseconds"] / 200_000, abs=1e-6)
+        project.doit("export:t")
+        assert "`net_triggered()` and `net_feed()`" in (project / "build/t/export/README.md").read_text()
 
 
 def test_gates_name_the_recordings_and_silence_gets_a_warning(project):

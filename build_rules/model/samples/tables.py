@@ -94,7 +94,7 @@ def _find_layout(text: str, columns: Sequence[str | int], where: str, declared_i
     if not (names := [each for each in columns if isinstance(each, str)]):
         return _layout_by_position(heads, [int(each) - 1 for each in columns], where)
     # A wrong delimiter leaves the header as one cell, which may match a lone name: "0,5" would then be a number.
-    for delimiter, least in [*((each, 2) for each in _DELIMITERS.strip(" ")), (";", 1), (" ", 2)]:
+    for delimiter, least in [*((each, 2) for each in _DELIMITERS.strip(" ")), ("\t", 1), (" ", 2)]:
         for line, cells in heads[delimiter]:
             cells = [cells[0].lstrip("#/ "), *cells[1:]]  # NumPy's savetxt writes the header as a comment.
             if len(cells) >= least and all(_matches(name, cells) for name in names):

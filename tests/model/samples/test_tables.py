@@ -63,6 +63,7 @@ def test_columns_need_no_names(tmp_path, content, columns):
         ("Acceleration x (m/s^2),Acceleration y (m/s^2)\n1,2\n", "Acceleration x", 1),
         ("x [g],x [m]\n1,2\n", "x [m]", 2),
         (",x\n0,5\n", "x", 5),
+        ("x\n1.250\n", "x", 1.25),
         ("x (g)\n1 234,5\n", "x", 1234.5),
     ],
 )
