@@ -91,13 +91,15 @@ class Model(Struct, frozen=True, kw_only=True):
     @property
     def preprocessing(self) -> Preprocessing:
         front_end = self.front_end and self.output(f"front_end{self.front_end.path.suffix.lower()}").as_posix()
-        return Preprocessing(dict(self.inputs), self.file, self.audio, self.sensor, front_end or "")
+        sensor = self.sensor and replace(self.sensor, rate=None)  # The rate changes no sample.
+        return Preprocessing(dict(self.inputs), self.file, self.audio, sensor, front_end or "")
 
     @property
     def processing(self) -> Preprocessing:
         """All that the firmware does before and after the model."""
         labels = self.output("labels.txt").as_posix() if (self.labels and self.trigger) or self.box_labels else ""
-        return replace(self.preprocessing, camera=self.camera, trigger=self.trigger, detect=self.detect, labels=labels)
+        tables = {"sensor": self.sensor, "camera": self.camera, "trigger": self.trigger, "detect": self.detect}
+        return replace(self.preprocessing, **tables, labels=labels)
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -58,7 +58,7 @@ def infer(
     original = read_signature(chosen.exported)
     has_label = gives_label(original)
     labels = read_labels(chosen.labels.path if chosen.labels else None, code.outputs[has_label:])
-    reader = Reader(code.inputs, chosen.preprocessing, original.inputs, original.operators)
+    reader = Reader(code.inputs, chosen.processing, original.inputs, original.operators)
     names = {file: file.relative_to(source.parent).as_posix() for file in sample_files(source, reader.stream)}
     finder = Finder(chosen, reader, code.outputs) if chosen.detect else None
     drawn = drawings(Path(draw), source, list(names), chosen) if draw is not None else {}

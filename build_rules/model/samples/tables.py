@@ -25,6 +25,7 @@ _PREAMBLE = 40  # So many rows of titles and settings may come before it.
 _COMMENT = re.compile(r"//|#(?![A-Z/0]+[!?]$|N/A$|#+$)")  # But not a spreadsheet's #DIV/0!, #N/A or ####.
 _SUMMARY = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
 _STATISTIC = re.compile(r"(min|max)(imum)?|median|count|std?\.? ?(dev|ev)?", re.IGNORECASE)
+_NO_READING = re.compile(r"[-+]?(nan|inf)|n/?a|null|ovf", re.IGNORECASE)
 _UNIT = re.compile(r"\s*(\([^()]*\)|\[[^][]*\])$")
 _TAB_BETWEEN_CELLS = re.compile(r"(?<![,; \t]) *\t")
 
@@ -82,7 +83,7 @@ def _rows(text: str, delimiter: str) -> Iterator[_Row]:
     """Yield the rows that are not blank, without empty cells at their ends."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     for row in reader:
-        cells = list(map(str.strip, row))
+        cells = [cell.strip().rstrip(";") for cell in row]  # Some loggers end each row with a semicolon.
         while cells and not cells[-1]:
             cells.pop()
         if cells:
@@ -153,7 +154,7 @@ def _body(text: str, layout: _Layout, where: str, warn: Callable[[str], None]) -
     odd: list[_Row] = []  # Rows with no number, which are units before the data and a footer after it.
     texts = text.split("\n")  # If the last has any text, it has no end.
     first: list[str] = []  # The first row of data.
-    short: list[int] = []
+    short, blank = list[int](), list[int]()
     for line, cells in _rows(text, layout.delimiter):
         if line <= layout.start and not layout.header and all(map(numbers.is_number, cells[:needed])):
             warn(f"{where}:{line} is left out: it has {len(cells)} cells, and most rows have {layout.width}")
@@ -162,6 +163,8 @@ def _body(text: str, layout: _Layout, where: str, warn: Callable[[str], None]) -
         picked = [cells[at] if at < len(cells) else "" for at in layout.picked]
         if not any(map(numbers.is_number, picked)) and not any(map(numbers.is_number, cells[:1])):
             odd.append((line, picked))
+            if any(map(_NO_READING.fullmatch, picked)):
+                blank.append(line)
         elif not (lines or layout.header) and _numbers_its_columns(cells):
             warn(f"{where}:{line} is left out: it numbers the columns, as pandas does")
         elif _SUMMARY.fullmatch(cells[0]) or (first and first[0][:1].isdigit() and _STATISTIC.fullmatch(cells[0])):
@@ -186,6 +189,8 @@ def _body(text: str, layout: _Layout, where: str, warn: Callable[[str], None]) -
         warn(f"{where}:{short[0]}{others}: the row lacks cells; unless they are its last, its columns are misread")
     if not lines:
         raise EdgeError("the file holds no rows of numbers", where=where, fix="replace or remove it")
+    if blank:
+        warn(f"{where}:{blank[0]}: {len(blank)} rows with no reading are left out, at the start or the end")
     return lines, found
 
 

@@ -34,6 +34,7 @@ def read(tmp_path, content, columns=("ax", "ay"), warnings=None, **keys):
         CLEAN.replace("1,1250", "# the logger restarts\nt,ax,ay\n1,1250"),
         "sep=,\nLogger 7,,\nrate,100,Hz\n,,\n" + CLEAN + "\nExported by LogIt\n",
         "# " + CLEAN,
+        CLEAN.replace("\n", ";\n"),
         CLEAN + "\0\0\0",
         'ay,note,ax\n-9.81,"up,\nthen down",0.5\n0.001,,1250.25\n2,x,-3',
     ],
@@ -92,7 +93,12 @@ def test_a_row_that_has_lost_a_cell_gets_a_warning(tmp_path, row, count):
 
 @pytest.mark.parametrize(
     ("end", "words"),
-    [("Total,1247.75,-7.8\n", 'a row of "Total"'), ("Max,1250.25,2\n", 'a row of "Max"'), ("3,0.2", "cut short")],
+    [
+        ("Total,1247.75,-7.8\n", 'a row of "Total"'),
+        ("Max,1250.25,2\n", 'a row of "Max"'),
+        ("3,0.2", "cut short"),
+        ("nan,nan,nan\n", "no reading"),
+    ],
 )
 def test_a_last_row_that_is_no_sample_is_left_out_with_a_warning(tmp_path, end, words):
     np.testing.assert_array_equal(read(tmp_path, CLEAN + end, warnings=(warnings := [])), ROWS)

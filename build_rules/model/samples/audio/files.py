@@ -12,9 +12,9 @@ from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.model.samples.values import Array
 
-_READABLE = ".aif .aifc .aiff .au .caf .flac .mp3 .oga .ogg .opus .rf64 .sph .w64 .wav .wave"
+_READABLE = ".aif .aifc .aiff .au .caf .flac .mp3 .oga .ogg .opus .rf64 .w64 .wav .wave"
 _UNREADABLE = (
-    ".3gp .aac .ac3 .amr .ape .m4a .mka .mp4 .pcm .raw .webm .wma .wv"  # They get an error, and are not skipped.
+    ".3gp .aac .ac3 .amr .ape .m4a .mka .mp4 .pcm .raw .sph .webm .wma .wv"  # They get an error, and are not skipped.
 )
 SUFFIXES = frozenset(f"{_READABLE} {_UNREADABLE}".split())
 _CONVERT = "convert it to WAV or FLAC, as with `ffmpeg -i IN OUT.wav`"
