@@ -188,7 +188,9 @@ class Workshop:
     def app(self, source, name="main.c", **options):
         return self.build(files={f"app/{name}": source}, **options)
 
-    def build(self, models=None, files=None, include=(), heap=0, arena=None, flash_size=FLASH_SIZE, **clocks):
+    def build(
+        self, models=None, files=None, include=(), heap=0, stack=8192, arena=None, flash_size=FLASH_SIZE, **clocks
+    ):
         """Link the built-in app, or the one that `files` has under app/."""
         models = models or [Probe()]
         arena = arena or self.board.placement.stack
@@ -222,7 +224,7 @@ class Workshop:
                 regions=self.board.regions_with(flash_size),
                 placement=msgspec.structs.replace(self.board.placement, arena=arena),
                 heap=heap,
-                stack=8192,
+                stack=stack,
                 remark="",
                 **self._tools,
             )

@@ -17,7 +17,7 @@ from build_rules.platforms.memory.names import source_name
 from build_rules.platforms.memory.parts import UNNAMED, Part, parts_of
 from build_rules.platforms.memory.placement import assign_regions
 from build_rules.platforms.memory.script import Destination, Script, read_scripts
-from build_rules.platforms.memory.views import Sum, memories, views
+from build_rules.platforms.memory.views import Sum, memories, reservations, views
 from build_rules.project.board import Region
 
 Level = Literal["section", "archive", "object", "symbol"]
@@ -92,9 +92,9 @@ def analyse(
     placement = assign_regions(sections, bounds, script.destinations)
     parts = {id(section): parts_of(section) for section in sections}
     pairs = views(placement.regions)
-    for first, second in pairs:
-        reserved, address = second.placed[0]
-        parts[id(reserved)] = (Part(f"(used by {first.bounds.name})", address, reserved.size),)
+    for pair in pairs:
+        for reserved, address, user in reservations(*pair):
+            parts[id(reserved)] = (Part(f"(used by {user})", address, reserved.size),)
 
     def placed(section: Output, address: int) -> Section:
         copy = address != section.address

@@ -1,10 +1,11 @@
 """Finds regions that are two views of one memory, such as a RAM that is on both the instruction and the data bus."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations
 
 from msgspec import Struct
 
+from build_rules.platforms.memory.layout import Output
 from build_rules.platforms.memory.placement import PlacedRegion
 
 _SLACK, _WIDEST_SLACK = 16, 0x1000  # A script may round up the space that it reserves.
@@ -48,23 +49,50 @@ def memories(regions: Sequence[PlacedRegion], pairs: Iterable[tuple[PlacedRegion
     ]
 
 
+def reservations(first: PlacedRegion, second: PlacedRegion) -> Iterator[tuple[Output, int, str]]:
+    """For a pair of views, yield each section that only reserves space, its address, and the region that uses it."""
+    if _skipped(first, second):
+        yield *first.placed[0], second.bounds.name
+    if reserved := _reserved(first, second):
+        yield *reserved, first.bounds.name
+
+
+def _is_empty(section: Output) -> bool:
+    return not (section.stored or section.pieces or any(symbol.size for symbol in section.symbols))
+
+
+def _skipped(first: PlacedRegion, second: PlacedRegion) -> int:
+    """The bytes that `first` leaves to what `second` begins with, as our ESP32-S3's code does for the stack."""
+    (section, _), *others = first.placed
+    return section.size if others and _is_empty(section) and not _is_empty(second.placed[0][0]) else 0
+
+
+def _reserved(first: PlacedRegion, second: PlacedRegion) -> tuple[Output, int] | None:
+    skipped = _skipped(first, second)
+    for section, address in second.placed[bool(skipped) :][:1]:
+        if address == second.bounds.origin + skipped and _is_empty(section):
+            return section, address
+    return None
+
+
 def _makes_room_for(second: PlacedRegion, first: PlacedRegion) -> bool:
-    """Return whether `second` begins with an empty section that just covers what `first` holds in the same memory.
+    """Return whether `second` has an empty section that just covers what `first` holds in the same memory.
 
     The linker does not know that two regions are one memory, so scripts keep them apart with such a section (ESP-IDF's
     .dram0.dummy). Both regions end at the same byte, but the first may begin earlier, as on the ESP32-S3.
     """
-    section, address = second.placed[0]
-    if address != second.bounds.origin or section.stored or section.pieces or any(s.size for s in section.symbols):
+    if not (reserved := _reserved(first, second)):
         return False
+    section, skipped = reserved[0], _skipped(first, second)
     head_start = first.bounds.length - second.bounds.length
-    excess = section.size - (first.used - head_start)
+    excess = skipped + section.size - (first.used - head_start)
     if head_start == 0 and all(
         each.bounds.attributes and "w" not in each.bounds.attributes for each in (first, second)
     ):
         return 0 <= excess <= _PAGE
     slack = _SLACK if head_start else max(_SLACK, min(section.size & -section.size, _WIDEST_SLACK))
-    return head_start >= 0 and first.used > head_start and 0 <= excess < slack and first.placed[0][0].stored
+    is_stored = first.placed[bool(skipped)][0].stored
+    return head_start >= 0 and first.used > head_start and 0 <= excess < slack and is_stored
 
 
 def _covered(spans: Iterable[tuple[int, int]]) -> int:

@@ -78,3 +78,6 @@ function edge_esp32s3_enable_coprocessors
     rsync
     ret
 end_function edge_esp32s3_enable_coprocessors
+
+/* This makes the linker script's section of that name read-only. Else ld warns that the code's segment is writable. */
+    .section .iram0.dummy, "a", @nobits

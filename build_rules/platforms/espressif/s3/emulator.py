@@ -23,10 +23,15 @@ _IRAM = range(0x40378000, 0x403E0000)
 _DRAM = range(0x3FC88000, 0x3FCF8000)
 _USB_BASE = 0x60038000
 _PAGE = 0x1000
+_BELOW_STACK = range(_DRAM.start - 0x10000, _DRAM.start)
 
 # The two places where the emulator changes firmware/shared/xtensa/start.S. At the exception vector, it puts a jump to
 # the trap handler in place of `wsr.excsave1 a2`.
 _USER_VECTOR, _VECTOR_START = 0x340, bytes.fromhex("20d113")
+# That jump has a short reach, so it goes by way of this code, which follows the handler's address. Both lie just below
+# the vectors. On the chip the stack is there, but QEMU keeps the two views of the RAM apart.
+_SPRINGBOARD = bytes.fromhex("10d113 11feff a00100")  # wsr.excsave1 a1; l32r a1, the address; jx a1
+_SPRINGBOARD_AT = -12
 # CCOUNT would include the trap handler, so edge_cycles reads ICOUNT instead, which stops during any exception.
 _READ_CCOUNT, _READ_ICOUNT = bytes.fromhex("20ea03203530"), bytes.fromhex("20ec03")  # The first has a XOR after it.
 
@@ -39,16 +44,20 @@ class Esp32S3(XtensaChip):
         self._stand_in = stand_in
         self._consoles = Consoles(_USB_BASE, usb=usb)
         self._code = _code_of(image)
-        code_bytes = max((address + len(data) - _IRAM.start for address, data in self._code.items()), default=0)
+        first = min(self._code, default=_IRAM.start) - _IRAM.start
+        end = max((address + len(data) - _IRAM.start for address, data in self._code.items()), default=0)
         # In QEMU all memory is RAM. A store to one of these ranges is always a bug.
         self._no_stores = {
             range(_PAGE, WINDOW.start): "store outside memory",  # The firmware itself guards the first page.
             WINDOW: "store to flash",
-            range(WINDOW.stop, _DRAM.start): "store outside memory",
-            _DRAM[: -(-code_bytes // _PAGE) * _PAGE]: "stack overflow",  # The stack lies just above the code.
+            range(WINDOW.stop, _BELOW_STACK.start): "store outside memory",
+            _BELOW_STACK: "stack overflow",
             _IRAM: "store to code",
         }
-        if any(address in _DRAM[:code_bytes] for address in image.segments):
+        # QEMU is slow on any page that it guards, so those that the code shares with the stack or the data are left.
+        if whole_pages := _DRAM[-(-first // _PAGE) * _PAGE : end // _PAGE * _PAGE]:
+            self._no_stores[whole_pages] = "store to code"
+        if any(address in _DRAM[first:end] for address in image.segments):
             raise EdgeError("the image's data overwrites its code", fix="check the board's linker script")
 
     def power_on(self) -> None:
@@ -71,13 +80,14 @@ class Esp32S3(XtensaChip):
     def _patch(self) -> None:
         start, code = min(self._code.items(), default=(0, b""))
         clocks = [address + data.find(_READ_CCOUNT) for address, data in self._code.items() if _READ_CCOUNT in data]
-        distance = self._stand_in.symbols["trap"] - (start + _USER_VECTOR + 4)
-        if not (code.startswith(_VECTOR_START, _USER_VECTOR) and clocks and distance >= -(1 << 17)):
+        if not (code.startswith(_VECTOR_START, _USER_VECTOR) and clocks):
             raise EdgeError(
                 "the emulator does not find the exception vectors at the start of the code, or edge_cycles",
                 fix="take those parts of start.S and firmware.ld.j2 from the shipped board",
                 skippable=True,
             )
+        distance = _SPRINGBOARD_AT - (_USER_VECTOR + 4)
+        self._cpu.write(start + _SPRINGBOARD_AT - 4, struct.pack("<I", self._stand_in.symbols["trap"]) + _SPRINGBOARD)
         self._cpu.write(start + _USER_VECTOR, struct.pack("<i", distance << 6 | 6)[:3])  # J
         self._cpu.write(clocks[0], _READ_ICOUNT)
 

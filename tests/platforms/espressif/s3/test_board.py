@@ -10,6 +10,9 @@ from build_rules.platforms.devices import console, flash
 from build_rules.platforms.devices.device import connect
 from build_rules.platforms.espressif import chips
 from build_rules.platforms.espressif.s3 import emulator, rom
+from build_rules.platforms.memory.analysis import analyse
+from build_rules.platforms.memory.verdict import symbol_sizes
+from build_rules.platforms.toolchain import elf_file
 from tests.firmware.workshop import MIX, SPIN, Probe, order
 from tests.platforms.espressif.efuses import efuse_words
 
@@ -95,6 +98,25 @@ def test_a_crash_is_reported_with_its_cause_and_place(workshop):
     for number, (cause, function) in enumerate([*reports.items(), ("store to code", "scribble")]):
         error = console.fault_in(firmware.run(bytes([number])), firmware.image, workshop.board.toolchain)
         assert re.search(f"(?s){cause}.* is in {function} ", str(error))
+
+
+def test_the_stack_has_no_ram_below_it_and_shares_none_with_the_code(workshop):
+    """The emulator does not join the RAM's two views, which are 0x6F0000 apart (ESP-IDF 5.5.1, bootloader.ld)."""
+    firmware = workshop.build(stack=200_000)
+    assert not firmware.warnings
+    placed = {each.name: range(each.address, each.address + each.size) for each in elf_file.sections(firmware.elf)}
+    stack, code, data = (placed[name] for name in (".stack", ".iram0.text", ".dram0.data"))
+    assert 0x3FC88000 == stack.start < stack.stop <= code.start - 0x6F0000 < code.stop - 0x6F0000 <= data.start
+    with firmware.device() as device:
+        assert device.run(0, [order(MIX, 5), DATA]).outputs[0] == Probe().mix(DATA, 5)
+
+
+def test_the_memory_report_joins_the_two_views_and_names_the_stack(workshop):
+    analysis = analyse(workshop.standard.elf, regions=workshop.board.regions)
+    assert [each.regions for each in analysis.shared] == [("iram0_0_seg", "dram0_0_seg")]
+    code, data = (symbol_sizes(region) for region in analysis.regions[:2])
+    assert code["(used by dram0_0_seg)"] == data["edge_stack"] == 8192
+    assert data["(used by iram0_0_seg)"] == analysis.regions[0].used - 8192
 
 
 def test_an_image_for_the_esp32c3_does_not_boot(workshop):

@@ -58,8 +58,7 @@ routine:
     .section .text.trap, "ax"
     .literal_position
     .global trap
-trap:
-    wsr.excsave1 a1
+trap:                               /* The emulator's springboard has saved a1 in EXCSAVE1. */
     movi a1, cpu
     .irp n, 0, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
     s32i a\n, a1, 4 * \n

@@ -1,5 +1,4 @@
-/* The trap handler lies within the reach of a jump from the firmware's vectors. Its data is far from any code, because
- * QEMU is slow to write a page that it has run. */
+/* The trap handler's data is far from any code, because QEMU is slow to write a page that it has run. */
 ENTRY(trap)
 
 SECTIONS
