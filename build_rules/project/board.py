@@ -145,7 +145,7 @@ class Speed(Struct, frozen=True):
     flash_mode: str | None = None
     flash_mhz: int | None = None
     code_in_flash: bool = False  # As in an SDK's firmware. Ours runs from RAM.
-    psram: bool = False  # Whether an arena lies there.
+    external_ram: bool = False  # Whether an arena lies in PSRAM, or in RAM that only the emulator has.
 
 
 class Hardware(Struct, frozen=True, tag=True):

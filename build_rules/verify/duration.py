@@ -25,7 +25,8 @@ def estimate_of(device: served.Running, inference: Inference) -> Estimate | None
     if not (isinstance(device, Device) and device.estimator and (work := inference.work)):
         return None
     estimator, speed = device.estimator, device.estimator.speed
-    left_out = [inference.uncounted] * bool(inference.uncounted) + ["the waits for PSRAM"] * speed.psram
+    waits = "the waits for PSRAM" if estimator.board.chip.psram else "any waits for the added RAM"
+    left_out = [inference.uncounted] * bool(inference.uncounted) + [waits] * speed.external_ram
     return Estimate(
         microseconds=estimator.microseconds(work),
         cpu_mhz=speed.cpu_mhz,

@@ -49,7 +49,7 @@ def start_chip(
         )
     hardware = replace(hardware, board=runnable.board)
     if runnable.extra_ram_bytes and hardware.speed:
-        hardware = replace(hardware, speed=replace(hardware.speed, psram=True))
+        hardware = replace(hardware, speed=replace(hardware.speed, external_ram=True))
     return open_device(hardware, list(folder.iterdir()), port, say, patience=patience, estimate=estimate)
 
 

@@ -130,6 +130,8 @@ def test_a_model_too_large_for_the_chip_is_checked_and_verified_with_more_ram(bo
     assert 0 <= report["extra_ram_bytes"] - report["models"]["m"]["arena_bytes"] <= 256
     for task in ("_check", "verify"):
         assert f"{task}:t: the arenas do not fit the chip's own RAM, so the emulator has" in output
+    waits = "the waits for PSRAM" if board == "esp32" else "any waits for the added RAM"
+    assert report["models"]["m"]["estimate"]["leaves_out"] == waits
     assert re.search(r"warning: skipped image:t .*dram0_0_seg overflowed", output)
     assert not (project / "build/t/firmware.bin").exists()
     if board == "esp32":
