@@ -107,7 +107,9 @@ class Draft:
                 self.evaluate()
                 for result in results:
                     self._accept(result)
-                return self.choice([result for result in results if self.is_operand(result)] or [last])
+                # A maker that changes a mixed graph's type may leave no operand.
+                usable = list(filter(self.is_operand, results)) or list(filter(self.is_operand, [last]))
+                return self.choice(usable or [self.fresh()])
             except Unsuitable:
                 undo()
         return last

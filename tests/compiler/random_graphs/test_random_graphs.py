@@ -47,6 +47,10 @@ def test_the_quick_set_has_large_filters_and_padded_reductions():
     assert any("pool2d_pad_" in kernel.name for kernel in operators(QUICK, Imported))
 
 
+def test_a_graph_goes_on_after_a_change_of_type_that_leaves_no_operand():
+    assert len(graph_of(3299).imported.layers) > 3
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("machine", machines())
 def test_more_graphs_on_every_machine(machine, tmp_path_factory):
