@@ -5,8 +5,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from build_rules.base.errors import EdgeError
 from build_rules.platforms.cortex_m.image import flash_of
-from build_rules.platforms.devices.image import cannot_boot
+from build_rules.platforms.devices.image import ERASED, cannot_boot
 from build_rules.platforms.devices.link import CONSOLE_MARK, STALE_RAM
 from build_rules.platforms.devices.qemu import Emulator, Qemu, emulate
 from build_rules.platforms.timing.meter import Meter
@@ -18,6 +19,11 @@ _CLOCK_SHIFT = 7
 _NANOSECONDS_PER_CYCLE = 1000 / 32
 _ITCM_BYTES = 0x80000
 _DTCM = range(0x30000000, 0x30080000)
+# From QEMU's hw/arm/mps2-tz.c, as (start, bytes): the ITCM, two SRAMs, the DTCM and the QSPI flash. Each appears again
+# at its Secure address. The DDR follows.
+_ON_CHIP = ((0, _ITCM_BYTES), (0x1000000, 2 << 20), (0x21000000, 4 << 20), (0x20000000, 0x80000), (0x28000000, 8 << 20))
+_SECURE = 0x10000000
+_MEMORIES = (*((start + view, size) for start, size in _ON_CHIP for view in (0, _SECURE)), (0x60000000, 2 << 30))
 
 # Routines for the console, which use QEMU's standard input and output by Arm's semihosting calls. Unlike the UART's
 # driver, they move a block at a time, and do not spin while they wait. They lie at the end of the board's DDR.
@@ -64,8 +70,23 @@ class _An547(Emulator):
         return round(cycles * _NANOSECONDS_PER_CYCLE / (1 << _CLOCK_SHIFT))
 
 
+def _require_memories(board: Board, flash_bytes: int) -> None:
+    """A copy of the board may be for another chip, whose memory this machine lacks."""
+    for region in board.regions:
+        size, memories = (flash_bytes, _MEMORIES[:2]) if region == flash_of(board) else (region.length, _MEMORIES)
+        if not any(start <= region.origin <= start + room - size for start, room in memories):
+            raise EdgeError(
+                f"the emulator is an AN547, which has no place for the {size:,} bytes of region {region.name} "
+                f"at {region.origin:#010x}",
+                where="board.toml",
+                fix='give your board\'s --port, or verify the same models in a target with board = "corstone-300"',
+                skippable=True,
+            )
+
+
 @contextmanager
 def boot(flash: bytes, board: Board, *, exact_uart: bool, meter: Meter | None = None) -> Iterator[_An547]:
+    _require_memories(board, len(flash.rstrip(ERASED)))
     itcm, reset = bytearray(flash[:_ITCM_BYTES]), int.from_bytes(flash[4:8], "little")
     if not (0 <= reset - flash_of(board).origin < _ITCM_BYTES and reset & 1):
         raise cannot_boot("its flash does not start with a vector table")

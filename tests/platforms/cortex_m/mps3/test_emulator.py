@@ -65,6 +65,15 @@ def test_a_blank_flash_does_not_boot(workshop):
         pass
 
 
+@pytest.mark.parametrize("moved", [{"flash": 0x08000000}, {"ram": 0x34000000}, {"ram": 0x30040000}])
+def test_another_chips_memory_is_refused_and_does_not_stop_a_flash(workshop, moved):
+    regions = tuple(replace(each, origin=moved.get(each.name, each.origin)) for each in workshop.board.regions)
+    contents, board = workshop.standard.image.flash_contents(), replace(workshop.board, regions=regions)
+    with pytest.raises(EdgeError, match=f"AN547.* region {min(moved)} ") as refusal, bench.boot(contents, board):
+        pass
+    assert refusal.value.skippable
+
+
 class Loops(Probe):
     def write(self, codegen, selftest):
         super().write(codegen, selftest)
