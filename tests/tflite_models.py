@@ -97,6 +97,10 @@ class Net:
         y = self.tensor(np.broadcast_shapes(a.shape, b.shape), a.dtype, **output)
         return self.node("ADD", [a, b], y, "AddOptions", **_fused(activation))
 
+    def multiply(self, a, b, *, activation="NONE", **output):
+        y = self.tensor(np.broadcast_shapes(a.shape, b.shape), a.dtype, **output)
+        return self.node("MUL", [a, b], y, "MulOptions", **_fused(activation))
+
     def softmax(self, x, beta=1.0):
         units = {"int8": (1 / 256, -128), "uint8": (1 / 256, 0), "int16": (2**-15, 0)}.get(x.dtype, ())
         return self.node("SOFTMAX", [x], self.tensor(x.shape, x.dtype, *units), "SoftmaxOptions", Beta=beta)

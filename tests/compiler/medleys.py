@@ -240,6 +240,7 @@ def helium_extremes():
         net.add(net.depthwise(wide, dilation=(2, 1)), wide),
         net.add(net.input(deep.shape), deep, activation="RELU"),
         net.add(net.input((1, 255), scale=0.5), net.input((1, 255), scale=0.5), scale=1.0),  # More halves.
+        net.multiply(net.input((1, 255), scale=0.5), net.input((1, 255), scale=0.5), scale=32.0),
         # Clang 22 ends a loop of this pool early, if it may use Helium's gathers.
         net.pool("MAX", net.input((1, 5, 10, 2), "int16"), (4, 4), stride=(1, 1), padding="VALID"),
         net.node("SUB", [deep, net.input(deep.shape)], net.tensor(deep.shape), "SubOptions"),

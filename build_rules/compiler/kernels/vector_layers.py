@@ -1,4 +1,4 @@
-"""The loops around a vector unit's functions for adds, pools and sums of int8. See `Isa.kernels`."""
+"""The loops around a vector unit's functions for adds, multiplications, pools and sums of int8. See `Isa.kernels`."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tvm import tirx
 
-from build_rules.compiler.graph import Add, Layer, Pool, Reduce, Shape, Subtract, Window
+from build_rules.compiler.graph import Add, Layer, Multiply, Pool, Reduce, Shape, Subtract, Window
 from build_rules.compiler.kernels.banded.nest import Nest, address, buffer
 from build_rules.compiler.kernels.kernel import CFunction, Expr, Kernel
 from build_rules.compiler.kernels.lower import buffer_bytes
@@ -33,6 +33,12 @@ class Pooling(NamedTuple):
         """The channels of one call. Sums need scratch space, so they are made in parts where those fill vectors."""
         return self.channels if self.bounds or self.channels % 8 else math.gcd(self.channels, _MOST_TOTALS)
 
+    @property
+    def values(self) -> dict[str, object]:
+        """For the template of the function for one window."""
+        sizes = {"together": self.together, "channels": self.channels, "row": self.source[1] * self.channels}
+        return sizes | {"bounds": self.bounds}
+
     def is_whole(self, axis: int) -> bool:
         """Whether the window never reaches into the padding."""
         return not self.window.padding[axis] and self.window.reach(axis, self.result[axis]) <= self.source[axis]
@@ -48,16 +54,20 @@ class Pooling(NamedTuple):
 def vector_spec(
     layer: Layer,
     add_function: Callable[[Layer], CFunction | None],
+    multiply_function: Callable[[Layer], CFunction | None],
     window_function: Callable[[Layer, Pooling], CFunction | None],
 ) -> KernelSpec | None:
     """A kernel around one of an instruction set's C functions. None if it has none for this layer.
 
-    One that adds takes both inputs, the output and their length. One that pools takes a window's first input, the
-    address for its maxima or its int32 sums, and its rows and columns.
+    One that adds or multiplies takes both inputs, the output and their length. One that pools takes a window's first
+    input, the address for its maxima or its int32 sums, and its rows and columns.
     """
     operator = layer.operator
-    if isinstance(operator, Add | Subtract) and _run(layer) and (add := add_function(layer)):
-        return KernelSpec(type(operator), _INT8, _INT8, lambda *_: _add(layer, add))
+    if any(value.dtype != "int8" for value in (*layer.inputs, *layer.outputs)):
+        return None
+    function_for = multiply_function if isinstance(operator, Multiply) else add_function
+    if isinstance(operator, Add | Subtract | Multiply) and _run(layer) and (function := function_for(layer)):
+        return KernelSpec(type(operator), _INT8, _INT8, lambda *_: _pairwise(layer, function))
     pooling = _pooling_of(layer) if isinstance(operator, Pool | Reduce) else None
     if pooling and (window := window_function(layer, pooling)):
         return KernelSpec(type(operator), _INT8, _INT8, lambda pool, *_: _pool(pool, layer, pooling, window))
@@ -66,7 +76,7 @@ def vector_spec(
 
 def _pooling_of(layer: Layer) -> Pooling | None:
     operator, (source,), (result,) = layer.operator, layer.inputs, layer.outputs
-    if (source.dtype, result.dtype) != ("int8", "int8") or not (source.elements and result.elements):
+    if not (source.elements and result.elements):
         return None
     if isinstance(operator, Reduce):
         axes = [axis for axis in operator.axes if source.shape[axis] > 1]
@@ -88,7 +98,7 @@ def _pooling_of(layer: Layer) -> Pooling | None:
 
 
 def _run(layer: Layer) -> int:
-    """The elements that one call adds. An input may be repeated along the first axes. 0 for any other broadcast."""
+    """The elements of one call. An input may be repeated along the first axes. 0 for any other broadcast."""
     (result,), (short, long) = layer.outputs, sorted(layer.inputs, key=lambda value: value.elements)
     if short.elements == result.elements:
         return result.elements
@@ -97,7 +107,7 @@ def _run(layer: Layer) -> int:
     return short.elements if is_repeated and short.elements % 8 == 0 else 0
 
 
-def _add(layer: Layer, function: CFunction) -> Kernel:
+def _pairwise(layer: Layer, function: CFunction) -> Kernel:
     nest, run, values = Nest(), _run(layer), (*layer.inputs, *layer.outputs)
     tensors = [buffer(name, "int8", value.elements) for name, value in zip("aby", values, strict=True)]
     is_whole = [value.elements == values[-1].elements for value in values]

@@ -10,9 +10,9 @@ from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.table import KernelSpec
 from build_rules.compiler.kernels.vector_layers import Pooling, vector_spec
 from build_rules.compiler.micro_kernels import cortex_m
-from build_rules.compiler.micro_kernels.helium.add import adding_function
 from build_rules.compiler.micro_kernels.helium.base import suits
 from build_rules.compiler.micro_kernels.helium.dots import Dots
+from build_rules.compiler.micro_kernels.helium.elementwise import adding_function, multiplying_function
 from build_rules.compiler.micro_kernels.helium.lanes import Lanes
 from build_rules.compiler.micro_kernels.helium.listing import LANES
 
@@ -27,10 +27,8 @@ def choose(geometry: Geometry, operands: Operands) -> type[MicroKernel]:
 
 
 def replacement(layer: Layer) -> KernelSpec | None:
-    return vector_spec(layer, adding_function, _window_function)
+    return vector_spec(layer, adding_function, multiplying_function, _window_function)
 
 
 def _window_function(layer: Layer, pooling: Pooling) -> CFunction | None:
-    sizes = {"together": pooling.together, "channels": pooling.channels, "row": pooling.source[1] * pooling.channels}
-    function = CFunction.of("helium/pool", sizes | {"bounds": pooling.bounds}, writes=(1,))
-    return function if pooling.together >= LANES else None
+    return CFunction.of("helium/pool", pooling.values, writes=(1,)) if pooling.together >= LANES else None

@@ -12,7 +12,7 @@ from build_rules.compiler.kernels.banded.micro_kernel import Operands
 from build_rules.compiler.kernels.banded.vector import VectorKernel
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import tiles
-from build_rules.compiler.micro_kernels.helium.add import adding_function
+from build_rules.compiler.micro_kernels.helium.elementwise import adding_function
 from build_rules.compiler.micro_kernels.helium.listing import LANES, VectorListing
 
 

@@ -6,7 +6,7 @@ from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.table import KernelSpec
 from build_rules.compiler.kernels.vector_layers import vector_spec
 from build_rules.compiler.micro_kernels import xtensa
-from build_rules.compiler.micro_kernels.pie import add, pool
+from build_rules.compiler.micro_kernels.pie import add, multiply, pool
 from build_rules.compiler.micro_kernels.pie.depthwise import MOST_TAPS, Depthwise
 from build_rules.compiler.micro_kernels.pie.dot import Dot
 from build_rules.compiler.micro_kernels.pie.scaling import scaling_for
@@ -22,4 +22,4 @@ def choose(geometry: Geometry, operands: Operands) -> type[MicroKernel]:
 
 
 def replacement(layer: Layer) -> KernelSpec | None:
-    return vector_spec(layer, add.add_function, pool.window_function)
+    return vector_spec(layer, add.add_function, multiply.multiply_function, pool.window_function)

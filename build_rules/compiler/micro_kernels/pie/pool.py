@@ -13,7 +13,7 @@ from build_rules.compiler.micro_kernels.pie.scaling import LANES
 
 def window_function(layer: Layer, pooling: Pooling) -> CFunction | None:
     """The maxima or the sums of one window."""
-    code, (window, source, _, channels, bounds), together = Listing(), pooling, pooling.together
+    code, (window, _, _, channels, bounds), together = Listing(), pooling, pooling.together
     width = math.gcd(channels, *map(alignment_of, (*layer.inputs, *layer.outputs)))  # The channels of one load.
     if width < LANES:
         return None
@@ -52,5 +52,4 @@ def window_function(layer: Layer, pooling: Pooling) -> CFunction | None:
             each_input(LANES, add_widened)
             code.add("ee.vst.128.ip", 0, "y", 16)
             code.add("ee.vst.128.ip", 1, "y", 16)
-    values = {"together": together, "channels": channels, "row": source[1] * channels, "bounds": bounds}
-    return CFunction.of("pie/pool", values | code.values(), writes=(1,))
+    return CFunction.of("pie/pool", pooling.values | code.values(), writes=(1,))

@@ -58,7 +58,7 @@ class Scaling:
         return rows.reshape(len(rows), -1, LANES).transpose(1, 0, 2).astype("<i2")
 
     def values(self) -> dict[str, object]:
-        """For the plain C of scaling.j2."""
+        """For the plain C of parts.j2."""
         form = {"low_bits": self.low_bits, "tiers": self.tiers, "once": self.rounds_once, "bounds": self.bounds}
         return form | {"rows": tuple(self.rows), "lift": self.lift}
 
@@ -126,11 +126,11 @@ def scaling_for(operands: Operands, low_bits: int) -> Scaling | None:
     source_offset, result_offset = (128 * (value.dtype == "uint8") for value in (source, result))
     low, high = (int(bound) - result_offset for bound in operands.filters.clamp)
     zeros = source.zero_point - source_offset, result.zero_point - result_offset
-    return _scaling(operands.filters, *zeros, (low, high), low_bits)
+    return scaling_of(operands.filters, *zeros, (low, high), low_bits)
 
 
 @lru_cache(maxsize=64)  # A plan asks about each layer many times.
-def _scaling(filters: Filters, source_zero: int, zero: int, bounds: tuple[int, int], low_bits: int) -> Scaling | None:
+def scaling_of(filters: Filters, source_zero: int, zero: int, bounds: tuple[int, int], low_bits: int) -> Scaling | None:
     weights, is_once = centred_weights(filters), filters.rounds_once
     gains, losses = (pick(weights, 0).sum(axis=(1, 2, 3), dtype=np.int64) for pick in (np.maximum, np.minimum))
     bias = filters.bias - source_zero * (gains + losses)
