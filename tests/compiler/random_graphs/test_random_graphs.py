@@ -11,7 +11,7 @@ from tests.compiler.random_graphs.graphs import FAMILIES, graph_of
 from tests.compiler.random_graphs.machines import machines
 from tests.compiler.random_graphs.trials import carry_out, trials_for
 
-QUICK = range(27, 43)
+QUICK = range(28, 44)
 SLOW = range(len(FAMILIES))
 
 
