@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Protocol
 
 import msgspec
-import numpy as np
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.outline import OutlinedCode
 from build_rules.model.accuracy import compare
 from build_rules.model.accuracy.expected import Expected
+from build_rules.model.samples.values import columns_of
 from build_rules.platforms.devices.device import Inference
 from build_rules.project.model import Model
 from build_rules.tuning.journal import Outcome, Trial
@@ -69,7 +69,7 @@ def checked_runs(device: served.Running, index: int, model: Model, code: Outline
         served.run(device, index, code, [column[iteration % len(names)] for column in everything.inputs], metered=True)
         for iteration in range(max(least, len(names)))
     ]
-    outputs = [np.stack(column) for column in zip(*(arrays for arrays, _ in runs[: len(names)]), strict=True)]
+    outputs = columns_of(arrays for arrays, _ in runs[: len(names)])
     if wrong := next(compare.mismatches(outputs, expected), ""):
         raise RejectedError(f"{model.name} differs from {everything.about.reference}: {wrong}")
     return [inference for _, inference in runs]

@@ -20,14 +20,13 @@ from build_rules.model.accuracy.expected import Expected, tolerance
 from build_rules.model.convert.interpreters import APPROXIMATE_STEPS, ELEMENTS_FOR_AN_OUTLIER, INT16_STEPS_IN_INT8
 from build_rules.model.convert.parity import distance
 from build_rules.model.samples.values import Array
-from build_rules.platforms.devices.client import RefusedError
 from build_rules.platforms.devices.device import Device
 from build_rules.verify.served import Running
-from build_rules.verify.wrong_layer import layer_outputs
+from build_rules.verify.tracing import layer_outputs, layouts, trace
 
-_FEW_STEPS = 2  # Of an int8. A layer's own rounding moves an element by one.
+_FEW_STEPS = 2  # Quantisation steps of an int8. A layer's own rounding moves an element by one.
 _SAME = 0.25  # Two tensors may be the same if their mean distance is under this share of their spread.
-_TRIALS = 3
+_TRIALS = 3  # How often the roundings that cannot be traced are changed at random.
 
 
 class Verdict(NamedTuple):
@@ -84,16 +83,12 @@ def _scatters_as_the_reference(
 
 
 def _trace(device: Running, index: int, code: OutlinedCode, sample: Sequence[Array]) -> list[Traced]:
-    written = [each for each in layer_outputs(code) if each[1] in ("int8", "uint8", "int16")]
+    written = [each for each in layer_outputs(code) if each.dtype in ("int8", "uint8", "int16")]
     if not written or not isinstance(device, Device):
         return []
-    parts = [(buffer.first, buffer.offset, buffer.bytes) for buffer, _, _ in written]
-    try:
-        contents = device.trace(index, [array.tobytes() for array in sample], parts)
-    except RefusedError:
-        return []  # The project has its own copy of the built-in app of 0.1.0, which cannot pause a run.
-    pairs = zip(written, contents, strict=True)
-    return [Traced(buffer.first, np.frombuffer(data, dtype), kept) for (buffer, dtype, kept), data in pairs]
+    if (contents := trace(device, index, sample, written)) is None:
+        return []
+    return [Traced(each.buffer.first, values, each.kept) for each, values in zip(written, contents, strict=True)]
 
 
 def follow(
@@ -144,7 +139,7 @@ def _counterparts(traced: Traced, tensors: dict[str, Array]) -> dict[str, Array]
     ours, found = _signed(traced.values), dict[str, Array]()
     best = _SAME * max(1, np.abs(ours - ours.mean()).mean())
     for name, theirs in tensors.items():
-        for positions in _layouts(theirs, traced):
+        for positions in _positions(theirs, traced):
             flat = _signed(theirs).ravel()
             error = np.abs(flat[positions] - ours).mean()
             if error <= best and _trend(ours, flat[positions]) <= _unit(theirs):
@@ -155,18 +150,17 @@ def _counterparts(traced: Traced, tensors: dict[str, Array]) -> dict[str, Array]
 
 
 def _trend(ours: Array, theirs: Array) -> float:
-    """The largest part of their difference that another scale and zero point would explain."""
+    """Fit a line to their differences, and return its largest value. If that is large, their scales differ."""
     centred, errors = (ours + theirs) / 2 - (ours + theirs).mean() / 2, ours - theirs
     slope = centred @ errors / max(centred @ centred, 1)
     return float(np.abs(slope * centred + errors.mean()).max())
 
 
-def _layouts(theirs: Array, traced: Traced) -> Iterator[Array]:
-    """Where the layer's elements may lie in a tensor. The compiler may have moved its channels to the end, or back."""
+def _positions(theirs: Array, traced: Traced) -> Iterator[Array]:
+    """For each layout, yield the flat positions in the model's tensor of the layer's elements."""
     if (theirs.size, theirs.itemsize) == (traced.kept.size, traced.values.itemsize):
         at = np.arange(theirs.size).reshape(theirs.shape)
-        orders = (at, np.moveaxis(at, 1, -1), np.moveaxis(at, -1, 1)) if at.ndim > 2 else (at,)
-        yield from (each.ravel()[traced.kept] for each in orders)
+        yield from (each.ravel()[traced.kept] for each in layouts(at))
 
 
 def _signed(integers: Array) -> Array:

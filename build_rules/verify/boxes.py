@@ -8,10 +8,8 @@ import numpy as np
 from build_rules.base.detection import Box, BoxCounts, Scene
 from build_rules.base.errors import EdgeError
 from build_rules.model.accuracy.boxes import count_boxes, decode_all, missed_box_gates
-from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.boxes import as_rows, check_values, in_picture
 from build_rules.model.samples.detector import class_labels, first_picture, label_of, open_detector
-from build_rules.model.samples.feed import make_feeds
 from build_rules.model.samples.values import Array
 from build_rules.platforms.devices.device import Inference
 from build_rules.verify import served
@@ -30,7 +28,7 @@ class BoxCheck:
         code, declared = tested.code, tested.declared
         assert declared.detect
         self._tested = tested
-        self._feeds = make_feeds(code.inputs, read_signature(tested.exported).inputs, declared, lambda text: None)
+        self._feeds = tested.reader.feeds
         self._detector = open_detector(declared.detect, self._feeds, code.outputs, declared.file)
         self._labels = class_labels(tested.labels, self._detector)
         self._calls: list[Inference] = []
@@ -61,7 +59,7 @@ class BoxCheck:
         else:
             fix = 'set int16 = "auto" under [quantise], calibrate on more pictures, or use precision = "float32"'
         if missed := list(missed_box_gates(counts, tested.gates, "firmware")):
-            faults.append(EdgeError(f"{name} misses its [verify] gates", where=file, details=missed, fix=fix))
+            faults.append(tested.gates_fault(missed, fix))
         elif tested.gates.min_boxes_kept is None and counts.kept < _FEW_KEPT * counts.source:
             warnings.append(f"{name} loses many of the source's boxes: set min_boxes_kept under [verify], and {fix}")
 

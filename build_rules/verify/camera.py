@@ -3,10 +3,8 @@
 import numpy as np
 
 from build_rules.base.errors import EdgeError
-from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples import frames
 from build_rules.model.samples.detector import first_picture
-from build_rules.model.samples.feed import make_feeds
 from build_rules.platforms.devices.device import Inference
 from build_rules.verify import served
 from build_rules.verify.findings import Findings, ModelUnderTest
@@ -16,7 +14,7 @@ def judge(tested: ModelUnderTest, model_cost: Inference) -> Findings:
     code, declared = tested.code, tested.declared
     if not (camera := declared.camera):
         return Findings()
-    feeds = make_feeds(code.inputs, read_signature(tested.exported).inputs, declared, lambda text: None)
+    feeds = tested.reader.feeds
     feed, picture = first_picture(feeds, "[camera]", declared.file)
     theirs = feed.from_decoded(frames.decode_frame(frames.noise_for(camera), camera, frames.TEST_STRIDE), picture)
     with served.needing_new_app("take a frame"):

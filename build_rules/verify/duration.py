@@ -1,5 +1,6 @@
 """How long an inference takes: the estimate from the emulator, and the gate `max_ms`."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -43,12 +44,17 @@ def estimate_of(device: served.Running, inference: Inference) -> Estimate | None
 def combined(one: Inference, other: Inference, sign: int = 1) -> Inference:
     """Add up two costs, or take the second from the first."""
 
-    def total(first: Any, second: Any) -> Any:
+    def add(first: Any, second: Any) -> Any:
         return None if first is None or second is None else first + sign * second
 
-    work = one.work and other.work and Work(*map(total, one.work, other.work))
-    figures = {key: total(getattr(one, key), getattr(other, key)) for key in ("instructions", "cycles", "microseconds")}
+    work = one.work and other.work and Work(*map(add, one.work, other.work))
+    figures = {key: add(getattr(one, key), getattr(other, key)) for key in ("instructions", "cycles", "microseconds")}
     return replace(one, work=work, **figures)
+
+
+def total(run: Inference, processing: Sequence[Inference]) -> Inference:
+    """Add the cost of what the firmware does before and after a run."""
+    return functools.reduce(combined, processing, run)
 
 
 def load_of(device: served.Running, cost: Inference, stream: Stream, file: str) -> Findings:

@@ -17,7 +17,8 @@ from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.values import Array, dequantise
 from build_rules.project.model import Model
 from build_rules.verify import served
-from build_rules.verify.finder import Finder, drawings
+from build_rules.verify.drawing import drawings
+from build_rules.verify.finder import Finder
 from build_rules.verify.playing import Player, Run
 
 _VALUES_SHOWN = 8

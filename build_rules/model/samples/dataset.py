@@ -17,7 +17,7 @@ from build_rules.model.samples.audio.stream import AudioStream
 from build_rules.model.samples.feed import Feed, make_feeds
 from build_rules.model.samples.sensor import SensorStream
 from build_rules.model.samples.streams import Stream
-from build_rules.model.samples.values import Array, quantise
+from build_rules.model.samples.values import Array, columns_of, quantise
 from build_rules.model.sniff import refuse_placeholder
 from build_rules.project.model import Preprocessing
 
@@ -173,4 +173,4 @@ def _noise(generator: np.random.Generator, feed: Feed) -> Array:
 
 def as_columns(samples: Sequence[Sample]) -> list[Array]:
     """Return one array for each input, with the samples along its first axis."""
-    return [np.stack(column) for column in zip(*(sample.inputs for sample in samples), strict=True)]
+    return columns_of(sample.inputs for sample in samples)

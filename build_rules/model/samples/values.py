@@ -1,7 +1,7 @@
 """Converts between real numbers and a tensor's quantised values, and picks subsets of samples."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,11 @@ def real_rows(arrays: Sequence[Array], tensors: Sequence[Tensor]) -> Array:
     """Return one row for each sample, with the real values of all the tensors joined together."""
     pairs = zip(arrays, tensors, strict=True)
     return np.hstack([dequantise(array, tensor).reshape(len(array), -1) for array, tensor in pairs])
+
+
+def columns_of(rows: Iterable[Sequence[Array]]) -> list[Array]:
+    """Turn the tensors of each sample into one array for each tensor, with the samples along its first axis."""
+    return [np.stack(column) for column in zip(*rows, strict=True)]
 
 
 def spread(count: int, at_most: int) -> list[int]:
