@@ -8,7 +8,7 @@ from ai_edge_litert.schema_py_generated import BuiltinOperator
 
 from build_rules.compiler.frontends.onnx.operators import by_remark
 from build_rules.compiler.frontends.tflite import signal
-from build_rules.compiler.frontends.tflite.folding import FOLDED, READ_ONLY_THE_SHAPE
+from build_rules.compiler.frontends.tflite.folding import READ_ONLY_THE_SHAPE
 from build_rules.compiler.frontends.tflite.operators import OPERATORS
 from build_rules.compiler.frontends.tflite.plain import IMPORTED
 from build_rules.compiler.frontends.tflite.subgraphs import TRANSLATIONS
@@ -33,6 +33,8 @@ _MICRO = {
 }
 # TVM's importer names these, but they need types or tables that its code does not have.
 _NEVER_USABLE = ("COMPLEX_ABS", "DELEGATE", "HASHTABLE", "IMAG", "PLACEHOLDER", "REAL", "RFFT2D", "STABLEHLO")
+# The page says once that every operator takes any geometry, and broadcasts.
+_SAID_OF_ALL = ("Any ", "Broadcasting", "Inputs of any rank")
 
 
 def _short(name: str) -> str:
@@ -49,12 +51,24 @@ def _dtypes() -> dict[str, set[str]]:
     return found
 
 
-def _rows() -> dict[tuple[tuple[str, ...], str], list[str]]:
-    """Operators with the same types and remark share a row."""
+def _by_dtypes() -> dict[str, list[str]]:
+    """Operators with the same types share a row. The rows with the most types come first."""
     dtypes, rows = _dtypes(), defaultdict(list)
-    for name, support in sorted((_short(name), support) for name, support in OPERATORS.items()):
-        rows[tuple(sorted(dtypes[name])), support.covers].append(name)
+    for name in sorted(map(_short, OPERATORS), key=lambda name: (-len(dtypes[name]), name)):
+        rows[", ".join(each for each in ("float32", "int8", "uint8", "int16") if each in dtypes[name])].append(name)
     return rows
+
+
+def _by_remark() -> dict[str, list[str]]:
+    """For each sentence that describes a quantised form, the operators that it holds for."""
+    sentences, rows = defaultdict(list), defaultdict(list)
+    for name, support in OPERATORS.items():
+        for sentence in support.covers.split(". "):
+            if sentence and not sentence.startswith(_SAID_OF_ALL):
+                sentences[sentence].append(_short(name))
+    for sentence, names in sentences.items():
+        rows[tuple(names)].append(sentence)
+    return {". ".join(remarks): list(names) for names, remarks in rows.items()}
 
 
 def _lacking() -> dict[str, list[str]]:
@@ -75,8 +89,8 @@ def render() -> str:
         keep_trailing_newline=True,
     )
     others = sorted(_dtypes().keys() - {*map(_short, OPERATORS), *TRANSLATIONS, *READ_ONLY_THE_SHAPE})
-    tables = {"tflite": _rows(), "float_only": others, "lacking": _lacking(), "onnx": by_remark()}
-    return template.render(tables, folded=[*FOLDED, "SPLIT_V"], signal=map(_short, signal.TRANSLATIONS))
+    tables = {"tflite": _by_dtypes(), "remarks": _by_remark(), "float_only": others, "lacking": _lacking()}
+    return template.render(tables, onnx=by_remark(), signal=map(_short, signal.TRANSLATIONS))
 
 
 if __name__ == "__main__":
