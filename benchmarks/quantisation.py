@@ -2,7 +2,19 @@
 
     .venv/bin/python -m benchmarks.quantisation [--nncf PYTHON] [--against CHECKOUT] [--only WORD,...] FOLDER
 
-docs/quantising.md gives the method, and says which models and samples FOLDER must hold.
+docs/quantising.md has the results. Its "Min-max" is `--against` a checkout of commit 5e55e78. nncf reads no TFLite.
+
+Every fourth of the 250 photos calibrates, and the others are the test. The float YOLOX-nano finds 206 boxes in those,
+with the defaults of `[detect]`. YOLOX-nano and the MLPerf Tiny models come from DOIT_EDGE_CORPUS. FOLDER holds:
+
+- cid22/: CID22/CID22-512 of imazen/codec-corpus (CC BY-SA 4.0).
+- mbnet96_0.25_f.tflite and mbnet128_0.25_f.tflite: from tools/tflite of sipeed/TinyMaix.
+- efficientnet_b0.onnx, mobilenetv2_100.onnx, mobilenetv3_large_100.onnx and mobilenetv3_small_100.onnx: timm's weights
+  ra_in1k, or lamb_in1k for the last, exported at operator set 17.
+- mlperf/NAME_calibration.npy, NAME_test.npy and NAME_labels.npy, as the float models take them: Speech Commands
+  features from eembc/energyrunner for kws, crops of CID22 for vww, CIFAR-10 as JPEG for resnet, and windows of a
+  ToyADMOS clip for ad01.
+- mlperf/kws_float.tflite: what `tflite:M` makes of MLPerf Tiny's SavedModel.
 """
 
 import argparse

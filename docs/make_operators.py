@@ -60,12 +60,12 @@ def _by_dtypes() -> dict[str, list[str]]:
 
 
 def _by_remark() -> dict[str, list[str]]:
-    """For each sentence that describes a quantised form, the operators that it holds for."""
+    """Each sentence about the quantised forms is printed once, with all the operators for which it holds."""
     sentences, rows = defaultdict(list), defaultdict(list)
-    for name, support in OPERATORS.items():
+    for name, support in sorted((_short(name), support) for name, support in OPERATORS.items()):
         for sentence in support.covers.split(". "):
             if sentence and not sentence.startswith(_SAID_OF_ALL):
-                sentences[sentence].append(_short(name))
+                sentences[sentence].append(name)
     for sentence, names in sentences.items():
         rows[tuple(names)].append(sentence)
     return {". ".join(remarks): list(names) for names, remarks in rows.items()}

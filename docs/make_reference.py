@@ -23,7 +23,8 @@ _FILES: dict[str, list[type[schema.Table]]] = {
 }
 _HEAD = """# Reference of the TOML keys
 <!-- Generated from build_rules/project/schema.py by `./doit docs`. -->
-[Projects](projects.md) says how paths and sizes are written. Any other key is an error.
+[Projects](projects.md) says how paths and sizes are written. Any other key is an error. The [glossary](glossary.md)
+defines the terms.
 """
 _PLAIN = {types.StrType: "text", types.BoolType: "`true`, `false`", types.IntType: "integer", types.FloatType: "number"}
 
@@ -33,8 +34,7 @@ def render() -> str:
     for file, tables in _FILES.items():
         lines.append(f"## {file}")
         for table in tables:
-            lines += [_one_line(table.__doc__), "", "| Key | Values | Default | Meaning |", "|---|---|---|---|"]
-            lines += [*_rows(table), ""]
+            lines += [_one_line(table.__doc__), "", *_markdown(table), ""]
     return "\n".join(lines)
 
 
@@ -49,13 +49,20 @@ def meanings(table: type[schema.Table]) -> dict[str, str]:
     return found
 
 
-def _rows(table: type[schema.Table]) -> Iterator[str]:
+def _markdown(table: type[schema.Table]) -> list[str]:
+    """A column with no entries is left out."""
+    columns = zip(("Key", "Values", "Default", "Meaning"), *_rows(table), strict=True)
+    head, *rows = zip(*(column for column in columns if any(column[1:])), strict=True)
+    return [f"| {' | '.join(head)} |", "|---" * len(head) + "|", *(f"| {' | '.join(row)} |" for row in rows)]
+
+
+def _rows(table: type[schema.Table]) -> Iterator[tuple[str, ...]]:
     fields = {field.name: field for field in msgspec.structs.fields(table)}
     for key, meaning in meanings(table).items():
         field = fields[key]
         is_empty = field.default in (None, (), msgspec.NODEFAULT)
         default = "Required" if field.required else "" if is_empty else f"`{json.dumps(field.default)}`"
-        yield f"| `{key}` | {_values(types.type_info(field.type))} | {default} | {meaning.removesuffix('.')} |"
+        yield f"`{key}`", _values(types.type_info(field.type)), default, meaning.removesuffix(".")
 
 
 def _values(kind: types.Type) -> str:
