@@ -2,7 +2,7 @@
 
     .venv/bin/python benchmarks/mlperf_tiny.py [--board B]... [--prefer P] [--layers] [--fit FILE SIZE]... [FOLDER]
 
-FOLDER holds the models' .tflite files; the default is `mlperf-tiny` in DOIT_EDGE_CORPUS. See docs/benchmarks.md.
+FOLDER holds the models' .tflite files; the default is `mlperf-tiny` in DOIT_EDGE_CORPUS. See README.md here.
 """
 
 import argparse

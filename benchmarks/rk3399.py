@@ -1,4 +1,4 @@
-"""Measures the RK3399's backends. Run it from the repository's root, and see docs/rk3399.md.
+"""Measures the RK3399's backends. Run it from the repository's root, and see benchmarks/README.md.
 
     .venv/bin/python -m benchmarks.rk3399 speed    backend tvm, compiled for this machine, against onnxruntime
     .venv/bin/python -m benchmarks.rk3399 error    ResNet-18's bundles on all three backends against MXNet

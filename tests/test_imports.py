@@ -29,7 +29,7 @@ def test_the_contracts_hold():
 
 
 def test_the_manual_lists_the_packages_in_the_order_that_is_checked():
-    manual = (REPOSITORY / "docs/architecture.md").read_text(encoding="utf-8")
+    manual = (REPOSITORY / "CONTRIBUTING.md").read_text(encoding="utf-8")
     table = manual.partition("## Packages")[2].partition("\n## ")[0]
     contracts = tomllib.loads((REPOSITORY / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["importlinter"]
     assert re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE) == contracts["contracts"][0]["layers"]

@@ -18,10 +18,14 @@ from build_rules.rules.all import project_nodes
 from docs import make_operators, make_reference
 from tests.projects import REPOSITORY, Project
 
-PAGES = {
-    path.relative_to(REPOSITORY).as_posix(): path.read_text(encoding="utf-8")
-    for path in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-}
+MANUAL = ["README.md", *sorted(path.relative_to(REPOSITORY).as_posix() for path in REPOSITORY.glob("docs/**/*.md"))]
+FOR_CONTRIBUTORS = [
+    "CONTRIBUTING.md",
+    "benchmarks/README.md",
+    "firmware/apps/PROTOCOL.md",
+    "tests/compiler/random_graphs/README.md",
+]
+PAGES = {page: (REPOSITORY / page).read_text(encoding="utf-8") for page in MANUAL + FOR_CONTRIBUTORS}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -70,7 +74,17 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page for page in PAGES if page != "README.md" and f"({page})" not in PAGES["README.md"]] == []
+    assert [page for page in MANUAL if page != "README.md" and f"({page})" not in PAGES["README.md"]] == []
+
+
+def test_the_summary_of_the_benchmarks_has_the_figures_of_the_full_tables():
+    rows = re.findall(r"^\| `([\w-]+)` \| ([\w-]+) \| (.*) \|$", PAGES["docs/benchmarks.md"], re.MULTILINE)
+    assert rows
+    for board, peer, summary in rows:
+        (table,) = re.findall(rf"^\| {board} \| Instructions .*?\n\n", PAGES["benchmarks/README.md"], re.M | re.S)
+        header, _, *lines = (line.replace(" M ", " ").strip("| ").split(" | ") for line in table.strip().split("\n"))
+        full = [f"{line[1]}, {line[header.index(peer)]}" for line in lines if "every filter" not in line[0]]
+        assert summary.split(" | ") == full, board
 
 
 def test_the_manual_and_the_code_have_the_same_variables(source_texts):

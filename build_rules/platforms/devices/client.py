@@ -1,4 +1,4 @@
-"""The host's side of the serial protocol: see docs/protocol.md."""
+"""The host's side of the serial protocol: see firmware/apps/PROTOCOL.md."""
 
 import math
 import struct

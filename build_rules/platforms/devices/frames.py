@@ -1,4 +1,4 @@
-"""The frames of the serial protocol: see docs/protocol.md."""
+"""The frames of the serial protocol: see firmware/apps/PROTOCOL.md."""
 
 import zlib
 

@@ -1,4 +1,4 @@
-/* Checksummed frames on the console: see docs/protocol.md. */
+/* Checksummed frames on the console: see firmware/apps/PROTOCOL.md. */
 #ifndef EDGE_FRAME_H
 #define EDGE_FRAME_H
 

@@ -1,4 +1,4 @@
-/* The built-in app: checks each model on its embedded sample, then serves inferences. See docs/protocol.md. */
+/* The built-in app: checks each model on its sample, then serves inferences. See firmware/apps/PROTOCOL.md. */
 #include <string.h>
 
 #include "edge.h"

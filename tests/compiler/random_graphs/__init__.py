@@ -1,4 +1,4 @@
 """Random whole graphs, compiled for each instruction set and compared with TFLite Micro and onnxruntime.
 
-docs/random-graphs.md says how to run them, and how to add an operator.
+README.md says how to run them, and how to add an operator.
 """
