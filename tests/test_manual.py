@@ -77,6 +77,10 @@ def test_the_readme_lists_every_page():
     assert [page for page in MANUAL if page != "README.md" and f"({page})" not in PAGES["README.md"]] == []
 
 
+def test_the_manual_stays_short():
+    assert sum(len(PAGES[page].split()) for page in MANUAL) < 33_000, "cut what a user does not need"
+
+
 def test_the_summary_of_the_benchmarks_has_the_figures_of_the_full_tables():
     rows = re.findall(r"^\| `([\w-]+)` \| ([\w-]+) \| (.*) \|$", PAGES["docs/benchmarks.md"], re.MULTILINE)
     assert rows
