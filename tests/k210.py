@@ -6,7 +6,7 @@ import json
 import numpy as np
 
 from build_rules.platforms.devices import bench
-from build_rules.platforms.devices.device import open_device
+from build_rules.platforms.devices.connection import open_device
 from build_rules.platforms.devices.image import Image
 from build_rules.project.load import load_project
 from build_rules.rules.image import hardware, image_files

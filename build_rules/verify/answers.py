@@ -10,7 +10,8 @@ from build_rules.model.accuracy.channels import output_errors
 from build_rules.model.convert.divergence import first_divergence
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.values import Array
-from build_rules.verify import amplified, served
+from build_rules.platforms.devices.device import REPORT_THE_FAULT
+from build_rules.verify import amplified
 from build_rules.verify.findings import Findings, ModelUnderTest
 
 _MISMATCHES_SHOWN = 3
@@ -49,7 +50,7 @@ def _mismatch(tested: ModelUnderTest, verdict: amplified.Verdict) -> Iterator[Ed
         fix = (
             "run this without --port: if the emulator agrees with the reference, suspect the board's supply or clock"
             if tested.device.ran_on == "board"
-            else served.REPORT_THE_FAULT
+            else REPORT_THE_FAULT
         )
         yield EdgeError(what, details=details, fix=fix)
 

@@ -11,7 +11,7 @@ from build_rules.model.accuracy.boxes import count_boxes, decode_all, missed_box
 from build_rules.model.samples.boxes import as_rows, check_values, in_picture
 from build_rules.model.samples.detector import class_labels, first_picture, label_of, open_detector
 from build_rules.model.samples.values import Array
-from build_rules.platforms.devices.device import Inference
+from build_rules.platforms.devices.device import REPORT_THE_FAULT, Inference
 from build_rules.verify import served
 from build_rules.verify.findings import Findings, ModelUnderTest
 
@@ -49,7 +49,7 @@ class BoxCheck:
         counts, faults, warnings = count_boxes(ours, sources), [], list(self._warnings)
         if wrong := self._misdecoded(ours):
             what = f"{name} decodes other boxes than the host does from the same outputs"
-            faults.append(EdgeError(what, details=wrong[:_FAULTS_SHOWN], fix=served.REPORT_THE_FAULT))
+            faults.append(EdgeError(what, details=wrong[:_FAULTS_SHOWN], fix=REPORT_THE_FAULT))
 
         if counts.share_kept is None:
             fix = f"give pictures of what it detects under [data] in {file}, and check [input] and min_score there"

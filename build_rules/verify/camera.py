@@ -5,7 +5,7 @@ import numpy as np
 from build_rules.base.errors import EdgeError
 from build_rules.model.samples import frames
 from build_rules.model.samples.detector import first_picture
-from build_rules.platforms.devices.device import Inference
+from build_rules.platforms.devices.device import REPORT_THE_FAULT, Inference
 from build_rules.verify import served
 from build_rules.verify.findings import Findings, ModelUnderTest
 
@@ -26,6 +26,6 @@ def judge(tested: ModelUnderTest, model_cost: Inference) -> Findings:
     if len(wrong := np.flatnonzero(ours != theirs)):
         what = f"{code.name} makes another input of {frame} than the host does, in {len(wrong):,} elements"
         details = [f"element {wrong[0]} is {ours.flat[wrong[0]]!s}, not {theirs.flat[wrong[0]]!s}"]
-        return Findings(row, faults=[EdgeError(what, details=details, fix=served.REPORT_THE_FAULT)], cost=cost)
+        return Findings(row, faults=[EdgeError(what, details=details, fix=REPORT_THE_FAULT)], cost=cost)
     time = f", and takes {served.cost(cost)}" * served.is_timed(cost)
     return Findings(row, [f"set_frame equals the host bit for bit on {frame}{time}"], cost=cost)

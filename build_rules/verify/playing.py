@@ -7,7 +7,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.signature import ModelCode
 from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.values import Array
-from build_rules.platforms.devices.device import Inference
+from build_rules.platforms.devices.device import REPORT_THE_FAULT, Inference
 from build_rules.verify import served
 
 
@@ -33,7 +33,7 @@ class Player:
             yield Run(inputs, outputs, self._event(), cost)
 
     def recording(self, stream: Stream, samples: Array, *, metered: bool = False) -> Iterator[Run]:
-        """With `metered`, each run but the first is. The first also has to fill the window."""
+        """With `metered`, each run but the first is metered. The first costs more, since it fills the window."""
         self.device.reset(self.index)
         start, tensors = 0, (*self.code.outputs, *self.code.inputs)
         for end in stream.ends(len(samples)):
@@ -43,7 +43,7 @@ class Player:
                 )
             if cost.result != 1:
                 what = f"{self.code.name} ran {cost.result} times, not once, on samples {start:,} to {end:,}"
-                raise EdgeError(what, fix=served.REPORT_THE_FAULT)
+                raise EdgeError(what, fix=REPORT_THE_FAULT)
             *outputs, features = served.as_arrays(cost.outputs, tensors)
             yield Run([features], outputs, self._event(), replace(cost, outputs=[]), stream.rate and end / stream.rate)
             start = end

@@ -15,13 +15,13 @@ from build_rules.model.samples.dataset import Reader, sample_files
 from build_rules.model.samples.events import Rule, rule_of
 from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.values import Array, spread
-from build_rules.platforms.devices.device import Inference
+from build_rules.platforms.devices.device import REPORT_THE_FAULT, Inference
 from build_rules.verify import duration, served
 from build_rules.verify.findings import Findings, ModelUnderTest
 from build_rules.verify.playing import Player, Run
 from build_rules.verify.tally import Tally
 
-# Without state or a trigger, the test samples have judged the model, and a part of the files proves the front end.
+# Without state or a trigger, only the front end is left to check. The start of a few files is enough for that.
 _FILES_FOR_FEATURES, _RUNS_FOR_FEATURES = 8, 4
 _RUNS_OF_NOISE = 8
 _FAULTS_SHOWN = 3
@@ -55,7 +55,7 @@ def judge(tested: ModelUnderTest, model_cost: Inference) -> Findings:
     row, warnings, faults, cost = dict(found.row), list(found.warnings), list(found.faults), None
     if wrong:
         what = f"{code.name} goes wrong when it is fed a recording"
-        faults.insert(0, EdgeError(what, details=wrong[:_FAULTS_SHOWN], fix=served.REPORT_THE_FAULT))
+        faults.insert(0, EdgeError(what, details=wrong[:_FAULTS_SHOWN], fix=REPORT_THE_FAULT))
     if stream := reader.stream:
         unit = "quantisation steps" if code.inputs[0].scale else "units"
         lines[0] += f"; the features are {f'within {worst:.3g} {unit} of' if worst else 'bit for bit'} the host's"

@@ -13,9 +13,9 @@ from build_rules.base.signature import SelfTest, Tensor
 from build_rules.base.text import printable
 from build_rules.model.convert.parity import distance
 from build_rules.model.samples.values import Array
-from build_rules.platforms.devices.client import PATIENCE
+from build_rules.platforms.devices.channel import PATIENCE
 from build_rules.platforms.devices.console import StackOverflowError
-from build_rules.platforms.devices.device import Device, StrayWriteError
+from build_rules.platforms.devices.device import REPORT_THE_FAULT, Device, StrayWriteError
 from build_rules.platforms.runnable import Runnable
 from build_rules.project.board import Hardware
 from build_rules.verify import served
@@ -49,7 +49,7 @@ def check(
                 finally:  # A wrong output counts even if the search for its layer fails.
                     if details:
                         what = f"{name} differs from the reference on its self-test sample, in the emulator"
-                        faults.append(EdgeError(what, details=details, fix=served.REPORT_THE_FAULT))
+                        faults.append(EdgeError(what, details=details, fix=REPORT_THE_FAULT))
     except EdgeError as error:
         # The stack is sized for the user's app, which may need less than the built-in one.
         if not (error.skippable or isinstance(error, StackOverflowError)):

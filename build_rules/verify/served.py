@@ -12,8 +12,9 @@ from build_rules.base.errors import EdgeError
 from build_rules.base.outline import OutlinedCode
 from build_rules.base.signature import ModelCode, Tensor
 from build_rules.model.samples.values import Array
-from build_rules.platforms.devices.client import PATIENCE, RefusedError
-from build_rules.platforms.devices.device import Device, Inference, open_device
+from build_rules.platforms.devices.channel import PATIENCE, RefusedError
+from build_rules.platforms.devices.connection import open_device
+from build_rules.platforms.devices.device import Device, Inference
 from build_rules.platforms.devices.link import Say
 from build_rules.platforms.linux.client import Served
 from build_rules.platforms.linux.device import open_bundle
@@ -22,7 +23,6 @@ from build_rules.project.board import Hardware
 from build_rules.project.linux import LinuxHardware
 
 HARNESS_NOTE = "the target has its own app or an SDK, so the built-in app runs the same models in its place"
-REPORT_THE_FAULT = "do not ship this firmware; please report the fault, with the model"
 
 AnyHardware = Hardware | LinuxHardware
 Running = Device | Served

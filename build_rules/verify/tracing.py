@@ -10,7 +10,7 @@ import numpy as np
 
 from build_rules.base.outline import BufferOutline, OutlinedCode
 from build_rules.model.samples.values import Array
-from build_rules.platforms.devices.client import RefusedError
+from build_rules.platforms.devices.channel import RefusedError
 from build_rules.platforms.devices.device import Device
 
 

@@ -19,7 +19,7 @@ from build_rules.base.outline import LayerOutline, OutlinedCode
 from build_rules.base.signature import SelfTest, Tensor
 from build_rules.platforms import catalog
 from build_rules.platforms.devices import bench
-from build_rules.platforms.devices.device import open_device
+from build_rules.platforms.devices.connection import open_device
 from build_rules.platforms.devices.image import Image
 from build_rules.platforms.toolchain import compile as compiling
 from build_rules.platforms.toolchain.link import link

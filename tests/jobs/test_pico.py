@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from build_rules.platforms.devices.device import connect
+from build_rules.platforms.devices.connection import connect
 from build_rules.platforms.devices.image import Image
 from build_rules.project.board import Hardware
 from build_rules.project.firmware import SHIPPED

@@ -43,7 +43,7 @@ MISDEEDS = """
 # A pty has no RTS line, so a file carries the reset to the mock.
 RESET_BY_FILE = """
 import pathlib, time
-from build_rules.platforms.devices import device, ports
+from build_rules.platforms.devices import connection, ports
 from build_rules.tuning import on_chip
 
 def restart(link, wiring):
@@ -52,7 +52,7 @@ def restart(link, wiring):
         time.sleep(0.01)
 
 ports.SerialLink.restart = restart
-device.START_SECONDS = 120
+connection.START_SECONDS = 120
 on_chip._LEAST_SECONDS = 4  # How long the candidate that hangs is waited for.
 """
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.devices import bench, console, device, ports
+from build_rules.platforms.devices import bench, connection, console, ports
 from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import Link, Say
 from build_rules.project.board import Hardware
@@ -45,7 +45,7 @@ def flash(
 
 
 def _show_self_tests(link: Link, image: Image, hardware: Hardware, port: str, say: Say) -> None:
-    running = device.connect(link, image, hardware, port)
+    running = connection.connect(link, image, hardware, port)
     say(f"the firmware reports build {running.build_id}, CPU at {running.cpu_mhz} MHz")
     for warning in running.warnings:
         say(warning)
@@ -65,7 +65,7 @@ def _show_self_tests(link: Link, image: Image, hardware: Hardware, port: str, sa
 def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say, has_banner: bool) -> None:
     link.end_input()
     lines, shown = console.Lines(), 0
-    deadline = time.monotonic() + device.START_SECONDS + hardware.wiring.boot_seconds
+    deadline = time.monotonic() + connection.START_SECONDS + hardware.wiring.boot_seconds
     while shown < _APP_LINES and (left := deadline - time.monotonic()) > 0:
         try:
             data = link.read(left)
@@ -80,7 +80,7 @@ def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say,
                     say(slower[1])
                 if not (banner := console.BANNER.search(line)):
                     continue
-                device.check_build(banner["build_id"], image)
+                connection.check_build(banner["build_id"], image)
                 line, deadline = banner[0], time.monotonic() + _APP_SECONDS
             if fault := console.fault_in(f"{line}\n", image, hardware.board.toolchain):
                 raise fault
@@ -90,7 +90,7 @@ def _show_app(link: Link, image: Image, hardware: Hardware, port: str, say: Say,
                 if console.EXIT.match(line):
                     return
     if not shown:
-        raise device.not_started(port)
+        raise connection.not_started(port)
     if shown < _APP_LINES:
         for line in lines.flush():
             say(line[:_UNFINISHED_LINE])

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices import bench, console, unicorn_chip
-from build_rules.platforms.devices.device import connect, open_device
+from build_rules.platforms.devices.connection import connect, open_device
 from build_rules.project.board import Speed
 from tests.firmware.workshop import MIX, SPIN, Probe, order, read_until
 from tests.platforms.cortex_m.qemu import in_qemu

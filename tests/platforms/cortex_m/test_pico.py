@@ -10,7 +10,7 @@ import pytest
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices import console
-from build_rules.platforms.devices.device import connect
+from build_rules.platforms.devices.connection import connect
 from tests.firmware.workshop import MIX, SPIN, Probe, order, read_until, shared_workshop
 from tests.platforms.cortex_m.rp2040js import in_rp2040js
 

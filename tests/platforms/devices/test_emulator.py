@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.devices.device import connect
+from build_rules.platforms.devices.connection import connect
 from tests.firmware.workshop import HANG, MIX, POKE, RETURN, SPIN, Probe, order
 from tests.projects import REPOSITORY
 from tests.waiting import is_running, wait_for
@@ -72,7 +72,7 @@ def test_a_crash_in_a_model_names_the_function(device, address, cause):
 def test_a_model_that_hangs_times_out(workshop):
     with workshop.standard.device(patience=80) as device:
         device._client.write(0, 0, order(HANG))
-        device._client._patience /= 400  # Only now, so that a busy machine has time to boot.
+        device._client._channel.patience /= 400  # Only now, so that a busy machine has time to boot.
         with pytest.raises(EdgeError, match=r"not answer RUN within 0\.2 s"):
             device._client.run(0)
 
@@ -119,12 +119,12 @@ def test_qemu_does_not_outlive_a_host_that_is_killed(workshop):
     script = """if True:
         import sys
         from pathlib import Path
-        from build_rules.platforms.devices.device import open_device
+        from build_rules.platforms.devices.connection import open_device
         from tests.firmware.workshop import BOARD, HANG, Hardware, order
         with open_device(Hardware(BOARD, 0, 0, "", ""), [Path(sys.argv[1])], None, print) as device:
             device._client.write(0, 0, order(HANG))
-            write = device._client._link.write
-            device._client._link.write = lambda data: (write(data), print(flush=True))
+            write = device._client._channel._link.write
+            device._client._channel._link.write = lambda data: (write(data), print(flush=True))
             device._client.run(0)
         """
     command = [sys.executable, "-c", script, workshop.standard.files[0]]

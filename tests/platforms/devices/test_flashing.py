@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.devices import bench, device, flash, loader_port
+from build_rules.platforms.devices import bench, connection, flash, loader_port
 from build_rules.platforms.espressif import chips, esptool, virtual_chip
 from tests.firmware.workshop import MIX, Probe, order
 
@@ -99,7 +99,7 @@ def test_another_build_on_the_board_fails_the_task(workshop, other_firmware, plu
 @pytest.mark.parametrize("own_app", [False, True])
 def test_a_board_that_stays_silent_fails_the_task(workshop, plug_in, monkeypatch, own_app):
     monkeypatch.setattr(bench, "write_image", lambda *_: None)
-    monkeypatch.setattr(device, "START_SECONDS", 0.3)
+    monkeypatch.setattr(connection, "START_SECONDS", 0.3)
     with pytest.raises(EdgeError, match="has not started\n  fix: let go of BOOT"):
         flash_to(plug_in().port, workshop.standard, own_app)
 

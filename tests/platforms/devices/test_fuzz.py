@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.devices import client, console, frames
+from build_rules.platforms.devices import channel, console, frames
 from build_rules.platforms.devices.client import Client
-from build_rules.platforms.devices.device import Device, connect
+from build_rules.platforms.devices.connection import connect
+from build_rules.platforms.devices.device import Device
 from tests.firmware.workshop import MIX, Probe, order, read_until, shared_workshop
 
 DATA = random.Random(6).randbytes(300)
@@ -20,7 +21,7 @@ FAULT = b"edge: fault: trap (cause 3) at pc 0x40380010, address 0x40380010, call
 @pytest.fixture
 def clock(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(client, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(channel, "time", SimpleNamespace(monotonic=lambda: now[0]))
     return now
 
 

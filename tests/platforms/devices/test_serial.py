@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.devices import client
-from build_rules.platforms.devices.client import Client, NoAnswerError
+from build_rules.platforms.devices import channel
+from build_rules.platforms.devices.channel import NoAnswerError
+from build_rules.platforms.devices.client import Client
 from build_rules.platforms.devices.monitor import monitor
 from tests.firmware.workshop import MIX, POKE, SPIN, Probe, order
 
@@ -18,7 +19,7 @@ DATA = random.Random(5).randbytes(300)
 @pytest.fixture(autouse=True)
 def _patient_probe(monkeypatch):
     """On a loaded machine the mock may take longer to boot than a board does."""
-    monkeypatch.setattr("build_rules.platforms.devices.device._PROBE_SECONDS", 60)
+    monkeypatch.setattr("build_rules.platforms.devices.connection._PROBE_SECONDS", 60)
 
 
 def test_a_board_that_holds_the_image_is_used_as_it_is(workshop, plug_in):
@@ -61,7 +62,7 @@ class BadWire:
 
 @pytest.mark.slow
 def test_dropped_and_garbled_bytes_change_no_result_and_repeat_no_run(workshop, plug_in, monkeypatch):
-    monkeypatch.setattr(client, "_FIRST_WAIT", 0)  # A pty has none of a USB bridge's latency.
+    monkeypatch.setattr(channel, "_FIRST_WAIT", 0)  # A pty has none of a USB bridge's latency.
     board = plug_in(workshop.standard.image.flash_contents())
     with workshop.standard.device(board.port) as device:
         board.to_board, board.to_host = BadWire(1), BadWire(2)
@@ -107,7 +108,7 @@ def test_a_crash_on_a_board_names_the_function(workshop, plug_in):
 def test_a_board_with_other_firmware_is_flashed_first(
     workshop, other_firmware, plug_in, monkeypatch, quick_flashers, blank
 ):
-    monkeypatch.setattr("build_rules.platforms.devices.device._PROBE_SECONDS", 0.2 if blank else 60)
+    monkeypatch.setattr("build_rules.platforms.devices.connection._PROBE_SECONDS", 0.2 if blank else 60)
     board, said = plug_in(b"" if blank else other_firmware.image.flash_contents()), []
     with workshop.standard.device(board.port, said.append) as device:
         assert device.run(0, [order(MIX), DATA]).outputs[0] == Probe().mix(DATA)
@@ -125,7 +126,7 @@ def test_what_is_sent_to_a_busy_firmware_fits_its_fifo(monkeypatch, baud, ask):
         clock[0] += timeout + 1e-6
         return b""
 
-    monkeypatch.setattr(client, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(channel, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     with pytest.raises(NoAnswerError, match="within 120 s"):
         ask(Client(SimpleNamespace(baud=baud, write=sent.append, read=wait), lambda text: None))
     assert len(sent) > 1

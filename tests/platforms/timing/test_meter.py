@@ -7,7 +7,7 @@ import jinja2
 import pytest
 from msgspec.structs import replace
 
-from build_rules.platforms.devices.device import open_device
+from build_rules.platforms.devices.connection import open_device
 from build_rules.project.board import Speed
 from build_rules.tools import identity
 from build_rules.tools.built_tools import QemuMeter

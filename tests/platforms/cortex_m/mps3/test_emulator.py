@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices import bench, console
-from build_rules.platforms.devices.device import open_device
+from build_rules.platforms.devices.connection import open_device
 from build_rules.platforms.timing.meter import decode
 from build_rules.platforms.timing.processors import CORTEX_M55, Timing
 from build_rules.project.board import Speed

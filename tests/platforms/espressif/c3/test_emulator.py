@@ -5,7 +5,7 @@ import unicorn
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices import unicorn_chip
-from build_rules.platforms.devices.device import connect
+from build_rules.platforms.devices.connection import connect
 from build_rules.platforms.espressif.c3 import emulator
 from tests.firmware.workshop import HANG, MIX, SPIN, Probe, order, read_until
 from tests.platforms.espressif.efuses import efuse_words
@@ -64,7 +64,7 @@ def test_each_revision_gets_the_resets_that_work_on_it(workshop, major, minor, b
 
 def test_a_model_that_hangs_times_out(workshop):
     with workshop.standard.device() as device:
-        device._client._patience = 0.3
+        device._client._channel.patience = 0.3
         device._client.write(0, 0, order(HANG))
         with pytest.raises(EdgeError, match="did not answer RUN"):
             device._client.run(0)

@@ -7,7 +7,7 @@ import pytest
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices import console, flash
-from build_rules.platforms.devices.device import connect
+from build_rules.platforms.devices.connection import connect
 from build_rules.platforms.espressif import chips
 from build_rules.platforms.espressif.s3 import emulator, rom
 from build_rules.platforms.memory.analysis import analyse

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
-from build_rules.platforms.devices.device import open_device
+from build_rules.platforms.devices.connection import open_device
 from build_rules.platforms.espressif.s3.instructions import INSTRUCTIONS, accessed_bytes
 from build_rules.project.board import Speed
 from tests.firmware.workshop import Probe, order, read_until
