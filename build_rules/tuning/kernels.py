@@ -15,8 +15,8 @@ class Kernel(Struct, frozen=True):
     models: tuple[str, ...]  # The model of each layer that uses it.
     macs: int
     candidates: tuple[Schedule, ...]  # The default schedule first, then the others, most promising first.
-    logged_holds: bool = False  # Whether the compiler vouches for the log's schedule, whatever the default was then.
-    former_key: str = ""  # The key under which the log has it, if other layers have joined it since.
+    logged_holds: bool = False  # Whether the log's schedule stays valid, even if the default has changed since.
+    former_key: str = ""  # Its key in the log, if that differs because other layers are now fused into it.
 
 
 @dataclass(frozen=True)

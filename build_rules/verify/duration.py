@@ -95,7 +95,7 @@ def describe(*, folder: Path, description: Path, selftest: Path, words: Path, ha
 def missed_limit(
     name: str, max_ms: float, file: str, runs: Sequence[Inference], estimate: Estimate | None
 ) -> EdgeError | None:
-    """Judge the slowest of the runs on a board. Otherwise judge `estimate`, which is that of the slowest."""
+    """On a board, check the slowest of the runs against `max_ms`. Otherwise check `estimate`, for the slowest run."""
     limit = f"max_ms = {max_ms:g}"
     measured = max(run.microseconds or 0 for run in runs)
     if measured > 1000 * max_ms:

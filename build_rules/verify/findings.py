@@ -43,7 +43,7 @@ class ModelUnderTest:
 
     @cached_property
     def reader(self) -> Reader:
-        """The step that recorded `expected` has given this reader's warnings already."""
+        """Its warnings can be ignored: the step that recorded `expected` has given them already."""
         return Reader(self.code.inputs, self.declared, self.original.inputs, self.original.operators)
 
     def run_sample(self, at: int, *, metered: bool) -> tuple[list[Array], Inference]:

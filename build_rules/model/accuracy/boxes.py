@@ -18,7 +18,7 @@ def decode_all(detector: Detector, outputs: Sequence[Array], tensors: Sequence[T
 
 
 def count_boxes(ours: Iterable[Array], sources: Iterable[Array]) -> BoxCounts:
-    """Each has the boxes of each sample."""
+    """Both arguments have one array of boxes for each sample."""
     total = kept = added = 0
     for found, wanted in zip(ours, sources, strict=True):
         total += len(wanted)

@@ -13,7 +13,7 @@ from build_rules.model.accuracy.expected import Expected
 from build_rules.model.samples.values import Array, dequantise
 
 _MOST_ERROR = 0.5  # Of a channel's standard deviation. A channel that is rounded to one value has 1 or more.
-_FEWEST_VALUES = 8  # Fewer tell nothing of a channel.
+_FEWEST_VALUES = 8  # A channel is judged only if it has this many values.
 # A channel counts as constant if it varies by less than these shares of its own size, or of the widest channel's span.
 _CONSTANT, _NEGLIGIBLE = 0.01, 1e-5
 _FEW_CHANNELS = 1 / 16  # A feature vector has a few units that hardly ever fire. So small a share is no loss.

@@ -34,7 +34,7 @@ class About(Struct, frozen=True):
     true_classes: list[int | None]
     float_bound: float | None = None  # See Reference.
     threshold: float | None = None  # See `threshold` in samples/labels.py.
-    gives_label: bool = False  # Likewise.
+    gives_label: bool = False  # See `gives_label` there.
     may_amplify: bool = False  # Whether the reference can `count_outliers`.
 
 

@@ -14,10 +14,41 @@ Shape = Sequence[int]
 
 
 def count_macs(model: Path) -> int:
-    return _onnx_macs(model) if model.suffix == ".onnx" else _tflite_macs(model)
+    return _count_in_onnx(model) if model.suffix == ".onnx" else _count_in_tflite(model)
 
 
-def _tflite_macs(path: Path) -> int:
+def tflite_macs(operator: str, inputs: Sequence[Shape], output: Shape) -> int:
+    match operator:
+        case "CONV_2D" | "FULLY_CONNECTED":
+            return math.prod(output) * math.prod(inputs[1][1:])
+        case "DEPTHWISE_CONV_2D":
+            return math.prod(output) * math.prod(inputs[1][1:3])
+        case "TRANSPOSE_CONV":
+            return math.prod(inputs[2][:3]) * math.prod(inputs[1])
+        case "BATCH_MATMUL":
+            return math.prod(output) * math.prod(inputs[0][-2:]) // output[-2]
+        case "UNIDIRECTIONAL_SEQUENCE_LSTM":
+            return math.prod(inputs[0][:2]) * sum(map(math.prod, inputs[1:9]))
+    return 0
+
+
+def onnx_macs(operator: str, inputs: Sequence[Shape], output: Shape) -> int:
+    """Count a convolution or a matrix product. A recurrent layer may be one node or a Scan, so callers count that."""
+    match operator:
+        case "Conv" | "ConvInteger":
+            return math.prod(output) * math.prod(inputs[1][1:])
+        case "QLinearConv":
+            return math.prod(output) * math.prod(inputs[3][1:])
+        case "ConvTranspose":
+            return math.prod(inputs[0]) * math.prod(inputs[1][1:])
+        case "Gemm" | "QGemm":
+            return math.prod(inputs[0]) * output[-1]
+        case "MatMul" | "QLinearMatMul" | "MatMulInteger":
+            return math.prod(output) * inputs[0][-1]
+    return 0
+
+
+def _count_in_tflite(path: Path) -> int:
     import tflite
 
     from build_rules.model.convert.tflite_watch import count_runs
@@ -26,10 +57,10 @@ def _tflite_macs(path: Path) -> int:
     if model.SubgraphsLength() > 1:
         with contextlib.suppress(RuntimeError, ValueError):  # If LiteRT cannot run the model, its loops are left out.
             runs = count_runs(path)
-    return sum(count * _subgraph_macs(model, model.Subgraphs(number)) for number, count in enumerate(runs))
+    return sum(count * _count_in_subgraph(model, model.Subgraphs(number)) for number, count in enumerate(runs))
 
 
-def _subgraph_macs(model: Any, graph: Any) -> int:
+def _count_in_subgraph(model: Any, graph: Any) -> int:
     from build_rules.model.convert.tflite_file import operator_name
 
     total = 0
@@ -40,21 +71,11 @@ def _subgraph_macs(model: Any, graph: Any) -> int:
     for node in map(graph.Operators, range(graph.OperatorsLength())):
         inputs = [shape(index) if index >= 0 else [0] for index in map(node.Inputs, range(node.InputsLength()))]
         output = shape(node.Outputs(0)) if node.OutputsLength() else []
-        match operator_name(model.OperatorCodes(node.OpcodeIndex())):
-            case "CONV_2D" | "FULLY_CONNECTED":
-                total += math.prod(output) * math.prod(inputs[1][1:])
-            case "DEPTHWISE_CONV_2D":
-                total += math.prod(output) * math.prod(inputs[1][1:3])
-            case "TRANSPOSE_CONV":
-                total += math.prod(inputs[2][:3]) * math.prod(inputs[1])
-            case "BATCH_MATMUL":
-                total += math.prod(output) * math.prod(inputs[0][-2:]) // output[-2]
-            case "UNIDIRECTIONAL_SEQUENCE_LSTM":
-                total += math.prod(inputs[0][:2]) * sum(map(math.prod, inputs[1:9]))
+        total += tflite_macs(operator_name(model.OperatorCodes(node.OpcodeIndex())), inputs, output)
     return total
 
 
-def _onnx_macs(path: Path) -> int:
+def _count_in_onnx(path: Path) -> int:
     import onnx
 
     from build_rules.model.convert.onnx_file import signature
@@ -70,17 +91,7 @@ def _onnx_macs(path: Path) -> int:
     for node in graph.node:
         inputs = [shapes.get(name, ()) for name in node.input]
         output = next((shapes[name] for name in node.output if name), ())
-        match node.op_type:
-            case "Conv" | "ConvInteger":
-                total += math.prod(output) * math.prod(inputs[1][1:])
-            case "QLinearConv":
-                total += math.prod(output) * math.prod(inputs[3][1:])
-            case "ConvTranspose":
-                total += math.prod(inputs[0]) * math.prod(inputs[1][1:])
-            case "Gemm" | "QGemm":
-                total += math.prod(inputs[0]) * output[-1]
-            case "MatMul" | "QLinearMatMul" | "MatMulInteger":
-                total += math.prod(output) * inputs[0][-1]
-            case "LSTM" | "GRU" | "RNN":
-                total += math.prod(inputs[0][:2]) * (math.prod(inputs[1]) + math.prod(inputs[2]))
+        total += onnx_macs(node.op_type, inputs, output)
+        if node.op_type in ("LSTM", "GRU", "RNN"):
+            total += math.prod(inputs[0][:2]) * (math.prod(inputs[1]) + math.prod(inputs[2]))
     return total

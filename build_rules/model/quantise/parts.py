@@ -15,9 +15,9 @@ from build_rules.model.quantise.subsets import Subset
 from build_rules.model.samples.values import Array
 
 _MIXED = 16  # Beside values so many times as large, a part has fewer than 16 of an int8's 256 steps.
-_MIXED_CHANNELS = 32  # The channels of one layer differ more by chance.
-_FEWEST_VALUES = 8  # A channel's size is not known from fewer.
-_FEW_CHANNELS = 24  # Each of so few is a quantity of its own.
+_MIXED_CHANNELS = 32  # The same ratio for the channels of one layer, which differ more by chance.
+_FEWEST_VALUES = 8  # The size of a channel is judged only if it has this many values.
+_FEW_CHANNELS = 24  # With no more than this, each channel is taken for a separate quantity, such as a coordinate.
 _SCORES = ("logistic", "sigmoid", "softmax")  # Their results may reach 1, even if none did in calibration.
 
 

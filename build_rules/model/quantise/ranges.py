@@ -15,7 +15,7 @@ _BINS = 2048
 _SHARES = np.geomspace(1, 0.03, 40)  # How much of each end to try to keep.
 _LEAST_GAIN = 0.9  # Clipping risks values that calibration did not see, so it must bring the error below this share.
 _MASK_ROOM = 12  # A softmax gives 0, even in int16, for a value so far below all the others.
-_SURE, _LOGIT_ROOM = 0.95, 3  # That much more takes a score from a half to 0.95.
+_SURE, _LOGIT_ROOM = 0.95, 3  # Adding 3 to a logit takes its score from 0.5 to 0.95.
 _SMALLEST = 1e-30  # A narrower range counts as empty, since its scale would not be a normal float32.
 
 
@@ -90,7 +90,7 @@ def _fixed(scale: Scale, bits: Bits) -> Grid | None:
 
 
 def _may_clip(network: Network) -> list[Scale]:
-    """From the last layers on, the rare large values are the answer. An input keeps the range that the app knows."""
+    """Leave out the inputs, whose range the app relies on, and the last layers, whose large values are the answer."""
     inner = network.inner - {*network.inputs, *network.outputs}
     return [x for x in network.scales if inner.issuperset(x.tensors) and not (x.port or x.is_masked or _fixed(x, 8))]
 

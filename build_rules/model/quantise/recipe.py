@@ -11,20 +11,19 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from build_rules.model.quantise import ranges, widening
+from build_rules.model.quantise.formats import open_network
 from build_rules.model.quantise.judge import Judge, Noise
 from build_rules.model.quantise.network import Choice, Grid, Network, Sample
-from build_rules.model.quantise.onnx import network as onnx_network
 from build_rules.model.quantise.outcome import Join, Layer, Outcome
 from build_rules.model.quantise.parts import outputs_of
 from build_rules.model.quantise.refit import refit, with_nearest_weights
 from build_rules.model.quantise.simulation import Simulation
 from build_rules.model.quantise.subsets import subsets
 from build_rules.model.quantise.tflite import by_tensorflow
-from build_rules.model.quantise.tflite import network as tflite_network
 from build_rules.model.quantise.tflite.graph import Unknown
 from build_rules.project.schema import Quantise
 
-_CLOSE = 1.5  # Ranges that give at most so many times the least noise are worth a fit.
+_CLOSE = 1.5  # Weights are refitted for each choice of ranges whose noise is within this factor of the least.
 
 
 class _Candidate(NamedTuple):
@@ -50,13 +49,10 @@ def quantise(
     """
     # With one thread, the order of the additions is the same in every run. A model may overflow on purpose, in a mask.
     with threadpool_limits(1), np.errstate(all="ignore"):
-        if source.suffix == ".onnx":
-            network = onnx_network.open_network(source, samples, settings, where)
-        else:
-            try:
-                network = tflite_network.open_network(source, samples, settings)
-            except Unknown as reason:
-                return by_tensorflow.quantise(source, samples, settings, model, deployed, where, str(reason))
+        try:
+            network = open_network(source, samples, settings, where)
+        except Unknown as reason:
+            return by_tensorflow.quantise(source, samples, settings, model, deployed, where, str(reason))
         named = widening.named(network, settings, where)
         recipe = _Recipe(network, samples)
         given = named | widening.for_ports(network, recipe.outputs, recipe.noises, settings)
@@ -66,7 +62,7 @@ def quantise(
             network.write(choices[-1].choice, model, deployed)
             if settings.int16 != "auto" or passes is None or passes(deployed):
                 return recipe.outcome(choices[-1], settings)
-        # No width meets the gates, so none is worth more than the budget.
+        # No attempt meets the gates, so keep the first, which stays within `max_int16_macs`.
         network.write(choices[0].choice, model, deployed)
         return recipe.outcome(choices[0], settings)
 

@@ -17,11 +17,16 @@ _INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 
 
 def kept_in_float(view: View, scaled: Set[str], integer_inputs: Set[str] = frozenset()) -> set[str]:
-    """Return the results of some divisions and the subtraction before each, exact inputs' readers, and FFTs' nodes.
+    """Return the results of the nodes that stay float. These are:
 
-    Such divisions usually standardise features of very different sizes, which cannot share an 8-bit scale before that.
-    So does scikit-learn's Scaler, which has become a subtraction and a product. `scaled` names its results.
-    Neither is kept if it only normalises one of `integer_inputs`.
+    - a division by a variable;
+    - a division by constants of very different sizes, and the subtraction before it. They usually standardise features
+      that cannot share an 8-bit scale;
+    - scikit-learn's Scaler, which has become a subtraction and a product. `scaled` names its results;
+    - the readers of the tensors that `exact_tensors` finds;
+    - the nodes around an FFT.
+
+    A division or a Scaler is not kept if it only normalises one of `integer_inputs`.
     """
     loose = _normalised_from(view, integer_inputs)
 

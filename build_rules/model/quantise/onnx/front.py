@@ -24,9 +24,9 @@ class Front:
     def fold(self, source: str, grid_of_source: Callable[[], Grid]) -> None:
         view, chain, last = self._view, list[onnx.NodeProto](), None
         gain, shift = np.ones(view.floats[source] or ()), np.zeros(view.floats[source] or ())
-        while (node := view.only_reader(chain[-1].output[0] if chain else source)) and result_of(
-            node
-        ) not in self._kept:
+        while node := view.only_reader(chain[-1].output[0] if chain else source):
+            if result_of(node) in self._kept:
+                break
             if terms := view.terms(node):
                 gain, shift = gain * terms[0], shift * terms[0] + terms[1]
                 last = len(chain) + 1, (gain, shift)

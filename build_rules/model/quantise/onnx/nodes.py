@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 from build_rules.base.errors import ToolError
 from build_rules.model.convert.interpreters import onnx_session, run_onnx_session
+from build_rules.model.convert.macs import onnx_macs
 from build_rules.model.convert.onnx_walk import Shape, operands, subgraphs
 from build_rules.model.quantise.network import Filters, Node, Run
 from build_rules.model.quantise.onnx.view import View, attribute
@@ -112,17 +113,7 @@ def _padding(
 def _macs(view: View, node: onnx.NodeProto) -> int:
     shapes = {tensor.name: tuple(tensor.dims) for tensor in view.constants_of(node)}
     inputs = [shapes.get(name) or view.floats.get(name) or (0,) for name in node.input]
-    output = view.floats.get(node.output[0]) or (0,)
-    match node.op_type:
-        case "Conv":
-            return math.prod(output) * math.prod(inputs[1][1:])
-        case "ConvTranspose":
-            return math.prod(inputs[0]) * math.prod(inputs[1][1:])
-        case "Gemm":
-            return math.prod(inputs[0]) * output[-1]
-        case "MatMul":
-            return math.prod(output) * inputs[0][-1]
-        case "Scan":  # That of a recurrent layer applies each of its matrices to each row of its sequence.
-            matrices = (tensor.dims for tensor in subgraphs(node)[0].initializer if len(tensor.dims) == 2)
-            return math.prod(inputs[-1][:-1]) * sum(map(math.prod, matrices))
-    return 0
+    if node.op_type == "Scan":  # A recurrent layer applies each matrix of its body to each row of its sequence.
+        matrices = (tensor.dims for tensor in subgraphs(node)[0].initializer if len(tensor.dims) == 2)
+        return math.prod(inputs[-1][:-1]) * sum(map(math.prod, matrices))
+    return onnx_macs(node.op_type, inputs, view.floats.get(node.output[0]) or (0,))

@@ -19,16 +19,8 @@ _ACTIVATIONS = (
 _QUANTISED = (
     *_ACTIVATIONS,
     *("Conv", "ConvTranspose", "Gemm", "MatMul", "ArgMax", "CumSum", "Softmax", "TopK", "Where"),
-    *(
-        "AveragePool",
-        "GlobalAveragePool",
-        "GlobalMaxPool",
-        "MaxPool",
-        "ReduceMax",
-        "ReduceMean",
-        "ReduceMin",
-        "ReduceSum",
-    ),
+    *("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"),
+    *("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"),
     *("Concat", "Flatten", "Gather", "GatherElements", "Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze"),
     *("Transpose", "Unsqueeze", "BatchNormalization", "EmbedLayerNormalization", "InstanceNormalization"),
     "LayerNormalization",

@@ -1,6 +1,5 @@
 """The weights and the geometry of TFLite's convolutions and dense layers, in the recipe's terms."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -49,13 +48,3 @@ def filters_of(layer: Operator) -> Filters | None:
 
     groups = source[3] // weights.shape[3]
     return replace(filters, groups=groups, strides=strides, dilations=dilations, padding=(padding(0), padding(1)))
-
-
-def macs_of(operator: Operator) -> int:
-    if operator.name == "BATCH_MATMUL":
-        is_turned = getattr(operator.options, "adjX", False)
-        return math.prod(operator.outputs[0].shape) * operator.inputs[0].shape[-2 if is_turned else -1]
-    if operator.name not in CHANNEL_AXES:
-        return 0
-    image = operator.operands[0] if operator.name == "TRANSPOSE_CONV" else operator.outputs[0]
-    return math.prod(image.shape[:-1]) * math.prod(operator.inputs[1].shape)

@@ -67,7 +67,7 @@ class Operator:
 
     @property
     def positions(self) -> Sequence[int]:
-        """Those of the operands, among the inputs."""
+        """The positions of the operands among the inputs."""
         return self.rule.operands or range(len(self.inputs))
 
     @property

@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from build_rules.model.convert.macs import tflite_macs
 from build_rules.model.convert.tflite_detection import DETECTOR
 from build_rules.model.quantise.network import Choice, Network, Node, Sample, Scale
 from build_rules.model.quantise.normalisation import narrowest_type
-from build_rules.model.quantise.tflite.filters import filters_of, macs_of, weights_of
+from build_rules.model.quantise.tflite.filters import filters_of, weights_of
 from build_rules.model.quantise.tflite.graph import CLAMPS, Graph, Operator, Tensor, pack_graph, read_graph, runner
 from build_rules.model.quantise.tflite.normalisation import fold_normalisations, is_uneven
 from build_rules.model.quantise.tflite.operators import CHANNEL_AXES
@@ -68,7 +69,10 @@ class _View:
         inputs, outputs = self.named(operator.varying), self.named(operator.outputs)
         filters, total = filters_of(operator), self._sum(operator)
         run = filters.run_with(filters.weights, filters.bias) if filters else runner(operator)
-        name, macs = outputs[0], macs_of(operator)
+        name, macs = (
+            outputs[0],
+            tflite_macs(operator.name, [x.shape for x in operator.inputs], operator.outputs[0].shape),
+        )
         yield Node(name, operator.name, inputs, total or outputs, run, _role(operator), macs, filters)
         if total:
             yield Node(f"{name}/activation", "RELU", total, outputs, partial(_clamp, *CLAMPS[operator.activation]))
