@@ -97,7 +97,7 @@ def become(env):
     cmd_run.opt_outfile["default"] = sys.stdout  # With any other stream, the engine never takes its shortcut.
 
 
-def run_here(self, job, prepared, log, tick):
+def run_here(self, job, prepared, log):
     path, actions = list(sys.path), sys.modules.pop("actions", None)
     tempfile.tempdir = str(self._scratch)
     with open(os.devnull, "w") as null, contextlib.redirect_stdout(null), contextlib.redirect_stderr(null):

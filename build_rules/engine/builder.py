@@ -16,6 +16,7 @@ from build_rules.engine.files import Tree, tree_digest
 from build_rules.engine.graph import Graph
 from build_rules.engine.job import Entry, what_changed
 from build_rules.engine.lock import Lock
+from build_rules.engine.narrator import EXTERNAL, NEW, Narrator
 from build_rules.engine.records import Outcome, Record, empty_log, folded, write_last_run
 from build_rules.engine.resolve import Resolved, Resolver, tools_of
 from build_rules.engine.runner import Runner
@@ -36,6 +37,7 @@ class Builder:
     def __init__(self, graph: Graph, console: Console) -> None:
         self.graph = graph
         self.console = console
+        self.narrator = Narrator(console, self.owner_of)
         self.always = False  # `doit -a`
         self.named: set[str] = set()  # The tasks on the command line.
         self._guard = threading.RLock()
@@ -107,11 +109,11 @@ class Builder:
         if self.always:
             return "--always-execute was given"
         if self.graph.steps[name].external:
-            return "an outside build decides what is current"
+            return EXTERNAL
         if name in self.state.forgotten:
             return "it was forgotten"
         if not receipt:
-            return "not built here yet"
+            return NEW
         if msgspec.json.encode(receipt.job) != msgspec.json.encode(resolved.job):
             return what_changed(receipt.job, resolved.job, resolved.shown)
         if receipt.entry.result.fault:
@@ -162,7 +164,7 @@ class Builder:
             self.discard([name, *self.graph.downstream(name)])
             raise
         else:
-            self.tell(name, result, with_summary=done == "ran" or name in self.named or bool(result.fault))
+            self.tell(name, result, with_summary=name in self.named or bool(result.fault), has_run=done == "ran")
             if result.fault:
                 self.discard(self.graph.downstream(name))
                 raise EdgeError(result.fault, skippable=result.skippable)
@@ -184,28 +186,31 @@ class Builder:
     def _restore_or_run(self, name: str, resolved: Resolved, reason: str) -> tuple[Outcome, Entry, str]:
         """Return the outcome, the entry, and the value for `Receipt.shared`."""
         job, runner = resolved.job, self._runner
-        say = self.console.say if self.owner_of(name) == name else lambda text: None
         if not (self.always or name in self.state.forgotten):
             if entry := runner.store.lookup(job):
                 with contextlib.suppress(Damaged):
                     self._publish(entry)
-                    say(f"<- {name}: restored from the store ({reason})")
+                    self.narrator.restored(name, "the store", reason)
                     return "restored", entry, runner.share(job, entry)
                 reason += ", and the stored result is damaged"
             if entry := runner.fetch(job):
                 with contextlib.suppress(Damaged):
                     self._publish(entry)
-                    say(f"<- {name}: restored from the remote cache ({reason})")
+                    self.narrator.restored(name, "the remote cache", reason)
                     return "restored", entry, runner.remote_id
         for path in output_paths(self.graph.steps[name]):
             self._refuse_foreign_files(path)
-        say(f".  {name}: {reason}")
+        follows_another = any(self._has_new_outputs(need) for need in self.graph.needs[name])
+        self.narrator.starts(name, reason, follows_another=follows_another)
         for _ in range(2):  # Try twice, because `cache gc` can remove a file from the store at any moment.
             with contextlib.suppress(Damaged):
                 entry = self._run(name, resolved)
                 self._publish(entry)
                 return "ran", entry, runner.share(job, entry)
         raise EdgeError(f"the store in {runner.store.folder} keeps losing files", fix="check its disk, and build again")
+
+    def _has_new_outputs(self, name: str) -> bool:
+        return name in self._records and self._records[name].outcome in ("ran", "restored")
 
     def _publish(self, entry: Entry) -> None:
         written = self.state.written
@@ -239,7 +244,7 @@ class Builder:
     def _run(self, name: str, resolved: Resolved) -> Entry:
         log = empty_log(name)
         try:
-            return self._runner.run(self.owner_of(name), resolved, tools_of(self.graph.steps[name]), log)
+            return self._runner.run(self.narrator.name_of(name), resolved, tools_of(self.graph.steps[name]), log)
         except EdgeError as error:
             texts = (error.what, error.where, error.fix, *error.details)
             what, where, fix, *details = map(resolved.with_real_paths, texts)
@@ -249,7 +254,7 @@ class Builder:
     def _run_external(self, name: str, reason: str) -> Entry:
         from build_rules.engine import external
 
-        self.console.say(f".  {name}: {reason}")
+        self.narrator.starts(name, reason)
         log = empty_log(name)
         try:
             return external.run(self.graph.steps[name], log, self.state.digests)
@@ -292,13 +297,13 @@ class Builder:
             self.look_again()
         self._records[name] = Record(name, outcome, reason, round(time.monotonic() - start, 3))
 
-    def tell(self, name: str, result: Result, *, with_summary: bool) -> None:
+    def tell(self, name: str, result: Result, *, with_summary: bool = False, has_run: bool = False) -> None:
         """Print a result's messages. The summaries of a task's parts follow its own."""
-        receipts, owner = self.state.receipts, self.owner_of(name)
-        if result.summary and with_summary and owner == name:
+        receipts = self.state.receipts
+        if result.summary and (with_summary or has_run) and self.owner_of(name) == name:
             parts = (receipts[part] for part in self.recorded() if part in receipts and receipts[part].part_of == name)
             lines = result.summary.splitlines()
             lines += (line for part in parts for line in part.entry.result.summary.splitlines() if line)
-            self.console.say("\n".join(f"   {line}".rstrip() for line in lines))
+            self.narrator.results(name, lines, has_run=has_run)
         for warning in result.warnings:
-            self.console.complain(f"warning: {owner}: {warning}")
+            self.narrator.warn(name, warning)

@@ -85,6 +85,7 @@ def _wrap(
 
     def run(arguments: dict[str, Any]) -> tuple[int, Iterable[tuple[Step, Job]]]:
         command.task_list = [task for task in command.task_list if task.name != _PLACEHOLDER]
+        builder.console.verbose = arguments["verbosity"] == 2
         context = _context(command.task_list, arguments)
         if shortcut and deferred:
             if context and (used := shortcut.take(builder, context)):

@@ -14,6 +14,7 @@ from build_rules.engine.builder import Builder
 from build_rules.engine.command_order import keep_command_order
 from build_rules.engine.doit_tasks import EdgeTask, Run
 from build_rules.engine.graph import Graph, Makers, reachable
+from build_rules.engine.narrator import served_tasks
 from build_rules.engine.selection import select
 from build_rules.engine.step import input_paths, normalise
 
@@ -24,12 +25,16 @@ def prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task], 
     arguments["par_type"] = "thread"
     if arguments["reporter"] in ("json", "zero", "error-only"):
         builder.console.out = None
+    elif arguments["reporter"] == "console" and arguments["outfile"] is sys.stdout:
+        arguments["outfile"] = builder.console
     _link_users_tasks(builder, tasks)
     if command.sel_tasks is None:
         raise EdgeError("without default tasks, a bare `doit` would flash", fix="keep DOIT_CONFIG in dodo.py")
     command.sel_tasks, chosen = select(command.sel_tasks, tasks, builder.graph.makers)
     builder.named = {name for name, task in tasks.items() if name in chosen or task.subtask_of in chosen}
     running = _add_wanted_tasks(command.sel_tasks, builder.graph, tasks)
+    goals = [*chosen, *sorted(running)]  # `chosen` lacks the tasks that only doit can resolve.
+    builder.narrator.served = served_tasks(goals, builder.named, functools.partial(_needs, tasks), builder.owner_of)
     for name, step in builder.graph.steps.items():
         tasks[name].task_dep += [earlier for earlier in step.after if earlier in running]
     run = Run(builder, tasks, command.loader.namespace.get("__file__", "dodo.py"), tuple(sys.modules))
@@ -38,6 +43,10 @@ def prepare_run(command: DoitCmdBase, builder: Builder, tasks: dict[str, Task], 
             task.run = run
     if arguments["num_process"]:
         keep_command_order(chosen, tasks)
+
+
+def _needs(tasks: dict[str, Task], name: str) -> list[str]:
+    return [need for need in (*tasks[name].task_dep, *tasks[name].setup_tasks) if need in tasks]
 
 
 def _add_wanted_tasks(words: Sequence[str], graph: Graph, tasks: dict[str, Task]) -> set[str]:

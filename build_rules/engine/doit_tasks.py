@@ -10,6 +10,7 @@ import pkgutil
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any, TextIO
 
 import doit
@@ -21,6 +22,7 @@ from build_rules.base.errors import EdgeError, as_edge_error
 from build_rules.base.result import Result
 from build_rules.engine.builder import Builder, Status
 from build_rules.engine.graph import is_internal
+from build_rules.engine.narrator import ALWAYS
 from build_rules.engine.records import Outcome
 from build_rules.engine.step import Command, Group, Node, output_paths
 
@@ -126,14 +128,19 @@ class EdgeTask(Task):  # type: ignore[misc]
         if self.refusal:
             return Status(self.refusal)
         if self.is_live():
-            return Status("it always runs")
+            return Status(ALWAYS)
         if not self.building and (stale := builder.first_unsettled(self.name)):
             return Status(f"it needs {stale}: {builder.status(stale).reason}")
         if isinstance(self.node, Group):
             return Status("it is a group" if self.building else "")
-        if self.building:
-            self._lock.hold(self.name)
-        return builder.status(self.name)
+        if not self.building:
+            return builder.status(self.name)
+        self._lock.hold(self.name)
+        with self._progress():  # Identifying a tool may install it.
+            return builder.status(self.name)
+
+    def _progress(self) -> AbstractContextManager[None]:
+        return self.builder.console.progress(self.builder.narrator.name_of(self.name))
 
     def _flag_values(self) -> dict[str, Any]:
         self.init_options()
@@ -158,10 +165,11 @@ class EdgeTask(Task):  # type: ignore[misc]
             if cause := self._skipped_need():
                 raise cause
             self._warn_of_wants_left_out()
-            if isinstance(self.node, Command) and self.is_live():
-                self._run_command(self.node)
-            elif not isinstance(self.node, Group):
-                self.builder.build(self.name, self.status)
+            with self._progress():
+                if isinstance(self.node, Command) and self.is_live():
+                    self._run_command(self.node)
+                elif not isinstance(self.node, Group):
+                    self.builder.build(self.name, self.status)
         except (EdgeError, OSError) as caught:
             error = as_edge_error(caught)
             if self.is_dispensable or (self.is_optional and error.skippable):
@@ -169,12 +177,9 @@ class EdgeTask(Task):  # type: ignore[misc]
                 return None
             # A skippable fault casts no doubt on the results of the steps that only want this task.
             self.builder.discard(self.builder.graph.downstream(self.name, wanting=not error.skippable))
-            message, owner = str(error), self.builder.owner_of(self.name)
-            if not message.startswith(f"{owner}:"):
-                message = f"{owner}: {message}"
-            self.complaint = message
-            self.builder.console.complain(message)
-            return TaskFailed(message, report=False)
+            self.complaint = _headed(self.builder.owner_of(self.name), str(error))
+            self.builder.console.complain(_headed(self.builder.narrator.name_of(self.name), str(error)))
+            return TaskFailed(self.complaint, report=False)
         finally:
             self._lock.leave(self.name)
         return None
@@ -191,13 +196,13 @@ class EdgeTask(Task):  # type: ignore[misc]
         for name in () if self.needs_nothing() else builder.graph.wants.get(self.name, ()):
             step = None if builder.record_of(name) else builder.graph.steps.get(name)
             if step and (builder.first_unsettled(name) or builder.status(name).reason):
-                builder.console.complain(f'warning: skipped {name} ("{step.doc}"): --single was given')
+                builder.narrator.skipped(name, step.doc, "--single was given")
 
     def _skip(self, cause: EdgeError) -> None:
         self.skipped_for = cause
         self.builder.record(self.name, "skipped", cause.what.partition("\n")[0], time.monotonic())
         if self.is_wanted:
-            self.builder.console.complain(f'warning: skipped {self.name} ("{self.doc}"): {cause}')
+            self.builder.narrator.skipped(self.name, self.doc, str(cause))
 
     def _run_command(self, command: Command) -> None:
         builder = self.builder
@@ -210,12 +215,13 @@ class EdgeTask(Task):  # type: ignore[misc]
         try:
             # `doit --single` and `doit ignore` let a task start without what it needs.
             if not (self.needs_nothing() or command.after_failure) and (stale := builder.first_unsettled(self.name)):
-                raise EdgeError(f"{stale} is not up to date", fix=f"run `doit {self.name}` without --single")
-            builder.console.say(f".  {self.name}: {self.status.reason}")
+                what = f"{builder.narrator.mention(stale)} is not up to date"
+                raise EdgeError(what, fix=f"run `doit {self.name}` without --single")
+            builder.narrator.starts(self.name, self.status.reason)
             action = pkgutil.resolve_name(command.action)
             seen = {"run": self.run} if command.sees_run else {}
             result = action(say=self._say, **command.options, **seen, **self._flag_values()) or Result()
-            builder.tell(self.name, result, with_summary=True)
+            builder.tell(self.name, result, has_run=True)
             if result.fault:
                 raise EdgeError(result.fault)
             outcome = "ran"
@@ -223,7 +229,7 @@ class EdgeTask(Task):  # type: ignore[misc]
             builder.record(self.name, outcome, self.status.reason, start)
 
     def _say(self, text: str) -> None:
-        self.builder.tell(self.name, Result(text or " "), with_summary=True)
+        self.builder.tell(self.name, Result(text or " "), has_run=True)
 
     def own_steps(self) -> list[str]:
         """Return the steps that `clean` and `forget` act on for this task, including the hidden steps it needs."""
@@ -238,3 +244,7 @@ class EdgeTask(Task):  # type: ignore[misc]
                 if not dryrun:
                     self.builder.clean(name, path)
                 outstream.write(f"{name} - removing '{path}'\n")
+
+
+def _headed(task: str, message: str) -> str:
+    return message if message.startswith(f"{task}:") else f"{task}: {message}"

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from build_rules.base import progress
 from build_rules.engine import settings
 from build_rules.engine.job import Job
 from build_rules.engine.store import Store
@@ -37,6 +38,7 @@ _FIXED = {
     "PYTHONUTF8": "1",
     "PYTHONUNBUFFERED": "1",
 }
+_MESSAGE = msgspec.json.Decoder(Reply | list[progress.Count])
 
 
 class Pool:
@@ -51,8 +53,10 @@ class Pool:
         self._scratch = self._ending.enter_context(store.lease())
         self._idle: list[_Worker] = []
 
-    def run(self, job: Job, prepared: dict[str, list[str]], log: Path, tick: Callable[[], None]) -> Reply:
-        """Run a job, calling `tick` a few times a second meanwhile."""
+    def run(
+        self, job: Job, prepared: dict[str, list[str]], log: Path, tick: Callable[[], None] = lambda: None
+    ) -> Reply:
+        """Run a job, calling `tick` a few times a second meanwhile. Its counts of progress become this thread's."""
         with self._guard:
             self._check_open()
             if not self._idle:
@@ -61,7 +65,17 @@ class Pool:
             worker = self._idle.pop()
         encoded = {name: list(map(os.fsencode, words)) for name, words in prepared.items()}
         request = Request(job, bytes(self._store.folder), bytes(log.absolute()), encoded)
-        reply = worker.ask(request, tick, self._limit)
+        counts = progress.current_watcher().counts
+        own = counts[:]
+
+        def on_progress(theirs: list[progress.Count]) -> None:
+            counts[:] = own + theirs
+            tick()
+
+        try:
+            reply = worker.ask(request, on_progress, self._limit)
+        finally:
+            counts[:] = own
         self._check_open()
         # Do not reuse a worker that has imported a user's modules, or whose action has crashed.
         if job.action_file or (reply.failure and reply.failure.see_log):
@@ -101,17 +115,19 @@ class _Worker:
             for line in lines:
                 self._replies.put(line)
 
-    def ask(self, request: Request, tick: Callable[[], None], limit: float) -> Reply:
+    def ask(self, request: Request, on_progress: Callable[[list[progress.Count]], None], limit: float) -> Reply:
         assert self._process.stdin
         deadline = time.monotonic() + limit
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(msgspec.json.encode(request) + b"\n")
             self._process.stdin.flush()
+        message: Reply | list[progress.Count] = []
         while (code := self._process.poll()) is None:
-            try:
-                return msgspec.json.decode(self._replies.get(timeout=0.2), type=Reply)
-            except queue.Empty:
-                tick()
+            with contextlib.suppress(queue.Empty):
+                message = _MESSAGE.decode(self._replies.get(timeout=0.2))
+            if isinstance(message, Reply):
+                return message
+            on_progress(message)
             if time.monotonic() > deadline:
                 fix = f"if it needs longer, set {settings.STEP_TIME_LIMIT} to more seconds"
                 what = f"it did not finish within {limit:g} s, and was stopped"

@@ -57,14 +57,14 @@ class Runner:
         job, cluster, pool = resolved.job, self._dask(), self._workers()
         resolved.add_inputs_to(self.store)
         if cluster:
-            with self._console.progress(name, log) as tick:
-                worker, reply = cluster.run(job, tools, log, tick)
+            with self._console.progress(name, log):
+                worker, reply = cluster.run(job, tools, log)
             if reply:
                 self._console.say(f"   {name} ran on {worker}")
                 return reply.entry_or_raise()
         prepared = prepare_all(tools, log, self._console.complain)
-        with self._console.progress(name, log) as tick:
-            return pool.run(job, prepared, log, tick).entry_or_raise()
+        with self._console.progress(name, log):
+            return pool.run(job, prepared, log).entry_or_raise()
 
     def close(self) -> None:
         with self._guard:

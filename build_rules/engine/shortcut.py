@@ -31,6 +31,7 @@ class _Note(Struct, frozen=True):
     declared: str  # The digest of the nodes and the command line.
     steps: list[str]  # In the order in which they ran.
     named: list[str]
+    served: dict[str, str]  # As in the Narrator.
     probes: list[str]
     paths: list[str]
     seen: str = ""  # The digest of the other fields, and of the files and receipts that they name.
@@ -73,7 +74,7 @@ class Shortcut:
             if status.reason or not status.resolved:
                 return []
             used.append((step, status.resolved.job))
-        builder.named = set(note.named)
+        builder.named, builder.narrator.served = set(note.named), note.served
         for name in note.steps:
             builder.skip(name)
             if not is_internal(name):
@@ -92,7 +93,8 @@ class Shortcut:
             shared_by = name if _needs_own_probe(step, resolved) else repr((step.tools, resolved.job.tools))
             probes.setdefault(shared_by, name)
         if self._declared and run:
-            note = _Note(self._declared, list(run), sorted(builder.named), list(probes.values()), list(trees))
+            named, served = sorted(builder.named), dict(builder.narrator.served)
+            note = _Note(self._declared, list(run), named, served, list(probes.values()), list(trees))
             note = replace(note, seen=_seen(note, builder, context, trees.values()))
             with contextlib.suppress(OSError):
                 write_whole(_FILE, msgspec.json.encode(note))

@@ -1,4 +1,7 @@
-"""The worker process. It reads one JSON request a line from standard input, and replies on standard output."""
+"""The worker process. It reads one JSON request a line from standard input, and replies on standard output.
+
+Until the reply, it writes a list of the action's counts of progress whenever they change.
+"""
 
 import contextlib
 import gc
@@ -6,11 +9,14 @@ import os
 import queue
 import threading
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 from msgspec import Struct
 
+from build_rules.base import progress
 from build_rules.base.errors import EdgeError, ToolError, as_edge_error
 from build_rules.engine import scratch
 from build_rules.engine.job import Entry, Job
@@ -18,6 +24,7 @@ from build_rules.engine.store import Damaged, Store
 from build_rules.tools import identity, process
 
 _DEFAULT_GC_THRESHOLD = gc.get_threshold()[0]
+_REPORT_EVERY_SECONDS = 0.2
 
 
 class Request(Struct, frozen=True):
@@ -75,8 +82,32 @@ def main() -> None:
         with open(request.log, "ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
-        replies.write(msgspec.json.encode(_serve(request)) + b"\n")
-        replies.flush()
+        with _reporting_progress(replies):
+            reply = _serve(request)
+        _send(replies, msgspec.json.encode(reply))
+
+
+@contextlib.contextmanager
+def _reporting_progress(replies: BinaryIO) -> Iterator[None]:
+    watcher, finished = progress.Watcher(), threading.Event()
+
+    def report() -> None:
+        sent = b"[]"
+        while not finished.wait(_REPORT_EVERY_SECONDS):
+            if (counts := msgspec.json.encode(watcher.counts[:])) != sent:
+                _send(replies, sent := counts)
+
+    reporter = threading.Thread(target=report, daemon=True)
+    reporter.start()
+    with progress.watched_by(watcher):
+        yield
+    finished.set()
+    reporter.join()
+
+
+def _send(replies: BinaryIO, message: bytes) -> None:
+    replies.write(message + b"\n")
+    replies.flush()
 
 
 def _serve(request: Request) -> Reply:

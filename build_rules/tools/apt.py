@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import sys
 import threading
 from collections.abc import Sequence
 
+from build_rules.base import progress
 from build_rules.base.errors import EdgeError
 from build_rules.tools import process
 
@@ -27,7 +27,7 @@ def command_line(packages: Sequence[str]) -> str:
 
 
 def install(packages: Sequence[str]) -> None:
-    print(f"installing Debian packages: {' '.join(packages)}", file=sys.stderr, flush=True)
+    progress.announce(f"installing Debian packages: {' '.join(packages)}")
     by_hand = f"as root, run: apt-get update && {' '.join([*_INSTALL, *packages])}"
     as_root = ["env", "DEBIAN_FRONTEND=noninteractive"]
     if os.geteuid() != 0:
@@ -37,6 +37,9 @@ def install(packages: Sequence[str]) -> None:
     with _one_at_a_time:
         # One unreachable source fails the update, but the install may still succeed. So only the install is checked.
         process.run([*as_root, "apt-get", "update"])
-        code, output = process.run([*as_root, *_INSTALL, "-o", "DPkg::Lock::Timeout=300", *packages], timeout=3600)
+        # The bar starts only now, or it would overwrite sudo's question for the password.
+        with progress.working("installing Debian packages"):
+            command = [*as_root, *_INSTALL, "-o", "DPkg::Lock::Timeout=300", *packages]
+            code, output = process.run(command, timeout=3600)
     if code != 0:
         raise EdgeError("apt-get could not install the packages", details=output.splitlines()[-8:], fix=by_hand)

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from build_rules.base import dotted
+from build_rules.base import dotted, progress
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.tools import identity, zig
 from build_rules.tools.environments import Environment, tools_folder
@@ -49,14 +49,15 @@ class BuiltTool(ABC):
                     unfinished = Path(f"{self._home}.new")
                     shutil.rmtree(unfinished, ignore_errors=True)
                     unfinished.mkdir()
-                    self.make(unfinished)
+                    with progress.working(f"compiling {self.name}"):
+                        self.make(unfinished)
                     unfinished.rename(self._home)
         return [str(self._home), *(zig.ZIG.prepare(log, say) if zig.ENVIRONMENT in self.environments else ())]
 
     def path(self) -> Path:
         """Return the tool's folder. In a step that lists this tool, this also prepares `zig.run`."""
         if self.name not in identity.prepared:
-            identity.prepared[self.name] = self.prepare(Path(os.devnull), _to_stderr)
+            identity.prepared[self.name] = self.prepare(Path(os.devnull), progress.announce)
         home, *zig_paths = identity.prepared[self.name]
         if zig_paths:
             identity.prepared[zig.ZIG.name] = zig_paths
@@ -120,14 +121,16 @@ class QemuMeter(_HostLibrary):
     def is_available(self) -> bool:
         if self.name not in identity.prepared:
             try:
-                identity.prepared[self.name] = super().prepare(Path(os.devnull), _to_stderr)
+                identity.prepared[self.name] = super().prepare(Path(os.devnull), progress.announce)
             except (EdgeError, OSError):
                 identity.prepared[self.name] = []
         return bool(identity.prepared[self.name])
 
     def path(self) -> Path:
         if not self.is_available():
-            identity.prepared[self.name] = super().prepare(Path(os.devnull), _to_stderr)  # This says what is wrong.
+            identity.prepared[self.name] = super().prepare(
+                Path(os.devnull), progress.announce
+            )  # This says what is wrong.
         return super().path()
 
 
@@ -143,7 +146,3 @@ class GuestCode(BuiltTool):
 
     def make(self, folder: Path) -> None:
         dotted.load(self.maker)(self._gcc.path(), folder)
-
-
-def _to_stderr(line: str) -> None:
-    print(line, file=sys.stderr)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from build_rules.base import progress
 from build_rules.base.errors import EdgeError, ToolError
 from build_rules.tools import process
 from build_rules.tools.identity import Memory
@@ -50,7 +51,8 @@ class Environment(Struct, frozen=True):
             say(f"waiting for another build to install the {self.name} environment")
             lock.acquire()
         try:
-            return [str(self.installed() or self._install(log, say))]
+            with progress.working(f"installing the {self.name} environment"):
+                return [str(self.installed() or self._install(log, say))]
         finally:
             lock.release()
 

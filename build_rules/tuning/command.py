@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.progress import Count, working
 from build_rules.base.result import Result
 from build_rules.engine.doit_tasks import Run
 from build_rules.engine.state import write_whole
@@ -63,7 +64,8 @@ def tune(*, target: Target | LinuxTarget, port: str | None, trials: str | None, 
             if trials is None or candidate <= int(trials) or (at, candidate) in kept
         ]
         journal = Journal(workbench.folder / "journal.json", f"{listing_key} {conditions} {port}")
-        _search(bench, kernels, wanted, journal, say)
+        with working("candidates", len(wanted)) as count:
+            _search(bench, kernels, wanted, journal, say, count)
         choice = Choice(bench, kernels, space.prefer, say)
         choice.keep(kept)
         choice.improve(journal.outcomes)
@@ -128,13 +130,17 @@ def _list_kernels(target: Target | LinuxTarget, workbench: Workbench, earlier: L
     return kernels, workbench.key(step)
 
 
-def _search(bench: Bench, kernels: Sequence[Kernel], wanted: Sequence[Trial], journal: Journal, say: Say) -> None:
+def _search(
+    bench: Bench, kernels: Sequence[Kernel], wanted: Sequence[Trial], journal: Journal, say: Say, count: Count
+) -> None:
     outcomes = journal.outcomes
     left = [trial for trial in wanted if trial not in outcomes]
     if done := len(wanted) - len(left):
         say(f"resuming: {done} of {len(wanted)} candidates were measured before")
+    count.done = done
     for number, (trial, outcome) in enumerate(bench.measure(left, outcomes), done + 1):
         journal.add(trial, outcome)
+        count.done = number
         progress = f"[{number}/{len(wanted)}] {kernels[trial.kernel].key}"
         own = [each for each in wanted if each.kernel == trial.kernel]
         if outcome.fault:

@@ -91,6 +91,6 @@ class Workbench:
         if (entry := self._store.lookup(resolved.job)) is None:
             resolved.add_inputs_to(self._store)
             prepared = prepare_all(tools_of(step), self._log, print)
-            entry = self._pool.run(resolved.job, prepared, self._log, lambda: None).entry_or_raise()
+            entry = self._pool.run(resolved.job, prepared, self._log).entry_or_raise()
         outputs.publish(self._store, entry.outputs, self._digests)
         return entry

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from build_rules.base.errors import EdgeError, unknown
+from build_rules.base.progress import track
 from build_rules.base.result import Result
 from build_rules.base.signature import ModelCode
 from build_rules.model.convert.reference import read_signature
@@ -64,7 +65,7 @@ def infer(
     finder = Finder(chosen, reader, code.outputs) if chosen.detect else None
     drawn = drawings(Path(draw), source, list(names), chosen) if draw is not None else {}
     # All are read first, so that a bad file is named before the firmware starts.
-    items = [item for file, name in names.items() for item in _read(reader, file, name, stream)]
+    items = [item for file, name in track(names.items(), "files read") for item in _read(reader, file, name, stream)]
     warnings = reader.warnings
     if reader.stream and reader.keeps_state and not stream:
         warnings.append(
@@ -76,7 +77,7 @@ def infer(
     answers: list[Run] = []
     with served.start(hardware, files, port, say) as device:
         player = Player(device, index, code, bool(chosen.trigger))
-        for at, item in enumerate(items):
+        for at, item in enumerate(track(items, "samples")):
             if isinstance(item, Sample):
                 runs = list(player.inputs([item.inputs], is_continued=stream and at > 0))
             else:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from build_rules.base.duration import Estimate
+from build_rules.base.progress import track
 from build_rules.model.accuracy.expected import Expected
 from build_rules.model.samples.values import Array, columns_of
 from build_rules.platforms.devices.device import Device, Inference
@@ -43,7 +44,7 @@ def verify_model(tested: ModelUnderTest, max_ms: float | None, target_file: str)
 def _run_samples(tested: ModelUnderTest, boxes: BoxCheck | None) -> tuple[list[Array], list[Inference]]:
     """Return one array for each output, and the cost of each sample."""
     rows, runs = [], []
-    for at in range(len(tested.expected.about.names)):
+    for at in track(range(len(tested.expected.about.names)), f"{tested.code.name}: samples"):
         # The meter is slow. Where the layers are measured anyway, their work adds up to that of the model.
         outputs, run = tested.run_sample(at, metered=at == 0 and not tested.code.layers)
         rows.append(outputs)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.progress import track
 from build_rules.base.signature import ModelCode
 from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.values import Array
@@ -36,7 +37,7 @@ class Player:
         """With `metered`, each run but the first is metered. The first costs more, since it fills the window."""
         self.device.reset(self.index)
         start, tensors = 0, (*self.code.outputs, *self.code.inputs)
-        for end in stream.ends(len(samples)):
+        for end in track(stream.ends(len(samples)), "runs"):
             with served.needing_new_app("take samples"):
                 cost = self.device.feed(
                     self.index, samples[start:end].tobytes(), end - start, metered=metered and start > 0

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import structs
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.progress import track
 from build_rules.model.accuracy import compare
 from build_rules.model.accuracy.expected import Expected
 from build_rules.model.convert.parity import distance
@@ -75,7 +76,8 @@ def _play(
     stream, is_whole = reader.stream, reader.keeps_state or player.has_trigger
     files = sample_files(tested.data, stream) if tested.data else []
     has_fed = False
-    for file in files if is_whole or not files else [files[at] for at in spread(len(files), _FILES_FOR_FEATURES)]:
+    played = files if is_whole or not files else [files[at] for at in spread(len(files), _FILES_FOR_FEATURES)]
+    for file in track(played, f"{tested.code.name}: recordings"):
         if stream and (samples := reader.recording(file)) is not None:
             samples = samples if is_whole else samples[: stream.first + (_RUNS_FOR_FEATURES - 1) * stream.step]
             samples = samples if len(samples) >= stream.first else stream.clip(samples)

@@ -47,5 +47,16 @@ def test_torch_is_installed_once_and_only_for_a_task_that_needs_it(tmp_path, wor
     script = ready_checkout(tmp_path.resolve()) / "doit"
     env = {name: value for name, value in os.environ.items() if name != "DOIT_EDGE_PYTHON"}
     for expected in (installs, False):
-        said = subprocess.run([script, *words], env=env, cwd=tmp_path, capture_output=True, text=True).stderr
+        said = subprocess.run([script, "-v", "2", *words], env=env, cwd=tmp_path, capture_output=True, text=True).stderr
         assert ("installing torch==2.13.0" in said, "ran -m pip install" in said) == (expected, expected)
+
+
+@pytest.mark.parametrize("code", [0, 3])
+def test_pips_output_is_shown_only_if_it_fails(tmp_path, code):
+    checkout = ready_checkout(tmp_path.resolve())
+    (checkout / "requirements.txt").write_text("new")
+    (checkout / ".venv/bin/python").write_text(f'#!/bin/sh\n[ "$2" != pip ] || echo chatter >&2\nexit {code}\n')
+    done = subprocess.run([checkout / "doit", "list"], capture_output=True, text=True)
+    said = "./doit: installing the Python packages in requirements.txt (about 700 MB)\n"
+    assert (done.returncode, done.stderr) == (code, said + "chatter\n" * bool(code))
+    assert (checkout / ".venv/.requirements.txt").read_text() == ("" if code else "new")

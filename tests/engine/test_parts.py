@@ -47,7 +47,8 @@ def test_an_optional_input_that_cannot_be_built_is_left_out_unless_the_run_needs
     assert "answer: no hint" in project.fails("answer", "_hint")
     assert project.tasks_that("failed") == {"answer"}
     assert (project / "build/answer.txt").read_text() == "a"
-    assert 'warning: skipped _hint ("Find a hint"): no hint' in project.doit("answer")
+    assert 'warning: skipped a step of answer ("Find a hint"): no hint' in project.doit("answer")
+    assert 'warning: skipped _hint ("Find a hint"): no hint' in project.doit("-v", 2, "answer")
     assert (project / "build/answer.txt").read_text() == "none"
 
 

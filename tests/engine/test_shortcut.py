@@ -38,7 +38,7 @@ CHANGES = {
     "a tool": (append("bin/compiler", b"# 2\n"), "c: the tool compiler changed"),
     "an option": (append("dodo.py", b'steps[1].options["file"] = "x"\n'), 'b: file changed from "b" to "x"'),
     "forgetting": (lambda project: project.doit("forget", "b"), "b: it was forgotten"),
-    "the state": (lambda project: (project / "build/.edge/state.json").unlink(), "b: restored from the store (not"),
+    "the state": (lambda project: (project / "build/.edge/state.json").unlink(), "b: restored from the store\n"),
     "a plain task": (append("dodo.py", MAKER.encode()), ".  make"),
 }
 

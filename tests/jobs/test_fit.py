@@ -80,7 +80,7 @@ def test_a_model_that_needs_both_of_the_esp32s_regions(project):
     project.write("app/main.c", "not C")
     assert "app/main.c:1" in project.fails()
     assert (project / "build/t/codegen/m.h").exists()
-    assert "warning: skipped _refit:t" in project.doit("codegen:t")
+    assert 'warning: skipped a step of codegen:t ("Fit the models' in project.doit("codegen:t")
 
 
 def test_each_fix_for_a_model_that_cannot_fit_is_enough(project):

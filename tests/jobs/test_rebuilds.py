@@ -32,6 +32,8 @@ def test_the_first_command_ends_with_a_digit_classified_correctly(tmp_path):
     output = project.doit("flash:esp32", "--port", "virtual")
     assert output.index("the self-test passed in the emulator for digits") < output.index("flashing build")
     assert 'classified the sample as class 7 "seven", correctly' in output.splitlines()[-1]
+    headings = [line for line in output.splitlines() if not line.startswith("   ") and ":esp32" in line]
+    assert headings == [f".  {task}:esp32" for task in ("codegen", "firmware", "memory", "image", "flash")]
     assert "40 MHz (the default" in output
     assert "replaces the board's bootloader" in output
 
@@ -103,7 +105,7 @@ def test_builds_killed_at_any_moment_in_another_folder_end_in_the_same_bytes(exa
     # Each build dies a moment after it has begun a step that no build before it had reached.
     reached = set()
     while True:
-        with project.start(env=env, umask=0o077) as build:
+        with project.start("-v", 2, env=env, umask=0o077) as build:
             steps = (line.split(": ")[0][3:] for line in build.stdout if line.startswith((".  ", "<- ")))
             if (step := next((step for step in steps if step not in reached), None)) is None:
                 break

@@ -79,7 +79,7 @@ def test_a_board_whose_start_up_code_the_emulator_cannot_run_is_exported_with_a_
     project.write("targets/t.toml", 'board = "mine"\nmodels = ["m"]')
     code = shutil.copytree(SHIPPED / "boards/esp32c3", project / "firmware/boards/mine") / "board.c"
     code.write_text(code.read_text().replace("    stop_watchdogs();", "    *(volatile int *)0x60013000 = 1;"))
-    assert "warning: skipped _check:t" in project.doit("export:t")
+    assert "warning: skipped _check:t" in project.doit("-v", 2, "export:t")
     assert (project / "build/t/export").is_dir()
 
 
@@ -114,7 +114,9 @@ def test_without_the_emulator_or_the_compiler_an_export_says_so_and_goes_on(abse
         if program.name != absent:
             (programs / program.name).symlink_to(program)
     output = project.doit("export:esp32", env={"PATH": str(programs)})
-    assert re.search(rf"warning: skipped _check:esp32 .*: {absent} is not installed\n  fix: ", output)
+    assert re.search(
+        rf"warning: skipped a step of export:esp32 .*self-test.*: {absent} is not installed\n  fix: ", output
+    )
     assert (project / "build/esp32/export/src/digits.c").is_file()
 
 
@@ -128,7 +130,7 @@ def test_a_model_too_large_for_the_chip_is_checked_and_verified_with_more_ram(bo
     assert report["ok"]
     assert report["models"]["m"]["max_abs_error"] == 0
     assert 0 <= report["extra_ram_bytes"] - report["models"]["m"]["arena_bytes"] <= 256
-    for task in ("_check", "verify"):
+    for task in ("export", "verify"):
         assert f"{task}:t: the arenas do not fit the chip's own RAM, so the emulator has" in output
     waits = "the waits for PSRAM" if board == "esp32" else "any waits for the added RAM"
     assert report["models"]["m"]["estimate"]["leaves_out"] == waits
@@ -143,4 +145,4 @@ def test_verify_still_fails_on_an_overflow_that_the_arenas_do_not_cause(tmp_path
     project = Project(tmp_path / "project").add_example()
     project.add_target("esp32", ["digits"], '[memory]\nheap = "216K"')
     assert "memory:esp32: dram0_1_seg overflowed" in project.fails("verify:esp32")
-    assert "warning: skipped _check:esp32" in project.doit("export:esp32")
+    assert "warning: skipped _check:esp32" in project.doit("-v", 2, "export:esp32")

@@ -53,14 +53,11 @@ def _build(run: Run, goal: str, root: Path, folder: Path) -> None:
     log = empty_log(f"second-{goal}")
     # Each value is joined to its flag, because doit takes a separate word with "=" in it for a variable.
     words = ["run", f"--file={os.path.relpath(run.dodo)}", f"--dir={folder}", f"--db-file={root / 'doit.db'}", goal]
-    with open(log, "wb") as stream, run.builder.console.progress("the second build", log) as tick:
+    with open(log, "wb") as stream, run.builder.console.progress("the second build", log):
         command = [sys.executable, "-P", str(_LAUNCHER), str(folder), *words]
         with process.start(command, stdout=stream, env=_environment(root / "store"), tethered=True) as doit:
             try:
-                while doit.poll() is None:
-                    with contextlib.suppress(process.TimeoutExpired):
-                        doit.wait(0.2)
-                    tick()
+                doit.wait()
             finally:
                 doit.kill()
     if doit.returncode != 0:

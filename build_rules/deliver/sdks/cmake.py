@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError, ToolError
+from build_rules.base.progress import working
 from build_rules.base.text import path_to_text, read_output
 from build_rules.tools import process
 
@@ -49,7 +50,11 @@ def clear_if_stale(folder: Path, settings: Sequence[str]) -> bool:
 def succeeds(command: process.Arguments, log: Path) -> bool:
     """Run CMake, or a program that runs it. CMake 4 needs the policy variable for a project that asks for below 3.5."""
     environment = {"CMAKE_POLICY_VERSION_MINIMUM": "3.5", **os.environ, "SOURCE_DATE_EPOCH": _FIXED_DATE}
-    with open(log, "ab") as stream, process.start(command, stdout=stream, env=environment) as program:
+    with (
+        working("building with the SDK"),
+        open(log, "ab") as stream,
+        process.start(command, stdout=stream, env=environment) as program,
+    ):
         return program.wait() == 0
 
 

@@ -5,6 +5,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
+from build_rules.base import progress
 from build_rules.engine import settings
 from build_rules.engine.job import Entry, Job, seal, unseal
 from build_rules.engine.remote import action_result, address
@@ -60,9 +61,13 @@ class RemoteCache:
 
     def download(self, digests: Iterable[str]) -> bool:
         def get(digest: str, moved: Moved) -> None:
-            self._store.receive(self._blocks(f"cas/{digest}", moved), expected=digest)
+            def arrived(size: int) -> None:
+                count.done += size
+                moved(size)
 
-        with self._warning_on_fault():
+            self._store.receive(self._blocks(f"cas/{digest}", arrived), expected=digest)
+
+        with self._warning_on_fault(), progress.working("bytes from the remote cache") as count:
             transfer(get, [digest for digest in digests if not self._store.has(digest)], self._timeout)
             return True
         return False
@@ -83,7 +88,8 @@ class RemoteCache:
                 transfer(ask, digests, self._timeout)
                 # Check the local copies first, so that damage here does not spread to the shared cache.
                 if all(map(self._store.has, lacking)):
-                    transfer(put, lacking, self._timeout)
+                    with progress.working("uploading to the remote cache"):
+                        transfer(put, lacking, self._timeout)
                     return True
         return False
 

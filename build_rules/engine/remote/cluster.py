@@ -52,9 +52,7 @@ class Cluster:
         for logger in ("distributed", "distributed.client"):
             logging.getLogger(logger).setLevel(logging.CRITICAL + 1)
 
-    def run(
-        self, job: Job, tools: Sequence[Tool], log: Path, tick: Callable[[], None]
-    ) -> tuple[str, Reply] | tuple[None, None]:
+    def run(self, job: Job, tools: Sequence[Tool], log: Path) -> tuple[str, Reply] | tuple[None, None]:
         """Run a job, and return the worker's address and reply. Inputs come from the store, and outputs go there."""
         answer = None
         try:
@@ -63,7 +61,7 @@ class Cluster:
             return None, None  # A user's own tool class may not pickle, and then no worker can check it.
         try:
             if not self._lost and self._cache.upload({file.digest for file in job.files.values()}):
-                answer = self._offer(job, order, tick)
+                answer = self._offer(job, order)
         except (_Lost, OSError, concurrent.futures.CancelledError) as error:
             if self._closed:
                 raise KeyboardInterrupt from None
@@ -115,7 +113,7 @@ class Cluster:
             raise _Lost("it has gone")
         return set(client.sync(client.scheduler.ncores_running, callback_timeout=self._timeout))
 
-    def _offer(self, job: Job, order: bytes, tick: Callable[[], None]) -> Answer | None:
+    def _offer(self, job: Job, order: bytes) -> Answer | None:
         """Offer a job until a worker takes it, or all have refused."""
         refusers: set[str] = set()
         while not refusers or (willing := self._workers() - refusers):
@@ -123,7 +121,7 @@ class Cluster:
             key = f"{job.action.rpartition(':')[2]}-{os.urandom(16).hex()}"
             future = self._connected().submit(serve, job.plugin, order, key=key, workers=allowed)
             try:
-                if not self._await(future, allowed, tick):
+                if not self._await(future, allowed):
                     continue
                 if error := future.exception(self._timeout):
                     # Dask gives up on a task after a few workers have died while running it.
@@ -137,13 +135,12 @@ class Cluster:
             self._warn_once(f"the Dask worker {answer.worker} refuses: {answer.refusal}")
         return None
 
-    def _await(self, future: distributed.Future, allowed: list[str] | None, tick: Callable[[], None]) -> bool:
+    def _await(self, future: distributed.Future, allowed: list[str] | None) -> bool:
         """Wait for a task. Dask moves it if its worker is lost. Return False if no allowed worker is left."""
         done = threading.Event()
         future.add_done_callback(lambda _: done.set())
         last_worker_seen = time.monotonic()
         while not done.wait(_LOOK_EVERY_SECONDS):
-            tick()
             workers = self._workers()
             if allowed and workers.isdisjoint(allowed):
                 return False

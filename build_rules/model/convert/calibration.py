@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.progress import track
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.samples.dataset import Sample, as_columns
 from build_rules.model.samples.stored import StoredSamples
@@ -24,7 +25,7 @@ def missing_calibration(what: str, preprocessing: Preprocessing) -> EdgeError:
 
 
 def read_calibration(reference_model: ReferenceModel, data: Path) -> StoredSamples:
-    return StoredSamples(map(_finite, reference_model.calibration_samples(data)))
+    return StoredSamples(map(_finite, track(reference_model.calibration_samples(data), "calibration samples read")))
 
 
 def _finite(sample: Sample) -> Sample:

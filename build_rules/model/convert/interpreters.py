@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from build_rules.base.errors import ToolError
+from build_rules.base.progress import working
 from build_rules.base.signature import Signature
 from build_rules.model.convert.frameworks.network import run_each
 from build_rules.model.samples.values import Array
@@ -64,7 +65,15 @@ class Reference:
 
     def run_all(self, columns: Sequence[Array]) -> list[Array]:
         """Run many samples. `columns` has one array for each input, with the samples along its first axis."""
-        return self.run_many(columns) if self.run_many else run_each(self.run, columns)
+        if self.run_many:
+            return self.run_many(columns)
+        with working(f"samples in {self.name}", len(columns[0])) as count:
+
+            def run(inputs: Sequence[Array]) -> Sequence[Array]:
+                count.done += 1
+                return self.run(inputs)
+
+            return run_each(run, columns)
 
 
 def one_at_a_time(run_many: Callable[[Sequence[Array]], list[Array]]) -> Run:

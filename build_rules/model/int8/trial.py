@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from build_rules.base.progress import track
 from build_rules.model.accuracy import compare
 from build_rules.model.accuracy.boxes import count_boxes, decode_all, missed_box_gates
 from build_rules.model.accuracy.channels import output_errors
@@ -85,7 +86,7 @@ class Trial:
     def _run(self, deployed: Path) -> list[Array]:
         if (content := deployed.read_bytes()) != self._last[0]:
             tensors = read_signature(deployed).inputs
-            inputs = (list(map(quantise, self._samples[at], tensors)) for at in self._positions)
+            inputs = (list(map(quantise, self._samples[at], tensors)) for at in track(self._positions, "samples"))
             self._last = content, _answers(open_reference(deployed), inputs)
         return self._last[1]
 

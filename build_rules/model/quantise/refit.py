@@ -18,7 +18,7 @@ from build_rules.model.quantise import weights
 from build_rules.model.quantise.network import Choice, Filters, Network, Node, Weights
 from build_rules.model.quantise.normalisation import folded
 from build_rules.model.quantise.simulation import Simulation, Values
-from build_rules.model.quantise.subsets import Subset, show_progress
+from build_rules.model.quantise.subsets import Subset, logged
 from build_rules.model.samples.values import Array
 
 _ROWS, _FEWEST_ROWS = 8192, 512  # The positions of its output on which a layer is fitted.
@@ -64,8 +64,7 @@ def refit(network: Network, choice: Choice, samples: Subset) -> Choice:
         for sample in samples.each("reading"):
             floats.write([exact.stored(network.inputs, map(np.asarray, sample))])
             ours.write([rounding.stored(network.inputs, map(np.asarray, sample))])
-        for done, node in enumerate(nodes):
-            show_progress("fitting weights: node", done, len(nodes))
+        for node in logged(nodes, "fitting weights: node"):
             floats.write(exact.step(node, inputs) for inputs in floats.read(node.inputs))
             run = node.run
             if filters := node.filters:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from build_rules.base.progress import Item, track
 from build_rules.model.quantise.network import Network, Sample
 from build_rules.model.quantise.simulation import Simulation, is_real
 from build_rules.model.samples.values import spread
@@ -27,9 +28,7 @@ class Subset:
         return len(self.positions)
 
     def each(self, doing: str) -> Iterator[Sample]:
-        for done, position in enumerate(self.positions):
-            show_progress(f"{doing}: sample", done, len(self))
-            yield self.samples[position]
+        return (self.samples[position] for position in logged(self.positions, f"{doing}: sample"))
 
     def at_most(self, count: int) -> "Subset":
         return Subset(self.samples, [self.positions[at] for at in spread(len(self), count)] if self else [])
@@ -56,7 +55,9 @@ def subsets(network: Network, samples: Sequence[Sample]) -> Subsets:
     return Subsets(every, counted, fitted, held_out, probes)
 
 
-def show_progress(doing: str, done: int, count: int) -> None:
-    """Print up to ten lines for a loop. The build shows the last line of a step's log."""
-    if done % (count // 10 + 1) == 0:
-        print(f"{doing} {done + 1} of {count}", flush=True)
+def logged(items: Sequence[Item], doing: str) -> Iterator[Item]:
+    """Yield the items with a progress bar, and print up to ten lines about them for the step's log."""
+    for done, item in enumerate(track(items, doing)):
+        if done % (len(items) // 10 + 1) == 0:
+            print(f"{doing} {done + 1} of {len(items)}", flush=True)
+        yield item

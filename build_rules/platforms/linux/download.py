@@ -16,6 +16,7 @@ from pathlib import Path
 import filelock
 from uv import find_uv_bin
 
+from build_rules.base import progress
 from build_rules.base.errors import ToolError
 from build_rules.tools import process
 
@@ -55,7 +56,7 @@ def source(requirement: str, sha256: str, wanted: Sequence[str], folder: Path, l
     fix = f"check the network; or download {url.rpartition('/')[2]} into a folder, and name that in UV_FIND_LINKS"
     try:
         with urllib.request.urlopen(url, timeout=_STALL_SECONDS) as response:
-            data = response.read()
+            data = _read(response)
     except (OSError, http.client.HTTPException) as error:
         raise ToolError(f"cannot fetch {requirement}", details=[str(error)], fix=fix) from None
     if (found := hashlib.sha256(data).hexdigest()) != sha256:
@@ -67,6 +68,17 @@ def source(requirement: str, sha256: str, wanted: Sequence[str], folder: Path, l
                 (folder / "source" / path).parent.mkdir(parents=True, exist_ok=True)
                 (folder / "source" / path).write_bytes(content.read())
     return folder / "source"
+
+
+def _read(response: http.client.HTTPResponse) -> bytes:
+    data, length = bytearray(), response.headers.get("Content-Length", "")
+    with progress.working("bytes", int(length) if length.isdecimal() else None) as count:
+        while block := response.read(1 << 16):
+            data += block
+            count.done = len(data)
+    if count.done < (count.total or 0):  # Only a read of the whole body checks this.
+        raise http.client.IncompleteRead(bytes(data))
+    return bytes(data)
 
 
 def _uv(words: Sequence[str], requirement: str, folder: Path, log: Path) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from build_rules.base import progress
 from build_rules.base.errors import EdgeError
 from build_rules.tools.environments import tools_folder
 from build_rules.tools.identity import Memory
@@ -43,7 +44,8 @@ class Runtime(Struct, frozen=True, kw_only=True):
     def prepare(self, log: Path, say: Callable[[str], None]) -> list[str]:
         """Fetch the runtime unless it is there, and return its folder, which has `lib/` and `include/`."""
         if not self.folder.is_dir():
-            self._fetch(log, say)
+            with progress.working(f"fetching {self.name}"):
+                self._fetch(log, say)
         return [str(self.folder)]
 
     def _fetch(self, log: Path, say: Callable[[str], None]) -> None:
