@@ -19,7 +19,9 @@ _FILES: dict[str, list[type[schema.Table]]] = {
         *(schema.ModelFile, schema.InputSpec, schema.Audio, schema.Sensor, schema.Stream, schema.Camera),
         *(schema.Trigger, schema.Detect, schema.Data, schema.Quantise, schema.Gates),
     ],
-    "targets/NAME.toml": [schema.CommonTargetFile, schema.TargetFile, schema.MemoryTable, schema.LinuxTargetFile],
+    "targets/NAME.toml": [
+        *(schema.CommonTargetFile, schema.CompareTable, schema.TargetFile, schema.MemoryTable, schema.LinuxTargetFile),
+    ],
 }
 _HEAD = """# Reference of the TOML keys
 <!-- Generated from build_rules/project/schema.py by `./doit docs`. -->

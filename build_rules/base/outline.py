@@ -43,3 +43,13 @@ class OutlinedCode(ModelCode, frozen=True):
     layers: tuple[LayerOutline, ...] = ()
     buffers: tuple[BufferOutline, ...] = ()
     second_arena_bytes: int = 0  # The offsets of its buffers count on from the end of the first arena.
+
+    def live_bytes(self) -> list[int]:
+        """The arena bytes in use during each layer. Where an output overwrites an input, the bytes count once."""
+        live, ends = [0] * len(self.layers), [0] * len(self.layers)
+        for buffer in sorted(self.buffers, key=lambda each: each.offset):
+            end = buffer.offset + buffer.bytes
+            for number in range(max(buffer.first, 0), min(buffer.last + 1, len(live))):
+                live[number] += max(0, end - max(buffer.offset, ends[number]))
+                ends[number] = max(ends[number], end)
+        return live

@@ -11,7 +11,18 @@ from build_rules.base.signature import c_prefix
 from build_rules.project.backends import BACKENDS
 from build_rules.project.board import Board, Placement, Region, Speed
 from build_rules.project.formats import KMODEL, Format
-from build_rules.project.schema import Audio, Camera, Detect, Gates, InputSpec, Preference, Quantise, Sensor, Trigger
+from build_rules.project.schema import (
+    Audio,
+    Camera,
+    CompareTable,
+    Detect,
+    Gates,
+    InputSpec,
+    Preference,
+    Quantise,
+    Sensor,
+    Trigger,
+)
 from build_rules.project.sdks import SDKS, owns_layout
 
 BUILD = Path("build")
@@ -217,6 +228,7 @@ class CommonTarget(Struct, frozen=True, kw_only=True):
     include: tuple[Named, ...]
     default: bool
     max_ms: float | None = None
+    compare: CompareTable = CompareTable()
 
     def output(self, name: str) -> Path:
         return _path(f"{BUILD}/{self.name}/{name}")

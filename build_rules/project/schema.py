@@ -258,6 +258,27 @@ class MemoryTable(Table, frozen=True):
     """A limit for each region, as a size or a share: `{ dram0_1_seg = "95%" }`."""
 
 
+class CompareTable(Table, frozen=True):
+    """`[compare]`: how far a build may fall behind the release before [`compare`](comparing.md) fails."""
+
+    max_ram_growth: Size | None = None
+    """A size, or a share of the release's RAM such as `"5%"`."""
+    max_flash_growth: Size | None = None
+    """Likewise for the image, or for a Linux bundle."""
+    max_slowdown: str | None = None
+    """For each model, a share of the release's estimated time, such as `"10%"`."""
+    max_accuracy_drop: Share | None = None
+    """On the labelled samples that both have. 0.01 is one percentage point."""
+    max_changed_samples: Annotated[int, Meta(ge=0)] | None = None
+    """For each model, the test samples whose answer changed, for better or worse."""
+    max_hits_lost: Annotated[int, Meta(ge=0)] | None = None
+    """With `[trigger]`, how many fewer hits there may be."""
+    max_false_triggers_added: Annotated[int, Meta(ge=0)] | None = None
+    """With `[trigger]`, how many more false triggers there may be."""
+    max_boxes_kept_drop: Share | None = None
+    """With `[detect]`, the drop in the share of the source's boxes that the firmware finds."""
+
+
 class CommonTargetFile(Table, frozen=True):
     """For every board."""
 
@@ -280,6 +301,7 @@ class CommonTargetFile(Table, frozen=True):
     """Whether a bare `doit` builds it, and a bare `release` releases it."""
     max_ms: Annotated[float, Meta(gt=0)] | None = None
     """`verify` fails if an inference [takes longer](timing.md#max_ms): as measured on a board, or else as estimated."""
+    compare: CompareTable = CompareTable()
 
 
 class LinuxTargetFile(CommonTargetFile, frozen=True):

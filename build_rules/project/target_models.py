@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 from build_rules.base.errors import EdgeError
 from build_rules.project.backends import BACKENDS
 from build_rules.project.cambricon import CardModel
+from build_rules.project.change_limits import checked_limits
 from build_rules.project.document import Document
 from build_rules.project.model import Model
 from build_rules.project.schema import CommonTargetFile, LinuxTargetFile
@@ -27,6 +28,7 @@ def common_fields(
         "include": tuple(document.named(folder, "include") for folder in file.include),
         "default": file.default,
         "max_ms": file.max_ms,
+        "compare": checked_limits(document, file.compare),
     }
 
 

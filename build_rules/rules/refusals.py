@@ -19,10 +19,10 @@ from build_rules.rules.model import MODEL_TASKS
 # Every task that a target can have, since a faulty file does not tell its kind of board.
 TARGET_TASKS = (
     *("build", "codegen", "firmware", "memory", "image", "flash", "monitor"),
-    *("verify", "infer", "tune", "export", "release", "report"),
+    *("verify", "infer", "tune", "export", "release", "compare", "report"),
     *(backend.accelerator.format.exports for backend in BACKENDS.values() if backend.accelerator),
 )
-_FOR_DEFAULT_TARGETS = ("build", "release")
+_FOR_DEFAULT_TARGETS = ("build", "release", "compare")
 
 
 def with_refusals(project: Project, nodes: Iterable[Node]) -> Iterator[Node]:

@@ -27,10 +27,14 @@ def with_releases(project: Project, nodes: Iterable[Node]) -> Iterator[Node]:
         yield _flash(flashed[node.name], node) if node.name in flashed and isinstance(node, Command) else node
     for target in project.targets:
         yield _release(target, named)
-    members = [f"release:{target.name}" for target in project.targets if target.default]
-    others = ", ".join(f"release:{target.name}" for target in project.targets)
+    yield default_targets(project, "release", "Release the default targets")
+
+
+def default_targets(project: Project, task: str, doc: str) -> Group:
+    members = [f"{task}:{target.name}" for target in project.targets if target.default]
+    others = ", ".join(f"{task}:{target.name}" for target in project.targets)
     refusal = "" if members else f"no target is a default one; name one: {others}" if others else "there is no target"
-    yield Group("release", members, "Release the default targets", refusal)
+    return Group(task, members, doc, refusal)
 
 
 def _release(target: Target | LinuxTarget, named: Mapping[str, Node]) -> Command:

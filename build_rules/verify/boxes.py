@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from build_rules.base.answers import Answer, Answers
 from build_rules.base.detection import Box, BoxCounts, Scene
 from build_rules.base.errors import EdgeError
 from build_rules.model.accuracy.boxes import count_boxes, decode_all, missed_box_gates
@@ -18,6 +19,7 @@ from build_rules.verify.findings import Findings, ModelUnderTest
 # The samples are decoded for pictures of these sizes in turn, so that a crop or a letterbox is undone on each axis.
 _SIZES = ((640, 480), (301, 500), (1920, 1080))
 _CLOSE = 0.01  # In pixels. The firmware's expf may round differently.
+_FARTHEST = 1 << 24
 _FEW_KEPT = 0.8
 _FAULTS_SHOWN = 3
 _SCENES, _SCENE_SIDE = 6, 320
@@ -32,6 +34,7 @@ class BoxCheck:
         self._detector = open_detector(declared.detect, self._feeds, code.outputs, declared.file)
         self._labels = class_labels(tested.labels, self._detector)
         self._calls: list[Inference] = []
+        self._answers: list[Answer] = []
         source = tested.source
         notes = (check_values(self._detector, each, source.about.tensors) for each in zip(*source.outputs, strict=True))
         self._warnings = [f"{code.name}: {note}" for note in dict.fromkeys(notes) if note]
@@ -41,6 +44,14 @@ class BoxCheck:
         at, tested = len(self._calls), self._tested
         with served.needing_new_app("decode boxes"):
             self._calls.append(tested.device.boxes(tested.index, *_SIZES[at % len(_SIZES)], metered=True))
+        picture = self._detector.picture
+        rows = as_rows(tested.device.boxes(tested.index, picture.width, picture.height).outputs[0])
+        whole = np.nan_to_num(rows).clip(-_FARTHEST, _FARTHEST).round().astype(int).tolist()
+        classes, corners = tuple(row[5] for row in whole), tuple(tuple(row[:4]) for row in whole)
+        self._answers.append(Answer(tested.expected.about.names[at], "boxes", classes, corners=corners))
+
+    def answers(self) -> Answers:
+        return Answers(self._labels, tuple(self._answers))
 
     def findings(self, outputs: Sequence[Array]) -> Findings:
         tested, name, file = self._tested, self._tested.code.name, self._tested.declared.file

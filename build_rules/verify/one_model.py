@@ -12,6 +12,7 @@ from build_rules.platforms.devices.device import Device, Inference
 from build_rules.verify import answers, camera, duration, recordings, resources, served
 from build_rules.verify.boxes import BoxCheck
 from build_rules.verify.findings import Findings, ModelUnderTest
+from build_rules.verify.sample_answers import answers_of
 
 # The checks of a model's job. Each also takes the cost of one run, and finds nothing for a model that lacks its table.
 _JUDGES: tuple[Callable[[ModelUnderTest, Inference], Findings], ...] = (recordings.judge, camera.judge)
@@ -38,6 +39,8 @@ def verify_model(tested: ModelUnderTest, max_ms: float | None, target_file: str)
     if not is_judged_by_job and _has_one_answer(tested.expected):
         what = f"no test sample makes {tested.code.name} respond: all {len(runs)} give the same outputs; add others"
         found.append(Findings(warnings=[what]))
+    streamed = [each for job in jobs for each in job.row.get("recordings", ())]
+    found.append(Findings({"answers": boxes.answers() if boxes else answers_of(tested, outputs, streamed)}))
     return Findings.joined(found)
 
 

@@ -18,6 +18,7 @@ from build_rules.deliver.release.manifest import Manifest
 from build_rules.engine import outputs
 from build_rules.engine.files import sha256, walk
 
+DIST = Path("dist")
 SUMS = "SHA256SUMS"
 _SIGNATURES = (".asc", ".sig", ".minisig")  # Detached signatures may be added to a release.
 _LINE = re.compile(rb"([0-9a-f]{64})  ([^\r\n]+)\n")

@@ -9,20 +9,31 @@ import msgspec
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.json_file import json_bytes
 from build_rules.base.result import Result
 from build_rules.base.text import path_to_text
+from build_rules.deliver.release import (
+    figures,
+    instructions,
+    libraries,
+    lock,
+    origin,
+    rebuild,
+    recipe,
+    sbom,
+    second_build,
+)
 from build_rules.deliver.release import folder as folders
-from build_rules.deliver.release import instructions, libraries, lock, origin, rebuild, recipe, sbom, second_build
+from build_rules.deliver.release.folder import DIST
 from build_rules.deliver.release.git import Repository
 from build_rules.deliver.release.manifest import Artifact, Manifest, Origin, Settings, Source, Verification
+from build_rules.deliver.release.measure import measure, reproducible
 from build_rules.deliver.release.pins import hashed_pins
 from build_rules.engine.doit_tasks import Run
 from build_rules.engine.files import inside, read_tree, sha256
 from build_rules.project.firmware import firmware_folder
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Model, Target
-
-DIST = Path("dist")
 
 
 def release(
@@ -52,6 +63,8 @@ def release(
         lock.require(manifest.tools)
         folders.refuse_foreign_files(DIST / target.name)
 
+    measured = reproducible(measure(target, has_verify=verified), target)
+
     say("building again: in another folder, with no cache, and another time zone, locale, umask and hash seed")
     image, link = f"image:{target.name}", f"firmware:{target.name}"
     linked = recipe.outputs_of(run, link) if link in run.tasks else []
@@ -63,10 +76,10 @@ def release(
         models = [_model(model, made_from) for model in target.models]
         if against and earlier:
             with tempfile.TemporaryDirectory() as temporary:
-                manifest = _write(Path(temporary), target, manifest, files, models, found)
+                manifest = _write(Path(temporary), target, manifest, files, models, found, measured)
                 return rebuild.verdict(Path(against), earlier, Path(temporary), manifest, repository)
         with folders.replacing(DIST / target.name) as folder:
-            manifest = _write(folder, target, manifest, files, models, found)
+            manifest = _write(folder, target, manifest, files, models, found, measured)
     summary = f"both builds are the same; wrote {(DIST / target.name).as_posix()}/, version {manifest.version}"
     return Result(summary, tuple(_warnings(manifest)))
 
@@ -117,6 +130,7 @@ def _write(
     files: Mapping[str, Path],
     models: list[sbom.ModelPart],
     linked: list[libraries.Library],
+    measured: figures.Figures,
 ) -> Manifest:
     for path, file in files.items():
         if {"\n", "\r", "\ufffd"} & set(path_to_text(path)):  # U+FFFD stands for bytes that are not UTF-8.
@@ -126,6 +140,7 @@ def _write(
         (folder / path).chmod(0o755 if file.stat().st_mode & 0o100 else 0o644)
     manifest = replace(manifest, artifacts=_artifacts(folder))
     (folder / instructions.FILE).write_bytes(instructions.text_of(target, manifest, folder))
+    (folder / figures.FILE).write_bytes(json_bytes(measured))
     (folder / sbom.FILE).write_bytes(sbom.text_of(manifest, models, linked))
     manifest = replace(manifest, artifacts=_artifacts(folder))
     folders.seal(folder, manifest)

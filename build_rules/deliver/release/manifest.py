@@ -37,7 +37,7 @@ class Settings(Struct, frozen=True):
 
 
 class Verification(Struct, frozen=True):
-    """Keys of `verify.json`. Its measured figures are left out, because a reference's last bits depend on the CPU."""
+    """Keys of `verify.json`. Those of its figures that are the same on every machine are in `figures.json`."""
 
     ran_on: str
     firmware: str

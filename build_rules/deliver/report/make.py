@@ -4,19 +4,23 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 
+from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
+from build_rules.deliver.compare.make import comparison_of
+from build_rules.deliver.compare.tables import view_of
+from build_rules.deliver.release.folder import DIST
 from build_rules.deliver.report.memory import memory_of
 from build_rules.deliver.report.models import models_of
 from build_rules.deliver.report.page import Page, render
-from build_rules.deliver.report.tasks import NOT_RUN, Build
 from build_rules.deliver.report.verified import read_verified, verified_earlier
+from build_rules.deliver.tasks import NOT_RUN, Build
 from build_rules.engine.doit_tasks import Run
 from build_rules.engine.state import write_whole
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 
 
-def report(*, target: Target | LinuxTarget, run: Run, say: Callable[[str], None]) -> Result:
+def report(*, target: Target | LinuxTarget, run: Run, against: str | None, say: Callable[[str], None]) -> Result:
     """Write the page, even if some of the tasks that it needs have failed."""
     verify, findings = f"verify:{target.name}", target.output("verify.json")
     goals = run.builder.graph.needs[f"report:{target.name}"]
@@ -39,6 +43,12 @@ def report(*, target: Target | LinuxTarget, run: Run, say: Callable[[str], None]
     warnings = []
     if earlier and not earlier.ok and not any(task.name == verify for task in failed):
         warnings = ["this build failed its last verify with a port:\n" + "\n".join(earlier.faults)]
+    compared = None
+    if against or (DIST / target.name).exists():
+        try:
+            compared = view_of(comparison_of(target, build, against))
+        except EdgeError as error:
+            warnings.append(f"there is no comparison with the release: {error}")
     page = Page(
         target=target.name,
         about=[*_about(target), *([f"build {build_id}"] if build_id else [])],
@@ -49,6 +59,7 @@ def report(*, target: Target | LinuxTarget, run: Run, say: Callable[[str], None]
         tasks=build.shown(),
         verified=verified,
         on_board=on_board,
+        compared=compared,
         warnings=[
             *warnings,
             *(f"{run.builder.owner_of(task.name)}: {text}" for task in build.tasks.values() for text in task.warnings),

@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
-from build_rules.deliver.report.tasks import Build
 from build_rules.deliver.report.treemap import Item
+from build_rules.deliver.tasks import Build
 from build_rules.platforms.linux.manifest import Manifest, read_manifest
 from build_rules.platforms.memory.advice import occupant
 from build_rules.platforms.memory.analysis import RegionUse, Section, analyse

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from build_rules.backends.nncase.placement import Placement
 from build_rules.base.outline import LayerOutline, OutlinedCode
-from build_rules.deliver.report.tasks import Build
 from build_rules.deliver.report.verified import Measured, Verified
+from build_rules.deliver.tasks import Build
 from build_rules.model.int8.findings import Findings
 from build_rules.project.backends import BACKENDS
 from build_rules.project.linux import LinuxTarget
@@ -60,7 +60,7 @@ class Model(Struct, frozen=True, kw_only=True):
     def layers(self) -> list[Layer]:
         assert self.code
         emulated, real = (dict(enumerate(each.layers)) if each else {} for each in (self.measured, self.on_board))
-        live = _live_bytes(self.code)
+        live = self.code.live_bytes()
         rows = []
         for number, outline in enumerate(self.code.layers):
             instructions = emulated[number].instructions if number in emulated else None
@@ -121,14 +121,3 @@ def models_of(
             placement=placements.get(model.name),
             quantised=msgspec.json.decode(model.int8_findings.read_bytes(), type=Findings) if is_quantised else None,
         )
-
-
-def _live_bytes(code: OutlinedCode) -> list[int]:
-    """Return the arena bytes in use during each layer. Where an output overwrites an input, the bytes count once."""
-    live, ends = [0] * len(code.layers), [0] * len(code.layers)
-    for buffer in sorted(code.buffers, key=lambda each: each.offset):
-        end = buffer.offset + buffer.bytes
-        for number in range(max(buffer.first, 0), min(buffer.last + 1, len(live))):
-            live[number] += max(0, end - max(buffer.offset, ends[number]))
-            ends[number] = max(ends[number], end)
-    return live

@@ -14,12 +14,13 @@ from msgspec import Struct
 from build_rules.base.duration import milliseconds
 from build_rules.base.templates import environment
 from build_rules.base.text import printable
+from build_rules.deliver.compare.tables import View
 from build_rules.deliver.report import sketches, treemap
 from build_rules.deliver.report.lanes import lanes
 from build_rules.deliver.report.memory import Memory
 from build_rules.deliver.report.models import Model
-from build_rules.deliver.report.tasks import Task
 from build_rules.deliver.report.verified import Verified
+from build_rules.deliver.tasks import Task
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -34,6 +35,7 @@ class Page(Struct, frozen=True, kw_only=True):
     tasks: list[Task]
     verified: Verified | None = None
     on_board: Verified | None = None
+    compared: View | None = None
     warnings: list[str] = []
 
 

@@ -27,8 +27,8 @@ class Figures(Struct, frozen=True):
 def measure(outputs: Sequence[Array], tensors: Sequence[Tensor], expected: Expected) -> Figures:
     ours, theirs = real_rows(outputs, tensors), real_rows(expected.outputs, expected.about.tensors)
     agreement = accuracy = None
-    if _classifies(expected):
-        answers, reference = (_classes(rows, tensors, expected) for rows in (ours, theirs))
+    if classifies(expected):
+        answers, reference = (classes_of(rows, tensors, expected) for rows in (ours, theirs))
         agreement = float(np.mean(answers == reference))
         pairs = zip(answers, expected.about.true_classes, strict=True)
         hits = [answer == truth for answer, truth in pairs if truth is not None]
@@ -44,19 +44,19 @@ def confusion(
     outputs: Sequence[Array], tensors: Sequence[Tensor], expected: Expected, labels: Sequence[str]
 ) -> dict[str, object] | None:
     """Return the non-zero cells of the confusion matrix, or None if no sample has a known class."""
-    if not _classifies(expected):
+    if not classifies(expected):
         return None
-    pairs = zip(expected.about.true_classes, _classes(real_rows(outputs, tensors), tensors, expected), strict=True)
+    pairs = zip(expected.about.true_classes, classes_of(real_rows(outputs, tensors), tensors, expected), strict=True)
     counts = Counter((actual, int(predicted)) for actual, predicted in pairs if actual is not None)
     cells = [{"actual": cell[0], "predicted": cell[1], "samples": count} for cell, count in sorted(counts.items())]
     return {"labels": labels, "cells": cells} if cells else None
 
 
-def _classifies(expected: Expected) -> bool:
+def classifies(expected: Expected) -> bool:
     return expected.about.classifier or expected.about.gives_label or expected.about.threshold is not None
 
 
-def _classes(rows: Array, tensors: Sequence[Tensor], expected: Expected) -> Array:
+def classes_of(rows: Array, tensors: Sequence[Tensor], expected: Expected) -> Array:
     if expected.about.gives_label:
         return rows[:, 0].astype(int)
     threshold = expected.about.threshold

@@ -9,9 +9,9 @@ from build_rules.deliver.report.confusion import Cell, Confusion
 from build_rules.deliver.report.memory import Contents, Memory, Region
 from build_rules.deliver.report.models import Model
 from build_rules.deliver.report.page import Page, render
-from build_rules.deliver.report.tasks import Task
 from build_rules.deliver.report.treemap import Item
 from build_rules.deliver.report.verified import Deployed, LayerCost, Measured, Verified
+from build_rules.deliver.tasks import Task
 from build_rules.platforms.memory.analysis import RegionUse, Section
 
 pytestmark = pytest.mark.slow

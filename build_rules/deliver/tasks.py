@@ -1,4 +1,4 @@
-"""The outcome of each task that a report depends on."""
+"""The outcome of each task that a report or a comparison depends on."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path

@@ -1,0 +1,1 @@
+"""`compare:T`: what has changed since a release."""

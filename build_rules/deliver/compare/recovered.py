@@ -1,0 +1,45 @@
+"""Recovers the figures of a release that doit-edge 0.1.0 made, which has no `figures.json`."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from build_rules.base.signature import c_prefix
+from build_rules.deliver.release import measure
+from build_rules.deliver.release.figures import Figures, ModelFigures
+from build_rules.deliver.release.manifest import Manifest
+from build_rules.platforms.memory.analysis import Analysis, analyse, breakdown
+from build_rules.project.linux import LinuxTarget
+from build_rules.project.model import Target
+from build_rules.project.sdks import owns_layout
+
+_SYMBOLS = {"arena_bytes": "arena", "weight_bytes": "weights"}
+
+
+def recover(
+    folder: Path, manifest: Manifest, target: Target | LinuxTarget, now: Figures, note: Callable[[str], None]
+) -> Figures:
+    note("an earlier doit-edge made the release, and stored no figures: these are read from its firmware")
+    parts = json.loads((folder / "sbom.cdx.json").read_bytes())["components"]
+    sources = {x["name"]: x["hashes"][0]["content"] for x in parts if x["type"] == "machine-learning-model"}
+    if (folder / "bundle").is_dir():
+        return measure.of_bundle(folder / "bundle", {name: ModelFigures({}, each) for name, each in sources.items()})
+    elf = folder / "firmware.elf"
+    symbols = breakdown((each for each in analyse(elf, regions=()).outside if not each.copy), "symbol")
+    models = {}
+    for name, source in sources.items():
+        sizes = {key: symbols.get(f"{c_prefix(name)}_{part}") for key, part in _SYMBOLS.items()}
+        models[name] = ModelFigures({key: size for key, size in sizes.items() if size}, source)
+    if isinstance(target, LinuxTarget):
+        return Figures(models=models)
+    return measure.of_image(folder, _in_regions(elf, manifest, target), target, models)
+
+
+def _in_regions(elf: Path, manifest: Manifest, target: Target) -> Analysis | None:
+    """The release does not name its regions, so those of today's build stand in, if they are of the same layout."""
+    layouts = {sdk if owns_layout(sdk) else None for sdk in (manifest.settings.sdk, target.sdk)}
+    if manifest.board != target.board_name or len(layouts) > 1:
+        return None
+    today = measure.analysis_of(target)
+    analysis = analyse(elf, regions=today.regions)
+    return analysis if {x.name for x in analysis.outside} <= {x.name for x in today.outside} else None
