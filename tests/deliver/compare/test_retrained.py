@@ -17,10 +17,10 @@ LIMITS = '[compare]\nmax_slowdown = "10%"\nmax_changed_samples = 1\nmax_accuracy
 
 
 def network(width, bias=0.0):
-    """Units beyond the first 40 hardly count, so `width` sets the time and `bias` the answers."""
+    """Units beyond the first 60 hardly count, so `width` sets the time and `bias` the answers."""
     random = np.random.default_rng(1)
-    first, second = random.normal(size=(64, 16))[:width], random.normal(size=(3, 64))[:, :width]
-    second[:, 40:] *= 1e-6
+    first, second = random.normal(size=(72, 16))[:width], random.normal(size=(3, 72))[:, :width]
+    second[:, 60:] *= 1e-6
     weights = {"first": first, "second": second, "bias": np.array([0, 0, bias])}
     nodes = [
         helper.make_node("Gemm", ["x", "first"], ["sums"], "hidden", transB=1),
@@ -40,15 +40,15 @@ def scores(model):
 
 def retrained():
     """The new bias lies between the second and the third smallest lead over the last class."""
-    old = scores(network(40))
+    old = scores(network(60))
     leads = np.sort(old.max(axis=1) - old[:, 2])
-    return network(48, leads[leads > 0][1:3].mean())
+    return network(72, leads[leads > 0][1:3].mean())
 
 
 def declare(project, name, model, order=slice(None)):
     project.write(f"models/{name}.onnx", model)
     project.write(f"models/{name}.toml", f'source = "{name}.onnx"\nlabels = "labels.txt"\n[data]\ntest = "{name}.npz"')
-    np.savez(project / f"models/{name}.npz", x=SAMPLES[order], labels=scores(network(40)).argmax(axis=1)[order])
+    np.savez(project / f"models/{name}.npz", x=SAMPLES[order], labels=scores(network(60)).argmax(axis=1)[order])
     project.add_target("t", [name], LIMITS)
 
 
@@ -56,7 +56,7 @@ def declare(project, name, model, order=slice(None)):
 def released(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("compare") / "project")
     project.write("models/labels.txt", "\n".join(LABELS))
-    declare(project, "m", network(40))
+    declare(project, "m", network(60))
     project.doit("release:t", "--version", "1.0")
     return project
 
@@ -72,10 +72,11 @@ def test_a_model_that_is_slower_and_flips_two_samples_fails_its_limits(project):
     declare(project, "m", retrained())
     said = project.fails("compare:t", "report:t")
     now, found = project.json("build/t/verify.json")["models"]["m"], project.json("build/t/compare.json")
-    model, (old, new) = found["models"]["m"], (scores(each).argmax(axis=1) for each in (network(40), retrained()))
+    model, (old, new) = found["models"]["m"], (scores(each).argmax(axis=1) for each in (network(60), retrained()))
 
     flipped = [(f"m.npz[{at}]", LABELS[old[at]], LABELS[new[at]]) for at in np.flatnonzero(old != new)]
-    assert [(x["name"], x["before"], x["after"]) for x in model["answers"]["changed"]] == flipped and len(flipped) == 2
+    assert [(x["name"], x["before"], x["after"]) for x in model["answers"]["changed"]] == flipped
+    assert len(flipped) == 2
     assert model["accuracy"] == {"before": 1, "after": 28 / 30}
     for key in ("estimated_microseconds", "instructions", "arena_bytes", "weight_bytes", "code_bytes"):
         assert model[key] == {"before": was[key], "after": now[key]}
@@ -86,10 +87,11 @@ def test_a_model_that_is_slower_and_flips_two_samples_fails_its_limits(project):
     assert slowdown == pytest.approx(0.2, abs=0.02)
     layers = [each["instructions"]["after"] - each["instructions"]["before"] for each in model["layers"]]
     assert sum(layers) == pytest.approx(now["instructions"] - was["instructions"], rel=0.02)
-    assert model["layers"][0]["macs"] == {"before": 16 * 40, "after": 16 * 48}
+    assert model["layers"][0]["macs"] == {"before": 16 * 60, "after": 16 * 72}
 
     slower, changed = found["faults"]
-    assert slower.startswith(f"m: it is {slowdown:.1%} slower") and slower.endswith('above max_slowdown = "10%"')
+    assert slower.startswith(f"m: it is {slowdown:.1%} slower")
+    assert slower.endswith('above max_slowdown = "10%"')
     assert changed == "m: the answer changed for 2 of 30 samples, which is above max_changed_samples = 1"
     page = (project / "build/t/report.html").read_text()
     for text in (said, (project / "build/t/compare.md").read_text(), page):
@@ -100,7 +102,7 @@ def test_a_model_that_is_slower_and_flips_two_samples_fails_its_limits(project):
 def test_renamed_models_and_reordered_samples_are_recognised(project):
     (project / "dist/t").rename(project / "kept")
     assert "there is no release in dist/t/" in project.fails("compare")
-    declare(project, "other", network(40), slice(None, 0, -1))
+    declare(project, "other", network(60), slice(None, 0, -1))
     assert "other: it is compared with the release's m" in project.doit("compare:t", "--against", "kept")
     answers = project.json("build/t/compare.json")["models"]["other"]["answers"]
     assert [answers[key] for key in ("compared", "changed", "added", "removed")] == [29, [], [], ["m.npz[0]"]]
