@@ -15,8 +15,16 @@ def respelt(table: object, schema: type[msgspec.Struct]) -> object:
     """Give each value that must be one of a few words the schema's spelling, so that "INT8" becomes "int8"."""
     if not isinstance(table, dict):
         return table
-    kinds = {field.name: types.type_info(field.type) for field in msgspec.structs.fields(schema)}
+    kinds = {field.name: _kind_of(field.type) for field in msgspec.structs.fields(schema)}
     return {key: _respelt_value(value, kinds[key]) if key in kinds else value for key, value in table.items()}
+
+
+def _kind_of(annotation: object) -> types.Type:
+    """TOML has no None, so a table that may be left out, such as [audio], is simply a table."""
+    kind = types.type_info(annotation)
+    options = kind.types if isinstance(kind, types.UnionType) else ()
+    given = [option for option in options if not isinstance(option, types.NoneType)]
+    return given[0] if len(given) == 1 and isinstance(given[0], types.StructType) else kind
 
 
 def _respelt_value(value: object, kind: types.Type) -> object:
@@ -37,7 +45,7 @@ def find_mismatch(table: object, schema: type[msgspec.Struct], keys: tuple[str, 
     for key, value in table.items():
         if key not in fields:
             return (*keys, key), *_unknown_key(key, schema, keys)
-        kind = types.type_info(fields[key].type)
+        kind = _kind_of(fields[key].type)
         if isinstance(kind, types.StructType):
             if found := find_mismatch(value, kind.cls, (*keys, key)):
                 return found
