@@ -18,14 +18,20 @@ from build_rules.backends.nncase.caffe_format import field, read_prototxt
 from build_rules.backends.tvm.codegen import generate
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
+from build_rules.base.signature import Tensor
 from build_rules.base.text import read_text
 from build_rules.compiler.frontends.onnx import folding as onnx_folding
 from build_rules.model.convert import onnx_file, tflite_file
 from build_rules.model.samples.arrays import read_arrays
+from build_rules.model.samples.dataset import Reader
+from build_rules.model.samples.detector import open_detector
 from build_rules.model.samples.images import read_image
 from build_rules.model.sniff import require_format
 from build_rules.project.document import Document
+from build_rules.project.model import Preprocessing
 from build_rules.project.models import bare_model, load_models
+from build_rules.project.schema import Detect, Sensor
+from tests.compiler.ml_models import ensemble, ml_model
 from tests.compiler.onnx_models import node, save_onnx
 from tests.projects import REPOSITORY
 from tests.tflite_models import Net
@@ -33,14 +39,18 @@ from tests.tflite_models import Net
 DEEPEST = limits.NESTING.most
 
 
-def refusal(function, *arguments, **keywords):
+def with_peak(function, *arguments, **keywords):
+    """Return the function's result, and the most bytes that it had allocated at once."""
     tracemalloc.start()
     try:
-        with pytest.raises(EdgeError) as caught:
-            function(*arguments, **keywords)
-        assert tracemalloc.get_traced_memory()[1] < 20e6
+        return function(*arguments, **keywords), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def refusal(function, *arguments, **keywords):
+    caught, peak = with_peak(pytest.raises, EdgeError, function, *arguments, **keywords)
+    assert peak < 20e6
     assert caught.value.fix
     return str(caught.value)
 
@@ -138,6 +148,60 @@ def test_nodes_are_counted(tmp_path, monkeypatch):
         assert len(reader.signature(path).operators) == 2
         monkeypatch.setattr(limits, "NODES", limits.NODES._replace(most=1))
         assert f"{path.name}: the model has 2 nodes" in refusal(reader.signature, path)
+
+
+def test_the_nodes_of_all_forests_are_counted(tmp_path, monkeypatch):
+    tables = ensemble(np.random.default_rng(0), "target", [[0]] * 3)
+    model = ml_model("TreeEnsembleRegressor", np.zeros((1, 4), np.float32), n_targets=1, **tables)
+    model.graph.node.append(model.graph.node[0])
+    onnx.save(model, path := tmp_path / "m.onnx")
+    count = 2 * len(tables["nodes_nodeids"])
+    monkeypatch.setattr(limits, "TREE_NODES", limits.TREE_NODES._replace(most=count))
+    assert onnx_file.external_data(path) == []
+    monkeypatch.setattr(limits, "TREE_NODES", limits.TREE_NODES._replace(most=count - 1))
+    assert f"m.onnx: the model's decision trees have {count} nodes" in refusal(onnx_file.external_data, path)
+
+
+def test_a_front_end_file_and_a_manifest_are_limited(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hollow(Path("models/front.tflite"), 3 << 30)
+    Path("models/m.toml").write_text('source = "m.onnx"\naudio.features = "front.tflite"')
+    assert "models/front.tflite: the model has 3,221,225,472 bytes" in str(load_models(())["m"])
+    assert "the limit is 1 MB" in refusal(bare_model, hollow(Path("hey.json"), 1 << 40))
+
+
+@pytest.mark.parametrize(
+    ("table", "most"),
+    [
+        ('camera = {format = "GRAY", width = 8, height = %d}', 8192),
+        ('detect = {decoder = "ssd", max_boxes = %d}', 1000),
+    ],
+)
+def test_a_frame_and_the_boxes_of_a_picture_are_limited(tmp_path, monkeypatch, table, most):
+    monkeypatch.chdir(tmp_path)
+    file = hollow(Path("models/m.toml"), 1)
+    file.write_text(f'source = "m.onnx"\n{table % most}')
+    assert load_models(())["m"].name == "m"
+    file.write_text(f'source = "m.onnx"\n{table % (most + 1)}')
+    with pytest.raises(EdgeError, match=f"m.toml:2.* must be a whole number from 1 to {most}, not"):
+        load_models(())
+    assert f" {most:,} " in (REPOSITORY / "docs/limits.md").read_text()
+
+
+def test_the_candidates_of_a_detector_are_counted():
+    def detector(rows):
+        feeds = Reader([Tensor("x", "float32", (1, 64, 64, 3))], Preprocessing({}, "m.toml")).feeds
+        return open_detector(Detect("yolov8"), feeds, [Tensor("y", "float32", (1, 6, rows))], "m.toml")
+
+    assert detector(1_000_000).classes == 2
+    assert "m.toml: the model's output has 1,000,001 boxes" in refusal(detector, 1_000_001)
+
+
+def test_the_windows_of_a_csv_file_are_limited():
+    declared = Preprocessing({}, "m.toml", sensor=Sensor(("ax",), step=1))
+    stream = Reader([Tensor("x", "float32", (1, 1000))], declared).stream
+    words = "with a step of 1, the 1,999,001 inputs for a file of 2,000,000 rows would have"
+    assert words in refusal(stream.windows, np.broadcast_to(np.float32(0), (2_000_000, 1)))
 
 
 @pytest.mark.slow

@@ -39,12 +39,15 @@ _SMALLER = "export a smaller model, or split it in several"
 MODEL_BYTES = Limit(2 * _GIGABYTE, "bytes", f"{_SMALLER}; leave the optimiser's state out of a checkpoint")
 NODES = Limit(100_000, "nodes", _SMALLER)
 TENSORS = Limit(500_000, "tensors", _SMALLER)
+# ONNX keeps a forest in lists, which are copied often: a build takes about 1 KB for each node.
+TREE_NODES = Limit(5_000_000, "nodes", "train fewer trees, or limit their depth")
 # Kernels index with int32, and an element has up to 8 bytes.
 ELEMENTS = Limit(1 << 28, "elements", "check the model's input shape, and export it with a batch of 1")
 AXES = Limit(32, "axes", "the file may be damaged; export it again")
 # Protocol Buffers reads 100 levels of nesting. Each ONNX subgraph takes three, and its tensors' types a few more.
 NESTING = Limit(24, "levels", "flatten it")
 PIXELS = Limit(1 << 28, "pixels", "scale it down")
+CANDIDATE_BOXES = Limit(1_000_000, "boxes", "export the detector with a smaller input")
 SOUND = Limit(1 << 28, "samples", "split it into several files in a folder")
 SAMPLE_BYTES = Limit(4 * _GIGABYTE, "bytes", "keep fewer samples, or split them into several files in a folder")
 CSV_BYTES = Limit(128 * _MEGABYTE, "bytes", "split the recording into several files in a folder")

@@ -8,6 +8,8 @@ from build_rules.base.errors import unknown
 from build_rules.project.document import Document
 from build_rules.project.schema import Audio
 
+_SOUND_FORMATS = "aif aifc aiff au caf flac mp3 oga ogg opus rf64 w64 wav wave"
+SOUND_SUFFIXES = frozenset(f".{name}" for name in _SOUND_FORMATS.split())
 _KINDS = ("raw", "mel", "mfcc", "micro")
 _MEL_KEYS = (
     *("fft_length", "window_function", "center", "pad_mode", "normalise", "power", "mel_scale", "mel_norm"),

@@ -105,7 +105,7 @@ def _the_one(name: str, models: list[Model], generated: Container[Path]) -> Mode
 
 def _within_limit(model: Model, generated: Container[Path] = ()) -> Model:
     """Refuse a model that is too large before it is hashed or copied, unless a step may yet replace its file."""
-    for named in (model.source, model.weights):
+    for named in (model.source, model.weights, model.front_end):
         if named and named.path not in generated:
             path = named.path
             parts = [path / "saved_model.pb", *path.glob("variables/*")] if os.path.isdir(path) else [path]

@@ -21,6 +21,7 @@ from build_rules.verify import served
 from build_rules.verify.drawing import drawings
 from build_rules.verify.finder import Finder
 from build_rules.verify.playing import Player, Run
+from build_rules.verify.saved_runs import SavedRuns
 
 _VALUES_SHOWN = 8
 _CLASSES_SHOWN = 3
@@ -74,27 +75,26 @@ def infer(
 
     if served.is_in_place_of_app(hardware, firmware):
         say(served.HARNESS_NOTE)
-    answers: list[Run] = []
+    answers = SavedRuns(code, is_saved=output is not None)
     with served.start(hardware, files, port, say) as device:
         player = Player(device, index, code, bool(chosen.trigger))
         for at, item in enumerate(track(items, "samples")):
             if isinstance(item, Sample):
-                runs = list(player.inputs([item.inputs], is_continued=stream and at > 0))
+                runs = answers.noting(player.inputs([item.inputs], is_continued=stream and at > 0))
             else:
-                runs = list(player.recording(item.stream, item.samples))
+                runs = answers.noting(player.recording(item.stream, item.samples))
             if finder and isinstance(item, Sample):
-                lines = finder.find(device, index, item, runs[0].outputs)
+                lines = finder.find(device, index, item, next(runs).outputs)
             else:
                 is_stream = stream and not isinstance(item, Sample)
                 lines = _lines(runs, code, labels, has_label, is_stream=is_stream, has_trigger=player.has_trigger)
             for line in lines:
                 say(f"{item.name}{line}")
-            answers += runs
     what = "one inference" if isinstance(items[-1], Sample) else "the last inference, with its front end,"
-    summary = f"{what} takes {served.cost(answers[-1].cost)}"
+    summary = f"{what} takes {served.cost(answers.last_cost)}"
     if output is not None:
         boxes = {"boxes": finder.rows()} if finder else {}
-        _save(Path(output), _arrays(answers, code, has_label, bool(chosen.trigger)) | boxes)
+        _save(Path(output), answers.arrays(has_label, bool(chosen.trigger)) | boxes)
         summary += f"\nwrote {output}"
     if finder and drawn:
         for file, made in drawn.items():
@@ -127,18 +127,20 @@ def _check_output(output: Path, source: Path) -> None:
 
 
 def _lines(
-    runs: Sequence[Run], code: ModelCode, labels: Sequence[str], has_label: bool, *, is_stream: bool, has_trigger: bool
+    runs: Iterable[Run], code: ModelCode, labels: Sequence[str], has_label: bool, *, is_stream: bool, has_trigger: bool
 ) -> Iterator[str]:
     """Each follows the name of the sample. Of a stream with a trigger, only the events are shown."""
+    has_event = False
     for at, run in enumerate(runs):
         when = "" if not is_stream else f" at {run.seconds:.2f} s" if run.seconds else f"[{at}]"
         if not (is_stream and has_trigger):
             yield f"{when}: {_describe(run.outputs, code, labels, has_label)}"
         if run.event is not None:
+            has_event = True
             name = labels[run.event] if labels else f"class {run.event}" * (code.outputs[has_label].elements > 1)
             yield f"{when}: triggered{f' by {name}' * bool(name)}"
-    if is_stream and has_trigger and all(run.event is None for run in runs):
-        yield f": no event in {len(runs):,} runs"
+    if is_stream and has_trigger and not has_event:
+        yield f": no event in {at + 1:,} runs"
 
 
 def _describe(outputs: Sequence[Array], code: ModelCode, labels: Sequence[str], has_label: bool) -> str:
@@ -154,25 +156,6 @@ def _describe(outputs: Sequence[Array], code: ModelCode, labels: Sequence[str], 
         number = int(outputs[0].item())
         return f"{labels[number] if 0 <= number < len(labels) else f'class {number}'}, scores [{', '.join(rows[1])}]"
     return " ".join(f"[{', '.join(row)}]" for row in rows)
-
-
-def _arrays(runs: Sequence[Run], code: ModelCode, has_label: bool, has_trigger: bool) -> dict[str, Array]:
-    """Stack the runs along the first axis. If the model has a batch axis of size 1, that axis is used."""
-
-    def stacked(column: Sequence[Array]) -> Array:
-        return np.concatenate(column) if column[0].ndim > 1 and len(column[0]) == 1 else np.stack(column)
-
-    columns = zip(*(run.outputs for run in runs), strict=True)
-    arrays = {f"output_{index}": stacked(column) for index, column in enumerate(columns)}
-    if has_label:
-        arrays["output_0"] = arrays["output_0"].reshape(-1)  # Its only axis is the batch.
-    arrays["features"] = dequantise(stacked([run.inputs[0] for run in runs]), code.inputs[0]).astype(np.float32)
-    if has_trigger:
-        events = [(at, run) for at, run in enumerate(runs) if run.event is not None]
-        arrays["triggers"] = np.array([run.seconds or np.nan for _, run in events], np.float64)
-        arrays["trigger_rows"] = np.array([at for at, _ in events], np.int64)
-        arrays["trigger_classes"] = np.array([run.event for _, run in events], np.int64)
-    return arrays
 
 
 def _save(path: Path, arrays: dict[str, Array]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.progress import track
+from build_rules.base.recording import Event
 from build_rules.base.signature import ModelCode
 from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.values import Array
@@ -19,6 +20,15 @@ class Run:
     event: int | None  # Its class.
     cost: Inference
     seconds: float | None = None  # From the start of the recording, if its rate is known.
+
+
+@dataclass(frozen=True)
+class Played:
+    """What is kept of a recording's runs, which may be hours long."""
+
+    runs: int
+    scores: Array  # The output that the trigger watches, with a row for each run. Without a trigger it is empty.
+    events: tuple[Event, ...]
 
 
 @dataclass(frozen=True)

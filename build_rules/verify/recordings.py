@@ -1,25 +1,19 @@
 """Streams whole recordings through the firmware, and checks its features, its outputs and its events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
-from msgspec import structs
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.progress import track
-from build_rules.model.accuracy import compare
-from build_rules.model.accuracy.expected import Expected
-from build_rules.model.convert.parity import distance
-from build_rules.model.convert.reference import open_reference, read_signature
+from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.dataset import Reader, sample_files
-from build_rules.model.samples.events import Rule, rule_of
-from build_rules.model.samples.streams import Stream
+from build_rules.model.samples.events import rule_of
 from build_rules.model.samples.values import Array, spread
 from build_rules.platforms.devices.device import REPORT_THE_FAULT, Inference
-from build_rules.verify import duration, served
+from build_rules.verify import duration
 from build_rules.verify.findings import Findings, ModelUnderTest
 from build_rules.verify.playing import Player, Run
+from build_rules.verify.run_checker import RunChecker
 from build_rules.verify.tally import Tally
 
 # Without state or a trigger, only the front end is left to check. The start of a few files is enough for that.
@@ -37,20 +31,15 @@ def judge(tested: ModelUnderTest, model_cost: Inference) -> Findings:
     table = declared.trigger
     rule = rule_of(table, code.outputs, tested.labels, about.gives_label, declared.file) if table else None
     player, tally = Player(tested.device, tested.index, code, bool(rule)), Tally(tested, reader.stream, rule)
-    wrong: list[str] = []
+    checker = RunChecker(tested, reader, rule)
     count = runs_count = 0
-    worst = 0.0
     for file, samples, runs in _play(tested, reader, player):
         name = file.relative_to(tested.data.parent).as_posix() if file and tested.data else "random samples"
-        if reader.stream and samples is not None:
-            error, lines = _check_features(reader.stream, samples, runs)
-            worst = max(worst, error)
-            wrong += [f"{name}: {line}" for line in lines]
-        wrong += [f"{name}: {line}" for line in _check_outputs(tested, reader, runs, is_fed=samples is not None)]
-        wrong += [f"{name}: {line}" for line in _check_events(rule, runs)]
-        tally.add(file, name, samples, runs)
-        count, runs_count = count + 1, runs_count + len(runs)
+        played = checker.follow(name, samples, runs)
+        tally.add(file, name, samples, played)
+        count, runs_count = count + 1, runs_count + played.runs
 
+    wrong, worst = checker.wrong, checker.worst_feature
     found = tally.findings()
     lines = [f"streamed {count} recording{'s' * (count != 1)} in {runs_count:,} runs"]
     row, warnings, faults, cost = dict(found.row), list(found.warnings), list(found.faults), None
@@ -71,7 +60,7 @@ def judge(tested: ModelUnderTest, model_cost: Inference) -> Findings:
 
 def _play(
     tested: ModelUnderTest, reader: Reader, player: Player
-) -> Iterator[tuple[Path | None, Array | None, list[Run]]]:
+) -> Iterator[tuple[Path | None, Array | None, Iterator[Run]]]:
     """Yield each file, its samples if it is a recording, and the firmware's runs."""
     stream, is_whole = reader.stream, reader.keeps_state or player.has_trigger
     files = sample_files(tested.data, stream) if tested.data else []
@@ -82,49 +71,11 @@ def _play(
             samples = samples if is_whole else samples[: stream.first + (_RUNS_FOR_FEATURES - 1) * stream.step]
             samples = samples if len(samples) >= stream.first else stream.clip(samples)
             has_fed = True
-            yield file, samples, list(player.recording(stream, samples))
+            yield file, samples, player.recording(stream, samples)
         elif is_whole and not stream:
-            yield file, None, list(player.inputs(each.inputs for each in reader.read(file, "")))
+            yield file, None, player.inputs(each.inputs for each in reader.read(file, ""))
     if stream and not has_fed:
         samples = stream.noise(stream.first + (_RUNS_OF_NOISE - 1) * stream.step)
-        yield None, samples, list(player.recording(stream, samples))
+        yield None, samples, player.recording(stream, samples)
     elif not files:
-        yield None, None, list(player.inputs(each.inputs for each in reader.random(_RUNS_OF_NOISE)))
-
-
-def _check_features(stream: Stream, samples: Array, runs: Sequence[Run]) -> tuple[float, list[str]]:
-    ours, theirs = np.stack([run.inputs[0] for run in runs]), stream.windows(samples)
-    errors = distance(ours, theirs).reshape(len(runs), -1)
-    run, at = np.unravel_index(errors.argmax(), errors.shape)
-    line = f"in run {run}, feature {at} is {ours[run].flat[at]!s}, not {theirs[run].flat[at]!s}"
-    return float(errors.max()), [line] * bool(errors.max() > stream.tolerance(theirs))
-
-
-def _check_outputs(tested: ModelUnderTest, reader: Reader, runs: Sequence[Run], *, is_fed: bool) -> list[str]:
-    """A model with state must follow the reference. Any other must answer as when its input is filled directly."""
-    start = (
-        open_reference(tested.deployed, interpreted=tested.is_interpreted).start_stream if reader.keeps_state else None
-    )
-    if start:
-        answer = start()
-        theirs = [answer(run.inputs) for run in runs]
-    elif is_fed:
-        runs = runs[-1:]
-        theirs = [served.run(tested.device, tested.index, tested.code, runs[0].inputs)[0]]
-    else:
-        return []
-    about = structs.replace(
-        tested.expected.about, names=[f"run {at}" for at in range(len(runs))] if start else ["the last run"]
-    )
-    ours, wanted = (
-        [np.stack(column) for column in zip(*rows, strict=True)] for rows in ([run.outputs for run in runs], theirs)
-    )
-    return list(compare.mismatches(ours, Expected(about, [], wanted)))[:1]
-
-
-def _check_events(rule: Rule | None, runs: Sequence[Run]) -> list[str]:
-    if not rule:
-        return []
-    ours = [(at, run.event) for at, run in enumerate(runs) if run.event is not None]
-    theirs = rule.events(np.stack([run.outputs[rule.output] for run in runs]))
-    return [f"the events, as (run, class), are {ours[:4]}, and the scores give {theirs[:4]}"] * (ours != theirs)
+        yield None, None, player.inputs(each.inputs for each in reader.random(_RUNS_OF_NOISE))

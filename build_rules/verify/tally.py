@@ -1,20 +1,21 @@
 """Counts a trigger's hits, misses and false triggers, by the folders of the recordings."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
-from build_rules.base.recording import Event, Recording, Sketch
+from build_rules.base.recording import Recording, Sketch
 from build_rules.model.samples.dataset import class_folder, sample_files
 from build_rules.model.samples.events import BACKGROUND, Rule
 from build_rules.model.samples.labels import class_numbers, folded
 from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.values import Array, dequantise
 from build_rules.verify.findings import Findings, ModelUnderTest
-from build_rules.verify.playing import Run
+from build_rules.verify.playing import Played
 
 _NO_EVENT = -1
 _SKETCHES_OF_A_VERDICT = 3
@@ -27,17 +28,16 @@ class Tally:
         self._tested, self._stream, self._rule = tested, stream, rule
         self._classes = _classes(tested, stream, rule) if rule else {}
         self._recordings: list[Recording] = []
+        self._sketched = Counter[str]()  # By verdict.
         self._wanted = self._hits = self._false = 0
         self._quiet_seconds, self._highest = 0.0, -np.inf
 
-    def add(self, file: Path | None, name: str, samples: Array | None, runs: Sequence[Run]) -> None:
-        data, rule, stream = self._tested.data, self._rule, self._stream
-        events = tuple(Event(at, run.seconds, run.event) for at, run in enumerate(runs) if run.event is not None)
+    def add(self, file: Path | None, name: str, samples: Array | None, played: Played) -> None:
+        data, rule, stream, events = self._tested.data, self._rule, self._stream, played.events
         seconds = len(samples) / stream.rate if stream and stream.rate and samples is not None else None
         verdict, scores = "", np.empty(0)
         if rule:
-            outputs = np.stack([run.outputs[rule.output].ravel() for run in runs])
-            scores = dequantise(outputs[:, rule.positions], rule.tensor).max(axis=1)
+            scores = dequantise(played.scores[:, rule.positions], rule.tensor).max(axis=1)
             self._highest = max(self._highest, float(np.nanmax(scores, initial=-np.inf)))
         if file and data and (wanted := self._classes.get(class_folder(data, file) or data)) is not None:
             false = sum(event.class_index != wanted for event in events)
@@ -46,9 +46,9 @@ class Tally:
             self._false += false
             self._quiet_seconds += seconds if seconds and wanted == _NO_EVENT else 0
             verdict = "false trigger" if false else "hit" if is_hit else "quiet" if wanted == _NO_EVENT else "miss"
-        recording = Recording(name, len(runs), seconds, verdict, events)
-        drawn = sum(each.verdict == verdict for each in self._recordings if each.sketch)
-        if file and stream and samples is not None and drawn < _SKETCHES_OF_A_VERDICT:
+        recording = Recording(name, played.runs, seconds, verdict, events)
+        if file and stream and samples is not None and self._sketched[verdict] < _SKETCHES_OF_A_VERDICT:
+            self._sketched[verdict] += 1
             recording = replace(recording, sketch=self._sketch(stream, samples, scores))
         self._recordings.append(recording)
 

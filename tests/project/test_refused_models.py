@@ -1,5 +1,7 @@
 """A model or a file of samples that cannot be used still has its tasks, which say why."""
 
+import struct
+
 import pytest
 
 from tests.project.test_broken_files import refusals, writer
@@ -45,8 +47,34 @@ def test_a_file_of_samples_over_the_limit_fails_the_tasks_that_read_it(project, 
     assert refusals(task, [writer(f"models/{data}")]) == ""
 
 
+@pytest.mark.parametrize(
+    ("keys", "file", "most"),
+    [
+        ('data.test = "data"\nsensor.columns = [1]', "data/a/x.CSV", "128 MB"),
+        ('data.test = "data"\naudio.features = "raw"', "data/x.flac", "4 GB"),
+        ('labels = "labels.txt"', "labels.txt", "16 MB"),
+    ],
+)
+def test_recordings_and_labels_are_refused_by_their_size(project, keys, file, most):
+    project.write("models/kws.toml", f'source = "kws.tflite"\n{keys}')
+    size = int(most[:-3]) << {"MB": 20, "GB": 30}[most[-2:]]
+    hollow(project / "models" / file, size)
+    assert refusals("verify:t") == ""
+    hollow(project / "models" / file, size + 1)
+    assert refusals("verify:t").startswith(f"models/{file}: the file has {size + 1:,} bytes, and the limit is {most}")
+
+
+@pytest.mark.parametrize(("frames", "is_refused"), [(1 << 26, False), (1 << 28, True)])
+def test_a_long_wav_file_is_refused_by_its_header(project, frames, is_refused):
+    """It has two channels at 8 kHz. Its header states 2 GB, as that of a program that wrote to a pipe does."""
+    project.write("models/kws.toml", 'source = "kws.tflite"\ndata.test = "x.wav"\naudio.features = "raw"')
+    fields = b"RIFF", 0x7FFFFFFF, b"WAVEfmt ", 16, 1, 2, 8000, 32000, 4, 16, b"data", 0x7FFFFF00
+    hollow(project / "models/x.wav", 4 * frames, struct.pack("<4sI8sIHHIIHH4sI", *fields))
+    assert ("x.wav: at 16000 Hz the sound has 536,870,912 samples" in refusals("verify:t")) == is_refused
+
+
 def test_a_large_file_that_is_no_sample_is_left_alone(project):
     project.write("models/kws.toml", 'source = "kws.tflite"\ndata.test = "data"')
-    for name in ("download.tar", ".old/x.npy"):
+    for name in ("download.tar", ".old/x.npy", "index.csv", "talk.wav"):
         hollow(project / "models/data" / name, TERABYTE)
     assert refusals("verify:t") == ""

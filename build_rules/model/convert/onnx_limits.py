@@ -8,11 +8,14 @@ from build_rules.base import limits
 
 
 def require_limits(graph: onnx.GraphProto, where: str) -> None:
-    nodes = tensors = 0
+    nodes = tensors = tree_nodes = 0
     for each in graphs(graph, where):
         nodes, tensors = nodes + len(each.node), tensors + len(each.initializer) + len(each.value_info)
         limits.NODES.require(nodes, "the model has", where)
         limits.TENSORS.require(tensors, "the model has", where)
+        tables = (table for node in each.node for table in node.attribute if table.name == "nodes_featureids")
+        tree_nodes += sum(len(table.ints) for table in tables)
+        limits.TREE_NODES.require(tree_nodes, "the model's decision trees have", where)
         for tensor in constants(each):
             limits.require_shape(tensor.dims, str(tensor.name), where)
         for sparse in each.sparse_initializer:

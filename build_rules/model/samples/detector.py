@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
 from build_rules.model.samples.feed import Feed, Picture
@@ -72,6 +73,7 @@ def open_detector(table: Detect, feeds: Sequence[Feed], outputs: Sequence[Tensor
         shapes = " and ".join(str(list(tensor.shape)) for tensor in outputs)
         what = f'decoder = "{table.decoder}" takes {error.takes}, and the model gives {shapes}'
         raise EdgeError(what, where=file, fix=_advice(table, picture, outputs) or error.fix) from None
+    limits.CANDIDATE_BOXES.require(layout.rows, "the model's output has", file)
     for tensor in (outputs[at] for at in layout.outputs):
         if tensor.dtype not in _DTYPES:
             what = f'[detect] takes outputs of {", ".join(_DTYPES)}, and "{tensor.name}" is {tensor.dtype}'

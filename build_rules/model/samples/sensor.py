@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from build_rules.base import limits
 from build_rules.base.errors import EdgeError
 from build_rules.model.samples.feed import Feed
 from build_rules.model.samples.streams import Stream
@@ -46,6 +47,9 @@ class SensorStream(Stream):
     def windows(self, samples: Array) -> Array:
         if len(samples) < self.first:
             return np.empty((0, *self.tensor.shape), self.tensor.dtype)
+        runs = len(self.ends(len(samples)))
+        subject = f"with a step of {self.step}, the {runs:,} inputs for a file of {len(samples):,} rows would have"
+        limits.SAMPLE_BYTES.require(runs * self.tensor.bytes, subject, self._file)
         with np.errstate(over="ignore"):
             values = self._quantised((samples - self.mean) / self.std)
         cut = sliding_window_view(values, self.first, axis=0)[:: self.step]

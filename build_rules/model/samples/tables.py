@@ -1,7 +1,6 @@
 """Reads columns of numbers from a CSV file, as loggers and spreadsheets save one."""
 
 import csv
-import io
 import itertools
 import re
 import statistics
@@ -21,12 +20,14 @@ from build_rules.project.schema import Sensor
 
 _DELIMITERS = "\t;|, "  # A decimal comma or a space may stand inside a cell, so those two are tried last.
 _HEAD_ROWS = 200  # The header lies within these.
+_BLOCK_ROWS = 4096  # So many are held as text at once.
 _PREAMBLE = 40  # So many rows of titles and settings may come before it.
 _COMMENT = re.compile(r"//|#(?![A-Z/0]+[!?]$|N/A$|#+$)")  # But not a spreadsheet's #DIV/0!, #N/A or ####.
 _SUMMARY = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
 _STATISTIC = re.compile(r"(min|max)(imum)?|median|count|std?\.? ?(dev|ev)?", re.IGNORECASE)
 _NO_READING = re.compile(r"[-+]?(nan|inf)|n/?a|null|ovf", re.IGNORECASE)
 _UNIT = re.compile(r"\s*(\([^()]*\)|\[[^][]*\])$")
+_LINE = re.compile(r".*\n|.+")
 _TAB_BETWEEN_CELLS = re.compile(r"(?<![,; \t]) *\t")
 
 _Row = tuple[int, list[str]]  # A line's number, and its cells.
@@ -50,44 +51,69 @@ def read_columns(file: Path, table: Sensor, declared_in: str, warn: Callable[[st
         raise EdgeError("this is not a text file", where=where, fix="save it as CSV, in UTF-8")
     if not _TAB_BETWEEN_CELLS.search(text):  # Arduino sketches print a comma and then a tab.
         text = text.replace("\t", " ")
+    marks = [table.decimal] if table.decimal else numbers.MARKS
     try:
         layout = _find_layout(text, table.columns, where, declared_in)
-        lines, cells = _body(text, layout, where, warn)
+        readings = _readings(_body(text, layout, where, warn), marks)
     except csv.Error as error:
         raise EdgeError(f"cannot read it as CSV: {error}", where=where, fix="look for a quote that is open") from None
     if len(layout.header) > len(layout.picked) and all(isinstance(each, int) for each in table.columns):
         names = ", ".join(printable(layout.header[at]) for at in layout.picked)
         warn(f"the numbers in `columns` pick {names}; if that is right, write those names in {declared_in}")
 
-    def fault(at: int, what: str, fix: str) -> EdgeError:
-        row, column = divmod(at, len(layout.picked))
-        name = _title(layout, layout.picked[column])
-        return EdgeError(f'{name} is "{printable(cells[at][:40])}", {what}', where=f"{where}:{lines[row]}", fix=fix)
+    def cells() -> Iterator[tuple[int, str]]:
+        """Read the text again, to find a faulty cell and its line."""
+        return ((line, cell) for line, row in _body(text, layout, where, lambda warning: None) for cell in row)
 
-    marks = [table.decimal] if table.decimal else numbers.MARKS
-    readings = {mark: values for mark in marks if (values := numbers.parse(cells, mark)) is not None}
+    def cell_at(at: int) -> tuple[int, str]:
+        return next(itertools.islice(cells(), at, None))
+
+    def fault(at: int, what: str, fix: str) -> EdgeError:
+        name, (line, cell) = _title(layout, layout.picked[at % len(layout.picked)]), cell_at(at)
+        return EdgeError(f'{name} is "{printable(cell[:40])}", {what}', where=f"{where}:{line}", fix=fix)
+
     if not readings:
         # Blame the first cell that the file's usual decimal mark cannot read.
-        at = max(next(at for at, cell in enumerate(cells) if numbers.parse([cell], mark) is None) for mark in marks)
+        at = max(
+            next(at for at, (_, cell) in enumerate(cells()) if numbers.parse([cell], mark) is None) for mark in marks
+        )
         fix = f"correct the cell, or `columns` in {declared_in}; a row that is removed leaves a gap in the recording"
         raise fault(at, "which is not a number like the others" if at else "which is not a number", fix)
     values, other = readings[max(readings)], readings[min(readings)]  # With a point, and with a comma.
     # Where cells are not split at semicolons, a point is taken for a decimal point, as loggers write it.
-    if (differs := np.flatnonzero(values != other)).size and (layout.delimiter == ";" or "," in cells[differs[0]]):
-        what = f"which could be {values[differs[0]]:g} or {other[differs[0]]:g}"
-        raise fault(differs[0], what, f'set decimal = "." or "," under [sensor] in {declared_in}')
-    return values.reshape(len(lines), -1)
+    differs = values != other
+    if differs[at := int(differs.argmax())] and (layout.delimiter == ";" or "," in cell_at(at)[1]):
+        what = f"which could be {values[at]:g} or {other[at]:g}"
+        raise fault(at, what, f'set decimal = "." or "," under [sensor] in {declared_in}')
+    return values.reshape(-1, len(layout.picked))
+
+
+def _readings(rows: Iterator[_Row], marks: Sequence[str]) -> dict[str, Array]:
+    """Return the values of all cells, for each decimal mark that can read them all."""
+    blocks: dict[str, list[Array]] = {mark: [] for mark in marks}
+    while cells := [cell for _, row in itertools.islice(rows, _BLOCK_ROWS) for cell in row]:
+        for mark in list(blocks):
+            if (values := numbers.parse(cells, mark)) is None:
+                del blocks[mark]
+            else:
+                blocks[mark].append(values)
+    return {mark: np.concatenate(each) for mark, each in blocks.items()}
 
 
 def _rows(text: str, delimiter: str) -> Iterator[_Row]:
     """Yield the rows that are not blank, without empty cells at their ends."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True)
     for row in reader:
         cells = [cell.strip().rstrip(";") for cell in row]  # Some loggers end each row with a semicolon.
         while cells and not cells[-1]:
             cells.pop()
         if cells:
             yield reader.line_num, cells
+
+
+def _lines(text: str) -> Iterator[str]:
+    """`io.StringIO` would copy the text, with 4 bytes for each character."""
+    return (found[0] for found in _LINE.finditer(text))
 
 
 def _find_layout(text: str, columns: Sequence[str | int], where: str, declared_in: str) -> _Layout:
@@ -148,11 +174,11 @@ def _title(layout: _Layout, column: int) -> str:
     return f'column "{printable(name)}"' if name else f"column {column + 1}"
 
 
-def _body(text: str, layout: _Layout, where: str, warn: Callable[[str], None]) -> tuple[list[int], list[str]]:
-    """Return the numbers of the lines of data, and their picked cells, one row after another."""
-    lines, found, needed = list[int](), list[str](), max(layout.picked) + 1
+def _body(text: str, layout: _Layout, where: str, warn: Callable[[str], None]) -> Iterator[_Row]:
+    """Yield the rows of data, with only their picked cells."""
+    needed = max(layout.picked) + 1
     odd: list[_Row] = []  # Rows with no number, which are units before the data and a footer after it.
-    texts = text.split("\n")  # If the last has any text, it has no end.
+    texts, last_line = enumerate(_lines(text), 1), text.count("\n") + 1  # If the last has any text, it has no end.
     first: list[str] = []  # The first row of data.
     short, blank = list[int](), list[int]()
     for line, cells in _rows(text, layout.delimiter):
@@ -165,33 +191,31 @@ def _body(text: str, layout: _Layout, where: str, warn: Callable[[str], None]) -
             odd.append((line, picked))
             if any(map(_NO_READING.fullmatch, picked)):
                 blank.append(line)
-        elif not (lines or layout.header) and _numbers_its_columns(cells):
+        elif not (first or layout.header) and _numbers_its_columns(cells):
             warn(f"{where}:{line} is left out: it numbers the columns, as pandas does")
         elif _SUMMARY.fullmatch(cells[0]) or (first and first[0][:1].isdigit() and _STATISTIC.fullmatch(cells[0])):
             warn(f'{where}:{line} is left out: it is a row of "{cells[0]}"')
-        elif line == len(texts) and len(cells) < needed and lines:
+        elif line == last_line and len(cells) < needed and first:
             warn(f"{where}:{line} is left out: it is cut short")
         elif len(cells) > layout.width:
             what = f"the row has {len(cells)} cells, and the {'header has' if layout.header else 'others have'}"
             fix = "if commas are decimal marks too, save it with semicolons; else correct the row"
             raise EdgeError(f"{what} {layout.width}", where=f"{where}:{line}", fix=fix)
         else:
-            for at, each in [*(odd if lines else []), (line, picked)]:  # Amid the data, they are faults.
-                lines.append(at)
-                found += each
+            yield from odd if first else ()  # Amid the data, they are faults.
+            yield line, picked
             odd.clear()
             first = first or cells
-            has_empty_end = texts[line - 1].rstrip(" ").endswith(layout.delimiter)
-            if len(cells) < len(first) and numbers.is_number(first[len(cells)]) and not has_empty_end:
-                short.append(line)
+            if len(cells) < len(first) and numbers.is_number(first[len(cells)]):
+                whole = next(each for number, each in texts if number == line)
+                short += [line] * (not whole.rstrip(" \n").endswith(layout.delimiter))
     if short:
         others = f" and {len(short) - 1} more" * (len(short) > 1)
         warn(f"{where}:{short[0]}{others}: the row lacks cells; unless they are its last, its columns are misread")
-    if not lines:
+    if not first:
         raise EdgeError("the file holds no rows of numbers", where=where, fix="replace or remove it")
     if blank:
         warn(f"{where}:{blank[0]}: {len(blank)} rows with no reading are left out, at the start or the end")
-    return lines, found
 
 
 def _numbers_its_columns(cells: list[str]) -> bool:

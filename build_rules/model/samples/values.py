@@ -38,6 +38,14 @@ def columns_of(rows: Iterable[Sequence[Array]]) -> list[Array]:
     return [np.stack(column) for column in zip(*rows, strict=True)]
 
 
+def joined(blocks: Iterable[Array]) -> Array:
+    """Join blocks of one dtype along their first axis. `np.concatenate` would hold each value twice."""
+    data = bytearray()
+    for block in blocks:
+        data += block.tobytes()
+    return np.frombuffer(data, block.dtype).reshape(-1, *block.shape[1:])
+
+
 def spread(count: int, at_most: int) -> list[int]:
     """Pick up to `at_most` of `count` indices: one from each of equally long blocks, at a seeded random offset.
 

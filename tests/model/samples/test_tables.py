@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from build_rules.base.errors import EdgeError
+from build_rules.model.samples import tables
 from build_rules.model.samples.tables import read_columns
 from build_rules.project.schema import Sensor
+from tests.test_limits import with_peak
 
 ROWS = np.float32([[0.5, -9.81], [1250.25, 0.001], [-3, 2]])
 CLEAN = "t,ax,ay\n0,0.5,-9.81\n1,1250.25,0.001\n2,-3,2\n"
@@ -133,6 +135,17 @@ def test_a_fault_is_named_with_its_line(tmp_path, content, words):
     with pytest.raises(EdgeError) as raised:
         read(tmp_path, content)
     assert words in str(raised.value)
+
+
+def test_a_long_file_needs_a_few_times_its_size_and_a_late_fault_has_its_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_BLOCK_ROWS", 64)
+    content = "t;ax;ay\n" + "".join(f"{at};{at};{-at}{' ' * 50}\n" for at in range(3000))
+    rows, peak = with_peak(read, tmp_path, content)
+    np.testing.assert_array_equal(rows, np.arange(3000)[:, None] * [1, -1])
+    assert peak < 4 * len(content)
+    for cell, words in [("1,250", "could be 1250 or 1.25"), ("x", "not a number like the others")]:
+        with pytest.raises(EdgeError, match=f'log.csv:3002: column "ay" is "{cell}".*{words}'):
+            read(tmp_path, f"{content}0;0;{cell}\n")
 
 
 def test_numbers_that_pick_some_named_columns_get_a_warning(tmp_path):

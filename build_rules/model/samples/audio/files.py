@@ -10,13 +10,13 @@ import soxr
 
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
-from build_rules.model.samples.values import Array
+from build_rules.model.samples.values import Array, joined
+from build_rules.project.audio import SOUND_SUFFIXES
 
-_READABLE = ".aif .aifc .aiff .au .caf .flac .mp3 .oga .ogg .opus .rf64 .w64 .wav .wave"
 _UNREADABLE = (
     ".3gp .aac .ac3 .amr .ape .m4a .mka .mp4 .pcm .raw .sph .webm .wma .wv"  # They get an error, and are not skipped.
 )
-SUFFIXES = frozenset(f"{_READABLE} {_UNREADABLE}".split())
+SUFFIXES = SOUND_SUFFIXES.union(_UNREADABLE.split())
 _CONVERT = "convert it to WAV or FLAC, as with `ffmpeg -i IN OUT.wav`"
 _BLOCK = 1 << 16
 # libsndfile reads what there is of a damaged file, and tells of the damage only in its log.
@@ -46,7 +46,7 @@ def read_sound(path: Path, rate: int) -> Array:
             cause = "it holds no whole frame" if error.code == _NO_MP3_FRAME else error.error_string
             raise _unreadable(path, cause if stream.seek(0, 2) else "it is empty", _CONVERT) from None
         with file:
-            samples = np.concatenate([_as_int16(block) for block in _resampled(path, file, rate)])
+            samples = joined(map(_as_int16, _resampled(path, file, rate)))
             # libsndfile stops at the length that it has guessed, which is too short if the first frame is a large one.
             if file.format == "MP3" and stream.tell() + _MP3_END < stream.seek(0, 2) and not _states_length(path):
                 raise _unreadable(path, "it does not state its length, so only its start can be decoded", _CONVERT)

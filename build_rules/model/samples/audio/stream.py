@@ -17,7 +17,7 @@ from build_rules.model.samples.audio.micro import MicroFeatures
 from build_rules.model.samples.audio.scaling import Scaling
 from build_rules.model.samples.feed import Feed
 from build_rules.model.samples.streams import Stream
-from build_rules.model.samples.values import Array
+from build_rules.model.samples.values import Array, joined
 from build_rules.project.model import Preprocessing
 
 _FRONT_ENDS: dict[str, Callable[[Preprocessing], FrontEnd]] = {
@@ -64,7 +64,7 @@ class AudioStream(Stream):
         subject = f"the {runs:,} inputs for a sound of {len(samples) / self._table.rate:,.0f} s would have"
         limits.SAMPLE_BYTES.require(runs * self.tensor.bytes, subject, self._file)
         blocks = self._blocks(samples)
-        rows = np.concatenate(list(blocks if front.needs_whole_window else map(self.scaling.apply, blocks)))
+        rows = joined(blocks if front.needs_whole_window else map(self.scaling.apply, blocks))
         cut = sliding_window_view(rows, self.frames, axis=0)[:: self.stride]  # Overlapping windows share their memory.
         if front.needs_whole_window:
             each = np.dtype((self.tensor.dtype, (front.width, self.frames)))
@@ -82,7 +82,7 @@ class AudioStream(Stream):
         return largest / 1000 if self.tensor.dtype == "float32" else max(math.ceil(largest / 1000), 1)
 
     def rows(self, samples: Array) -> Array:
-        rows = np.concatenate(list(self._blocks(samples if len(samples) >= self.first else self.clip(samples))))
+        rows = joined(self._blocks(samples if len(samples) >= self.first else self.clip(samples)))
         return self.front.finish(rows) if self.front.needs_whole_window else rows
 
     def _blocks(self, samples: Array) -> Iterator[Array]:
