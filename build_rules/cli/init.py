@@ -42,7 +42,8 @@ def start_project(folder: Path, board: str, model: Path | None, kind: str | None
     accelerator = record.accelerator
     name = own.name if own else _FLOAT_EXAMPLE if accelerator else _EXAMPLE
     fed = _kind_of(own, kind) if own else None
-    files = _users_model(own, record, fed) if own else _example_model(name)
+    quantises = own is not None and not accelerator and _may_be_float(own)
+    files = _users_model(own, record, fed, quantises) if own else _example_model(name)
     for path, content in files.items():
         if (folder / path).exists() and (folder / path).read_bytes() != content and not path.endswith((".toml", ".md")):
             raise EdgeError("another file of this name is in the way", where=str(folder / path), fix="rename one")
@@ -71,6 +72,11 @@ def start_project(folder: Path, board: str, model: Path | None, kind: str | None
         print("\nThe example is a PyTorch model: `pip install torch`, or set DOIT_EDGE_PYTHON to a Python that has it.")
     elif own and accelerator and own.format is not accelerator.format:
         print(f"\n{accelerator.compiler} needs calibration data: set `calibration` in {folder / 'models' / name}.toml.")
+    elif quantises and not is_linux:
+        print(
+            f"\nTo make a float network int8, set `calibration` in {folder / 'models' / name}.toml,"
+            f"\nand `precision` in {folder / 'targets' / board}.toml."
+        )
     if accelerator and accelerator.setup:
         print(f"\n{accelerator.setup}")
     if own and (own.format.framework == "mxnet" or own.source.path.suffix.lower() == ".pt"):
@@ -82,7 +88,8 @@ def start_project(folder: Path, board: str, model: Path | None, kind: str | None
             stale = "that file" if f"{_APP}/main.c" in kept else f"that file and {folder / _APP / 'main.c'}"
             print(f"By its shape it is a {fed.name} model. If it is not, delete {stale}, and run this with --kind.")
     first = f"flash:{board} --port virtual" if described.emulator else f"build:{board}"
-    print(f"\nNext: cd {shlex.quote(str(folder))} && doit {first}")
+    enter = "" if folder.samefile(".") else f"cd {shlex.quote(str(folder))} && "
+    print(f"\nNext: {enter}doit {first}")
 
 
 def _backend(name: str, board: Board | LinuxBoard, model: Model | None) -> str:
@@ -118,7 +125,7 @@ def _tables_of(model: Model | None, kind: "Kind | None") -> list[str]:
     return ["audio", "trigger"] if model and model.manifest else list(kind.tables) if kind else []
 
 
-def _users_model(model: Model, backend: Backend, kind: "Kind | None") -> dict[str, bytes]:
+def _users_model(model: Model, backend: Backend, kind: "Kind | None", quantises: bool) -> dict[str, bytes]:
     """Return all the files of the user's model, and a TOML file for it."""
     source = model.source.path
     if fault := name_fault(model.name):
@@ -146,7 +153,8 @@ def _users_model(model: Model, backend: Backend, kind: "Kind | None") -> dict[st
         source=(model.manifest or source).name,
         kind=kind,
         framework=model.format.framework,
-        quantises=not backend.accelerator and _may_be_float(model),
+        quantises=quantises,
+        has_trigger="trigger" in _tables_of(model, kind),
         has_int16=backend.int16,
     )
     return files | {f"models/{model.name}.toml": toml}

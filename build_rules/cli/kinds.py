@@ -78,7 +78,7 @@ def _camera(signature: Signature | None, is_asked: bool) -> Kind | None:
     if not (is_colour or is_grey or is_asked):
         return None
     keys: Keys = {"color": "GRAY" if len(sizes) == 2 else "RGB", "resize": "stretch"}
-    return Kind("camera", {"input": keys}, "Set `color`, `resize` and `range` as training had them.")
+    return Kind("camera", {"input": keys}, "Set `color`, `resize`, `range`, `mean` and `std` as training had them.")
 
 
 KINDS: dict[str, Callable[[Signature | None, bool], Kind | None]] = {

@@ -72,6 +72,7 @@ def _cause_of_miss(tested: ModelUnderTest, outputs: list[Array]) -> tuple[list[s
     source_misses = own is not None and own < (tested.gates.min_accuracy or 0)
     if source_misses:
         cause.append(f"the source itself has an accuracy of {own:.6g}")
+        fix += "; if those are right, train a better model or lower min_accuracy"
     before, after = tested.exported, tested.deployed
     if before.suffix == after.suffix != ".kmodel" and tested.original.precision != read_signature(after).precision:
         at = compare.worst_sample(outputs, tested.code.outputs, source)

@@ -1,5 +1,6 @@
 """`init` writes tables that suit the model, and an app that builds with them."""
 
+import re
 import tomllib
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from build_rules.base.errors import EdgeError
 from build_rules.cli.kinds import recognise
+from build_rules.project.load import load_project
 from tests.compiler.onnx_models import node, save_onnx
 from tests.corpus import corpus
 from tests.projects import Project
@@ -53,6 +55,16 @@ def test_the_shape_tells_what_feeds_a_model(edge, tmp_path, shape, words, table,
 )
 def test_any_other_model_gets_no_table(edge, tmp_path, shape, words):
     assert {key for key, value in tables_for(edge, tmp_path, shape, *words).items() if value} == {"source", "quantise"}
+
+
+def test_a_float_model_comes_with_the_way_to_int8_and_hints_that_load(edge, tmp_path):
+    said = edge("init", ".", "--model", save_onnx(tmp_path, [node("Neg", "x", "y")], {"x": [1, 3, 96, 96]}))
+    assert "`precision` in targets/esp32.toml" in said
+    assert "Next: doit flash:esp32" in said
+    (file,) = tmp_path.glob("models/*.toml")
+    file.write_text(re.sub(r"^# (\[\w+\]|\w+ = )", r"\1", file.read_text(), flags=re.MULTILINE))
+    assert {"mean", "std"} < tomllib.loads(file.read_text())["input"].keys()
+    assert load_project().targets[0].models[0].gates.min_accuracy == 0.9
 
 
 def test_a_detector_may_leave_its_batch_open(tmp_path):
