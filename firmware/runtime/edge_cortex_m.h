@@ -63,6 +63,19 @@ static inline void wait_for(volatile uint32_t *reg, uint32_t field, uint32_t val
     }
 }
 
+static inline void start_systick(void) {
+    SYSTICK_LOAD = SYSTICK_PERIOD - 1;
+    SYSTICK_VAL = 0;
+    SYSTICK_CTRL = SYSTICK_CTRL_CLKSOURCE | SYSTICK_CTRL_ENABLE;
+}
+
+/* Returns the cycles since start_systick(). SysTick counts down in only 24 bits, so the caller gives an estimate from a
+ * slower timer, which must be right to within half a period. */
+static inline uint64_t systick_cycles(uint64_t estimate) {
+    const uint64_t earliest = estimate - SYSTICK_PERIOD / 2;
+    return earliest + (-SYSTICK_VAL - (uint32_t)earliest) % SYSTICK_PERIOD;
+}
+
 /* Sets one region of the MPU of an Armv6-M or Armv7-M. */
 static inline void protect(uint32_t region, uint32_t address, uint32_t log2_bytes, uint32_t access) {
     MPU_RBAR = address | MPU_RBAR_VALID | region;

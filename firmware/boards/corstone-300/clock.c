@@ -10,20 +10,17 @@ uint32_t edge_cpu_mhz(void) {
 }
 
 void edge_an547_start_clock(void) {
-    SYSTICK_LOAD = SYSTICK_PERIOD - 1;
-    SYSTICK_VAL = 0;
-    SYSTICK_CTRL = SYSTICK_CTRL_CLKSOURCE | SYSTICK_CTRL_ENABLE;
+    start_systick();
     last_ticks = FPGAIO_CLK100HZ;
 }
 
-/* SysTick counts cycles downwards, and wraps every half second. The FPGA's 100 Hz counter shows how many times it has
- * wrapped since the last call. */
+/* SysTick wraps every half second. The FPGA's 100 Hz counter shows how often it has wrapped since the last call. */
 uint64_t edge_cycles(void) {
     static uint64_t cycles;
     const uint32_t ticks = FPGAIO_CLK100HZ;
-    const uint64_t earliest = cycles + (uint64_t)(ticks - last_ticks) * CYCLES_PER_TICK - SYSTICK_PERIOD / 2;
+    const uint64_t estimate = cycles + (uint64_t)(ticks - last_ticks) * CYCLES_PER_TICK;
 
     last_ticks = ticks;
-    cycles = earliest + (-SYSTICK_VAL - (uint32_t)earliest) % SYSTICK_PERIOD;
+    cycles = systick_cycles(estimate);
     return cycles;
 }

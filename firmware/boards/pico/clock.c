@@ -51,13 +51,10 @@ void edge_rp2040_start_clocks(void) {
     CLK_USB_CTRL = CLK_PERI_CTRL = CLK_ENABLE;
 
     reset_peripherals(RESETS_TIMER);
-    SYSTICK_LOAD = SYSTICK_PERIOD - 1;
-    SYSTICK_VAL = 0;
-    SYSTICK_CTRL = SYSTICK_CTRL_CLKSOURCE | SYSTICK_CTRL_ENABLE;
+    start_systick();
 }
 
-/* SysTick counts cycles down, in 24 bits. The timer started with it, and has the same crystal, so it shows how many
- * times SysTick has wrapped. */
+/* The timer started with SysTick, and has the same crystal, so it shows how many times SysTick has wrapped. */
 uint64_t edge_cycles(void) {
     uint32_t high, low;
 
@@ -65,7 +62,7 @@ uint64_t edge_cycles(void) {
         high = TIMER_TIMERAWH;
         low = TIMER_TIMERAWL;
     } while (high != TIMER_TIMERAWH);
-    const uint64_t earliest = ((uint64_t)high << 32 | low) * EDGE_CPU_MHZ - SYSTICK_PERIOD / 2;
+    const uint64_t estimate = ((uint64_t)high << 32 | low) * EDGE_CPU_MHZ;
 
-    return earliest + (-SYSTICK_VAL - (uint32_t)earliest) % SYSTICK_PERIOD;
+    return systick_cycles(estimate);
 }
