@@ -1,6 +1,8 @@
 """The layers of a model's generated code and its use of the arena, as `P.json` lists them. This needs no TVM."""
 
-from msgspec import Struct
+from pathlib import Path
+
+from msgspec import Struct, json
 
 from build_rules.base.signature import ModelCode
 
@@ -53,3 +55,7 @@ class OutlinedCode(ModelCode, frozen=True):
                 live[number] += max(0, end - max(buffer.offset, ends[number]))
                 ends[number] = max(ends[number], end)
         return live
+
+
+def read_code(description: Path) -> OutlinedCode:
+    return json.decode(description.read_bytes(), type=OutlinedCode)

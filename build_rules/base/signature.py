@@ -2,8 +2,9 @@
 
 import math
 import re
+from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 _ITEM_BYTES = {"bool": 1, "int8": 1, "uint8": 1, "int16": 2, "float16": 2, "int32": 4, "float32": 4, "int64": 8}
 
@@ -73,6 +74,10 @@ class SelfTest(Struct, frozen=True):
 
     def outliers_of(self, output: int) -> int:
         return self.outliers[output] if self.outliers else 0
+
+
+def read_self_test(folder: Path) -> SelfTest:
+    return json.decode((folder / "selftest.json").read_bytes(), type=SelfTest)
 
 
 def c_prefix(model_name: str) -> str:

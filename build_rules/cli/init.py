@@ -17,8 +17,9 @@ from build_rules.project.backends import BACKENDS, Backend, backend_named
 from build_rules.project.board import Board
 from build_rules.project.firmware import SHIPPED, board_names, shipped_folder
 from build_rules.project.linux import LinuxBoard
+from build_rules.project.listing import name_fault
 from build_rules.project.model import Model
-from build_rules.project.models import bare_model, name_fault
+from build_rules.project.models import bare_model
 from build_rules.project.targets import load_board
 
 if TYPE_CHECKING:

@@ -21,10 +21,8 @@ from build_rules.project.sizes import parse_size, show_size
 from build_rules.project.spelling import look_alike
 from build_rules.project.target_models import check_precision, common_fields
 
-_FLASH_KEYS = {
-    "flash_mode": "flash_modes",
-    "flash_mhz": "flash_mhz",
-}  # With the key of board.toml that lists the values.
+# Each key of a target, with the key of board.toml that lists its values.
+_FLASH_KEYS = {"flash_mode": "flash_modes", "flash_mhz": "flash_mhz"}
 _SMALLEST_STACK = 1024
 _LARGEST_RESERVE = 1 << 28  # With a larger heap or stack, addresses wrap and the linker's figures are wrong.
 
@@ -103,14 +101,9 @@ def _flash_setting(document: Document, file: TargetFile, board: Board, key: str)
 
 def _with_header(board: Board, file: TargetFile) -> Board:
     """The ROM boots on two data lines, and the firmware turns on four (ESP-IDF 5.5.1, esptool_py/Kconfig.projbuild)."""
-    chip = board.chip
-    mode = (
-        chip.flash_mode
-        if file.flash_mode in (None, chip.flash_mode)
-        else "dout"
-        if file.flash_mode == "dout"
-        else "dio"
-    )
+    chip, mode = board.chip, board.chip.flash_mode
+    if file.flash_mode not in (None, mode):
+        mode = "dout" if file.flash_mode == "dout" else "dio"
     return replace(board, chip=replace(chip, flash_mode=mode, flash_mhz=file.flash_mhz or chip.flash_mhz))
 
 

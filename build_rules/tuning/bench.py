@@ -8,7 +8,7 @@ from typing import Protocol
 import msgspec
 
 from build_rules.base.errors import EdgeError
-from build_rules.base.outline import OutlinedCode
+from build_rules.base.outline import OutlinedCode, read_code
 from build_rules.model.accuracy import compare
 from build_rules.model.accuracy.expected import Expected
 from build_rules.model.samples.values import columns_of
@@ -53,7 +53,7 @@ class Bench(Protocol):
 
 
 def code_of(model: Model, codegen: Path) -> OutlinedCode:
-    return served.read_code(codegen / f"{model.prefix}.json")
+    return read_code(codegen / f"{model.prefix}.json")
 
 
 def checked_runs(device: served.Running, index: int, model: Model, code: OutlinedCode, least: int) -> list[Inference]:

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.outline import read_code
 from build_rules.engine.step import Step
 from build_rules.platforms import catalog
 from build_rules.platforms.devices.device import Device, Inference
@@ -152,7 +153,7 @@ class ChipBench:
             for action in (_FILL, _RUN, _DIGEST)
         )
         overran, digest = any(summary.outputs[0][:4]), summary.outputs[0][4:]
-        code = served.read_code(self._folder(trial) / "trial.json")
+        code = read_code(self._folder(trial) / "trial.json")
         if overran:
             return Outcome(fault="it wrote past the end of its arena")
         if default and default.fault:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from build_rules.base.outline import OutlinedCode
+from build_rules.base.outline import OutlinedCode, read_code
 from build_rules.base.signature import SelfTest, Tensor, c_prefix
 from build_rules.platforms.toolchain import configure
 from build_rules.platforms.toolchain.compile import compile_model
@@ -61,7 +61,7 @@ def compile_batch(
     *, descriptions: list[Path], codegen: Path, selftest: Path, objects: Path, toolchain: str, flags: str
 ) -> None:
     """Build a model that runs any of these programs on request, and the description that the built-in app needs."""
-    codes = [msgspec.json.decode(each.read_bytes(), type=OutlinedCode) for each in descriptions]
+    codes = [read_code(each) for each in descriptions]
     source = codegen / f"{TRIALS}.c"
     configure.render(_TEMPLATES / "trials.c.j2", source, codes=codes, digest_words=DIGEST_WORDS)
     shutil.copy(_TEMPLATES / "trials.h", codegen)
@@ -81,6 +81,6 @@ def add_layer_times(*, plain: Path, folder: Path, models: list[str]) -> None:
     for prefix in map(c_prefix, models):
         source = folder / f"{prefix}.c"
         source.write_bytes(b"#define EDGE_LAYER_HOOK edge_layer_passed\n" + source.read_bytes())
-        most = max(most, len(msgspec.json.decode((folder / f"{prefix}.json").read_bytes(), type=OutlinedCode).layers))
+        most = max(most, len(read_code(folder / f"{prefix}.json").layers))
     hook = _TEMPLATES / "edge_layer_times.c"
     (folder / hook.name).write_bytes(f"#define EDGE_MOST_LAYERS {most}\n".encode() + hook.read_bytes())

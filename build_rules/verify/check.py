@@ -6,6 +6,7 @@ from typing import Any
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.json_file import json_bytes
+from build_rules.base.outline import read_code
 from build_rules.base.result import Result
 from build_rules.model.accuracy.expected import Expected
 from build_rules.model.samples.labels import label_lines, read_labels
@@ -59,7 +60,7 @@ def verify(
             findings |= {"ran_on": device.ran_on, "build_id": device.build_id}
             notes += tuple(device.warnings) if isinstance(device, Device) else ()
             for index, (name, description) in enumerate(descriptions.items()):
-                code, is_detector = served.read_code(description), bool(preprocessing[name].detect)
+                code, is_detector = read_code(description), bool(preprocessing[name].detect)
                 tested = ModelUnderTest(
                     device=device,
                     index=index,

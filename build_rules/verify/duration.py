@@ -10,6 +10,7 @@ import numpy as np
 
 from build_rules.base.duration import Estimate, milliseconds
 from build_rules.base.errors import EdgeError
+from build_rules.base.outline import read_code
 from build_rules.base.text import printable
 from build_rules.model.samples.streams import Stream
 from build_rules.platforms.devices.device import Device, Inference
@@ -74,7 +75,7 @@ def load_of(device: served.Running, cost: Inference, stream: Stream, file: str) 
 
 def describe(*, folder: Path, description: Path, selftest: Path, words: Path, hardware: Hardware) -> None:
     """The action behind `doit-edge inspect`: put the estimate for the self-test's sample into words."""
-    code = served.read_code(description)
+    code = read_code(description)
     inputs = [np.fromfile(selftest / f"input_{at}.bin", np.uint8) for at in range(len(code.inputs))]
     with served.start_chip(hardware, folder, None, print, estimate=True) as device:
         lines = list(device.warnings)

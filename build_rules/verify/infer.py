@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from build_rules.base.errors import EdgeError, unknown
+from build_rules.base.outline import read_code
 from build_rules.base.progress import track
 from build_rules.base.result import Result
 from build_rules.base.signature import ModelCode
@@ -57,7 +58,7 @@ def infer(
     source = Path(input)
     if output is not None:
         _check_output(Path(output), source)
-    code = served.read_code(codegen / f"{chosen.prefix}.json")
+    code = read_code(codegen / f"{chosen.prefix}.json")
     original = read_signature(chosen.exported)
     has_label = gives_label(original)
     labels = read_labels(chosen.labels.path if chosen.labels else None, code.outputs[has_label:])

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from build_rules.base.errors import EdgeError
-from build_rules.base.outline import OutlinedCode
+from build_rules.base.outline import OutlinedCode, read_code
 from build_rules.base.result import Result
-from build_rules.base.signature import SelfTest, Tensor
+from build_rules.base.signature import Tensor, read_self_test
 from build_rules.base.text import printable
 from build_rules.model.convert.parity import distance
 from build_rules.model.samples.values import Array
@@ -35,7 +34,7 @@ def check(
     hardware: Hardware,
 ) -> Result:
     notes, faults = Runnable.of(folder).notes, []
-    codes = {name: served.read_code(description) for name, description in descriptions.items()}
+    codes = {name: read_code(description) for name, description in descriptions.items()}
     macs = sum(layer.macs * layer.turns for code in codes.values() for layer in code.layers)
     try:
         with served.start_chip(hardware, folder, None, print, PATIENCE + macs * _SECONDS_FOR_A_MAC) as device:
@@ -62,7 +61,7 @@ def check(
 
 def _differences(device: Device, index: int, code: OutlinedCode, selftest: Path, model: Path) -> Iterator[str]:
     """Yield the worst element of each wrong output, and then the first layer that differs."""
-    test = msgspec.json.decode((selftest / "selftest.json").read_bytes(), type=SelfTest)
+    test = read_self_test(selftest)
     inputs = [_read(selftest / f"input_{at}.bin", tensor) for at, tensor in enumerate(code.inputs)]
     outputs, _ = served.run(device, index, code, inputs)
     details, wrong_outputs = [], set()

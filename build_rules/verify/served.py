@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
-from build_rules.base.outline import OutlinedCode
 from build_rules.base.signature import ModelCode, Tensor
 from build_rules.model.samples.values import Array
 from build_rules.platforms.devices.channel import PATIENCE, RefusedError
@@ -69,10 +67,6 @@ def runnable_of(hardware: AnyHardware, files: Sequence[Path]) -> Runnable | None
 def is_in_place_of_app(hardware: AnyHardware, firmware: str) -> bool:
     """Whether the harness replaces the user's app. A Linux target may also use one because QEMU lacks a driver."""
     return hardware.own_app if isinstance(hardware, LinuxHardware) else firmware == "harness"
-
-
-def read_code(description: Path) -> OutlinedCode:
-    return msgspec.json.decode(description.read_bytes(), type=OutlinedCode)
 
 
 def run(

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.result import Result
-from build_rules.base.signature import SelfTest
+from build_rules.base.signature import SelfTest, read_self_test
 from build_rules.model.accuracy.expected import Expected, write_expected, write_selftest
 from build_rules.model.convert.interpreters import APPROXIMATE_STEPS
 from build_rules.model.convert.reference import read_signature
@@ -35,7 +35,7 @@ def loose_selftest(*, exported: Path, folder: Path, preprocessing: Preprocessing
         loose_expected(exported=exported, archive=archive, preprocessing=preprocessing, **data)
         slack = Expected.load(archive).about.slack
     result = write_selftest(exported, exported, folder, preprocessing, None, **data)
-    exact = msgspec.json.decode((folder / "selftest.json").read_bytes(), type=SelfTest)
+    exact = read_self_test(folder)
     tolerances = tuple(map(max, exact.tolerances, slack))
     (folder / "selftest.json").write_bytes(msgspec.json.encode(replace(exact, tolerances=tolerances)))
     return result

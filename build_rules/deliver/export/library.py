@@ -5,11 +5,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
-from build_rules.base.outline import OutlinedCode
+from build_rules.base.outline import OutlinedCode, read_code
 from build_rules.base.result import Result
-from build_rules.base.signature import SelfTest
+from build_rules.base.signature import SelfTest, read_self_test
 from build_rules.base.templates import environment
 from build_rules.deliver.export.flags import Flags
 from build_rules.model.c_interface.model_files import comment, float_literal
@@ -76,12 +74,12 @@ def export(
 
 
 def _read_model(prefix: str, codegen: Path, sample: Path) -> _Model:
-    code = msgspec.json.decode((codegen / f"{prefix}.json").read_bytes(), type=OutlinedCode)
+    code = read_code(codegen / f"{prefix}.json")
     header = (codegen / f"{prefix}.h").read_text("ascii")
     return _Model(
         prefix,
         code,
-        msgspec.json.decode((sample / "selftest.json").read_bytes(), type=SelfTest),
+        read_self_test(sample),
         [(sample / f"input_{index}.bin").read_bytes() for index in range(len(code.inputs))],
         [(sample / f"output_{index}.bin").read_bytes() for index in range(len(code.outputs))],
         re.findall(rf"^\w+ ({prefix}_(?:feed|set_frame|boxes|triggered))\(", header, re.MULTILINE),

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from build_rules.base.errors import EdgeError
-from build_rules.base.signature import ModelCode, SelfTest, Tensor, c_prefix
+from build_rules.base.signature import ModelCode, SelfTest, Tensor, c_prefix, read_self_test
 from build_rules.base.templates import environment
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.feed import Feed, Picture, make_feeds
@@ -50,7 +50,7 @@ class TableModel:
 def describe(description: Path, selftest: Path, exported: Path, preprocessing: Preprocessing, data: Path) -> TableModel:
     """Return one model's part of the table, and write its files into `data`."""
     code = msgspec.json.decode(description.read_bytes(), type=ModelCode)
-    test = msgspec.json.decode((selftest / "selftest.json").read_bytes(), type=SelfTest)
+    test = read_self_test(selftest)
     prefix = c_prefix(code.name)
     (data / prefix).mkdir()
 

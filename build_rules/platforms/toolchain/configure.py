@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
-import msgspec
 
 from build_rules.base.errors import EdgeError
-from build_rules.base.outline import OutlinedCode
-from build_rules.base.signature import SelfTest
+from build_rules.base.outline import OutlinedCode, read_code
+from build_rules.base.signature import SelfTest, read_self_test
 from build_rules.base.templates import environment
 from build_rules.base.text import read_text
 from build_rules.project.board import Uart
@@ -65,8 +64,8 @@ def write_model_table(app: Path, descriptions: Mapping[str, Path], selftests: Ma
     models = [
         _Model(
             prefix,
-            msgspec.json.decode(description.read_bytes(), type=OutlinedCode),
-            msgspec.json.decode((selftests[prefix] / "selftest.json").read_bytes(), type=SelfTest),
+            read_code(description),
+            read_self_test(selftests[prefix]),
         )
         for prefix, description in descriptions.items()
     ]
