@@ -1,14 +1,20 @@
 """Models of scikit-learn, as skl2onnx writes them by default. onnxruntime runs that file, with its maps and strings."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import onnx
 import pytest
 from skl2onnx import to_onnx
 from sklearn import compose, decomposition, ensemble, impute, linear_model, neural_network, preprocessing, svm, tree
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
+from build_rules.base.errors import EdgeError
 from build_rules.model.convert import onnx_file
+from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.samples.labels import read_labels
+from build_rules.project.model import Preprocessing
 from tests.compiler.host import Compiled, onnx_runtime
 from tests.projects import Project
 
@@ -90,6 +96,19 @@ def test_the_labels_file_names_the_scores_and_not_the_one_label(tmp_path):
     (tmp_path / "labels.txt").write_text("down\nleft\nup\n")
     outputs = onnx_file.signature(tmp_path / "m.onnx").outputs
     assert read_labels(tmp_path / "labels.txt", outputs) == ("down", "left", "up")
+
+
+@pytest.mark.parametrize("name", ["tree", "perceptron", "pipeline"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_labels_file_is_refused_unless_the_classes_are_its_line_numbers(name, first, tmp_path):
+    """With the classes 1, 2 and 3, each answer would get the name of the next class."""
+    estimator = clone(MODELS[name][0]).fit(X, _scores.argmax(1) + first)
+    onnx.save(to_onnx(estimator, X[:1]), tmp_path / "source.onnx")
+    onnx_file.prepare(tmp_path / "source.onnx", model := tmp_path / "m.onnx", {}, "m.toml")
+    (labels := tmp_path / "labels.txt").write_text("down\nleft\nup\n")
+    ReferenceModel(model, model, Preprocessing({}, "m.toml"), None)
+    with pytest.raises(EdgeError, match="classes are 1, 2, 3, and") if first else nullcontext():
+        ReferenceModel(model, model, Preprocessing({}, "m.toml"), labels)
 
 
 def test_a_forest_is_verified_and_run_on_both_kinds_of_esp32(tmp_path):

@@ -13,6 +13,7 @@ from build_rules.project.model import Preprocessing
 
 _RANDOM_SAMPLES = 8
 _WINDOWS_WITHOUT_STATE = 8
+_CLASSES_SHOWN = 8
 _MOST_STAND_INS = 100  # How many calibration samples may stand in for missing test data.
 
 
@@ -34,6 +35,8 @@ class ReferenceModel:
         self.gives_label = gives_label(original)
         scores = self.outputs[1:] if self.gives_label else self.outputs
         self.labels = read_labels(labels, scores)
+        if self.gives_label and self.labels:
+            _require_classes_from_zero(source, len(self.labels), preprocessing.file)
         self.classifier = is_classifier(signature.inputs, self.outputs, self.labels)
         self.threshold = threshold(self.outputs, self.labels, original.operators)
         has_scores = self.classifier or self.gives_label
@@ -86,3 +89,16 @@ class ReferenceModel:
                 if count and not self.gives_label and not 0 <= (sample.true_class or 0) < count:
                     raise EdgeError(f"class {sample.true_class} is not one of the model's {count}", where=sample.name)
                 yield sample
+
+
+def _require_classes_from_zero(model: Path, labels: int, file: str) -> None:
+    """A class's number picks its line of the labels. With other numbers, the names and the accuracy would be wrong."""
+    from build_rules.model.convert import onnx_file
+    from build_rules.model.convert.onnx_ml.interface import listed_classes
+
+    classes = listed_classes(onnx_file.read(model).graph)
+    if not set(classes) <= set(range(labels)):
+        shown = ", ".join(map(str, classes[:_CLASSES_SHOWN])) + ", ..." * (len(classes) > _CLASSES_SHOWN)
+        what = f"the model's classes are {shown}, and `labels` names the classes 0 to {labels - 1}"
+        fix = "train it on the classes' names, or on numbers from 0; or remove `labels`, and name folders by number"
+        raise EdgeError(what, where=file, fix=fix)

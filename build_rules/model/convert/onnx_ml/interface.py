@@ -26,6 +26,18 @@ def use_tensors(graph: onnx.GraphProto) -> None:
                 value.type.CopyFrom(helper.make_tensor_type_proto(TensorProto.FLOAT, None))
 
 
+def listed_classes(graph: onnx.GraphProto) -> list[int]:
+    """Return the values that a classifier's first output can have, after `use_tensors`. Empty if no list has them."""
+    makers = {name: node for node in graph.node for name in node.output}
+    name = graph.output[0].name
+    while (node := makers.get(name)) and node.op_type in _MOVES:
+        name = node.input[0]
+    if node:
+        return sorted(number for each in node.attribute if each.name.startswith("classlabels") for number in each.ints)
+    tables = (numpy_helper.to_array(tensor) for tensor in graph.initializer if tensor.name == name)
+    return [int(number) for table in tables for number in np.unique(table)]
+
+
 def _number_labels(name: str, makers: dict[str, onnx.NodeProto], weights: dict[str, TensorProto]) -> bool:
     """Follow a tensor of strings back to the list of classes, and number that. Return whether there is such a list."""
     if name in weights:
