@@ -1,6 +1,6 @@
 """Compiles a model file to C, ahead of time. backends/tvm/codegen.py calls these parts in this order:
 
-frontends/      read a .tflite or .onnx file into a Graph (graph.py)
+frontends/      read a .tflite or .onnx file into a Graph (graph/)
 passes/         rewrite the Graph, for example by fusing layers; table.py lists them
 kernels/        build the loops of each layer with TVM; table.py lists the operators and their dtypes
 micro_kernels/  the inner loops for each instruction set; isa.py lists those

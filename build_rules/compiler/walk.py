@@ -1,8 +1,19 @@
 """Functions that look inside a graph's layers, and follow its values through them."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from build_rules.compiler.graph import Fused, Graph, If, Layer, Reshape, Scan, Update, Value, While
+from build_rules.compiler.graph import (
+    Fused,
+    Graph,
+    If,
+    Layer,
+    Reshape,
+    Scan,
+    Update,
+    Value,
+    While,
+)
 
 
 def unfused(layer: Layer) -> tuple[Layer, tuple[Layer, ...]]:
@@ -51,3 +62,16 @@ def owners(graph: Graph) -> dict[Value, Value]:
         if isinstance(layer.operator, Reshape):
             found[layer.outputs[0]] = found.get(layer.inputs[0], layer.inputs[0])
     return found
+
+
+def read_once(graph: Graph) -> set[Value]:
+    """The values that exactly one layer reads, and that are neither outputs of the model nor state."""
+    readers = Counter(value for layer in graph.layers for value in layer.inputs)
+    seen = {*graph.outputs, *(state.value for state in graph.state)}
+    return {value for value, count in readers.items() if count == 1} - seen
+
+
+def unstable_values(graph: Graph) -> set[Value]:
+    """State, variables and their views. A later layer may overwrite these, so a read of them must not be moved."""
+    found = changing(graph)
+    return found | {view for view, owner in owners(graph).items() if owner in found}

@@ -5,8 +5,8 @@ import pytest
 
 from build_rules.compiler.frontends.load import load_graph
 from build_rules.compiler.graph import Chain, PoolRows
+from build_rules.compiler.macs import multiply_accumulates
 from build_rules.compiler.plan.program import build_program
-from build_rules.compiler.plan.schedules import multiply_accumulates
 from tests.compiler.host import Compiled, litert, onnx_runtime, tflite_micro
 from tests.compiler.onnx_models import node, normal, save_onnx
 from tests.compiler.plans import planned

@@ -14,19 +14,12 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from build_rules.compiler.c.expressions import MATH_FUNCTIONS, Expressions, c_type, cannot_print, dtype_of
+from build_rules.compiler.c.expressions import Expressions, c_type, cannot_print, dtype_of
+from build_rules.compiler.c.indices import accesses, split_offset
+from build_rules.compiler.c.names import free_name
 from build_rules.compiler.kernels.loops import COUNTER_NAME, nodes_in
 from build_rules.compiler.kernels.lower import Routine
 
-# TVM names buffers after the model's inputs, so a name may clash with any keyword or library name of C.
-_RESERVED = {
-    *("auto", "break", "case", "char", "const", "continue", "default", "do", "double", "else", "enum", "extern"),
-    *("float", "for", "goto", "if", "inline", "int", "long", "register", "restrict", "return", "short", "signed"),
-    *("sizeof", "static", "struct", "switch", "typedef", "union", "unsigned", "void", "volatile", "while"),
-    *("asm", "bool", "clamp", "false", "isinf", "isnan", "linux", "true", "typeof", "unix"),
-    *MATH_FUNCTIONS,
-}
-_RESERVED_FORMS = re.compile(r"\d.*|.*_t|(min|max|math|add|subtract|multiply)_.*|")
 _STRAIGHT = tirx.BufferStore | tirx.Bind
 
 
@@ -57,7 +50,7 @@ class _Printer:
         self._lines: list[str] = []
         self._depth = 0
         self._names: dict[Any, str] = {}
-        self._taken = set(_RESERVED)
+        self._taken = set[str]()
         self._cursors: dict[tuple[str, str], tuple[str, int]] = {}  # (buffer, base) to (cursor, offset).
         self._views: dict[Any, Any] = {}  # Each flat buffer, and the buffer whose memory it is.
         self._written: set[Any] = set()
@@ -98,13 +91,7 @@ class _Printer:
         return f"{'' if buffer in self._written else 'const '}{c_type(str(buffer.dtype))}"
 
     def _fresh(self, hint: str) -> str:
-        stem = re.sub(r"[^a-z0-9]+", "_", hint.lower()).strip("_")
-        stem = re.sub(r"^t_|(_intermediate|_\d+)+$", "", stem)
-        stem = f"v{stem.replace('_', '')}" if _RESERVED_FORMS.fullmatch(stem) else stem
-        name, number = stem, 1
-        while name in self._taken:
-            number += 1
-            name = f"{stem}_{number}"
+        name = free_name(hint, self._taken)
         self._taken.add(name)
         return name
 
@@ -210,8 +197,8 @@ class _Printer:
         """
         offsets: dict[tuple[Any, str], set[int]] = {}
         for store in stores:
-            for buffer, index in _accesses(store):
-                base, offset = _split_offset(index)
+            for buffer, index in accesses(store):
+                base, offset = split_offset(index)
                 if base is not None and self._is_settled(base):
                     offsets.setdefault((self._owner(buffer), self._expressions.term(base)), set()).add(offset)
         for (buffer, base), reached in offsets.items():
@@ -236,7 +223,7 @@ class _Printer:
         name = self._names[owner]
         if owner in self._scalars:
             return name
-        base, offset = _split_offset(index)
+        base, offset = split_offset(index)
         if base is not None and (cursor := self._cursors.get((name, self._expressions.term(base)))):
             return f"{cursor[0]}[{offset - cursor[1]}]"
         return f"{name}[{self._expressions.text(index)}]"
@@ -254,29 +241,3 @@ def _flatten(statement: Any) -> Iterator[Any]:
         yield from _flatten(statement.body)
     else:
         yield statement
-
-
-def _split_offset(index: Any) -> tuple[Any, int]:
-    """Split an index into its variable part, or None, and a constant offset."""
-    if isinstance(index, tirx.IntImm):
-        return None, index.value
-    if isinstance(index, tirx.Add | tirx.Sub) and isinstance(index.b, tirx.IntImm):
-        return index.a, index.b.value if isinstance(index, tirx.Add) else -index.b.value
-    return index, 0
-
-
-def _accesses(store: Any) -> Iterator[tuple[Any, Any]]:
-    """The elements that a store always accesses. One under a condition is left out: it may be out of bounds."""
-    if isinstance(store, tirx.BufferStore):
-        yield store.buffer, store.indices[0]
-    pending = [store.value]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, tvm.ir.TensorLoad):
-            yield node.source, node.indices[0]
-        elif isinstance(node, tirx.Cast):
-            pending.append(node.value)
-        elif isinstance(node, tirx.Add | tirx.Sub | tirx.Mul | tirx.Min | tirx.Max | tirx.BitwiseXor):
-            pending += [node.b, node.a]
-        elif isinstance(node, tvm.ir.Call) and node.op.name == "tirx.call_pure_extern":
-            pending += reversed(node.args[1:])

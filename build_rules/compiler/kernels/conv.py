@@ -14,8 +14,9 @@ from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import Expr, Kernel
 from build_rules.compiler.kernels.loops import compute
 from build_rules.compiler.kernels.patches import Product
-from build_rules.compiler.kernels.sums import signed, sums_for
+from build_rules.compiler.kernels.sums import sums_for
 from build_rules.compiler.kernels.tiling import Tiling, conv_tiling, depthwise_tiling, largest_divisor
+from build_rules.compiler.kernels.weights import signed
 from build_rules.compiler.walk import unfused
 from build_rules.project.schema import Preference
 

@@ -21,10 +21,10 @@ from build_rules.compiler.graph import (
 )
 from build_rules.compiler.integers import clamp, limits, round_away
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.nest import Nest, buffer
 from build_rules.compiler.kernels.elementwise import by_byte
 from build_rules.compiler.kernels.kernel import Expr, Kernel
 from build_rules.compiler.kernels.loops import compute, counters, unrolled
+from build_rules.compiler.kernels.nest import Nest, buffer
 from build_rules.compiler.kernels.strides import Run, extents, merged, offset, runs_of
 
 _WORDS = {1: "uint8", 2: "int16", 4: "int32"}  # The dtype to copy with, by its size in bytes.

@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 from build_rules.compiler.graph import Detect, Layer
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.nest import Nest, address, buffer
 from build_rules.compiler.kernels.kernel import CFunction, Kernel
+from build_rules.compiler.kernels.nest import Nest, address, buffer
 from build_rules.model.c_interface.model_files import float_literal
 
 _TENSORS = ("offsets", "table", "anchors", "boxes", "classes", "scores", "found")

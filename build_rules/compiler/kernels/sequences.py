@@ -8,7 +8,6 @@ from tvm import tirx
 from build_rules.compiler.graph import Layer, Product, RunningSum, TimeFilter, TopK
 from build_rules.compiler.integers import Multiplier, limits
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.nest import Nest, address, buffer, table
 from build_rules.compiler.kernels.fixed_point import (
     centred,
     narrowed,
@@ -19,6 +18,7 @@ from build_rules.compiler.kernels.fixed_point import (
     wide,
 )
 from build_rules.compiler.kernels.kernel import CFunction, Expr, Kernel
+from build_rules.compiler.kernels.nest import Nest, address, buffer, table
 from build_rules.compiler.kernels.strides import Run, extents, merged, offset, runs_of
 
 

@@ -1,10 +1,10 @@
-"""One loop over the elements, for a layer that has a formula in banded/followers.py, or for a series of them."""
+"""One loop over the elements, for a layer that has a formula in followers.py, or for a series of them."""
 
 from build_rules.compiler.graph import Layer, Operator, Series
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.followers import Followers
-from build_rules.compiler.kernels.banded.nest import Nest, buffer
+from build_rules.compiler.kernels.followers import Followers
 from build_rules.compiler.kernels.kernel import Kernel
+from build_rules.compiler.kernels.nest import Nest, buffer
 
 
 def parts_of(layer: Layer) -> tuple[Layer, ...]:

@@ -2,8 +2,8 @@
 
 from build_rules.compiler.graph import Layer, Signal, Spectrum
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.nest import Nest, address, buffer, table
 from build_rules.compiler.kernels.kernel import CFunction, Kernel
+from build_rules.compiler.kernels.nest import Nest, address, buffer, table
 from build_rules.model.samples.audio.fft import RealFft
 from build_rules.model.samples.audio.micro import LOG_CORRECTIONS
 

@@ -14,10 +14,10 @@ from tvm import s_tir, te, tirx
 from build_rules.compiler.graph import Array, Layer, LogSoftmax, Normalise, Softmax, Value
 from build_rules.compiler.integers import ONE, Multiplier, exp, interpolation_table, limits, single
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.nest import Nest, buffer, table
 from build_rules.compiler.kernels.fixed_point import centred, over_root, primitive, saturate, scale_by
 from build_rules.compiler.kernels.functions import interpolated
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
+from build_rules.compiler.kernels.nest import Nest, buffer, table
 
 _ARGUMENT_FRACTION_BITS = 26  # An argument of exp is Q5.26, and its result Q0.31.
 _SUM_INTEGER_BITS = 12  # The sum of a row is Q12.19.

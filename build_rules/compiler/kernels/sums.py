@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from tvm import te, tirx
@@ -11,15 +10,8 @@ from build_rules.compiler.graph import Array, Clamp, Filters, Value
 from build_rules.compiler.integers import Multiplier
 from build_rules.compiler.kernels.fixed_point import saturate, scale, scale_down, scale_once
 from build_rules.compiler.kernels.kernel import CFunction, Expr, Tensor
+from build_rules.compiler.kernels.weights import weight_scales
 from build_rules.compiler.kernels.wide import WideRescaling, is_wide, sum_type
-
-
-def signed(filters: Filters) -> Filters:
-    """The same filters, with uint8 weights as int8."""
-    if filters.weights.dtype != np.uint8:
-        return filters
-    weights = (filters.weights.astype(np.int16) - 128).astype(np.int8)
-    return replace(filters, weights=weights, zero_points=tuple(zero - 128 for zero in filters.zero_points))
 
 
 def clamp_float(value: Expr, clamp: Clamp) -> Expr:
@@ -29,11 +21,6 @@ def clamp_float(value: Expr, clamp: Clamp) -> Expr:
     if math.isfinite(high):
         value = tirx.min(value, tirx.const(high, "float32"))
     return value
-
-
-def weight_scales(filters: Filters) -> Array:
-    """For a float layer with int8 weights: the scale of each filter."""
-    return np.broadcast_to(filters.factors, len(filters.weights)).astype(np.float32)
 
 
 class FloatSums:

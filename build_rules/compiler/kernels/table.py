@@ -1,6 +1,6 @@
 """The table of kernels: which function builds each operator, for which dtypes.
 
-To add an operator, define it in graph.py, write its kernel in this package, and list the kernel in KERNELS.
+To add an operator, define it in graph/, write its kernel in this package, and list the kernel in KERNELS.
 """
 
 from collections.abc import Callable, Collection

@@ -10,8 +10,8 @@ import numpy as np
 
 from build_rules.compiler.graph import Array, Layer, Trees
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.nest import Nest, address, buffer, table
 from build_rules.compiler.kernels.kernel import CFunction, Kernel
+from build_rules.compiler.kernels.nest import Nest, address, buffer, table
 
 
 class _Links(NamedTuple):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from tvm import tirx
 
 from build_rules.compiler.graph import Add, Layer, Multiply, Pool, Reduce, Shape, Subtract, Window
-from build_rules.compiler.kernels.banded.nest import Nest, address, buffer
 from build_rules.compiler.kernels.kernel import CFunction, Expr, Kernel
 from build_rules.compiler.kernels.lower import buffer_bytes
+from build_rules.compiler.kernels.nest import Nest, address, buffer
 from build_rules.compiler.kernels.pool import pooled, summed_from
 from build_rules.compiler.kernels.reductions import reduced_result
 from build_rules.compiler.kernels.table import KernelSpec

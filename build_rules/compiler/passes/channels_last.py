@@ -11,7 +11,7 @@ from tvm import s_tir
 from build_rules.compiler.graph import Conv, Graph, Imported, Layer, Operator, Reshape, Transpose, Value
 from build_rules.compiler.kernels.rows.formula import formula_of
 from build_rules.compiler.passes.check import check
-from build_rules.compiler.passes.fusion import unstable_values
+from build_rules.compiler.walk import unstable_values
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from build_rules.compiler.graph import Array, Conv, Dense, Filters, Graph, Layer, Pad, Slice, TransposeConv, Value
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.micro_kernel import centred_weights
 from build_rules.compiler.kernels.tiling import round_up
+from build_rules.compiler.kernels.weights import centred_weights
 from build_rules.compiler.lifetimes import calls_of
 from build_rules.compiler.passes.channels import Link, filters_of, links_of, width
 from build_rules.compiler.passes.pruning_cost import Cost, Costs

@@ -10,7 +10,7 @@ from build_rules.compiler.integers import Multiplier, clamp, limits
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.conv import INTEGERS
 from build_rules.compiler.kernels.elementwise import add_fraction_bits, product_factor
-from build_rules.compiler.passes.fusion import read_once, unstable_values
+from build_rules.compiler.walk import read_once, unstable_values
 from build_rules.project.schema import Preference
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from build_rules.compiler import graph as ops
 from build_rules.compiler.graph import Array, Clamp, Filters, Layer, Value
 from build_rules.compiler.integers import Multiplier, limits, span
-from build_rules.compiler.kernels.banded.micro_kernel import centred_weights
 from build_rules.compiler.kernels.elementwise import add_fraction_bits, product_factor
 from build_rules.compiler.kernels.reductions import mean_factor
+from build_rules.compiler.kernels.weights import centred_weights
 from build_rules.compiler.kernels.wide import WideRescaling
 from build_rules.compiler.passes.channels import Link, groups_of, taps_inside, width
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from build_rules.compiler.graph import Graph
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.passes import dead_filters, dilation, fusion, lookups, state, widening
+from build_rules.compiler.passes import dead_filters, dilation, fusion, lookups, padding, state, widening
 from build_rules.compiler.passes.check import check
 from build_rules.project.schema import Preference
 
@@ -22,7 +22,7 @@ PASSES = (
     Pass("read int8 in place of its int16 copy", widening.read_narrow),
     Pass("tabulate functions of a byte", lookups.tabulate),
     Pass("remove dead filters", dead_filters.remove_dead_filters),
-    Pass("fuse padding", fusion.fuse_padding),
+    Pass("fuse padding", padding.fuse_padding),
     Pass("fuse element-wise layers", fusion.fuse_followers),
 )
 

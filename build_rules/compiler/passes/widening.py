@@ -12,7 +12,7 @@ import numpy as np
 from build_rules.compiler.graph import Conv, Convert, Dense, Graph, Layer, TransposeConv, Value
 from build_rules.compiler.integers import Multiplier, limits
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.passes.fusion import unstable_values
+from build_rules.compiler.walk import unstable_values
 from build_rules.project.schema import Preference
 
 _MOST_FACTOR = 2**13  # Of c/templates/micro/rescale_wide.c.j2, with room for the mantissa's rounding.

@@ -2,7 +2,6 @@
 
 from functools import cache
 
-from build_rules.compiler.graph import Conv, Dense, Layer
 from build_rules.compiler.kernels.conv import every_banded, scratch_bytes
 from build_rules.compiler.kernels.cycles import flash_cycles, layer_cycles
 from build_rules.compiler.kernels.rows.chain import Pipeline
@@ -10,10 +9,10 @@ from build_rules.compiler.kernels.rows.parts import by_rows
 from build_rules.compiler.kernels.rows.reach import ByRows
 from build_rules.compiler.kernels.tiling import tiles
 from build_rules.compiler.lifetimes import align
+from build_rules.compiler.macs import weight_bytes
 from build_rules.compiler.plan.alone import Alone
 from build_rules.compiler.plan.chain_work import ChainShape, Choice, chain_work
 from build_rules.compiler.plan.ways import Way
-from build_rules.compiler.walk import unfused
 
 MOST_LAYERS = 16
 _BANDS = (1, 2, 3, 4, 6, 8, 12, 16)  # A taller one saves less than 1% of the time.
@@ -66,7 +65,7 @@ class Chained:
             choices.append(choice)
             slides = member.carried * member.row_bytes * _CYCLES_TO_SLIDE_A_BYTE
             cycles += member.work.rows / rows * (choice.cycles + _CYCLES_FOR_A_CALL + slides)
-        weights = sum(_weight_bytes(member.work.layer) for member in pipeline.members)
+        weights = sum(weight_bytes(member.work.layer) for member in pipeline.members)
         reads = 1 if weights <= self._isa.cached_bytes else tiles(min(x.work.rows for x in pipeline.members), band)
         # A chain is never taken for its speed, so that the plan with room for everything stays the fastest.
         unchained = sum(self._alone.defaults[at].cycles for at in calls)
@@ -113,7 +112,7 @@ class Chained:
         """For a part of this many rows. The fastest is first, and each needs less scratch space than those before."""
         work, tiling = self._by_rows(at), self._alone.tilings[at]
         assert work
-        once = flash_cycles(_weight_bytes(work.layer), self._isa)
+        once = flash_cycles(weight_bytes(work.layer), self._isa)
         choices: list[Choice] = []
         if tiling and self._alone.may_use(at, banded=True):
             first = (work.rows - rows) // 2
@@ -131,8 +130,3 @@ class Chained:
             return choices
         scratch = sum(map(align, self._alone.built(at, tiling).scratch)) if tiling else 0
         return [Choice(tiling, (self._alone.defaults[at].cycles - once) * rows / work.rows, scratch)]
-
-
-def _weight_bytes(layer: Layer) -> int:
-    operator = unfused(layer)[0].operator
-    return operator.filters.weights.nbytes if isinstance(operator, Conv | Dense) else 0

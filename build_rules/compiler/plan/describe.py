@@ -4,8 +4,9 @@ from build_rules.base.outline import BufferOutline, LayerOutline, OutlinedCode
 from build_rules.base.signature import Tensor
 from build_rules.compiler.graph import Graph, Layer, Value
 from build_rules.compiler.lifetimes import iterations
+from build_rules.compiler.macs import multiply_accumulates
 from build_rules.compiler.plan.program import Call, Program
-from build_rules.compiler.plan.schedules import key_of, multiply_accumulates
+from build_rules.compiler.plan.schedules import key_of
 
 
 def describe(name: str, graph: Graph, program: Program) -> OutlinedCode:

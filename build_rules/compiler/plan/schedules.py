@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
-from build_rules.compiler.graph import Chain, Conv, Dense, Fused, Graph, Layer, TransposeConv, Value, Window
+from build_rules.compiler.graph import Conv, Dense, Fused, Graph, Layer, TransposeConv, Window
 from build_rules.compiler.isa import Isa, isa_named
 from build_rules.compiler.kernels.conv import every_banded
 from build_rules.compiler.kernels.table import tilings_for
 from build_rules.compiler.kernels.tiling import Tiling
 from build_rules.compiler.lifetimes import calls_of
+from build_rules.compiler.macs import multiply_accumulates, with_removed_channels
 from build_rules.compiler.passes.table import run_passes
 from build_rules.project.schema import Preference
 
@@ -78,7 +79,7 @@ def key_of(layer: Layer) -> str:
         return ""
     words = [{Conv: "conv", TransposeConv: "transpose_conv", Dense: "dense"}[type(operator)]]
     (source,), (result,) = layer.inputs, layer.outputs
-    words += [str(_whole(source)), "->", str(_whole(result))]
+    words += [str(with_removed_channels(source)), "->", str(with_removed_channels(result))]
     if not isinstance(operator, Dense):
         window, plain = asdict(operator.window), asdict(Window())
         words += [f"{name} {pair[0]}x{pair[1]}" for name, pair in window.items() if pair != plain[name]]
@@ -94,30 +95,6 @@ def nearest_key(key: str, known: Collection[str]) -> str:
         return key
     alike = (other for other in known if _FUSED.sub("", other) == _FUSED.sub("", key))
     return max(alike, key=lambda other: other.partition(" then ")[0] == key.partition(" then ")[0], default="")
-
-
-def _whole(value: Value) -> Value:
-    return replace(value, shape=(*value.shape[:-1], value.shape[-1] + len(value.removed))) if value.removed else value
-
-
-def multiply_accumulates(layer: Layer, *, of_model: bool = False) -> int:
-    """`of_model` also counts those that went with dead filters."""
-    operator = layer.operator
-    if isinstance(operator, Fused):
-        return multiply_accumulates(operator.first, of_model=of_model)
-    if isinstance(operator, Chain):
-        return sum(multiply_accumulates(inner, of_model=of_model) for inner in operator.layers)
-    if not isinstance(operator, Conv | TransposeConv | Dense):
-        return 0
-    (source,), (result,), weights = layer.inputs, layer.outputs, operator.filters.weights
-    if isinstance(operator, TransposeConv):
-        count = source.elements * int(weights[..., 0].size)
-    else:
-        count = result.elements * int(weights[0].size)
-    is_grouped = isinstance(operator, Conv) and operator.groups > 1  # Then only the output's channels count.
-    for value in (result, source)[: 2 - is_grouped] if of_model else ():
-        count = count * _whole(value).elements // max(value.elements, 1)
-    return count
 
 
 def _plain(tiling: Tiling) -> Schedule:

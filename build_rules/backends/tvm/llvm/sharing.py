@@ -17,8 +17,8 @@ from build_rules.backends.tvm.parallel.machine import LEAST_SHARED_WORK
 from build_rules.compiler.graph import Add, Conv, Lookup
 from build_rules.compiler.kernels.loops import nodes_in
 from build_rules.compiler.kernels.lower import Routine, buffer_bytes
+from build_rules.compiler.macs import multiply_accumulates
 from build_rules.compiler.plan.program import Call, Program
-from build_rules.compiler.plan.schedules import multiply_accumulates
 
 _LANES = 4
 _PRODUCTS_FOR_AN_ELEMENT = 8  # Of an add or a lookup: they take about as long.

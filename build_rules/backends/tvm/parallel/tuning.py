@@ -16,7 +16,8 @@ from build_rules.backends.tvm.parallel.layout import channels_last, convolution_
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.tiles import Convolution, candidates
 from build_rules.compiler.graph import Conv, Dense, Graph, Layer
-from build_rules.compiler.plan.schedules import Tunable, multiply_accumulates
+from build_rules.compiler.macs import multiply_accumulates
+from build_rules.compiler.plan.schedules import Tunable
 
 
 def tunables(graph: Graph, machine: Machine) -> list[Tunable]:

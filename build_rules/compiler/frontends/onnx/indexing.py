@@ -19,9 +19,9 @@ from build_rules.compiler.frontends.onnx.model import Node, Tensor
 from build_rules.compiler.frontends.onnx.results import constant
 from build_rules.compiler.frontends.refusals import Malformed
 from build_rules.compiler.graph import Array, Shape
-from build_rules.compiler.kernels.banded.nest import Nest, buffer
 from build_rules.compiler.kernels.kernel import Expr
 from build_rules.compiler.kernels.loops import compute, counters
+from build_rules.compiler.kernels.nest import Nest, buffer
 from build_rules.compiler.kernels.strides import offset, runs_of
 
 _REDUCTIONS: dict[str, Callable[[Expr, Expr], Expr]] = {

@@ -5,8 +5,8 @@ import math
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import MOST_ELEMENTS, Node
 from build_rules.compiler.frontends.tflite.folding import real_values
-from build_rules.compiler.frontends.tflite.operands import QUANTISED, Resized, checked, custom_options, operand
-from build_rules.compiler.graph import Convert, Detect, Layer, Value
+from build_rules.compiler.frontends.tflite.operands import Resized, checked, custom_options, operand
+from build_rules.compiler.graph import QUANTISED, Convert, Detect, Layer, Value
 from build_rules.compiler.integers import single
 
 _DEFAULTS = {"detections_per_class": 100, "use_regular_nms": False}

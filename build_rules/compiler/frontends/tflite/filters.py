@@ -11,7 +11,6 @@ import tflite
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
 from build_rules.compiler.frontends.tflite.operands import (
-    QUANTISED,
     activation,
     check_factor,
     check_storage,
@@ -25,7 +24,7 @@ from build_rules.compiler.frontends.tflite.operands import (
     shaped,
     window,
 )
-from build_rules.compiler.graph import Array, Conv, Dense, Filters, Layer, TransposeConv
+from build_rules.compiler.graph import QUANTISED, Array, Conv, Dense, Filters, Layer, TransposeConv
 from build_rules.compiler.integers import Multiplier
 
 _SOURCES = (*QUANTISED, "float32")

@@ -11,8 +11,9 @@ import numpy as np
 
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import MOST_ELEMENTS, Node, Tensor
-from build_rules.compiler.frontends.tflite.layout import asked_shape, slice_ranges, split_sizes, strided_ranges
+from build_rules.compiler.frontends.tflite.layout import asked_shape, split_sizes
 from build_rules.compiler.frontends.tflite.operands import required
+from build_rules.compiler.frontends.tflite.slices import slice_ranges, strided_ranges
 from build_rules.compiler.graph import Array, Shape
 
 _INDICES = ("bool", "int32", "int64")

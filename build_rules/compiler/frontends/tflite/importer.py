@@ -10,7 +10,7 @@ from tvm import relax
 
 from build_rules.compiler.frontends.refusals import Unsupported
 from build_rules.compiler.frontends.relax_graph import corrected_resize
-from build_rules.compiler.frontends.tflite import layout
+from build_rules.compiler.frontends.tflite import layout, resize, slices
 from build_rules.compiler.frontends.tflite.file import Node
 from build_rules.compiler.frontends.tflite.indexing import IndexingImporter
 from build_rules.compiler.frontends.tflite.operands import axis_of, optional, setting, window
@@ -112,7 +112,7 @@ class Importer(IndexingImporter):
     def convert_strided_slice(self, op: Any) -> Any:
         """TVM miscounts the elements of a slice whose bounds lie outside the axis."""
         node, source, shape = self._read(op)
-        ranges, sizes = layout.strided_ranges(node, shape)
+        ranges, sizes = slices.strided_ranges(node, shape)
         # A slice that runs backwards to the first element must stop before it, but -1 would mean the last.
         stops = [each.stop if each.stop >= 0 else -length - 1 for each, length in zip(ranges, shape, strict=True)]
         starts, steps = [each.start for each in ranges], [each.step for each in ranges]
@@ -203,7 +203,7 @@ class Importer(IndexingImporter):
         node, result, shape = self._read(op)
         corners, centres = (bool(node.options.get(name)) for name in ("AlignCorners", "HalfPixelCenters"))
         for axis, after in enumerate(setting(node, 1, "a size", count=2), start=1):
-            nearest = layout.nearest_pixels(shape[axis], after, corners, centres)
+            nearest = resize.nearest_pixels(shape[axis], after, corners, centres)
             result = relax.op.take(result, relax.const(np.array(nearest, np.int32)), axis)
         return result
 

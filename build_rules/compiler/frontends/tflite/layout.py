@@ -1,4 +1,4 @@
-"""TFLite operators that rearrange or resize a tensor.
+"""TFLite operators that reshape, pad, join or split a tensor.
 
 Cited paths are under tensorflow/lite/ in tflite-micro.
 """
@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-import numpy as np
-
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
 from build_rules.compiler.frontends.tflite.operands import (
-    QUANTISED,
+    MOVABLE,
     axis_of,
+    check_copy,
     check_same_scale,
     checked,
     layer,
@@ -29,18 +28,10 @@ from build_rules.compiler.graph import (
     Layer,
     Pad,
     Reshape,
-    ResizeBilinear,
-    ResizeNearest,
     Shape,
     Slice,
     Transpose,
 )
-
-MOVABLE = (*QUANTISED, "int32", "int64", "float32")  # Wide types occur at the ends of a quantised model.
-
-
-def _copy_of(source: Tensor, node: Node, shape: Shape) -> None:
-    check_same_scale(source, result(node, [source.dtype], shape))
 
 
 def reshape(node: Node) -> list[Layer]:
@@ -69,7 +60,7 @@ def tile(node: Node) -> list[Layer]:
     """Repeat each axis by slicing a new axis before it with a stride of 0. Keras 3 upsamples with TILE."""
     source = operand(node, 0, MOVABLE)
     pairs = list(zip(setting(node, 1, "multiples", count=len(source.shape)), source.shape, strict=True))
-    _copy_of(source, node, tuple(map(math.prod, pairs)))
+    check_copy(source, node, tuple(map(math.prod, pairs)))
     spread = replace(source.value, shape=tuple(size for _, extent in pairs for size in (1, extent)), data=None)
     repeat = Slice((0, 0) * len(pairs), (0, 1) * len(pairs), tuple(size for pair in pairs for size in pair))
     return [
@@ -84,7 +75,7 @@ def transpose(node: Node) -> list[Layer]:
     order = tuple(axis_of(number, rank) for number in setting(node, 1, "an order", count=rank))
     if len(set(order)) != rank:
         raise Malformed(f"has the order {list(order)}")
-    _copy_of(source, node, tuple(source.shape[axis] for axis in order))
+    check_copy(source, node, tuple(source.shape[axis] for axis in order))
     return layer(node, Transpose(order), source)
 
 
@@ -94,7 +85,7 @@ def pad(node: Node) -> list[Layer]:
     amounts = setting(node, 1, "padding", count=2 * len(source.shape))
     if min(amounts, default=0) < 0:
         raise Malformed(f"has the padding {amounts}")
-    _copy_of(source, node, tuple(map(sum, zip(amounts[::2], source.shape, amounts[1::2], strict=True))))
+    check_copy(source, node, tuple(map(sum, zip(amounts[::2], source.shape, amounts[1::2], strict=True))))
     value = source.value.zero_point
     if optional(node, 2):
         filler = operand(node, 2, [source.dtype])
@@ -123,7 +114,7 @@ def pack(node: Node) -> list[Layer]:
     axis = axis_of(node.options.get("Axis", 0), len(first.shape) + 1)
     parts = [operand(node, at, [first.dtype]) for at in range(len(node.inputs))]
     for part in parts:
-        _copy_of(part, node, (*part.shape[:axis], len(parts), *part.shape[axis:]))
+        check_copy(part, node, (*part.shape[:axis], len(parts), *part.shape[axis:]))
     return layer(node, Concatenate(axis), *parts)
 
 
@@ -166,107 +157,3 @@ def _parts(node: Node, source: Tensor, axis: int, sizes: Sequence[int], *, keeps
 
 def _with(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
-
-
-def slice_(node: Node) -> list[Layer]:
-    source = operand(node, 0, MOVABLE)
-    return _sliced(node, source, *slice_ranges(node, source.shape))
-
-
-def strided_slice(node: Node) -> list[Layer]:
-    source = operand(node, 0, MOVABLE)
-    return _sliced(node, source, *strided_ranges(node, source.shape))
-
-
-def _sliced(node: Node, source: Tensor, ranges: Sequence[range], shape: Shape) -> list[Layer]:
-    _copy_of(source, node, shape)
-    part = Slice(tuple(r.start for r in ranges), tuple(r.step for r in ranges), tuple(map(len, ranges)))
-    return layer(node, part, source)
-
-
-def slice_ranges(node: Node, shape: Shape) -> tuple[list[range], Shape]:
-    """What a SLICE takes along each axis, and the shape that it gives."""
-    starts, sizes = setting(node, 1, "a start", len(shape)), setting(node, 2, "a size", len(shape))
-    ranges = [range(at, n if size == -1 else at + size) for at, size, n in zip(starts, sizes, shape, strict=True)]
-    if not all(0 <= taken.start <= taken.stop <= n for taken, n in zip(ranges, shape, strict=True)):
-        raise Malformed(f"cannot take {sizes} from {starts} of {list(shape)}")
-    return ranges, tuple(map(len, ranges))
-
-
-def strided_ranges(node: Node, shape: Shape) -> tuple[list[range], Shape]:
-    """What a STRIDED_SLICE takes along each axis, and the shape that it gives.
-
-    Source: kernels/internal/strided_slice_logic.h, whose rules for the bounds are those of a Python slice.
-    """
-    starts = setting(node, 1, "a start")
-    stops, steps = setting(node, 2, "an end", len(starts)), setting(node, 3, "strides", len(starts))
-    if node.options.get("Offset"):
-        raise Unsupported("with an end that counts from the start")
-
-    def marked(mask: str) -> list[int]:
-        return [at for at in range(len(starts)) if node.options.get(f"{mask}Mask", 0) >> at & 1]
-
-    skipped = len(shape) - len(starts) + len({*marked("NewAxis"), *marked("Ellipsis")})
-    if 0 in steps or skipped < 0 or len(marked("Ellipsis")) > 1:
-        raise Malformed(f"has strides {steps} and masks that do not suit {list(shape)}")
-    axes, ranges, sizes = [range(size) for size in shape], list[range](), list[int]()
-
-    def take_whole(count: int) -> None:
-        for axis in axes[len(ranges) :][:count]:
-            ranges.append(axis)
-            sizes.append(len(axis))
-
-    for at, step in enumerate(steps):
-        start, stop = None if at in marked("Begin") else starts[at], None if at in marked("End") else stops[at]
-        if at in marked("Ellipsis"):
-            take_whole(skipped)
-        elif at in marked("NewAxis"):
-            sizes.append(1)
-        elif at in marked("ShrinkAxis"):
-            if step < 0:
-                raise Unsupported("with a negative stride along an axis that it drops")
-            axis = axes[len(ranges)]
-            if not -len(axis) <= (start or 0) < len(axis):
-                raise Malformed(f"takes element {start} of {len(axis)}")
-            ranges.append(axis[start:][:1])
-        else:
-            ranges.append(axes[len(ranges)][start:stop:step])
-            sizes.append(len(ranges[-1]))
-    take_whole(len(shape))
-    return ranges, tuple(sizes)
-
-
-def resize_nearest(node: Node) -> list[Layer]:
-    source, sizes = _resized(node)
-    corners, centres = bool(node.options.get("AlignCorners")), bool(node.options.get("HalfPixelCenters"))
-    return layer(node, ResizeNearest(*(nearest_pixels(*size, corners, centres) for size in sizes)), source)
-
-
-def nearest_pixels(before: int, after: int, align_corners: bool, half_pixel_centers: bool) -> tuple[int, ...]:
-    """Source: GetNearestNeighbor in kernels/internal/reference/resize_nearest_neighbor.h, in single precision."""
-    ends = int(align_corners and after > 1)
-    step = np.float32(before - ends) / np.float32(after - ends)
-    positions = (np.arange(after, dtype=np.float32) + np.float32(half_pixel_centers / 2)) * step
-    return tuple(min(math.floor(position + align_corners / 2), before - 1) for position in positions.tolist())
-
-
-def resize_bilinear(node: Node) -> list[Layer]:
-    """Source: ResizeBilinearInteger in kernels/internal/reference/resize_bilinear.h."""
-    source, sizes = _resized(node)
-    corners, centres = node.options.get("AlignCorners"), node.options.get("HalfPixelCenters")
-    if corners and centres:
-        raise Unsupported("with both align_corners and half_pixel_centers")
-
-    def positions(before: int, after: int) -> tuple[int, ...]:
-        ends = int(bool(corners) and after > 1)
-        step = (1024 * (before - ends) + (after - ends) // 2) // (after - ends)
-        return tuple(at * step + (step // 2 - 512 if centres else 0) for at in range(after))
-
-    return layer(node, ResizeBilinear(*(positions(*size) for size in sizes)), source)
-
-
-def _resized(node: Node) -> tuple[Tensor, list[tuple[int, int]]]:
-    """Return the image, then its height and its width, each as a pair of old and new."""
-    source, size = operand(node, 0, rank=4), setting(node, 1, "a size", count=2)
-    _copy_of(source, node, (source.shape[0], *size, source.shape[3]))
-    return source, list(zip(source.shape[1:3], size, strict=True))

@@ -5,8 +5,7 @@ from dataclasses import replace
 from build_rules.compiler.frontends import control
 from build_rules.compiler.frontends.refusals import Malformed
 from build_rules.compiler.frontends.tflite.file import Model, Node, Tensor
-from build_rules.compiler.frontends.tflite.layout import MOVABLE
-from build_rules.compiler.frontends.tflite.operands import check_same_scale, operand, result
+from build_rules.compiler.frontends.tflite.operands import MOVABLE, check_same_scale, operand, result
 from build_rules.compiler.graph import Layer
 
 

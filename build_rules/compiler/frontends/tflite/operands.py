@@ -10,11 +10,19 @@ from flatbuffers import flexbuffers
 
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import MOST_ELEMENTS, Node, Tensor, enum_names
-from build_rules.compiler.graph import UNCLAMPED, Clamp, Layer, Operator, Shape, Window
+from build_rules.compiler.graph import (
+    QUANTISED,
+    UNCLAMPED,
+    Clamp,
+    Layer,
+    Operator,
+    Shape,
+    Window,
+)
 from build_rules.compiler.integers import clamp, limits, round_away
 
 BYTES = ("int8", "uint8")
-QUANTISED = (*BYTES, "int16")
+MOVABLE = (*QUANTISED, "int32", "int64", "float32")  # Wide types occur at the ends of a quantised model.
 
 _ACTIVATION_NAMES = enum_names(tflite.ActivationFunctionType)
 _ACTIVATIONS: dict[str, Clamp] = {"NONE": UNCLAMPED, "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
@@ -189,3 +197,8 @@ def window(node: Node, image: Shape, size: tuple[int, int]) -> tuple[Window, tup
 
     (height, above), (width, left) = along(0), along(1)
     return Window(size, stride, dilation, (above, left)), (height, width)
+
+
+def check_copy(source: Tensor, node: Node, shape: Shape) -> None:
+    """Check that the node's output has this shape, and the type and scale of `source`."""
+    check_same_scale(source, result(node, [source.dtype], shape))

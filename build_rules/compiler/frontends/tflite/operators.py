@@ -15,14 +15,17 @@ from build_rules.compiler.frontends.tflite import (
     lists,
     lstm,
     matmul,
+    reductions,
+    resize,
     scatter,
     selection,
+    slices,
     streaming,
 )
 from build_rules.compiler.frontends.tflite.file import Node
-from build_rules.compiler.frontends.tflite.operands import BYTES, QUANTISED
+from build_rules.compiler.frontends.tflite.operands import BYTES
 from build_rules.compiler.frontends.tflite.variables import Variables
-from build_rules.compiler.graph import Add, Layer, Subtract
+from build_rules.compiler.graph import QUANTISED, Add, Layer, Subtract
 
 # None means that the node only moves or selects stored integers. It then joins the float nodes around it: see plain.py.
 Translate = Callable[[Variables, Node], list[Layer] | None]
@@ -76,10 +79,10 @@ OPERATORS: dict[str, Support] = {
     "ABS": _plain(activations.absolute, dtypes=_SIGNED),
     "ADD": _plain(partial(arithmetic.add_or_subtract, Add), _BROADCASTS),
     "ADD_N": _plain(arithmetic.add_many, f"Up to 31 inputs of one scale. {_UNSHIFTED}", _INT8),
-    "ARG_MAX": _plain(partial(arithmetic.arg_extreme, "max"), "To int32 or int64. The first of equals wins", BYTES),
-    "ARG_MIN": _plain(partial(arithmetic.arg_extreme, "min"), "To int32 or int64. The first of equals wins", BYTES),
+    "ARG_MAX": _plain(partial(reductions.arg_extreme, "max"), "To int32 or int64. The first of equals wins", BYTES),
+    "ARG_MIN": _plain(partial(reductions.arg_extreme, "min"), "To int32 or int64. The first of equals wins", BYTES),
     "ASSIGN_VARIABLE": Support(Variables.assign, "A variable keeps its type and size", always=True),
-    "AVERAGE_POOL_2D": _plain(partial(arithmetic.pool, "average"), _POOLS),
+    "AVERAGE_POOL_2D": _plain(partial(reductions.pool, "average"), _POOLS),
     "BATCH_MATMUL": _plain(
         matmul.batch_matmul,
         "Broadcasting and adjoints. One constant int8 matrix on the right is a dense layer",
@@ -91,7 +94,7 @@ OPERATORS: dict[str, Support] = {
     "CAST": _moves(),
     "CONCATENATION": _plain(layout.concatenation, "No fused activation. Only uint8 inputs may differ in scale"),
     "CONV_2D": _plain(filters.conv, "Any stride, padding, dilation and groups"),
-    "CUMSUM": _plain(arithmetic.running_sum, f"`exclusive` and `reverse`. {_UNSHIFTED}", _INT8),
+    "CUMSUM": _plain(reductions.running_sum, f"`exclusive` and `reverse`. {_UNSHIFTED}", _INT8),
     "DEPTHWISE_CONV_2D": _plain(filters.depthwise, "Any stride, padding, dilation and depth multiplier"),
     "DEPTH_TO_SPACE": _moves(0, dtypes=BYTES),
     "DEQUANTIZE": _plain(arithmetic.dequantize, "To float32"),
@@ -110,16 +113,16 @@ OPERATORS: dict[str, Support] = {
     "GREATER": _plain(partial(arithmetic.compare, "gt"), _COMPARES, BYTES),
     "GREATER_EQUAL": _plain(partial(arithmetic.compare, "ge"), _COMPARES, BYTES),
     "HARD_SWISH": _plain(activations.hard_swish, dtypes=BYTES),
-    "L2_NORMALIZATION": _plain(arithmetic.normalise, "Rows of up to 8,192. The output's scale is 1/128", _INT8),
+    "L2_NORMALIZATION": _plain(reductions.normalise, "Rows of up to 8,192. The output's scale is 1/128", _INT8),
     "LEAKY_RELU": _plain(activations.leaky_relu, "Any slope"),
     "LESS": _plain(partial(arithmetic.compare, "lt"), _COMPARES, BYTES),
     "LESS_EQUAL": _plain(partial(arithmetic.compare, "le"), _COMPARES, BYTES),
     "LOG": _plain(activations.logarithm, dtypes=_SIGNED),
     "LOGISTIC": _plain(activations.logistic, "The output's scale is 1/256, or 2^-15 for int16"),
-    "LOG_SOFTMAX": _plain(arithmetic.log_softmax, "Up to 4,095 classes. The output's scale is 1/16", _INT8),
+    "LOG_SOFTMAX": _plain(reductions.log_softmax, "Up to 4,095 classes. The output's scale is 1/16", _INT8),
     "MAXIMUM": _plain(partial(arithmetic.extreme, "max"), f"{_BROADCASTS}. {_KEEPS}"),
-    "MAX_POOL_2D": _plain(partial(arithmetic.pool, "max"), _POOLS),
-    "MEAN": _plain(partial(arithmetic.reduce, "mean"), _AXES),
+    "MAX_POOL_2D": _plain(partial(reductions.pool, "max"), _POOLS),
+    "MEAN": _plain(partial(reductions.reduce, "mean"), _AXES),
     "MINIMUM": _plain(partial(arithmetic.extreme, "min"), f"{_BROADCASTS}. {_KEEPS}"),
     "MIRROR_PAD": _moves(0),
     "MUL": _plain(arithmetic.multiply, _BROADCASTS),
@@ -133,24 +136,24 @@ OPERATORS: dict[str, Support] = {
     "READ_VARIABLE": Support(
         Variables.read, "Makes a copy only if the variable changes while the value is needed", always=True
     ),
-    "REDUCE_MAX": _plain(partial(arithmetic.reduce, "max"), f"{_AXES}. {_KEEPS}"),
-    "REDUCE_MIN": _plain(partial(arithmetic.reduce, "min"), f"{_AXES}. {_KEEPS}"),
-    "REDUCE_PROD": _plain(arithmetic.product, _AXES, _SIGNED),
+    "REDUCE_MAX": _plain(partial(reductions.reduce, "max"), f"{_AXES}. {_KEEPS}"),
+    "REDUCE_MIN": _plain(partial(reductions.reduce, "min"), f"{_AXES}. {_KEEPS}"),
+    "REDUCE_PROD": _plain(reductions.product, _AXES, _SIGNED),
     "RELU": _plain(partial(activations.relu, (0, math.inf))),
     "RELU6": _plain(partial(activations.relu, (0, 6))),
     "RELU_0_TO_1": _plain(partial(activations.relu, (0, 1)), dtypes=BYTES),
     "RELU_N1_TO_1": _plain(partial(activations.relu, (-1, 1)), dtypes=BYTES),
     "RESHAPE": _plain(layout.reshape, _FREE),
-    "RESIZE_BILINEAR": _plain(layout.resize_bilinear, f"`align_corners` or `half_pixel_centers`. {_KEEPS}", _SIGNED),
-    "RESIZE_NEAREST_NEIGHBOR": _plain(layout.resize_nearest, f"`align_corners` and `half_pixel_centers`. {_KEEPS}"),
+    "RESIZE_BILINEAR": _plain(resize.resize_bilinear, f"`align_corners` or `half_pixel_centers`. {_KEEPS}", _SIGNED),
+    "RESIZE_NEAREST_NEIGHBOR": _plain(resize.resize_nearest, f"`align_corners` and `half_pixel_centers`. {_KEEPS}"),
     "REVERSE_V2": _moves(),  # The converter may give its output another scale than its input.
     "RSQRT": _plain(activations.inverse_root, "A quantised input at or below zero gives the highest output", _SIGNED),
     "SCATTER_ND": _plain(scatter.scatter_nd, _STORED, BYTES, always=True),
     "SELECT": _moves(1, 2),
     "SELECT_V2": _moves(1, 2),
-    "SLICE": _plain(layout.slice_, _KEEPS),
+    "SLICE": _plain(slices.slice_, _KEEPS),
     "SOFTMAX": _plain(
-        arithmetic.softmax, "Up to 4,095 classes. The output's scale is 1/256, or 2^-15 for int16. Also int8 to int16"
+        reductions.softmax, "Up to 4,095 classes. The output's scale is 1/256, or 2^-15 for int16. Also int8 to int16"
     ),
     "SPACE_TO_BATCH_ND": _plain(selection.space_to_batch, _BLOCKS),
     "SPACE_TO_DEPTH": _moves(0, dtypes=BYTES),
@@ -159,13 +162,13 @@ OPERATORS: dict[str, Support] = {
     "SQRT": _plain(activations.square_root, dtypes=_INT8),
     "SQUARED_DIFFERENCE": _plain(arithmetic.squared_difference, _BROADCASTS, _SIGNED),
     "SQUEEZE": _plain(layout.reshape, _FREE),
-    "STRIDED_SLICE": _plain(layout.strided_slice, f"Negative strides and all five masks, but not `offset`. {_KEEPS}"),
+    "STRIDED_SLICE": _plain(slices.strided_slice, f"Negative strides and all five masks, but not `offset`. {_KEEPS}"),
     "SUB": _plain(partial(arithmetic.add_or_subtract, Subtract), _BROADCASTS),
-    "SUM": _plain(partial(arithmetic.reduce, "sum"), _AXES),
+    "SUM": _plain(partial(reductions.reduce, "sum"), _AXES),
     "SVDF": Support(streaming.svdf, "Any rank. int8 has an int8 or int16 memory", _INT8, (streaming.SVDF_STATE,), True),
     "TANH": _plain(activations.tanh, "The output's scale is 1/128, or 2^-15 for int16"),
     "TILE": _plain(layout.tile, _KEEPS),
-    "TOPK_V2": _plain(arithmetic.top_k, f"A constant count, and int32 positions. {_KEEPS}", always=True),
+    "TOPK_V2": _plain(reductions.top_k, f"A constant count, and int32 positions. {_KEEPS}", always=True),
     "TRANSPOSE": _plain(layout.transpose, _KEEPS),
     "TRANSPOSE_CONV": _plain(filters.transpose_conv, "Any stride and padding"),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Support(

@@ -8,8 +8,7 @@ import numpy as np
 
 from build_rules.compiler.frontends.refusals import Malformed, check_indices
 from build_rules.compiler.frontends.tflite.file import Node
-from build_rules.compiler.frontends.tflite.layout import MOVABLE
-from build_rules.compiler.frontends.tflite.operands import operand, result, setting
+from build_rules.compiler.frontends.tflite.operands import MOVABLE, operand, result, setting
 from build_rules.compiler.graph import Layer, Reshape, Value
 
 

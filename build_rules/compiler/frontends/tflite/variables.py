@@ -6,8 +6,7 @@ import numpy as np
 
 from build_rules.compiler.frontends.refusals import Malformed, Unsupported, printable
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
-from build_rules.compiler.frontends.tflite.layout import MOVABLE
-from build_rules.compiler.frontends.tflite.operands import operand, required, result
+from build_rules.compiler.frontends.tflite.operands import MOVABLE, operand, required, result
 from build_rules.compiler.graph import Copy, Layer, Shape, State, Value
 
 _Name = tuple[bytes, bytes]  # A container, and a name in it.

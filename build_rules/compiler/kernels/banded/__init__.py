@@ -6,7 +6,7 @@ then "finished": rescaled, clamped and stored as outputs. A tap is one weight of
 
     choice.py        the candidate schedules, and their estimated cost
     bands.py         how an image divides into bands, and when the output may overwrite the input
-    kernel.py        the kernel's loops, built with nest.py from staging.py, finish.py and followers.py
+    kernel.py        the kernel's loops, with staging.py before the micro-kernel and finish.py after it
     micro_kernel.py  the class that each micro-kernel extends; floats.py is the portable float one
     vector.py        its subclass for vector units, which finishes its own sums
 """

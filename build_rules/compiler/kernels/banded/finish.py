@@ -10,11 +10,12 @@ import numpy as np
 
 from build_rules.compiler.graph import Array, Filters, Value
 from build_rules.compiler.integers import Multiplier, clamp, limits
-from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, centred_weights, padded
-from build_rules.compiler.kernels.banded.nest import Buffer, Nest, address
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
 from build_rules.compiler.kernels.fixed_point import saturate, scale, scale_once
 from build_rules.compiler.kernels.kernel import CFunction, Expr
-from build_rules.compiler.kernels.sums import clamp_float, weight_scales
+from build_rules.compiler.kernels.nest import Buffer, Nest, address
+from build_rules.compiler.kernels.sums import clamp_float
+from build_rules.compiler.kernels.weights import centred_weights, padded, weight_scales
 from build_rules.compiler.kernels.wide import WideRescaling, is_wide
 
 # The "short form" of rescaling is c/templates/micro/finish.c.j2. Within these limits it cannot overflow.

@@ -8,13 +8,13 @@ from tvm import tirx
 from build_rules.compiler.graph import Add, Array, Filters, Layer
 from build_rules.compiler.kernels.banded.bands import Span, banded_axis, overwriting_order
 from build_rules.compiler.kernels.banded.finish import Strided, finish_for
-from build_rules.compiler.kernels.banded.followers import Followers
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
-from build_rules.compiler.kernels.banded.nest import Buffer, Nest, address, buffer, table
 from build_rules.compiler.kernels.banded.staging import Staging
 from build_rules.compiler.kernels.banded.vector import VectorKernel, VectorStaging
+from build_rules.compiler.kernels.followers import Followers
 from build_rules.compiler.kernels.kernel import Expr, Kernel
 from build_rules.compiler.kernels.lower import buffer_bytes
+from build_rules.compiler.kernels.nest import Buffer, Nest, address, buffer, table
 from build_rules.compiler.kernels.strides import runs_of
 from build_rules.compiler.kernels.tiling import tiles
 

@@ -14,27 +14,16 @@ from build_rules.compiler.kernels.banded.bands import Axis, band_shape
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, round_up, tiles
+from build_rules.compiler.kernels.weights import padded
 from build_rules.compiler.kernels.wide import sum_type
 
 # Widening four bytes to int16 with masks gives two words: bytes (0, 2), and bytes (1, 3).
 WIDENED_ORDER = [0, 2, 1, 3]
 
 
-def padded(array: Array, axis: int, multiple: int) -> Array:
-    """Append zeros along an axis, until its length is a multiple of `multiple`."""
-    widths = [(0, 0)] * array.ndim
-    widths[axis] = (0, -array.shape[axis] % multiple)
-    return np.pad(array, widths)
-
-
 def in_widened_order(array: Array) -> Array:
     """Put each four elements of the last axis in WIDENED_ORDER. Doing this twice restores the array."""
     return array.reshape(-1, 4)[:, WIDENED_ORDER].reshape(array.shape)
-
-
-def centred_weights(filters: Filters) -> Array:
-    """Integer weights minus their zero points."""
-    return filters.weights.astype(np.int16) - np.array(filters.zero_points, np.int16).reshape(-1, 1, 1, 1)
 
 
 def unrolls(geometry: Geometry, most: int, *, compact: bool, taps_at_once: int = 1) -> list[int]:

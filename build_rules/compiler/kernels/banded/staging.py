@@ -9,8 +9,8 @@ from tvm import tirx
 from build_rules.compiler.graph import Value
 from build_rules.compiler.kernels.banded.bands import Span
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
-from build_rules.compiler.kernels.banded.nest import Nest, buffer
 from build_rules.compiler.kernels.kernel import Expr
+from build_rules.compiler.kernels.nest import Nest, buffer
 from build_rules.compiler.kernels.strides import runs_of
 
 

@@ -7,9 +7,9 @@ from tvm import sym, tirx
 
 from build_rules.compiler.graph import Layer, Value
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
-from build_rules.compiler.kernels.banded.nest import Nest, address
 from build_rules.compiler.kernels.banded.staging import Staging
 from build_rules.compiler.kernels.kernel import CFunction, Expr
+from build_rules.compiler.kernels.nest import Nest, address
 from build_rules.compiler.lifetimes import ALIGNMENT
 
 _TO_STORE_A_BUFFERED_OUTPUT = 5  # Instructions.

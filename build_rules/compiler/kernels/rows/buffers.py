@@ -6,8 +6,8 @@ from tvm import tirx
 
 from build_rules.compiler.graph import Layer, Pool, PoolRows, Reduce, Slide
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.nest import Nest, buffer
 from build_rules.compiler.kernels.kernel import Kernel
+from build_rules.compiler.kernels.nest import Nest, buffer
 from build_rules.compiler.kernels.pool import pooled, summed_from
 from build_rules.compiler.kernels.reductions import reduced_result
 

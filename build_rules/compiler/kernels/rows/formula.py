@@ -12,9 +12,9 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, sym, tirx
 
-from build_rules.compiler.kernels.banded.nest import Buffer, buffer
 from build_rules.compiler.kernels.kernel import Expr
 from build_rules.compiler.kernels.loops import mentions, nodes_in
+from build_rules.compiler.kernels.nest import Buffer, buffer
 
 _MOST_SUBSTITUTIONS = 200  # Stages that are each read twice would make the formula grow exponentially.
 

@@ -8,9 +8,9 @@ import tvm
 from tvm import sym, tirx
 
 from build_rules.compiler.graph import Imported, Layer, Value
-from build_rules.compiler.kernels.banded.nest import Buffer, Nest, buffer
 from build_rules.compiler.kernels.kernel import Expr
 from build_rules.compiler.kernels.loops import mentions, nodes_in
+from build_rules.compiler.kernels.nest import Buffer, Nest, buffer
 from build_rules.compiler.kernels.rows.formula import Formula, Reduction, formula_of, substituted, with_loads
 from build_rules.compiler.kernels.rows.reach import ByRows, Reach, row_axis, with_rows
 from build_rules.compiler.kernels.strides import offset, runs_of

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from build_rules.compiler.costs import Costs
 from build_rules.compiler.graph import Array, Filters
-from build_rules.compiler.kernels.banded.micro_kernel import Operands, centred_weights
+from build_rules.compiler.kernels.banded.micro_kernel import Operands
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, tiles
+from build_rules.compiler.kernels.weights import centred_weights
 from build_rules.compiler.micro_kernels.cortex_m.dsp import Dsp
 from build_rules.compiler.micro_kernels.cortex_m.listing import Listing, braced
 

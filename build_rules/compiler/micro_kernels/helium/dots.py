@@ -6,10 +6,11 @@ from functools import cached_property
 
 from build_rules.compiler.costs import Costs
 from build_rules.compiler.graph import Array, Filters
-from build_rules.compiler.kernels.banded.micro_kernel import Operands, padded
+from build_rules.compiler.kernels.banded.micro_kernel import Operands
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, round_up, tiles
+from build_rules.compiler.kernels.weights import padded
 from build_rules.compiler.micro_kernels.helium.base import Helium
 from build_rules.compiler.micro_kernels.helium.listing import LANES, VECTOR_BYTES, VectorListing, clamp
 

@@ -6,9 +6,9 @@ from tvm import tirx
 from build_rules.compiler.graph import Add, Array, Layer, Lookup
 from build_rules.compiler.integers import Multiplier
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.nest import Buffer, Nest, address, buffer, table
 from build_rules.compiler.kernels.elementwise import ADD_FRACTION_BITS, by_byte
 from build_rules.compiler.kernels.kernel import CFunction, Kernel
+from build_rules.compiler.kernels.nest import Buffer, Nest, address, buffer, table
 from build_rules.compiler.micro_kernels.neon.finish import as_int8, finishing_function, form_of, scales_of
 from build_rules.compiler.micro_kernels.neon.patches import LANES
 

@@ -5,8 +5,8 @@ from tvm import tirx
 from build_rules.compiler.graph import Layer, Pool
 from build_rules.compiler.integers import limits
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.nest import Nest, buffer
 from build_rules.compiler.kernels.kernel import Kernel
+from build_rules.compiler.kernels.nest import Nest, buffer
 from build_rules.compiler.kernels.pool import covered, geometry_of, pooled, summed_from
 from build_rules.compiler.kernels.tiling import tiles
 from build_rules.compiler.micro_kernels.neon.patches import LANES

@@ -14,10 +14,11 @@ import numpy as np
 
 from build_rules.compiler.costs import Costs
 from build_rules.compiler.graph import Array, Filters
-from build_rules.compiler.kernels.banded.micro_kernel import Operands, padded
+from build_rules.compiler.kernels.banded.micro_kernel import Operands
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, tiles
+from build_rules.compiler.kernels.weights import padded
 from build_rules.compiler.micro_kernels.pie.filters import PieFilters
 from build_rules.compiler.micro_kernels.pie.listing import Constants, Listing
 from build_rules.compiler.micro_kernels.pie.scaling import FOR_CONSTANTS, HIGH, LANES, LOW

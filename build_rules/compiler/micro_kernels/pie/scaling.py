@@ -15,7 +15,8 @@ import numpy as np
 
 from build_rules.compiler.graph import Array, Filters
 from build_rules.compiler.integers import Multiplier, clamp, limits
-from build_rules.compiler.kernels.banded.micro_kernel import Operands, centred_weights
+from build_rules.compiler.kernels.banded.micro_kernel import Operands
+from build_rules.compiler.kernels.weights import centred_weights
 from build_rules.compiler.micro_kernels.pie.listing import Constants, Listing
 
 LANES = 8

@@ -6,10 +6,11 @@ import numpy as np
 
 from build_rules.compiler.costs import Costs
 from build_rules.compiler.graph import Array, Filters
-from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, Operands, centred_weights, unrolls
+from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, Operands, unrolls
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, round_up
+from build_rules.compiler.kernels.weights import centred_weights
 
 _MOST_RESIDENT_WEIGHTS = 12
 

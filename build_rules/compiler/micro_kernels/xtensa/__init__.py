@@ -2,8 +2,10 @@
 
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel, Operands
 from build_rules.compiler.kernels.geometry import Geometry
+from build_rules.compiler.micro_kernels.xtensa.dot import Dot
 from build_rules.compiler.micro_kernels.xtensa.fpu import FpuFloats
-from build_rules.compiler.micro_kernels.xtensa.mac16 import Dot, Stream, Window
+from build_rules.compiler.micro_kernels.xtensa.stream import Stream
+from build_rules.compiler.micro_kernels.xtensa.window import Window
 
 
 def choose(geometry: Geometry, operands: Operands) -> type[MicroKernel]:

@@ -6,11 +6,11 @@ from build_rules.compiler import graph
 from build_rules.compiler.graph import Array, Layer, Value
 from build_rules.compiler.integers import limits
 from build_rules.compiler.kernels import functions
-from build_rules.compiler.kernels.banded.nest import Buffer, Nest, buffer, table
 from build_rules.compiler.kernels.elementwise import product_of, sum_of
 from build_rules.compiler.kernels.fixed_point import requantize
 from build_rules.compiler.kernels.functions import Formula
 from build_rules.compiler.kernels.kernel import Expr
+from build_rules.compiler.kernels.nest import Buffer, Nest, buffer, table
 
 
 def _lookup(operator: graph.Lookup, layer: Layer) -> Formula:

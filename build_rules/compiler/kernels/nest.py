@@ -1,4 +1,4 @@
-"""Build a PrimFunc's loop nest statement by statement. TVM's schedules cannot see into a micro-kernel."""
+"""Build a PrimFunc's loops statement by statement, for kernels that TVM's schedules cannot express."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
