@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from build_rules.compiler.graph import Value
+from build_rules.compiler.graph import Clamp, Value
 
 ONE = 2**31 - 1  # The largest number in Q0.31.
 
@@ -41,10 +41,23 @@ class Multiplier(NamedTuple):
         """Rounded once, with halves away from zero."""
         return round_shift(value * self.mantissa, 31 - self.exponent)
 
+    def rescale(self, value: int, *, once: bool) -> int:
+        return self.times_once(value) if once else self.times(value)
+
 
 def limits(dtype: str) -> tuple[int, int]:
     info = np.iinfo(dtype)
     return info.min, info.max
+
+
+def integer_bounds(limited: Clamp) -> tuple[int, int]:
+    """The lowest and highest stored integer of a quantised layer's output."""
+    return int(limited[0]), int(limited[1])
+
+
+def as_int8(stored: float, value: Value) -> int:
+    """Vector units compute in int8. They flip the top bit of a uint8, which subtracts 128, to read or write it."""
+    return int(stored) - 128 * (value.dtype == "uint8")
 
 
 def span(value: Value) -> int:

@@ -1,7 +1,8 @@
 """Functions that look inside a graph's layers, and follow its values through them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
+from dataclasses import replace
 
 from build_rules.compiler.graph import (
     Fused,
@@ -75,3 +76,8 @@ def unstable_values(graph: Graph) -> set[Value]:
     """State, variables and their views. A later layer may overwrite these, so a read of them must not be moved."""
     found = changing(graph)
     return found | {view for view, owner in owners(graph).items() if owner in found}
+
+
+def with_layers(graph: Graph, layers: Iterable[Layer], without: Set[Value]) -> Graph:
+    """The graph with other layers, less those that write a value in `without`."""
+    return replace(graph, layers=tuple(layer for layer in layers if without.isdisjoint(layer.outputs)))

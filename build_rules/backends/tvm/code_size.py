@@ -47,7 +47,7 @@ class CodeSizes:
         shares, (first, *others) = share(list(originals), room.sizes), room.sizes
         growth = self.growth(shares) - _PADDING
         if room.holds_code:
-            # The room is rounded down, so any plans that may take less than the draft's deserve a link.
+            # The room is rounded down, so link any plans that may take less than the draft's.
             first = max(first, sum(model.fastest.regions[0] for model in models)) - growth // PAGE * PAGE
         if growth >= 0 or not fits(shares, (first, *others)):
             return {}

@@ -23,11 +23,11 @@ def choose(*, measured: Path, models: dict[str, Path], draft: Path, room: Path, 
         plans = plans_of(load_each(models), compiler, draft)
         shares = share(plans, found.sizes)
         first, second = total(shares)
-        # Where the code shares the room, what is spare tells how much code the plans may have.
-        spare = (found.sizes[0] - first) // PAGE * PAGE if found.holds_code else 0
+        # Where the code shares the room, the unused part tells how much code the plans may have.
+        unused = (found.sizes[0] - first) // PAGE * PAGE if found.holds_code else 0
         if not fits(shares, found.sizes):
             found = Room((0,))
-        elif share(plans, used := (first + spare, *[second] * bool(second))) == shares:
+        elif share(plans, used := (first + unused, *[second] * bool(second))) == shares:
             found = Room(used, found.holds_code)
     room.write_bytes(msgspec.json.encode(found))
 

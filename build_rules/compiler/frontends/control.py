@@ -6,7 +6,7 @@ A body may also read values of the enclosing graph directly.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from build_rules.compiler.graph import Copy, Graph, If, Layer, Reshape, Scan, Update, Value, While
+from build_rules.compiler.graph import Copy, Graph, If, Layer, Scan, Update, Value, While, view_layer
 from build_rules.compiler.walk import owners
 
 _WORD = 4  # A kernel may read whole words, and so needs each of its operands to start on one.
@@ -46,10 +46,10 @@ def while_loop(name: str, test: Graph, body: Graph, initial: Sequence[Value], ou
     """Both graphs take the carried values. `test` gives one bool, and `body` the next values."""
     before, variables, layers, ends, after = _carry(name, body, initial, outputs)
     current = dict(zip(body.inputs, initial, strict=True)) | {variable: variable for variable in variables}
-    views = [_view(current[source], own) for source, own in zip(body.inputs, test.inputs, strict=True)]
+    views = [view_layer(current[source], own) for source, own in zip(body.inputs, test.inputs, strict=True)]
     # As the last layer of the test, this view makes the condition a value that the loop reads.
     condition = _like(test.outputs[0])
-    operator = While((*views, *test.layers, _view(test.outputs[0], condition)), condition, (*layers, *ends))
+    operator = While((*views, *test.layers, view_layer(test.outputs[0], condition)), condition, (*layers, *ends))
     inputs = _from_outside((*operator.test, *operator.layers), *variables)
     return [*before, Layer(name, operator, inputs, variables), *after]
 
@@ -62,13 +62,17 @@ def branch(name: str, condition: Value, then: Graph, otherwise: Graph, outputs: 
         for each in (then, otherwise)
     )
     inputs = tuple(dict.fromkeys((condition, *_from_outside(first), *_from_outside(second))))
-    return [Layer(name, If(condition, first, second), inputs, variables), *map(_view, variables, outputs)]
+    return [Layer(name, If(condition, first, second), inputs, variables), *map(view_layer, variables, outputs)]
 
 
 def updated(name: str, whole: Value, part: Value, starts: Value, output: Value) -> list[Layer]:
     """`output` is `whole`, with `part` written over it at a position that is known only at run time."""
     variable = _like(output)
-    return [_copy(name, whole, variable), Layer(name, Update(), (part, starts), (variable,)), _view(variable, output)]
+    return [
+        _copy(name, whole, variable),
+        Layer(name, Update(), (part, starts), (variable,)),
+        view_layer(variable, output),
+    ]
 
 
 def _carry(
@@ -80,21 +84,21 @@ def _carry(
     layers after the loop.
     """
     layers, owner = list(body.layers), owners(body)
-    before, variables, spares, ends, after = [], [], [], [], []
+    before, variables, saves, ends, after = [], [], [], [], []
     for first, current, following, final in zip(initial, body.inputs, body.outputs, finals, strict=False):
         if owner.get(following, following) is current:
-            before.append(_view(first, current))
-            after.append(_view(first, final))
+            before.append(view_layer(first, current))
+            after.append(view_layer(first, final))
             continue
         before.append(_copy(name, first, current))
         variables.append(current)
-        after.append(_view(current, final))
+        after.append(view_layer(current, final))
         if _update_in_place(layers, body, current, owner.get(following, following)):
             continue
         if owner.get(following, following) in body.inputs:  # Another of the copies below may overwrite it first.
-            spares.append(_copy("keep a carried value", following, following := _like(following)))
+            saves.append(_copy("keep a carried value", following, following := _like(following)))
         ends.append(_copy("carry a value", following, current))
-    return before, tuple(variables), layers, [*spares, *ends], after
+    return before, tuple(variables), layers, [*saves, *ends], after
 
 
 def _update_in_place(layers: list[Layer], body: Graph, current: Value, following: Value) -> bool:
@@ -106,7 +110,7 @@ def _update_in_place(layers: list[Layer], body: Graph, current: Value, following
     pair = layers[at : at + 2]
     if [(type(each.operator), each.outputs) for each in pair] != [(Copy, (following,)), (Update, (following,))]:
         return False
-    layers[at : at + 2] = replace(pair[1], outputs=(current,)), _view(current, following)
+    layers[at : at + 2] = replace(pair[1], outputs=(current,)), view_layer(current, following)
     return True
 
 
@@ -130,7 +134,3 @@ def _copy(name: str, source: Value, target: Value) -> Layer:
         if source.data.tobytes() == first.tobytes() * source.elements:
             source = replace(source, shape=(1,), data=first)
     return Layer(name, Copy(), (source,), (target,))
-
-
-def _view(source: Value, view: Value) -> Layer:
-    return Layer("reshape", Reshape(), (source,), (view,))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from build_rules.base.errors import EdgeError
-from build_rules.compiler.frontends.refusals import printable
+from build_rules.base.text import printable
 from build_rules.compiler.frontends.tflite.file import read_tflite
 from build_rules.compiler.frontends.tflite.translate import tflite_graph
 from build_rules.compiler.graph import Graph

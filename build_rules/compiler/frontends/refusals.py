@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.text import printable
 from build_rules.compiler.graph import Array
 
 _NODES_SHOWN = 6
@@ -49,10 +50,6 @@ def node_label(index: int, name: str) -> str:
     text = printable(name.split(";")[0])
     text = text if len(text) <= 60 else f"...{text[-57:]}"
     return f'node {index} "{text}"' if text else f"node {index}"
-
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def first_line(error: Exception) -> str:

@@ -12,7 +12,8 @@ import tvm_ffi
 from tvm import relax, te, tirx
 
 from build_rules.base.errors import EdgeError
-from build_rules.compiler.frontends.refusals import Unsupported, first_line, printable
+from build_rules.base.text import printable
+from build_rules.compiler.frontends.refusals import Unsupported, first_line
 from build_rules.compiler.frontends.relax_layers import (
     Match,
     constant,
@@ -21,7 +22,7 @@ from build_rules.compiler.frontends.relax_layers import (
     static_shape,
     type_shape,
 )
-from build_rules.compiler.graph import Conv, Graph, Imported, Layer, Reshape, Shape, Value
+from build_rules.compiler.graph import Conv, Graph, Imported, Layer, Shape, Value, view_layer
 
 _STATIC_FIX = "export the model with fixed shapes and no control flow, or do this part in your own code"
 # Fused operators may become one expression, which we print recursively. TVM's default of 256 overflows the stack.
@@ -182,7 +183,7 @@ class _Reader:
         return self._view(result, Value(declared.name, result.dtype, declared.shape if is_fixed else result.shape))
 
     def _view(self, source: Value, view: Value) -> Value:
-        self._layers.append(Layer("reshape", Reshape(), (source,), (view,)))
+        self._layers.append(view_layer(source, view))
         return view
 
     def _read(self, expression: Any) -> tuple[Value, ...]:

@@ -6,6 +6,7 @@ from tvm import s_tir, te
 
 from build_rules.compiler.graph import Conv, Dense, Filters, Fused, Layer, Value, Window
 from build_rules.compiler.isa import Isa
+from build_rules.compiler.kernels.banded.bands import overwriting_order
 from build_rules.compiler.kernels.banded.choice import Option, banded_options, banded_tilings, micro_kernel_for
 from build_rules.compiler.kernels.banded.kernel import banded_kernel
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
@@ -20,7 +21,6 @@ from build_rules.compiler.kernels.weights import signed
 from build_rules.compiler.walk import unfused
 from build_rules.project.schema import Preference
 
-INTEGERS = ("int8", "uint8", "int16")  # The dtypes that an integer convolution reads and writes.
 # A default schedule is banded unless that takes more scratch space than this, and more than the layer's own tensors.
 _MODEST_SCRATCH_BYTES = 24 << 10
 _MODEST_SCRATCH_BYTES_TO_SAVE_RAM = 2 << 10
@@ -74,6 +74,12 @@ def micro_kernel(layer: Layer, isa: Isa, tiling: Tiling) -> MicroKernel:
 def scratch_bytes(layer: Layer, micro: MicroKernel) -> int:
     """The scratch space that a banded schedule needs."""
     return micro.scratch_bytes + (micro.follower_bytes if isinstance(layer.operator, Fused) else 0)
+
+
+def works_in_place(layer: Layer, micro: MicroKernel) -> bool:
+    """Whether a banded schedule can write the layer's output over its first input."""
+    growth = layer.outputs[0].element_bytes / layer.inputs[0].element_bytes
+    return overwriting_order(micro.geometry, micro.tiling.band, growth) is not None
 
 
 def every_banded(layer: Layer, isa: Isa, prefer: Preference, like: Tiling | None = None) -> list[Option]:

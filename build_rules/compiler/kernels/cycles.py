@@ -6,12 +6,13 @@ The estimates that users see come from running the firmware instead: see platfor
 import math
 
 from build_rules.compiler import graph
-from build_rules.compiler.graph import Layer
+from build_rules.compiler.graph import Filtering, Layer
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.banded.cost import banded_cycles
 from build_rules.compiler.kernels.conv import micro_kernel
 from build_rules.compiler.kernels.table import tilings_for
 from build_rules.compiler.kernels.tiling import Tiling
+from build_rules.compiler.macs import multiply_accumulates, weight_bytes
 from build_rules.compiler.walk import unfused
 
 # Rough counts of instructions: for a product without a micro-kernel, and for an element of a layer's largest tensor.
@@ -30,7 +31,7 @@ def layer_cycles(layer: Layer, isa: Isa, tiling: Tiling | None) -> float:
     first, followers = unfused(layer)
     operator = first.operator
     instructions = sum(map(_instructions, followers))
-    size = operator.filters.weights.nbytes if isinstance(operator, _Filtering) else 0
+    size = weight_bytes(layer)
     if isinstance(operator, graph.Conv | graph.Dense) and (tiling := tiling or tilings_for(layer, isa)[0]).band:
         micro = micro_kernel(first, isa, tiling)
         once = flash_cycles(size, isa) if size <= isa.cached_bytes else 0
@@ -38,16 +39,10 @@ def layer_cycles(layer: Layer, isa: Isa, tiling: Tiling | None) -> float:
     return isa.costs.loop_cycles * (instructions + _instructions(first)) + flash_cycles(size, isa)
 
 
-_Filtering = graph.Conv | graph.Dense | graph.TransposeConv
-
-
 def _instructions(layer: Layer) -> int:
     operator, result = layer.operator, layer.outputs[0]
-    if isinstance(operator, _Filtering):
-        pixels = layer.inputs[0] if isinstance(operator, graph.TransposeConv) else result
-        channels = int(operator.filters.weights.shape[-1 if pixels is not result else 0])
-        products = pixels.elements // channels * int(operator.filters.weights.size)
-        return _FOR_A_PRODUCT * products + _FOR_ANY_OTHER_ELEMENT * result.elements
+    if isinstance(operator, Filtering):
+        return _FOR_A_PRODUCT * multiply_accumulates(layer) + _FOR_ANY_OTHER_ELEMENT * result.elements
     if isinstance(operator, graph.Pool):
         return result.elements * (_FOR_A_PRODUCT * math.prod(operator.window.size) + _FOR_ANY_OTHER_ELEMENT)
     elements = max(value.elements for value in (*layer.inputs, *layer.outputs))

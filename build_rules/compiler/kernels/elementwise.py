@@ -27,13 +27,10 @@ from build_rules.compiler.graph import (
 )
 from build_rules.compiler.integers import Multiplier, limits, span
 from build_rules.compiler.isa import Isa
+from build_rules.compiler.kernels.factors import CommonScale, product_factor
 from build_rules.compiler.kernels.fixed_point import centred, primitive, requantize, saturate, scale_by
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
 from build_rules.compiler.kernels.loops import compute, counters, unrolled
-
-# An operand of an add is shifted left by this many bits before it is brought to the common scale.
-ADD_FRACTION_BITS = 20
-_INT16_FRACTION_BITS = 15
 
 
 def add(operator: Add, layer: Layer, isa: Isa) -> Kernel:
@@ -61,33 +58,29 @@ def subtract(operator: Subtract, layer: Layer, isa: Isa) -> Kernel:
 
 def _on_a_common_scale(combine: Callable[..., Expr], clamp: Clamp, layer: Layer) -> Callable[..., Expr]:
     (result,) = layer.outputs
-    bits = list(map(add_fraction_bits, layer.inputs))
+    common = CommonScale.of(layer)
 
     def total(*elements: Expr) -> Expr:
-        terms, scale = _aligned(elements, layer, bits)
-        return saturate(scale_by(combine(*terms), scale / result.scale), result.zero_point, clamp, result.dtype)
+        scaled = scale_by(combine(*_aligned(elements, layer, common)), common.scale / result.scale)
+        return saturate(scaled, result.zero_point, clamp, result.dtype)
 
     return total
 
 
-def add_fraction_bits(operand: Value) -> int:
-    return _INT16_FRACTION_BITS if operand.dtype == "int16" else ADD_FRACTION_BITS
-
-
-def _aligned(elements: tuple[Expr, ...], layer: Layer, fraction_bits: list[int]) -> tuple[list[Expr], float]:
-    """An element of each input as an int32 on one scale, and that scale."""
-    operands = list(zip(elements, layer.inputs, (2**bits for bits in fraction_bits), strict=True))
-    common = 2 * max(source.scale / gain for _, source, gain in operands)
-    return [scale_by(centred(x, source) * gain, source.scale / gain / common) for x, source, gain in operands], common
+def _aligned(elements: tuple[Expr, ...], layer: Layer, common: CommonScale) -> list[Expr]:
+    """An element of each input as an int32 on the common scale."""
+    operands = zip(elements, layer.inputs, common.gains, common.factors, strict=True)
+    return [scale_by(centred(x, source) * gain, factor) for x, source, gain, factor in operands]
 
 
 def squared_difference(operator: SquaredDifference, layer: Layer, isa: Isa) -> Kernel:
     """Source: micro/kernels/squared_difference.cc."""
     (result,) = layer.outputs
+    common = CommonScale.of(layer, [0 if result.dtype == "int16" else 7] * 2)
 
     def square(*elements: Expr) -> Expr:
-        (a, b), scale = _aligned(elements, layer, [0 if result.dtype == "int16" else 7] * 2)
-        scaled = scale_by(primitive("square_int32", a - b), scale**2 / result.scale)
+        a, b = _aligned(elements, layer, common)
+        scaled = scale_by(primitive("square_int32", a - b), common.scale**2 / result.scale)
         return saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
 
     return _broadcast("squared_difference", square, layer)
@@ -133,9 +126,10 @@ def product_of(operator: Multiply, layer: Layer) -> Callable[[Expr, Expr], Expr]
 def prelu(operator: Prelu, layer: Layer, isa: Isa) -> Kernel:
     """Source: CalculatePreluParams in micro/kernels/prelu_common.cc, and kernels/internal/reference/prelu.h."""
     (source, _), (result,) = layer.inputs, layer.outputs
+    source_scale, result_scale = np.array([source.scale, result.scale], operator.precision)
 
     def rectify(x: Expr, slope: Expr) -> Expr:
-        scaled = scale_by(centred(x, source), product_factor(operator.precision, source.scale, 1, result.scale))
+        scaled = scale_by(centred(x, source), float(source_scale / result_scale))
         above = saturate(scaled, result.zero_point, limits(result.dtype), result.dtype)
         below = _product(x, slope, limits(result.dtype), operator.precision, layer)
         return tirx.if_then_else(x.astype("int32") >= source.zero_point, above, below)
@@ -145,18 +139,13 @@ def prelu(operator: Prelu, layer: Layer, isa: Isa) -> Kernel:
 
 def _product(a: Expr, b: Expr, clamp: Clamp, precision: Precision, layer: Layer) -> Expr:
     (first, second), (result,) = layer.inputs, layer.outputs
-    factor = product_factor(precision, first.scale, second.scale, result.scale)
+    factor = product_factor(layer, precision)
     a, b = centred(a, first), centred(b, second)
     if span(first) * span(second) < 2**31:
         scaled = scale_by(a * b, factor)
     else:  # With ONNX's zero points, only half of the product of two int16 fits an int32.
         scaled = scale_by(a * (b >> 1) + (a * (b & 1) >> 1), 2 * factor)
     return saturate(scaled, result.zero_point, clamp, result.dtype)
-
-
-def product_factor(precision: Precision, *scales: float) -> float:
-    first, second, result = np.array(scales, precision)
-    return float(first * second / result)
 
 
 def extreme(operator: Extreme, layer: Layer, isa: Isa) -> Kernel:

@@ -8,6 +8,7 @@ from tvm import s_tir, tirx
 from build_rules.compiler.graph import Imported, Layer
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.kernel import Kernel, Schedule
+from build_rules.compiler.kernels.loops import stages_of
 
 
 def imported(operator: Imported, layer: Layer, isa: Isa) -> Kernel:
@@ -24,7 +25,7 @@ def _blocks(schedule: Schedule) -> list[Any]:
     body = schedule.mod["main"].body
     if not isinstance(body, s_tir.SBlockRealize) or body.block.name_hint != "root":  # A hand-made kernel.
         return []
-    return list(schedule.get_child_blocks(schedule.get_sblock("root")))
+    return stages_of(schedule)
 
 
 def _inline(schedule: Schedule, block: Any) -> None:

@@ -56,3 +56,16 @@ def name_loops(schedule: Schedule, **loops: Loop) -> None:
     """Set the name of each loop's counter in the generated C. A named loop can no longer be split."""
     for name, loop in loops.items():
         schedule.annotate(loop, COUNTER_NAME, name)
+
+
+def stages_of(schedule: Schedule) -> list[Any]:
+    return list(schedule.get_child_blocks(schedule.get_sblock("root")))
+
+
+def store_channels_last(schedule: Schedule, image: Any) -> None:
+    """Change a buffer's layout from NCHW to NHWC, in all the stages that use it."""
+    for block in stages_of(schedule):
+        stage = schedule.get(block)
+        if any(image.same_as(region.source) for region in (*stage.reads, *stage.writes)):
+            schedule.transform_layout(block, image, lambda n, c, h, w: (n, h, w, c))
+            return

@@ -10,7 +10,7 @@ from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.fixed_point import requantize, saturate, scale_by
 from build_rules.compiler.kernels.kernel import Expr, Kernel, Tensor
 from build_rules.compiler.kernels.loops import compute, counters, unroll_by
-from build_rules.compiler.kernels.strides import extents, merged, offset, runs_of
+from build_rules.compiler.kernels.strides import extents, kept_and_reduced, offset
 from build_rules.compiler.kernels.tiling import largest_divisor
 
 _REDUCERS = {"mean": te.sum, "sum": te.sum, "max": te.max, "min": te.min}
@@ -18,9 +18,7 @@ _REDUCERS = {"mean": te.sum, "sum": te.sum, "max": te.max, "min": te.min}
 
 def reduce(operator: Reduce, layer: Layer, isa: Isa) -> Kernel:
     (source,) = layer.inputs
-    axes = list(enumerate(runs_of(source.shape)))
-    kept = merged(run for axis, run in axes if axis not in operator.axes)
-    reduced = merged(run for axis, run in axes if axis in operator.axes)
+    kept, reduced = kept_and_reduced(source.shape, operator.axes)
     x = te.placeholder((source.elements,), source.dtype, "x")
 
     def gather(*outer: Expr) -> Expr:

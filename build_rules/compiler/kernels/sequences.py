@@ -19,7 +19,7 @@ from build_rules.compiler.kernels.fixed_point import (
 )
 from build_rules.compiler.kernels.kernel import CFunction, Expr, Kernel
 from build_rules.compiler.kernels.nest import Nest, address, buffer, table
-from build_rules.compiler.kernels.strides import Run, extents, merged, offset, runs_of
+from build_rules.compiler.kernels.strides import Run, extents, kept_and_reduced, offset, runs_of
 
 
 def product(operator: Product, layer: Layer, isa: Isa) -> Kernel:
@@ -28,9 +28,7 @@ def product(operator: Product, layer: Layer, isa: Isa) -> Kernel:
     Each multiplication does an equal share of the rescaling, so that the product does not overflow.
     """
     (source,), (result,), nest = layer.inputs, layer.outputs, Nest()
-    axes = list(enumerate(runs_of(source.shape)))
-    kept = merged(run for axis, run in axes if axis not in operator.axes)
-    reduced = merged(run for axis, run in axes if axis in operator.axes)
+    kept, reduced = kept_and_reduced(source.shape, operator.axes)
     factor = source.scale / result.scale ** (1 / math.prod(extents(reduced)))
     x, y = buffer("x", source.dtype, source.elements), buffer("y", result.dtype, result.elements)
     acc = buffer("acc", "int32", 1)

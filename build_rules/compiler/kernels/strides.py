@@ -39,3 +39,9 @@ def extents(runs: Iterable[Run]) -> Shape:
 
 def offset(runs: Sequence[Run], counters: Sequence[Expr]) -> Expr:
     return sum(counter * run.stride for run, counter in zip(runs, counters, strict=True))
+
+
+def kept_and_reduced(shape: Shape, axes: Sequence[int]) -> tuple[list[Run], list[Run]]:
+    """The loops of a reduction along these axes: those over its outputs, and those over each output's inputs."""
+    runs = list(enumerate(runs_of(shape)))
+    return merged(run for at, run in runs if at not in axes), merged(run for at, run in runs if at in axes)

@@ -11,7 +11,7 @@ from build_rules.base.dotted import load
 from build_rules.base.errors import EdgeError
 from build_rules.base.text import printable
 from build_rules.compiler import graph
-from build_rules.compiler.graph import Layer, Operator
+from build_rules.compiler.graph import QUANTISED, Layer, Operator
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels import (
     bilinear,
@@ -54,44 +54,44 @@ class KernelSpec:
 
 
 _BYTES, _FLOAT, _ANY = ("int8", "uint8"), ("float32",), tuple(C_TYPES)
-_INT8, _INT16, _SIGNED, _QUANTISED = ("int8",), ("int16",), ("int8", "int16"), (*_BYTES, "int16")
+_INT8, _INT16, _SIGNED = ("int8",), ("int16",), ("int8", "int16")
 
 KERNELS: tuple[KernelSpec, ...] = (
     KernelSpec(graph.Absolute, _INT16, _INT16, series.each_element),
-    KernelSpec(graph.Add, _QUANTISED, _QUANTISED, elementwise.add),
+    KernelSpec(graph.Add, QUANTISED, QUANTISED, elementwise.add),
     KernelSpec(graph.AddMany, _INT8, _INT8, elementwise.add_many),
-    KernelSpec(graph.ArgExtreme, _QUANTISED, ("int32", "int64"), reductions.arg_extreme),
+    KernelSpec(graph.ArgExtreme, QUANTISED, ("int32", "int64"), reductions.arg_extreme),
     KernelSpec(graph.BatchToSpace, _ANY, _ANY, blocks.batch_to_space),
     KernelSpec(graph.Compare, _BYTES, ("bool",), elementwise.compare),
     KernelSpec(graph.Concatenate, _ANY, _ANY, copies.concatenate),
-    KernelSpec(graph.Conv, conv.INTEGERS, conv.INTEGERS, conv.kernel, conv.tilings),
+    KernelSpec(graph.Conv, QUANTISED, QUANTISED, conv.kernel, conv.tilings),
     KernelSpec(graph.Conv, _FLOAT, _FLOAT, conv.kernel, conv.tilings),
-    KernelSpec(graph.Convert, _QUANTISED, (*_QUANTISED, "int32", "float32"), elementwise.convert),
-    KernelSpec(graph.Convert, ("int32", "float32"), _QUANTISED, elementwise.convert),
+    KernelSpec(graph.Convert, QUANTISED, (*QUANTISED, "int32", "float32"), elementwise.convert),
+    KernelSpec(graph.Convert, ("int32", "float32"), QUANTISED, elementwise.convert),
     KernelSpec(graph.Copy, _ANY, _ANY, copies.copy),
     KernelSpec(graph.Curve, _INT16, _SIGNED, series.each_element),
-    KernelSpec(graph.Dense, conv.INTEGERS, conv.INTEGERS, conv.kernel, conv.tilings),
+    KernelSpec(graph.Dense, QUANTISED, QUANTISED, conv.kernel, conv.tilings),
     KernelSpec(graph.Dense, _FLOAT, _FLOAT, conv.kernel, conv.tilings),
     KernelSpec(graph.Detect, _FLOAT, _FLOAT, detect.detect),
     KernelSpec(graph.Divide, _INT8, _INT8, elementwise.divide),
-    KernelSpec(graph.Extreme, _QUANTISED, _QUANTISED, elementwise.extreme),
-    KernelSpec(graph.Fused, _QUANTISED, _QUANTISED, conv.kernel, conv.tilings),
+    KernelSpec(graph.Extreme, QUANTISED, QUANTISED, elementwise.extreme),
+    KernelSpec(graph.Fused, QUANTISED, QUANTISED, conv.kernel, conv.tilings),
     KernelSpec(graph.Imported, _ANY, _ANY, imported.imported),
     KernelSpec(graph.Interpolate, _INT16, _INT16, series.each_element),
     KernelSpec(graph.InverseRoot, _SIGNED, _SIGNED, series.each_element),
     KernelSpec(graph.LogSoftmax, _INT8, _INT8, softmax.log_softmax),
     KernelSpec(graph.Lookup, _BYTES, _ANY, elementwise.lookup),
-    KernelSpec(graph.LstmCell, ("int16",), ("int16", "int8"), lstm.lstm_cell),
+    KernelSpec(graph.LstmCell, _INT16, _SIGNED, lstm.lstm_cell),
     KernelSpec(graph.MatMul, _SIGNED, _SIGNED, matmul.matmul),
-    KernelSpec(graph.Multiply, _QUANTISED, _QUANTISED, elementwise.multiply),
+    KernelSpec(graph.Multiply, QUANTISED, QUANTISED, elementwise.multiply),
     KernelSpec(graph.Normalise, _INT8, _INT8, softmax.normalise),
-    KernelSpec(graph.Pad, _QUANTISED, _QUANTISED, copies.pad),
-    KernelSpec(graph.Pool, _QUANTISED, _QUANTISED, pool.pool),
-    KernelSpec(graph.PoolRows, _QUANTISED, (*_QUANTISED, "int32"), buffers.pool_rows),
-    KernelSpec(graph.Prelu, _QUANTISED, _QUANTISED, elementwise.prelu),
+    KernelSpec(graph.Pad, QUANTISED, QUANTISED, copies.pad),
+    KernelSpec(graph.Pool, QUANTISED, QUANTISED, pool.pool),
+    KernelSpec(graph.PoolRows, QUANTISED, (*QUANTISED, "int32"), buffers.pool_rows),
+    KernelSpec(graph.Prelu, QUANTISED, QUANTISED, elementwise.prelu),
     KernelSpec(graph.Product, _SIGNED, _SIGNED, sequences.product),
     KernelSpec(graph.Rectify, _INT16, _SIGNED, series.each_element),
-    KernelSpec(graph.Reduce, _QUANTISED, _QUANTISED, reductions.reduce),
+    KernelSpec(graph.Reduce, QUANTISED, QUANTISED, reductions.reduce),
     KernelSpec(graph.ResizeBilinear, _SIGNED, _SIGNED, bilinear.resize_bilinear),
     KernelSpec(graph.ResizeNearest, _ANY, _ANY, copies.resize_nearest),
     KernelSpec(graph.RunningSum, _INT8, _INT8, sequences.running_sum),
@@ -100,16 +100,16 @@ KERNELS: tuple[KernelSpec, ...] = (
     KernelSpec(graph.Signal, _ANY, _ANY, signals.signal),
     KernelSpec(graph.Slice, _ANY, _ANY, copies.slice_),
     KernelSpec(graph.Slide, _ANY, _ANY, buffers.slide),
-    KernelSpec(graph.Softmax, _QUANTISED, _QUANTISED, softmax.softmax),
+    KernelSpec(graph.Softmax, QUANTISED, QUANTISED, softmax.softmax),
     KernelSpec(graph.SpaceToBatch, _ANY, _ANY, blocks.space_to_batch),
     KernelSpec(graph.Spectrum, ("float32", "int32"), _FLOAT, signals.spectrum),
     KernelSpec(graph.SquaredDifference, _SIGNED, _SIGNED, elementwise.squared_difference),
-    KernelSpec(graph.Subtract, _QUANTISED, _QUANTISED, elementwise.subtract),
+    KernelSpec(graph.Subtract, QUANTISED, QUANTISED, elementwise.subtract),
     KernelSpec(graph.TimeFilter, _SIGNED, _SIGNED, sequences.time_filter),
     KernelSpec(graph.TimeFilter, _FLOAT, _FLOAT, sequences.time_filter),
     KernelSpec(graph.TopK, _ANY, _ANY, sequences.top_k),
     KernelSpec(graph.Transpose, _ANY, _ANY, copies.transpose),
-    KernelSpec(graph.TransposeConv, conv.INTEGERS, conv.INTEGERS, transpose_conv.kernel, transpose_conv.tilings),
+    KernelSpec(graph.TransposeConv, QUANTISED, QUANTISED, transpose_conv.kernel, transpose_conv.tilings),
     KernelSpec(graph.Trees, _FLOAT, _FLOAT, trees.trees),
     KernelSpec(graph.Update, _ANY, _ANY, copies.update),
 )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tvm import tirx
 
 from build_rules.compiler.graph import Add, Layer, Multiply, Pool, Reduce, Shape, Subtract, Window
+from build_rules.compiler.integers import integer_bounds
 from build_rules.compiler.kernels.kernel import CFunction, Expr, Kernel
 from build_rules.compiler.kernels.lower import buffer_bytes
 from build_rules.compiler.kernels.nest import Nest, address, buffer
@@ -93,7 +94,7 @@ def _pooling_of(layer: Layer) -> Pooling | None:
     is_simple = source.has_units_of(result) if operator.kind == "max" else not any(operator.counted_padding)
     if not (is_never_empty and is_simple and window.dilation == (1, 1)):
         return None
-    bounds = (int(operator.clamp[0]), int(operator.clamp[1])) if operator.kind == "max" else None
+    bounds = integer_bounds(operator.clamp) if operator.kind == "max" else None
     return Pooling(window, source.shape[1:3], result.shape[1:3], source.shape[3], bounds)
 
 

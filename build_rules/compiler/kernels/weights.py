@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from build_rules.compiler.graph import Array, Filters
+from build_rules.compiler.integers import Multiplier
 
 
 def padded(array: Array, axis: int, multiple: int) -> Array:
@@ -30,3 +31,14 @@ def signed(filters: Filters) -> Filters:
 def weight_scales(filters: Filters) -> Array:
     """For a float layer with int8 weights: the scale of each filter."""
     return np.broadcast_to(filters.factors, len(filters.weights)).astype(np.float32)
+
+
+def totals_by_sign(weights: Array) -> tuple[Array, Array]:
+    """The sum of each filter's positive weights, and that of its negative ones. This makes no int64 copy of them."""
+    rows = weights.reshape(len(weights), -1)
+    return np.maximum(rows, 0).sum(axis=1, dtype=np.int64), np.minimum(rows, 0).sum(axis=1, dtype=np.int64)
+
+
+def multipliers_of(filters: Filters) -> list[Multiplier]:
+    """One for each filter, even if they share one factor."""
+    return [Multiplier.of(factor) for factor in np.broadcast_to(filters.factors, len(filters.weights)).tolist()]

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from build_rules.compiler import graph as ops
-from build_rules.compiler.graph import Array, Filters, Layer, Value, Window
+from build_rules.compiler.graph import QUANTISED, Array, Filters, Layer, Value, Window
 
-_QUANTISED = {"int8", "uint8", "int16"}
 _CHANNEL_BY_CHANNEL = ops.OfOneElement | ops.Broadcasting | ops.Pool | ops.ResizeNearest | ops.ResizeBilinear
 
 
@@ -85,7 +84,7 @@ def taps_inside(layer: Layer, window: Window) -> list[Array]:
 
 def _is_quantised(layer: Layer) -> bool:
     values = (*layer.inputs, *layer.outputs)
-    return bool(layer.inputs and layer.outputs) and all(x.dtype in _QUANTISED and x.elements for x in values)
+    return bool(layer.inputs and layer.outputs) and all(x.dtype in QUANTISED and x.elements for x in values)
 
 
 def _in_order(sources: Sequence[Value], result: Value) -> list[Link]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from tvm import s_tir
 
 from build_rules.compiler.graph import Conv, Graph, Imported, Layer, Operator, Reshape, Transpose, Value
+from build_rules.compiler.kernels.loops import store_channels_last
 from build_rules.compiler.kernels.rows.formula import formula_of
 from build_rules.compiler.passes.check import check
 from build_rules.compiler.walk import unstable_values
@@ -16,44 +17,44 @@ from build_rules.compiler.walk import unstable_values
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
-def channels_last(graph: Graph) -> Graph | None:
+def with_channels_last(graph: Graph) -> Graph | None:
     """None if the graph has no convolution of an image whose channels come first."""
-    turned: dict[Value, Value] = {}  # Each image that exists with its channels last.
-    missing: set[Value] = set()  # Those that so far exist only so.
+    moved: dict[Value, Value] = {}  # Each image that exists with its channels last.
+    missing: set[Value] = set()  # The images that do not exist with their channels first yet.
     layers, unstable = list[Layer](), unstable_values(graph)
 
     def last(value: Value) -> Value:
-        if value not in turned:
-            turned[value] = _image(value)
-            layers.append(_transposition(value, turned[value], _TO_LAST))
-        return turned[value]
+        if value not in moved:
+            moved[value] = _image(value)
+            layers.append(_transposition(value, moved[value], _TO_LAST))
+        return moved[value]
 
     def restore(value: Value) -> None:
         if value in missing:
-            layers.append(_transposition(turned[value], value, _TO_FIRST))
+            layers.append(_transposition(moved[value], value, _TO_FIRST))
             missing.remove(value)
 
     for layer in graph.layers:
-        if not (unstable.isdisjoint(layer.inputs) and (found := _turned(layer, turned.keys()))):
+        if not (unstable.isdisjoint(layer.inputs) and (found := _for_channels_last(layer, moved.keys()))):
             for value in layer.inputs:
                 restore(value)
             layers.append(layer)
             continue
         (operator, images), (result,) = found, layer.outputs
         inputs = tuple(last(value) if value in images else value for value in layer.inputs)
-        turned[result] = _image(result)
+        moved[result] = _image(result)
         missing.add(result)
-        layers.append(Layer(layer.name, operator, inputs, (turned[result],)))
+        layers.append(Layer(layer.name, operator, inputs, (moved[result],)))
     for value in graph.outputs:
         restore(value)
-    if not turned:
+    if not moved:
         return None
     graph = replace(graph, layers=tuple(layers))
     check(graph, after="moving the channels last")
     return graph
 
 
-def _turned(layer: Layer, known: Set[Value]) -> tuple[Operator, list[Value]] | None:
+def _for_channels_last(layer: Layer, known: Set[Value]) -> tuple[Operator, list[Value]] | None:
     """The layer's operator for images that have their channels last, and which of its inputs are such images."""
     operator = layer.operator
     images = [value for value in layer.inputs if len(value.shape) == 4 and value.data is None]
@@ -65,18 +66,9 @@ def _turned(layer: Layer, known: Set[Value]) -> tuple[Operator, list[Value]] | N
         schedule = s_tir.Schedule(operator.function)
         for at, value in enumerate((*layer.inputs, *layer.outputs)):
             if value in images or value in layer.outputs:
-                _turn_parameter(schedule, at)
+                store_channels_last(schedule, schedule.mod["main"].params[at])
         return Imported(operator.name, schedule.mod["main"]), images
     return None
-
-
-def _turn_parameter(schedule: s_tir.Schedule, position: int) -> None:
-    tensor = schedule.mod["main"].params[position]
-    for block in schedule.get_child_blocks(schedule.get_sblock("root")):
-        stage = schedule.get(block)
-        if any(tensor.same_as(region.source) for region in (*stage.reads, *stage.writes)):
-            schedule.transform_layout(block, tensor, lambda n, c, h, w: (n, h, w, c))
-            return
 
 
 def _image(value: Value) -> Value:

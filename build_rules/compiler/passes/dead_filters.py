@@ -18,7 +18,7 @@ from build_rules.compiler.kernels.tiling import round_up
 from build_rules.compiler.kernels.weights import centred_weights
 from build_rules.compiler.lifetimes import calls_of
 from build_rules.compiler.passes.channels import Link, filters_of, links_of, width
-from build_rules.compiler.passes.pruning_cost import Cost, Costs
+from build_rules.compiler.passes.pruning_cost import Cost, Estimator
 from build_rules.compiler.passes.ranges import Bounds, Filtered, through_filters, through_links, unknown, weighted
 from build_rules.project.schema import Preference
 
@@ -26,7 +26,7 @@ T = TypeVar("T")
 Masks = dict[Value, Array]  # Whether each channel of each tensor is kept.
 
 _PRICE_OF_A_KERNEL = 1.02  # A further kernel must save 2% of the cycles. With prefer = "size" none may be added.
-_FEWEST_FILTERS = 2  # After only one, a depthwise layer would become a plain convolution, and have another tuning key.
+_FEWEST_FILTERS = 2  # With one channel, a depthwise layer would become a plain convolution, with another tuning key.
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,14 @@ def remove_dead_filters(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
     traced = _trace(graph)
     if all(mask.all() for mask in _kept(graph, traced, {}).values()):
         return graph
-    costs = Costs(isa, prefer)
-    whole = costs.of(graph)
+    estimator = Estimator(isa, prefer)
+    whole = estimator.of(graph)
     peak, options = max(whole.ram, default=0), [(graph, whole)]
     for multiples in _roundings([each.layer.outputs[0] for each in traced if each.needs is not None], isa):
         fixed: set[Value] = set()
         while True:
             pruned = _pruned(graph, traced, _kept(graph, traced, multiples, fixed))
-            cost = costs.of(pruned)
+            cost = estimator.of(pruned)
             # A narrower layer may take more scratch space, or no longer be able to write over its input.
             larger = [layer for (layer, _), ram in zip(calls_of(graph), cost.ram, strict=True) if ram > peak]
             if not larger:
@@ -68,7 +68,7 @@ def remove_dead_filters(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
 
 
 def _roundings(results: list[Value], isa: Isa) -> list[dict[Value, int]]:
-    """Micro-kernels like some multiple. Layers of one shape share their code, and greater multiples keep them so."""
+    """The multiples to try. A small one suits the micro-kernels. A large one lets like layers keep sharing code."""
     alike = Counter(value.shape for value in results)
     choices = (
         tuple(max(fine, coarse if alike[value.shape] > 1 else 1) for value in results)

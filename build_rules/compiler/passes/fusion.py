@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from build_rules.compiler.graph import (
+    QUANTISED,
     Add,
     Conv,
     Dense,
@@ -16,11 +17,10 @@ from build_rules.compiler.graph import (
     Value,
 )
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.conv import INTEGERS
 from build_rules.compiler.kernels.followers import FORMULAS, residuals
 from build_rules.compiler.kernels.series import parts_of
 from build_rules.compiler.kernels.table import spec_for, tilings_for
-from build_rules.compiler.walk import read_once, unfused, unstable_values
+from build_rules.compiler.walk import read_once, unfused, unstable_values, with_layers
 from build_rules.project.schema import Preference
 
 
@@ -55,7 +55,7 @@ def fuse_followers(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
         made_at |= dict.fromkeys(layer.outputs, maker)
         listed_at |= dict.fromkeys(layer.outputs, len(done))
         done.append(layer)
-    return replace(graph, layers=tuple(layer for layer in done if unread.isdisjoint(layer.outputs)))
+    return with_layers(graph, done, without=unread)
 
 
 def _with_gates(graph: Graph) -> Graph:
@@ -76,14 +76,14 @@ def _with_gates(graph: Graph) -> Graph:
                 break
         else:
             layers.append(layer)
-    return replace(graph, layers=tuple(layer for layer in layers if absorbed.isdisjoint(layer.outputs)))
+    return with_layers(graph, layers, without=absorbed)
 
 
 def _is_elementwise(layer: Layer) -> bool:
     """Whether the layer is made of formulas on quantised tensors of one size."""
     values, result = (*layer.inputs, *layer.outputs), layer.outputs[:1]
     is_formula = type(layer.operator) in (*FORMULAS, Series)
-    return is_formula and all(x.dtype in INTEGERS and x.elements == result[0].elements for x in values)
+    return is_formula and all(x.dtype in QUANTISED and x.elements == result[0].elements for x in values)
 
 
 def _has_int16(layer: Layer) -> bool:

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from build_rules.compiler.graph import Add, Convert, Extreme, Graph, Layer, Lookup, Multiply, Subtract, Value
-from build_rules.compiler.integers import Multiplier, clamp, limits
+from build_rules.compiler.graph import QUANTISED, Add, Convert, Extreme, Graph, Layer, Lookup, Multiply, Subtract, Value
+from build_rules.compiler.integers import Multiplier, clamp, integer_bounds, limits
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.conv import INTEGERS
-from build_rules.compiler.kernels.elementwise import add_fraction_bits, product_factor
+from build_rules.compiler.kernels.factors import CommonScale, product_factor
 from build_rules.compiler.walk import read_once, unstable_values
 from build_rules.project.schema import Preference
 
@@ -46,7 +45,7 @@ def _function(layer: Layer, known: dict[Value, _Function]) -> _Function | None:
     """The layer as a function of one tensor, if it is one. `known` has those inputs that may vanish into it."""
     if not isinstance(layer.operator, Add | Subtract | Multiply | Extreme | Convert | Lookup):
         return None
-    if any(value.dtype not in INTEGERS for value in (*layer.inputs, *layer.outputs)):
+    if any(value.dtype not in QUANTISED for value in (*layer.inputs, *layer.outputs)):
         return None
     sources = {known[x].source if x in known else x for x in layer.inputs if x.data is None or x.elements > 1}
     source = sources.pop() if len(sources) == 1 else None
@@ -65,21 +64,20 @@ def _result(layer: Layer, stored: tuple[int, ...]) -> int:
     """The arithmetic of kernels/elementwise.py, on Python's integers."""
     (result,), operator = layer.outputs, layer.operator
     steps = [element - value.zero_point for element, value in zip(stored, layer.inputs, strict=True)]
-    scales, bounds = [value.scale for value in layer.inputs], limits(result.dtype)
+    bounds = limits(result.dtype)
     match operator:
         case Lookup(_, table):
             return int(table[stored[0] - limits(layer.inputs[0].dtype)[0]])
         case Extreme(kind):
             return max(stored) if kind == "max" else min(stored)
         case Multiply(_, precision):
-            total, factor = steps[0] * steps[1], product_factor(precision, *scales, result.scale)
+            total, factor = steps[0] * steps[1], product_factor(layer, precision)
         case Add() | Subtract():
-            gains = [2 ** add_fraction_bits(value) for value in layer.inputs]
-            common = 2 * max(scale / gain for scale, gain in zip(scales, gains, strict=True))
-            a, b = (Multiplier.of(scales[at] / gains[at] / common).times(steps[at] * gains[at]) for at in (0, 1))
-            total, factor = a + b if isinstance(operator, Add) else a - b, common / result.scale
+            common = CommonScale.of(layer)
+            a, b = (by.times(x * gain) for x, gain, by in zip(steps, common.gains, common.multipliers, strict=True))
+            total, factor = a + b if isinstance(operator, Add) else a - b, common.scale / result.scale
         case _:
-            total, factor = steps[0], scales[0] / result.scale
+            total, factor = steps[0], layer.inputs[0].scale / result.scale
     if isinstance(operator, Add | Subtract | Multiply):
-        bounds = int(operator.clamp[0]), int(operator.clamp[1])
+        bounds = integer_bounds(operator.clamp)
     return clamp(Multiplier.of(factor).times(total) + result.zero_point, bounds)

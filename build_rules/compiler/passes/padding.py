@@ -13,7 +13,7 @@ from build_rules.compiler.graph import (
 )
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.weights import centred_weights
-from build_rules.compiler.walk import read_once, unstable_values
+from build_rules.compiler.walk import read_once, unstable_values, with_layers
 from build_rules.project.schema import Preference
 
 
@@ -34,7 +34,7 @@ def fuse_padding(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
         layers += joined or [layer]
         if pad and joined:
             absorbed.add(pad.outputs[0])
-    return replace(graph, layers=tuple(layer for layer in layers if absorbed.isdisjoint(layer.outputs)))
+    return with_layers(graph, layers, without=absorbed)
 
 
 def _padded_conv(pad: Layer, layer: Layer) -> list[Layer] | None:

@@ -1,11 +1,13 @@
-"""What a graph costs with one choice of channels, so that dead_filters.py can take the best."""
+"""What a graph costs with one choice of channels, so that dead_filters.py can take the best.
+
+plan/alone.py gives exact figures, but builds every kernel to do so. That is too slow for a dozen choices.
+"""
 
 from dataclasses import dataclass
 
-from build_rules.compiler.graph import Conv, Dense, Graph, Layer, TransposeConv
+from build_rules.compiler.graph import Dense, Filtering, Graph, Layer, TransposeConv
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.banded.bands import overwriting_order
-from build_rules.compiler.kernels.conv import micro_kernel
+from build_rules.compiler.kernels.conv import micro_kernel, works_in_place
 from build_rules.compiler.kernels.cycles import layer_cycles
 from build_rules.compiler.kernels.table import tilings_for
 from build_rules.compiler.lifetimes import align, calls_of, lifetimes, live_bytes
@@ -27,7 +29,7 @@ class _Kernel:
     overwrites: bool = False
 
 
-class Costs:
+class Estimator:
     """Each kernel is estimated once, for all the graphs that have it."""
 
     def __init__(self, isa: Isa, prefer: Preference) -> None:
@@ -38,7 +40,7 @@ class Costs:
         calls, owner, lives = calls_of(graph), owners(graph), lifetimes(graph)
         live, cycles, used, ram = live_bytes(lives.values(), len(calls)), 0.0, set(), [0] * len(calls)
         for at, (layer, around) in enumerate(calls):
-            if isinstance(operator := layer.operator, Conv | Dense | TransposeConv) and not around:
+            if isinstance(operator := layer.operator, Filtering) and not around:
                 (source,), (result,) = layer.inputs, layer.outputs
                 sizes = type(operator), str(source), str(result), operator.filters.weights.shape
                 identity = sizes if isinstance(operator, Dense) else (*sizes, operator.window)
@@ -59,6 +61,5 @@ class Costs:
         cycles = layer_cycles(layer, isa, tiling)
         if not tiling.band:
             return _Kernel(cycles)
-        micro, growth = micro_kernel(layer, isa, tiling), layer.outputs[0].element_bytes / layer.inputs[0].element_bytes
-        overwrites = isa.saves_ram and bool(overwriting_order(micro.geometry, tiling.band, growth))
-        return _Kernel(cycles, micro.scratch_bytes, overwrites)
+        micro = micro_kernel(layer, isa, tiling)
+        return _Kernel(cycles, micro.scratch_bytes, isa.saves_ram and works_in_place(layer, micro))

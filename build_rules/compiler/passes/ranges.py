@@ -12,9 +12,9 @@ import numpy as np
 from build_rules.compiler import graph as ops
 from build_rules.compiler.graph import Array, Clamp, Filters, Layer, Value
 from build_rules.compiler.integers import Multiplier, limits, span
-from build_rules.compiler.kernels.elementwise import add_fraction_bits, product_factor
+from build_rules.compiler.kernels.factors import CommonScale, product_factor
 from build_rules.compiler.kernels.reductions import mean_factor
-from build_rules.compiler.kernels.weights import centred_weights
+from build_rules.compiler.kernels.weights import centred_weights, multipliers_of
 from build_rules.compiler.kernels.wide import WideRescaling
 from build_rules.compiler.passes.channels import Link, groups_of, taps_inside, width
 
@@ -75,11 +75,10 @@ def _rescaled(sums: Bounds, filters: Filters) -> Bounds:
         mantissas, exponents = WideRescaling(filters).multipliers.T
         short: Bounds = ((sums * mantissas >> 14 - exponents) + 1) >> 1
         return short
-    times = Multiplier.times_once if filters.rounds_once else Multiplier.times
-    multipliers = map(Multiplier.of, np.broadcast_to(filters.factors, sums.shape[1]).tolist())
+    multipliers, once = multipliers_of(filters), filters.rounds_once
     return np.array(
-        [(times(by, low), times(by, high)) for by, low, high in zip(multipliers, *sums.tolist(), strict=True)]
-    ).T
+        [[by.rescale(x, once=once) for by, x in zip(multipliers, row, strict=True)] for row in sums.tolist()]
+    )
 
 
 def through_links(layer: Layer, links: list[Link], bounds_of: Callable[[Value], Bounds]) -> Bounds:
@@ -119,14 +118,14 @@ def through_links(layer: Layer, links: list[Link], bounds_of: Callable[[Value], 
         case ops.Pool() as pool:
             return _pooled(pool, layer, steps(source))
         case ops.Add(clamp) | ops.Subtract(clamp):
-            gains = [(each, 2 ** add_fraction_bits(each)) for each in layer.inputs]
-            common = 2 * max(each.scale / gain for each, gain in gains)
-            a, b = (_times(steps(each) * gain, Multiplier.of(each.scale / gain / common)) for each, gain in gains)
+            common = CommonScale.of(layer)
+            terms = zip(layer.inputs, common.gains, common.multipliers, strict=True)
+            a, b = (_times(steps(each) * gain, by) for each, gain, by in terms)
             total = a + b if isinstance(layer.operator, ops.Add) else a - b[::-1]
-            return _saturated(_times(total, Multiplier.of(common / result.scale)), result, clamp)
+            return _saturated(_times(total, Multiplier.of(common.scale / result.scale)), result, clamp)
         case ops.Multiply(clamp, precision) if math.prod(map(span, layer.inputs)) < 2**31:
             a, b = map(steps, layer.inputs)
-            factor = Multiplier.of(product_factor(precision, *(each.scale for each in (*layer.inputs, result))))
+            factor = Multiplier.of(product_factor(layer, precision))
             return _saturated(_times(_hull(np.vstack([a * b, a * b[::-1]])), factor), result, clamp)
     return unknown(result)
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from build_rules.compiler.graph import Conv, Convert, Dense, Graph, Layer, TransposeConv, Value
+from build_rules.compiler.graph import Convert, Filtering, Graph, Layer, Value
 from build_rules.compiler.integers import Multiplier, limits
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.walk import unstable_values
+from build_rules.compiler.walk import unstable_values, with_layers
 from build_rules.project.schema import Preference
 
 _MOST_FACTOR = 2**13  # Of c/templates/micro/rescale_wide.c.j2, with room for the mantissa's rounding.
@@ -28,7 +28,7 @@ def read_narrow(graph: Graph, isa: Isa, prefer: Preference) -> Graph:
     }
     layers = [_narrowed(layer, sources) or layer for layer in graph.layers]
     unread = sources.keys() - {*graph.outputs, *(value for layer in layers for value in layer.inputs)}
-    return replace(graph, layers=tuple(layer for layer in layers if unread.isdisjoint(layer.outputs)))
+    return with_layers(graph, layers, without=unread)
 
 
 def _is_shift(narrow: Value, wide: Value) -> bool:
@@ -42,7 +42,7 @@ def _is_shift(narrow: Value, wide: Value) -> bool:
 def _narrowed(layer: Layer, sources: dict[Value, Value]) -> Layer | None:
     """The rescaling of an int64 bias rounds once. So the gain can move from the sums to the factor."""
     operator = layer.operator
-    if not isinstance(operator, Conv | Dense | TransposeConv) or layer.inputs[0] not in sources:
+    if not isinstance(operator, Filtering) or layer.inputs[0] not in sources:
         return None
     filters, source = operator.filters, sources[layer.inputs[0]]
     gain = round(source.scale / layer.inputs[0].scale)

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 
 from build_rules.compiler.graph import Graph, Value
-from build_rules.compiler.kernels.banded.bands import overwriting_order
-from build_rules.compiler.kernels.conv import every_banded, scratch_bytes
+from build_rules.compiler.kernels.conv import every_banded, scratch_bytes, works_in_place
 from build_rules.compiler.kernels.cycles import layer_cycles
-from build_rules.compiler.kernels.rows.chain import Place
+from build_rules.compiler.kernels.rows.chain import Pointer
 from build_rules.compiler.kernels.table import tilings_for
 from build_rules.compiler.kernels.tiling import Tiling
 from build_rules.compiler.lifetimes import align, calls_of, iterations, lifetimes, live_bytes
@@ -48,7 +47,7 @@ class Alone:
     def work(self, at: int, tiling: Tiling | None) -> Work:
         built, layer = self.built(at, tiling), self.calls[at][0]
         scratch = tuple(Value("", "uint8", (size,)) for size in built.scratch)
-        call = KernelCall(built, tuple(map(Place, (*layer.inputs, *layer.outputs, *scratch))))
+        call = KernelCall(built, tuple(map(Pointer, (*layer.inputs, *layer.outputs, *scratch))))
         return Work(layer, (Turns(1, (call,)),), scratch, self._overlay(at, built.kernel.overwrites))
 
     def fastest(self, at: int, limit: int) -> Way | None:
@@ -56,7 +55,7 @@ class Alone:
         return next((way for way in self._ways(at) if way.peak <= limit), None)
 
     def may_use(self, at: int, *, banded: bool) -> bool:
-        """Floats keep their kind of schedule. The other rounds differently, and all plans must give the same bytes."""
+        """Floats round differently with and without bands. All plans must give the same bytes, so they keep one."""
         tiling = self.tilings[at]
         return tiling is not None and (self.calls[at][0].inputs[0].dtype != "float32" or bool(tiling.band) == banded)
 
@@ -76,22 +75,22 @@ class Alone:
         return Way(range(at, at + 1), peak, cycles, cache(lambda: self.work(at, tiling)))
 
     def _other_banded(self, at: int) -> list[Way]:
-        """Those that need less RAM than every faster one."""
+        """The banded schedules that need less RAM than the default, and than every faster one."""
         (layer, around), isa, ways = self.calls[at], self.builder.isa, [self.defaults[at]]
         may_overwrite = self._in_place and not around
         residuals = [index for index in self.built(at, self.tilings[at]).kernel.overwrites if index]
-        least = {False: 2**63, True: 2**63}  # The scratch space so far, for each of working in place or not.
+        least = {False: 2**63, True: 2**63}  # The least scratch space so far, by whether it works in place.
         for micro in (option.micro for option in every_banded(layer, isa, self.prefer)):
-            growth = layer.outputs[0].element_bytes / layer.inputs[0].element_bytes
-            in_place = may_overwrite and bool(overwriting_order(micro.geometry, micro.tiling.band, growth))
+            in_place = may_overwrite and works_in_place(layer, micro)
             if (scratch := scratch_bytes(layer, micro)) < least[in_place]:
                 least[in_place] = scratch
                 way = self._way(at, micro.tiling, scratch, [0] * in_place + residuals, ways[-1].cycles + 1)
-                ways += [way] * (way.peak < ways[-1].peak)
+                if way.peak < ways[-1].peak:
+                    ways.append(way)
         return ways[1:]
 
     def _unbanded(self, at: int) -> list[Way]:
-        """It is several times slower, and has to be built to be measured. But it needs almost no scratch space."""
+        """The schedule without bands. It is several times slower, but needs almost no scratch space."""
         tilings = [each for each in tilings_for(self.calls[at][0], self.builder.isa, self.prefer) if not each.band]
         if not tilings or tilings[0] == self.tilings[at]:
             return []

@@ -1,11 +1,11 @@
-"""Build the kernels of a chain that the plan has chosen, and give its line buffers their places."""
+"""Build the kernels of a chain that the plan has chosen, and give its line buffers their offsets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from build_rules.compiler.graph import Value
 from build_rules.compiler.kernels.conv import every_banded, scratch_bytes
-from build_rules.compiler.kernels.rows.chain import Part, Pipeline, Place, sliding
+from build_rules.compiler.kernels.rows.chain import Part, Pipeline, Pointer, sliding
 from build_rules.compiler.kernels.tiling import Tiling
 from build_rules.compiler.lifetimes import Lifetime, align
 from build_rules.compiler.passes.chains import chain_of
@@ -47,26 +47,26 @@ def chain_work(alone: Alone, pipeline: Pipeline, shape: ChainShape, choices: Seq
     passing = {value: Lifetime(size, users[0], users[-1]) for value, size, users in buffers if users}
     plan = plan_arena([*(Lifetime(size, at, at) for at, size in enumerate(scratch)), *passing.values()])
     block = _bytes(plan.size)
-    homes = {value: Place(block, at) for value, at in zip(passing, plan.offsets[len(scratch) :], strict=True)}
-    homes |= {value: Place(_bytes(size)) for value, size, users in buffers if not users}
+    homes = {value: Pointer(block, at) for value, at in zip(passing, plan.offsets[len(scratch) :], strict=True)}
+    homes |= {value: Pointer(_bytes(size)) for value, size, users in buffers if not users}
 
     overlay, turns = shape.overlay, []
     if shape.gap:
         source, result = overlay
-        homes[source] = Place(_bytes(shape.gap + source.bytes), shape.gap)
-        move, overlay = sliding(Place(source), homes[source], source.bytes), (source, homes[source].value, result)
-        turns.append(Turns(1, (KernelCall(_built(alone, move, ()), move.places),)))
+        homes[source] = Pointer(_bytes(shape.gap + source.bytes), shape.gap)
+        move, overlay = sliding(Pointer(source), homes[source], source.bytes), (source, homes[source].value, result)
+        turns.append(Turns(1, (KernelCall(_built(alone, move, ()), move.pointers),)))
 
     def call(part: Part) -> KernelCall:
-        starts = [homes.get(place.value, Place(place.value)) for place in part.places]
-        places = [
-            replace(x, value=y.value, offset=y.offset + x.offset) for x, y in zip(part.places, starts, strict=True)
+        starts = [homes.get(pointer.value, Pointer(pointer.value)) for pointer in part.pointers]
+        pointers = [
+            replace(x, value=y.value, offset=y.offset + x.offset) for x, y in zip(part.pointers, starts, strict=True)
         ]
         offset = plan.offsets[part.member or 0]
         for size in built[part.layer].scratch:
-            places.append(Place(block, offset))
+            pointers.append(Pointer(block, offset))
             offset += align(size)
-        return KernelCall(built[part.layer], tuple(places))
+        return KernelCall(built[part.layer], tuple(pointers))
 
     turns += [Turns(run.turns, tuple(map(call, run.parts))) for run in runs]
     workspace = dict.fromkeys([block, *(home.value for home in homes.values())])

@@ -15,10 +15,10 @@ from build_rules.compiler.plan.chain_work import ChainShape, Choice, chain_work
 from build_rules.compiler.plan.ways import Way
 
 MOST_LAYERS = 16
-_BANDS = (1, 2, 3, 4, 6, 8, 12, 16)  # A taller one saves less than 1% of the time.
+_BANDS = (1, 2, 3, 4, 6, 8, 12, 16)  # The rows to try for a turn. More save less than 1% of the time.
 _CYCLES_FOR_A_CALL = 60
 _CYCLES_TO_SLIDE_A_BYTE = 0.75
-# A chain does not fill its room for a trifling gain, so its plan lasts while an app grows.
+# A price on RAM keeps a chain from taking all the free RAM for a small gain. Its plan then lasts while an app grows.
 _CYCLES_FOR_A_BYTE_OF_RAM = 2
 
 

@@ -12,7 +12,7 @@ from itertools import takewhile
 from build_rules.compiler.graph import Graph
 from build_rules.compiler.isa import isa_named
 from build_rules.compiler.lifetimes import align
-from build_rules.compiler.passes.channels_last import channels_last
+from build_rules.compiler.passes.channels_last import with_channels_last
 from build_rules.compiler.passes.table import run_passes
 from build_rules.compiler.plan.alone import Alone
 from build_rules.compiler.plan.built import Builder
@@ -53,8 +53,8 @@ class Fitter:
     @cached_property
     def planners(self) -> list["Planner"]:
         """The last has the graph in which the most layers can form chains."""
-        alone, turned = self._alone, channels_last(self._alone.graph) if self._chains else None
-        others = [Alone(turned, alone.builder, alone.prefer, self._schedules)] if turned else []
+        alone, moved = self._alone, with_channels_last(self._alone.graph) if self._chains else None
+        others = [Alone(moved, alone.builder, alone.prefer, self._schedules)] if moved else []
         return [Planner(each, chains=self._chains) for each in (alone, *others)]
 
     @property
@@ -125,7 +125,7 @@ class Planner:
         return best[count][1] if count in best else []
 
     def _ways_from(self, start: int, limit: int, roomy: int) -> Iterator[Way]:
-        """Layers whose defaults need at most `roomy` bytes join a chain only for another's sake."""
+        """The ways that start at a call. A chain must include a layer whose default needs over `roomy` bytes."""
         if way := self.alone.fastest(start, limit):
             yield way
         reachable = range(start, min(start + self._longest, len(self.alone.calls)))

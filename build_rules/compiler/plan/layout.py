@@ -55,7 +55,7 @@ def lay_out(alone: Alone, ways: Sequence[Way], room: Sequence[int]) -> Layout:
 
     lives, state = list(buffers.values()), state_bytes_of(graph)
     plan = plan_arena(lives)
-    # With at least its estimated peak, a plan is found again when it is given just the room that it takes.
+    # The size is at least the estimated peak. A search within exactly that size then finds this plan again.
     offsets, regions = plan.offsets, [max(plan.size, align(peak)) + state]
     if len(room) > 1 and regions[0] > room[0]:
         barrier = max(room[0] - state, ALIGNMENT) // ALIGNMENT * ALIGNMENT

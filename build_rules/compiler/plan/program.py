@@ -9,7 +9,7 @@ from typing import Literal
 from build_rules.compiler.graph import Array, Chain, Graph, If, Layer, Reshape, Scan, State, Value, While
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.lower import Routine
-from build_rules.compiler.kernels.rows.chain import Place
+from build_rules.compiler.kernels.rows.chain import Pointer
 from build_rules.compiler.lifetimes import Lifetime, align, calls_of
 from build_rules.compiler.plan.arena import Plan
 from build_rules.compiler.plan.fit import Fitter
@@ -101,9 +101,9 @@ def program_of(layout: Layout) -> Program:
 
     def kernel_call(call: KernelCall, around: Nesting) -> Call:
         layer, tables = call.built.layer, call.built.kernel.tables
-        inputs, others = call.places[: len(layer.inputs)], call.places[len(layer.inputs) :]
-        arguments = (*map(memory.place, inputs), *map(memory.constant, tables), *map(memory.place, others))
-        constants = (*tables, *(place.value.data for place in inputs if place.value.data is not None))
+        inputs, others = call.pointers[: len(layer.inputs)], call.pointers[len(layer.inputs) :]
+        arguments = (*map(memory.pointer, inputs), *map(memory.constant, tables), *map(memory.pointer, others))
+        constants = (*tables, *(pointer.value.data for pointer in inputs if pointer.value.data is not None))
         return Call(layer, names.of(call.built.routine), arguments, around, sum(table.nbytes for table in constants))
 
     calls: list[Call] = []
@@ -166,9 +166,9 @@ class _Memory:
         owner = self._owners.get(value, value)
         return self._addresses[owner] if owner.data is None else self.constant(owner.data)
 
-    def place(self, place: Place) -> Address:
-        start, moves = self.address(place.value), (("turn", place.stride),) if place.stride else ()
-        return Address(start.area, start.offset + place.offset, start.strides + moves)
+    def pointer(self, pointer: Pointer) -> Address:
+        start, moves = self.address(pointer.value), (("turn", pointer.stride),) if pointer.stride else ()
+        return Address(start.area, start.offset + pointer.offset, start.strides + moves)
 
     def constant(self, array: Array) -> Address:
         return Address("WEIGHTS", self.weights.offset_of(array))

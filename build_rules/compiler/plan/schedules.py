@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 
-from build_rules.compiler.graph import Conv, Dense, Fused, Graph, Layer, TransposeConv, Window
+from build_rules.compiler.graph import Conv, Dense, Filtering, Fused, Graph, Layer, TransposeConv, Window
 from build_rules.compiler.isa import Isa, isa_named
 from build_rules.compiler.kernels.conv import every_banded
 from build_rules.compiler.kernels.table import tilings_for
@@ -73,9 +73,9 @@ def key_of(layer: Layer) -> str:
     operator = layer.operator
     if isinstance(operator, Fused):
         if any(x.element_bytes > 1 for part in operator.followers for x in (*part.inputs, *part.outputs)):
-            return key_of(operator.first)  # So logs from before int16 layers had followers still apply.
+            return key_of(operator.first)  # Older logs have int16 layers without their followers.
         return " then ".join([key_of(operator.first), *(type(x.operator).__name__.lower() for x in operator.followers)])
-    if not isinstance(operator, Conv | TransposeConv | Dense):
+    if not isinstance(operator, Filtering):
         return ""
     words = [{Conv: "conv", TransposeConv: "transpose_conv", Dense: "dense"}[type(operator)]]
     (source,), (result,) = layer.inputs, layer.outputs

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from build_rules.compiler.graph import Layer, Value
-from build_rules.compiler.kernels.rows.chain import Place
+from build_rules.compiler.kernels.rows.chain import Pointer
 from build_rules.compiler.plan.built import Built
 
 
 @dataclass(frozen=True)
 class KernelCall:
     built: Built
-    places: tuple[Place, ...]  # Of its inputs, its outputs and its scratch space.
+    pointers: tuple[Pointer, ...]  # Of its inputs, its outputs and its scratch space.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Way:
     """One way to run some consecutive calls of a graph. Its figures are estimates."""
 
     calls: range
-    peak: int  # The bytes in use, with those of the tensors that only pass by.
+    peak: int  # The bytes in use, with the tensors that are only kept for later layers.
     cycles: float
     work: Callable[[], Work]  # Builds its kernels.
 

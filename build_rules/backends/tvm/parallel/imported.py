@@ -11,7 +11,7 @@ from tvm import s_tir, tirx
 from build_rules.backends.tvm.parallel.exponential import inline_exponentials
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.compiler.kernels.kernel import Schedule
-from build_rules.compiler.kernels.loops import mentions
+from build_rules.compiler.kernels.loops import mentions, stages_of, store_channels_last
 
 _LEAST_TASKS = 48  # Outer loops are fused until they have this many iterations. The inner loops stay simple.
 
@@ -39,13 +39,13 @@ def imported(function: Any, moved: Sequence[bool], machine: Machine) -> Any:
     if not is_regular(function):
         return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.AttrStmt, _without_marker)]))
     # TVM refuses a transformation that would change the result. The kernel is then only slower.
-    for block in _blocks(schedule):
+    for block in stages_of(schedule):
         with suppress(s_tir.ScheduleError):
             if len(schedule.get_consumers(block)) == 1:
                 schedule.compute_inline(block)
     if any(moved):
         _move_channels(schedule, moved)
-    for block in _blocks(schedule):
+    for block in stages_of(schedule):
         _walk_in_order(schedule, block, machine)
     return schedule.mod["main"] if machine.is_gpu else inline_exponentials(schedule.mod["main"])
 
@@ -55,24 +55,13 @@ def _without_marker(attribute: Any) -> Any:
     return attribute.body if attribute.attr_key == "pragma_scope" else attribute
 
 
-def _blocks(schedule: Schedule) -> list[Any]:
-    return list(schedule.get_child_blocks(schedule.get_sblock("root")))
-
-
 def _move_channels(schedule: Schedule, moved: Sequence[bool]) -> None:
     """Store the `moved` parameters, and the kernel's temporary images, with their channels last."""
     function = schedule.mod["main"]
     pending = [buffer for buffer, is_moved in zip(function.params, moved, strict=True) if is_moved]
     pending += [buffer for buffer in function.body.block.alloc_buffers if len(buffer.shape) == 4]
     for buffer in pending:
-        for block in _blocks(schedule):
-            regions = {"read": schedule.get(block).reads, "write": schedule.get(block).writes}
-            uses = [
-                (kind, i) for kind in regions for i, used in enumerate(regions[kind]) if buffer.same_as(used.source)
-            ]
-            if uses:
-                schedule.transform_layout(block, uses[0], lambda n, c, h, w: (n, h, w, c))
-                break
+        store_channels_last(schedule, buffer)
 
 
 def _walk_in_order(schedule: Schedule, block: Any, machine: Machine) -> None:

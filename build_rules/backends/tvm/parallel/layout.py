@@ -10,7 +10,7 @@ from build_rules.backends.tvm.parallel.tiles import Convolution
 from build_rules.compiler.graph import Conv, Dense, Graph, Imported, Layer, Value, Window
 
 
-def channels_last(graph: Graph) -> set[Value]:
+def images_to_move(graph: Graph) -> set[Value]:
     """The results of channels-first convolutions and what is computed from them, unless a reader cannot adapt."""
     fixed = set(graph.outputs)
     for layer in graph.layers:

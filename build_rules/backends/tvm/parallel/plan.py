@@ -10,7 +10,7 @@ import tvm_ffi
 
 from build_rules.backends.tvm.parallel.convolution import convolution, pack
 from build_rules.backends.tvm.parallel.imported import imported
-from build_rules.backends.tvm.parallel.layout import channels_last, convolution_of
+from build_rules.backends.tvm.parallel.layout import convolution_of, images_to_move
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.tiles import Convolution, Tile, candidates
 from build_rules.compiler.graph import Conv, Dense, Filters, Graph, Imported, Layer, Reshape, Value
@@ -66,7 +66,7 @@ def needs_c_kernels(graph: Graph) -> bool:
 
 def plan_calls(graph: Graph, machine: Machine, schedules: Mapping[str, Schedule]) -> Plan:
     check(graph)
-    moved, owner = channels_last(graph), owners(graph)
+    moved, owner = images_to_move(graph), owners(graph)
     kernels: dict[object, Scheduled] = {}  # Layers that differ only in their weights share a kernel.
     names: Counter[str] = Counter()
 

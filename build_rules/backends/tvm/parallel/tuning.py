@@ -12,7 +12,7 @@ A quantised model has the keys and candidates of compiler/plan/schedules.py inst
 
 from dataclasses import asdict
 
-from build_rules.backends.tvm.parallel.layout import channels_last, convolution_of
+from build_rules.backends.tvm.parallel.layout import convolution_of, images_to_move
 from build_rules.backends.tvm.parallel.machine import Machine
 from build_rules.backends.tvm.parallel.tiles import Convolution, candidates
 from build_rules.compiler.graph import Conv, Dense, Graph, Layer
@@ -22,7 +22,7 @@ from build_rules.compiler.plan.schedules import Tunable
 
 def tunables(graph: Graph, machine: Machine) -> list[Tunable]:
     """`machine` is MALI for OpenCL, and a `cpu_machine` otherwise. Kernels are in the order of their first use."""
-    moved = channels_last(graph)
+    moved = images_to_move(graph)
     users: dict[Convolution, list[Layer]] = {}
     for layer in graph.layers:
         if isinstance(layer.operator, Conv | Dense):

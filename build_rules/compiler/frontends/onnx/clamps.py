@@ -7,7 +7,7 @@ import numpy as np
 
 from build_rules.compiler import graph
 from build_rules.compiler.frontends.onnx.grids import every_code
-from build_rules.compiler.graph import Clamp, Graph, Layer, Lookup, Operator, Rectify, Reshape, Value
+from build_rules.compiler.graph import Clamp, Filtering, Graph, Layer, Lookup, Operator, Rectify, Reshape, Value
 
 
 def fuse_clamps(model: Graph) -> Graph:
@@ -41,7 +41,7 @@ def _as_clamp(layer: Layer) -> Clamp | None:
 
 
 def _clamped(operator: Operator, clamp: Clamp) -> Operator | None:
-    if isinstance(operator, graph.Conv | graph.TransposeConv | graph.Dense):
+    if isinstance(operator, Filtering):
         return replace(operator, filters=replace(operator.filters, clamp=clamp))
     if isinstance(operator, graph.Add | graph.Subtract | graph.Multiply | graph.Pool):
         return replace(operator, clamp=clamp)

@@ -7,7 +7,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from build_rules.base.errors import EdgeError
-from build_rules.compiler.frontends.refusals import damaged, first_line, node_label, printable
+from build_rules.base.text import printable
+from build_rules.compiler.frontends.refusals import damaged, first_line, node_label
 from build_rules.compiler.graph import Value
 from build_rules.model.convert.onnx_file import fed_inputs
 from build_rules.model.convert.onnx_limits import all_nodes

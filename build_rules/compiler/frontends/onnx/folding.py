@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 
 from build_rules.base import limits
 from build_rules.base.errors import EdgeError
+from build_rules.base.text import printable
 from build_rules.compiler.frontends.onnx import file
 from build_rules.compiler.frontends.onnx.compound import COMPOUND, expansion
 from build_rules.compiler.frontends.onnx.dft import FOURIER, REAL_FFT, from_real_ffts
@@ -23,7 +24,7 @@ from build_rules.compiler.frontends.onnx.model import UNKNOWN, Model, Node, Tens
 from build_rules.compiler.frontends.onnx.qoperator import as_qdq, is_quantising
 from build_rules.compiler.frontends.onnx.results import constant, results_of
 from build_rules.compiler.frontends.onnx.subgraphs import loop_steps
-from build_rules.compiler.frontends.refusals import Malformed, damaged, first_line, printable
+from build_rules.compiler.frontends.refusals import Malformed, damaged, first_line
 from build_rules.model.convert.onnx_file import fed_inputs
 from build_rules.model.convert.onnx_opsets import opset_of
 

@@ -12,7 +12,8 @@ import numpy as np
 import tflite
 
 from build_rules.base import limits
-from build_rules.compiler.frontends.refusals import Malformed, damaged, node_label, printable
+from build_rules.base.text import printable
+from build_rules.compiler.frontends.refusals import Malformed, damaged, node_label
 from build_rules.compiler.frontends.tflite.compressed import densified, from_nibbles
 from build_rules.compiler.graph import Array, Shape, Value
 from build_rules.model.convert.tflite_file import operator_number

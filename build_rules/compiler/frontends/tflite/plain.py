@@ -16,7 +16,7 @@ from build_rules.compiler.frontends.relax_layers import static_shape
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
 from build_rules.compiler.frontends.tflite.importer import Importer
 from build_rules.compiler.frontends.tflite.operands import activation, check_storage
-from build_rules.compiler.graph import Layer, Reshape, Shape
+from build_rules.compiler.graph import Layer, Shape, view_layer
 from build_rules.model.convert.tflite_edit import operator_code, pack
 
 _LEFT_OUT = {
@@ -86,10 +86,7 @@ def layers_of(nodes: Sequence[Node], wanted: Sequence[Tensor]) -> list[Layer]:
     names = [(imported[tensor], node.name) for node in nodes for tensor in node.outputs[:1] if tensor in imported]
     results = [tensor.value for tensor in wanted]
     graph = graph_from_relax(module, [tensor.value for tensor in _inputs(nodes)], results, names)
-    return [
-        *graph.layers,
-        *(Layer("reshape", Reshape(), (x,), (y,)) for x, y in zip(graph.outputs, results, strict=True)),
-    ]
+    return [*graph.layers, *(view_layer(x, y) for x, y in zip(graph.outputs, results, strict=True))]
 
 
 def _inputs(nodes: Sequence[Node]) -> list[Tensor]:

@@ -9,7 +9,7 @@ from build_rules.compiler.frontends.tflite.file import Model, Node, Tensor
 from build_rules.compiler.frontends.tflite.folding import FOLDED, evaluate
 from build_rules.compiler.frontends.tflite.lists import with_updates
 from build_rules.compiler.frontends.tflite.operands import required, shaped
-from build_rules.compiler.graph import Graph, Layer, Reshape, Value
+from build_rules.compiler.graph import Graph, Layer, Value, view_layer
 
 # Translates a subgraph with the given tensors for its inputs, and returns its layers and its outputs.
 TranslateBody = Callable[[Model, Sequence[Tensor]], tuple[tuple[Layer, ...], list[Tensor]]]
@@ -107,4 +107,4 @@ def _values(tensors: Sequence[Tensor], positions: Sequence[int]) -> tuple[Value,
 
 
 def _view(source: Tensor, view: Tensor) -> Layer:
-    return Layer("reshape", Reshape(), (source.value,), (view.value,))
+    return view_layer(source.value, view.value)

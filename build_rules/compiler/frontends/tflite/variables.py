@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from build_rules.compiler.frontends.refusals import Malformed, Unsupported, printable
+from build_rules.base.text import printable
+from build_rules.compiler.frontends.refusals import Malformed, Unsupported
 from build_rules.compiler.frontends.tflite.file import Node, Tensor
 from build_rules.compiler.frontends.tflite.operands import MOVABLE, operand, required, result
 from build_rules.compiler.graph import Copy, Layer, Shape, State, Value

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from build_rules.compiler.graph import Array, Filters, Value
-from build_rules.compiler.integers import Multiplier, clamp, limits
+from build_rules.compiler.integers import Multiplier, clamp, integer_bounds, limits
 from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
 from build_rules.compiler.kernels.fixed_point import saturate, scale, scale_once
 from build_rules.compiler.kernels.kernel import CFunction, Expr
 from build_rules.compiler.kernels.nest import Buffer, Nest, address
 from build_rules.compiler.kernels.sums import clamp_float
-from build_rules.compiler.kernels.weights import centred_weights, padded, weight_scales
+from build_rules.compiler.kernels.weights import centred_weights, multipliers_of, padded, totals_by_sign, weight_scales
 from build_rules.compiler.kernels.wide import WideRescaling, is_wide
 
 # The "short form" of rescaling is c/templates/micro/finish.c.j2. Within these limits it cannot overflow.
@@ -67,15 +67,13 @@ class IntegerFinish:
 
     def __init__(self, filters: Filters, micro: MicroKernel, source: Value, result: Value, staged_zero: int) -> None:
         self._filters, self._result, self._micro = filters, result, micro
-        self._clamp = int(filters.clamp[0]), int(filters.clamp[1])
+        self._clamp = integer_bounds(filters.clamp)
         # With a ReLU, it does not matter how negative sums round.
         self._is_rectified = self._clamp[0] >= result.zero_point
-        weights = centred_weights(filters).reshape(len(filters.weights), -1)
         bias = filters.bias.astype(np.int64)
-        multipliers = [Multiplier.of(factor) for factor in np.broadcast_to(filters.factors, len(weights))]
+        multipliers = multipliers_of(filters)
 
-        # The sums of each filter's positive and negative weights. An int64 copy of the weights would take far more RAM.
-        gains, losses = (pick(weights, 0).sum(axis=1, dtype=np.int64) for pick in (np.maximum, np.minimum))
+        gains, losses = totals_by_sign(centred_weights(filters))
         low, high = (limit - source.zero_point for limit in limits(source.dtype))
         least, most = bias + gains * low + losses * high, bias + gains * high + losses * low
         # A factor of 1/2 or more, as from int8 to int16, has small sums. Shifting those left first changes no result.
@@ -107,7 +105,7 @@ class IntegerFinish:
         return (0, low << 8 | 1) if low == high and max(-least, most) < 2**31 else None
 
     def _output(self, multiplier: Multiplier, total: int) -> int:
-        steps = multiplier.times_once(total) if self._filters.rounds_once else multiplier.times(total)
+        steps = multiplier.rescale(total, once=self._filters.rounds_once)
         return clamp(steps + self._result.zero_point, self._clamp)
 
     def emit(
@@ -144,7 +142,7 @@ class WideFinish:
 
     def __init__(self, filters: Filters, micro: MicroKernel, result: Value, staged_zero: int) -> None:
         self._result, self._rescale = result, WideRescaling(filters)
-        self._clamp = int(filters.clamp[0]), int(filters.clamp[1])
+        self._clamp = integer_bounds(filters.clamp)
         bias = self._rescale.bias - staged_zero * centred_weights(filters).sum(axis=(1, 2, 3), dtype=np.int64)
         multipliers = np.broadcast_to(self._rescale.multipliers, (len(bias), 2))
         # A mantissa of 0 gives the same outputs with any exponent.

@@ -14,7 +14,7 @@ from build_rules.compiler.kernels.banded.bands import Axis, band_shape
 from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, round_up, tiles
-from build_rules.compiler.kernels.weights import padded
+from build_rules.compiler.kernels.weights import padded, totals_by_sign
 from build_rules.compiler.kernels.wide import sum_type
 
 # Widening four bytes to int16 with masks gives two words: bytes (0, 2), and bytes (1, 3).
@@ -54,8 +54,7 @@ class Operands:
     def has_small_weights(self) -> bool:
         """Whether no weight is -128, and each filter's sum over any bytes, signed or not, fits in 24 bits."""
         weights = self.filters.weights
-        totals = (pick(weights, 0).sum(axis=(1, 2, 3), dtype=np.int64) for pick in (np.maximum, np.minimum))
-        return bool(weights.min() > -128 and all(np.abs(total).max() < 2**15 for total in totals))
+        return bool(weights.min() > -128 and all(np.abs(total).max() < 2**15 for total in totals_by_sign(weights)))
 
     @property
     def is_wide(self) -> bool:

@@ -1,9 +1,9 @@
 """The order of a chain's parts, and the line buffers that hold the rows between them.
 
-A chain runs in turns. In each, every layer makes its next few rows. A layer runs far enough ahead of its readers that
-they find every row they need, so no row is made twice. A line buffer holds a turn's new rows after those that are still
-needed from earlier turns. When a turn ends, the rows that are still needed slide to its start. So a part always finds
-its rows together, and is an ordinary kernel.
+A chain runs in a loop, whose iterations the generated C calls turns. In each turn, every layer makes its next few rows.
+A layer runs far enough ahead of its readers that they find every row they need, so no row is made twice. A line buffer
+holds a turn's new rows after those that are still needed from earlier turns. When a turn ends, the rows that are still
+needed slide to its start. So a part always finds its rows together, and is an ordinary kernel.
 """
 
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -21,8 +21,8 @@ _NO_ROWS = Value("", "uint8", (0,), data=np.zeros(0, np.uint8))
 
 
 @dataclass(frozen=True)
-class Place:
-    """Some bytes of a tensor, or of the line buffer of one that is inside the chain."""
+class Pointer:
+    """An offset in a tensor, or in the line buffer of a tensor that is inside the chain."""
 
     value: Value
     offset: int = 0
@@ -33,7 +33,7 @@ class Place:
 class Part:
     layer: Layer
     member: int | None  # The index of the chain's layer that this is a part of. None for a Slide.
-    places: tuple[Place, ...]  # Of its inputs and outputs.
+    pointers: tuple[Pointer, ...]  # Of its inputs and outputs.
 
 
 @dataclass(frozen=True)
@@ -145,15 +145,15 @@ class Pipeline:
         inner = [member for member in self.members if member.result not in self.outputs]
         oldest = {member.result: self._oldest(member, turn, band) for member in inner}
 
-        def place(value: Value, height: int, rows: range) -> Place:
+        def pointer(value: Value, height: int, rows: range) -> Pointer:
             offset = (rows.start - oldest.get(value, 0)) * (value.bytes // height)
-            return Place(value, offset) if rows else Place(_NO_ROWS)
+            return Pointer(value, offset) if rows else Pointer(_NO_ROWS)
 
         for at, member in enumerate(self.members):
             if rows := member.rows_in(turn, band):
                 work, reaches = member.work, [reach for _, reach in member.work.inputs]
                 reads = zip(member.sources, reaches, strict=True)
-                places = [place(x, reach.rows, reach.of(rows)) if reach else Place(x) for x, reach in reads]
+                pointers = [pointer(x, reach.rows, reach.of(rows)) if reach else Pointer(x) for x, reach in reads]
                 key: object = (
                     at,
                     len(rows),
@@ -161,18 +161,18 @@ class Pipeline:
                 )
                 if work.totals:
                     key = key, rows.start == 0, rows.stop == work.rows
-                    places += [Place(member.result), Place(work.totals)]
+                    pointers += [Pointer(member.result), Pointer(work.totals)]
                 else:
-                    places.append(place(member.result, work.rows, rows))
+                    pointers.append(pointer(member.result, work.rows, rows))
                 if key not in layers:
                     layers[key] = work.part(rows)
-                yield Part(layers[key], at, tuple(places))
+                yield Part(layers[key], at, tuple(pointers))
         for member in inner:
             start = self._oldest(member, turn + 1, band)
             dropped, kept = start - oldest[member.result], member.made(turn, band) - start
             if dropped and kept:
-                source = Place(member.result, dropped * member.row_bytes)
-                yield sliding(source, Place(member.result), kept * member.row_bytes)
+                source = Pointer(member.result, dropped * member.row_bytes)
+                yield sliding(source, Pointer(member.result), kept * member.row_bytes)
 
     def _oldest(self, member: Member, turn: int, band: int) -> int:
         """The row that lies at the start of the member's line buffer during a turn."""
@@ -183,7 +183,7 @@ class Pipeline:
         return min(rows)
 
 
-def sliding(source: Place, target: Place, size: int) -> Part:
+def sliding(source: Pointer, target: Pointer, size: int) -> Part:
     rows = Value("", "uint8", (size,))
     return Part(Layer("slide", Slide(target.offset - source.offset), (rows,), (rows,)), None, (source, target))
 
@@ -194,11 +194,11 @@ def _extended(run: Run, parts: tuple[Part, ...]) -> Run | None:
         return None
     moving = []
     for first, later in zip(run.parts, parts, strict=True):
-        pairs = list(zip(first.places, later.places, strict=True))
+        pairs = list(zip(first.pointers, later.pointers, strict=True))
         if run.turns > 1 and any(a.offset + run.turns * a.stride != b.offset for a, b in pairs):
             return None
         moving.append(
-            replace(first, places=tuple(replace(a, stride=(b.offset - a.offset) // run.turns) for a, b in pairs))
+            replace(first, pointers=tuple(replace(a, stride=(b.offset - a.offset) // run.turns) for a, b in pairs))
         )
     return Run(run.turns + 1, tuple(moving))
 

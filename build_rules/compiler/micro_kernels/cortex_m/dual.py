@@ -14,6 +14,7 @@ from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, round_up, tiles
 from build_rules.compiler.micro_kernels.cortex_m.dsp import Dsp, depth_in_words
 from build_rules.compiler.micro_kernels.cortex_m.listing import Listing, braced
+from build_rules.compiler.micro_kernels.cortex_m.unrolling import Unrolled
 
 _MOST_UNROLLED = 18  # A pair of taps takes about 50 bytes of code, and an STM32F4 caches 1 KB.
 _INPUTS = ("r4", "r5")
@@ -65,16 +66,10 @@ class Dual(Dsp):
         return self.operands.source != "int16" and self.operands.has_small_weights
 
     @cached_property
-    def _nest(self) -> tuple[list[int], list[tuple[int, int]]]:
-        """The offset of each pair in the unrolled body, and each loop's count and stride, the innermost first."""
+    def _nest(self) -> Unrolled:
         (rows, runs, _), (down, across) = self.runs, self.run_strides
-        body, loops = [0], list[tuple[int, int]]()
-        for count, stride in ((self._run // 2, 4), (runs, 2 * across), (rows, 2 * down)):
-            unrolled = 1 if loops else math.gcd(count, self.tiling.unroll // len(body))
-            body = [offset + i * stride for i in range(unrolled) for offset in body]
-            if count > unrolled:
-                loops.append((count // unrolled, stride * unrolled))
-        return body, loops
+        levels = (self._run // 2, 4), (runs, 2 * across), (rows, 2 * down)
+        return Unrolled.of(levels, self.tiling.unroll, math.gcd)
 
     def pack(self, filters: Filters) -> Array:
         blocks = self.by_block(self.by_run(filters.weights, self._run))
@@ -87,18 +82,16 @@ class Dual(Dsp):
     def instructions(self, rows: int, columns: int) -> float:
         pixels, channels = self.tiling.pixels, self.tiling.channels
         weights = tiles(channels, 4) + channels // 2 if self._is_mixed else 3 * channels // 2
-        body = len(self._nest[0]) * (pixels * channels + pixels + weights) + 5
-        return 25 + 10 * rows + self.tile_count(rows, columns) * (self._iterations * body + 2 * pixels * channels + 6)
+        body = len(self._nest.body) * (pixels * channels + pixels + weights) + 5
+        return (
+            25 + 10 * rows + self.tile_count(rows, columns) * (self._nest.iterations * body + 2 * pixels * channels + 6)
+        )
 
     def stalls(self, rows: int, columns: int, costs: Costs) -> float:
         """A load takes a cycle for each word, and one more unless it follows another."""
-        body = len(self._nest[0]) * (1 + self.tiling.channels // 2) + 1 + costs.branch_stall
-        tile = self._iterations * body + self.tiling.channels * (self.tiling.pixels + 1) + 8
+        body = len(self._nest.body) * (1 + self.tiling.channels // 2) + 1 + costs.branch_stall
+        tile = self._nest.iterations * body + self.tiling.channels * (self.tiling.pixels + 1) + 8
         return 20 + self.tile_count(rows, columns) * tile
-
-    @property
-    def _iterations(self) -> int:
-        return math.prod(count for count, _ in self._nest[1])
 
     def c_function(self) -> CFunction:
         tile = {"pixels": self.tiling.pixels, "channels": self.tiling.channels, "mixed": self._is_mixed}
@@ -108,7 +101,7 @@ class Dual(Dsp):
         """r0 points at the inputs, and r1 at the weights. r2 and r3 hold weights."""
         code, pixels, channels = Listing(), self.tiling.pixels, self.tiling.channels
         code.emit(f"sub sp, #{_FRAME_BYTES}", "stm sp, {r1, r2, r4, r5}")
-        for (count, _), counter in zip(self._nest[1], _COUNTERS, strict=False):
+        for (count, _), counter in zip(self._nest.loops, _COUNTERS, strict=False):
             code.set("r2", count)
             code.emit(f"str r2, {counter}")
         code.emit("1:", f"str r0, {_ROW}", f"ldr r4, {_COLUMNS}", f"strd r3, r4, {_NEXT_SUMS}")

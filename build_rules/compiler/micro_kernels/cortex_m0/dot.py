@@ -12,7 +12,7 @@ from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, tiles
 from build_rules.compiler.micro_kernels.cortex_m.dsp import depth_in_words
-from build_rules.compiler.micro_kernels.cortex_m0.listing import SPARE, Listing
+from build_rules.compiler.micro_kernels.cortex_m0.listing import TEMPORARY, Listing
 from build_rules.compiler.micro_kernels.cortex_m0.thumb import INPUTS, WEIGHTS, OnePixel
 
 _SUMS, _PAIRS, _PRODUCTS = ("r2", "r3"), ("r4", "r5"), ("r6", "r7")
@@ -86,9 +86,9 @@ class Dot(OnePixel):
 
     def prepare(self, code: Listing) -> None:
         if not self.by_words:  # Staging has not subtracted `centre`.
-            code.set(SPARE, 0x10001 * self.centre)
-            code.emit(f"rsbs {SPARE}, {SPARE}, #0")
-            code.put("offset", SPARE)
+            code.set(TEMPORARY, 0x10001 * self.centre)
+            code.emit(f"rsbs {TEMPORARY}, {TEMPORARY}, #0")
+            code.put("offset", TEMPORARY)
 
     def multiply(self, code: Listing) -> Sequence[str]:
         code.load_words(_SUMS, WEIGHTS, 0)

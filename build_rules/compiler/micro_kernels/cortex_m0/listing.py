@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from build_rules.compiler.micro_kernels.cortex_m.listing import braced
 
-SPARE = "r7"  # Any method may overwrite it.
+TEMPORARY = "r7"  # Any method may overwrite it.
 _LOAD_REACH = 31  # In elements.
 _CONDITIONAL_REACH = 120  # In lines. Each has two bytes, or is a label.
 
@@ -55,8 +55,8 @@ class Listing:
         distance, self._moved[pointer] = offset - self._moved[pointer], offset
         mnemonic, size = "adds" if distance > 0 else "subs", abs(distance)
         if size > 2 * 255:
-            self.set(SPARE, size)
-            self.emit(f"{mnemonic} {pointer}, {pointer}, {SPARE}")
+            self.set(TEMPORARY, size)
+            self.emit(f"{mnemonic} {pointer}, {pointer}, {TEMPORARY}")
         else:
             self.emit(*(f"{mnemonic} {pointer}, #{part}" for part in (min(size, 255), size - 255) if part > 0))
 
@@ -78,14 +78,14 @@ class Listing:
 
     @contextmanager
     def until_spent(self, counter: str, step: int = 1) -> Iterator[None]:
-        """A loop that takes `step` from a variable, until none is left. The variable is then in SPARE."""
+        """A loop that takes `step` from a variable, until none is left. The variable is then in TEMPORARY."""
         self._labels += 1
         label, start = self._labels, len(self._lines)
         self.emit(f"{label}:")
         yield
-        self.get(SPARE, counter)
-        self.emit(f"subs {SPARE}, #{step}")
-        self.put(counter, SPARE)
+        self.get(TEMPORARY, counter)
+        self.emit(f"subs {TEMPORARY}, #{step}")
+        self.put(counter, TEMPORARY)
         is_near = len(self._lines) - start <= _CONDITIONAL_REACH
         self.emit(*([f"bgt {label}b"] if is_near else ["ble 0f", f"b {label}b", "0:"]))
 
@@ -96,8 +96,8 @@ class Listing:
             yield
             return
         starts = {pointer: self._moved[pointer] for pointer in strides}
-        self.set(SPARE, count)
-        self.put(counter, SPARE)
+        self.set(TEMPORARY, count)
+        self.put(counter, TEMPORARY)
         with self.until_spent(counter):
             yield
             for pointer, stride in strides.items():

@@ -13,7 +13,7 @@ from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling
 from build_rules.compiler.kernels.weights import centred_weights
 from build_rules.compiler.micro_kernels.cortex_m.listing import braced
-from build_rules.compiler.micro_kernels.cortex_m0.listing import SPARE, Listing
+from build_rules.compiler.micro_kernels.cortex_m0.listing import TEMPORARY, Listing
 from build_rules.compiler.micro_kernels.cortex_m0.thumb import INPUTS, WEIGHTS, OnePixel, Thumb
 
 MOST_UNROLLED_PRODUCTS = 80  # Each may take ten instructions, and a branch reaches back over 1,024.
@@ -62,7 +62,7 @@ class Products(OnePixel):
     def multiply(self, code: Listing) -> Sequence[str]:
         """r2 is an input, and r3 minus the sum of the inputs."""
         channels = self.tiling.channels
-        biases = (*_LOW[1:], SPARE)[:channels]
+        biases = (*_LOW[1:], TEMPORARY)[:channels]
         code.get(biases[0], "bias")
         code.emit(f"ldm {biases[0]}, {braced(biases)}")
         code.emit(*(f"mov {total}, {bias}" for total, bias in zip(_SUMS, biases, strict=False)), "movs r3, #0")
@@ -125,8 +125,8 @@ class Sliding(Thumb):
 
     def multiply(self, code: Listing) -> Sequence[str]:
         """r5 is an input. Its last product overwrites it, and the others are made in r6."""
-        code.get(SPARE, "bias")
-        code.emit(*(f"mov {total}, {SPARE}" for total in _SUMS[: self.tiling.pixels]))
+        code.get(TEMPORARY, "bias")
+        code.emit(*(f"mov {total}, {TEMPORARY}" for total in _SUMS[: self.tiling.pixels]))
         for taps, uses in self._groups():
             for tap, weight in zip(taps, _TAPS, strict=False):
                 code.load(weight, WEIGHTS, 2 * tap, 2)

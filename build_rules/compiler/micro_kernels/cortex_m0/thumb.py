@@ -10,7 +10,7 @@ from build_rules.compiler.kernels.banded.micro_kernel import MicroKernel
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import tiles
 from build_rules.compiler.micro_kernels.cortex_m.listing import braced
-from build_rules.compiler.micro_kernels.cortex_m0.listing import SPARE, Listing
+from build_rules.compiler.micro_kernels.cortex_m0.listing import TEMPORARY, Listing
 
 INPUTS, WEIGHTS = "r0", "r1"
 
@@ -58,23 +58,23 @@ class Thumb(MicroKernel):
         with code.until_spent("rows"):
             code.put("row", INPUTS)
             self._row(code)
-            if pixels > 1:  # SPARE is minus the pixels by which the last tile overran the row.
+            if pixels > 1:  # TEMPORARY is minus the pixels by which the last tile overran the row.
                 code.get("r2", "sums")
-                code.emit(f"lsls {SPARE}, #2", f"adds r2, {SPARE}")
+                code.emit(f"lsls {TEMPORARY}, #2", f"adds r2, {TEMPORARY}")
                 code.put("sums", "r2")
             code.get(INPUTS, "row")
             code.seek(INPUTS, self.row_step * self.input_bytes)
         return code.lines
 
     def _row(self, code: Listing) -> None:
-        code.get(SPARE, "columns")
-        code.put("left", SPARE)
+        code.get(TEMPORARY, "columns")
+        code.put("left", TEMPORARY)
         with code.until_spent("left", self.tiling.pixels):
             code.get(WEIGHTS, "weights")
             sums = self.multiply(code)
-            code.get(SPARE, "sums")
-            code.emit(f"stm {SPARE}!, {braced(sums)}")
-            code.put("sums", SPARE)
+            code.get(TEMPORARY, "sums")
+            code.emit(f"stm {TEMPORARY}!, {braced(sums)}")
+            code.put("sums", TEMPORARY)
             code.seek(INPUTS, self.tiling.pixels * self.step * self.input_bytes)
         code.rebase(INPUTS)
 

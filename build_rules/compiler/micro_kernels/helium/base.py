@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from build_rules.compiler.graph import Array, Filters, Layer
-from build_rules.compiler.integers import Multiplier
+from build_rules.compiler.integers import Multiplier, as_int8
 from build_rules.compiler.kernels.banded.micro_kernel import Operands
 from build_rules.compiler.kernels.banded.vector import VectorKernel
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import tiles
+from build_rules.compiler.kernels.weights import multipliers_of
 from build_rules.compiler.micro_kernels.helium.elementwise import adding_function
 from build_rules.compiler.micro_kernels.helium.listing import LANES, VectorListing
 
@@ -68,9 +69,9 @@ class Helium(VectorKernel):
         biases, their mantissas and their exponents. A shared mantissa and exponent are at the end of the row instead.
         """
         source, geometry, width = self.operands.source_value, self.geometry, self.width
-        staged_zero = source.zero_point - 128 * (source.dtype == "uint8")
+        staged_zero = as_int8(source.zero_point, source)
         bias = filters.bias - staged_zero * weights.sum(axis=1, dtype=np.int64)
-        multipliers = np.broadcast_to([Multiplier.of(factor) for factor in filters.factors], (len(weights), 2))
+        multipliers = np.array(multipliers_of(filters))
         starts = np.minimum(np.arange(0, self.written_channels, width), self.written_channels - width)
         in_group = np.minimum(starts[:, None] + np.arange(width), geometry.channels - 1)
         order = (np.arange(geometry.groups)[:, None, None] * geometry.channels + in_group).reshape(-1, width)
@@ -90,8 +91,7 @@ class Helium(VectorKernel):
     def outputs(self) -> tuple[int, int, int]:
         """The zero point and the limits. Outputs of uint8 are written as int8."""
         result, (low, high) = self.operands.result_value, self.operands.filters.clamp
-        offset = 128 * (result.dtype == "uint8")
-        return result.zero_point - offset, int(low) - offset, int(high) - offset
+        return as_int8(result.zero_point, result), as_int8(low, result), as_int8(high, result)
 
     def values(self, pitch: int, words: int) -> dict[str, Any]:
         """What blocks.c.j2 reads. A block's weights take `words`."""

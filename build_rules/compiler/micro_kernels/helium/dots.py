@@ -1,6 +1,5 @@
 """The micro-kernel of convolutions and dense layers."""
 
-import math
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -11,6 +10,7 @@ from build_rules.compiler.kernels.geometry import Geometry
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, round_up, tiles
 from build_rules.compiler.kernels.weights import padded
+from build_rules.compiler.micro_kernels.cortex_m.unrolling import Unrolled
 from build_rules.compiler.micro_kernels.helium.base import Helium
 from build_rules.compiler.micro_kernels.helium.listing import LANES, VECTOR_BYTES, VectorListing, clamp
 
@@ -65,17 +65,11 @@ class Dots(Helium):
         return columns if self._gathers else super().lane_width(columns)
 
     @cached_property
-    def _nest(self) -> tuple[list[int], list[tuple[int, int]]]:
-        """The offset of each vector in the unrolled body, and each loop's count and stride, the innermost first."""
+    def _nest(self) -> Unrolled:
         (rows, runs, length), (down, across) = self.runs, self.run_strides
         levels = (tiles(length, VECTOR_BYTES), VECTOR_BYTES), (runs, across), (rows, down)
-        body, loops = [0], list[tuple[int, int]]()
-        for count, stride in [(self._vectors, VECTOR_BYTES)] if self._gathers else levels:
-            unrolled = 1 if loops else largest_divisor(count, self.tiling.unroll // len(body))
-            body = [offset + i * stride for i in range(unrolled) for offset in body]
-            if count > unrolled:
-                loops.append((count // unrolled, stride * unrolled))
-        return body, loops
+        patch = [(self._vectors, VECTOR_BYTES)]
+        return Unrolled.of(patch if self._gathers else levels, self.tiling.unroll, largest_divisor)
 
     def pack(self, filters: Filters) -> Array:
         weights = self.by_run(filters.weights, 1 if self._gathers else VECTOR_BYTES)
@@ -87,8 +81,8 @@ class Dots(Helium):
 
     @property
     def _iterations(self) -> int:
-        loops = self._nest[1]
-        return math.prod(count for count, _ in loops) if loops else 0
+        """How many times a loop over taps branches, for one tile."""
+        return self._nest.iterations if self._nest.loops else 0
 
     def instructions(self, rows: int, columns: int) -> float:
         pixels, width = self.tiling.pixels, self.width
@@ -135,9 +129,9 @@ class Dots(Helium):
             code.emit(f"mov {second}, {inputs[0]}")
             code.advance(second, step)
         code.emit("1:", f"ldr {_LEFT}, {_COLUMNS}", "2:")
-        moved = self._loops(code) if self._nest[1] else 0
+        moved = self._loops(code) if self._nest.loops else 0
         with code.interleaved():
-            if not self._nest[1]:
+            if not self._nest.loops:
                 self._multiply(code, starts=True)
             sums = self._finish(code)
             for pointer in inputs:
@@ -152,7 +146,7 @@ class Dots(Helium):
 
     def _loops(self, code: VectorListing) -> int:
         """Apply every tap, and return by how many bytes that moves the inputs' origin."""
-        loops = list(zip(self._nest[1], (None, *_OUTER_COUNTERS), "456", strict=False))
+        loops = list(zip(self._nest.loops, (None, *_OUTER_COUNTERS), "456", strict=False))
         code.emit(*(f"mov {total}, #0" for total in _SUMS[: self.tiling.pixels * self.width]))
         for (count, _), slot, label in reversed(loops):
             code.set(_COUNTER, count)
@@ -171,7 +165,7 @@ class Dots(Helium):
 
     def _multiply(self, code: VectorListing, *, starts: bool) -> None:
         pixels = self.tiling.pixels
-        for at, offset in enumerate(self._nest[0]):
+        for at, offset in enumerate(self._nest.body):
             inputs = ("q0", "q1") if pixels > 1 else (f"q{at % 2}",)
             for x, pointer in zip(inputs, _INPUTS, strict=False):
                 code.transfer("vldrb.8", x, pointer, offset)

@@ -1,8 +1,8 @@
 """Add, subtract or multiply two tensors of int8. The steps are those of kernels/elementwise.py."""
 
 from build_rules.compiler.graph import Add, Layer, Multiply, Subtract
-from build_rules.compiler.integers import Multiplier
-from build_rules.compiler.kernels.elementwise import ADD_FRACTION_BITS, product_factor
+from build_rules.compiler.integers import Multiplier, integer_bounds
+from build_rules.compiler.kernels.factors import ADD_FRACTION_BITS, CommonScale, product_factor
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.micro_kernels.helium.listing import LANES, VectorListing, clamp
 
@@ -15,7 +15,7 @@ class _Loop:
     def __init__(self, operator: Add | Subtract | Multiply, layer: Layer) -> None:
         self.body: list[str] = []
         self._code, self._free = VectorListing(), iter(("r4", "r5", "r6", "r7", "r8", "r9"))
-        self._outputs = layer.outputs[0].zero_point, int(operator.clamp[0]), int(operator.clamp[1])
+        self._outputs = layer.outputs[0].zero_point, *integer_bounds(operator.clamp)
         self._code.fill("q2", self._outputs[1], "r4")
         self._code.fill("q3", self._outputs[2], "r4")
 
@@ -49,9 +49,9 @@ def adding_function(layer: Layer) -> CFunction | None:
     assert isinstance(operator, Add | Subtract)
     if any(value.dtype != "int8" for value in (*layer.inputs, result)):
         return None
-    common = 2 * max(source.scale for source in layer.inputs)
-    terms = tuple((source.zero_point, Multiplier.of(source.scale / common)) for source in layer.inputs)
-    total = Multiplier.of(common / 2**ADD_FRACTION_BITS / result.scale)
+    common = CommonScale.of(layer)
+    terms = tuple(zip((source.zero_point for source in layer.inputs), common.multipliers, strict=True))
+    total = Multiplier.of(common.scale / result.scale)
     if total.exponent >= 0 or any(each.exponent >= 0 and each != _HALF for _, each in terms):
         return None
     loop, subtracts = _Loop(operator, layer), isinstance(operator, Subtract)
@@ -68,7 +68,7 @@ def adding_function(layer: Layer) -> CFunction | None:
 def multiplying_function(layer: Layer) -> CFunction | None:
     operator, zeros = layer.operator, tuple(source.zero_point for source in layer.inputs)
     assert isinstance(operator, Multiply)
-    total = Multiplier.of(product_factor(operator.precision, *(x.scale for x in (*layer.inputs, *layer.outputs))))
+    total = Multiplier.of(product_factor(layer, operator.precision))
     if total.exponent >= 0:
         return None
     loop = _Loop(operator, layer)

@@ -4,12 +4,13 @@ import numpy as np
 from tvm import tirx
 
 from build_rules.compiler.graph import Add, Array, Layer, Lookup
-from build_rules.compiler.integers import Multiplier
+from build_rules.compiler.integers import Multiplier, as_int8
 from build_rules.compiler.isa import Isa
-from build_rules.compiler.kernels.elementwise import ADD_FRACTION_BITS, by_byte
+from build_rules.compiler.kernels.elementwise import by_byte
+from build_rules.compiler.kernels.factors import ADD_FRACTION_BITS, CommonScale
 from build_rules.compiler.kernels.kernel import CFunction, Kernel
 from build_rules.compiler.kernels.nest import Buffer, Nest, address, buffer, table
-from build_rules.compiler.micro_kernels.neon.finish import as_int8, finishing_function, form_of, scales_of
+from build_rules.compiler.micro_kernels.neon.finish import finishing_function, form_of, scales_of
 from build_rules.compiler.micro_kernels.neon.patches import LANES
 
 _PIECE = 1024  # The elements of one iteration. The last one also takes the remainder.
@@ -17,8 +18,8 @@ _PIECE = 1024  # The elements of one iteration. The last one also takes the rema
 
 def add(operator: Add, layer: Layer, isa: Isa) -> Kernel:
     (result,) = layer.outputs
-    common = 2 * max(source.scale for source in layer.inputs)
-    factors = (*(source.scale / common for source in layer.inputs), common / 2**ADD_FRACTION_BITS / result.scale)
+    common = CommonScale.of(layer)
+    factors = (*common.factors, common.scale / result.scale)
     multipliers = [Multiplier.of(factor) for factor in factors]
     content = scales_of(np.zeros(len(factors)), multipliers, once=False)[..., None].repeat(LANES, axis=2)
     finish = finishing_function(multipliers[2:], operator.clamp, result, LANES)

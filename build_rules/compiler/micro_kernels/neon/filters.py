@@ -6,14 +6,14 @@ import numpy as np
 from tvm import tirx
 
 from build_rules.compiler.graph import Array, Conv, Dense, Filters, Layer, Value
-from build_rules.compiler.integers import Multiplier
+from build_rules.compiler.integers import Multiplier, as_int8
 from build_rules.compiler.isa import Isa
 from build_rules.compiler.kernels.conv import shape_of
 from build_rules.compiler.kernels.kernel import CFunction, Expr, Kernel
 from build_rules.compiler.kernels.nest import Buffer, Nest, address, buffer, table
 from build_rules.compiler.kernels.tiling import Tiling, largest_divisor, round_up, tiles
 from build_rules.compiler.kernels.weights import centred_weights, padded
-from build_rules.compiler.micro_kernels.neon.finish import as_int8, finishing_function, scales_of
+from build_rules.compiler.micro_kernels.neon.finish import finishing_function, scales_of
 from build_rules.compiler.micro_kernels.neon.patches import LANES, TAPS_AT_ONCE, Patches, best_patches
 from build_rules.project.schema import Preference
 

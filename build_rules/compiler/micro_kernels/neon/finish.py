@@ -5,16 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from build_rules.compiler.graph import Array, Clamp, Value
-from build_rules.compiler.integers import Multiplier
+from build_rules.compiler.integers import Multiplier, as_int8
 from build_rules.compiler.kernels.kernel import CFunction
 
 # If an output does not saturate, its product can lie half way between two only with a mantissa that this divides.
 _MANTISSA_FOR_A_TIE = 2**21
-
-
-def as_int8(steps: float, value: Value) -> int:
-    """The kernels compute in int8, and flip the top bit of a uint8 as they read or write it."""
-    return int(steps) - 128 * (value.dtype == "uint8")
 
 
 def scales_of(bias: Array, multipliers: Sequence[Multiplier], *, once: bool) -> Array:

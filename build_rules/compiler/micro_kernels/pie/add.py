@@ -12,8 +12,8 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from build_rules.compiler.graph import Add, Array, Layer, Subtract
-from build_rules.compiler.integers import Multiplier
-from build_rules.compiler.kernels.elementwise import ADD_FRACTION_BITS
+from build_rules.compiler.integers import Multiplier, integer_bounds
+from build_rules.compiler.kernels.factors import CommonScale
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.micro_kernels.pie.listing import Constants, Listing
 from build_rules.compiler.micro_kernels.pie.scaling import (
@@ -30,6 +30,9 @@ _NUDGES = (0, 1, -1, 4, -4, 16, -16)
 _FEWEST_BITS = 16  # The first SRCMB shifts by this many.
 
 
+_Units = tuple[tuple[float, int], ...]  # The scale and the zero point of each input, and of the output.
+
+
 class _Linear(NamedTuple):
     """`(a * factors[0] + b * factors[1] - 128 * factors[2]) >> bits`. Each factor is the sum of two signed halves."""
 
@@ -43,8 +46,8 @@ def add_function(layer: Layer) -> CFunction | None:
     assert isinstance(operator, Add | Subtract)
     if any(value.dtype != "int8" for value in values):
         return None
-    bounds, units = (int(operator.clamp[0]), int(operator.clamp[1])), tuple((x.scale, x.zero_point) for x in values)
-    if not (linear := _linear(units, 1 if isinstance(operator, Add) else -1, bounds)):
+    bounds, units = integer_bounds(operator.clamp), tuple((x.scale, x.zero_point) for x in values)
+    if not (linear := _linear(units, CommonScale.of(layer), 1 if isinstance(operator, Add) else -1, bounds)):
         return None
     highs = [(factor + 2**15) >> 16 for factor in linear.factors]
     lows = [factor - (high << 16) for factor, high in zip(linear.factors, highs, strict=True)]
@@ -74,14 +77,13 @@ def _listing(rows: int, bounds: tuple[int, int]) -> dict[str, tuple[str, ...]]:
 
 
 @lru_cache(maxsize=256)
-def _linear(units: tuple[tuple[float, int], ...], sign: int, bounds: tuple[int, int]) -> _Linear | None:
-    """`units` are the scale and the zero point of each input, and of the output."""
+def _linear(units: _Units, common: CommonScale, sign: int, bounds: tuple[int, int]) -> _Linear | None:
     gains = units[0][0] / units[2][0], sign * units[1][0] / units[2][0]
     bits = math.floor(math.log2(0.99 * 2**31 / (abs(gains[0]) + abs(gains[1]) + 2)))  # So every factor fits an int32.
     if bits < _FEWEST_BITS:
         return None
     a, b = np.arange(-128, 128)[:, None], np.arange(-128, 128)
-    outputs = _as_tflite_micro(a, b, units, sign).clip(*bounds)
+    outputs = _as_tflite_micro(a, b, units, common, sign).clip(*bounds)
     for nudges in sorted(product(_NUDGES, repeat=2), key=lambda pair: max(map(abs, pair))):
         first, second = (round(gain * 2**bits * (1 + x / 2**25)) for gain, x in zip(gains, nudges, strict=True))
         least = (outputs << bits) - a * first - b * second  # For each pair, the least constant that gives its output.
@@ -91,14 +93,12 @@ def _linear(units: tuple[tuple[float, int], ...], sign: int, bounds: tuple[int, 
     return None
 
 
-def _as_tflite_micro(a: Array, b: Array, units: tuple[tuple[float, int], ...], sign: int) -> Array:
+def _as_tflite_micro(a: Array, b: Array, units: _Units, common: CommonScale, sign: int) -> Array:
     """As `sum_of` in kernels/elementwise.py, before the clamp."""
-    (first, first_zero), (second, second_zero), (scale, zero) = units
-    gain = 2**ADD_FRACTION_BITS
-    common = 2 * max(first, second) / gain
-    total = _scaled((a - first_zero) * gain, first / gain / common)
-    total = total + sign * _scaled((b - second_zero) * gain, second / gain / common)
-    return _scaled(total, common / scale, zero)
+    *inputs, (scale, zero) = units
+    terms = zip((a, b), inputs, common.gains, common.factors, strict=True)
+    first, second = (_scaled((x - origin) * gain, factor) for x, (_, origin), gain, factor in terms)
+    return _scaled(first + sign * second, common.scale / scale, zero)
 
 
 def _scaled(values: Array, factor: float, zero: int = 0) -> Array:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from itertools import groupby
 from typing import NamedTuple
 
+from build_rules.compiler.micro_kernels.xtensa.listing import additions
 from build_rules.platforms.espressif.s3.instructions import INSTRUCTIONS, Field, Instruction
 
 _TO, _FROM, _LAST_BYTE = Field("d", (4, 5, 6, 7)), Field("s", (8, 9, 10, 11)), tuple(range(16, 24))
@@ -58,12 +59,12 @@ class Listing:
         """A load or a store, after which the pointer moves by any number of bytes."""
         reach = _ALL[name].fields[2].values
         parts = distance, distance % 256 // reach.step * reach.step, (distance + 128) % 256 - 128, 0
-        part = min((part for part in parts if part in reach), key=lambda part: len(_additions(distance - part)))
+        part = min((part for part in parts if part in reach), key=lambda part: len(additions(distance - part)))
         self.add(name, vector, pointer, part, *others)
         self.advance(pointer, distance - part)
 
     def advance(self, register: str, distance: int) -> None:
-        for name, part in _additions(distance):
+        for name, part in additions(distance):
             self.add(name, register, register, part)
 
     def set(self, register: str, value: Operand) -> None:
@@ -91,15 +92,6 @@ class Listing:
         lines = _assembled(self._items, 0)
         text = (f"{'    ' * x.depth}{_macro_name(x.name)}({', '.join(map(str, x.operands))})" for x in lines)
         return {"listing": tuple(text), "macros": tuple(map(definition, sorted({line.name for line in lines})))}
-
-
-def _additions(distance: int) -> list[tuple[str, int]]:
-    found = []
-    while not -128 <= distance < 128:
-        pages = max(-128, min((distance + 128) >> 8, 127))
-        found.append(("addmi", 256 * pages))
-        distance -= 256 * pages
-    return found + [("addi", distance)] * bool(distance)
 
 
 def _is_straight(items: list[_Line | _Loop]) -> bool:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from build_rules.compiler.graph import Filters, Layer, Multiply
+from build_rules.compiler.integers import integer_bounds
 from build_rules.compiler.kernels.banded.vector import alignment_of
-from build_rules.compiler.kernels.elementwise import product_factor
+from build_rules.compiler.kernels.factors import product_factor
 from build_rules.compiler.kernels.kernel import CFunction
 from build_rules.compiler.micro_kernels.pie.listing import Constants, Listing
 from build_rules.compiler.micro_kernels.pie.scaling import FOR_CONSTANTS, HIGH, LANES, LOW, SIGN, Scaling, scaling_of
@@ -18,9 +19,9 @@ def multiply_function(layer: Layer) -> CFunction | None:
     """A function of both inputs, the output and their length. None if the factor is about 1/2 or more."""
     operator, (result,), values = layer.operator, layer.outputs, (*layer.inputs, *layer.outputs)
     assert isinstance(operator, Multiply)
-    factor = product_factor(operator.precision, *(value.scale for value in values))
+    factor = product_factor(layer, operator.precision)
     filters = Filters(np.full((LANES, 1, 1, 1), _WIDEST_WEIGHT), np.zeros(LANES, np.int32), operator.clamp, (factor,))
-    scaling = scaling_of(filters, 0, result.zero_point, (int(operator.clamp[0]), int(operator.clamp[1])), _LOW_BITS)
+    scaling = scaling_of(filters, 0, result.zero_point, integer_bounds(operator.clamp), _LOW_BITS)
     if not scaling or scaling.lift or any(alignment_of(value) % LANES for value in values):
         return None
     offsets = tuple(-source.zero_point for source in layer.inputs)

@@ -14,9 +14,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from build_rules.compiler.graph import Array, Filters
-from build_rules.compiler.integers import Multiplier, clamp, limits
+from build_rules.compiler.integers import Multiplier, as_int8, clamp, limits
 from build_rules.compiler.kernels.banded.micro_kernel import Operands
-from build_rules.compiler.kernels.weights import centred_weights
+from build_rules.compiler.kernels.weights import centred_weights, multipliers_of, totals_by_sign
 from build_rules.compiler.micro_kernels.pie.listing import Constants, Listing
 
 LANES = 8
@@ -123,20 +123,18 @@ def scaling_for(operands: Operands, low_bits: int) -> Scaling | None:
     source, result = operands.source_value, operands.result_value
     if source.element_bytes > 1 or result.element_bytes > 1 or operands.filters.bias.dtype != np.int32:
         return None
-    # uint8 is staged and written as int8.
-    source_offset, result_offset = (128 * (value.dtype == "uint8") for value in (source, result))
-    low, high = (int(bound) - result_offset for bound in operands.filters.clamp)
-    zeros = source.zero_point - source_offset, result.zero_point - result_offset
+    low, high = (as_int8(bound, result) for bound in operands.filters.clamp)
+    zeros = as_int8(source.zero_point, source), as_int8(result.zero_point, result)
     return scaling_of(operands.filters, *zeros, (low, high), low_bits)
 
 
 @lru_cache(maxsize=64)  # A plan asks about each layer many times.
 def scaling_of(filters: Filters, source_zero: int, zero: int, bounds: tuple[int, int], low_bits: int) -> Scaling | None:
     weights, is_once = centred_weights(filters), filters.rounds_once
-    gains, losses = (pick(weights, 0).sum(axis=(1, 2, 3), dtype=np.int64) for pick in (np.maximum, np.minimum))
+    gains, losses = totals_by_sign(weights)
     bias = filters.bias - source_zero * (gains + losses)
     ends = np.array([bias - 128 * gains + 127 * losses, bias + 127 * gains - 128 * losses])
-    multipliers = [Multiplier.of(factor) for factor in np.broadcast_to(filters.factors, len(weights))]
+    multipliers = multipliers_of(filters)
     mantissas, exponents = np.array(multipliers, np.int64).T
     largest = np.abs(ends).max(axis=0)
     if (largest * 2.0 ** np.maximum(exponents, 0)).max() >= 2**31:
@@ -144,7 +142,7 @@ def scaling_of(filters: Filters, source_zero: int, zero: int, bounds: tuple[int,
 
     # Training leaves some filters with a tiny factor, and one output whatever the input. They need no tier.
     def output(multiplier: Multiplier, total: int) -> int:
-        return clamp((multiplier.times_once if is_once else multiplier.times)(total) + zero, bounds)
+        return clamp(multiplier.rescale(total, once=is_once) + zero, bounds)
 
     least, most = (np.array(list(map(output, multipliers, totals))) for totals in ends.tolist())
     varies = least < most

@@ -9,6 +9,16 @@ from contextlib import contextmanager
 _MOST_IN_A_LOOP = 256 // 3  # LOOP reaches 256 bytes, and each instruction here takes three.
 
 
+def additions(distance: int) -> list[tuple[str, int]]:
+    """The instructions that add a number to a register. ADDI takes a signed byte, and ADDMI 256 times one."""
+    found = []
+    while not -128 <= distance < 128:
+        pages = max(-128, min((distance + 128) >> 8, 127))
+        found.append(("addmi", 256 * pages))
+        distance -= 256 * pages
+    return found + [("addi", distance)] * bool(distance)
+
+
 class Listing:
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -25,12 +35,8 @@ class Listing:
 
     def advance(self, pointer: str, distance: int) -> None:
         """Add a number of bytes to a register."""
-        while not -128 <= distance < 128:
-            pages = max(-128, min((distance + 128) >> 8, 127))
-            self.native("addmi", pointer, pointer, pages * 256)
-            distance -= pages * 256
-        if distance:
-            self.native("addi", pointer, pointer, distance)
+        for mnemonic, part in additions(distance):
+            self.native(mnemonic, pointer, pointer, part)
 
     @contextmanager
     def unrolled(self, times: int) -> Iterator[None]:
