@@ -11,12 +11,13 @@ from tests.projects import REPOSITORY
 PACKAGE = REPOSITORY / "build_rules"
 
 
-def imports():
-    """Each file, with each module that it imports anywhere in it."""
+def imports(word):
+    """Each file that holds this word, with each module that it imports anywhere in it."""
     for file in sorted(PACKAGE.rglob("*.py")):
-        for node in ast.walk(ast.parse(file.read_bytes())):
+        text = file.read_text(encoding="utf-8")
+        assert not re.search(r"\bfrom \.[.\w]* import ", text), f"{file} has a relative import"
+        for node in ast.walk(ast.parse(text)) if word in text else ():
             if isinstance(node, ast.ImportFrom):
-                assert not node.level, f"{file} has a relative import"
                 yield from ((file.relative_to(PACKAGE), f"{node.module}.{each.name}") for each in node.names)
             elif isinstance(node, ast.Import):
                 yield from ((file.relative_to(PACKAGE), each.name) for each in node.names)
@@ -36,7 +37,8 @@ def test_the_manual_lists_the_packages_in_the_order_that_is_checked():
 
 
 def test_only_tools_starts_processes():
-    assert {file.parts[0] for file, module in imports() if module.split(".")[0] == "subprocess"} == {"tools"}
+    starters = [file for file, module in imports("subprocess") if module.split(".")[0] == "subprocess"]
+    assert {file.parts[0] for file in starters} == {"tools"}
 
 
 def test_the_graph_is_made_with_nothing_heavier_than_msgspec():

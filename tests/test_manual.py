@@ -47,7 +47,7 @@ def commands(program):
 
 @pytest.fixture(scope="module")
 def source_texts():
-    trees = [ast.parse(path.read_bytes()) for path in REPOSITORY.glob("build_rules/**/*.py")]
+    trees = (ast.parse(path.read_bytes()) for path in REPOSITORY.glob("build_rules/**/*.py"))
     return "\n".join(str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
 
 

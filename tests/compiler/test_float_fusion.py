@@ -1,6 +1,7 @@
 """A float kernel that TVM has fused writes all of its output, whatever follows the reduction in it."""
 
 import numpy as np
+import pytest
 
 from tests.compiler.host import assert_close
 from tests.compiler.onnx_models import normal
@@ -25,6 +26,7 @@ FOLLOWERS = (
 )
 
 
+@pytest.mark.slow
 def test_any_follower_of_a_reduction_writes_its_whole_output(tmp_path):
     net = Qdq()
     pairs = [(reduce, follow) for reduce in REDUCTIONS for follow in FOLLOWERS]

@@ -140,6 +140,7 @@ def test_batch_norm_and_activation_become_part_of_their_convolution(tmp_path):
     assert 'Conv at node 0 "c"' in model.source
 
 
+@pytest.mark.slow
 def test_operators_that_tvm_lacks_or_gets_wrong_agree_with_onnxruntime(tmp_path):
     nodes = [
         node("Resize", "x   sizes", "by_axes", axes=[3, 2], mode="linear"),

@@ -31,6 +31,7 @@ def refusal(path):
     return str(raised.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("directions", [[0, 1], [1, 0]])
 def test_a_scan_takes_any_axes_and_directions_and_reads_outer_tensors(directions, tmp_path):
     step = [
@@ -79,6 +80,7 @@ def test_a_quantised_scan_stays_in_integers_and_gives_the_interface_its_scales(t
     assert "float" not in model.source
 
 
+@pytest.mark.slow
 def test_a_branch_is_chosen_in_each_run_and_may_hold_a_recurrent_layer(tmp_path):
     then = [node("GRU", "x w r", " h", hidden_size=3, linear_before_reset=1), node("Neg", "x", "n")]
     otherwise = [node("Identity", "k", "constant"), node("Identity", "x", "same")]

@@ -25,6 +25,7 @@ def scatter(operator, indices, updates, **attributes):
     return nodes, {"i": np.int64(indices), "u": normal(*updates)}, CACHE
 
 
+@pytest.mark.slow
 def test_constant_indices_may_be_anywhere(tmp_path):
     cases = {
         "column": scatter("ScatterND", LAST_COLUMN, (2, 4)),

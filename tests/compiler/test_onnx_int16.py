@@ -49,6 +49,7 @@ FUNCTIONS = {  # With the reach of the input, and the output's grid.
 }
 
 
+@slow
 def test_a_function_of_an_int16_is_one_small_table_that_is_close_at_every_input(tmp_path):
     net = Qdq()
     x = net.input(2**16, dtype="int16")

@@ -47,6 +47,7 @@ def test_every_comparison_with_zeros_infinities_and_nan(tmp_path):
     assert "const int8_t *children" in model.source
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("are_leaves_alike", [False, True])
 def test_deep_trees_with_many_features_and_wide_leaves(are_leaves_alike, tmp_path):
     rng = np.random.default_rng(1)

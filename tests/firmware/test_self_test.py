@@ -43,6 +43,7 @@ def verdicts(workshop):
         return dict(zip(CASES, device.self_tests(), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_outputs_are_held_to_their_tolerance_and_the_class_is_the_first_largest(verdicts, name):
     *_, passes, top = CASES[name]
@@ -52,6 +53,7 @@ def test_outputs_are_held_to_their_tolerance_and_the_class_is_the_first_largest(
     assert ("correctly" if top == 1 else "wrongly") in verdicts[name].words
 
 
+@pytest.mark.slow
 def test_a_failure_names_the_element_and_labels_stay_text(verdicts):
     assert verdicts["int16"].words == (
         "int16: self-test FAILED: element 2 of output 0 is not the reference's; "

@@ -31,6 +31,7 @@ def test_the_quick_set_under_the_sanitisers(tmp_path_factory):
     check(QUICK, "sanitisers", tmp_path_factory)
 
 
+@pytest.mark.slow
 def test_the_quick_set_on_the_esp32c3(tmp_path_factory):
     """This board needs no system package. It has no FPU, so its floats are the C that the sanitisers have run."""
     check(quick_integer_seeds(), "esp32c3", tmp_path_factory)

@@ -62,6 +62,7 @@ def test_linear_models(rng, transform):
             assert_same("LinearClassifier", x, classlabels_ints=LABELS[:classes], post_transform=transform, **given)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "degree", "transform"),
     [
@@ -98,6 +99,7 @@ def test_tree_regressors(rng, transform):
         assert_same("TreeEnsembleRegressor", quarters(rng, 40, 4), **given)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transform", TRANSFORMS[:3])
 @pytest.mark.parametrize("is_positive", [False, True])
 def test_tree_classifiers_with_ties_and_every_form_of_two_classes(rng, transform, is_positive):

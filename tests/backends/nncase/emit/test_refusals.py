@@ -61,6 +61,7 @@ def test_kmodels_of_older_releases_are_refused():
     assert "not from nncase 1.9" in refusal(corpus("nncase/yolox_nano_224.kmodel").read_bytes()).what
 
 
+@pytest.mark.slow
 def test_no_damage_ends_in_a_traceback():
     content, dice, refused = handmade.kmodel(), random.Random(0), 0
     for length in range(0, len(content), 37):
