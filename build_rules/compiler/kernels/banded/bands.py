@@ -86,8 +86,8 @@ def _may_overwrite(geometry: Geometry, band: int, *, backwards: bool) -> bool:
     """Whether the output can start at the input's address, and overwrite only inputs that are already staged."""
     along = banded_axis(geometry)
     axis = Axis.of(geometry, along)
-    bands = axis.bands(band)
-    if len(bands) == 1:
+    later = range(band, axis.result, band)  # The first output of each band but the first.
+    if not later:
         # One group at a time is staged. Its outputs land on its own inputs, or on those of earlier groups and images.
         shrinks = geometry.result[0] * geometry.result[1] * geometry.channels <= (
             geometry.source[0] * geometry.source[1] * geometry.depth
@@ -99,7 +99,8 @@ def _may_overwrite(geometry: Geometry, band: int, *, backwards: bool) -> bool:
         return False
     read = geometry.depth * (1 if along else geometry.source[1])
     written = geometry.channels * (1 if along else geometry.result[1])
+    ends = later[0], later[-1]  # Both conditions are linear, so what holds at the ends holds between them.
     if backwards:
         reach = (axis.cells(band) - 1) * axis.skip + 1
-        return all(later.first * written >= (axis.start(later.first - band) + reach) * read for later in bands[1:])
-    return all(later.first * written <= axis.start(later.first) * read for later in bands[1:])
+        return all(first * written >= (axis.start(first - band) + reach) * read for first in ends)
+    return all(first * written <= axis.start(first) * read for first in ends)
