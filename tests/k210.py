@@ -22,7 +22,8 @@ class K210Project(Project):
         """Through `infer:k`. Both sides have an array of samples for each tensor, and outputs are flat."""
         np.savez(self / "x.npz", **{f"input_{index}": column for index, column in enumerate(columns)})
         self.doit("infer:k", "--input", "x.npz", "--output", "y.npz", *flags)
-        return [column.reshape(len(columns[0]), -1) for column in np.load(self / "y.npz").values()]
+        saved = np.load(self / "y.npz")
+        return [saved[key].reshape(len(columns[0]), -1) for key in saved if key.startswith("output_")]
 
     def built(self, name="k"):
         """The target's Hardware, and the files of its image."""

@@ -46,7 +46,8 @@ def test_another_chip_is_not_written_to(project):
 
 @pytest.mark.slow
 def test_an_overflow_is_explained_and_the_advice_fits(project):
-    target = (project / "targets/esp32c3.toml").read_text() + '[memory]\nheap = "{}"\n'
+    # Both builds then have one plan. Another's code could end in another page, and so leave 4K more.
+    target = (project / "targets/esp32c3.toml").read_text() + 'prefer = "ram"\n[memory]\nheap = "{}"\n'
     project.write("targets/full.toml", target.format("400K"))
     advice = re.search(r"(?s)dram0_0_seg overflowed by.*set heap to (\w+) or less", project.fails("image:full", **BARE))
     project.write("targets/full.toml", target.format(advice[1]))

@@ -78,7 +78,7 @@ def test_a_board_whose_start_up_code_the_emulator_cannot_run_is_exported_with_a_
     project.write("models/m.tflite", float_chain())
     project.write("targets/t.toml", 'board = "mine"\nmodels = ["m"]')
     code = shutil.copytree(SHIPPED / "boards/esp32c3", project / "firmware/boards/mine") / "board.c"
-    code.write_text(code.read_text().replace("    stop_watchdogs();", "    *(volatile int *)0x60013000 = 1;"))
+    code.write_text(code.read_text().replace("    edge_esp_stop_watchdogs();", "    *(volatile int *)0x60013000 = 1;"))
     assert "warning: skipped _check:t" in project.doit("-v", 2, "export:t")
     assert (project / "build/t/export").is_dir()
 

@@ -27,8 +27,8 @@ def page(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("board", sorted(path.name for path in (SHIPPED / "boards").iterdir()))
 def test_every_board_has_a_command_that_writes_the_release(page, board):
-    _, command = (line for line in page(board).splitlines() if line.startswith("    "))
-    assert " PORT " in command or command.endswith(("USER@HOST:", " DRIVE"))
+    _, command, *_ = (line for line in page(board).splitlines() if line.startswith("    "))
+    assert " PORT " in command or command.endswith(("USER@HOST:", " DRIVE", " DRIVE/SOFTWARE/"))
 
 
 def test_the_command_for_an_esp32_is_the_one_of_the_first_release(page):

@@ -56,9 +56,8 @@ def test_several_inputs_and_outputs_keep_their_order_and_a_symbolic_length_must_
     assert 'the input "series" has a symbolic dimension: [?, ?, 2]\n' in project.fails("tflite:m")
     project.write("models/m.toml", 'source = "../m/forked.keras"\n[input.series]\nshape = [1, 6, 2]')
     project.doit("infer:float", "--input", "m/forked_inputs.npz", "--output", "y.npz")
-    for got, wanted in zip(
-        np.load(project / "y.npz").values(), np.load(project / "m/forked_answers.npz").values(), strict=True
-    ):
+    outputs = [array for key, array in np.load(project / "y.npz").items() if key.startswith("output_")]
+    for got, wanted in zip(outputs, np.load(project / "m/forked_answers.npz").values(), strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-5)
     project.doit("_unrolled:m")
     assert "WHILE" not in read_signature(project / "build/models/m/m.unrolled.tflite").operators

@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import numpy as np
@@ -42,10 +43,11 @@ def test_a_module_reaches_the_emulator_in_float_and_in_int8(make):
     assert_firmware_agrees(project, "torch")
     (code,) = (project / "build/int8/objects/models/m").rglob("m.c.o")
     # Without an FPU instruction set, any float operation would be a call of a helper such as __mulsf3.
-    assert (
-        "sf"
-        not in subprocess.run(["xtensa-lx106-elf-nm", "-u", code], capture_output=True, text=True, check=True).stdout
-    )
+    # Keep what m_run reaches: m_set_frame computes its filter in floats, as Pillow does.
+    linker = ["xtensa-lx106-elf-ld", "-r", "--gc-sections", "-e", "m_run", code, "-o", project / "run.o"]
+    subprocess.run(linker, check=True)
+    called = subprocess.check_output(["xtensa-lx106-elf-objdump", "-r", project / "run.o"], text=True)
+    assert ("m_weights" in called, re.findall(r"__\w+[sd]f\w*", called)) == (True, [])
     weights = 8 * 3 * 9 + 8 * 8 * 9 + 240 * 10
     # One byte each; the rest is each channel's bias and factor, and the softmax's table.
     assert weights < project.json("build/int8/verify.json")["models"]["m"]["weight_bytes"] < 1.5 * weights

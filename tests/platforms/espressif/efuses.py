@@ -17,6 +17,6 @@ def efuse_words(chip, **fields):
             int, re.search(rf"\s{name} *:.*?blk *: (\d+), word: (\d+), pos *: (\d+)", table).groups()
         )
         for at in (0, 1):  # A field may go on in the next word.
-            if part := value << bit >> 32 * at & 0xFFFFFFFF:
+            if (part := value << bit >> 32 * at & 0xFFFFFFFF) or not at:
                 words[BLOCKS[chip][block] + 4 * (word + at)] |= part
     return dict(words)

@@ -206,6 +206,8 @@ def test_tensorflow_gets_the_samples_one_at_a_time(tmp_path, monkeypatch):
 
     monkeypatch.setattr(framework_process, "call", call)
     monkeypatch.chdir(tmp_path)
+    with pytest.raises(LookupError):  # The first call imports modules, which take memory of their own.
+        quantised(source, samples)
     tracemalloc.start()
     with pytest.raises(LookupError) as caught:
         quantised(source, samples)
