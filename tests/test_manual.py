@@ -157,9 +157,9 @@ def shell(tmp_path_factory):
 def test_the_readmes_way_to_your_own_model(shell, tmp_path):
     project = Project(tmp_path / "checkout")
     project.write(".venv/bin/activate", "")
-    project.write("path/to/kws.tflite", (REPOSITORY / "models/digits.tflite").read_bytes())
+    project.write("path/to/vww.tflite", (REPOSITORY / "models/digits.tflite").read_bytes())
     shutil.copy(next(REPOSITORY.glob("models/digits-test/seven/*.png")), tmp_path / "sample.png")
-    assert "kws: self-test passed" in shell(project, block("README.md", "doit-edge init"))
+    assert "vww: self-test passed" in shell(project, block("README.md", "doit-edge init"))
     assert (tmp_path / "my-project/build/esp32/report.html").exists()
 
 
