@@ -50,3 +50,7 @@ def read_text(path: Path, limit: limits.Limit = limits.TEXT_BYTES) -> str:
 def printable(text: str) -> str:
     """Escape control characters, which a terminal would act on or which would break the line."""
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

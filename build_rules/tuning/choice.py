@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from build_rules.base.text import counted
 from build_rules.platforms.devices.link import Say
 from build_rules.project.schema import Preference
 from build_rules.tuning.bench import Bench, ModelCost, RejectedError
 from build_rules.tuning.journal import Outcome, Trial
-from build_rules.tuning.kernels import Kernel, counted
+from build_rules.tuning.kernels import Kernel
 
 # The most candidates of one kernel that are tried in the whole models. Each try builds the whole target.
 _MOST_ATTEMPTS = 3

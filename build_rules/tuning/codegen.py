@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from build_rules.backends.refusals import naming_users_file
 from build_rules.base.dotted import load
 from build_rules.base.result import Result
+from build_rules.base.text import counted
 from build_rules.compiler.frontends.load import load_graph
 from build_rules.compiler.graph import Layer
 from build_rules.compiler.isa import isa_named
@@ -18,7 +19,7 @@ from build_rules.compiler.plan import schedules
 from build_rules.project.backends import BACKENDS
 from build_rules.project.model import Preprocessing
 from build_rules.rules.tune import Space
-from build_rules.tuning.kernels import Kernel, counted, review, schedules_in
+from build_rules.tuning.kernels import Kernel, review, schedules_in
 from build_rules.tuning.log import Schedule, read_log
 
 # A measured schedule outweighs a new default, unless the estimate finds it slower by more than this factor.

@@ -10,6 +10,7 @@ import msgspec
 from build_rules.base.errors import EdgeError
 from build_rules.base.progress import Count, working
 from build_rules.base.result import Result
+from build_rules.base.text import counted
 from build_rules.engine.doit_tasks import Run
 from build_rules.engine.state import write_whole
 from build_rules.engine.step import Step
@@ -22,7 +23,7 @@ from build_rules.rules.tune import log_of, space_of
 from build_rules.tuning.bench import Bench
 from build_rules.tuning.choice import Choice
 from build_rules.tuning.journal import Journal, Outcome, Trial
-from build_rules.tuning.kernels import Kernel, counted, review, schedules_in
+from build_rules.tuning.kernels import Kernel, review, schedules_in
 from build_rules.tuning.log import Costs, Entry, Log, NewerLogError, encode, read_log
 from build_rules.tuning.on_chip import ChipBench
 from build_rules.tuning.on_linux import LinuxBench, board_at

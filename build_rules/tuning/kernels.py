@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+from build_rules.base.text import counted
 from build_rules.tuning.log import Log, Schedule
 
 _KEYS_SHOWN = 2
@@ -55,10 +56,6 @@ def review(log: Log, kernels: Sequence[Kernel], board: str) -> Review:
 
 def schedules_in(log: Log | None) -> dict[str, Schedule]:
     return {key: entry.schedule for key, entry in log.kernels.items()} if log else {}
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _some(keys: Sequence[str]) -> str:

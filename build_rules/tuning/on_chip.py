@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.outline import read_code
+from build_rules.base.text import counted
 from build_rules.engine.step import Step
 from build_rules.platforms import catalog
 from build_rules.platforms.devices.device import Device, Inference
@@ -25,7 +26,7 @@ from build_rules.rules.memory import plain_check
 from build_rules.rules.tune import space_of
 from build_rules.tuning.bench import ModelCost, RejectedError, checked_runs, code_of
 from build_rules.tuning.journal import Outcome, Trial
-from build_rules.tuning.kernels import Kernel, counted
+from build_rules.tuning.kernels import Kernel
 from build_rules.tuning.log import Schedule, Unit
 from build_rules.tuning.programs import TRIALS
 from build_rules.tuning.workbench import CheckError, Workbench, steps_of, variant

@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from build_rules.base.errors import EdgeError
-from build_rules.base.text import read_output
+from build_rules.base.text import counted, read_output
 from build_rules.engine.step import Step
 from build_rules.platforms.devices.device import Inference
 from build_rules.platforms.devices.link import Say
@@ -26,7 +26,7 @@ from build_rules.project.backends import BACKENDS
 from build_rules.project.linux import LinuxTarget
 from build_rules.tuning.bench import ModelCost, RejectedError, checked_runs, code_of
 from build_rules.tuning.journal import Outcome, Trial
-from build_rules.tuning.kernels import Kernel, counted
+from build_rules.tuning.kernels import Kernel
 from build_rules.tuning.log import Schedule, Unit
 from build_rules.tuning.workbench import Workbench, steps_of, variant
 

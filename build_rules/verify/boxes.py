@@ -10,7 +10,8 @@ from build_rules.base.detection import Box, BoxCounts, Scene
 from build_rules.base.errors import EdgeError
 from build_rules.model.accuracy.boxes import count_boxes, decode_all, missed_box_gates
 from build_rules.model.samples.boxes import as_rows, check_values, in_picture
-from build_rules.model.samples.detector import class_labels, first_picture, label_of, open_detector
+from build_rules.model.samples.detector import class_labels, first_picture, open_detector
+from build_rules.model.samples.labels import label_of
 from build_rules.model.samples.values import Array
 from build_rules.platforms.devices.device import REPORT_THE_FAULT, Inference
 from build_rules.verify import served

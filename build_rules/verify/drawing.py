@@ -6,6 +6,7 @@ from pathlib import Path
 from PIL import ImageDraw, ImageFont
 
 from build_rules.base.errors import EdgeError
+from build_rules.base.text import counted
 from build_rules.model.samples import images
 from build_rules.model.samples.values import Array
 from build_rules.project.model import Model
@@ -30,9 +31,7 @@ def drawings(asked: Path, source: Path, files: Sequence[Path], model: Model) -> 
         made = {pictures[0]: asked}
     else:
         fix = f"name a folder; or for one picture, a file that ends in {', '.join(_DRAWN_AS)}"
-        raise EdgeError(
-            f"cannot draw {len(pictures)} picture{'s' * (len(pictures) > 1)} as {asked}", where="--draw", fix=fix
-        )
+        raise EdgeError(f"cannot draw {counted(len(pictures), 'picture')} as {asked}", where="--draw", fix=fix)
     if any(each.resolve().is_relative_to(source.resolve()) for each in made.values()):
         raise EdgeError("this would overwrite the input, or add to it", where="--draw", fix="choose another name")
     return made

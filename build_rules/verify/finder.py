@@ -8,8 +8,8 @@ import numpy as np
 from build_rules.base.signature import Tensor
 from build_rules.model.samples.boxes import as_rows, check_values
 from build_rules.model.samples.dataset import Reader, Sample
-from build_rules.model.samples.detector import class_labels, label_of, open_detector
-from build_rules.model.samples.labels import label_lines
+from build_rules.model.samples.detector import class_labels, open_detector
+from build_rules.model.samples.labels import label_lines, label_of
 from build_rules.model.samples.values import Array
 from build_rules.project.model import Model
 from build_rules.verify import served

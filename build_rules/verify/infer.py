@@ -14,7 +14,7 @@ from build_rules.base.result import Result
 from build_rules.base.signature import ModelCode
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.dataset import Reader, Sample, sample_files
-from build_rules.model.samples.labels import gives_label, is_classifier, read_labels
+from build_rules.model.samples.labels import gives_label, is_classifier, label_of, read_labels
 from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.values import Array, dequantise
 from build_rules.project.model import Model
@@ -148,14 +148,13 @@ def _describe(outputs: Sequence[Array], code: ModelCode, labels: Sequence[str], 
     real = [dequantise(array, tensor).ravel() for array, tensor in zip(outputs, code.outputs, strict=True)]
     if is_classifier(code.inputs, code.outputs, labels):
         best = np.argsort(-real[0], kind="stable")[:_CLASSES_SHOWN]
-        return ", ".join(f"{labels[at] if labels else f'class {at}'} {real[0][at]:.3f}" for at in best)
+        return ", ".join(f"{label_of(at, labels)} {real[0][at]:.3f}" for at in best)
     rows = [
         [f"{value:.4g}" for value in values[:_VALUES_SHOWN]] + ["..."] * (len(values) > _VALUES_SHOWN)
         for values in real
     ]
     if has_label:
-        number = int(outputs[0].item())
-        return f"{labels[number] if 0 <= number < len(labels) else f'class {number}'}, scores [{', '.join(rows[1])}]"
+        return f"{label_of(int(outputs[0].item()), labels)}, scores [{', '.join(rows[1])}]"
     return " ".join(f"[{', '.join(row)}]" for row in rows)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.progress import track
-from build_rules.model.convert.reference import read_signature
+from build_rules.base.text import counted
 from build_rules.model.samples.dataset import Reader, sample_files
 from build_rules.model.samples.events import rule_of
 from build_rules.model.samples.values import Array, spread
@@ -23,9 +23,7 @@ _FAULTS_SHOWN = 3
 
 
 def judge(tested: ModelUnderTest, model_cost: Inference) -> Findings:
-    code, declared, about = tested.code, tested.declared, tested.expected.about
-    original = read_signature(tested.exported)
-    reader = Reader(code.inputs, declared, original.inputs, original.operators)
+    code, declared, reader, about = tested.code, tested.declared, tested.reader, tested.expected.about
     if not (reader.stream or reader.keeps_state or declared.trigger):
         return Findings()
     table = declared.trigger
@@ -41,7 +39,7 @@ def judge(tested: ModelUnderTest, model_cost: Inference) -> Findings:
 
     wrong, worst = checker.wrong, checker.worst_feature
     found = tally.findings()
-    lines = [f"streamed {count} recording{'s' * (count != 1)} in {runs_count:,} runs"]
+    lines = [f"streamed {counted(count, 'recording')} in {runs_count:,} runs"]
     row, warnings, faults, cost = dict(found.row), list(found.warnings), list(found.faults), None
     if wrong:
         what = f"{code.name} goes wrong when it is fed a recording"

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from build_rules.base.errors import EdgeError
 from build_rules.base.recording import Recording, Sketch
 from build_rules.model.samples.dataset import class_folder, sample_files
 from build_rules.model.samples.events import BACKGROUND, Rule
@@ -71,9 +70,8 @@ class Tally:
             )
         missed = list(self._missed_gates())
         fix = "check [trigger] and the front end's table against the training, and the recordings under [data]"
-        what = f"{tested.code.name} misses its [verify] gates"
-        faults = [EdgeError(what, where=tested.declared.file, details=[*missed, *self._names()], fix=fix)]
-        return Findings(row, lines, warnings, faults * bool(missed))
+        faults = [tested.gates_fault([*missed, *self._names()], fix)] if missed else []
+        return Findings(row, lines, warnings, faults)
 
     def _names(self) -> Iterator[str]:
         for verdict in ("miss", "false trigger"):

@@ -10,7 +10,7 @@ from build_rules.base.answers import Answer
 from build_rules.deliver.compare.pairs import pair
 from build_rules.deliver.release.figures import ModelFigures
 from build_rules.model.accuracy.boxes import count_boxes
-from build_rules.model.samples.detector import label_of
+from build_rules.model.samples.labels import label_of
 from build_rules.model.samples.values import Array
 
 _GONE = -1  # Stands for a class that the build no longer has.

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from build_rules.base.signature import Tensor
+from build_rules.base.text import counted
 from build_rules.model.accuracy.expected import Expected
 from build_rules.model.samples.values import Array, dequantise
 
@@ -43,7 +44,7 @@ class OutputError(Struct, frozen=True):
         figures = f"is typically off by {lost.error:.3g}, in a range of {lost.span[0]:.3g} to {lost.span[1]:.3g}"
         if lost.axis is None:
             return f'the output "{self.name}" {figures}'
-        channels = f"{lost.count} channel{'s' * (lost.count > 1)} along axis {lost.axis}"
+        channels = f"{counted(lost.count, 'channel')} along axis {lost.axis}"
         return f'the output "{self.name}" loses {channels}: channel {lost.worst} {figures}'
 
 

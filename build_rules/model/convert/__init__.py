@@ -1,4 +1,4 @@
-"""Converts source models to the formats that backends read, quantises them, and runs them on reference interpreters."""
+"""Converts source models to the formats that backends read, and runs them on reference interpreters."""
 
 import os
 

@@ -5,7 +5,14 @@ import math
 
 from ai_edge_litert import schema_py_generated as schema
 
-from build_rules.model.convert.tflite_edit import add_tensor, builtin_of, indices, operator_code, pack, unpack
+from build_rules.model.convert.tflite_edit import (
+    add_tensor,
+    builtin_in,
+    indices,
+    operator_code,
+    pack,
+    unpack,
+)
 
 _OP = schema.BuiltinOperator
 _COMPARISONS = {_OP.EQUAL, _OP.NOT_EQUAL, _OP.LESS, _OP.LESS_EQUAL, _OP.GREATER, _OP.GREATER_EQUAL}
@@ -18,7 +25,7 @@ def with_fine_comparisons(content: bytes) -> bytes:
         _refine(model, graph, operator)
         for graph in model.subgraphs
         for operator in list(graph.operators or ())
-        if builtin_of(model.operatorCodes[operator.opcodeIndex]) in _COMPARISONS
+        if builtin_in(model, operator) in _COMPARISONS
     ]
     return pack(model) if any(changes) else content
 

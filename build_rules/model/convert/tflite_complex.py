@@ -21,7 +21,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from build_rules.model.convert.tflite_edit import (
     add_constant,
     add_tensor,
-    builtin_of,
+    builtin_in,
     indices,
     new_operator,
     pack,
@@ -174,7 +174,7 @@ class _Writer:
         return add_tensor(self._graph, tensor)
 
     def _builtin(self, operator: schema.OperatorT) -> int:
-        return builtin_of(self._model.operatorCodes[operator.opcodeIndex])
+        return builtin_in(self._model, operator)
 
     def _is_complex(self, index: int) -> bool:
         return index >= 0 and self._graph.tensors[index].type == _TYPE.COMPLEX64

@@ -58,7 +58,7 @@ def partly_written(model: schema.ModelT) -> list[Rows]:
 
 
 def with_zeros_in_unused_rows(model: schema.ModelT, run: Run) -> Run:
-    """Both interpreters leave there whatever their arena held."""
+    """Clear the rows after the last detection, where both interpreters leave whatever their arena held."""
     tables = partly_written(model)
 
     def cleared(inputs: Sequence[Array]) -> list[Array]:

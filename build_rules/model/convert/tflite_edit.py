@@ -41,6 +41,11 @@ def builtin_of(code: schema.OperatorCodeT) -> int:
     return int(max(code.builtinCode, code.deprecatedBuiltinCode))
 
 
+def builtin_in(model: schema.ModelT, operator: schema.OperatorT) -> int:
+    """Return the `BuiltinOperator` of one of a model's operators."""
+    return builtin_of(model.operatorCodes[operator.opcodeIndex])
+
+
 def operator_code(model: schema.ModelT, builtin: int, version: int = 1) -> int:
     """Return the index of this version of an operator in the model's table, adding it if it is missing."""
     codes = model.operatorCodes = model.operatorCodes or []

@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from build_rules.model.convert.tflite_edit import (
     add_constant,
     add_tensor,
-    builtin_of,
+    builtin_in,
     indices,
     operator_code,
     pack,
@@ -141,7 +141,7 @@ def _first_scale(tensor: schema.TensorT) -> float:
 
 
 def _operators(model: schema.ModelT, graph: schema.SubGraphT) -> Iterator[tuple[int, schema.OperatorT]]:
-    return ((builtin_of(model.operatorCodes[each.opcodeIndex]), each) for each in graph.operators or ())
+    return ((builtin_in(model, each), each) for each in graph.operators or ())
 
 
 def _is_quantised(tensor: schema.TensorT) -> bool:

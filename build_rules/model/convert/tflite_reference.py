@@ -22,7 +22,7 @@ from build_rules.model.convert.tflite_detection import (
     with_detection_shapes,
     with_zeros_in_unused_rows,
 )
-from build_rules.model.convert.tflite_edit import builtin_of, indices, unpack
+from build_rules.model.convert.tflite_edit import builtin_in, indices, unpack
 from build_rules.model.convert.tflite_faithful import for_litert, for_micro
 from build_rules.model.convert.tflite_file import OPERATOR_NAMES, flex_operators, has_state, signal_operators
 from build_rules.model.convert.tflite_lists import without_lists
@@ -137,7 +137,7 @@ def _rounds_floats(model: schema.ModelT) -> bool:
 def _operators(model: schema.ModelT) -> Iterator[tuple[schema.SubGraphT, int, schema.OperatorT]]:
     for graph in model.subgraphs:
         for operator in graph.operators or ():
-            yield graph, builtin_of(model.operatorCodes[operator.opcodeIndex]), operator
+            yield graph, builtin_in(model, operator), operator
 
 
 def _micro_reference(content: bytes, slack: tuple[float, ...], stateful: bool) -> Reference:
@@ -177,7 +177,7 @@ def _intermediates(model: schema.ModelT, read_tensor: Callable[[int], Array]) ->
     varying = {*indices(graph.inputs), *(index for index, tensor in enumerate(graph.tensors) if tensor.isVariable)}
     read = {*indices(graph.outputs), *(x for operator in graph.operators or () for x in indices(operator.inputs))}
     for operator in graph.operators or ():
-        builtin = builtin_of(model.operatorCodes[operator.opcodeIndex])
+        builtin = builtin_in(model, operator)
         inputs, outputs = indices(operator.inputs), indices(operator.outputs)
         if builtin in (_OP.IF, _OP.WHILE):  # LiteRT gives no memory to their results that nothing reads.
             outputs = [index for index in outputs if index in read]

@@ -12,7 +12,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.model.convert.interpreters import litert_after_zeros
-from build_rules.model.convert.tflite_edit import builtin_of, indices, pack, record_shapes, unpack
+from build_rules.model.convert.tflite_edit import builtin_in, indices, pack, record_shapes, unpack
 
 _OP, _TYPE = schema.BuiltinOperator, schema.TensorType
 _READ_ONLY_THE_SHAPE = (_OP.SHAPE, _OP.RANK, _OP.ZEROS_LIKE)
@@ -48,7 +48,7 @@ def _constant_operators(model: schema.ModelT) -> set[schema.OperatorT]:
     known = {index for index, tensor in enumerate(graph.tensors) if _is_constant(model, tensor)}
     found = set()
     for operator in graph.operators or ():
-        builtin = builtin_of(model.operatorCodes[operator.opcodeIndex])
+        builtin = builtin_in(model, operator)
         inputs, outputs = [index for index in indices(operator.inputs) if index >= 0], indices(operator.outputs)
         is_known = builtin in _READ_ONLY_THE_SHAPE or (known.issuperset(inputs) and builtin not in _NOT_CONSTANT)
         is_exact = builtin in _COPYING or not any(_is_quantised(graph.tensors[index]) for index in inputs + outputs)

@@ -15,7 +15,7 @@ from build_rules.model.convert.reference import open_reference, read_signature
 from build_rules.model.convert.reference_model import ReferenceModel
 from build_rules.model.convert.tflite_edit import (
     add_constant,
-    builtin_of,
+    builtin_in,
     edit_tflite,
     indices,
     operator_code,
@@ -97,7 +97,7 @@ def _to_float16(model: schema.ModelT, graph: schema.SubGraphT) -> None:
 def _to_int8(model: schema.ModelT, graph: schema.SubGraphT) -> None:
     made: dict[tuple[int, int], int] = {}
     for operator, at, values in _weights(model, graph, dict.fromkeys(_HYBRID, 1)):
-        builtin = builtin_of(model.operatorCodes[operator.opcodeIndex])
+        builtin = builtin_in(model, operator)
         is_grouped = builtin == _OP.CONV_2D and list(graph.tensors[operator.inputs[0]].shape)[-1:] != [values.shape[-1]]
         if values.size < _FEWEST_WEIGHTS or is_grouped or not np.isfinite(values).all():
             continue
@@ -123,7 +123,7 @@ def _weights(
 ) -> Iterator[tuple[schema.OperatorT, int, Array]]:
     """Yield the operator, the input's position and the values, for each listed input that is a float32 constant."""
     for operator in graph.operators or ():
-        if (at := positions.get(builtin_of(model.operatorCodes[operator.opcodeIndex]))) is not None:
+        if (at := positions.get(builtin_in(model, operator))) is not None:
             tensor = graph.tensors[operator.inputs[at]]
             data = model.buffers[tensor.buffer].data
             if tensor.type == schema.TensorType.FLOAT32 and data is not None and len(data) and not tensor.sparsity:

@@ -81,10 +81,6 @@ def open_detector(table: Detect, feeds: Sequence[Feed], outputs: Sequence[Tensor
     return Detector(table, layout, picture, feed.spec, file)
 
 
-def label_of(class_index: int, labels: Sequence[str]) -> str:
-    return labels[class_index] if 0 <= class_index < len(labels) else f"class {class_index}"
-
-
 def class_labels(labels: tuple[str, ...], detector: Detector) -> tuple[str, ...]:
     """Check the lines of the file of labels, and return the label of each class."""
     if not labels:

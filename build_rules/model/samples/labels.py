@@ -14,7 +14,7 @@ _PASSING = {
     *("CAST", "CONSTANT", "FLATTEN", "IDENTITY", "RESHAPE", "SQUEEZE", "UNSQUEEZE"),
     *("DEQUANTIZE", "DEQUANTIZELINEAR", "QUANTIZE", "QUANTIZELINEAR"),
 }
-# skl2onnx ends an MLP, a naive Bayes model and others with the last of these.
+# skl2onnx ends an MLP, a naive Bayes model and some others with an ArrayFeatureExtractor, which looks up the class.
 _CLASSIC_CLASSIFIERS = {"LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier", "ArrayFeatureExtractor"}
 
 
@@ -43,6 +43,10 @@ def label_lines(path: Path) -> tuple[str, ...]:
     if all(label.startswith(f"{number} ") for number, label in enumerate(labels)):
         labels = tuple(label.partition(" ")[2].strip() for label in labels)  # As Teachable Machine writes them.
     return labels
+
+
+def label_of(class_index: int, labels: Sequence[str]) -> str:
+    return labels[class_index] if 0 <= class_index < len(labels) else f"class {class_index}"
 
 
 def is_classifier(inputs: Sequence[Tensor], outputs: Sequence[Tensor], labels: Sequence[str]) -> bool:

@@ -47,7 +47,7 @@ class Core(UnicornCore):
         self._fault: Fault | None = None
         self._system: dict[int, int] = {}
         self._counter_origin = self._tick_origin = 0
-        self.in_handler = self.has_told_the_time = False
+        self.in_handler = self.counter_was_read = False
         self.map_registers(_SYSTEM, self._load, self._store)
         uc.hook_add(unicorn.UC_HOOK_INTR, self._raised)
         uc.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._refused)
@@ -91,10 +91,10 @@ class Core(UnicornCore):
             and self._load(_DWT_CTRL) & _CYCCNTENA
             and not self._is_m0
         ):
-            self.has_told_the_time = True
+            self.counter_was_read = True
             return self.instructions - self._counter_origin & 0xFFFFFFFF
         if address == _SYSTICK_VAL and self._load(_SYSTICK_CTRL) & _COUNTS_CYCLES == _COUNTS_CYCLES:
-            self.has_told_the_time = True
+            self.counter_was_read = True
             return (self._tick_origin - self.instructions) % ((self._load(_SYSTICK_LOAD) & 0xFFFFFF) + 1)
         return self._system.get(address, 0)
 

@@ -13,7 +13,7 @@ from build_rules.platforms.devices.image import Image
 from build_rules.platforms.devices.link import Say
 from build_rules.project.board import Hardware
 
-PAGE, _DETAILS, FAILURE = "MBED.HTM", "DETAILS.TXT", "FAIL.TXT"
+PAGE, _DETAILS, _FAILURE = "MBED.HTM", "DETAILS.TXT", "FAIL.TXT"
 # The page redirects to an address with the board's id: see mbed-os-tools, mbed_os_tools/detect/lstools_base.py.
 # A DAPLink has the id among its details too, and its page may have another name, as on a micro:bit.
 _BOARD_ID = re.compile(r"(?:\?code=|\?auth=|Unique ID: )(\w{4})")
@@ -30,9 +30,9 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
     store(copy, (image.folder / copy.name).read_bytes())
     if not _has_remounted(copy):
         say("the drive has not shown the result; the firmware's build id will")
-    elif failure := text_of(drive / FAILURE):
+    elif failure := text_of(drive / _FAILURE):
         fix = "plug the board in again; check the jumpers between probe and chip, and that the flash is not protected"
-        raise EdgeError(f"the debug probe could not flash the chip: {failure}", where=str(drive / FAILURE), fix=fix)
+        raise EdgeError(f"the debug probe could not flash the chip: {failure}", where=str(drive / _FAILURE), fix=fix)
 
 
 def store(path: Path, data: bytes) -> None:

@@ -35,7 +35,7 @@ class Peripherals:
 
     def load(self, address: int) -> int:
         if address == self._cycle_counter:
-            self._core.has_told_the_time = True
+            self._core.counter_was_read = True
             return self._core.instructions & 0xFFFFFFFF
         return self._values.get(address, 0)
 
@@ -58,9 +58,8 @@ class CortexM(UnicornChip):
     ) -> None:
         code = _pages(flash_of(board))
         contents = bytearray(flash[: len(code)].ljust(len(code), ERASED))
-        if (
-            reset := int.from_bytes(contents[model.vectors + 4 : model.vectors + 8], "little")
-        ) not in code or not reset & 1:
+        reset = int.from_bytes(contents[model.vectors + 4 : model.vectors + 8], "little")
+        if reset not in code or not reset & 1:
             raise cannot_boot("its flash does not start with a vector table")
         # The firmware's reset code copies the console's table from the flash.
         if not exact_uart and (mark := contents.rfind(CONSOLE_MARK)) >= 0:
@@ -77,7 +76,7 @@ class CortexM(UnicornChip):
                 raise EdgeError(what, where="board.toml", fix="start it on a 4K boundary of its own") from None
 
     def instructions(self, cycles: int) -> int:
-        if not cycles and not self.core.has_told_the_time:
+        if not cycles and not self.core.counter_was_read:
             fix = "read SysTick or the DWT's counter, or give the address of your timer as `cycle_counter` under [chip]"
             raise EdgeError("edge_cycles() reads no counter that the emulator knows", where="board.toml", fix=fix)
         return cycles

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.base.errors import EdgeError
 from build_rules.model.convert import canonical, framework_process
-from build_rules.model.convert.tflite_edit import builtin_of, edit_tflite, indices, unpack
+from build_rules.model.convert.tflite_edit import builtin_in, edit_tflite, indices, unpack
 from build_rules.model.convert.tflite_file import has_loops, signature
 from build_rules.model.quantise.network import Sample
 from build_rules.model.quantise.normalisation import can_fold
@@ -69,7 +69,7 @@ def _uneven_normalisation(model: schema.ModelT) -> list[str]:
     graph, names, is_uneven = model.subgraphs[0], [], False
     front = set(indices(graph.inputs))
     for node in graph.operators or ():
-        builtin = builtin_of(model.operatorCodes[node.opcodeIndex])
+        builtin = builtin_in(model, node)
         others = [graph.tensors[index] for index in indices(node.inputs) if index not in front]
         if builtin not in (_OP.ADD, _OP.SUB, _OP.MUL, _OP.DIV) or len(others) != 1:
             continue

@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from build_rules.model.convert.tflite_edit import add_constant, add_tensor, builtin_of, indices, operator_code
+from build_rules.model.convert.tflite_edit import (
+    add_constant,
+    add_tensor,
+    builtin_in,
+    indices,
+    operator_code,
+)
 from build_rules.model.quantise.tflite.loops import Loop, loops_of
 from build_rules.model.samples.values import Array
 
@@ -109,7 +115,7 @@ class _Graph:
         )
 
     def builtin(self, node: schema.OperatorT) -> int:
-        return builtin_of(self._model.operatorCodes[node.opcodeIndex])
+        return builtin_in(self._model, node)
 
     def readers(self, index: int) -> list[Any]:
         return [node for node in self._nodes if index in indices(node.inputs)]

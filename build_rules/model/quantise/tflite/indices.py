@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.base.errors import EdgeError
 from build_rules.base.signature import Tensor
-from build_rules.model.convert.tflite_edit import builtin_of, indices, unpack
+from build_rules.model.convert.tflite_edit import builtin_in, indices, unpack
 from build_rules.model.samples.values import Array, dequantise, quantise
 
 _OP = schema.BuiltinOperator
@@ -31,7 +31,7 @@ def _cast_to_integers(source: Path) -> list[bool]:
     model = unpack(source.read_bytes())
     graph, cast = model.subgraphs[0], set()
     for node in reversed(graph.operators or ()):
-        builtin = builtin_of(model.operatorCodes[node.opcodeIndex])
+        builtin = builtin_in(model, node)
         is_cast = builtin == _OP.CAST and graph.tensors[node.outputs[0]].type in _INDEX_TYPES
         if is_cast or (builtin in (_OP.RESHAPE, _OP.SQUEEZE, _OP.EXPAND_DIMS) and node.outputs[0] in cast):
             cast.add(int(node.inputs[0]))

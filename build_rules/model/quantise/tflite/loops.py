@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from build_rules.base.errors import ToolError
 from build_rules.model.convert.loop_precision import BodyNode, Role, kept_in_float, useful_limits
-from build_rules.model.convert.tflite_edit import builtin_of, indices, pack, unpack
+from build_rules.model.convert.tflite_edit import builtin_in, indices, pack, unpack
 from build_rules.model.convert.tflite_watch import Ranges, measure_ranges
 from build_rules.model.quantise.network import Sample
 
@@ -36,7 +36,7 @@ class Loop:
 def loops_of(model: schema.ModelT) -> Iterator[Loop]:
     for number, graph in enumerate(model.subgraphs):
         for node in list(graph.operators or ()):
-            if builtin_of(model.operatorCodes[node.opcodeIndex]) == _OP.WHILE:
+            if builtin_in(model, node) == _OP.WHILE:
                 yield Loop(node, number, node.builtinOptions.condSubgraphIndex, node.builtinOptions.bodySubgraphIndex)
 
 
@@ -73,11 +73,11 @@ def _fold_biases(model: schema.ModelT, body: schema.SubGraphT) -> None:
     def plain_maker(index: int, builtin: int) -> Any:
         """Return the node of this kind that makes a tensor, if it has no activation and only one reader."""
         node = makers.get(index)
-        if node and reads[index] == 1 and builtin_of(model.operatorCodes[node.opcodeIndex]) == builtin:
+        if node and reads[index] == 1 and builtin_in(model, node) == builtin:
             return None if node.builtinOptions and node.builtinOptions.fusedActivationFunction else node
         return None
 
-    for last in [node for node in makers.values() if builtin_of(model.operatorCodes[node.opcodeIndex]) == _OP.ADD]:
+    for last in [node for node in makers.values() if builtin_in(model, node) == _OP.ADD]:
         total, bias = indices(last.inputs)
         product = (adder := plain_maker(total, _OP.ADD)) and plain_maker(int(adder.inputs[0]), _OP.FULLY_CONNECTED)
         if not product or indices(product.inputs)[2:] not in ([], [-1]) or bias in (*makers, *indices(body.inputs)):
@@ -99,7 +99,7 @@ def _share_ranges(loop: Loop, body: schema.SubGraphT, ranges: Ranges) -> None:
 
 def _fit_to_body(model: schema.ModelT, body: schema.SubGraphT, ranges: dict[int, tuple[float, float]]) -> set[int]:
     """Narrow the ranges that are wider than they need be, and return the results that stay float."""
-    roles = [_ROLES.get(builtin_of(model.operatorCodes[node.opcodeIndex]), "other") for node in body.operators or ()]
+    roles = [_ROLES.get(builtin_in(model, node), "other") for node in body.operators or ()]
     pairs = zip(roles, body.operators or (), strict=True)
     nodes = [BodyNode(role, indices(node.inputs), indices(node.outputs)) for role, node in pairs]
     carried = [pair for pair in zip(indices(body.inputs), indices(body.outputs), strict=True) if pair[0] in ranges]

@@ -2,7 +2,7 @@
 
 from ai_edge_litert import schema_py_generated as schema
 
-from build_rules.model.convert.tflite_edit import builtin_of, indices
+from build_rules.model.convert.tflite_edit import builtin_in, indices
 from build_rules.model.convert.tflite_file import OPERATOR_NAMES
 from build_rules.model.quantise.spectra import Step, around_ffts, is_filter_bank
 
@@ -19,7 +19,7 @@ def front_end(model: schema.ModelT) -> list[schema.OperatorT]:
     graph = model.subgraphs[0]
 
     def step(node: schema.OperatorT) -> Step:
-        name = OPERATOR_NAMES.get(builtin_of(model.operatorCodes[node.opcodeIndex]))
+        name = OPERATOR_NAMES.get(builtin_in(model, node))
         inputs, outputs = indices(node.inputs), indices(node.outputs)
         is_arithmetic = name in _ARITHMETIC
         if name in ("BATCH_MATMUL", "FULLY_CONNECTED"):

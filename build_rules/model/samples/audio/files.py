@@ -13,9 +13,8 @@ from build_rules.base.errors import EdgeError
 from build_rules.model.samples.values import Array, joined
 from build_rules.project.audio import SOUND_SUFFIXES
 
-_UNREADABLE = (
-    ".3gp .aac .ac3 .amr .ape .m4a .mka .mp4 .pcm .raw .sph .webm .wma .wv"  # They get an error, and are not skipped.
-)
+# These are listed so that such a file gets an error, and is not silently skipped.
+_UNREADABLE = ".3gp .aac .ac3 .amr .ape .m4a .mka .mp4 .pcm .raw .sph .webm .wma .wv"
 SUFFIXES = SOUND_SUFFIXES.union(_UNREADABLE.split())
 _CONVERT = "convert it to WAV or FLAC, as with `ffmpeg -i IN OUT.wav`"
 _BLOCK = 1 << 16

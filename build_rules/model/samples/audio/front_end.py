@@ -14,7 +14,7 @@ USUAL_RUN_MS = 100
 
 
 class FrontEnd(ABC):
-    template: str  # The same in C, in compiler/processing/audio/.
+    template: str  # The name of the template in compiler/processing/audio/ that computes the same in C.
     span: int  # The samples of a frame.
     step: int  # The samples from one frame to the next.
     width: int  # The features of a frame.

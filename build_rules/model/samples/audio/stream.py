@@ -26,7 +26,8 @@ _FRONT_ENDS: dict[str, Callable[[Preprocessing], FrontEnd]] = {
     "mel": MelFeatures,
     "mfcc": MelFeatures,
 }
-# This one needs the reference interpreters, which lie above the samples.
+# A front end that is a model file runs on a reference interpreter. model/convert/ has those, and imports this package,
+# so importing it here would make a cycle.
 MODEL_FILE = "build_rules.model.convert.front_end_features:ModelFeatures"
 _BLOCK = 1 << 17  # About this many samples are transformed at once, so that hours of sound need little memory.
 

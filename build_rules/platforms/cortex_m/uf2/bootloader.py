@@ -32,9 +32,9 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
     board_id = hardware.board.chip.uf2_board_id or ""
     found = _drives_of(board_id)
     if wiring.on_chip_usb and port != ports.UNNAMED:
-        found = _call_up(board_id, port, say)
+        found = _enter_bootloader(board_id, port, say)
     elif wiring.on_chip_usb and not found and usb.ports_of(wiring.usb_vendor):
-        found = _call_up(board_id, ports.choose(None, say, vendor=wiring.usb_vendor), say)
+        found = _enter_bootloader(board_id, ports.choose(None, say, vendor=wiring.usb_vendor), say)
     drive = only(found, EdgeError(f"no drive of the bootloader {board_id} is mounted", fix=_BY_HAND))
     others = usb.ports_of(wiring.usb_vendor)
     say(f"copying firmware.uf2 to {drive}")
@@ -51,7 +51,7 @@ def write(image: Image, hardware: Hardware, port: str, say: Say) -> None:
         say(f"the firmware's port is {usb.wait_for(port)}")
 
 
-def _call_up(board_id: str, port: str, say: Say) -> list[Path]:
+def _enter_bootloader(board_id: str, port: str, say: Say) -> list[Path]:
     """Restart the board in its bootloader. Any drive that is there already belongs to another board."""
     others = _drives_of(board_id)
     say("waiting for the bootloader's drive; mount it if your system does not")
