@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from build_rules.base.json_file import json_bytes
-from build_rules.base.outline import OutlinedCode
+from build_rules.base.outline import OutlinedCode, read_code
 from build_rules.base.signature import c_prefix
 
 _SCHEDULES = "tuned-schedules.json"  # A C prefix has no hyphen, so this is no model's file.
@@ -23,10 +23,6 @@ def read_schedules(folder: Path) -> dict[str, dict[str, int]]:
     return msgspec.json.decode(file.read_bytes(), type=dict[str, dict[str, int]]) if file.exists() else {}
 
 
-def read_outline(name: str, folder: Path) -> OutlinedCode:
-    return msgspec.json.decode((folder / f"{c_prefix(name)}.json").read_bytes(), type=OutlinedCode)
-
-
 def summary(layers: int, code: OutlinedCode, memory: str = "") -> str:
     memory = memory or f"arena {code.arena_bytes:,} bytes"
     text = f"{layers} layer{'' if layers == 1 else 's'}, {memory}, weights {code.weight_bytes:,} bytes"
@@ -37,6 +33,6 @@ def summary(layers: int, code: OutlinedCode, memory: str = "") -> str:
 
 
 def summary_of(name: str, folder: Path) -> str:
-    code = read_outline(name, folder)
+    code = read_code(folder / f"{c_prefix(name)}.json")
     both = f"arenas {code.arena_bytes:,} and {code.second_arena_bytes:,} bytes" if code.second_arena_bytes else ""
     return f"{name}: {summary(len(code.layers), code, both)}"

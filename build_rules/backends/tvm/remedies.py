@@ -8,12 +8,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from build_rules.backends.tvm.code_size import CodeSizes
-from build_rules.backends.tvm.generated import read_outline
 from build_rules.backends.tvm.models import load_each
 from build_rules.backends.tvm.other_boards import boards_that_would_do
 from build_rules.backends.tvm.plans import Plans, Shares, fits, plans_of, share
 from build_rules.backends.tvm.settings import Choices, Compiler
 from build_rules.backends.tvm.variants import smaller_models, with_int8
+from build_rules.base.outline import read_code
 from build_rules.base.signature import c_prefix
 from build_rules.compiler.plan.program import program_of
 from build_rules.platforms.memory.advice import HEAP, MODEST_STACK, STACK, Overflow, rounded_down
@@ -36,7 +36,7 @@ class Remedies:
     ) -> None:
         self._models = plans_of(load_each(models), compiler, codegen)
         self._prefixes = list(map(c_prefix, models))
-        self._weight_bytes = sum(read_outline(name, codegen).weight_bytes for name in models)
+        self._weight_bytes = sum(read_code(codegen / f"{prefix}.json").weight_bytes for prefix in self._prefixes)
         self._code, self._boards, self._choices = CodeSizes(compiler, headers, objects), boards, choices
 
     def details(self, full: Overflow) -> list[str]:

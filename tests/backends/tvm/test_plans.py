@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from build_rules.backends.tvm.codegen import generate
-from build_rules.backends.tvm.generated import read_outline
 from build_rules.backends.tvm.plans import Plans, fits, share, total
 from build_rules.base.errors import EdgeError
+from build_rules.base.outline import read_code
+from build_rules.base.signature import c_prefix
 from tests.jobs.test_fit import turned
 
 
@@ -57,4 +58,4 @@ def test_a_max_arena_that_no_plan_fits_is_refused_with_the_least_that_one_does(t
     with pytest.raises(EdgeError):
         generate(**arguments, max_arena=least - 1)
     generate(**arguments, max_arena=least)
-    assert read_outline("m", tmp_path).arena_bytes == least
+    assert read_code(tmp_path / f"{c_prefix('m')}.json").arena_bytes == least
