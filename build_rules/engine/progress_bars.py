@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, TextIO
 
 from rich.console import Console
+from rich.constrain import Constrain
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -43,7 +45,9 @@ class Bars:
         for task, count, text in rows:
             bar = ProgressBar(count.total, count.done) if count else ProgressBar(None)
             table.add_row(Text(f"   {task}"), bar, Text(text))
-        self._live.update(table, refresh=True)
+        # The terminal echoes Ctrl-C after the last row. If that wrapped, rich would erase the wrong lines.
+        cropped = Constrain(Padding(table, 0), self._live.console.width - len("^C^C"))
+        self._live.update(cropped, refresh=True)
 
     def print_above(self, text: str) -> None:
         self._live.console.out(text, highlight=False)

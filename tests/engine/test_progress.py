@@ -45,6 +45,8 @@ def test_parallel_workers_each_have_a_bar_and_ctrl_c_erases_them(toy):
     os.close(terminal)
     assert build.returncode == 130
     text = seen.decode()
+    rows = re.split(r"[\r\n]", re.sub(r"\x1b\[[?\d;]*[a-zA-Z]", "", text))
+    assert max(map(len, rows)) + len("^C") < 80, "the terminal's echo of Ctrl-C would wrap"
     assert text.rfind(SHOW_CURSOR) > text.rfind(HIDE_CURSOR)
     assert text.rpartition(ERASE_LINE)[2] == "interrupted; the finished steps are kept\r\n"
 
