@@ -2,7 +2,8 @@
 
 import errno
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 
 _ADVICE = {
     errno.ENOSPC: "free some space, or point DOIT_EDGE_CACHE at another disk",
@@ -40,6 +41,11 @@ class ToolError(EdgeError):
 def either(fixes: Iterable[str]) -> str:
     """Join fixes, any one of which will do, as the `fix` of an EdgeError."""
     return "\n   or: ".join(fixes)
+
+
+def fix_for(output: str, advice: Mapping[str, str]) -> str:
+    """Return the fix of the first pattern in `advice` that a program's output matches, or an empty string."""
+    return next((fix for pattern, fix in advice.items() if re.search(pattern, output)), "")
 
 
 def broken_link(path: str | os.PathLike[str], where: str = "") -> EdgeError | None:

@@ -16,7 +16,7 @@ from build_rules.model.convert.frameworks.network import Port, probes
 from build_rules.model.convert.interpreters import Reference
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.convert.tflite_detection import Rows
-from build_rules.platforms.linux.literal import whole_string
+from build_rules.platforms.toolchain.literal import whole_string
 from build_rules.project.model import Preprocessing
 
 _TEMPLATES = Path(__file__).with_name("templates")

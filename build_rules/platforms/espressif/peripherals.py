@@ -7,6 +7,7 @@ from collections import deque
 
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices.gdb import Access, Debugger
+from build_rules.platforms.espressif.start_up import CACHE_IS_CUT_OFF, WATCHDOG_RUNS
 from build_rules.platforms.espressif.xtensa import PAGE, MappedFlash
 
 CACHE_CONTROL = 0x3FF00040
@@ -67,9 +68,9 @@ class FlashCache:
         if not control & _CACHE_ENABLE:
             return
         if any(cpu.word(register) & running for register, running in _WATCHDOGS.items()):
-            raise EdgeError("the start-up code leaves a watchdog running, which would reset a real chip")
+            raise EdgeError(WATCHDOG_RUNS)
         if cpu.word(_CACHE_MASKS) & _MASK_DROM0 or not cpu.word(_SPI0_CACHE_CONTROL) & _CACHE_REQUESTS:
-            raise EdgeError("the start-up code turns the cache on without connecting it to the flash")
+            raise EdgeError(CACHE_IS_CUT_OFF)
         reads_well = self._reads_well()
         for index in range(_WINDOW_PAGES):
             if not (page := cpu.word(_MMU_TABLE + 4 * index)) & _MMU_INVALID:

@@ -3,7 +3,6 @@
 A pipe loses no bytes, so whole tensors are sent at once. The serial protocol would wait for a reply every 112 bytes.
 """
 
-import re
 import signal
 import struct
 import tempfile
@@ -16,7 +15,7 @@ from typing import IO
 
 import msgspec
 
-from build_rules.base.errors import EdgeError
+from build_rules.base.errors import EdgeError, fix_for
 from build_rules.platforms.devices.device import BOX_BYTES, Inference, require_success
 from build_rules.platforms.linux.launcher import Launcher
 from build_rules.platforms.linux.manifest import BUILTIN
@@ -158,5 +157,5 @@ def serve(launcher: Launcher, patience: float = PATIENCE, printed: Path | None =
 def stopped(status: int, printed: Sequence[str], place: str) -> EdgeError:
     """Explain why a program ended early. `place` says where it ran, such as "on pi@board"."""
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
-    fix = next((fix for pattern, fix in _ADVICE.items() if re.search(pattern, "\n".join([how, *printed]))), "")
+    fix = fix_for("\n".join([how, *printed]), _ADVICE)
     return EdgeError(f"the program {how} {place}", details=printed[-_LINES_SHOWN:], fix=fix)

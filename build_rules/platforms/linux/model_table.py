@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import msgspec
-
 from build_rules.base.errors import EdgeError
-from build_rules.base.signature import ModelCode, SelfTest, Tensor, c_prefix, read_self_test
+from build_rules.base.outline import read_code
+from build_rules.base.signature import SelfTest, Tensor, c_prefix, read_self_test
 from build_rules.base.templates import environment
 from build_rules.model.convert.reference import read_signature
 from build_rules.model.samples.feed import Feed, Picture, make_feeds
-from build_rules.platforms.linux.literal import whole_string
+from build_rules.platforms.toolchain.literal import whole_string
 from build_rules.project.model import Preprocessing
 
 _DATA = "data"
@@ -49,7 +48,7 @@ class TableModel:
 
 def describe(description: Path, selftest: Path, exported: Path, preprocessing: Preprocessing, data: Path) -> TableModel:
     """Return one model's part of the table, and write its files into `data`."""
-    code = msgspec.json.decode(description.read_bytes(), type=ModelCode)
+    code = read_code(description)
     test = read_self_test(selftest)
     prefix = c_prefix(code.name)
     (data / prefix).mkdir()
@@ -95,9 +94,8 @@ def _with_picture(entry: Entry, feed: Feed) -> tuple[Entry, bytes]:
     try:
         if picture := feed.picture():
             resize = "top_left" if feed.spec.align == "top-left" else feed.spec.resize
-            return replace(entry, picture=picture, resize=resize, fill=feed.spec.fill), feed.pixel_table(
-                picture
-            ).tobytes()
+            pixels = feed.pixel_table(picture).tobytes()
+            return replace(entry, picture=picture, resize=resize, fill=feed.spec.fill), pixels
     except EdgeError as error:
         return replace(entry, advice=str(error)), b""  # This is an error only if the program is given a picture.
     return replace(entry, advice="if it should take a picture, check `layout` under [input] in the model's file"), b""

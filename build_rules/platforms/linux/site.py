@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from build_rules.base.errors import EdgeError
+from build_rules.base.errors import EdgeError, fix_for
 from build_rules.engine.files import sha256
 from build_rules.platforms import catalog
 from build_rules.platforms.devices.link import Say
@@ -87,7 +87,7 @@ class Site:
         self._run_script("switch", manifest)
 
     def advice(self, lines: Sequence[str]) -> str:
-        fix = next((fix for pattern, fix in _ADVICE.items() if re.search(pattern, "\n".join(lines))), "")
+        fix = fix_for("\n".join(lines), _ADVICE)
         return fix.format(login=f"-p {self.ssh_port} {self.login}" if self.ssh_port else self.login)
 
     def _require_compatible(self, bundle: Path, manifest: Manifest) -> None:

@@ -15,6 +15,7 @@ from elftools.elf.sections import SymbolTableSection
 from build_rules.base.errors import EdgeError
 from build_rules.platforms.memory.files import read_at_most
 from build_rules.platforms.memory.layout import Layout, Output, Symbol
+from build_rules.platforms.symbols import extent
 
 MAGIC = b"\x7fELF"
 _MOST_SEGMENTS = 1024
@@ -81,14 +82,11 @@ def _symbols(file: ELFFile) -> tuple[dict[int, list[Symbol]], dict[str, int]]:
     table = next(file.iter_sections("SHT_SYMTAB"), None)
     thread_base = next((segment["p_vaddr"] for segment in file.iter_segments("PT_TLS")), 0)
     for symbol in table.iter_symbols() if isinstance(table, SymbolTableSection) else ():
-        kind, address, section = symbol["st_info"]["type"], symbol["st_value"], symbol["st_shndx"]
+        kind, section = symbol["st_info"]["type"], symbol["st_shndx"]
         if not symbol.name or kind in ("STT_FILE", "STT_SECTION") or section == "SHN_UNDEF":
             continue
         if symbol["st_info"]["bind"] != "STB_LOCAL" or section == "SHN_ABS":
-            values[symbol.name] = address
-        if kind == "STT_TLS":
-            address += thread_base
-        elif kind == "STT_FUNC" and file["e_machine"] == "EM_ARM":
-            address &= ~1  # The lowest bit marks Thumb code.
-        by_section[section].append(Symbol(symbol.name, address, symbol["st_size"]))
+            values[symbol.name] = symbol["st_value"]
+        start = extent(file, symbol).start + (thread_base if kind == "STT_TLS" else 0)
+        by_section[section].append(Symbol(symbol.name, start, symbol["st_size"]))
     return by_section, values

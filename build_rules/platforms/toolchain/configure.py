@@ -12,6 +12,7 @@ from build_rules.base.outline import OutlinedCode, read_code
 from build_rules.base.signature import SelfTest, read_self_test
 from build_rules.base.templates import environment
 from build_rules.base.text import read_text
+from build_rules.platforms.toolchain.literal import whole_string
 from build_rules.project.board import Uart
 
 # Each end of a serial line may be off by this fraction before the last bit of a byte is misread.
@@ -62,12 +63,7 @@ def render(template: Path, made: Path, *folders: Path, **values: object) -> None
 def write_model_table(app: Path, descriptions: Mapping[str, Path], selftests: Mapping[str, Path], folder: Path) -> None:
     """Write the built-in app's table of models, and its samples, into `folder`. The mappings are by C prefix."""
     models = [
-        _Model(
-            prefix,
-            read_code(description),
-            read_self_test(selftests[prefix]),
-        )
-        for prefix, description in descriptions.items()
+        _Model(prefix, read_code(file), read_self_test(selftests[prefix])) for prefix, file in descriptions.items()
     ]
     _require_one_byte("the target", len(models), "models")
     for model in models:
@@ -97,15 +93,11 @@ def _require_one_byte(owner: str, count: int, things: str) -> None:
 
 
 def c_string(text: str) -> str:
-    """Return a user's text as a one-line C literal, cut to length.
-
-    Any byte that could be C syntax is escaped in octal.
-    """
+    """Return a user's text as a one-line C literal, cut to length."""
     data = "".join(letter if letter.isprintable() else " " for letter in text).encode()
     if len(data) > _LONGEST_TEXT:
         data = data[: _LONGEST_TEXT - 3].decode(errors="ignore").encode() + b"..."
-    plain = (chr(byte) if byte < 0x7F and byte not in b'"\\?' else f"\\{byte:03o}" for byte in data)
-    return f'"{"".join(plain)}"'
+    return whole_string(data.decode())
 
 
 def _c_float(value: float) -> str:

@@ -35,34 +35,38 @@ def sections(elf: Path) -> list[Section]:
     """Return the sections that occupy memory."""
     return [
         Section(each.name, each["sh_addr"], each["sh_size"], b"" if each["sh_type"] == "SHT_NOBITS" else each.data())
-        for each in ELFFile(io.BytesIO(elf.read_bytes())).iter_sections()
+        for each in _read(elf).iter_sections()
         if each["sh_flags"] & SH_FLAGS.SHF_ALLOC and each["sh_size"]
     ]
 
 
 def code_bytes(objects: Path) -> int:
     """The size of a model's code, without what the linker drops from most apps: the profiler, and set_frame."""
-    files = (ELFFile(io.BytesIO(path.read_bytes())) for path in objects.rglob("*.o"))
+    files = map(_read, objects.rglob("*.o"))
     code = (each for file in files for each in file.iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR)
     return sum(section["sh_size"] for section in code if not _OPTIONAL.search(section.name))
 
 
 def undefined(objects: Path) -> set[str]:
     """The symbols that the objects in a folder take from elsewhere."""
-    files = (ELFFile(io.BytesIO(path.read_bytes())) for path in objects.rglob("*.o"))
+    files = map(_read, objects.rglob("*.o"))
     return {symbol.name for file in files for symbol in _symbols(file) if symbol["st_shndx"] == "SHN_UNDEF"}
 
 
 def addresses(elf: Path) -> dict[str, int]:
-    return {symbol.name: symbol["st_value"] for symbol in _symbols(ELFFile(io.BytesIO(elf.read_bytes())))}
+    return {symbol.name: symbol["st_value"] for symbol in _symbols(_read(elf))}
 
 
 def symbol_sizes(elf: Path, section: str) -> dict[str, int]:
     """The symbols that a section holds, in the order of their addresses."""
-    file = ELFFile(io.BytesIO(elf.read_bytes()))
+    file = _read(elf)
     index = file.get_section_index(section)
     found = (symbol for symbol in _symbols(file) if symbol["st_shndx"] == index)
     return {symbol.name: symbol["st_size"] for symbol in sorted(found, key=lambda symbol: symbol["st_value"])}
+
+
+def _read(path: Path) -> ELFFile:
+    return ELFFile(io.BytesIO(path.read_bytes()))
 
 
 def _symbols(file: ELFFile) -> Iterator[Symbol]:
@@ -98,7 +102,7 @@ def check_placement(elf: Path, script: Path) -> None:
 
 
 def defines(elf: Path, symbol: str) -> bool:
-    table = ELFFile(io.BytesIO(elf.read_bytes())).get_section_by_name(".symtab")
+    table = _read(elf).get_section_by_name(".symtab")
     found = table.get_symbol_by_name(symbol) if isinstance(table, SymbolTableSection) else None
     return any(each["st_shndx"] != "SHN_UNDEF" for each in found or ())
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from build_rules.base.errors import EdgeError
+from build_rules.base.errors import EdgeError, fix_for
 from build_rules.platforms.toolchain import families
 
 _C = ("-std=gnu17",)
@@ -108,6 +108,6 @@ def failure(source: Path, output: str, advice: Mapping[str, str]) -> EdgeError:
     lines = [line for line in output.splitlines() if line != "compilation terminated."]
     for number, line in enumerate(lines):
         if (error := _DIAGNOSTIC.fullmatch(line)) and error["kind"].lower() == "error":
-            fix = next((fix for pattern, fix in advice.items() if re.search(pattern, error["what"])), "")
+            fix = fix_for(error["what"], advice)
             return EdgeError(error["what"], where=error["where"], details=lines[number + 1 :][:_SHOWN_LINES], fix=fix)
     return EdgeError("the compiler failed", where=source.as_posix(), details=lines[:_SHOWN_LINES])

@@ -8,6 +8,7 @@ from build_rules.platforms.espressif.c3.core import Core
 from build_rules.platforms.espressif.chips import ESP32_C3
 from build_rules.platforms.espressif.consoles import UART_STATUS, Consoles
 from build_rules.platforms.espressif.spi_flash import SpiFlash
+from build_rules.platforms.espressif.start_up import CACHE_IS_CUT_OFF, WATCHDOG_RUNS
 
 REGISTERS = range(0x60000000, 0x600D1000)
 
@@ -66,9 +67,9 @@ class Peripherals:
             or values[_TIMER_WATCHDOG] & _TIMER_FLASH_BOOT_MODE
             or not values.get(_SUPER_WATCHDOG, 0) & _AUTO_FEED
         ):
-            raise EdgeError("the start-up code leaves a watchdog running, which would reset a real chip")
+            raise EdgeError(WATCHDOG_RUNS)
         if values[_CACHE_BUSES] & _DATA_BUS_SHUT:
-            raise EdgeError("the start-up code turns the cache on without connecting it to the flash")
+            raise EdgeError(CACHE_IS_CUT_OFF)
         entries = [values[_MMU_TABLE + 4 * entry] for entry in range(_MMU_ENTRIES)]
         return {index: page for index, page in enumerate(entries) if not page & _MMU_INVALID}
 

@@ -8,6 +8,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.platforms.devices.gdb import Access, Debugger
 from build_rules.platforms.espressif.chips import ESP32_S3
 from build_rules.platforms.espressif.spi_flash import RomSettings
+from build_rules.platforms.espressif.start_up import CACHE_IS_CUT_OFF, WATCHDOG_RUNS
 from build_rules.platforms.espressif.xtensa import PAGE, MappedFlash
 
 WINDOW = range(0x3C000000, 0x3E000000)
@@ -76,9 +77,9 @@ class Rom:
     def _map_flash(self) -> None:
         cpu = self._cpu
         if any(cpu.word(each) & runs for each, runs in _WATCHDOGS.items()) or ~cpu.word(_SUPER_WATCHDOG) & _AUTO_FEED:
-            raise EdgeError("the start-up code leaves a watchdog running, which would reset a real chip")
+            raise EdgeError(WATCHDOG_RUNS)
         if cpu.word(_CACHE_BUSES) & _CORE_0_SHUT:
-            raise EdgeError("the start-up code turns the cache on without connecting it to the flash")
+            raise EdgeError(CACHE_IS_CUT_OFF)
         reads_well = self._settings.suit(self.flash.chip, self.cpu_mhz)
         for index, page in enumerate(cpu.words(_MMU_TABLE, len(WINDOW) // PAGE)):
             if not page & _MMU_INVALID:
