@@ -21,9 +21,9 @@ def broken_limits(comparison: Comparison, limits: CompareTable) -> Iterator[str]
     for key, total, noun in (("max_ram_growth", "ram_bytes", "RAM"), ("max_flash_growth", "flash_bytes", "flash")):
         yield from _judge(limits, key, "", _growth, comparison.totals.get(total, Change()), noun)
     models = [each for each in comparison.models if not each.is_removed]
-    for key, (check, figure) in _FOR_MODELS.items():
+    for key, (check, marks) in _FOR_MODELS.items():
         # A limit on hits, say, is for those of the target's models that have hits. If none has, it cannot be checked.
-        for model in [each for each in models if figure in each.figures] or models:
+        for model in [each for each in models if marks & each.figures.keys()] or models:
             yield from _judge(limits, key, model.name, check, model)
 
 
@@ -123,12 +123,12 @@ def _boxes_kept_drop(model: ModelChange, limit: float) -> str:
     return f"its share of boxes kept fell by {before - after:.4g}, from {before:.1%} to {after:.1%}" * is_above
 
 
-# For each key: its check, and the figure of the models that it is for. "" stands for all models.
-_FOR_MODELS: dict[str, tuple[Callable[..., str], str]] = {
-    "max_slowdown": (_slowdown, ""),
-    "max_accuracy_drop": (_accuracy_drop, "accuracy"),
-    "max_changed_samples": (_changed_samples, ""),
-    "max_hits_lost": (_hits_lost, "hits"),
-    "max_false_triggers_added": (_false_triggers_added, "false_triggers"),
-    "max_boxes_kept_drop": (_boxes_kept_drop, "boxes_kept"),
+# For each key: its check, and the figures that mark the models that it is for. Without any, it is for all models.
+_FOR_MODELS: dict[str, tuple[Callable[..., str], set[str]]] = {
+    "max_slowdown": (_slowdown, set()),
+    "max_accuracy_drop": (_accuracy_drop, {"accuracy", "hits"}),
+    "max_changed_samples": (_changed_samples, set()),
+    "max_hits_lost": (_hits_lost, {"hits"}),
+    "max_false_triggers_added": (_false_triggers_added, {"false_triggers"}),
+    "max_boxes_kept_drop": (_boxes_kept_drop, {"boxes_kept", "boxes_added"}),
 }

@@ -50,7 +50,9 @@ def comparison_of(target: Target | LinuxTarget, build: Build, against: str | Non
     manifest = folders.check(folder)
     is_linux, verify = isinstance(target, LinuxTarget), build.tasks.get(f"verify:{target.name}")
     missing = build.why_missing(target.output("bundle" if is_linux else "image.json"))
-    if missing := missing or (verify and build.why_missing(target.output("verify.json"))):
+    if verify and not missing:
+        missing = build.why_missing(target.output("verify.json"))
+    if missing:
         raise EdgeError(f"there is nothing to compare: {missing}")
     after, notes = measure(target, has_verify=bool(verify)), list(_notes(target, manifest, has_verify=bool(verify)))
     if any(each.path == figures.FILE for each in manifest.artifacts):

@@ -4,16 +4,21 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
+from build_rules.base.errors import EdgeError
 from build_rules.base.signature import c_prefix
+from build_rules.deliver.compare.replay import replay
 from build_rules.deliver.release import measure
 from build_rules.deliver.release.figures import Figures, ModelFigures
-from build_rules.deliver.release.manifest import Manifest
+from build_rules.deliver.release.manifest import Manifest, Source
 from build_rules.platforms.memory.analysis import Analysis, analyse, breakdown
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.model import Target
 from build_rules.project.sdks import owns_layout
 
 _SYMBOLS = {"arena_bytes": "arena", "weight_bytes": "weights"}
+_TABLES = Source(
+    "firmware/apps/builtin/edge_models.c.j2", "9fc173432af245dc53eedb06d527a524e7229d88a0e764f6d7d629967052d03d"
+)
 
 
 def recover(
@@ -32,7 +37,20 @@ def recover(
         models[name] = ModelFigures({key: size for key, size in sizes.items() if size}, source)
     if isinstance(target, LinuxTarget):
         return Figures(models=models)
-    return measure.of_image(folder, _in_regions(elf, manifest, target), target, models)
+    read = measure.of_image(folder, _in_regions(elf, manifest, target), target, models)
+    if _can_run(manifest, target):
+        try:
+            read = replay(folder, manifest.settings, target, read, now)
+            note("its firmware has run in the emulator, on today's test samples if it takes the same input")
+        except EdgeError as error:
+            note(f"its firmware does not run in the emulator: {error.what}")
+    return read
+
+
+def _can_run(manifest: Manifest, target: Target) -> bool:
+    """Only the built-in app takes samples, and only that version's own has the tables that `replay` reads."""
+    is_builtin = _TABLES in manifest.sources and not (manifest.settings.own_app or manifest.settings.sdk)
+    return is_builtin and manifest.board == target.board_name
 
 
 def _in_regions(elf: Path, manifest: Manifest, target: Target) -> Analysis | None:

@@ -43,7 +43,7 @@ def compare_samples(before: ModelFigures, after: ModelFigures) -> Samples:
         lambda each: (each.digest, each.answer.kind, each.answer.sample),
         lambda each: (each.digest, each.answer.kind),
     )
-    both, renumbered = [(old.answer, new.answer) for old, new in pairs.both], _renumbering(before.labels, after.labels)
+    both, renumbered = [(old.answer, new.answer) for old, new in pairs.both], renumbering(before.labels, after.labels)
     changed = [
         ChangedSample(new.sample, _in_words(old, before.labels), _in_words(new, after.labels), old.right, new.right)
         for old, new in both
@@ -56,7 +56,7 @@ def compare_samples(before: ModelFigures, after: ModelFigures) -> Samples:
     return Samples(len(both), added, removed, changed, len(verdicts), old_share, new_share)
 
 
-def _renumbering(before: Sequence[str], after: Sequence[str]) -> dict[int, int]:
+def renumbering(before: Sequence[str], after: Sequence[str]) -> dict[int, int]:
     """Follow each label to its new number. A label that a new one has replaced in its line has been renamed."""
     pairs = pair(list(enumerate(before)), list(enumerate(after)), lambda x: x, lambda x: x[1], lambda x: x[0])
     gone = {number: _GONE for number, _ in pairs.removed} if after else {}
@@ -85,5 +85,8 @@ def _in_words(answer: Answer, labels: Sequence[str]) -> str:
         places = (f"({x0}, {y0}) to ({x1}, {y1})" for x0, y0, x1, y1 in answer.corners)
         return "; ".join(f"{name} {place}" for name, place in zip(names, places, strict=True))
     if answer.kind in ("boxes", "events"):
-        return ", ".join(f"{count} of {name}" for name, count in Counter(names).items()) or f"no {answer.kind}"
+        return (
+            ", ".join(name + f" ({count} times)" * (count > 1) for name, count in Counter(names).items())
+            or f"no {answer.kind}"
+        )
     return names[0] if names else answer.values

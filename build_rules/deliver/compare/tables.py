@@ -99,9 +99,9 @@ def _memory(comparison: Comparison) -> Table:
 def _model(model: ModelChange) -> Iterator[Table]:
     samples = model.samples
     rows = [[noun, *unit.cells(model.figures[key])] for key, (noun, unit) in _FIGURES.items() if key in model.figures]
-    if samples.labelled and (samples.added or samples.removed):
-        common = Change(samples.accuracy_before, samples.accuracy_after)
-        rows.append([f"Accuracy on the {samples.labelled:,} samples in common", *_SHARE.cells(common)])
+    common = Change(samples.accuracy_before, samples.accuracy_after)
+    if samples.labelled and common != model.figures.get("accuracy"):
+        rows.append([f"Accuracy on the {samples.labelled:,} compared", *_SHARE.cells(common)])
     if samples.compared:
         rows.append(["Changed answers", "", "", f"{len(samples.changed):,} of {samples.compared:,}"])
     yield Table(_HEADS, rows)

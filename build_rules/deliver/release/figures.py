@@ -30,7 +30,6 @@ class Sample(Struct, frozen=True):
 class ModelFigures(Struct, frozen=True):
     figures: dict[str, Number]  # Named as in verify.json. One that is not known is left out.
     source: str = ""  # The hash of the model's source, by which a renamed model is recognised.
-    reference: str = ""
     time_leaves_out: str = ""
     layers: tuple[Layer, ...] = ()
     labels: tuple[str, ...] = ()

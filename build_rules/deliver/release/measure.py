@@ -34,7 +34,6 @@ _OF_THE_FIRMWARE = {
     *("instructions", "decoding_instructions", "estimated_microseconds", "load"),
 }
 _COUNTS_OF_THE_SOURCE = {"source_accuracy", "top1_agreement", "boxes_kept", "boxes_added"}
-_PORTABLE_REFERENCE = "tflite-micro"  # It has no kernels for particular CPUs.
 
 
 def measure(target: Target | LinuxTarget, *, has_verify: bool) -> Figures:
@@ -83,8 +82,9 @@ def reproducible(figures: Figures, target: Target | LinuxTarget) -> Figures:
     models = {}
     for model in target.models:
         found, keys = figures.models[model.name], _OF_THE_FIRMWARE
-        # If the build calibrates, the firmware's own bytes depend on the source's last bits far more than counts do.
-        if found.reference == _PORTABLE_REFERENCE or model.precision == "int8" or model.compiled_for:
+        # A count moves only at a tie in the source's last bits. It is kept where the firmware's own bytes follow from
+        # those bits anyway: through the answers of its self-test, or through the scales of a calibration.
+        if model.source_answers == model.expected or model.precision == "int8" or model.compiled_for:
             keys = keys | _COUNTS_OF_THE_SOURCE
         samples = found.samples
         if not is_emulated or model.audio:  # This machine's maths library has computed the outputs, or the features.
@@ -101,12 +101,13 @@ def _model(target: Target | LinuxTarget, model: Model, row: Mapping[str, Any]) -
     code = msgspec.json.decode(description.read_bytes(), type=OutlinedCode)
     sizes = {"arena_bytes": code.arena_bytes + code.second_arena_bytes, "weight_bytes": code.weight_bytes}
     nested = {name: (row.get(table) or {}).get(key) for name, (table, key) in _NESTED.items()}
+    if not row.get("estimate"):
+        nested["load"] = None  # A clock has measured it.
     answers = msgspec.convert(row.get("answers", {}), Answers)
     digests = sample_digests(model, code, [each.sample for each in answers.samples])
     return ModelFigures(
         figures=_numbers({**row, **sizes, **nested}),
         source=sha256(model.source.path) if model.source.path.is_file() else "",
-        reference=row.get("reference", ""),
         time_leaves_out=(row.get("estimate") or {}).get("leaves_out") or "",
         layers=_layers(code, row.get("layers", ())),
         labels=answers.labels,

@@ -50,18 +50,18 @@ def code_bytes(objects: Path) -> int:
 def undefined(objects: Path) -> set[str]:
     """The symbols that the objects in a folder take from elsewhere."""
     files = map(_read, objects.rglob("*.o"))
-    return {symbol.name for file in files for symbol in _symbols(file) if symbol["st_shndx"] == "SHN_UNDEF"}
+    return {symbol.name for file in files for symbol in symbols_of(file) if symbol["st_shndx"] == "SHN_UNDEF"}
 
 
 def addresses(elf: Path) -> dict[str, int]:
-    return {symbol.name: symbol["st_value"] for symbol in _symbols(_read(elf))}
+    return {symbol.name: symbol["st_value"] for symbol in symbols_of(_read(elf))}
 
 
 def symbol_sizes(elf: Path, section: str) -> dict[str, int]:
     """The symbols that a section holds, in the order of their addresses."""
     file = _read(elf)
     index = file.get_section_index(section)
-    found = (symbol for symbol in _symbols(file) if symbol["st_shndx"] == index)
+    found = (symbol for symbol in symbols_of(file) if symbol["st_shndx"] == index)
     return {symbol.name: symbol["st_size"] for symbol in sorted(found, key=lambda symbol: symbol["st_value"])}
 
 
@@ -69,7 +69,7 @@ def _read(path: Path) -> ELFFile:
     return ELFFile(io.BytesIO(path.read_bytes()))
 
 
-def _symbols(file: ELFFile) -> Iterator[Symbol]:
+def symbols_of(file: ELFFile) -> Iterator[Symbol]:
     for section in file.iter_sections():
         if isinstance(section, SymbolTableSection):
             yield from section.iter_symbols()

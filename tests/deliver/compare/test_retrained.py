@@ -120,7 +120,8 @@ def test_a_model_that_misses_a_gate_is_still_compared(project):
     assert (found["faults"][0], len(found["models"]["m"]["answers"]["changed"])) == ("verify:t has failed", 2)
 
 
-def test_a_release_holds_no_figure_that_depends_on_the_reference(released):
+def test_a_release_holds_no_error_and_no_stack_use(released):
     stored = released.json("dist/t/figures.json")["models"]["m"]["figures"]
     sizes = {"arena_bytes", "weight_bytes", "code_bytes"}
-    assert stored.keys() == {"samples", "accuracy", "instructions", "estimated_microseconds", *sizes}
+    counts = {"samples", "accuracy", "source_accuracy", "top1_agreement"}
+    assert stored.keys() == {"instructions", "estimated_microseconds", *counts, *sizes}

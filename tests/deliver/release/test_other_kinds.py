@@ -30,6 +30,9 @@ def test_a_bundle_for_a_card_is_released_unverified_and_flashed(tmp_path):
     assert "neuware" in [tool["name"] for tool in manifest["tools"]]
     assert {"m", "libcnrt.so", "libjpeg-turbo"} <= components(project, "card").keys()
     assert project.digests("dist/card/bundle") == project.digests("build/card/bundle")
+    assert "only its sizes are compared" in project.doit("compare", env={"NEUWARE_HOME": str(neuware)})
+    size = (project / "dist/card/bundle/bin/edge").stat().st_size
+    assert project.json("build/card/compare.json")["regions"]["bin/edge"] == {"before": size, "after": size}
 
     shutil.rmtree(project / "build")
     loadable = {"LD_LIBRARY_PATH": str(neuware / "lib64")}
@@ -49,5 +52,6 @@ def test_an_sdks_firmware_is_built_twice_by_the_sdk(tmp_path):
     }
     project.doit("release", env=env)
     assert project.json("dist/k/manifest.json")["settings"]["sdk"] == "kendryte"
+    assert project.json("dist/k/figures.json")["totals"]["ram_bytes"] > 0
     assert {"m", "libkendryte.a"} <= components(project, "k").keys()
     assert "kflash --port PORT --iomode dio firmware.kfpkg" in (project / "dist/k/FLASHING.md").read_text()
