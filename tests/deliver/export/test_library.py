@@ -9,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 from tests.compiler.host import STRICT, run_tool, tflite_micro
+from tests.compiler.onnx_models import save_onnx
 from tests.corpus import corpus
 from tests.projects import Project
 
@@ -84,6 +86,30 @@ def test_cc_alone_builds_the_example_whatever_a_tensor_is_called_and_it_can_fail
     run_tool(*link, cwd=library)
     done = subprocess.run(library / "a.out", capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (1, "digits: self-test passed\nodd: self-test FAILED\n")
+
+
+def test_the_example_notices_a_difference_of_one_in_an_integer_too_large_for_a_float(tmp_path):
+    project = Project(tmp_path / "project")
+    nodes = [
+        helper.make_node("Cast", ["x"], ["whole"], to=TensorProto.INT32),
+        helper.make_node("Add", ["whole", "large"], ["y"]),
+    ]
+    model = save_onnx(tmp_path, nodes, {"x": (1, 4)}, {"large": np.array([2**30 + 16], np.int32)})
+    project.write("models/m.onnx", model.read_bytes())
+    project.add_target("t", ["m"])
+    project.doit("export:t")
+    library = project / "build/t/export"
+    example = library / "examples/self_test/self_test.c"
+    sources = [*library.glob("src/*.c"), example]
+
+    def self_test():
+        run_tool("cc", *STRICT, "-Iinclude", *sources, "-lm", "-o", tmp_path / "a.out", cwd=library)
+        return subprocess.run(tmp_path / "a.out", capture_output=True, text=True).stdout
+
+    assert self_test() == "m: self-test passed\n"
+    lowest_byte = r"(sample_m_output_0\[\] = \{\s+)(\d+)"
+    example.write_text(re.sub(lowest_byte, lambda found: f"{found[1]}{int(found[2]) ^ 1}", example.read_text()))
+    assert self_test() == "m: self-test FAILED\n"
 
 
 def test_cmake_builds_the_folder_by_itself(exported, tmp_path):
