@@ -22,8 +22,9 @@ from build_rules.project.document import Document
 from build_rules.project.firmware import board_names
 from build_rules.project.linux import LinuxBoard, LinuxTarget
 from build_rules.project.load import Project
-from build_rules.project.model import Model, Target
+from build_rules.project.model import Model
 from build_rules.project.models import bare_model, declared_model
+from build_rules.project.target import Target
 from build_rules.project.targets import load_board, load_target
 from build_rules.rules.all import nodes_of
 from build_rules.rules.verify import estimate_step

@@ -8,7 +8,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from build_rules.project.backends import BACKENDS
-from build_rules.project.model import CommonTarget, Named
+from build_rules.project.model import Named
+from build_rules.project.target import CommonTarget
 
 Arch = Literal["aarch64", "x86_64"]
 Emulator = Literal["qemu-user", "host"]  # "host": this machine runs the board's programs itself.

@@ -10,8 +10,9 @@ from build_rules.base.errors import EdgeError, as_edge_error
 from build_rules.project.document import Document
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.listing import UNFIT_FOR_TASKS, files_in, is_toml, name_fault, refuse_generated
-from build_rules.project.model import Model, Target
+from build_rules.project.model import Model
 from build_rules.project.models import load_models
+from build_rules.project.target import Target
 from build_rules.project.targets import load_target
 
 _RESERVED = ("models", "last-run.json")  # A target's results go to build/NAME, and these two are taken.

@@ -14,11 +14,12 @@ from build_rules.project.document import Document
 from build_rules.project.firmware import board_names, firmware_folder
 from build_rules.project.linux import LinuxBoard, LinuxTarget
 from build_rules.project.linux_targets import load_linux_target
-from build_rules.project.model import Memory, Model, Target
+from build_rules.project.model import Model
 from build_rules.project.schema import LinuxTargetFile, TargetFile
 from build_rules.project.sdks import SDKS, owns_layout
 from build_rules.project.sizes import parse_size, show_size
 from build_rules.project.spelling import look_alike
+from build_rules.project.target import Memory, Target
 from build_rules.project.target_models import check_precision, common_fields
 
 # Each key of a target, with the key of board.toml that lists its values.

@@ -9,7 +9,7 @@ from build_rules.base.errors import EdgeError, as_edge_error
 from build_rules.engine.step import Group, Node, Step, output_paths
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.load import Project, RefusedTarget, load_project
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 from build_rules.rules.codegen import generating_task, rule_of
 from build_rules.rules.export import export_nodes
 from build_rules.rules.firmware import firmware_steps

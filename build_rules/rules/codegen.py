@@ -11,7 +11,8 @@ from build_rules.engine.step import Node, Step
 from build_rules.platforms.linux.runtime import Kit, Runtime
 from build_rules.project.backends import BACKENDS
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Model, Target
+from build_rules.project.model import Model
+from build_rules.project.target import Target
 from build_rules.rules.model import reference_steps
 from build_rules.tools.identity import Tool
 from build_rules.tools.programs import Package, Program

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from build_rules.engine.step import Group, Node, Step
 from build_rules.project.backends import BACKENDS
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 from build_rules.rules.flash import self_test_task
 from build_rules.tools.programs import Package
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from build_rules.engine.step import Input, Node, Source, Step
 from build_rules.platforms import catalog
 from build_rules.project.firmware import firmware_folder
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 from build_rules.rules.sources import neighbours
 from build_rules.tools.programs import Package
 

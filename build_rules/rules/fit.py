@@ -20,8 +20,8 @@ from build_rules.engine.step import Input, Step
 from build_rules.platforms import catalog
 from build_rules.platforms.toolchain.link_plan import LinkPlan
 from build_rules.project.firmware import shipped_boards
-from build_rules.project.model import Target
 from build_rules.project.sdks import SDKS
+from build_rules.project.target import Target
 from build_rules.rules.codegen import COMPILER, generating_task
 from build_rules.rules.firmware import link_inputs, model_headers
 from build_rules.rules.sources import INTERPRETERS

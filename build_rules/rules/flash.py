@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from build_rules.engine.step import Command, Flag, Node
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 from build_rules.rules.image import hardware, image_files
 
 PORT = Flag("port", "a serial port, or `virtual` for a virtual chip", shared=True)

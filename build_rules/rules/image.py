@@ -6,7 +6,7 @@ from pathlib import Path
 from build_rules.engine.step import Step
 from build_rules.platforms import catalog
 from build_rules.project.board import Hardware
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 from build_rules.tools.programs import Package
 
 

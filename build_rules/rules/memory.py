@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from build_rules.engine.step import Step
 from build_rules.project.backends import BACKENDS
 from build_rules.project.board import Region
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 from build_rules.rules.fit import with_remedies
 from build_rules.rules.sources import inputs_of
 from build_rules.tools.programs import Package

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from build_rules.engine.step import Command, Flag, Group, Node
 from build_rules.project.linux import LinuxTarget
 from build_rules.project.load import Project
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 
 _DOC = "Build a target twice, compare, and write dist/ with a manifest and an SBOM"
 _FLAGS = (

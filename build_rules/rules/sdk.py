@@ -6,8 +6,8 @@ from pathlib import Path
 from build_rules.deliver.sdks.settings import Settings
 from build_rules.engine.step import Input, Step, normalise
 from build_rules.project.firmware import firmware_folder
-from build_rules.project.model import Target
 from build_rules.project.sdks import SDKS
+from build_rules.project.target import Target
 from build_rules.rules.export import library_name
 from build_rules.rules.sources import inputs_of
 from build_rules.tools.programs import Program

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from build_rules.engine.step import Command, Flag, Group, Node, Step
 from build_rules.project.backends import BACKENDS
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Target
 from build_rules.project.schema import Preference
+from build_rules.project.target import Target
 from build_rules.rules import flash, linux_run
 from build_rules.rules.codegen import generating_task
 

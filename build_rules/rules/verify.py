@@ -6,7 +6,8 @@ from pathlib import Path
 from build_rules.engine.step import Command, Flag, Node, Step
 from build_rules.platforms import catalog
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Model, Named, Target
+from build_rules.project.model import Model, Named
+from build_rules.project.target import Target
 from build_rules.rules.firmware import link_inputs
 from build_rules.rules.flash import PORT, self_test_task
 from build_rules.rules.image import hardware, runnable_task

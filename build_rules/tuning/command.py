@@ -17,7 +17,7 @@ from build_rules.engine.step import Step
 from build_rules.platforms.devices.link import Say
 from build_rules.platforms.devices.ports import VIRTUAL
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 from build_rules.rules.codegen import generating_task
 from build_rules.rules.tune import log_of, space_of
 from build_rules.tuning.bench import Bench

@@ -19,7 +19,7 @@ from build_rules.platforms.devices.device import Device, Inference
 from build_rules.platforms.devices.link import Say
 from build_rules.platforms.devices.ports import VIRTUAL, open_port
 from build_rules.platforms.toolchain.elf_file import code_bytes
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 from build_rules.rules.firmware import model_headers
 from build_rules.rules.image import hardware, runnable_task
 from build_rules.rules.memory import plain_check

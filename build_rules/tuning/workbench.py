@@ -17,7 +17,7 @@ from build_rules.engine.resolve import Resolver, tools_of
 from build_rules.engine.step import Step
 from build_rules.engine.store import Damaged, Store
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 from build_rules.rules.all import target_nodes
 from build_rules.rules.codegen import generating_task
 from build_rules.rules.export import export_nodes

@@ -12,8 +12,8 @@ from build_rules.deliver.release.figures import Figures, ModelFigures
 from build_rules.deliver.release.manifest import Manifest, Source
 from build_rules.platforms.memory.analysis import Analysis, analyse, breakdown
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Target
 from build_rules.project.sdks import owns_layout
+from build_rules.project.target import Target
 
 _SYMBOLS = {"arena_bytes": "arena", "weight_bytes": "weights"}
 _TABLES = Source(

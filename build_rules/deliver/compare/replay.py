@@ -22,7 +22,8 @@ from build_rules.platforms.devices.connection import open_device
 from build_rules.platforms.devices.device import Device
 from build_rules.platforms.toolchain.elf_file import symbols_of
 from build_rules.project.board import Hardware, Speed
-from build_rules.project.model import Model, Target
+from build_rules.project.model import Model
+from build_rules.project.target import Target
 from build_rules.verify.duration import estimate_of
 
 _DTYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32")  # In the order of edge_type.

@@ -16,8 +16,8 @@ from build_rules.engine.files import sha256
 from build_rules.engine.step import Command
 from build_rules.project.board import Hardware
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Target
 from build_rules.project.sdks import owns_layout
+from build_rules.project.target import Target
 
 
 def flash(

@@ -9,7 +9,7 @@ from build_rules.deliver.release.manifest import Manifest
 from build_rules.platforms import catalog
 from build_rules.platforms.devices.image import Image
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 
 FILE = "FLASHING.md"
 

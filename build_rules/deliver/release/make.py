@@ -33,7 +33,8 @@ from build_rules.engine.doit_tasks import Run
 from build_rules.engine.files import inside, read_tree, sha256
 from build_rules.project.firmware import firmware_folder
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Model, Target
+from build_rules.project.model import Model
+from build_rules.project.target import Target
 
 
 def release(

@@ -17,7 +17,8 @@ from build_rules.platforms.devices.image import Image
 from build_rules.platforms.linux.manifest import read_manifest
 from build_rules.platforms.memory.analysis import Analysis, analyse
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Model, Target
+from build_rules.project.model import Model
+from build_rules.project.target import Target
 
 # The figures that verify.json keeps in a table of their own.
 _NESTED = {

@@ -17,7 +17,7 @@ from build_rules.deliver.tasks import NOT_RUN, Build
 from build_rules.engine.doit_tasks import Run
 from build_rules.engine.state import write_whole
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 
 
 def report(*, target: Target | LinuxTarget, run: Run, against: str | None, say: Callable[[str], None]) -> Result:

@@ -17,7 +17,7 @@ from build_rules.platforms.memory.analysis import RegionUse, Section, analyse
 from build_rules.platforms.memory.report import ImageSize
 from build_rules.platforms.memory.views import Sum
 from build_rules.project.linux import LinuxTarget, Platform
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 
 
 class Contents(Struct, frozen=True):

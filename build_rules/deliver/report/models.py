@@ -13,8 +13,8 @@ from build_rules.deliver.tasks import Build
 from build_rules.model.int8.findings import Findings
 from build_rules.project.backends import BACKENDS
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Target
 from build_rules.project.schema import Gates
+from build_rules.project.target import Target
 
 
 class Layer(Struct, frozen=True):

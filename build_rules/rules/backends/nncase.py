@@ -5,7 +5,8 @@ from pathlib import Path
 
 from build_rules.engine.step import Input, Step
 from build_rules.project.formats import CAFFE
-from build_rules.project.model import Model, Named, Target
+from build_rules.project.model import Model, Named
+from build_rules.project.target import Target
 from build_rules.rules.codegen import Rule, codegen_step
 from build_rules.rules.model import source_answers_step
 from build_rules.rules.sources import INTERPRETERS, source_inputs, users_inputs

@@ -6,7 +6,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.engine.step import Step
 from build_rules.platforms.linux.runtime import Runtime
 from build_rules.project.linux import LinuxTarget
-from build_rules.project.model import Target
+from build_rules.project.target import Target
 from build_rules.rules.codegen import COMPILER, Rule, codegen_step, model_files
 from build_rules.rules.fit import fitting_steps
 from build_rules.tools.programs import Program
