@@ -126,7 +126,7 @@ def verify_step(
             "preprocessing": {model.name: model.processing for model in models},
             "interpreted": any(model.runtime for model in models),
         },
-        tools=[*emulator, *INTERPRETERS],
+        tools=[*emulator, *INTERPRETERS, Package("pillow")],
     )
 
 
