@@ -31,8 +31,10 @@ import build_rules.engine.doit_command
 import build_rules.engine.doit_records
 import build_rules.engine.remote.cache
 import build_rules.rules.all
-from build_rules.engine import pool, resolve, worker
+from build_rules.engine import files, pool, resolve, worker
 from build_rules.engine.files import Digests
+from build_rules.platforms import catalog
+from build_rules.tools.programs import Program
 
 KILLED = 137
 _CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.utime"}
@@ -159,6 +161,17 @@ def build(folder, env, words, workers=True, fault="", at=0):
         return {"code": code, "output": output.read().decode(), "struck": bool(os.fstat(struck.fileno()).st_size)}
 
 
+def hash_programs_once():
+    """Each new project would otherwise read the system's compilers and emulators again."""
+    tools = [each.gcc for each in catalog.TOOLCHAINS.values() if isinstance(each, catalog.Toolchain)]
+    tools += [tool for each in catalog.EMULATORS.values() for tool in each.tools if isinstance(tool, Program)]
+    known, sha256 = Digests(), files.sha256
+    for tool in dict.fromkeys(tools):
+        if not tool.missing():
+            tool.identity(known)
+    files.sha256 = lambda path: known.files[path][1] if path in known.files else sha256(path)
+
+
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
     digest = resolve.plugin_digest(Digests())
@@ -170,6 +183,7 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["warm"]:
         for name in _HEAVY.split():
             importlib.import_module(name)
+        hash_programs_once()
         subprocess.Popen = ForkingPopen
     _PRELOADED = set(sys.modules)
     gc.freeze()

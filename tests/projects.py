@@ -21,6 +21,7 @@ def fork_server(warm):
     """Start the server, with the settings that a worker's Python has."""
     command = [sys.executable, "-P", Path(__file__).with_name("fork_server.py"), *["warm"] * warm]
     env = {"PYTHONPATH": str(REPOSITORY), "PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": "0", "LC_ALL": "C.UTF-8"}
+    env["PATH"] = os.environ["PATH"]
     server = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     atexit.register(server.communicate)  # It ends when its input is closed.
     return server

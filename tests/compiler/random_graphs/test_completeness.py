@@ -100,7 +100,7 @@ def test_every_kernel_is_reached_with_each_of_its_dtypes():
             yield from (f"{kernel} {word} {dtype}" for dtype in dtypes if set(listed) != set(C_TYPES))
 
     def reached_by(graph):
-        for isa in ISAS.values():
+        for isa in {isa.saves_ram: isa for isa in ISAS.values()}.values():  # Some passes skip an ISA of one kind.
             layers = [layer for layer, _ in flattened(run_passes(graph.imported, isa, PREFERENCES[0]).layers)]
             pools = (by_rows(layer) for layer in layers if isinstance(layer.operator, Pool | Reduce))
             for layer in (*layers, *(pool.part(range(1)) for pool in pools if pool)):
