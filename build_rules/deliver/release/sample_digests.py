@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from build_rules.base.signature import ModelCode
+from build_rules.base.text import text_to_path
 from build_rules.engine.files import sha256
 from build_rules.model.samples.arrays import read_arrays
 from build_rules.project.model import Model
@@ -23,7 +24,7 @@ def sample_digests(model: Model, code: ModelCode, names: Sequence[str]) -> list[
         file, position = _NAME.findall(name)[0]
         wanted[file].append(position)
     for file, positions in wanted.items():
-        path = data.path.parent / file if data else None
+        path = data.path.parent / text_to_path(file) if data else None
         if not (path and path.is_file()):
             digests[file] = _short(file, cuts, [each.dtype for each in code.inputs])
             continue
