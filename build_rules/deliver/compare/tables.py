@@ -92,7 +92,9 @@ def _memory(comparison: Comparison) -> Table:
     rows: list[list[str | Name]] = [
         [f"{names[key]}, bytes", *_AMOUNT.cells(each)] for key, each in comparison.totals.items()
     ]
-    rows += [[Name(name), *_AMOUNT.cells(each)] for name, each in comparison.regions.items() if each.growth]
+    for name, each in comparison.regions.items():
+        if each.growth and each not in comparison.totals.values():  # A chip's only flash would repeat the total.
+            rows.append([Name(name), *_AMOUNT.cells(each)])
     return Table(_HEADS, rows)
 
 

@@ -21,6 +21,8 @@ from build_rules.tools.programs import Package
 _, DOIT_CONFIG = project_tasks()
 FOLDERS = dict(folders=["app", "../lib"])
 STEPS = [Step("image:t", "packing:pack", FOLDERS, dict(image="build/t/firmware.bin"), tools=[Package("numpy")])]
+DESCRIPTIONS = dict(code="build/t/codegen/m.json", bundle="build/t/bundle/bundle.json")
+STEPS.append(Step("memory:t", "packing:describe", outputs=DESCRIPTIONS))
 
 
 def task_edge():
@@ -29,6 +31,15 @@ def task_edge():
 PACKING = """
 def pack(folders, image):
     image.write_bytes(b"".join(file.read_bytes() for folder in folders for file in sorted(folder.iterdir())))
+
+
+def describe(code, bundle):
+    code.write_text('{"name": "m", "inputs": [], "outputs": [], "arena_bytes": 0, "weight_bytes": 0}')
+    bundle.write_text(
+        '{"build_id": "", "board": "", "backend": "", "emulator": null, "program": "", "models": [], "libraries": [],'
+        '"platform": {"arch": "x86_64", "cpu": "x", "cores": 1, "glibc": "2.31", "glibcxx": "3.4.28"},'
+        '"board_libraries": [], "files": []}'
+    )
 """
 SALTING = """
 import os
@@ -128,6 +139,6 @@ def test_a_random_step_is_named_although_every_cache_has_its_result(released, cl
 def test_an_outside_build_that_keeps_old_results_is_told_to_start_anew(clone):
     clone.write("keeping.py", "def keep(image, log):\n    image.exists() or image.write_text('new')\n")
     step = 'Step("image:t", "keeping:keep", outputs=dict(image="build/t/firmware.bin"), external=True)'
-    clone.write("dodo.py", f"{DODO}\nimport keeping\nSTEPS = [{step}]\n")
+    clone.write("dodo.py", f"{DODO}\nimport keeping\nSTEPS[0] = {step}\n")
     clone.write("build/t/firmware.bin", "old")
     assert "fix: delete build/t and release again" in clone.fails("release", "--allow-dirty")
