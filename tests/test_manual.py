@@ -4,8 +4,6 @@ import ast
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 
 import pytest
 
@@ -130,27 +128,6 @@ def test_every_doit_command_names_real_tasks_and_flags(monkeypatch):
         named = [node for name, node in nodes.items() if name.partition(":")[0] in tasks and isinstance(node, Command)]
         flags = {f"--{flag.name.replace('_', '-')}" for node in named for flag in node.flags} | {"--quick"}
         assert {word for word in words if word.startswith("--")} <= flags, (page, words)
-
-
-@pytest.fixture(scope="module")
-def shell(tmp_path_factory):
-    """Runs a block as it stands, with a virtual chip for the board. Lines that need another host are left out."""
-    root = tmp_path_factory.mktemp("manual")
-    (root / "bin").mkdir()
-    for name, words in {"doit": "-m doit", "doit-edge": "-m build_rules", "python": ""}.items():
-        (root / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {words} "$@"\n')
-        (root / "bin" / name).chmod(0o755)
-    person = {f"GIT_{role}_{key}": "test" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
-
-    def run(project, text):
-        env = project.environment(DOIT_EDGE_PORT="virtual", **person)
-        env["PATH"] = f"{root / 'bin'}:{env['PATH']}"
-        script = "\n".join(line for line in text.split("\n") if "user@board" not in line)
-        done = subprocess.run(["bash", "-ec", script], cwd=project.folder, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    return run
 
 
 @pytest.mark.slow
