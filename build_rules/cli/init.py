@@ -43,7 +43,7 @@ def start_project(folder: Path, board: str, model: Path | None, kind: str | None
     accelerator = record.accelerator
     name = own.name if own else _FLOAT_EXAMPLE if accelerator else _EXAMPLE
     fed = _kind_of(own, kind) if own else None
-    quantises = own is not None and not accelerator and _may_be_float(own)
+    quantises = own is not None and not accelerator and _may_be_quantised(own)
     files = _users_model(own, record, fed, quantises) if own else _example_model(name)
     for path, content in files.items():
         if (folder / path).exists() and (folder / path).read_bytes() != content and not path.endswith((".toml", ".md")):
@@ -161,11 +161,15 @@ def _users_model(model: Model, backend: Backend, kind: "Kind | None", quantises:
     return files | {f"models/{model.name}.toml": toml}
 
 
-def _may_be_float(model: Model) -> bool:
+def _may_be_quantised(model: Model) -> bool:
     if model.recipe:
         return True
+    from build_rules.model.convert import onnx_file
     from build_rules.model.convert.reference import read_signature
 
+    nodes = onnx_file.read(model.source.path).graph.node if model.format.framework == "onnx" else ()
+    if any(node.op_type.startswith("TreeEnsemble") for node in nodes):
+        return False  # A model with trees stays float32.
     try:
         return read_signature(model.source.path).precision == "float32"
     except EdgeError:  # The build may yet repair the file, as it does scikit-learn's.

@@ -146,4 +146,7 @@ def _to_psram(target: Target) -> str:
     if target.sdk:
         return f"set {section}"
     first = "make the app a project of that SDK, " * bool(target.app) + "remove `heap`, " * bool(target.memory.heap)
+    if target.memory.arena_section == "psram":
+        export = f"use `doit export:{target.name}`, whose arenas are in it"
+        return f'{export}; or {first}set sdk = "{sdks[0]}" in {target.file}'
     return f'set sdk = "{sdks[0]}", {first}and {"set " * bool(first)}{section}'

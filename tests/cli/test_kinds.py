@@ -4,7 +4,10 @@ import re
 import tomllib
 
 import numpy as np
+import onnx
 import pytest
+from skl2onnx import to_onnx
+from sklearn.tree import DecisionTreeClassifier
 
 from build_rules.base.errors import EdgeError
 from build_rules.cli.kinds import recognise
@@ -65,6 +68,13 @@ def test_a_float_model_comes_with_the_way_to_int8_and_hints_that_load(edge, tmp_
     file.write_text(re.sub(r"^# (\[\w+\]|\w+ = )", r"\1", file.read_text(), flags=re.MULTILINE))
     assert {"mean", "std"} < tomllib.loads(file.read_text())["input"].keys()
     assert load_project().targets[0].models[0].gates.min_accuracy == 0.9
+
+
+@pytest.mark.slow
+def test_trees_are_not_offered_int8(edge, tmp_path):
+    x = np.float32([[0], [1]])
+    onnx.save(to_onnx(DecisionTreeClassifier().fit(x, [0, 1]), x[:1]), tmp_path / "trees.onnx")
+    assert "int8" not in edge("init", ".", "--model", "trees.onnx") + (tmp_path / "models/trees.toml").read_text()
 
 
 def test_a_detector_may_leave_its_batch_open(tmp_path):

@@ -95,6 +95,8 @@ def test_each_fix_for_a_model_that_cannot_fit_is_enough(project):
     arena = project.json("build/t/codegen/m.json")["arena_bytes"]
     assert f"the least arena possible for m is {arena:,} bytes, with its peak at " in output
     assert 'PSRAM, set sdk = "esp-idf", and arena_section = "psram"' in output
+    project.write("targets/psram.toml", 'board = "mine"\nmodels = ["m"]\nmemory.arena_section = "psram"')
+    assert "PSRAM, use `doit export:psram`, whose arenas are in it; or set sdk" in project.fails("memory:psram")
 
     side, least = re.search(r"export m for an input of (\d+) x \1 \(its least arena is then ([\d,]+)", output).groups()
     project.write("models/small.tflite", turned(int(side), "float32", channels=12))

@@ -13,11 +13,15 @@ from tests.projects import REPOSITORY, Project
 pytestmark = pytest.mark.slow
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 
 
 def page(name):
     return (REPOSITORY / f"docs/tutorials/{name}.md").read_text(encoding="utf-8")
+
+
+def shape(text):
+    """The text without its numbers and its alignment."""
+    return re.sub(r"\d+(?:[.,]\d+)*", "N", " ".join(text.split()))
 
 
 @pytest.fixture
@@ -43,8 +47,7 @@ def follow(project, shell):
             elif language:
                 project.write(code.split()[1], code)
             else:
-                for line in map(str.strip, code.splitlines()):
-                    assert NUMBER.sub("N", line) in NUMBER.sub("N", output), output
+                assert [line for line in code.splitlines() if shape(line) not in shape(output)] == [], output
 
     return follow
 
