@@ -71,7 +71,7 @@ class BoxCheck:
         else:
             fix = 'set int16 = "auto" under [quantise], calibrate on more pictures, or use precision = "float32"'
         if missed := list(missed_box_gates(counts, tested.gates, "firmware")):
-            faults.append(tested.gates_fault(missed, fix))
+            faults.append(self._gates_fault(missed, sources, fix))
         elif tested.gates.min_boxes_kept is None and counts.kept < _FEW_KEPT * counts.source:
             warnings.append(f"{name} loses many of the source's boxes: set min_boxes_kept under [verify], and {fix}")
 
@@ -84,6 +84,16 @@ class BoxCheck:
         }
         lines = [_describe(counts), *[f"decoding takes at most {served.cost(cost)}"] * served.is_timed(cost)]
         return Findings(row, lines, warnings, faults, cost)
+
+    def _gates_fault(self, missed: list[str], sources: Sequence[Array], fix: str) -> EdgeError:
+        """`int16 = "auto"` meets the gates on the reference, whose rounding can keep a box that the firmware loses."""
+        tested, about = self._tested, self._tested.expected.about
+        counts = count_boxes(decode_all(self._detector, tested.expected.outputs, about.tensors), sources)
+        is_ours = tested.deployed != tested.exported and tested.deployed.suffix == ".onnx"
+        if is_ours and not any(missed_box_gates(counts, tested.gates, about.reference)):
+            missed = [*missed, f"{about.reference} rounds differently, and passes: it {_describe(counts)}"]
+            fix = 'set int16 = "all" under [quantise], or relax the gate'
+        return tested.gates_fault(missed, fix)
 
     def _misdecoded(self, hosts: Sequence[Array]) -> list[str]:
         lines = []
