@@ -71,7 +71,8 @@ class BoxCheck:
         else:
             fix = 'set int16 = "auto" under [quantise], calibrate on more pictures, or use precision = "float32"'
         if missed := list(missed_box_gates(counts, tested.gates, "firmware")):
-            faults.append(self._gates_fault(missed, sources, fix))
+            references = decode_all(self._detector, tested.expected.outputs, tested.expected.about.tensors)
+            faults.append(box_gates_fault(tested, missed, count_boxes(references, sources), fix))
         elif tested.gates.min_boxes_kept is None and counts.kept < _FEW_KEPT * counts.source:
             warnings.append(f"{name} loses many of the source's boxes: set min_boxes_kept under [verify], and {fix}")
 
@@ -84,16 +85,6 @@ class BoxCheck:
         }
         lines = [_describe(counts), *[f"decoding takes at most {served.cost(cost)}"] * served.is_timed(cost)]
         return Findings(row, lines, warnings, faults, cost)
-
-    def _gates_fault(self, missed: list[str], sources: Sequence[Array], fix: str) -> EdgeError:
-        """`int16 = "auto"` meets the gates on the reference, whose rounding can keep a box that the firmware loses."""
-        tested, about = self._tested, self._tested.expected.about
-        counts = count_boxes(decode_all(self._detector, tested.expected.outputs, about.tensors), sources)
-        is_ours = tested.deployed != tested.exported and tested.deployed.suffix == ".onnx"
-        if is_ours and not any(missed_box_gates(counts, tested.gates, about.reference)):
-            missed = [*missed, f"{about.reference} rounds differently, and passes: it {_describe(counts)}"]
-            fix = 'set int16 = "all" under [quantise], or relax the gate'
-        return tested.gates_fault(missed, fix)
 
     def _misdecoded(self, hosts: Sequence[Array]) -> list[str]:
         lines = []
@@ -127,6 +118,16 @@ class BoxCheck:
             Box(tuple(place), round(float(row[4]), 2), label_of(int(row[5]), self._labels))
             for place, row in zip(corners, rows, strict=True)
         )
+
+
+def box_gates_fault(tested: ModelUnderTest, missed: list[str], by_reference: BoxCounts, fix: str) -> EdgeError:
+    """`int16 = "auto"` meets the gates on the reference, whose rounding can keep a box that the firmware loses."""
+    reference = tested.expected.about.reference
+    is_quantised_here = tested.deployed != tested.exported and tested.deployed.suffix == ".onnx"
+    if is_quantised_here and not any(missed_box_gates(by_reference, tested.gates, reference)):
+        missed = [*missed, f"{reference} rounds differently, and passes: it {_describe(by_reference)}"]
+        fix = 'set int16 = "all" under [quantise], or relax the gate'
+    return tested.gates_fault(missed, fix)
 
 
 def _describe(counts: BoxCounts) -> str:

@@ -1,7 +1,9 @@
 """Pictures go through real firmware, by `verify` and `infer`, and through the quantiser."""
 
 import json
+import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from build_rules.model.int8.action import to_int8
 from build_rules.project.load import load_project
 from build_rules.project.model import Preprocessing
 from build_rules.project.schema import Detect, Gates, Quantise
+from build_rules.verify.boxes import box_gates_fault
 from tests.model.quantise.onnx.models import normal, save
 from tests.projects import Project
 
@@ -100,6 +103,16 @@ def test_keys_that_cannot_apply_are_refused(project, monkeypatch, old, new, word
 @pytest.mark.parametrize(("most", "missed"), [(2, []), (0, ["max_boxes_added is 0, and the firmware adds 2"])])
 def test_added_boxes_have_a_gate_even_where_the_source_finds_none(most, missed):
     assert list(missed_box_gates(BoxCounts(added=2), Gates(max_boxes_added=most), "firmware")) == missed
+
+
+@pytest.mark.parametrize(
+    ("kept", "words"), [(29, 'keeps 29 of the source\'s 32 .*int16 = "all"'), (28, "the usual fix")]
+)
+def test_a_gate_that_only_the_reference_meets_has_its_own_fix(kept, words):
+    tested = Mock(deployed=Path("m.firmware.onnx"), exported=Path("m.onnx"), gates=Gates(min_boxes_kept=0.9))
+    box_gates_fault(tested, ["missed"], BoxCounts(32, kept), "the usual fix")
+    details, fix = tested.gates_fault.call_args.args
+    assert re.search(words, " ".join([*details, fix]))
 
 
 def test_a_box_is_kept_only_by_one_of_its_class_that_covers_half():
