@@ -105,9 +105,7 @@ def test_added_boxes_have_a_gate_even_where_the_source_finds_none(most, missed):
     assert list(missed_box_gates(BoxCounts(added=2), Gates(max_boxes_added=most), "firmware")) == missed
 
 
-@pytest.mark.parametrize(
-    ("kept", "words"), [(29, 'keeps 29 of the source\'s 32 .*int16 = "all"'), (28, "the usual fix")]
-)
+@pytest.mark.parametrize(("kept", "words"), [(29, 'keeps 29 of .*int16 = "all"'), (28, "the usual fix")])
 def test_a_gate_that_only_the_reference_meets_has_its_own_fix(kept, words):
     tested = Mock(deployed=Path("m.firmware.onnx"), exported=Path("m.onnx"), gates=Gates(min_boxes_kept=0.9))
     box_gates_fault(tested, ["missed"], BoxCounts(32, kept), "the usual fix")
