@@ -61,7 +61,8 @@ def narrow_weights(
         raise EdgeError(what, where=file, fix="remove `precision` from the target, or give a float32 model")
     narrow(model, precision)
     if read_signature(model).precision != precision:
-        return Result(warnings=(f'no layer has weights that precision = "{precision}" narrows, so it stays float32',))
+        what = f'no layer has weights that precision = "{precision}" narrows, so it stays float32'
+        return Result(warnings=(f"{file}: {what}",))
 
     reference_model = ReferenceModel(source, exported, preprocessing, labels, interpreted=True)
     columns = as_columns(list(itertools.islice(reference_model.test_samples(test, calibration), _SAMPLES_CHECKED)))

@@ -126,7 +126,9 @@ class Feed:
         elements = self.tensor.elements
         dtypes = {elements: "uint8", 4 * elements: "float32", self.original.bytes: self.original.dtype}
         if self.original.dtype == "int8" and self.spec.range and len(data) == elements:
-            self.warn("`range` is declared, so .bin files are read as uint8 pixels; give int8 values as .npy")
+            self.warn(
+                f"{self._file} declares `range`, so .bin files are read as uint8 pixels; give int8 values as .npy"
+            )
             dtypes[elements] = "uint8"
         if len(data) not in dtypes:
             sizes = " or ".join(f"{size:,} as {dtype}" for size, dtype in dtypes.items())

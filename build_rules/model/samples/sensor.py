@@ -36,7 +36,8 @@ class SensorStream(Stream):
     def read(self, file: Path) -> Array:
         rows = read_columns(file, self._table, self._file, self._feed.warn)
         if len(rows) < self.first:
-            self._feed.warn(f"files with fewer rows than the model's {self.first} are padded with their last row")
+            what = f"files with fewer rows than the model's {self.first} are padded with their last row"
+            self._feed.warn(f"{self._file}: {what}")
         if self.tensor.scale:
             self._feed.warn_if_clipped((rows - self.mean) / self.std)
         return rows
