@@ -24,7 +24,8 @@ def checked_limits(document: Document, table: CompareTable) -> CompareTable:
         raise document.error(("compare", "max_slowdown"), what, 'write it as "10%"')
     for key in ("max_ram_growth", "max_flash_growth"):
         try:
-            allowance(limit := getattr(table, key) or 0, 0)
+            if (limit := getattr(table, key)) is not None:
+                allowance(limit, 0)
         except EdgeError:
             what = f'{key} = "{limit}" is neither a size nor a percentage'
             raise document.error(("compare", key), what, 'write it as 2048, "2K" or "5%"') from None

@@ -29,15 +29,19 @@ def compare(*, target: Target | LinuxTarget, run: Run, against: str | None, say:
     comment, data = target.output("compare.md"), target.output("compare.json")
     comment.unlink(missing_ok=True)
     data.unlink(missing_ok=True)
-    comparison = comparison_of(target, Build(run, run.builder.graph.needs[f"compare:{target.name}"]), against)
+    build = Build(run, run.builder.graph.needs[f"compare:{target.name}"])
+    comparison = comparison_of(target, build, against)
     view = view_of(comparison)
     write_whole(data, json_bytes(as_json(comparison)))
     write_whole(comment, text.markdown(view).encode())
+    fix = f"mend the build, or change the limits under [compare]; to accept this build, run release:{target.name}"
+    if failed := build.with_outcome("failed"):  # Such a build cannot be released.
+        fix = f"first mend what {run.builder.narrator.name_of(failed[0].name)} reports"
     fault = EdgeError(
         f"this build fails its comparison with release {comparison.version}",
         where=target.file,
         details=comparison.faults,
-        fix=f"mend the build, or change the limits under [compare]; to accept this build, run release:{target.name}",
+        fix=fix,
     )
     return Result(f"{text.for_terminal(view)}\nwrote {comment.as_posix()}", fault=str(fault) * bool(comparison.faults))
 

@@ -12,7 +12,7 @@ _MOST_CHARACTERS = 60_000  # GitHub refuses a comment of more than 65,536.
 
 def markdown(view: View) -> str:
     """Users' text is always in code, where GitHub makes no links, mentions or HTML of it."""
-    verdict = ": beyond its limits" if view.faults else ""
+    verdict = ": failed" if view.faults else ""
     blocks = [f"### {_code(view.target)} since release {_code(view.version)}{verdict}", *_fenced(view.faults)]
     for section in view.sections:
         blocks += [f"#### Model {_code(section.model)}"] if section.model else []

@@ -22,6 +22,7 @@ DIST = Path("dist")
 SUMS = "SHA256SUMS"
 _SIGNATURES = (".asc", ".sig", ".minisig")  # Detached signatures may be added to a release.
 _LINE = re.compile(rb"([0-9a-f]{64})  ([^\r\n]+)\n")
+_NAME_ONE = "name the folder of one target, or its unpacked archive"
 _AGAIN = "fetch the release again, or make it again from its commit"
 
 
@@ -36,6 +37,8 @@ def seal(folder: Path, manifest: Manifest) -> None:
 def check(folder: Path) -> Manifest:
     """Check every file of a release, and return its manifest. The folder may be an unpacked archive."""
     listed = _read_sums(folder)
+    if manifests.FILE not in listed:
+        raise EdgeError(f"{folder} is not a release: its {SUMS} lists no {manifests.FILE}", fix=_NAME_ONE)
     found = {path_to_text(member): sha256(folder / member) for member in walk(str(folder)) if member != SUMS}
     _refuse(folder, _differences(listed, found, SUMS))
     manifest = manifests.read(folder)
@@ -97,7 +100,7 @@ def _read_sums(folder: Path) -> dict[str, str]:
     if not (folder / SUMS).is_file():
         below = [each.parent.as_posix() for each in sorted(folder.glob(f"*/{SUMS}"))]
         why = f"it has no {SUMS}" if folder.is_dir() else "it is a file" if folder.exists() else "it does not exist"
-        fix = f"name {' or '.join(below)}" if below else "name the folder of one target, or its unpacked archive"
+        fix = f"name {' or '.join(below)}" if below else _NAME_ONE
         raise EdgeError(f"{folder} is not a release: {why}", fix=fix)
     listed = {}
     for number, line in enumerate((folder / SUMS).read_bytes().splitlines(keepends=True), 1):

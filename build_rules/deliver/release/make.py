@@ -64,7 +64,8 @@ def release(
         lock.require(manifest.tools)
         folders.refuse_foreign_files(DIST / target.name)
 
-    measured = reproducible(measure(target, has_verify=verified), target)
+    ran_on = manifest.verification.ran_on if manifest.verification else None
+    measured = reproducible(measure(target, has_verify=verified), target, ran_on)
 
     say("building again: in another folder, with no cache, and another time zone, locale, umask and hash seed")
     image, link = f"image:{target.name}", f"firmware:{target.name}"

@@ -77,9 +77,8 @@ def of_bundle(bundle: Path, models: dict[str, ModelFigures]) -> Figures:
     return Figures(totals=totals | {"flash_bytes": sum(files.values())}, regions=files, models=models)
 
 
-def reproducible(figures: Figures, target: Target | LinuxTarget) -> Figures:
-    """Leave out what may differ from one machine to the next."""
-    is_emulated = isinstance(target, Target) or target.board.emulator != "host"
+def reproducible(figures: Figures, target: Target | LinuxTarget, ran_on: str | None) -> Figures:
+    """Leave out what may differ from one machine to the next. `ran_on` is that of verify.json."""
     models = {}
     for model in target.models:
         found, keys = figures.models[model.name], _OF_THE_FIRMWARE
@@ -88,7 +87,8 @@ def reproducible(figures: Figures, target: Target | LinuxTarget) -> Figures:
         if model.source_answers == model.expected or model.precision == "int8" or model.compiled_for:
             keys = keys | _COUNTS_OF_THE_SOURCE
         samples = found.samples
-        if not is_emulated or model.audio:  # This machine's maths library has computed the outputs, or the features.
+        # This machine's maths library or OpenCL driver has computed the outputs, or the features.
+        if ran_on == "simulator" or model.audio:
             coarse = (each for each in samples if each.answer.kind != "values")
             samples = tuple(replace(each, answer=replace(each.answer, corners=())) for each in coarse)
         kept = {key: value for key, value in found.figures.items() if key in keys}

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 
-from build_rules.base.errors import EdgeError
+from build_rules.base.errors import EdgeError, as_edge_error
 from build_rules.base.result import Result
 from build_rules.deliver.compare.make import comparison_of
 from build_rules.deliver.compare.tables import view_of
@@ -47,8 +47,8 @@ def report(*, target: Target | LinuxTarget, run: Run, against: str | None, say: 
     if against or (DIST / target.name).exists():
         try:
             compared = view_of(comparison_of(target, build, against))
-        except EdgeError as error:
-            warnings.append(f"there is no comparison with the release: {error}")
+        except (EdgeError, OSError) as error:
+            warnings.append(f"there is no comparison with the release: {as_edge_error(error)}")
     page = Page(
         target=target.name,
         about=[*_about(target), *([f"build {build_id}"] if build_id else [])],

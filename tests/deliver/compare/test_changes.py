@@ -11,7 +11,8 @@ from build_rules.deliver.compare import text
 from build_rules.deliver.compare.changes import Change, Comparison, compare_models
 from build_rules.deliver.compare.limits import broken_limits
 from build_rules.deliver.compare.tables import view_of
-from build_rules.deliver.release.figures import Layer, ModelFigures, Sample
+from build_rules.deliver.release.figures import Figures, Layer, ModelFigures, Sample
+from build_rules.deliver.release.measure import reproducible
 from build_rules.project.load import load_project
 from build_rules.project.schema import CompareTable
 from tests.projects import REPOSITORY, Project
@@ -126,7 +127,9 @@ def test_a_limit_that_cannot_be_checked_fails_and_says_why(before, after, limit,
     assert re.match(f"{next(iter(limit))} = .* cannot be checked( for m)?: {why}", fault)
 
 
-@pytest.mark.parametrize("line", ['max_slowdown = "10"', "max_slowdown = 0.1", 'max_flash_growth = "-1K"'])
+@pytest.mark.parametrize(
+    "line", ['max_slowdown = "10"', "max_slowdown = 0.1", 'max_flash_growth = "-1K"', 'max_ram_growth = ""']
+)
 def test_a_malformed_limit_is_refused_at_its_line(tmp_path, monkeypatch, line):
     project = Project(tmp_path)
     project.write("models/m.onnx", (REPOSITORY / "models/conv2d.onnx").read_bytes())
@@ -134,6 +137,16 @@ def test_a_malformed_limit_is_refused_at_its_line(tmp_path, monkeypatch, line):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(EdgeError, match=rf"targets/t.toml:4: .*{line.split()[0]}"):
         load_project([])
+
+
+@pytest.mark.parametrize(("ran_on", "count"), [("emulator", 1), ("simulator", 0)])
+def test_a_release_holds_no_values_that_this_machines_driver_computed(tmp_path, monkeypatch, ran_on, count):
+    project = Project(tmp_path)
+    project.write("models/m.onnx", (REPOSITORY / "models/conv2d.onnx").read_bytes())
+    project.write("targets/t.toml", 'board = "rk3399"\nmodels = ["m"]\nbackend = "tvm-opencl"')
+    monkeypatch.chdir(tmp_path)
+    figures = Figures(models={"m": ModelFigures({}, samples=(Sample("", Answer("s", "values", values="0.1")),))})
+    assert len(reproducible(figures, load_project([]).targets[0], ran_on).models["m"].samples) == count
 
 
 @pytest.mark.parametrize("name", ["a|b", "a\\|b", "`", "``` x", "<img src=x>", "[a](b) *c* @d #1", " a ", "a\n# b"])

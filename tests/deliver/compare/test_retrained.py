@@ -115,7 +115,7 @@ def test_renamed_models_and_reordered_samples_are_recognised(project):
 def test_a_model_that_misses_a_gate_is_still_compared(project):
     declare(project, "m", retrained())
     project.write("models/m.toml", (project / "models/m.toml").read_text() + "\n[verify]\nmin_accuracy = 1.0")
-    project.fails("compare:t")
+    assert "fix: first mend what verify:t reports" in project.fails("compare:t")
     found = project.json("build/t/compare.json")
     assert (found["faults"][0], len(found["models"]["m"]["answers"]["changed"])) == ("verify:t has failed", 2)
 

@@ -74,6 +74,12 @@ def test_a_missing_or_added_file_fails_but_a_signature_does_not(release):
     assert "other.tar is not in SHA256SUMS\n  t.tar is missing" in refusal(release)
 
 
+def test_another_products_checksums_are_not_a_release(release):
+    (release / "manifest.json").unlink()
+    list_again(release)
+    assert "is not a release: its SHA256SUMS lists no manifest.json" in refusal(release)
+
+
 def test_new_checksums_do_not_hide_a_change(release, tmp_path):
     other = write(tmp_path / "other", FILES | {"firmware.bin": b"other"})
     (other / "t.tar").replace(release / "t.tar")
