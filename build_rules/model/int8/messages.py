@@ -40,6 +40,7 @@ def _widening(widening: Widening, layers: Sequence[LayerError], *, names_layers:
         f"estimated cost: {now.instructions / max(before.instructions, 1) - 1:.0%} more instructions, and"
         f" {now.ram_bytes:,} bytes of RAM for tensors in place of {before.ram_bytes:,}"
     )
+    yield "that is for a plain 32-bit CPU; a chip with DSP or vector kernels loses more, which verify counts"
 
 
 def _comparison(comparison: Comparison) -> Iterator[str]:
