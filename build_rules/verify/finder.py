@@ -9,6 +9,7 @@ from build_rules.base.signature import Tensor
 from build_rules.model.samples.boxes import as_rows, check_values
 from build_rules.model.samples.dataset import Reader, Sample
 from build_rules.model.samples.detector import class_labels, open_detector
+from build_rules.model.samples.images import size_of
 from build_rules.model.samples.labels import label_lines, label_of
 from build_rules.model.samples.values import Array
 from build_rules.project.model import Model
@@ -28,7 +29,8 @@ class Finder:
         """Have the firmware decode the outputs of its last run, and describe each box."""
         if note := check_values(self._detector, outputs, self._tensors):
             self._warn(note)
-        size = sample.size or (self._detector.picture.width, self._detector.picture.height)
+        own = self._detector.picture
+        size = size_of(sample.picture) if sample.picture else (own.width, own.height)
         with served.needing_new_app("decode boxes"):
             boxes = self._found[sample.name] = as_rows(device.boxes(index, *size).outputs[0])
         for box in boxes:

@@ -32,7 +32,7 @@ class Sample:
     name: str
     inputs: tuple[Array, ...]  # As the model takes them.
     true_class: int | None = None
-    size: tuple[int, int] | None = None  # The width and height of the picture that it was made from.
+    picture: Path | None = None  # The file that it was made from, if that is a picture.
 
 
 def sample_files(path: Path, stream: Stream | None = None) -> list[Path]:
@@ -88,7 +88,7 @@ class Reader:
         refuse_placeholder(file)
         limits.SAMPLE_BYTES.require(file.stat().st_size, "the file has", file.as_posix())
         start = 0
-        size = None if self.stream or file.suffix.lower() in _ARRAYS else images.size_of(file)
+        picture = None if self.stream or file.suffix.lower() in _ARRAYS else file
         for columns, classes in self._blocks(file):
             counts = {len(column) for column in (*columns, *([] if classes is None else [classes]))}
             if len(counts) > 1:
@@ -99,7 +99,7 @@ class Reader:
                     name=f"{name}[{start + index}]" if start + count > 1 else name,
                     inputs=tuple(np.array(column[index]) for column in columns),
                     true_class=true_class if classes is None else int(classes[index]),
-                    size=size,
+                    picture=picture,
                 )
             start += count
 
