@@ -108,7 +108,7 @@ def infer(
 def _read(reader: Reader, file: Path, name: str, whole: bool) -> Iterable[Sample | _Recording]:
     if not (stream := reader.stream) or (samples := reader.recording(file)) is None:
         return reader.read(file, name)
-    return [_Recording(name, stream, samples if whole and len(samples) >= stream.first else stream.clip(samples))]
+    return [_Recording(name, stream, stream.padded(samples) if whole else stream.clip(samples))]
 
 
 def _choose(names: list[str], asked: str | None) -> int:

@@ -67,7 +67,7 @@ def _play(
     for file in track(played, f"{tested.code.name}: recordings"):
         if stream and (samples := reader.recording(file)) is not None:
             samples = samples if is_whole else samples[: stream.first + (_RUNS_FOR_FEATURES - 1) * stream.step]
-            samples = samples if len(samples) >= stream.first else stream.clip(samples)
+            samples = stream.padded(samples)
             has_fed = True
             yield file, samples, player.recording(stream, samples)
         elif is_whole and not stream:

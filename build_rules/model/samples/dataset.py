@@ -128,8 +128,8 @@ class Reader:
         if suffix == ".bin":
             return [([feed.from_bytes(file.read_bytes(), where)], None)]
         if (stream := self.stream) and (samples := self.recording(file)) is not None:
-            is_whole = (stream.is_cut_into_windows or self.keeps_state) and len(samples) >= stream.first
-            return [([stream.windows(samples if is_whole else stream.clip(samples))], None)]
+            is_whole = stream.is_cut_into_windows or self.keeps_state
+            return [([stream.windows(stream.padded(samples) if is_whole else stream.clip(samples))], None)]
         return [([feed.from_image(file)[None]], None)]
 
     def _from_archive(self, arrays: dict[str, Array], where: str) -> tuple[list[Array], Array | None]:

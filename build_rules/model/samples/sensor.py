@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.lib.stride_tricks import sliding_window_view
 
 from build_rules.base import limits
@@ -10,7 +11,7 @@ from build_rules.base.errors import EdgeError
 from build_rules.model.samples.feed import Feed
 from build_rules.model.samples.streams import Stream
 from build_rules.model.samples.tables import read_columns
-from build_rules.model.samples.values import Array, real_range
+from build_rules.model.samples.values import Array, quantise, real_range
 from build_rules.project.model import Preprocessing
 
 
@@ -63,13 +64,8 @@ class SensorStream(Stream):
 
     def _quantised(self, real: Array) -> Array:
         """Round as TFLite's QUANTIZE does: the quotient in float32, and then halves away from zero."""
-        tensor = self.tensor
-        if not tensor.scale:
-            return real
-        bounds = np.iinfo(tensor.dtype)
-        steps = np.clip(real / np.float32(tensor.scale), bounds.min - tensor.zero_point, bounds.max - tensor.zero_point)
-        rounded: Array = np.trunc(steps.astype(np.float64) + np.copysign(0.5, steps)) + tensor.zero_point
-        return rounded.astype(tensor.dtype)
+        scale = self.tensor.scale
+        return quantise(real / np.float32(scale), replace(self.tensor, scale=1)) if scale else real
 
     def _is_channels_first(self) -> bool:
         """Whether the input holds one whole column after another."""

@@ -31,6 +31,10 @@ class Stream(ABC):
     def windows(self, samples: Array) -> Array:
         """Return the model's input for each run, along the first axis."""
 
+    def padded(self, samples: Array) -> Array:
+        """Return all the samples, padded if they are too few for one run."""
+        return samples if len(samples) >= self.first else self.clip(samples)
+
     def tolerance(self, windows: Array) -> float:
         """How far the firmware's features may be from these, in their own units."""
         return 0

@@ -83,7 +83,7 @@ class AudioStream(Stream):
         return largest / 1000 if self.tensor.dtype == "float32" else max(math.ceil(largest / 1000), 1)
 
     def rows(self, samples: Array) -> Array:
-        rows = joined(self._blocks(samples if len(samples) >= self.first else self.clip(samples)))
+        rows = joined(self._blocks(self.padded(samples)))
         return self.front.finish(rows) if self.front.needs_whole_window else rows
 
     def _blocks(self, samples: Array) -> Iterator[Array]:
